@@ -1,0 +1,131 @@
+//! Compiles ALE and embeds its games, both from the pinned source archive of `ale-py`.
+
+use std::error::Error;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::{env, fs};
+
+use sha2::{Digest, Sha256};
+
+type Result<T> = std::result::Result<T, Box<dyn Error>>;
+
+const VERSION: &str = "0.12.1";
+const SHA256: &str = "c503d574c5983e1063b451201ccb779d935919c0f6bf116fb0f4f8aa4c86d249";
+const SHIM: &str = "src/environments/atari/shim.cpp";
+
+pub fn build() -> Result<()> {
+    println!("cargo::rerun-if-changed={SHIM}");
+    println!("cargo::rerun-if-env-changed=AUTODIDACT_ALE_ARCHIVE");
+    let out = PathBuf::from(env::var("OUT_DIR")?);
+    if env::var_os("DOCS_RS").is_some() {
+        return Ok(fs::write(out.join("roms.rs"), "&[]")?);
+    }
+    let source = unpack(&archive()?, &out)?;
+    embed_roms(&source.join("ale/python/roms"), &out)?;
+    compile(&source, &out)
+}
+
+fn archive() -> Result<PathBuf> {
+    if let Some(path) = env::var_os("AUTODIDACT_ALE_ARCHIVE") {
+        return Ok(path.into());
+    }
+    let cache = dirs::cache_dir().ok_or("there is no cache folder; set AUTODIDACT_ALE_ARCHIVE")?.join("autodidact");
+    let name = format!("ale_py-{VERSION}.tar.gz");
+    if !cache.join(&name).exists() {
+        fs::create_dir_all(&cache).map_err(|cause| format!("cannot create {}: {cause}", cache.display()))?;
+        // The archive appears in the cache only once it is whole, even if two builds run at once.
+        let scratch = tempfile::tempdir_in(&cache)?;
+        download(scratch.path()).map_err(|cause| {
+            format!(
+                "pip could not fetch ALE: {cause}. Python 3 with pip is needed; or, on another machine, run \
+                 `python3 -m pip download --no-deps --no-binary ale-py ale-py=={VERSION}` and name the file in \
+                 AUTODIDACT_ALE_ARCHIVE"
+            )
+        })?;
+        fs::rename(scratch.path().join(&name), cache.join(&name))?;
+    }
+    Ok(cache.join(name))
+}
+
+/// pip follows the user's index, proxy and certificates, and checks the hash before it runs any of the archive.
+fn download(folder: &Path) -> Result<()> {
+    fs::write(folder.join("requirements.txt"), format!("ale-py=={VERSION} --hash=sha256:{SHA256}\n"))?;
+    let output = Command::new(env::var_os("AUTODIDACT_PYTHON").unwrap_or("python3".into()))
+        .args(["-m", "pip", "download", "--quiet", "--no-deps", "--no-binary", "ale-py", "-r", "requirements.txt"])
+        .current_dir(folder)
+        .output()?;
+    if output.status.success() { Ok(()) } else { Err(String::from_utf8_lossy(&output.stderr).trim().into()) }
+}
+
+/// Returns the folder that holds `ale/`.
+fn unpack(archive: &Path, out: &Path) -> Result<PathBuf> {
+    let bytes = fs::read(archive).map_err(|cause| format!("cannot read {}: {cause}", archive.display()))?;
+    let found = format!("{:x}", Sha256::digest(&bytes));
+    if found != SHA256 {
+        let path = archive.display();
+        return Err(
+            format!("{path} has SHA-256 {found}, not that of ale-py {VERSION}'s source; remove or replace it").into()
+        );
+    }
+    let source = PathBuf::from(format!("ale_py-{VERSION}/src"));
+    for entry in tar::Archive::new(flate2::read::GzDecoder::new(bytes.as_slice())).entries()? {
+        let mut entry = entry?;
+        if entry.path()?.starts_with(&source) {
+            entry.unpack_in(out)?;
+        }
+    }
+    Ok(out.join(source))
+}
+
+fn files_in(folder: &Path, extensions: &[&str]) -> Result<Vec<PathBuf>> {
+    let mut files = fs::read_dir(folder)?.map(|entry| Ok(entry?.path())).collect::<Result<Vec<_>>>()?;
+    files.retain(|file| extensions.iter().any(|extension| file.extension().is_some_and(|found| found == *extension)));
+    files.sort();
+    Ok(files)
+}
+
+fn embed_roms(folder: &Path, out: &Path) -> Result<()> {
+    let entry = |rom: &PathBuf| format!("({:?}, include_bytes!({rom:?})),\n", rom.file_stem().unwrap_or_default());
+    let entries: String = files_in(folder, &["bin"])?.iter().map(entry).collect();
+    Ok(fs::write(out.join("roms.rs"), format!("&[\n{entries}]"))?)
+}
+
+fn compile(source: &Path, out: &Path) -> Result<()> {
+    let ale = source.join("ale");
+    let mut header = fs::read_to_string(ale.join("version.hpp.in"))?;
+    let parts = ["_MAJOR", "_MINOR", "_PATCH"].into_iter().zip(VERSION.split('.'));
+    for (suffix, value) in parts.chain([("", VERSION), ("_GIT_SHA", "autodidact")]) {
+        header = header.replace(&format!("@ALE_VERSION{suffix}@"), value);
+    }
+    fs::write(out.join("version.hpp"), header)?;
+
+    // Its header cannot be included twice, so it is compiled alone.
+    let null_device = ale.join("emucore/NullDev.cxx");
+    // Two large files compile faster than two hundred small ones, and let the compiler inline across them.
+    let unity = |name: &str, folders: &[&str], last: &[PathBuf]| -> Result<PathBuf> {
+        let mut files = Vec::new();
+        for folder in folders {
+            files.extend(files_in(&ale.join(folder), &["cpp", "cxx"])?);
+        }
+        let files = files.iter().chain(last).filter(|file| **file != null_device);
+        fs::write(out.join(name), files.map(|file| format!("#include \"{}\"\n", file.display())).collect::<String>())?;
+        Ok(out.join(name))
+    };
+    let interface = [ale.join("ale_interface.cpp"), fs::canonicalize(SHIM)?];
+    cc::Build::new()
+        .cpp(true)
+        .std("c++17")
+        .opt_level(3)
+        .debug(false)
+        .define("NDEBUG", None)
+        .warnings(false)
+        .cargo_warnings(false)
+        .includes([source, out])
+        .file(unity("emulator.cpp", &["common", "emucore", "environment"], &interface)?)
+        .file(unity("games.cpp", &["games", "games/supported"], &[])?)
+        .file(&null_device)
+        .try_compile("ale")
+        .map_err(|cause| format!("a C++17 compiler and zlib's headers are needed (Debian: g++ zlib1g-dev): {cause}"))?;
+    println!("cargo::rustc-link-lib=z");
+    Ok(())
+}

@@ -1,0 +1,53 @@
+use ndarray::Array2;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::{CommonHyperparameters, Setup};
+use crate::checkpoint::Checkpoint;
+use crate::environments::{Actions, States, Transitions};
+use crate::logging::Scalars;
+use crate::policies::Actor;
+use crate::{Error, ErrorKind, Result};
+
+/// An update rule. It works on batches, with one row for each copy of the environment.
+///
+/// An agent sits inside a [`Body`](super::Body). It therefore sees preprocessed states, acts from −1 to 1 on each
+/// continuous axis, and can count on each `act` being followed by one `observe`. Its [`Checkpoint`] walk is what
+/// saves both its models and its checkpoints.
+pub trait Agent: Checkpoint {
+    /// Chooses an action for each state, exploring as it sees fit.
+    fn act(&mut self, states: &States) -> Result<Actions>;
+
+    /// Takes in what followed from those actions, and learns if that is due.
+    fn observe(&mut self, transitions: &Transitions) -> Result<()>;
+
+    /// A copy of the part that chooses actions, as it should be tested.
+    fn actor(&self) -> Result<Actor>;
+
+    /// The number of updates so far.
+    fn updates(&self) -> u64;
+
+    /// Reports how learning has gone since the last call.
+    fn diagnostics(&mut self, scalars: &mut Scalars) -> Result<()> {
+        let _ = scalars;
+        Ok(())
+    }
+
+    /// The discounted return that it expects from each state: a column for each action if it learns the values of
+    /// discrete actions, and otherwise one column.
+    fn values(&mut self, states: &States) -> Result<Array2<f32>> {
+        let _ = states;
+        Err(Error::new(ErrorKind::Unavailable, "this agent does not report values"))
+    }
+}
+
+/// The hyperparameters of an algorithm, which know how to make its agent.
+///
+/// They serialise as one flat table, whose keys are the names used in preset files and on the command line.
+pub trait Algorithm: Serialize + DeserializeOwned + 'static {
+    /// The hyperparameters that every algorithm has.
+    fn common(&self) -> &CommonHyperparameters;
+
+    /// Checks the hyperparameters, and makes an untrained agent.
+    fn agent(self, setup: &Setup) -> Result<Box<dyn Agent>>;
+}

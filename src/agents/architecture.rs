@@ -1,0 +1,62 @@
+use super::{CommonHyperparameters, Setup};
+use crate::approximation::{Init, Layer};
+
+/// What a network is for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Role {
+    /// It chooses actions.
+    Actor,
+    /// It judges states or actions.
+    Critic,
+    /// It does both, as a Q-network or a shared trunk does.
+    Both,
+}
+
+/// The layers that the common hyperparameters describe, in parts from which an algorithm makes its networks.
+#[derive(Clone, Copy, Debug)]
+pub struct Architecture<'a> {
+    settings: &'a CommonHyperparameters,
+}
+
+impl<'a> Architecture<'a> {
+    /// The architecture of a network in this role.
+    pub fn new(settings: &'a CommonHyperparameters, setup: &'a Setup, role: Role) -> Self {
+        let _ = (setup, role);
+        Self { settings }
+    }
+
+    /// The layers that take the observation: the convolutions, if there are any.
+    pub fn encoder(self) -> Vec<Layer> {
+        let convolution =
+            |&[channels, kernel, stride]: &[usize; 3]| self.hidden(Layer::convolution(channels, kernel, stride));
+        self.settings.convolutions.iter().flat_map(convolution).collect()
+    }
+
+    /// The widths of the dense layers that follow the encoder.
+    pub fn hidden_widths(self) -> &'a [usize] {
+        &self.settings.hidden_layers
+    }
+
+    /// Hidden dense layers of these widths.
+    pub fn dense(self, widths: &[usize]) -> Vec<Layer> {
+        widths.iter().flat_map(|&width| self.hidden(Layer::dense(width))).collect()
+    }
+
+    /// The encoder and all the hidden layers.
+    pub fn trunk(self) -> Vec<Layer> {
+        [self.encoder(), self.dense(self.hidden_widths())].concat()
+    }
+
+    /// `layer` as a hidden layer: initialised, normalised if that is asked for, and activated.
+    pub fn hidden(self, layer: Layer) -> Vec<Layer> {
+        let norm = self.settings.layer_norm.then(Layer::norm);
+        let layer = self.output(layer, std::f32::consts::SQRT_2);
+        [layer].into_iter().chain(norm).chain([self.settings.activation.into()]).collect()
+    }
+
+    /// `layer` as an output layer. The gain is that of its weights if they are orthogonal.
+    pub fn output(self, layer: Layer, gain: f32) -> Layer {
+        layer.init(if self.settings.orthogonal_init { Init::Orthogonal(gain) } else { Init::Uniform })
+    }
+}

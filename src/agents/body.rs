@@ -1,0 +1,134 @@
+use ndarray::Array2;
+
+use super::Agent;
+use crate::Result;
+use crate::checkpoint::{Archive, Checkpoint};
+use crate::environments::{Action, Actions, State, States, Transition, Transitions};
+use crate::error::ensure;
+use crate::logging::Scalars;
+use crate::policies::{ActionScale, Frames, Rewards, TestAgent, Visit};
+
+/// An [`Agent`] inside its preprocessing: it takes raw states, and gives actions in the environment's units.
+///
+/// This is what a loop of your own drives.
+///
+/// ```
+/// use autodidact::environments::{self, Transition};
+/// use autodidact::presets::classic_control;
+///
+/// let factory = environments::named("CartPole-v1")?;
+/// let mut preset = classic_control::dqn().env(&factory).build()?;
+/// let (agent, mut environment) = (preset.agent(), factory.make()?);
+/// let mut state = environment.reset(0)?;
+/// while !state.done {
+///     let action = agent.act_one(&state)?;
+///     let next = environment.step(&action)?;
+///     agent.observe(&[Transition::new(state, action, next.clone())])?;
+///     state = next;
+/// }
+/// assert!(agent.steps() > 0);
+/// # Ok::<(), autodidact::Error>(())
+/// ```
+pub struct Body {
+    agent: Box<dyn Agent>,
+    frames: Frames,
+    rewards: Rewards,
+    scale: ActionScale,
+    steps: u64,
+    /// The states of the last `act` as the agent saw them, and its own actions, until they are observed.
+    seen: Vec<State>,
+    chosen: Actions,
+    transitions: Vec<Transition>,
+}
+
+impl Body {
+    pub(crate) fn new(agent: Box<dyn Agent>, frames: Frames, rewards: Rewards, scale: ActionScale) -> Self {
+        Self { agent, frames, rewards, scale, steps: 0, seen: Vec::new(), chosen: Vec::new(), transitions: Vec::new() }
+    }
+
+    /// Chooses an action for each copy of the environment. [`observe`](Self::observe) must come next.
+    pub fn act(&mut self, states: &States) -> Result<Actions> {
+        ensure!(self.chosen.is_empty(), "`act` was called twice; `observe` must come between");
+        ensure!(!states.is_empty(), "`act` needs at least one state");
+        ensure!(
+            !states.iter().any(|state| state.done),
+            "`act` was given a state that is done; reset the environment first"
+        );
+        self.seen.clear();
+        for (copy, state) in states.iter().enumerate() {
+            self.scale.environment_space().check_legal_actions(state)?;
+            self.seen.push(self.frames.process(copy, state, Visit::Training)?);
+        }
+        let chosen = self.agent.act(&self.seen)?;
+        ensure!(chosen.len() == states.len(), "the agent gave {} actions for {} states", chosen.len(), states.len());
+        self.chosen = chosen;
+        Ok(self.chosen.iter().map(|action| self.scale.to_environment(action)).collect())
+    }
+
+    /// Chooses the action for a single environment.
+    pub fn act_one(&mut self, state: &State) -> Result<Action> {
+        Ok(self.act(std::slice::from_ref(state))?.remove(0))
+    }
+
+    /// Takes in the transitions that followed the last [`act`](Self::act), and learns if that is due.
+    pub fn observe(&mut self, transitions: &Transitions) -> Result<()> {
+        ensure!(!self.chosen.is_empty(), "`observe` must follow an `act`");
+        let (acted, given) = (self.chosen.len(), transitions.len());
+        ensure!(given == acted, "`act` chose {acted} actions, and `observe` was given {given} transitions");
+        self.transitions.clear();
+        let pending = self.seen.drain(..).zip(self.chosen.drain(..));
+        for (copy, ((state, chosen), raw)) in pending.zip(transitions).enumerate() {
+            self.scale.environment_space().check_action(&raw.action)?;
+            let mut next = self.frames.process(copy, &raw.next, Visit::Peek)?;
+            self.rewards.process(copy, &mut next);
+            // Scaling clips, so the agent's own action is kept unless the caller took another.
+            let action = if self.scale.gives(&chosen, &raw.action) { chosen } else { self.scale.to_agent(&raw.action) };
+            self.transitions.push(Transition::new(state, action, next));
+        }
+        self.steps += given as u64;
+        self.agent.observe(&self.transitions)
+    }
+
+    /// The discounted return that the agent expects from each state, were it the next to be acted on: a column for
+    /// each action from a Q-learner, and otherwise one. Any scaling of rewards is undone; clipping is not.
+    pub fn values(&mut self, states: &States) -> Result<Array2<f32>> {
+        let see = |(copy, state)| self.frames.process(copy, state, Visit::Peek);
+        let seen = states.iter().enumerate().map(see).collect::<Result<Vec<_>>>()?;
+        Ok(self.agent.values(&seen)? / self.rewards.scale() as f32)
+    }
+
+    /// The environment steps observed so far, over all copies.
+    pub fn steps(&self) -> u64 {
+        self.steps
+    }
+
+    /// The updates so far.
+    pub fn updates(&self) -> u64 {
+        self.agent.updates()
+    }
+
+    /// Reports how learning has gone since the last call.
+    pub fn diagnostics(&mut self, scalars: &mut Scalars) -> Result<()> {
+        self.agent.diagnostics(scalars)
+    }
+
+    pub(crate) fn test_agent(&self) -> Result<TestAgent> {
+        Ok(TestAgent::new(&self.frames, Some(self.agent.actor()?), self.scale.clone()))
+    }
+}
+
+impl Checkpoint for Body {
+    fn checkpoint(&mut self, archive: &mut Archive) -> Result<()> {
+        ensure!(self.chosen.is_empty() || archive.is_model(), "a checkpoint cannot come between `act` and `observe`");
+        archive.value("steps", &mut self.steps)?;
+        archive.child("observations", &mut self.frames)?;
+        archive.child("rewards", &mut self.rewards)?;
+        archive.child("agent", self.agent.as_mut())
+    }
+}
+
+impl std::fmt::Debug for Body {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        formatter.debug_struct("Body").field("steps", &self.steps).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,67 @@
+use serde::{Deserialize, Serialize};
+
+use super::Setup;
+use crate::Result;
+use crate::approximation::{Activation, Approximation, ApproximationBuilder, Network, Optimizer};
+use crate::environments::VectorEnvironment;
+use crate::error::ensure_within;
+use crate::schedule::Schedule;
+
+/// The hyperparameters of every algorithm. Each algorithm's own dereference to these, so `h.learning_rate` works.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct CommonHyperparameters {
+    /// How much a reward counts for each step that it lies ahead.
+    pub discount_factor: f64,
+    /// The copies of the environment that step together.
+    pub n_envs: usize,
+    /// The learning rate, before its schedule.
+    pub learning_rate: f64,
+    /// What the learning rate is multiplied by as the run goes on.
+    pub learning_rate_schedule: Schedule,
+    /// The optimiser.
+    pub optimizer: Optimizer,
+    /// The optimiser's epsilon.
+    pub optimizer_epsilon: f64,
+    /// Each network's gradient is scaled down to this norm if it is larger.
+    pub max_gradient_norm: f64,
+    /// The channels, kernel and stride of each convolution.
+    pub convolutions: Vec<[usize; 3]>,
+    /// The width of each dense layer after them.
+    pub hidden_layers: Vec<usize>,
+    /// What follows each of those layers.
+    pub activation: Activation,
+    /// Normalise each of those layers before its activation.
+    pub layer_norm: bool,
+    /// Start from orthogonal weights, and not from PyTorch's uniform ones.
+    pub orthogonal_init: bool,
+}
+
+impl CommonHyperparameters {
+    /// Starts to make an approximation that runs and learns as `setup` and these hyperparameters say.
+    pub fn approximation(&self, setup: &Setup, name: &str, network: Network) -> ApproximationBuilder {
+        Approximation::builder(network)
+            .name(name)
+            .device(setup.device)
+            .threads(setup.threads)
+            .seed(setup.seed)
+            .optimizer(self.optimizer, self.optimizer_epsilon)
+            .learning_rate(self.learning_rate)
+            .max_gradient_norm(self.max_gradient_norm)
+    }
+
+    /// The learning rate after `steps` steps.
+    pub fn learning_rate_at(&self, steps: u64, setup: &Setup) -> f64 {
+        self.learning_rate * self.learning_rate_schedule.at(steps, setup.schedule_steps)
+    }
+
+    pub(crate) fn validate(&self) -> Result<()> {
+        ensure_within("discount_factor", self.discount_factor, 0.0..=1.0)?;
+        ensure_within("n_envs", self.n_envs, 1..=VectorEnvironment::MAX_COPIES)?;
+        self.learning_rate_schedule.ensure_within("learning_rate_schedule", 0.0..=1000.0)?;
+        ensure_within("the number of hidden_layers", self.hidden_layers.len(), 0..=100)?;
+        ensure_within("the number of convolutions", self.convolutions.len(), 0..=100)?;
+        self.hidden_layers.iter().try_for_each(|&width| ensure_within("hidden_layers", width, 1..=65_536))?;
+        self.convolutions.iter().flatten().try_for_each(|&size| ensure_within("convolutions", size, 1..=4096))
+    }
+}

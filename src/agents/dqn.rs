@@ -1,0 +1,223 @@
+//! Deep Q-learning (Mnih et al. 2015), with the six switches that together make Rainbow (Hessel et al. 2018).
+
+use derive_more::{Deref, DerefMut};
+use ndarray::Array2;
+use serde::{Deserialize, Serialize};
+
+use crate::agents::{Agent, Algorithm, Architecture, CommonHyperparameters, OffPolicyHyperparameters, Role, Setup};
+use crate::approximation::{Approximation, Layer, Network, Target};
+use crate::checkpoint::{Archive, Checkpoint};
+use crate::environments::{Actions, Observations, States, Transitions};
+use crate::logging::{Averages, Scalars};
+use crate::losses::{self, Loss};
+use crate::memory::{Batch, ReplayBuffer};
+use crate::policies::{Actor, Decision, Support, best_action, epsilon_greedy};
+use crate::random::Random;
+use crate::schedule::Schedule;
+use crate::{Result, ensure_within};
+
+/// The hyperparameters of [`Dqn`]. The switches, and `return_steps`, combine freely.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, Deref, DerefMut)]
+#[non_exhaustive]
+pub struct DqnHyperparameters {
+    /// Those of every algorithm with a replay buffer.
+    #[serde(flatten)]
+    #[deref]
+    #[deref_mut]
+    pub off_policy: OffPolicyHyperparameters,
+    /// The chance of a random action, once the warm-up is over.
+    pub exploration: Schedule,
+    /// The chance of a random action in a test.
+    pub test_exploration: f64,
+    /// The updates from one copy to the target network to the next.
+    pub target_period_updates: u64,
+    /// Errors count squared up to this, and linearly beyond.
+    pub huber_threshold: f64,
+    /// Let the trained network choose the next action, and the target network value it (van Hasselt et al. 2016).
+    pub double: bool,
+    /// Split the last hidden layer into a value stream and an advantage stream (Wang et al. 2016).
+    pub dueling: bool,
+    /// Explore by noise on the last hidden layer and the output layer (Fortunato et al. 2018). Tests have no noise.
+    pub noisy: bool,
+    /// The noise that those layers start with.
+    pub noise_sigma: f64,
+    /// Replay transitions in proportion to their errors (Schaul et al. 2016).
+    pub prioritized: bool,
+    /// The power of the error that a priority is.
+    pub priority_exponent: f64,
+    /// How far importance weights make up for the priorities, from 0 to 1.
+    pub importance_exponent: Schedule,
+    /// Learn the distribution of returns, and not only their mean (Bellemare et al. 2017).
+    pub categorical: bool,
+    /// The returns that the distribution is over.
+    pub atoms: usize,
+    /// The lowest of them.
+    pub value_min: f64,
+    /// The highest of them.
+    pub value_max: f64,
+}
+
+impl Algorithm for DqnHyperparameters {
+    fn common(&self) -> &CommonHyperparameters {
+        self
+    }
+
+    fn agent(self, setup: &Setup) -> Result<Box<dyn Agent>> {
+        Ok(Box::new(Dqn::new(self, setup)?))
+    }
+}
+
+impl DqnHyperparameters {
+    fn validate(&self) -> Result<()> {
+        self.exploration.ensure_within("exploration", 0.0..=1.0)?;
+        self.importance_exponent.ensure_within("importance_exponent", 0.0..=1.0)?;
+        ensure_within("test_exploration", self.test_exploration, 0.0..=1.0)?;
+        ensure_within("huber_threshold", self.huber_threshold, 1e-9..=f64::INFINITY)?;
+        ensure_within("noise_sigma", self.noise_sigma, 0.0..=100.0)?;
+        ensure_within("priority_exponent", self.priority_exponent, 0.0..=2.0)
+    }
+
+    fn network(&self, setup: &Setup, atoms: usize) -> Result<Network> {
+        let parts = Architecture::new(self, setup, Role::Both);
+        let (shared, own) = parts.hidden_widths().split_at(parts.hidden_widths().len().saturating_sub(1));
+        let linear =
+            |width| if self.noisy { Layer::noisy(width, self.noise_sigma as f32) } else { Layer::dense(width) };
+        let stream = |outputs| {
+            own.iter().flat_map(|&width| parts.hidden(linear(width))).chain([parts.output(linear(outputs), 1.0)])
+        };
+        let advantage = stream(setup.discrete_actions()? * atoms);
+        let head = if self.dueling { vec![Layer::dueling(stream(atoms), advantage)] } else { advantage.collect() };
+        Ok(Network::new(&setup.observation_space, [parts.encoder(), parts.dense(shared)].concat()).head(head))
+    }
+}
+
+/// Learns action values from replayed transitions, towards targets from an older copy of its network.
+#[derive(Debug)]
+pub struct Dqn {
+    settings: DqnHyperparameters,
+    setup: Setup,
+    q: Approximation,
+    support: Option<Support>,
+    replay: ReplayBuffer,
+    exploration: Random,
+    sampling: Random,
+    steps: u64,
+    averages: Averages,
+}
+
+impl Dqn {
+    /// An untrained agent.
+    pub fn new(settings: DqnHyperparameters, setup: &Setup) -> Result<Self> {
+        settings.validate()?;
+        let support = Some(Support::new(settings.value_min, settings.value_max, settings.atoms)?)
+            .filter(|_| settings.categorical);
+        let replay = settings.replay_buffer(setup)?;
+        let network = settings.network(setup, support.map_or(1, Support::atoms))?;
+        Ok(Self {
+            q: settings
+                .approximation(setup, "q", network)
+                .target(Target::copy(settings.target_period_updates))
+                .build()?,
+            support,
+            replay: if settings.prioritized { replay.with_priorities(settings.priority_exponent) } else { replay },
+            exploration: setup.random("exploration"),
+            sampling: setup.random("replay"),
+            steps: 0,
+            averages: Averages::default(),
+            setup: setup.clone(),
+            settings,
+        })
+    }
+
+    fn epsilon(&self) -> f64 {
+        if self.settings.is_warming_up(self.steps) {
+            1.0
+        } else {
+            self.settings.exploration.at(self.steps, self.setup.schedule_steps)
+        }
+    }
+
+    fn update(&mut self) -> Result<()> {
+        let batch = self.replay.sample(self.settings.minibatch_size, &mut self.sampling)?;
+        self.q.draw_noise()?;
+        let loss = self.loss(&batch)?;
+        self.replay.update_priorities(&batch, &loss.errors);
+        self.averages.add("train/loss", loss.value);
+        self.averages.add("train/td_error", loss.errors.iter().sum::<f32>() / loss.errors.len() as f32);
+        self.q.backward(&loss.gradient)?;
+        self.q.step()
+    }
+
+    fn loss(&mut self, batch: &Batch) -> Result<Loss> {
+        let next_outputs = self.q.target(&batch.next_states)?;
+        let judged = if self.settings.double { self.q.predict(&batch.next_states)? } else { next_outputs.clone() };
+        let judged = action_values(self.support, judged);
+        let best = |(row, values)| best_action(values, batch.next_legal_actions(row));
+        let next_actions: Vec<usize> = judged.outer_iter().enumerate().map(best).collect();
+        self.averages.add("train/q_value", judged.mean().unwrap_or_default());
+
+        let outputs = self.q.forward(&batch.states)?;
+        if let Some(support) = self.support {
+            let targets =
+                losses::categorical_targets(support, &next_outputs, &next_actions, &batch.rewards, &batch.discounts)?;
+            return losses::categorical_q_learning(&outputs, &batch.actions, &targets, &batch.weights);
+        }
+        let next_values: Vec<f32> =
+            next_actions.iter().enumerate().map(|(row, &action)| next_outputs[[row, action]]).collect();
+        let targets = losses::bootstrap(&batch.rewards, &batch.discounts, &next_values)?;
+        losses::q_learning(&outputs, &batch.actions, &targets, &batch.weights, self.settings.huber_threshold)
+    }
+}
+
+fn action_values(support: Option<Support>, outputs: Array2<f32>) -> Array2<f32> {
+    support.map(|support| support.means(&outputs)).unwrap_or(outputs)
+}
+
+impl Agent for Dqn {
+    fn act(&mut self, states: &States) -> Result<Actions> {
+        epsilon_greedy(states, &self.setup.action_space, self.epsilon(), &mut self.exploration, || {
+            self.q.draw_noise()?;
+            Ok(action_values(self.support, self.q.predict(&Observations::of(states)?)?))
+        })
+    }
+
+    fn observe(&mut self, transitions: &Transitions) -> Result<()> {
+        self.replay.store(transitions)?;
+        let before = self.steps;
+        self.steps += transitions.len() as u64;
+        self.q.set_learning_rate(self.settings.learning_rate_at(self.steps, &self.setup));
+        self.replay
+            .set_importance_exponent(self.settings.importance_exponent.at(self.steps, self.setup.schedule_steps));
+        (0..self.settings.updates_due(before, self.steps)).try_for_each(|_| self.update())
+    }
+
+    fn actor(&self) -> Result<Actor> {
+        let decision = self.support.map_or(Decision::Values, Decision::Returns);
+        Ok(Actor::new(&self.q, decision)?.with_epsilon(self.settings.test_exploration))
+    }
+
+    fn updates(&self) -> u64 {
+        self.q.updates()
+    }
+
+    fn diagnostics(&mut self, scalars: &mut Scalars) -> Result<()> {
+        scalars.set("rollout/exploration_rate", self.epsilon());
+        self.averages.report(scalars);
+        self.q.report("train/", scalars)
+    }
+
+    fn values(&mut self, states: &States) -> Result<Array2<f32>> {
+        Ok(action_values(self.support, self.q.frozen()?.predict(&Observations::of(states)?)?))
+    }
+}
+
+impl Checkpoint for Dqn {
+    fn checkpoint(&mut self, archive: &mut Archive) -> Result<()> {
+        archive.child("q", &mut self.q)?;
+        archive.child("replay", &mut self.replay)?;
+        archive.child("exploration", &mut self.exploration)?;
+        archive.child("sampling", &mut self.sampling)?;
+        archive.child("averages", &mut self.averages)?;
+        archive.value("steps", &mut self.steps)
+    }
+}

@@ -1,0 +1,61 @@
+use derive_more::{Deref, DerefMut};
+use serde::{Deserialize, Serialize};
+
+use super::{CommonHyperparameters, Setup};
+use crate::error::ensure;
+use crate::memory::ReplayBuffer;
+use crate::{Result, ensure_within};
+
+/// The hyperparameters of every algorithm that learns from a replay buffer.
+///
+/// Periods count environment steps, so `n_envs` does not change the ratio of updates to data.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, Deref, DerefMut)]
+#[non_exhaustive]
+pub struct OffPolicyHyperparameters {
+    /// Those of every algorithm.
+    #[serde(flatten)]
+    #[deref]
+    #[deref_mut]
+    pub common: CommonHyperparameters,
+    /// The transitions that are kept.
+    pub replay_buffer_size: usize,
+    /// The steps of random play before learning starts.
+    pub replay_start_size: usize,
+    /// The transitions in one update.
+    pub minibatch_size: usize,
+    /// The steps from one round of updates to the next.
+    pub update_frequency: u64,
+    /// The updates in a round.
+    pub gradient_steps: u64,
+    /// The rewards that are summed before the target network's value stands in for the rest.
+    pub return_steps: usize,
+}
+
+impl OffPolicyHyperparameters {
+    /// Checks these hyperparameters, and makes their empty buffer.
+    pub fn replay_buffer(&self, setup: &Setup) -> Result<ReplayBuffer> {
+        let spaces = (&setup.observation_space, &setup.action_space);
+        let buffer = ReplayBuffer::new(self.replay_buffer_size, spaces, setup.frame_stack, self.discount_factor)?;
+        let (start, size) = (self.replay_start_size, self.replay_buffer_size);
+        ensure!(
+            start <= size,
+            "`replay_start_size` is {start}; it must be from 0 to `replay_buffer_size`, which is {size}"
+        );
+        ensure_within("minibatch_size", self.minibatch_size, 1..=65_536)?;
+        ensure_within("update_frequency", self.update_frequency, 1..=1_000_000_000)?;
+        ensure_within("gradient_steps", self.gradient_steps, 1..=1_000_000)?;
+        ensure_within("return_steps", self.return_steps, 1..=10_000)?;
+        Ok(buffer.with_return_steps(self.return_steps))
+    }
+
+    /// Whether the agent still plays at random after `steps` steps.
+    pub fn is_warming_up(&self, steps: u64) -> bool {
+        steps < self.replay_start_size as u64
+    }
+
+    /// The updates that fall due as the count of steps goes from `before` to `after`.
+    pub fn updates_due(&self, before: u64, after: u64) -> u64 {
+        let rounds = |steps: u64| steps.max(self.replay_start_size as u64) / self.update_frequency;
+        (rounds(after) - rounds(before)) * self.gradient_steps
+    }
+}

@@ -1,0 +1,45 @@
+use crate::approximation::Device;
+use crate::environments::Space;
+use crate::random::Random;
+use crate::{Error, Result};
+
+/// What an agent is made for: the task as it will see it, and the run that it is part of.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Setup {
+    /// The observations, after preprocessing.
+    pub observation_space: Space,
+    /// The actions. Continuous ones run from −1 to 1.
+    pub action_space: Space,
+    /// The frames in each observation.
+    pub frame_stack: usize,
+    /// Where networks run.
+    pub device: Device,
+    /// The most threads that a network may use.
+    pub threads: usize,
+    /// The run's seed.
+    pub seed: u64,
+    /// The steps that schedules span.
+    pub schedule_steps: u64,
+}
+
+impl Setup {
+    /// The run's stream of random numbers for one purpose.
+    pub fn random(&self, purpose: &str) -> Random {
+        Random::named(self.seed, purpose)
+    }
+
+    /// The number of actions, for an algorithm that needs them to be discrete.
+    pub fn discrete_actions(&self) -> Result<usize> {
+        let space = &self.action_space;
+        space.choices().ok_or_else(|| Error::invalid(format!("this agent needs discrete actions, not {space}")))
+    }
+
+    /// The number of axes, for an algorithm that needs actions to be continuous.
+    pub fn continuous_actions(&self) -> Result<usize> {
+        match self.action_space.choices() {
+            Some(_) => Err(Error::invalid(format!("this agent needs continuous actions, not {}", self.action_space))),
+            None => Ok(self.action_space.size()),
+        }
+    }
+}

@@ -1,0 +1,81 @@
+//! What an [`Approximation`](super::Approximation) asks of a back end. It has checked every shape by then.
+
+use ndarray::Array2;
+
+use super::optimizer::Step;
+use super::plan::Plan;
+use crate::Result;
+use crate::environments::Observations;
+
+/// What a network is given: `&observations`, or `(&observations, &actions)` if it takes actions too.
+#[derive(Clone, Copy, Debug)]
+pub struct Inputs<'a> {
+    pub(super) observations: &'a Observations,
+    pub(super) actions: Option<&'a Array2<f32>>,
+}
+
+impl<'a> From<&'a Observations> for Inputs<'a> {
+    fn from(observations: &'a Observations) -> Self {
+        Self { observations, actions: None }
+    }
+}
+
+impl<'a> From<(&'a Observations, &'a Array2<f32>)> for Inputs<'a> {
+    fn from((observations, actions): (&'a Observations, &'a Array2<f32>)) -> Self {
+        Self { observations, actions: Some(actions) }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Pass {
+    /// The only pass that is remembered, for derivatives.
+    Training,
+    Prediction,
+    Target,
+    /// A prediction that stops after the trunk.
+    Features,
+}
+
+/// The flat buffers of a network. Each starts as zeros.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Buffer {
+    Parameters,
+    Target,
+    Gradients,
+    MeanGradients,
+    MeanSquares,
+    Noise,
+    TargetNoise,
+    /// One value: the norm of the last step's gradients, before clipping.
+    GradientNorm,
+}
+
+impl Buffer {
+    /// The length of each, in order.
+    pub fn lengths(plan: &Plan) -> [usize; 8] {
+        let (count, noise) = (plan.parameter_count(), plan.noise_len);
+        [count, count, count, count, count, noise, noise, 1]
+    }
+}
+
+pub(super) trait Backend: Send {
+    fn evaluate(&mut self, pass: Pass, inputs: Inputs) -> Result<Array2<f32>>;
+
+    /// Adds to the gradients of the parameters.
+    fn backward(&mut self, output_gradient: &Array2<f32>) -> Result<()>;
+
+    /// For the actions if the network takes any, and otherwise for the observations.
+    fn input_gradient(&mut self, output_gradient: &Array2<f32>) -> Result<Array2<f32>>;
+
+    fn jacobian_vector_product(&mut self, direction: &[f32]) -> Result<Array2<f32>>;
+
+    /// Clips the gradients, applies them and clears them. Returns their norm, if that is known without waiting.
+    fn step(&mut self, step: Step) -> Result<Option<f32>>;
+
+    /// Moves the target this share of the way to the parameters.
+    fn move_target(&mut self, rate: f32) -> Result<()>;
+
+    fn read(&self, buffer: Buffer) -> Result<Vec<f32>>;
+
+    fn write(&mut self, buffer: Buffer, values: &[f32]) -> Result<()>;
+}

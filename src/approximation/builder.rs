@@ -1,0 +1,151 @@
+use std::sync::Arc;
+
+use super::backend::{Backend, Buffer};
+use super::cpu::Cpu;
+use super::plan::Plan;
+use super::{Approximation, Device, MAX_THREADS, Network, Optimizer, available_threads};
+use crate::Result;
+use crate::error::ensure_within;
+use crate::random::Random;
+
+/// How a target network follows the network that is trained.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Target {
+    pub(super) period_updates: u64,
+    pub(super) rate: f64,
+}
+
+impl Target {
+    /// It is replaced by a copy every so many updates.
+    pub fn copy(period_updates: u64) -> Self {
+        Self { period_updates, rate: 1.0 }
+    }
+
+    /// It moves this share of the way after each update.
+    pub fn polyak(rate: f64) -> Self {
+        Self { period_updates: 1, rate }
+    }
+
+    /// The same move, made only every so many updates.
+    #[must_use]
+    pub fn every(self, period_updates: u64) -> Self {
+        Self { period_updates, ..self }
+    }
+}
+
+/// How an [`Approximation`] learns.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Training {
+    pub optimizer: Optimizer,
+    pub learning_rate: f64,
+    pub epsilon: f64,
+    pub max_gradient_norm: f64,
+    pub target: Option<Target>,
+}
+
+/// Makes an [`Approximation`].
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct ApproximationBuilder {
+    network: Network,
+    name: String,
+    device: Device,
+    threads: usize,
+    seed: u64,
+    training: Training,
+}
+
+impl ApproximationBuilder {
+    pub(super) fn new(network: Network) -> Self {
+        let training = Training {
+            optimizer: Optimizer::Adam,
+            learning_rate: 1e-3,
+            epsilon: 1e-8,
+            max_gradient_norm: f64::INFINITY,
+            target: None,
+        };
+        Self {
+            network,
+            name: "network".to_owned(),
+            device: Device::Cpu,
+            threads: available_threads(),
+            seed: 0,
+            training,
+        }
+    }
+
+    /// What errors call the network. Networks of one seed and different names start with different weights.
+    pub fn name(self, name: impl Into<String>) -> Self {
+        Self { name: name.into(), ..self }
+    }
+
+    /// Where it runs. The default is [`Device::Cpu`].
+    pub fn device(self, device: Device) -> Self {
+        Self { device, ..self }
+    }
+
+    /// The most threads that it uses. A small network uses one regardless.
+    pub fn threads(self, threads: usize) -> Self {
+        Self { threads, ..self }
+    }
+
+    /// The seed of its initial weights and its noise. The default is 0.
+    pub fn seed(self, seed: u64) -> Self {
+        Self { seed, ..self }
+    }
+
+    /// The optimiser and its epsilon. The default is Adam with 1e-8.
+    pub fn optimizer(self, optimizer: Optimizer, epsilon: f64) -> Self {
+        Self { training: Training { optimizer, epsilon, ..self.training }, ..self }
+    }
+
+    /// The learning rate. The default is 1e-3.
+    pub fn learning_rate(self, learning_rate: f64) -> Self {
+        Self { training: Training { learning_rate, ..self.training }, ..self }
+    }
+
+    /// Gradients of a larger norm are scaled down to this one. The default is infinity.
+    pub fn max_gradient_norm(self, max_gradient_norm: f64) -> Self {
+        Self { training: Training { max_gradient_norm, ..self.training }, ..self }
+    }
+
+    /// Keeps a target network.
+    pub fn target(self, target: Target) -> Self {
+        Self { training: Training { target: Some(target), ..self.training }, ..self }
+    }
+
+    /// Checks the settings, and makes the network with its initial weights.
+    pub fn build(self) -> Result<Approximation> {
+        let Self { network, name, device, threads, seed, training } = self;
+        training.validate()?;
+        ensure_within("threads", threads, 1..=MAX_THREADS)?;
+        let plan = Arc::new(Plan::new(&network)?);
+        let device = device.resolve()?;
+        let mut backend = backend(&plan, device, threads)?;
+        let mut random = Random::named(seed, &name);
+        backend.write(Buffer::Parameters, &plan.initial_parameters(&mut random))?;
+        if training.target.is_some() {
+            backend.move_target(1.0)?;
+        }
+        if training.optimizer.initial_square() != 0.0 {
+            backend.write(Buffer::MeanSquares, &vec![training.optimizer.initial_square(); plan.parameter_count()])?;
+        }
+        Ok(Approximation { name, plan, device, backend, training, random, updates: 0, remembered_rows: None })
+    }
+}
+
+impl Training {
+    fn validate(&self) -> Result<()> {
+        ensure_within("learning_rate", self.learning_rate, 0.0..=10.0)?;
+        ensure_within("optimizer_epsilon", self.epsilon, 1e-15..=10.0)?;
+        ensure_within("max_gradient_norm", self.max_gradient_norm, 1e-9..=f64::INFINITY)?;
+        let Some(target) = self.target else { return Ok(()) };
+        ensure_within("target_period_updates", target.period_updates, 1..=1_000_000_000)?;
+        ensure_within("polyak_rate", target.rate, 1e-9..=1.0)
+    }
+}
+
+/// `device` has been resolved.
+pub(super) fn backend(plan: &Arc<Plan>, _device: Device, threads: usize) -> Result<Box<dyn Backend>> {
+    Ok(Box::new(Cpu::new(Arc::clone(plan), threads)?))
+}

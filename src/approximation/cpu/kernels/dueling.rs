@@ -1,0 +1,50 @@
+use crate::approximation::cpu::chain::{Context, Kernel, Motion, Seen, Wanted};
+use crate::approximation::cpu::vector::{add_rows, add_scaled, take_columns, zeroed};
+
+/// Each input row is `atoms` values, then `atoms` advantages for each action.
+pub(super) struct Dueling {
+    pub actions: usize,
+    pub atoms: usize,
+}
+
+impl Dueling {
+    fn widths(&self) -> (usize, usize) {
+        ((self.actions + 1) * self.atoms, self.actions * self.atoms)
+    }
+}
+
+impl Kernel for Dueling {
+    fn forward(&mut self, _: Context, input: &[f32], output: &mut Vec<f32>) {
+        let (inputs, outputs) = self.widths();
+        take_columns(output, input, inputs, self.atoms..inputs);
+        for (row, advantages) in input.chunks_exact(inputs).zip(output.chunks_exact_mut(outputs)) {
+            for (atom, value) in row[..self.atoms].iter().enumerate() {
+                let mean = advantages[atom..].iter().step_by(self.atoms).sum::<f32>() / self.actions as f32;
+                advantages[atom..].iter_mut().step_by(self.atoms).for_each(|advantage| *advantage += value - mean);
+            }
+        }
+    }
+
+    fn backward(&mut self, _: Context, seen: Seen, upstream: &[f32], wanted: Wanted) {
+        let Some(downstream) = wanted.input else { return };
+        let (inputs, outputs) = self.widths();
+        for (row, upstream) in
+            zeroed(downstream, seen.input.len()).chunks_exact_mut(inputs).zip(upstream.chunks_exact(outputs))
+        {
+            let (values, advantages) = row.split_at_mut(self.atoms);
+            add_rows(values, upstream);
+            advantages.copy_from_slice(upstream);
+            advantages
+                .chunks_exact_mut(self.atoms)
+                .for_each(|action| add_scaled(action, -1.0 / self.actions as f32, values));
+        }
+    }
+
+    fn tangent(&mut self, context: Context, _: Seen, motion: Motion, result: &mut Vec<f32>) {
+        self.forward(context, motion.input, result);
+    }
+
+    fn has_parameters(&self) -> bool {
+        false
+    }
+}

@@ -1,0 +1,106 @@
+use std::ops::Range;
+
+use multiversion::multiversion;
+
+use crate::approximation::cpu::chain::{Context, Kernel, Motion, Seen, Wanted};
+use crate::approximation::cpu::vector::{add_rows, copied, scale_rows, sized};
+use crate::approximation::plan::NORM_EPSILON;
+
+/// Layer normalisation of each row (Ba et al. 2016).
+pub(super) struct Norm {
+    gains: Range<usize>,
+    biases: Range<usize>,
+    /// The input, with each row at mean 0 and deviation 1.
+    standardised: Vec<f32>,
+    inverse_deviations: Vec<f32>,
+}
+
+impl Norm {
+    pub fn new(gains: Range<usize>, biases: Range<usize>) -> Self {
+        Self { gains, biases, standardised: Vec::new(), inverse_deviations: Vec::new() }
+    }
+}
+
+impl Kernel for Norm {
+    fn forward(&mut self, context: Context, input: &[f32], output: &mut Vec<f32>) {
+        let width = self.gains.len();
+        standardise(copied(&mut self.standardised, input), sized(&mut self.inverse_deviations, input.len() / width));
+        let (gains, biases) = (&context.parameters[self.gains.clone()], &context.parameters[self.biases.clone()]);
+        stretch(&self.standardised, gains, biases, sized(output, input.len()));
+    }
+
+    fn backward(&mut self, context: Context, _: Seen, upstream: &[f32], wanted: Wanted) {
+        if let Some(gradients) = wanted.parameters {
+            add_rows(&mut gradients[self.biases.clone()], upstream);
+            add_products(&mut gradients[self.gains.clone()], upstream, &self.standardised);
+        }
+        if let Some(downstream) = wanted.input {
+            scale_rows(copied(downstream, upstream), &context.parameters[self.gains.clone()]);
+            times_jacobian(downstream, &self.standardised, &self.inverse_deviations);
+        }
+    }
+
+    fn tangent(&mut self, context: Context, _: Seen, motion: Motion, result: &mut Vec<f32>) {
+        let mut from_input = motion.input.to_vec();
+        times_jacobian(&mut from_input, &self.standardised, &self.inverse_deviations);
+        scale_rows(&mut from_input, &context.parameters[self.gains.clone()]);
+        let (gains, biases) = (&motion.parameters[self.gains.clone()], &motion.parameters[self.biases.clone()]);
+        stretch(&self.standardised, gains, biases, sized(result, from_input.len()));
+        add_rows(result, &from_input);
+    }
+
+    fn has_parameters(&self) -> bool {
+        true
+    }
+}
+
+/// The mean of `term` over two rows, summed in lanes so that the compiler can use vector instructions.
+#[inline(always)]
+fn mean_of(left: &[f32], right: &[f32], term: impl Fn(f32, f32) -> f32) -> f32 {
+    let ((left_chunks, left_rest), (right_chunks, right_rest)) = (left.as_chunks::<8>(), right.as_chunks::<8>());
+    let mut sums = [0.0; 8];
+    for (left, right) in left_chunks.iter().zip(right_chunks) {
+        sums = std::array::from_fn(|lane| sums[lane] + term(left[lane], right[lane]));
+    }
+    let rest: f32 = left_rest.iter().zip(right_rest).map(|(&left, &right)| term(left, right)).sum();
+    (sums.iter().sum::<f32>() + rest) / left.len() as f32
+}
+
+#[multiversion(targets("x86_64+avx2+fma"))]
+fn standardise(rows: &mut [f32], inverse_deviations: &mut [f32]) {
+    let width = rows.len() / inverse_deviations.len();
+    for (row, inverse) in rows.chunks_exact_mut(width).zip(inverse_deviations) {
+        let mean = mean_of(row, row, |x, _| x);
+        let scale = (mean_of(row, row, |x, _| (x - mean) * (x - mean)) + NORM_EPSILON).sqrt().recip();
+        row.iter_mut().for_each(|x| *x = (*x - mean) * scale);
+        *inverse = scale;
+    }
+}
+
+#[multiversion(targets("x86_64+avx2+fma"))]
+fn stretch(rows: &[f32], gains: &[f32], biases: &[f32], output: &mut [f32]) {
+    for (row, output) in rows.chunks_exact(gains.len()).zip(output.chunks_exact_mut(gains.len())) {
+        for ((y, x), (gain, bias)) in output.iter_mut().zip(row).zip(gains.iter().zip(biases)) {
+            *y = gain * x + bias;
+        }
+    }
+}
+
+#[multiversion(targets("x86_64+avx2+fma"))]
+fn add_products(sums: &mut [f32], left: &[f32], right: &[f32]) {
+    for (left, right) in left.chunks_exact(sums.len()).zip(right.chunks_exact(sums.len())) {
+        sums.iter_mut().zip(left.iter().zip(right)).for_each(|(sum, (left, right))| *sum += left * right);
+    }
+}
+
+/// The Jacobian of `standardise` is symmetric, so this serves both the backward pass and the forward derivative.
+#[multiversion(targets("x86_64+avx2+fma"))]
+fn times_jacobian(rows: &mut [f32], standardised: &[f32], inverse_deviations: &[f32]) {
+    let width = rows.len() / inverse_deviations.len();
+    for ((row, unit), inverse) in
+        rows.chunks_exact_mut(width).zip(standardised.chunks_exact(width)).zip(inverse_deviations)
+    {
+        let (mean, along) = (mean_of(row, row, |x, _| x), mean_of(row, unit, |x, unit| x * unit));
+        row.iter_mut().zip(unit).for_each(|(x, unit)| *x = inverse * (*x - mean - unit * along));
+    }
+}

@@ -1,0 +1,126 @@
+//! The `cpu` back end: hand-derived layers over the `gemm` crate, on flat buffers.
+
+mod chain;
+mod fields;
+mod image_stage;
+mod interner;
+mod kernels;
+mod matrix;
+mod optimize;
+mod pool;
+pub(super) mod vector;
+mod workspace;
+
+use std::sync::Arc;
+
+use ndarray::Array2;
+
+use self::chain::Context;
+use self::pool::Pool;
+use self::workspace::Workspace;
+use super::backend::{Backend, Buffer, Inputs, Pass};
+use super::optimizer::Step;
+use super::plan::Plan;
+use crate::{Error, Result};
+
+/// Below this many parameters, handing work to another thread costs more than it saves.
+const PARAMETERS_FOR_THREADS: usize = 50_000;
+
+pub(super) struct Cpu {
+    plan: Arc<Plan>,
+    pool: Pool,
+    /// Indexed by `Buffer`. Zeroed memory costs nothing until it is written, so a network that only acts pays for one.
+    buffers: [Vec<f32>; 8],
+    training: Workspace,
+    scratch: Workspace,
+}
+
+impl Cpu {
+    pub fn new(plan: Arc<Plan>, threads: usize) -> Result<Self> {
+        let is_small = plan.parameter_count() < PARAMETERS_FOR_THREADS && plan.image_stage.is_empty();
+        Ok(Self {
+            pool: Pool::new(if is_small { 1 } else { threads })?,
+            buffers: Buffer::lengths(&plan).map(|len| vec![0.0; len]),
+            training: Workspace::new(&plan),
+            scratch: Workspace::new(&plan),
+            plan,
+        })
+    }
+
+    /// What derivatives need: the remembered pass, the weights that it used, and the gradients.
+    fn remembered(&mut self) -> (&mut Workspace, Context<'_>, &mut [f32]) {
+        let [parameters, _, gradients, _, _, noise, ..] = &mut self.buffers;
+        (&mut self.training, Context::new(parameters, noise, &self.pool), gradients)
+    }
+}
+
+fn to_array(values: &[f32], columns: usize) -> Result<Array2<f32>> {
+    Array2::from_shape_vec((values.len() / columns, columns), values.to_vec()).map_err(Error::invalid)
+}
+
+fn row_major(array: &Array2<f32>) -> std::borrow::Cow<'_, [f32]> {
+    array.as_slice().map_or_else(|| array.iter().copied().collect(), Into::into)
+}
+
+impl Backend for Cpu {
+    fn evaluate(&mut self, pass: Pass, inputs: Inputs) -> Result<Array2<f32>> {
+        let (parameters, noise) = if pass == Pass::Target {
+            (Buffer::Target, Buffer::TargetNoise)
+        } else {
+            (Buffer::Parameters, Buffer::Noise)
+        };
+        let context = Context::new(&self.buffers[parameters as usize], &self.buffers[noise as usize], &self.pool);
+        let workspace = if pass == Pass::Training { &mut self.training } else { &mut self.scratch };
+        let features = workspace.features(context, inputs.observations);
+        if pass == Pass::Features {
+            return to_array(features, self.plan.features);
+        }
+        to_array(workspace.outputs(context, &inputs.actions.map(row_major).unwrap_or_default()), self.plan.outputs)
+    }
+
+    fn backward(&mut self, output_gradient: &Array2<f32>) -> Result<()> {
+        let (workspace, context, gradients) = self.remembered();
+        workspace.backward(context, &row_major(output_gradient), gradients);
+        Ok(())
+    }
+
+    fn input_gradient(&mut self, output_gradient: &Array2<f32>) -> Result<Array2<f32>> {
+        let (workspace, context, _) = self.remembered();
+        let gradient = workspace.input_gradient(context, &row_major(output_gradient));
+        to_array(gradient, gradient.len() / output_gradient.nrows())
+    }
+
+    fn jacobian_vector_product(&mut self, direction: &[f32]) -> Result<Array2<f32>> {
+        let outputs = self.plan.outputs;
+        let (workspace, context, _) = self.remembered();
+        to_array(&workspace.tangent(context, direction), outputs)
+    }
+
+    fn step(&mut self, step: Step) -> Result<Option<f32>> {
+        let [parameters, _, gradients, means, squares, .., norm] = &mut self.buffers;
+        norm[0] = optimize::norm(&self.pool, gradients);
+        if norm[0].is_finite() {
+            optimize::step(&self.pool, step, norm[0], [parameters, gradients, means, squares]);
+        }
+        Ok(Some(norm[0]))
+    }
+
+    fn move_target(&mut self, rate: f32) -> Result<()> {
+        let [parameters, target, ..] = &mut self.buffers;
+        if rate == 1.0 {
+            target.copy_from_slice(parameters);
+        } else {
+            optimize::move_towards(target, parameters, rate);
+        }
+        Ok(())
+    }
+
+    fn read(&self, buffer: Buffer) -> Result<Vec<f32>> {
+        Ok(self.buffers[buffer as usize].clone())
+    }
+
+    fn write(&mut self, buffer: Buffer, values: &[f32]) -> Result<()> {
+        self.buffers[buffer as usize].copy_from_slice(values);
+        Ok(())
+    }
+}

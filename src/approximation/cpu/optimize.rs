@@ -1,0 +1,61 @@
+//! The optimiser, as one pass over the flat buffers.
+
+use multiversion::multiversion;
+
+use super::pool::Pool;
+use super::vector::dot;
+use crate::approximation::optimizer::{CLIP_EPSILON, Step};
+
+/// The fewest values that are worth waking a thread for.
+const SMALLEST_SHARE: usize = 1 << 17;
+
+fn share(pool: &Pool, len: usize) -> usize {
+    len.div_ceil(pool.threads()).max(SMALLEST_SHARE)
+}
+
+pub(super) fn norm(pool: &Pool, gradients: &[f32]) -> f32 {
+    if gradients.len() <= SMALLEST_SHARE {
+        return dot(gradients, gradients).sqrt();
+    }
+    let mut sums = vec![0.0; pool.threads()];
+    pool.run(gradients.chunks(share(pool, gradients.len())).zip(&mut sums), |(part, sum)| *sum = dot(part, part));
+    sums.iter().sum::<f32>().sqrt()
+}
+
+/// The buffers are the parameters, their gradients, and the running means of the gradients and of their squares.
+pub(super) fn step(pool: &Pool, step: Step, norm: f32, buffers: [&mut Vec<f32>; 4]) {
+    let clip = (step.max_gradient_norm / (norm + CLIP_EPSILON)).min(1.0);
+    let share = share(pool, buffers[0].len());
+    let [parameters, gradients, means, squares] = buffers.map(|buffer| buffer.chunks_mut(share));
+    pool.run(parameters.zip(gradients).zip(means.zip(squares)), |((parameters, gradients), (means, squares))| {
+        step_share(step, clip, parameters, gradients, means, squares);
+    });
+}
+
+#[multiversion(targets("x86_64+avx2+fma"))]
+fn step_share(
+    step: Step,
+    clip: f32,
+    parameters: &mut [f32],
+    gradients: &mut [f32],
+    means: &mut [f32],
+    squares: &mut [f32],
+) {
+    // The moments of an idle unit decay into denormals, on which many processors are a hundred times slower.
+    let flush = |value: f32| if value.abs() < 1e-30 { 0.0 } else { value };
+    let (mean_decay, mean_rate) = (step.mean_decay as f32, (1.0 - step.mean_decay) as f32);
+    let (square_decay, square_rate) = (step.square_decay as f32, (1.0 - step.square_decay) as f32);
+    for ((parameter, gradient), (mean, square)) in
+        parameters.iter_mut().zip(gradients).zip(means.iter_mut().zip(squares))
+    {
+        let clipped = clip * std::mem::take(gradient);
+        *mean = flush(mean_decay * *mean + mean_rate * clipped);
+        *square = flush(square_decay * *square + square_rate * clipped * clipped);
+        *parameter -= step.size * *mean / ((*square + step.inner_epsilon).sqrt() + step.outer_epsilon);
+    }
+}
+
+#[multiversion(targets("x86_64+avx2+fma"))]
+pub(super) fn move_towards(target: &mut [f32], parameters: &[f32], rate: f32) {
+    target.iter_mut().zip(parameters).for_each(|(target, parameter)| *target += rate * (parameter - *target));
+}

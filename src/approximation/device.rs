@@ -1,0 +1,81 @@
+use std::fmt;
+use std::str::FromStr;
+
+use crate::{Error, ErrorKind, Result};
+
+pub(crate) const MAX_THREADS: usize = 1024;
+
+/// The threads to use unless told. One minibatch has too little work for more than eight.
+pub(crate) fn available_threads() -> usize {
+    std::thread::available_parallelism().map_or(1, |cores| cores.get().min(8))
+}
+
+/// Where networks run. What is saved on one device loads on any other.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Device {
+    /// `cpu`: our own kernels, in pure Rust. For small networks this is the fastest choice.
+    #[default]
+    Cpu,
+    /// `torch-cpu`: libtorch, on the processor.
+    TorchCpu,
+    /// `cuda` or `cuda:N`: libtorch, on an NVIDIA GPU.
+    Cuda(usize),
+    /// `mps`: libtorch, on an Apple GPU.
+    Mps,
+    /// `auto`: a GPU if there is one, and otherwise `cpu`.
+    Auto,
+}
+
+const NAMES: [(&str, Device); 5] = [
+    ("cpu", Device::Cpu),
+    ("torch-cpu", Device::TorchCpu),
+    ("cuda", Device::Cuda(0)),
+    ("mps", Device::Mps),
+    ("auto", Device::Auto),
+];
+
+impl Device {
+    /// The device that [`Auto`](Self::Auto) stands for here. Any other device stands for itself, and if it cannot
+    /// be used, the error says why: a named device never falls back to another.
+    pub fn resolve(self) -> Result<Self> {
+        match self {
+            Self::Cpu => Ok(self),
+            Self::Auto => {
+                Ok([Self::Cuda(0), Self::Mps].into_iter().find(|gpu| gpu.probe().is_ok()).unwrap_or(Self::Cpu))
+            }
+            _ => match self.probe() {
+                Ok(()) => Ok(self),
+                Err(error) => Err(error.context(format!("the device `{self}` cannot be used"))),
+            },
+        }
+    }
+
+    fn probe(self) -> Result<()> {
+        Err(Error::new(ErrorKind::Unavailable, "there is no libtorch back end"))
+    }
+}
+
+impl FromStr for Device {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let name = text.trim().to_lowercase().replace('_', "-");
+        let numbered = name.strip_prefix("cuda:").and_then(|index| index.parse().ok()).map(Self::Cuda);
+        let named = NAMES.iter().find(|(known, _)| *known == name).map(|&(_, device)| device);
+        let unknown = || {
+            let likely = if name == "gpu" { "cuda" } else { &name };
+            Error::unknown(format!("unknown device `{text}`"), likely, NAMES.map(|(known, _)| known))
+        };
+        numbered.or(named).ok_or_else(unknown)
+    }
+}
+
+impl fmt::Display for Device {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Cuda(index) => write!(formatter, "cuda:{index}"),
+            _ => formatter.write_str(NAMES.iter().find(|(_, device)| device == self).map_or("", |(name, _)| name)),
+        }
+    }
+}

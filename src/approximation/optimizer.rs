@@ -1,0 +1,73 @@
+use serde::{Deserialize, Serialize};
+
+/// The rule that turns gradients into steps. Its learning rate and epsilon are set apart from it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum Optimizer {
+    /// `adam`: Kingma and Ba 2015, with decays of 0.9 and 0.999, as in PyTorch.
+    #[default]
+    #[serde(rename = "adam")]
+    Adam,
+    /// `rmsprop`: PyTorch's form, with a decay of 0.99. Epsilon is added to the root.
+    #[serde(rename = "rmsprop")]
+    RmsProp,
+    /// `rmsprop_tf`: TensorFlow 1's form, on which A2C was tuned. Epsilon is under the root, and the mean square
+    /// starts at 1, so the first steps are far smaller.
+    #[serde(rename = "rmsprop_tf")]
+    RmsPropTf,
+}
+
+/// One step of any optimiser, for a gradient g that has been clipped:
+///
+/// ```text
+/// m ← mean_decay · m + (1 − mean_decay) · g
+/// v ← square_decay · v + (1 − square_decay) · g²
+/// θ ← θ − size · m / (√(v + inner_epsilon) + outer_epsilon)
+/// ```
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Step {
+    pub max_gradient_norm: f32,
+    pub size: f32,
+    pub mean_decay: f64,
+    pub square_decay: f64,
+    pub inner_epsilon: f32,
+    pub outer_epsilon: f32,
+}
+
+/// PyTorch adds this to the norm that it divides by when it clips.
+pub(super) const CLIP_EPSILON: f32 = 1e-6;
+
+impl Optimizer {
+    pub(super) fn initial_square(self) -> f32 {
+        f32::from(self == Self::RmsPropTf)
+    }
+
+    /// Step `number`, counted from 1.
+    pub(super) fn step(self, number: u64, learning_rate: f64, epsilon: f64, max_gradient_norm: f64) -> Step {
+        let rmsprop = Step {
+            max_gradient_norm: max_gradient_norm as f32,
+            size: learning_rate as f32,
+            mean_decay: 0.0,
+            square_decay: 0.99,
+            inner_epsilon: 0.0,
+            outer_epsilon: epsilon as f32,
+        };
+        match self {
+            Self::RmsProp => rmsprop,
+            Self::RmsPropTf => Step { inner_epsilon: epsilon as f32, outer_epsilon: 0.0, ..rmsprop },
+            Self::Adam => {
+                let (mean_decay, square_decay) = (0.9_f64, 0.999_f64);
+                // Both corrections for the moments' start at zero fold into the size and epsilon.
+                let root_share = (1.0 - square_decay.powf(number as f64)).sqrt();
+                let size = learning_rate * root_share / (1.0 - mean_decay.powf(number as f64));
+                Step {
+                    size: size as f32,
+                    mean_decay,
+                    square_decay,
+                    outer_epsilon: (epsilon * root_share) as f32,
+                    ..rmsprop
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,5 @@
+//! `autodidact train`, for Atari.
+
+fn main() -> std::process::ExitCode {
+    autodidact::cli::atari_benchmark()
+}

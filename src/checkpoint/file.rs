@@ -1,0 +1,143 @@
+//! Snapshots on disk: safetensors, with everything else as JSON in its metadata.
+
+use std::borrow::Cow;
+use std::collections::{BTreeMap, HashMap};
+use std::io::Write;
+use std::path::Path;
+
+use safetensors::{Dtype, SafeTensors, View};
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+
+use super::snapshot::Array;
+use super::{Scope, Snapshot};
+use crate::{Error, Result};
+
+const FORMAT_VERSION: u64 = 1;
+/// The only key of the metadata, since safetensors writes several keys in a random order.
+const METADATA_KEY: &str = "autodidact";
+const MAX_FILE_BYTES: u64 = 16 << 30;
+
+#[derive(Serialize, Deserialize)]
+struct Metadata {
+    version: u64,
+    kind: Scope,
+    checksum: u32,
+    values: BTreeMap<String, Box<RawValue>>,
+}
+
+impl Snapshot {
+    /// Writes the snapshot to `path`. If that fails, what was there before stays whole.
+    pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
+        let path = path.as_ref();
+        let metadata = Metadata {
+            version: FORMAT_VERSION,
+            kind: self.scope,
+            checksum: self.checksum(),
+            values: self.values.clone(),
+        };
+        let json = serde_json::to_string(&metadata).map_err(|cause| Error::io("write", path, cause))?;
+        let bytes = safetensors::serialize(&self.arrays, Some(HashMap::from([(METADATA_KEY.to_owned(), json)])))
+            .map_err(|cause| Error::io("write", path, cause))?;
+        write_atomically(path, &bytes)
+    }
+
+    /// Reads what [`save`](Self::save) wrote, and checks that it is undamaged.
+    pub fn load(path: impl AsRef<Path>) -> Result<Self> {
+        let path = path.as_ref();
+        let unreadable = |cause| Error::io("read", path, cause);
+        let file = std::fs::metadata(path).map_err(unreadable)?;
+        if !file.is_file() || file.len() > MAX_FILE_BYTES {
+            return Err(Error::format(format!("{} is not a file of at most 16 GiB", path.display())));
+        }
+        Self::from_bytes(&std::fs::read(path).map_err(unreadable)?).map_err(|error| error.context(path.display()))
+    }
+
+    fn from_bytes(bytes: &[u8]) -> Result<Self> {
+        let damaged = |cause| Error::format(format!("it is damaged, or not a safetensors file ({cause})"));
+        let (_, header) = SafeTensors::read_metadata(bytes).map_err(damaged)?;
+        let json = header.metadata().as_ref().and_then(|entries| entries.get(METADATA_KEY));
+        let metadata = Metadata::parse(json.ok_or_else(|| Error::format("it was not written by autodidact"))?)?;
+        let arrays = SafeTensors::deserialize(bytes)
+            .map_err(damaged)?
+            .iter()
+            .map(|(name, view)| {
+                (
+                    name.to_owned(),
+                    Array { dtype: view.dtype(), shape: view.shape().to_vec(), bytes: view.data().to_vec() },
+                )
+            })
+            .collect();
+        let snapshot = Self { scope: metadata.kind, values: metadata.values, arrays };
+        if snapshot.checksum() != metadata.checksum {
+            return Err(Error::format("it is damaged: its checksum does not match its contents"));
+        }
+        Ok(snapshot)
+    }
+
+    pub(crate) fn checksum(&self) -> u32 {
+        let mut checksum = 0;
+        let mut add = |bytes: &[u8]| checksum = crc32c::crc32c_append(checksum, bytes);
+        for (name, value) in &self.values {
+            add(name.as_bytes());
+            add(value.get().as_bytes());
+        }
+        for (name, array) in &self.arrays {
+            add(name.as_bytes());
+            add(array.dtype.to_string().as_bytes());
+            array.shape.iter().for_each(|&size| add(&(size as u64).to_le_bytes()));
+            add(&array.bytes);
+        }
+        checksum
+    }
+}
+
+impl Metadata {
+    fn parse(json: &str) -> Result<Self> {
+        #[derive(Deserialize)]
+        struct Version {
+            version: u64,
+        }
+        let damaged = |cause| Error::format(format!("its metadata is damaged ({cause})"));
+        // The version is read alone first, since a later format may change all the rest.
+        let Version { version } = serde_json::from_str(json).map_err(damaged)?;
+        if version != FORMAT_VERSION {
+            return Err(Error::format(format!(
+                "it has format version {version}, and this release reads version {FORMAT_VERSION}; update autodidact"
+            )));
+        }
+        serde_json::from_str(json).map_err(damaged)
+    }
+}
+
+impl View for &Array {
+    fn dtype(&self) -> Dtype {
+        self.dtype
+    }
+
+    fn shape(&self) -> &[usize] {
+        &self.shape
+    }
+
+    fn data(&self) -> Cow<'_, [u8]> {
+        Cow::Borrowed(&self.bytes)
+    }
+
+    fn data_len(&self) -> usize {
+        self.bytes.len()
+    }
+}
+
+/// Writes a temporary file beside `path` and renames it, so that a reader sees the old file or the new one, whole.
+pub(crate) fn write_atomically(path: &Path, bytes: &[u8]) -> Result<()> {
+    let write = || -> std::io::Result<()> {
+        let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
+        // `File::create_new` gives the file the usual permissions, where `tempfile` would make it private.
+        let mut file = tempfile::Builder::new().make_in(folder, |name| std::fs::File::create_new(name))?;
+        file.write_all(bytes)?;
+        file.as_file().sync_all()?;
+        file.persist(path)?;
+        Ok(())
+    };
+    write().map_err(|cause| Error::io("write", path, cause))
+}

@@ -1,0 +1,33 @@
+//! Saving and loading state.
+//!
+//! A type lists its state once, in [`Checkpoint::checkpoint`], and that one walk both saves and loads it.
+//!
+//! ```
+//! use autodidact::checkpoint::{Archive, Checkpoint, Snapshot};
+//!
+//! #[derive(Default)]
+//! struct Counter {
+//!     count: u64,
+//! }
+//!
+//! impl Checkpoint for Counter {
+//!     fn checkpoint(&mut self, archive: &mut Archive) -> autodidact::Result<()> {
+//!         archive.value("count", &mut self.count)
+//!     }
+//! }
+//!
+//! let snapshot = Snapshot::of(&mut Counter { count: 3 })?;
+//! let mut counter = Counter::default();
+//! snapshot.restore(&mut counter)?;
+//! assert_eq!(counter.count, 3);
+//! # Ok::<(), autodidact::Error>(())
+//! ```
+
+mod archive;
+mod file;
+mod snapshot;
+
+pub use archive::{Archive, Checkpoint};
+pub(crate) use file::write_atomically;
+pub(crate) use snapshot::Scope;
+pub use snapshot::{Element, Snapshot};

@@ -1,0 +1,118 @@
+use std::collections::BTreeMap;
+
+use safetensors::Dtype;
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+
+use super::{Archive, Checkpoint};
+use crate::{Error, Result};
+
+/// How much of the state a snapshot holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Scope {
+    /// Only what was learned: enough to act.
+    Model,
+    /// Everything: enough to go on training.
+    Checkpoint,
+}
+
+/// The state of a [`Checkpoint`] at one moment.
+#[derive(Clone, Debug)]
+pub struct Snapshot {
+    pub(super) scope: Scope,
+    /// Kept as text, since `serde_json::Value` cannot hold a generator's 128-bit state.
+    pub(super) values: BTreeMap<String, Box<RawValue>>,
+    pub(super) arrays: BTreeMap<String, Array>,
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Array {
+    pub dtype: Dtype,
+    pub shape: Vec<usize>,
+    pub bytes: Vec<u8>,
+}
+
+impl Snapshot {
+    /// Takes all the state of `source`.
+    pub fn of(source: &mut (impl Checkpoint + ?Sized)) -> Result<Self> {
+        Self::within(Scope::Checkpoint, source)
+    }
+
+    pub(crate) fn within(scope: Scope, source: &mut (impl Checkpoint + ?Sized)) -> Result<Self> {
+        let empty = Self { scope, values: BTreeMap::new(), arrays: BTreeMap::new() };
+        let mut archive = Archive::saving(empty);
+        source.checkpoint(&mut archive)?;
+        Ok(archive.into_snapshot())
+    }
+
+    /// Puts the state into `target`, which must have been built with the same settings as the source.
+    pub fn restore(self, target: &mut (impl Checkpoint + ?Sized)) -> Result<()> {
+        let mut archive = Archive::loading(self);
+        target.checkpoint(&mut archive)?;
+        let rest = archive.into_snapshot();
+        match rest.arrays.keys().chain(rest.values.keys()).next() {
+            Some(name) => Err(Error::format(format!("it holds `{name}`, for which there is no place"))),
+            None => Ok(()),
+        }
+    }
+
+    pub(crate) fn scope(&self) -> Scope {
+        self.scope
+    }
+
+    pub(crate) fn insert(&mut self, name: String, value: &impl Serialize) -> Result<()> {
+        let text = serde_json::value::to_raw_value(value)
+            .map_err(|cause| Error::invalid(format!("cannot save `{name}`: {cause}")))?;
+        insert_once(&mut self.values, name, text)
+    }
+
+    pub(crate) fn take<T: serde::de::DeserializeOwned>(&mut self, name: &str) -> Result<T> {
+        let text = take_entry(&mut self.values, name)?;
+        serde_json::from_str(text.get()).map_err(|cause| Error::format(format!("`{name}` cannot be read: {cause}")))
+    }
+
+    pub(super) fn insert_array<T: Element>(&mut self, name: String, shape: &[usize], values: &[T]) -> Result<()> {
+        let array = Array { dtype: T::DTYPE, shape: shape.to_vec(), bytes: bytemuck::cast_slice(values).to_vec() };
+        insert_once(&mut self.arrays, name, array)
+    }
+
+    pub(super) fn take_array<T: Element>(&mut self, name: &str) -> Result<Array> {
+        let array = take_entry(&mut self.arrays, name)?;
+        if array.dtype != T::DTYPE {
+            return Err(Error::format(format!("`{name}` holds {} where {} is needed", array.dtype, T::DTYPE)));
+        }
+        Ok(array)
+    }
+}
+
+fn insert_once<T>(entries: &mut BTreeMap<String, T>, name: String, entry: T) -> Result<()> {
+    if entries.contains_key(&name) {
+        return Err(Error::invalid(format!("`{name}` is saved twice; give each piece of state its own name")));
+    }
+    entries.insert(name, entry);
+    Ok(())
+}
+
+fn take_entry<T>(entries: &mut BTreeMap<String, T>, name: &str) -> Result<T> {
+    entries.remove(name).ok_or_else(|| Error::format(format!("it lacks `{name}`")))
+}
+
+/// A number that an [`Archive`] stores in arrays: `u8`, `u32`, `u64`, `f32` or `f64`.
+pub trait Element: sealed::Element {}
+
+mod sealed {
+    pub trait Element: bytemuck::Pod {
+        const DTYPE: safetensors::Dtype;
+    }
+}
+
+macro_rules! elements {
+    ($($number:ty => $dtype:ident),*) => {$(
+        impl sealed::Element for $number {
+            const DTYPE: Dtype = Dtype::$dtype;
+        }
+        impl Element for $number {}
+    )*};
+}
+elements!(u8 => U8, u32 => U32, u64 => U64, f32 => F32, f64 => F64);

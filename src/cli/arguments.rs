@@ -1,0 +1,56 @@
+//! What several commands' arguments have in common.
+
+use clap::error::{ContextKind, ErrorKind};
+use clap::{Args, Command, Parser};
+use toml::Table;
+
+use crate::{Error, Result, settings};
+
+#[derive(Args)]
+pub(super) struct EnvironmentArguments {
+    /// An environment, such as CartPole-v1 or Breakout
+    pub env: String,
+    /// Options of the environment, such as sticky=0.25
+    #[arg(long, value_name = "KEY=VALUE", num_args = 1..)]
+    env_options: Vec<String>,
+}
+
+impl EnvironmentArguments {
+    pub fn options(&self) -> Result<Table> {
+        self.env_options.iter().map(|option| settings::parse_assignment(option)).collect()
+    }
+}
+
+pub(super) fn count(text: &str) -> Result<u64> {
+    settings::parse_count(text)
+}
+
+/// Parses this process's arguments. Help ends the process; a mistake becomes an error of one line.
+pub(super) fn parse<Arguments: Parser>() -> Result<Arguments> {
+    Arguments::try_parse().map_err(|error| {
+        if !error.use_stderr() || error.kind() == ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand {
+            error.exit();
+        }
+        one_line(&error, &Arguments::command())
+    })
+}
+
+fn one_line(error: &clap::Error, program: &Command) -> Error {
+    let context = |kind| error.get(kind).map(ToString::to_string).unwrap_or_default();
+    let command = std::env::args_os().nth(1).and_then(|name| program.find_subcommand(name)).unwrap_or(program);
+    match (error.kind(), context(ContextKind::InvalidArg)) {
+        (ErrorKind::InvalidSubcommand, _) => {
+            let name = context(ContextKind::InvalidSubcommand);
+            Error::unknown(format!("unknown command `{name}`"), &name, program.get_subcommands().map(Command::get_name))
+        }
+        (ErrorKind::UnknownArgument, option) if option.starts_with('-') => {
+            let known = command.get_arguments().filter_map(|argument| argument.get_long()).chain(["help"]);
+            Error::unknown(format!("unknown option `{option}`"), &option, known.map(|name| format!("--{name}")))
+        }
+        _ => {
+            let text = error.render().to_string();
+            let cause = text.trim_start_matches("error: ").split("\n\n").next().unwrap_or_default();
+            Error::invalid(format!("{}; see --help", cause.split_whitespace().collect::<Vec<_>>().join(" ")))
+        }
+    }
+}

@@ -1,0 +1,129 @@
+use std::path::PathBuf;
+
+use clap::Args;
+use toml::Table;
+
+use super::arguments::{EnvironmentArguments, count};
+use super::output::{evaluation_json, print};
+use crate::environments::EnvironmentFactory;
+use crate::experiments::{Experiment, ExperimentBuilder, Writer};
+use crate::presets::{self, Preset, PresetFile};
+use crate::{Device, Result};
+
+type Lookup = fn(&str, Table) -> Result<EnvironmentFactory>;
+
+#[derive(Args)]
+pub(super) struct Train {
+    #[command(flatten)]
+    environment: EnvironmentArguments,
+    /// An agent, such as dqn. Its family follows from the environment's spaces
+    agent: String,
+    /// cpu, torch-cpu, cuda, cuda:N, mps or auto
+    #[arg(long, default_value = "cpu")]
+    device: Device,
+    /// The seed of the whole run [default: 0]
+    #[arg(long, value_name = "N", value_parser = count)]
+    seed: Option<u64>,
+    /// The most threads to use [default: the cores, up to 8]
+    #[arg(long, value_name = "N")]
+    threads: Option<usize>,
+    /// The budget in environment steps, such as 1e6 [default: the preset's]
+    #[arg(long, value_name = "N", value_parser = count)]
+    steps: Option<u64>,
+    /// The budget in emulator frames, of which an Atari step has 4
+    #[arg(long, value_name = "N", value_parser = count, conflicts_with = "steps")]
+    frames: Option<u64>,
+    /// A TOML file of settings to lay over the preset's
+    #[arg(long, value_name = "FILE")]
+    preset: Option<PathBuf>,
+    /// Settings to lay over those, such as learning_rate=1e-3
+    #[arg(long, value_name = "KEY=VALUE", num_args = 1..)]
+    hyperparameters: Vec<String>,
+    /// Start from the weights of this model file or run folder
+    #[arg(long, value_name = "MODEL")]
+    from: Option<PathBuf>,
+    /// The folder under which the run's own is made
+    #[arg(long, value_name = "DIR", default_value = "runs")]
+    logdir: PathBuf,
+    /// The run's own folder, exactly
+    #[arg(long, value_name = "DIR", conflicts_with = "logdir")]
+    run_dir: Option<PathBuf>,
+    /// The logs to write: tensorboard, csv, both or none
+    #[arg(long, value_name = "LIST", default_value = "tensorboard,csv", value_delimiter = ',')]
+    writer: Vec<String>,
+    /// The episodes of the final test
+    #[arg(long, value_name = "N", default_value = "100", value_parser = count)]
+    test_episodes: u64,
+    /// Keep a numbered model every so many steps
+    #[arg(long, value_name = "STEPS", value_parser = count)]
+    save_every: Option<u64>,
+    /// Print the result as one JSON object
+    #[arg(long)]
+    json: bool,
+}
+
+impl Train {
+    pub fn run(self, lookup: Lookup) -> Result<()> {
+        let file = self.preset.as_ref().map(PresetFile::read).transpose()?;
+        let environment = self.environment(lookup, file.as_ref())?;
+        let preset = self.preset(&environment, file.as_ref())?;
+        let steps = preset.steps();
+        let mut experiment = self.options(Experiment::builder(preset, &environment))?.build()?;
+        let progress = experiment.train(steps)?;
+        let test = (self.test_episodes > 0).then(|| experiment.test(self.test_episodes)).transpose()?;
+        if !self.json {
+            return test.map_or(Ok(()), print);
+        }
+        print(serde_json::json!({
+            "run_dir": experiment.run_dir().map(|folder| folder.to_string_lossy()),
+            "steps": progress.steps,
+            "updates": progress.updates,
+            "seconds": progress.seconds,
+            "steps_per_second": progress.steps_per_second,
+            "test": test.as_ref().map(evaluation_json),
+        }))
+    }
+
+    fn environment(&self, lookup: Lookup, file: Option<&PresetFile>) -> Result<EnvironmentFactory> {
+        let environment = lookup(&self.environment.env, self.environment.options()?)?;
+        // The file goes by the environment's proper name, which is known only now.
+        let mut options = file.map(|file| file.environment_options(environment.name())).unwrap_or_default();
+        if options.is_empty() {
+            return Ok(environment);
+        }
+        options.extend(self.environment.options()?);
+        lookup(&self.environment.env, options)
+    }
+
+    fn preset(&self, environment: &EnvironmentFactory, file: Option<&PresetFile>) -> Result<Preset> {
+        let mut builder = presets::named(&self.agent, environment)?.device(self.device);
+        if let Some(file) = file {
+            builder = builder.file(file);
+        }
+        if let Some(steps) = self.steps.or(self.frames.map(|frames| frames.div_ceil(environment.frames_per_step()))) {
+            builder = builder.steps(steps);
+        }
+        if let Some(seed) = self.seed {
+            builder = builder.seed(seed);
+        }
+        if let Some(threads) = self.threads {
+            builder = builder.threads(threads);
+        }
+        if let Some(model) = &self.from {
+            builder = builder.weights_from(model);
+        }
+        self.hyperparameters.iter().fold(builder, |builder, assignment| builder.set(assignment)).build()
+    }
+
+    fn options(&self, mut builder: ExperimentBuilder) -> Result<ExperimentBuilder> {
+        let writers = self.writer.iter().filter(|name| !name.eq_ignore_ascii_case("none")).map(|name| name.parse());
+        builder = builder.writers(writers.collect::<Result<Vec<Writer>>>()?).logdir(&self.logdir);
+        if let Some(folder) = &self.run_dir {
+            builder = builder.run_dir(folder);
+        }
+        if let Some(steps) = self.save_every {
+            builder = builder.save_every(steps);
+        }
+        Ok(builder)
+    }
+}

@@ -1,0 +1,28 @@
+//! Atari 2600 games on the Arcade Learning Environment. Names and protocols are known without the `atari` feature,
+//! so that asking for a game can say how to get it.
+
+#[cfg(feature = "atari")]
+mod emulator;
+#[cfg(feature = "atari")]
+mod environment;
+mod id;
+mod protocol;
+
+#[cfg(feature = "atari")]
+pub use environment::AtariEnvironment;
+pub(super) use id::Id;
+pub use id::atari_games;
+pub use protocol::{AtariProtocol, FrameSkip};
+
+use super::Environment;
+use crate::Result;
+
+#[cfg(feature = "atari")]
+pub(super) fn make(id: Id, protocol: &AtariProtocol) -> Result<Box<dyn Environment>> {
+    Ok(Box::new(AtariEnvironment::with_protocol(&id.to_string(), protocol.clone())?))
+}
+
+#[cfg(not(feature = "atari"))]
+pub(super) fn make(id: Id, _: &AtariProtocol) -> Result<Box<dyn Environment>> {
+    Err(crate::features::ATARI.missing(id))
+}

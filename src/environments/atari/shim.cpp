@@ -1,0 +1,108 @@
+// A C interface to the few calls of ALE that emulator.rs makes. No exception leaves it: a call that can
+// fail returns false or null, and leaves its reason in `autodidact_ale_error`.
+
+#include <cstdint>
+#include <exception>
+#include <memory>
+#include <mutex>
+#include <numeric>
+#include <optional>
+#include <string>
+
+#include "ale/ale_interface.hpp"
+
+namespace autodidact {
+
+struct Emulator {
+  ale::ALEInterface ale;
+  // The machine as it was when the game had just been loaded.
+  std::optional<ale::ALEState> pristine;
+};
+
+thread_local std::string last_error;
+
+template <typename Call>
+bool guarded(Call call) noexcept {
+  try {
+    call();
+    return true;
+  } catch (const std::exception& error) {
+    last_error = error.what();
+  } catch (const char* message) {
+    last_error = message;
+  } catch (...) {
+    last_error = "an exception of unknown type";
+  }
+  return false;
+}
+
+}  // namespace autodidact
+
+extern "C" {
+
+using autodidact::Emulator;
+using autodidact::guarded;
+
+const char* autodidact_ale_error() { return autodidact::last_error.c_str(); }
+
+Emulator* autodidact_ale_load(const char* rom_path) {
+  static std::once_flag quiet;
+  std::call_once(quiet, [] { ale::Logger::setMode(ale::Logger::Error); });
+  std::unique_ptr<Emulator> emulator;
+  const bool loaded = guarded([&] {
+    // `loadROM` ends the process if it does not know the ROM.
+    if (!ale::ALEInterface::isSupportedROM(rom_path)) throw "ALE does not support this ROM";
+    emulator = std::make_unique<Emulator>();
+    emulator->ale.setInt("random_seed", 0);
+    // ALE's own sticky actions are missing from its saved state, so Rust does them.
+    emulator->ale.setFloat("repeat_action_probability", 0.0f);
+    emulator->ale.loadROM(rom_path);
+    emulator->pristine = emulator->ale.cloneState(true);
+  });
+  return loaded ? emulator.release() : nullptr;
+}
+
+void autodidact_ale_free(Emulator* emulator) { delete emulator; }
+
+// `reset_game` alone leaves traces of the last game in some cartridges.
+bool autodidact_ale_reset(Emulator* emulator) {
+  return guarded([&] {
+    emulator->ale.restoreState(*emulator->pristine);
+    emulator->ale.reset_game();
+  });
+}
+
+bool autodidact_ale_act(Emulator* emulator, int32_t action, int32_t* reward) {
+  return guarded([&] { *reward = emulator->ale.act(static_cast<ale::Action>(action)); });
+}
+
+bool autodidact_ale_game_over(const Emulator* emulator) { return emulator->ale.game_over(false); }
+
+int32_t autodidact_ale_lives(const Emulator* emulator) { return emulator->ale.romSettings->lives(); }
+
+size_t autodidact_ale_minimal_actions(const Emulator* emulator, int32_t (*actions)[18]) {
+  size_t count = 0;
+  guarded([&] {
+    for (const ale::Action action : emulator->ale.getMinimalActionSet()) {
+      if (count < 18) (*actions)[count++] = action;
+    }
+  });
+  return count;
+}
+
+const uint8_t* autodidact_ale_screen(const Emulator* emulator, size_t* height, size_t* width) {
+  const ale::ALEScreen& screen = emulator->ale.getScreen();
+  *height = screen.height();
+  *width = screen.width();
+  return screen.getArray();
+}
+
+void autodidact_ale_palette(const Emulator* emulator, uint8_t (*grey)[256], uint8_t (*rgb)[256][3]) {
+  uint8_t codes[256];
+  std::iota(codes, codes + 256, 0);
+  ale::ColourPalette& palette = emulator->ale.theOSystem->colourPalette();
+  palette.applyPaletteRGB(&(*rgb)[0][0], codes, 256);
+  // ALE keeps a colour's grey in the next entry, which the last code does not have.
+  palette.applyPaletteGrayscale(*grey, codes, 255);
+}
+}

@@ -1,0 +1,54 @@
+use super::{Action, Image, Space, State};
+use crate::{Error, ErrorKind, Result};
+
+/// A task to learn. It need not be `Send`, `Sync` or `Clone`.
+///
+/// The contract:
+/// - `reset` depends on its seed alone, and an episode on that seed and its actions alone.
+/// - Observations have the type and shape of the observation space, and hold no NaN or infinity.
+/// - Rewards are raw, and observations are single frames: clipping and stacking belong to the preset.
+/// - After a state that is `done`, `step` gives an error until the next `reset`.
+pub trait Environment {
+    /// The observations that it gives.
+    fn observation_space(&self) -> Space;
+
+    /// The actions that it takes.
+    fn action_space(&self) -> Space;
+
+    /// Starts an episode, and returns a [`State::first`].
+    fn reset(&mut self, seed: u64) -> Result<State>;
+
+    /// Takes one action.
+    fn step(&mut self, action: &Action) -> Result<State>;
+
+    /// A picture of the present state, for people to look at.
+    fn render(&mut self) -> Result<Image> {
+        Err(Error::new(ErrorKind::Unavailable, "this environment does not render"))
+    }
+}
+
+impl<E: Environment + ?Sized> Environment for Box<E> {
+    fn observation_space(&self) -> Space {
+        (**self).observation_space()
+    }
+
+    fn action_space(&self) -> Space {
+        (**self).action_space()
+    }
+
+    fn reset(&mut self, seed: u64) -> Result<State> {
+        (**self).reset(seed)
+    }
+
+    fn step(&mut self, action: &Action) -> Result<State> {
+        (**self).step(action)
+    }
+
+    fn render(&mut self) -> Result<Image> {
+        (**self).render()
+    }
+}
+
+pub(super) fn no_episode() -> Error {
+    Error::invalid("no episode is under way; call `reset` before `step`")
+}

@@ -1,0 +1,110 @@
+use std::fmt;
+use std::sync::Arc;
+
+use super::{Environment, Space};
+use crate::Result;
+use crate::error::ensure;
+
+type Make = dyn Fn() -> Result<Box<dyn Environment>> + Send + Sync;
+
+/// Makes copies of an environment, each on the thread that will step it.
+#[derive(Clone)]
+pub struct EnvironmentFactory {
+    name: String,
+    observation_space: Space,
+    action_space: Space,
+    options: toml::Table,
+    frames_per_step: u64,
+    threaded: bool,
+    make: Arc<Make>,
+}
+
+impl EnvironmentFactory {
+    /// A factory of what `make` returns. It calls `make` once now, to learn the spaces.
+    pub fn new<E: Environment + 'static>(
+        name: impl Into<String>,
+        make: impl Fn() -> Result<E> + Send + Sync + 'static,
+    ) -> Result<Self> {
+        let name = name.into();
+        let sample = make()?;
+        let (observation_space, action_space) = (sample.observation_space(), sample.action_space());
+        let valid = observation_space.validate_for_observations().and_then(|()| action_space.validate_for_actions());
+        valid.map_err(|error| error.context(&name))?;
+        Ok(Self {
+            name,
+            threaded: observation_space.is_image(),
+            observation_space,
+            action_space,
+            options: toml::Table::new(),
+            frames_per_step: 1,
+            make: Arc::new(move || Ok(Box::new(make()?))),
+        })
+    }
+
+    /// Says whether experiments should step copies on worker threads, which pays once a step takes some tens
+    /// of microseconds. Unless told, they do so for environments whose observations are images.
+    #[must_use]
+    pub fn threaded(self, threaded: bool) -> Self {
+        Self { threaded, ..self }
+    }
+
+    pub(super) fn with_options(mut self, options: toml::Table) -> Self {
+        self.options.extend(options);
+        self
+    }
+
+    pub(super) fn with_frames_per_step(self, frames_per_step: u64) -> Self {
+        Self { frames_per_step, ..self }
+    }
+
+    /// A new copy.
+    pub fn make(&self) -> Result<Box<dyn Environment>> {
+        (self.make)()
+    }
+
+    /// The name that runs are filed under, and that a preset's overrides go by.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// The observations that each copy gives.
+    pub fn observation_space(&self) -> &Space {
+        &self.observation_space
+    }
+
+    /// The actions that each copy takes.
+    pub fn action_space(&self) -> &Space {
+        &self.action_space
+    }
+
+    /// The emulator frames in a step: 4 on Atari, as a rule, and 1 elsewhere.
+    pub fn frames_per_step(&self) -> u64 {
+        self.frames_per_step
+    }
+
+    /// Every option, defaults included, that would make this environment again.
+    pub(crate) fn options(&self) -> &toml::Table {
+        &self.options
+    }
+
+    /// Refuses an agent that was made for other spaces.
+    pub(crate) fn check_spaces(&self, observations: &Space, actions: &Space) -> Result<()> {
+        let Self { name, observation_space: gives, action_space: takes, .. } = self;
+        ensure!(
+            observations.is_shaped_like(gives) && actions.is_shaped_like(takes),
+            "the agent is for observations of {observations} and actions of {actions}, but {name} has {gives} and {takes}"
+        );
+        Ok(())
+    }
+
+    /// How many of the `available` threads are worth using on copies of this environment.
+    pub(crate) fn useful_threads(&self, available: usize) -> usize {
+        if self.threaded { available } else { 1 }
+    }
+}
+
+impl fmt::Debug for EnvironmentFactory {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_struct("EnvironmentFactory").field("name", &self.name).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,57 @@
+use std::borrow::Cow;
+
+use serde::{Deserialize, Serialize};
+
+/// Named numbers and flags that an environment reports beside its observation, such as `life_lost`.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Info(Vec<(Cow<'static, str>, Entry)>);
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(untagged)]
+enum Entry {
+    Flag(bool),
+    Number(f64),
+}
+
+impl Info {
+    /// Sets a number.
+    pub fn set(&mut self, name: impl Into<Cow<'static, str>>, value: impl Into<f64>) {
+        self.insert(name.into(), Entry::Number(value.into()));
+    }
+
+    /// Sets a flag.
+    pub fn set_flag(&mut self, name: impl Into<Cow<'static, str>>, value: bool) {
+        self.insert(name.into(), Entry::Flag(value));
+    }
+
+    /// The number of this name. A flag counts as 0 or 1.
+    pub fn get(&self, name: &str) -> Option<f64> {
+        self.iter().find(|(known, _)| *known == name).map(|(_, value)| value)
+    }
+
+    /// Whether the flag of this name is there and set.
+    pub fn flag(&self, name: &str) -> bool {
+        self.get(name).is_some_and(|value| value != 0.0)
+    }
+
+    /// Every name with its number.
+    pub fn iter(&self) -> impl Iterator<Item = (&str, f64)> {
+        self.0.iter().map(|(name, entry)| match *entry {
+            Entry::Flag(flag) => (name.as_ref(), f64::from(flag)),
+            Entry::Number(number) => (name.as_ref(), number),
+        })
+    }
+
+    fn insert(&mut self, name: Cow<'static, str>, entry: Entry) {
+        match self.0.iter_mut().find(|(known, _)| *known == name) {
+            Some((_, current)) => *current = entry,
+            None => self.0.push((name, entry)),
+        }
+    }
+}
+
+impl Serialize for Info {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_map(self.0.iter().map(|(name, entry)| (name, entry)))
+    }
+}

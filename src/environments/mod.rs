@@ -1,0 +1,46 @@
+//! Tasks to learn: the [`Environment`] trait, the built-in tasks, and ways to run many copies at once.
+//!
+//! ```
+//! use autodidact::environments::{self, Action};
+//!
+//! let mut cartpole = environments::named("CartPole-v1")?.make()?;
+//! let mut state = cartpole.reset(42)?;
+//! while !state.done {
+//!     state = cartpole.step(&Action::Discrete(1))?;
+//! }
+//! assert_eq!(state.mask, 0.0);
+//! # Ok::<(), autodidact::Error>(())
+//! ```
+
+mod action;
+mod atari;
+mod classic_control;
+mod environment;
+mod factory;
+mod image;
+mod info;
+mod observation;
+mod registry;
+mod resize;
+mod space;
+mod state;
+mod vector;
+pub mod wrappers;
+
+pub use action::{Action, Actions};
+#[cfg(feature = "atari")]
+pub use atari::AtariEnvironment;
+pub use atari::{AtariProtocol, FrameSkip, atari_games};
+pub use environment::Environment;
+pub use factory::EnvironmentFactory;
+pub use image::Image;
+pub use info::Info;
+pub(crate) use observation::ElementType;
+pub use observation::{Observation, Observations};
+pub(crate) use registry::{atari_with, named_with_table};
+pub use registry::{named, named_with};
+pub(crate) use resize::AreaResize;
+pub use space::Space;
+pub use state::{State, States, Transition, Transitions};
+pub(crate) use vector::Player;
+pub use vector::{Episode, VectorEnvironment};

@@ -1,0 +1,94 @@
+use super::{Action, Info, Observation};
+
+/// Where an episode stands.
+///
+/// | Made by | `first` | `done` | `mask` |
+/// |---|---|---|---|
+/// | [`State::first`] | true | false | 1 |
+/// | [`State::running`] | false | false | 1 |
+/// | [`State::terminal`] | false | true | 0 |
+/// | [`State::truncated`] | false | true | 1 |
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct State {
+    /// What the agent sees.
+    pub observation: Observation,
+    /// The reward for arriving here.
+    pub reward: f32,
+    /// Whether the episode ends here, for whatever reason.
+    pub done: bool,
+    /// 0 if no reward can follow, and otherwise 1. The value of what follows is multiplied by it.
+    pub mask: f32,
+    /// Whether the episode starts here.
+    pub first: bool,
+    /// Whatever else the environment reports.
+    pub info: Info,
+    /// For each discrete action, whether it may be taken here. `None` allows them all.
+    pub legal_actions: Option<Vec<bool>>,
+}
+
+/// A state for each copy of an environment. One state is a batch of one.
+pub type States = [State];
+
+impl State {
+    /// The start of an episode.
+    pub fn first(observation: impl Into<Observation>) -> Self {
+        Self { first: true, ..Self::running(observation, 0.0) }
+    }
+
+    /// The middle of an episode.
+    pub fn running(observation: impl Into<Observation>, reward: f32) -> Self {
+        let observation = observation.into();
+        Self { observation, reward, done: false, mask: 1.0, first: false, info: Info::default(), legal_actions: None }
+    }
+
+    /// The true end of an episode: the task is won or lost.
+    pub fn terminal(observation: impl Into<Observation>, reward: f32) -> Self {
+        Self { done: true, mask: 0.0, ..Self::running(observation, reward) }
+    }
+
+    /// An episode cut short, as by a time limit. More reward could have followed, and agents allow for it.
+    pub fn truncated(observation: impl Into<Observation>, reward: f32) -> Self {
+        Self { done: true, ..Self::running(observation, reward) }
+    }
+
+    /// The same state, with only some discrete actions allowed.
+    #[must_use]
+    pub fn with_legal_actions(self, legal: impl Into<Vec<bool>>) -> Self {
+        Self { legal_actions: Some(legal.into()), ..self }
+    }
+
+    /// The same state, with a number added to its `info`.
+    #[must_use]
+    pub fn with_info(mut self, name: &'static str, value: impl Into<f64>) -> Self {
+        self.info.set(name, value);
+        self
+    }
+
+    /// The same state, seen otherwise.
+    pub(crate) fn with_observation(&self, observation: Observation) -> Self {
+        Self { observation, info: self.info.clone(), legal_actions: self.legal_actions.clone(), ..*self }
+    }
+}
+
+/// One step of one episode.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Transition {
+    /// The state that was acted on.
+    pub state: State,
+    /// What was done.
+    pub action: Action,
+    /// The state that followed, with the reward. At an episode's end it is the true final state.
+    pub next: State,
+}
+
+/// A transition for each copy of an environment.
+pub type Transitions = [Transition];
+
+impl Transition {
+    /// The step from `state` to `next`.
+    pub fn new(state: State, action: Action, next: State) -> Self {
+        Self { state, action, next }
+    }
+}

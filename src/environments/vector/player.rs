@@ -1,0 +1,90 @@
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use super::Episode;
+use crate::environments::{Action, Environment, EnvironmentFactory, Space, State};
+use crate::error::{ensure, panic_message};
+use crate::{Error, ErrorKind, Result};
+
+/// Plays one copy of an environment: keeps its score, checks its states, and says where a failure happened.
+pub(crate) struct Player {
+    environment: Box<dyn Environment>,
+    observation_space: Space,
+    action_space: Space,
+    label: String,
+    seed: u64,
+    episode: Episode,
+}
+
+impl Player {
+    pub fn new(factory: &EnvironmentFactory, index: usize) -> Result<Self> {
+        let label = format!("copy {index} of {}", factory.name());
+        Ok(Self {
+            environment: without_panic(|| factory.make()).map_err(|error| error.context(&label))?,
+            observation_space: factory.observation_space().clone(),
+            action_space: factory.action_space().clone(),
+            label,
+            seed: 0,
+            episode: Episode::default(),
+        })
+    }
+
+    pub fn reset(&mut self, seed: u64) -> Result<State> {
+        (self.seed, self.episode) = (seed, Episode::default());
+        let state = without_panic(|| self.environment.reset(seed));
+        self.checked(state, true)
+    }
+
+    pub fn step(&mut self, action: &Action) -> Result<State> {
+        self.episode.length += 1;
+        self.action_space.check_action(action).map_err(|error| self.locate(error))?;
+        let state = without_panic(|| self.environment.step(action));
+        let state = self.checked(state, false)?;
+        self.episode.total_reward += f64::from(state.reward);
+        Ok(state)
+    }
+
+    /// The episode so far.
+    pub fn episode(&self) -> Episode {
+        self.episode
+    }
+
+    fn checked(&self, state: Result<State>, after_reset: bool) -> Result<State> {
+        let state = state.map_err(|error| self.locate(error))?;
+        self.check_form(&state, after_reset).map_err(|error| self.locate(Error::environment(error)))?;
+        check_finite(&state).map_err(|error| self.locate(error))?;
+        Ok(state)
+    }
+
+    fn check_form(&self, state: &State, after_reset: bool) -> Result<()> {
+        self.observation_space.check_observation(&state.observation)?;
+        if after_reset {
+            ensure!(state.first && !state.done, "`reset` must return a `State::first`");
+        } else {
+            ensure!(!state.first, "`step` must not return a `State::first`; end the episode and wait for `reset`");
+        }
+        self.action_space.check_legal_actions(state)
+    }
+
+    fn locate(&self, error: Error) -> Error {
+        error.context(format!("{} (seed {}, step {})", self.label, self.seed, self.episode.length))
+    }
+}
+
+fn check_finite(state: &State) -> Result<()> {
+    if !state.reward.is_finite() {
+        return Err(Error::new(ErrorKind::NonFinite, format!("the reward is {}", state.reward)));
+    }
+    let values = state.observation.as_floats().unwrap_or_default();
+    match values.iter().position(|value| !value.is_finite()) {
+        Some(index) => {
+            Err(Error::new(ErrorKind::NonFinite, format!("value {index} of the observation is {}", values[index])))
+        }
+        None => Ok(()),
+    }
+}
+
+/// An environment that panicked is never stepped again, so the state that it was left in does not matter.
+fn without_panic<T>(call: impl FnOnce() -> Result<T>) -> Result<T> {
+    catch_unwind(AssertUnwindSafe(call))
+        .unwrap_or_else(|payload| Err(Error::environment(format!("it panicked: {}", panic_message(&*payload)))))
+}

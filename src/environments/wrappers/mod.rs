@@ -1,0 +1,5 @@
+//! Environments that change another environment.
+
+mod time_limit;
+
+pub use time_limit::TimeLimit;

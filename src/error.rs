@@ -1,0 +1,146 @@
+//! One error type, with a kind.
+
+use std::fmt::{self, Display};
+use std::path::Path;
+
+/// The result of any call of this crate that can fail.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// What went wrong, for code that treats failures differently.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// A wrong call: an unknown name, a value out of range, shapes that do not fit.
+    InvalidInput,
+    /// Something that this build or this machine does not have.
+    Unavailable,
+    /// An environment failed.
+    Environment,
+    /// The device, or libtorch, failed.
+    Device,
+    /// A file could not be read or written.
+    Io,
+    /// A file is damaged, or is not what it was taken for.
+    Format,
+    /// A NaN or an infinity turned up in training.
+    NonFinite,
+}
+
+/// A failure, whose message names the thing, the cause and the way out.
+#[derive(Clone, thiserror::Error)]
+#[error("{message}")]
+pub struct Error {
+    kind: ErrorKind,
+    message: String,
+}
+
+impl Error {
+    /// An error of any kind.
+    pub fn new(kind: ErrorKind, message: impl Display) -> Self {
+        Self { kind, message: message.to_string() }
+    }
+
+    /// An error of kind [`ErrorKind::InvalidInput`].
+    pub fn invalid(message: impl Display) -> Self {
+        Self::new(ErrorKind::InvalidInput, message)
+    }
+
+    /// An error of kind [`ErrorKind::Environment`], which is what a simulator returns.
+    pub fn environment(message: impl Display) -> Self {
+        Self::new(ErrorKind::Environment, message)
+    }
+
+    /// What went wrong.
+    pub fn kind(&self) -> ErrorKind {
+        self.kind
+    }
+
+    /// The same error, with the place where it happened put in front.
+    #[must_use]
+    pub fn context(self, place: impl Display) -> Self {
+        Self::new(self.kind, format!("{place}: {}", self.message))
+    }
+
+    pub(crate) fn format(message: impl Display) -> Self {
+        Self::new(ErrorKind::Format, message)
+    }
+
+    /// `action` completes "cannot …", as in "read".
+    pub(crate) fn io(action: &str, path: &Path, cause: impl Display) -> Self {
+        Self::new(ErrorKind::Io, format!("cannot {action} {}: {cause}", path.display()))
+    }
+
+    /// `subject` is, for instance, "unknown game `Brekout`".
+    pub(crate) fn unknown<S: AsRef<str>>(
+        subject: impl Display,
+        name: &str,
+        known: impl IntoIterator<Item = S>,
+    ) -> Self {
+        match nearest(name, known) {
+            Some(nearest) => Self::invalid(format!("{subject}; did you mean `{}`?", nearest.as_ref())),
+            None => Self::invalid(format!("{subject}; there are none to choose from")),
+        }
+    }
+}
+
+// `fn main() -> Result<()>` prints an error with `Debug`, and a person reads it.
+impl fmt::Debug for Error {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(&self.message)
+    }
+}
+
+/// Returns an [`ErrorKind::InvalidInput`] error from the function unless the condition holds.
+macro_rules! ensure {
+    ($condition:expr, $($message:tt)+) => {
+        let holds: bool = $condition;
+        if !holds {
+            return Err($crate::Error::invalid(format!($($message)+)));
+        }
+    };
+}
+pub(crate) use ensure;
+
+/// Refuses a setting outside `range`, with an error that names both. NaN is outside every range.
+pub fn ensure_within<T: PartialOrd + Display>(name: &str, value: T, range: std::ops::RangeInclusive<T>) -> Result<()> {
+    ensure!(range.contains(&value), "`{name}` is {value}; it must be from {} to {}", range.start(), range.end());
+    Ok(())
+}
+
+/// The first of the known names that are most like `name`.
+pub(crate) fn nearest<S: AsRef<str>>(name: &str, known: impl IntoIterator<Item = S>) -> Option<S> {
+    // Edit distance is quadratic, and no real name is this long.
+    let name: String = name.to_lowercase().chars().take(100).collect();
+    let distance = |candidate: &S| {
+        let candidate = candidate.as_ref().to_lowercase();
+        // Edits find slips of the finger; Jaro-Winkler finds a name that was cut short.
+        -strsim::normalized_damerau_levenshtein(&name, &candidate) - strsim::jaro_winkler(&name, &candidate)
+    };
+    known.into_iter().min_by(|a, b| distance(a).total_cmp(&distance(b)))
+}
+
+/// The text that a thread panicked with.
+pub(crate) fn panic_message(payload: &(dyn std::any::Any + Send)) -> &str {
+    let owned = payload.downcast_ref::<String>().map(String::as_str);
+    owned.or_else(|| payload.downcast_ref::<&str>().copied()).unwrap_or("no message")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn nearest_finds_slips_and_short_forms() {
+        let known = ["learning_rate", "learning_rate_schedule", "discount_factor", "minibatch_size"];
+        assert_eq!(nearest("learning_rat", known), Some("learning_rate"));
+        assert_eq!(nearest("DISCOUNT", known), Some("discount_factor"));
+        assert_eq!(nearest("batch_size", known), Some("minibatch_size"));
+        assert_eq!(nearest("dnq", ["ddpg", "ddqn", "dqn", "pqn"]), Some("dqn"));
+    }
+
+    #[test]
+    fn nan_is_outside_every_range() {
+        let error = ensure_within("discount_factor", f64::NAN, 0.0..=1.0).unwrap_err();
+        assert_eq!(error.to_string(), "`discount_factor` is NaN; it must be from 0 to 1");
+    }
+}

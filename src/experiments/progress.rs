@@ -1,0 +1,103 @@
+use std::fmt;
+use std::time::{Duration, Instant};
+
+/// How far training has come.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Progress {
+    /// The environment steps of the whole run.
+    pub steps: u64,
+    /// The updates of the whole run.
+    pub updates: u64,
+    /// The episodes that have ended.
+    pub episodes: u64,
+    /// The mean raw return of the last hundred of them.
+    pub recent_return: Option<f64>,
+    /// The time spent in this call's training loop.
+    pub seconds: f64,
+    /// The steps of this call, over that time.
+    pub steps_per_second: f64,
+}
+
+/// Shows progress on standard error: a bar on a terminal, and otherwise a plain line now and then.
+pub(super) struct Display {
+    #[cfg(feature = "cli")]
+    bar: Option<indicatif::ProgressBar>,
+    goal: u64,
+    /// When it last showed something, and the steps by then.
+    last: (Instant, u64),
+    /// Smoothed, since the speed drops when a warm-up ends.
+    speed: Option<f64>,
+}
+
+impl Display {
+    pub fn new(steps: u64, goal: u64) -> Self {
+        Self {
+            #[cfg(feature = "cli")]
+            bar: bar(goal),
+            goal,
+            last: (Instant::now(), steps),
+            speed: None,
+        }
+    }
+
+    pub fn is_due(&self) -> bool {
+        #[cfg(feature = "cli")]
+        if self.bar.is_some() {
+            return self.last.0.elapsed() >= Duration::from_millis(200);
+        }
+        self.last.0.elapsed() >= Duration::from_secs(10)
+    }
+
+    pub fn show(&mut self, progress: &Progress) {
+        let seconds = self.last.0.elapsed().as_secs_f64();
+        let latest = (progress.steps - self.last.1) as f64 / seconds;
+        let speed = self.speed.map_or(latest, |speed| latest + (speed - latest) * (-seconds / 5.0).exp());
+        (self.last, self.speed) = ((Instant::now(), progress.steps), Some(speed));
+        let left = Clock(self.goal.saturating_sub(progress.steps) as f64 / speed);
+        let line = format!("{}, {left} left", self.line(progress, speed));
+        #[cfg(feature = "cli")]
+        if let Some(bar) = &self.bar {
+            bar.set_position(progress.steps);
+            return bar.set_message(line);
+        }
+        say(line);
+    }
+
+    pub fn finish(self, progress: &Progress) {
+        let line = format!("{}, took {}", self.line(progress, progress.steps_per_second), Clock(progress.seconds));
+        drop(self);
+        say(line);
+    }
+
+    fn line(&self, progress: &Progress, speed: f64) -> String {
+        let recent = progress.recent_return.map_or("-".to_owned(), |mean| format!("{mean:.1}"));
+        format!("{}/{} steps, {speed:.0} steps/s, return {recent}", progress.steps, self.goal)
+    }
+}
+
+#[cfg(feature = "cli")]
+fn bar(goal: u64) -> Option<indicatif::ProgressBar> {
+    let style = indicatif::ProgressStyle::with_template("{wide_bar} {msg}").ok()?;
+    let bar = indicatif::ProgressBar::new(goal).with_style(style).with_finish(indicatif::ProgressFinish::AndClear);
+    (!bar.is_hidden()).then_some(bar)
+}
+
+/// Unlike `eprintln!`, this does not panic if nobody is reading, so a closed terminal does not end a run.
+pub(crate) fn say(message: impl fmt::Display) {
+    use std::io::Write;
+    writeln!(std::io::stderr(), "{message}").ok();
+}
+
+struct Clock(f64);
+
+impl fmt::Display for Clock {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let seconds = self.0 as u64;
+        match seconds {
+            0..60 => write!(formatter, "{:.1} s", self.0),
+            60..3600 => write!(formatter, "{} min {} s", seconds / 60, seconds % 60),
+            _ => write!(formatter, "{} h {} min", seconds / 3600, seconds / 60 % 60),
+        }
+    }
+}

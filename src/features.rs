@@ -1,0 +1,35 @@
+//! The cargo features that bring in other software, and how to get each.
+
+use std::collections::BTreeMap;
+
+pub(crate) struct Feature {
+    pub name: &'static str,
+    pub is_built_in: bool,
+    /// What it brings, and which version of that.
+    pub library: (&'static str, &'static str),
+    pub remedy: &'static str,
+}
+
+pub(crate) const ATARI: Feature = Feature {
+    name: "atari",
+    is_built_in: cfg!(feature = "atari"),
+    library: ("ale", "0.12.1"),
+    remedy: "build with `cargo build --release --features atari`, or `cargo add autodidact --features atari`",
+};
+
+pub(crate) const FEATURES: [Feature; 1] = [ATARI];
+
+impl Feature {
+    /// The error for asking a build without this feature for `what`.
+    #[cfg_attr(feature = "atari", expect(dead_code, reason = "no feature is missing"))]
+    pub fn missing(&self, what: impl std::fmt::Display) -> crate::Error {
+        let message = format!("{what} needs the `{}` feature, which this build lacks; {}", self.name, self.remedy);
+        crate::Error::new(crate::ErrorKind::Unavailable, message)
+    }
+}
+
+/// The versions of this crate and of what is built into it.
+pub(crate) fn versions() -> BTreeMap<&'static str, &'static str> {
+    let libraries = FEATURES.iter().filter(|feature| feature.is_built_in).map(|feature| feature.library);
+    libraries.chain([("autodidact", env!("CARGO_PKG_VERSION"))]).collect()
+}

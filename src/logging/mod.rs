@@ -1,0 +1,64 @@
+//! Where the numbers of a run go.
+
+mod averages;
+mod monitor;
+mod progress_csv;
+mod tensorboard;
+
+pub use averages::Averages;
+pub use monitor::Monitor;
+pub use progress_csv::CsvLogger;
+pub use tensorboard::TensorBoardLogger;
+
+use crate::Result;
+
+/// Named numbers from one moment of a run, such as `train/loss`.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Scalars(Vec<(String, f64)>);
+
+impl Scalars {
+    /// Sets the number of this name.
+    pub fn set(&mut self, name: &str, value: impl Into<f64>) {
+        match self.0.iter_mut().find(|(known, _)| known == name) {
+            Some((_, current)) => *current = value.into(),
+            None => self.0.push((name.to_owned(), value.into())),
+        }
+    }
+
+    /// The number of this name, if it was set.
+    pub fn get(&self, name: &str) -> Option<f64> {
+        self.iter().find(|(known, _)| *known == name).map(|(_, value)| value)
+    }
+
+    /// The names and numbers, in the order in which they were first set.
+    pub fn iter(&self) -> impl Iterator<Item = (&str, f64)> {
+        self.0.iter().map(|(name, value)| (name.as_str(), *value))
+    }
+}
+
+/// Takes the numbers of a run as it goes.
+pub trait Logger {
+    /// Records the numbers that hold after `step` environment steps.
+    fn scalars(&mut self, step: u64, scalars: &Scalars) -> Result<()>;
+
+    /// Records a text, such as the run's settings. A logger with no place for text passes over it.
+    fn text(&mut self, step: u64, name: &str, text: &str) -> Result<()> {
+        let _ = (step, name, text);
+        Ok(())
+    }
+}
+
+/// A [`Logger`] that does nothing.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct NullLogger;
+
+impl Logger for NullLogger {
+    fn scalars(&mut self, _: u64, _: &Scalars) -> Result<()> {
+        Ok(())
+    }
+}
+
+/// Seconds since 1970.
+pub(crate) fn unix_time() -> f64 {
+    std::time::UNIX_EPOCH.elapsed().map_or(0.0, |elapsed| elapsed.as_secs_f64())
+}

@@ -1,0 +1,118 @@
+use std::fs::File;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+use prost::Message;
+
+use super::{Logger, Scalars, unix_time};
+use crate::{Error, Result};
+
+/// Writes an event file that TensorBoard reads.
+#[derive(Debug)]
+pub struct TensorBoardLogger {
+    path: PathBuf,
+    file: File,
+}
+
+impl TensorBoardLogger {
+    /// Starts an event file in `folder`.
+    pub fn create(folder: impl AsRef<Path>) -> Result<Self> {
+        let path = folder.as_ref().join(format!("events.out.tfevents.{}.autodidact", unix_time() as u64));
+        let file = File::create(&path).map_err(|cause| Error::io("create", &path, cause))?;
+        let mut logger = Self { path, file };
+        logger.write(Event { file_version: Some("brain.Event:2".to_owned()), ..Event::default() })?;
+        Ok(logger)
+    }
+
+    fn write_summary(&mut self, step: u64, values: Vec<SummaryValue>) -> Result<()> {
+        self.write(Event { step: step as i64, summary: Some(Summary { values }), ..Event::default() })
+    }
+
+    /// Writes a TFRecord: the length and the message, each followed by its checksum.
+    fn write(&mut self, event: Event) -> Result<()> {
+        let message = Event { wall_time: unix_time(), ..event }.encode_to_vec();
+        let length = (message.len() as u64).to_le_bytes();
+        let record = [&length[..], &masked_checksum(&length), &message, &masked_checksum(&message)].concat();
+        self.file.write_all(&record).map_err(|cause| Error::io("write", &self.path, cause))
+    }
+}
+
+fn masked_checksum(bytes: &[u8]) -> [u8; 4] {
+    crc32c::crc32c(bytes).rotate_right(15).wrapping_add(0xa282_ead8).to_le_bytes()
+}
+
+impl Logger for TensorBoardLogger {
+    fn scalars(&mut self, step: u64, scalars: &Scalars) -> Result<()> {
+        let value = |(name, value): (&str, f64)| SummaryValue {
+            tag: name.to_owned(),
+            simple_value: Some(value as f32),
+            ..SummaryValue::default()
+        };
+        self.write_summary(step, scalars.iter().map(value).collect())
+    }
+
+    fn text(&mut self, step: u64, name: &str, text: &str) -> Result<()> {
+        const STRING_TYPE: i32 = 7;
+        // TensorBoard renders Markdown, in which only an indented block stays plain text.
+        let block: String = text.split(['\n', '\r']).map(|line| format!("    {line}\n")).collect();
+        let value = SummaryValue {
+            tag: name.to_owned(),
+            simple_value: None,
+            tensor: Some(Tensor { dtype: STRING_TYPE, strings: vec![block] }),
+            metadata: Some(Metadata { plugin: Some(Plugin { name: "text".to_owned() }) }),
+        };
+        self.write_summary(step, vec![value])
+    }
+}
+
+// The few fields of TensorBoard's schema that we write, under its field numbers.
+
+#[derive(Message)]
+struct Event {
+    #[prost(double, tag = "1")]
+    wall_time: f64,
+    #[prost(int64, tag = "2")]
+    step: i64,
+    #[prost(string, optional, tag = "3")]
+    file_version: Option<String>,
+    #[prost(message, optional, tag = "5")]
+    summary: Option<Summary>,
+}
+
+#[derive(Message)]
+struct Summary {
+    #[prost(message, repeated, tag = "1")]
+    values: Vec<SummaryValue>,
+}
+
+#[derive(Message)]
+struct SummaryValue {
+    #[prost(string, tag = "1")]
+    tag: String,
+    #[prost(float, optional, tag = "2")]
+    simple_value: Option<f32>,
+    #[prost(message, optional, tag = "8")]
+    tensor: Option<Tensor>,
+    #[prost(message, optional, tag = "9")]
+    metadata: Option<Metadata>,
+}
+
+#[derive(Message)]
+struct Tensor {
+    #[prost(int32, tag = "1")]
+    dtype: i32,
+    #[prost(string, repeated, tag = "8")]
+    strings: Vec<String>,
+}
+
+#[derive(Message)]
+struct Metadata {
+    #[prost(message, optional, tag = "1")]
+    plugin: Option<Plugin>,
+}
+
+#[derive(Message)]
+struct Plugin {
+    #[prost(string, tag = "1")]
+    name: String,
+}

@@ -1,0 +1,47 @@
+//! Returns and losses, as pure functions.
+//!
+//! A loss takes a network's outputs, and gives its value and its gradient with respect to them, which is what
+//! [`Approximation::backward`](crate::approximation::Approximation::backward) takes. Sizes that do not agree are an
+//! error: nothing is broadcast.
+
+mod categorical;
+mod temporal_difference;
+
+pub use categorical::{categorical_q_learning, categorical_targets, project};
+use ndarray::Array2;
+pub use temporal_difference::{bootstrap, q_learning};
+
+use crate::Result;
+use crate::error::ensure;
+
+/// A loss over a batch.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Loss {
+    /// The mean over the batch.
+    pub value: f32,
+    /// The gradient of `value` with respect to each output.
+    pub gradient: Array2<f32>,
+    /// How wrong each row was, which is what priorities are made from. Empty for a loss with no such measure.
+    pub errors: Vec<f32>,
+}
+
+impl Loss {
+    fn zeros(shape: (usize, usize)) -> Self {
+        Self { value: 0.0, gradient: Array2::zeros(shape), errors: Vec::with_capacity(shape.0) }
+    }
+}
+
+/// Refuses any named list whose length is not `rows`.
+fn ensure_rows<const N: usize>(rows: usize, lengths: [(&str, usize); N]) -> Result<()> {
+    for (name, length) in lengths {
+        ensure!(length == rows, "a batch of {rows} rows was given {length} {name}");
+    }
+    Ok(())
+}
+
+fn ensure_actions(actions: &[usize], choices: usize) -> Result<()> {
+    let largest = actions.iter().copied().max().unwrap_or(0);
+    ensure!(largest < choices, "action {largest} was given, and there are outputs for {choices} actions");
+    Ok(())
+}

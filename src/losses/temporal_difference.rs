@@ -1,0 +1,66 @@
+use ndarray::Array2;
+
+use super::{Loss, ensure_actions, ensure_rows};
+use crate::Result;
+
+/// The targets reward + discount · next value (Sutton 1988).
+pub fn bootstrap(rewards: &[f32], discounts: &[f32], next_values: &[f32]) -> Result<Vec<f32>> {
+    ensure_rows(rewards.len(), [("discounts", discounts.len()), ("next values", next_values.len())])?;
+    Ok(rewards
+        .iter()
+        .zip(discounts)
+        .zip(next_values)
+        .map(|((reward, discount), next)| reward + discount * next)
+        .collect())
+}
+
+/// The weighted Huber loss between the values of the actions taken and their targets (Mnih et al. 2015).
+///
+/// It is ½ error² up to `huber_threshold` and linear beyond. With an infinite threshold it is half the squared error.
+pub fn q_learning(
+    values: &Array2<f32>,
+    actions: &[usize],
+    targets: &[f32],
+    weights: &[f32],
+    huber_threshold: f64,
+) -> Result<Loss> {
+    ensure_rows(values.nrows(), [("actions", actions.len()), ("targets", targets.len()), ("weights", weights.len())])?;
+    ensure_actions(actions, values.ncols())?;
+    let (mut loss, threshold) = (Loss::zeros(values.dim()), huber_threshold as f32);
+    for (row, &action) in actions.iter().enumerate() {
+        let error = values[[row, action]] - targets[row];
+        let slope = if error.abs() > threshold { threshold.copysign(error) } else { error };
+        let weight = weights[row] / actions.len() as f32;
+        loss.value += weight * slope * (error - slope / 2.0);
+        loss.gradient[[row, action]] = weight * slope;
+        loss.errors.push(error.abs());
+    }
+    Ok(loss)
+}
+
+#[cfg(test)]
+mod tests {
+    use ndarray::array;
+
+    use super::*;
+
+    #[test]
+    fn q_learning_has_its_worked_value() {
+        let values = array![[1.0, 2.0, 0.0], [0.0, 5.0, -1.0]];
+        let targets = bootstrap(&[1.0, 2.0], &[0.5, 0.0], &[1.0, 9.0]).unwrap();
+        assert_eq!(targets, [1.5, 2.0]);
+        // The errors are 0.5, within the threshold, and −3, beyond it: (0.125 + 0.5 · 2.5) / 2.
+        let loss = q_learning(&values, &[1, 2], &targets, &[1.0, 0.5], 1.0).unwrap();
+        assert_eq!((loss.value, loss.errors), (0.6875, vec![0.5, 3.0]));
+        assert_eq!(loss.gradient, array![[0.0, 0.25, 0.0], [0.0, 0.0, -0.25]]);
+        assert_eq!(q_learning(&values, &[1, 2], &targets, &[1.0, 1.0], f64::INFINITY).unwrap().value, 2.3125);
+    }
+
+    #[test]
+    fn nothing_is_broadcast() {
+        let column = array![[1.0], [2.0], [3.0]];
+        assert_eq!(q_learning(&column, &[0; 3], &[1.0, 2.0, 3.0], &[1.0; 3], 1.0).unwrap().value, 0.0);
+        let error = q_learning(&column, &[0; 3], &[1.0], &[1.0; 3], 1.0).unwrap_err();
+        assert_eq!(error.to_string(), "a batch of 3 rows was given 1 targets");
+    }
+}

@@ -1,0 +1,282 @@
+use std::sync::Arc;
+
+use bytemuck::{Pod, Zeroable};
+
+use super::Batch;
+use super::frame_log::FrameLog;
+use super::priorities::Priorities;
+use crate::Result;
+use crate::checkpoint::{Archive, Checkpoint};
+use crate::environments::{Action, Space, Transition, Transitions};
+use crate::error::{ensure, ensure_within};
+use crate::random::Random;
+
+/// The latest transitions, to be drawn at random.
+///
+/// Each frame is stored once, however many stacks it is part of, and an episode's final observation is kept too.
+/// A million Atari steps take 7.1 GB, claimed as the buffer fills.
+#[derive(Debug)]
+pub struct ReplayBuffer {
+    capacity: usize,
+    observation_space: Space,
+    action_space: Space,
+    frame_stack: usize,
+    return_steps: usize,
+    discount_factor: f32,
+    /// The number of transitions ever stored. The nth has slot n % capacity, and came from copy n % copies.
+    stored: u64,
+    entries: Vec<Entry>,
+    continuous_actions: Vec<f32>,
+    /// A flag for each action in each slot's next state. Empty until some action is illegal.
+    next_legal: Vec<u8>,
+    /// One for each copy of the environment.
+    frames: Vec<FrameLog>,
+    /// For each copy, what its next entry will have as `frame` and `earlier`, unless its episode has ended.
+    open_episodes: Vec<Option<(u64, u32)>>,
+    priorities: Option<Priorities>,
+    importance_exponent: f64,
+    spare_batch: Option<Arc<Batch>>,
+}
+
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+struct Entry {
+    /// The number of the state's newest frame. The next state's is one more.
+    frame: u64,
+    /// How many frames of the same episode lie before that one, as far back as a stack reaches.
+    earlier: u32,
+    choice: u32,
+    reward: f32,
+    mask: f32,
+}
+
+impl ReplayBuffer {
+    /// The most transitions that a buffer holds.
+    pub const MAX_CAPACITY: usize = 1_000_000_000;
+    /// The most transitions in one batch.
+    pub const MAX_BATCH: usize = 1 << 20;
+
+    /// An empty buffer of one-step transitions. Each observation is `frame_stack` frames along its first axis, as
+    /// [`Preprocessing`](crate::policies::Preprocessing) stacks them.
+    pub fn new(
+        capacity: usize,
+        (observation_space, action_space): (&Space, &Space),
+        frame_stack: usize,
+        discount_factor: f64,
+    ) -> Result<Self> {
+        ensure_within("replay_buffer_size", capacity, 1..=Self::MAX_CAPACITY)?;
+        observation_space.validate_for_observations()?;
+        ensure!(
+            observation_space.shape()[0].is_multiple_of(frame_stack),
+            "observations of {observation_space} are not stacks of {frame_stack} frames"
+        );
+        Ok(Self {
+            capacity,
+            observation_space: observation_space.clone(),
+            action_space: action_space.clone(),
+            frame_stack,
+            return_steps: 1,
+            discount_factor: discount_factor as f32,
+            stored: 0,
+            entries: Vec::new(),
+            continuous_actions: Vec::new(),
+            next_legal: Vec::new(),
+            frames: Vec::new(),
+            open_episodes: Vec::new(),
+            priorities: None,
+            importance_exponent: 0.0,
+            spare_batch: None,
+        })
+    }
+
+    /// Sums up to this many rewards in each sample. A sum stops early at an episode's end, at a mask of 0, and at
+    /// the newest transition.
+    #[must_use]
+    pub fn with_return_steps(self, return_steps: usize) -> Self {
+        Self { return_steps, ..self }
+    }
+
+    /// Draws each transition in proportion to its last error to the power of `exponent`.
+    #[must_use]
+    pub fn with_priorities(self, exponent: f64) -> Self {
+        let mut priorities = Priorities::new(self.capacity, exponent);
+        (0..self.len()).for_each(|slot| priorities.set_new(slot));
+        Self { priorities: Some(priorities), ..self }
+    }
+
+    /// How far the weights make up for uneven drawing: from 0, not at all, to 1, in full.
+    pub fn set_importance_exponent(&mut self, exponent: f64) {
+        self.importance_exponent = exponent;
+    }
+
+    /// The number of transitions held.
+    pub fn len(&self) -> usize {
+        self.entries.len()
+    }
+
+    /// Whether none is held.
+    pub fn is_empty(&self) -> bool {
+        self.entries.is_empty()
+    }
+
+    /// The bytes that the transitions take now.
+    pub fn bytes(&self) -> usize {
+        let frames: usize = self.frames.iter().map(FrameLog::bytes).sum();
+        frames + size_of_val(&*self.entries) + size_of_val(&*self.continuous_actions) + self.next_legal.len()
+    }
+
+    fn frame_bytes(&self) -> usize {
+        self.observation_space.size() * self.observation_space.element().bytes() / self.frame_stack
+    }
+
+    /// Stores one step of each copy of the environment. The copies must come in the same order every time.
+    pub fn store(&mut self, transitions: &Transitions) -> Result<()> {
+        if self.stored == 0 {
+            self.open_episodes = vec![None; transitions.len()];
+            self.make_frame_logs();
+        }
+        let (copies, given) = (self.frames.len(), transitions.len());
+        ensure!(given == copies, "this replay buffer takes {copies} transitions at a time, and was given {given}");
+        for Transition { state, action, next } in transitions {
+            self.observation_space.check_observation(&state.observation)?;
+            self.observation_space.check_observation(&next.observation)?;
+            self.action_space.check_action(action)?;
+            self.action_space.check_legal_actions(next)?;
+        }
+        transitions.iter().enumerate().for_each(|(copy, transition)| self.store_one(copy, transition));
+        Ok(())
+    }
+
+    fn make_frame_logs(&mut self) {
+        self.frames = self.open_episodes.iter().map(|_| FrameLog::new(self.frame_bytes())).collect();
+    }
+
+    fn store_one(&mut self, copy: usize, Transition { state, action, next }: &Transition) {
+        let frame_bytes = self.frame_bytes();
+        let log = &mut self.frames[copy];
+        let (frame, earlier) = self.open_episodes[copy].filter(|_| !state.first).unwrap_or_else(|| {
+            // An episode's first stack repeats one frame, which needs storing only once.
+            let stack = state.observation.raw().chunks_exact(frame_bytes);
+            let repeats = stack.clone().zip(stack.clone().skip(1)).take_while(|(older, newer)| older == newer).count();
+            (stack.skip(repeats).fold(0, |_, frame| log.push(frame)), (self.frame_stack - 1 - repeats) as u32)
+        });
+        let next_frame = log.push(&next.observation.raw()[(self.frame_stack - 1) * frame_bytes..]);
+        self.open_episodes[copy] = (!next.done).then_some((next_frame, (earlier + 1).min(self.frame_stack as u32 - 1)));
+
+        let slot = (self.stored % self.capacity as u64) as usize;
+        if let Some(&oldest) = self.entries.get(slot) {
+            let copy = (self.stored - self.capacity as u64) % self.frames.len() as u64;
+            self.frames[copy as usize].forget_before(oldest.frame - u64::from(oldest.earlier));
+        }
+        let choice = if let Action::Discrete(choice) = action { *choice as u32 } else { 0 };
+        put(&mut self.entries, slot, &[Entry { frame, earlier, choice, reward: next.reward, mask: next.mask }]);
+        if let Action::Continuous(values) = action {
+            put(&mut self.continuous_actions, slot, values);
+        }
+        if next.legal_actions.is_some() || !self.next_legal.is_empty() {
+            let choices = self.action_space.size();
+            self.next_legal.resize(self.entries.len() * choices, 1);
+            for (action, flag) in self.next_legal[slot * choices..][..choices].iter_mut().enumerate() {
+                *flag = next.legal_actions.as_ref().is_none_or(|legal| legal[action]).into();
+            }
+        }
+        self.priorities.iter_mut().for_each(|priorities| priorities.set_new(slot));
+        self.stored += 1;
+    }
+
+    /// Draws transitions, with replacement. Once the batch is dropped, the next one reuses its memory.
+    pub fn sample(&mut self, size: usize, random: &mut Random) -> Result<Arc<Batch>> {
+        ensure!(!self.is_empty(), "an empty replay buffer cannot be sampled");
+        ensure_within("minibatch_size", size, 1..=Self::MAX_BATCH)?;
+        let mut shared = self.spare_batch.take().unwrap_or_else(|| Arc::new(Batch::new(&self.observation_space)));
+        let batch = Arc::make_mut(&mut shared);
+        batch.prepare(size, &self.action_space);
+        for row in 0..size {
+            let slot = match &self.priorities {
+                Some(priorities) => priorities.draw(row, size, random),
+                None => random.below(self.len()),
+            };
+            self.write_row(batch, row, slot);
+        }
+        batch.weights.resize(size, 1.0);
+        if let Some(priorities) = &self.priorities {
+            let least = batch.slots.iter().map(|&slot| priorities.get(slot)).fold(f64::INFINITY, f64::min);
+            for (weight, &slot) in batch.weights.iter_mut().zip(&batch.slots) {
+                *weight = (least / priorities.get(slot)).powf(self.importance_exponent) as f32;
+            }
+        }
+        self.spare_batch = Some(Arc::clone(&shared));
+        Ok(shared)
+    }
+
+    fn write_row(&self, batch: &mut Batch, row: usize, slot: usize) {
+        let copies = self.frames.len();
+        let newest_slot = ((self.stored - 1) % self.capacity as u64) as usize;
+        let age = if slot <= newest_slot { newest_slot - slot } else { newest_slot + self.capacity - slot };
+        let log = &self.frames[((self.stored - 1 - age as u64) % copies as u64) as usize];
+
+        let first = self.entries[slot];
+        let (mut last, mut last_slot) = (first, slot);
+        let (mut reward, mut discount) = (first.reward, self.discount_factor * first.mask);
+        for _ in 1..self.return_steps.min(1 + age / copies) {
+            let following_slot = (last_slot + copies) % self.capacity;
+            let following = self.entries[following_slot];
+            // A new episode starts with a frame of its own, so the numbers skip one.
+            if last.mask == 0.0 || following.frame != last.frame + 1 {
+                break;
+            }
+            reward += discount * following.reward;
+            discount *= self.discount_factor * following.mask;
+            (last, last_slot) = (following, following_slot);
+        }
+
+        log.write_stack(first.frame, first.earlier, batch.states.row_mut(row));
+        log.write_stack(last.frame + 1, last.earlier + 1, batch.next_states.row_mut(row));
+        let size = self.action_space.size();
+        match self.continuous_actions.get(slot * size..(slot + 1) * size) {
+            Some(values) => batch.continuous_actions.row_mut(row).assign(&ndarray::aview1(values)),
+            None => batch.actions.push(first.choice as usize),
+        }
+        let next_legal = self.next_legal.get(last_slot * size..(last_slot + 1) * size).unwrap_or_default();
+        batch.next_legal.extend(next_legal.iter().map(|&flag| flag != 0));
+        batch.rewards.push(reward);
+        batch.discounts.push(discount);
+        batch.slots.push(slot);
+    }
+
+    /// Records the errors of the last batch's transitions. Without priorities it does nothing.
+    pub fn update_priorities(&mut self, batch: &Batch, errors: &[f32]) {
+        let held = self.len();
+        if let Some(priorities) = &mut self.priorities {
+            let known = batch.slots.iter().zip(errors).filter(|&(&slot, error)| slot < held && error.is_finite());
+            known.for_each(|(&slot, &error)| priorities.set_error(slot, error));
+        }
+    }
+}
+
+/// Writes a slot of a column that grows until the buffer is full.
+fn put<T: Copy>(column: &mut Vec<T>, slot: usize, values: &[T]) {
+    match column.get_mut(slot * values.len()..(slot + 1) * values.len()) {
+        Some(place) => place.copy_from_slice(values),
+        None => column.extend_from_slice(values),
+    }
+}
+
+impl Checkpoint for ReplayBuffer {
+    fn checkpoint(&mut self, archive: &mut Archive) -> Result<()> {
+        if archive.is_model() {
+            return Ok(());
+        }
+        archive.value("stored", &mut self.stored)?;
+        archive.value("open_episodes", &mut self.open_episodes)?;
+        if archive.is_loading() {
+            self.entries = vec![Entry::zeroed(); self.stored.min(self.capacity as u64) as usize];
+            self.make_frame_logs();
+        }
+        archive.array::<u8>("entries", bytemuck::cast_slice_mut(&mut self.entries))?;
+        archive.vec("continuous_actions", &mut self.continuous_actions)?;
+        archive.vec("next_legal", &mut self.next_legal)?;
+        archive.child("frames", self.frames.as_mut_slice())?;
+        archive.child("priorities", &mut self.priorities)
+    }
+}

@@ -1,0 +1,75 @@
+use crate::environments::{Action, Space};
+
+/// Agents act from −1 to 1 on every continuous axis. This maps that onto an environment's bounds. An axis
+/// without two finite bounds keeps its units.
+#[derive(Clone, Debug)]
+pub(crate) struct ActionScale {
+    space: Space,
+}
+
+impl ActionScale {
+    pub fn new(space: &Space) -> Self {
+        Self { space: space.clone() }
+    }
+
+    /// What the environment takes.
+    pub fn environment_space(&self) -> &Space {
+        &self.space
+    }
+
+    /// What the agent gives.
+    pub fn agent_space(&self) -> Space {
+        if self.space.choices().is_some() { self.space.clone() } else { Space::floats(&[self.space.size()], -1.0, 1.0) }
+    }
+
+    /// The result is within the bounds.
+    pub fn to_environment(&self, action: &Action) -> Action {
+        self.map(action, stretch)
+    }
+
+    /// Whether `to_environment` turns the one into the other.
+    pub fn gives(&self, chosen: &Action, taken: &Action) -> bool {
+        let (Action::Continuous(chosen), Action::Continuous(taken)) = (chosen, taken) else { return chosen == taken };
+        chosen
+            .iter()
+            .zip(self.space.bounds())
+            .map(|(&value, (low, high))| stretch(value, low, high))
+            .eq(taken.iter().copied())
+    }
+
+    pub fn to_agent(&self, action: &Action) -> Action {
+        self.map(action, |value, low, high| {
+            centre_and_reach(low, high).map_or(value, |(centre, reach)| (value - centre) / reach)
+        })
+    }
+
+    fn map(&self, action: &Action, convert: impl Fn(f32, f32, f32) -> f32) -> Action {
+        let Action::Continuous(values) = action else { return action.clone() };
+        Action::Continuous(
+            values.iter().zip(self.space.bounds()).map(|(&value, (low, high))| convert(value, low, high)).collect(),
+        )
+    }
+}
+
+fn stretch(value: f32, low: f32, high: f32) -> f32 {
+    centre_and_reach(low, high).map_or(value, |(centre, reach)| centre + reach * value).clamp(low, high)
+}
+
+fn centre_and_reach(low: f32, high: f32) -> Option<(f32, f32)> {
+    // Some environments write "no bound" as the largest float, and then the width overflows.
+    let reach = (high - low) / 2.0;
+    (reach.is_finite() && reach > 0.0).then_some((low + reach, reach))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_axis_is_scaled_to_its_own_bounds() {
+        let scale = ActionScale::new(&Space::bounded([0.0, -100.0, -2.0, f32::MIN], [4.0, 100.0, 2.0, f32::MAX]));
+        let action = scale.to_environment(&vec![0.5, -0.1, 3.0, 3.0].into());
+        assert_eq!(action, vec![3.0, -10.0, 2.0, 3.0].into());
+        assert_eq!(scale.to_agent(&action), vec![0.5, -0.1, 1.0, 3.0].into());
+    }
+}

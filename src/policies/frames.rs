@@ -1,0 +1,290 @@
+use super::Preprocessing;
+use super::moments::Moments;
+use crate::Result;
+use crate::checkpoint::{Archive, Checkpoint};
+use crate::environments::{AreaResize, ElementType, Observation, Space, State};
+use crate::error::{ensure, ensure_within};
+
+const NORMALIZED_LIMIT: f64 = 10.0;
+const TIME_PER_STEP: f32 = 1e-3;
+/// Of red, green and blue (ITU-R BT.601).
+const LUMA: [f32; 3] = [0.299, 0.587, 0.114];
+
+/// Why a state is being processed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Visit {
+    /// To act on it in training: it joins its copy's history and the running statistics.
+    Training,
+    /// To act on it in a test: it joins the history alone.
+    Testing,
+    /// To look at it as a transition's successor. Nothing changes.
+    Peek,
+}
+
+/// The observation half of [`Preprocessing`], with a history for each copy of the environment.
+#[derive(Clone, Debug)]
+pub(crate) struct Frames {
+    settings: Preprocessing,
+    input: Space,
+    /// After grey and resizing.
+    picture: Space,
+    output: Space,
+    resize: Option<AreaResize>,
+    moments: Option<Moments>,
+    histories: Vec<History>,
+}
+
+#[derive(Clone, Debug)]
+struct History {
+    /// States seen in this episode. At 0 the rest means nothing.
+    visits: u64,
+    /// The last picture, if differences are taken.
+    picture: Option<Observation>,
+    /// The last output, if frames are stacked.
+    stack: Option<Observation>,
+}
+
+impl Frames {
+    pub fn new(settings: &Preprocessing, input: &Space) -> Result<Self> {
+        ensure_within("frame_stack", settings.frame_stack, 1..=256)?;
+        ensure_within("resize", settings.resize, 0..=2048)?;
+        input.validate_for_observations()?;
+        let (element, mut shape, mut resize) = (input.element(), input.shape().to_vec(), None);
+        let needs_image = settings.grey || settings.resize > 0;
+        ensure!(
+            input.is_image() || !needs_image,
+            "`grey` and `resize` need images of (channels, height, width), not {input}"
+        );
+        if settings.grey && shape[0] == LUMA.len() {
+            shape[0] = 1;
+        }
+        if settings.resize > 0 && shape[1..] != [settings.resize; 2] {
+            resize = Some(AreaResize::new((shape[1], shape[2]), (settings.resize, settings.resize)));
+            shape[1..].fill(settings.resize);
+        }
+        let picture = Space::of(element, &shape);
+        if settings.time_feature {
+            ensure!(
+                element == ElementType::F32 && shape.len() == 1,
+                "`time_feature` needs vectors of floats, not {input}"
+            );
+            shape[0] += 1;
+        }
+        ensure!(
+            element == ElementType::F32 || !settings.normalize_observations,
+            "`normalize_observations` needs floats, not {input}; networks already scale bytes"
+        );
+        let moments = settings.normalize_observations.then(|| Moments::new(shape.iter().product()));
+        shape[0] *= settings.frame_stack;
+        let output = Space::of(element, &shape);
+        output.validate_for_observations()?;
+        Ok(Self {
+            settings: settings.clone(),
+            input: input.clone(),
+            picture,
+            output,
+            resize,
+            moments,
+            histories: Vec::new(),
+        })
+    }
+
+    /// What the environment gives.
+    pub fn input(&self) -> &Space {
+        &self.input
+    }
+
+    /// What the agent sees.
+    pub fn output(&self) -> &Space {
+        &self.output
+    }
+
+    /// The same statistics, with no episode under way.
+    pub fn without_history(&self) -> Self {
+        Self { histories: Vec::new(), ..self.clone() }
+    }
+
+    /// The state as the agent of copy `copy` sees it.
+    pub fn process(&mut self, copy: usize, state: &State, visit: Visit) -> Result<State> {
+        self.input.check_observation(&state.observation)?;
+        self.make_room(copy + 1);
+        let mut frame = self.picture(&state.observation);
+        let history = &mut self.histories[copy];
+        let visits = if state.first { 0 } else { history.visits };
+        if let Some(previous) = &mut history.picture {
+            let picture = frame.clone();
+            subtract(&mut frame, if visits == 0 { &picture } else { previous });
+            if visit != Visit::Peek {
+                *previous = picture;
+            }
+        }
+        if self.settings.time_feature {
+            frame = [frame.to_vec(), vec![TIME_PER_STEP * visits as f32]].concat().into();
+        }
+        if let (Some(moments), Some(values)) = (&mut self.moments, frame.as_floats_mut()) {
+            normalize(moments, values, visit);
+        }
+        if let Some(previous) = &mut history.stack {
+            frame = stacked(previous, &frame, visits == 0);
+            if visit != Visit::Peek {
+                previous.raw_mut().copy_from_slice(frame.raw());
+            }
+        }
+        if visit != Visit::Peek {
+            history.visits = visits + 1;
+        }
+        Ok(state.with_observation(frame))
+    }
+
+    fn make_room(&mut self, copies: usize) {
+        while self.histories.len() < copies {
+            let zeros = |space: &Space| Observation::zeros(space.element(), space.shape());
+            self.histories.push(History {
+                visits: 0,
+                picture: self.settings.frame_difference.then(|| zeros(&self.picture)),
+                stack: (self.settings.frame_stack > 1).then(|| zeros(&self.output)),
+            });
+        }
+    }
+
+    fn picture(&self, observation: &Observation) -> Observation {
+        let mut picture =
+            if self.picture.shape()[0] == self.input.shape()[0] { observation.clone() } else { grey(observation) };
+        if let Some(resize) = &self.resize {
+            let source =
+                std::mem::replace(&mut picture, Observation::zeros(self.picture.element(), self.picture.shape()));
+            resize.image(&source, &mut picture);
+        }
+        picture
+    }
+}
+
+fn grey(image: &Observation) -> Observation {
+    let mut grey = Observation::zeros(image.element(), &[1, image.shape()[1], image.shape()[2]]);
+    let values = image.to_vec();
+    let area = values.len() / LUMA.len();
+    let level = |pixel: usize| {
+        LUMA.iter().enumerate().map(|(channel, weight)| weight * values[channel * area + pixel]).sum::<f32>()
+    };
+    match grey.as_floats_mut() {
+        Some(floats) => floats.iter_mut().enumerate().for_each(|(pixel, value)| *value = level(pixel)),
+        None => grey.raw_mut().iter_mut().enumerate().for_each(|(pixel, byte)| *byte = (level(pixel) + 0.5) as u8),
+    }
+    grey
+}
+
+fn subtract(frame: &mut Observation, previous: &Observation) {
+    match (frame.as_floats_mut(), previous.as_floats()) {
+        (Some(values), Some(previous)) => {
+            values.iter_mut().zip(previous).for_each(|(value, previous)| *value -= previous)
+        }
+        _ => {
+            let halved = |now: u8, before: u8| ((256 + u16::from(now) - u16::from(before)) / 2) as u8;
+            frame.raw_mut().iter_mut().zip(previous.raw()).for_each(|(byte, &before)| *byte = halved(*byte, before));
+        }
+    }
+}
+
+fn normalize(moments: &mut Moments, values: &mut [f32], visit: Visit) {
+    if visit == Visit::Training {
+        moments.add(values.iter().map(|&value| f64::from(value)));
+    }
+    for (index, value) in values.iter_mut().enumerate() {
+        let standard = (f64::from(*value) - moments.mean(index)) / moments.deviation(index);
+        *value = standard.clamp(-NORMALIZED_LIMIT, NORMALIZED_LIMIT) as f32;
+    }
+}
+
+fn stacked(previous: &Observation, frame: &Observation, afresh: bool) -> Observation {
+    let (mut stack, frame) = (previous.clone(), frame.raw());
+    let bytes = stack.raw_mut();
+    bytes.copy_within(frame.len().., 0);
+    bytes
+        .rchunks_exact_mut(frame.len())
+        .take(if afresh { usize::MAX } else { 1 })
+        .for_each(|slot| slot.copy_from_slice(frame));
+    stack
+}
+
+impl Checkpoint for Frames {
+    fn checkpoint(&mut self, archive: &mut Archive) -> Result<()> {
+        let mut visits: Vec<u64> = self.histories.iter().map(|history| history.visits).collect();
+        archive.vec("visits", &mut visits)?;
+        self.histories.truncate(visits.len());
+        self.make_room(visits.len());
+        for (copy, (history, visits)) in self.histories.iter_mut().zip(visits).enumerate() {
+            history.visits = visits;
+            for (name, observation) in [("picture", &mut history.picture), ("stack", &mut history.stack)] {
+                if let Some(observation) = observation {
+                    archive.array(&format!("{copy}.{name}"), observation.raw_mut())?;
+                }
+            }
+        }
+        archive.child("moments", &mut self.moments)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn frames(input: &Space, edit: impl FnOnce(&mut Preprocessing)) -> Frames {
+        let mut settings = Preprocessing::default();
+        edit(&mut settings);
+        Frames::new(&settings, input).unwrap()
+    }
+
+    /// What a copy sees of episodes of single values.
+    fn seen(frames: &mut Frames, episodes: &[&[f32]]) -> Vec<Vec<f32>> {
+        let state = |(step, &value)| if step == 0 { State::first([value]) } else { State::running([value], 0.0) };
+        let states = episodes.iter().flat_map(|values| values.iter().enumerate().map(state));
+        let see = |state: State| {
+            let peeked = frames.process(0, &state, Visit::Peek).unwrap();
+            assert_eq!(peeked, frames.process(0, &state, Visit::Testing).unwrap());
+            peeked.observation.to_vec()
+        };
+        states.map(see).collect()
+    }
+
+    #[test]
+    fn no_stack_spans_two_episodes() {
+        let mut stacking = frames(&Space::vector(1), |settings| settings.frame_stack = 3);
+        let expected = [[1.0, 1.0, 1.0], [1.0, 1.0, 2.0], [1.0, 2.0, 3.0], [7.0, 7.0, 7.0], [7.0, 7.0, 8.0]];
+        assert_eq!(seen(&mut stacking, &[&[1.0, 2.0, 3.0], &[7.0, 8.0]]), expected);
+    }
+
+    #[test]
+    fn differences_and_time_start_again_with_each_episode() {
+        let mut both =
+            frames(&Space::vector(1), |settings| (settings.frame_difference, settings.time_feature) = (true, true));
+        let expected = [[0.0, 0.0], [3.0, 0.001], [-2.0, 0.002], [0.0, 0.0]];
+        assert_eq!(seen(&mut both, &[&[1.0, 4.0, 2.0], &[9.0]]), expected);
+    }
+
+    #[test]
+    fn a_difference_of_bytes_stays_within_a_byte() {
+        let mut frame = Observation::from_bytes(&[3], vec![0, 9, 255]).unwrap();
+        subtract(&mut frame, &Observation::from_bytes(&[3], vec![255, 9, 0]).unwrap());
+        assert_eq!(frame.as_bytes().unwrap(), [0, 128, 255]);
+    }
+
+    #[test]
+    fn an_rgb_image_is_greyed_and_resized() {
+        let mut shrinking = frames(&Space::bytes(&[3, 2, 2]), |settings| (settings.grey, settings.resize) = (true, 1));
+        let red_green_blue_white = vec![255, 0, 0, 255, 0, 255, 0, 255, 0, 0, 255, 255];
+        let image = Observation::from_bytes(&[3, 2, 2], red_green_blue_white).unwrap();
+        assert_eq!(grey(&image).as_bytes().unwrap(), [76, 150, 29, 255]);
+        let state = shrinking.process(0, &State::first(image), Visit::Testing).unwrap();
+        assert_eq!(state.observation, Observation::from_bytes(&[1, 1, 1], vec![128]).unwrap());
+    }
+
+    #[test]
+    fn only_training_moves_the_statistics() {
+        let mut normalizing = frames(&Space::vector(1), |settings| settings.normalize_observations = true);
+        for value in [998.0, 1002.0].repeat(5000) {
+            normalizing.process(0, &State::first([value]), Visit::Training).unwrap();
+        }
+        let seen = seen(&mut normalizing, &[&[1004.0, 0.0, 1004.0]]).concat();
+        assert!((seen[0] - 2.0).abs() < 0.01 && seen[1] == -10.0 && seen[2] == seen[0], "{seen:?}");
+    }
+}

@@ -1,0 +1,22 @@
+//! From observations to actions: preprocessing, distributions, exploration, and trained agents that only act.
+
+mod action_scale;
+mod actor;
+mod exploration;
+mod frames;
+mod moments;
+mod preprocessing;
+mod rewards;
+mod softmax;
+mod support;
+mod test_agent;
+
+pub(crate) use action_scale::ActionScale;
+pub use actor::{Actor, Decision};
+pub use exploration::{best_action, epsilon_greedy, random_action};
+pub(crate) use frames::{Frames, Visit};
+pub use preprocessing::Preprocessing;
+pub(crate) use rewards::Rewards;
+pub use softmax::{log_softmax, softmax};
+pub use support::Support;
+pub use test_agent::TestAgent;

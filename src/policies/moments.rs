@@ -1,0 +1,66 @@
+use crate::Result;
+use crate::checkpoint::{Archive, Checkpoint};
+
+/// The running mean and variance of each value of a vector (Welford 1962).
+#[derive(Clone, Debug)]
+pub(super) struct Moments {
+    count: f64,
+    means: Vec<f64>,
+    variances: Vec<f64>,
+}
+
+impl Moments {
+    /// The weight of the mean 0 and variance 1 that stand in until there are samples.
+    pub const PRIOR_COUNT: f64 = 1e-4;
+
+    pub fn new(size: usize) -> Self {
+        Self { count: Self::PRIOR_COUNT, means: vec![0.0; size], variances: vec![1.0; size] }
+    }
+
+    pub fn add(&mut self, sample: impl IntoIterator<Item = f64>) {
+        self.count += 1.0;
+        let weight = self.count.recip();
+        for ((mean, variance), value) in self.means.iter_mut().zip(&mut self.variances).zip(sample) {
+            let offset = value - *mean;
+            *mean += weight * offset;
+            *variance += weight * (offset * (value - *mean) - *variance);
+        }
+    }
+
+    pub fn mean(&self, index: usize) -> f64 {
+        self.means[index]
+    }
+
+    /// Never zero.
+    pub fn deviation(&self, index: usize) -> f64 {
+        (self.variances[index] + 1e-8).sqrt()
+    }
+
+    #[cfg(test)]
+    pub fn count(&self) -> f64 {
+        self.count
+    }
+}
+
+impl Checkpoint for Moments {
+    fn checkpoint(&mut self, archive: &mut Archive) -> Result<()> {
+        archive.learned("count", &[1], std::slice::from_mut(&mut self.count))?;
+        archive.learned("means", &[self.means.len()], &mut self.means)?;
+        archive.learned("variances", &[self.variances.len()], &mut self.variances)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use approx::assert_relative_eq;
+
+    use super::*;
+
+    #[test]
+    fn it_finds_the_mean_and_the_population_deviation() {
+        let mut moments = Moments::new(1);
+        [2.0, 4.0, 4.0, 4.0, 5.0, 5.0, 7.0, 9.0].into_iter().for_each(|value| moments.add([value]));
+        assert_relative_eq!(moments.mean(0), 5.0, epsilon = 1e-3);
+        assert_relative_eq!(moments.deviation(0), 2.0, epsilon = 1e-3);
+    }
+}

@@ -1,0 +1,47 @@
+use serde::{Deserialize, Serialize};
+
+/// What is done to observations and rewards before an agent sees them, in the order of these fields.
+///
+/// It is part of a preset and is saved with the model. Logged returns never pass through it. The default does nothing.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Preprocessing {
+    /// Turn an RGB image into a grey one. Images with another number of channels stay as they are.
+    pub grey: bool,
+    /// Resize images to a square of this side, by area. 0 keeps their size.
+    pub resize: usize,
+    /// Show each observation less the one before. Bytes become 128 plus half the difference.
+    pub frame_difference: bool,
+    /// Append a thousandth of the episode's steps so far to a vector observation.
+    pub time_feature: bool,
+    /// Standardise float observations by their running mean and deviation, clipped to ±10. Test agents hold these fixed.
+    pub normalize_observations: bool,
+    /// Stack this many observations along the first axis, oldest first. An episode's first is repeated to fill the stack.
+    pub frame_stack: usize,
+    /// Multiply rewards by this.
+    pub reward_scale: f64,
+    /// Divide rewards by the running deviation of the discounted return, which starts again at every episode's end.
+    pub normalize_rewards: bool,
+    /// Clip rewards to ± this.
+    pub reward_clip: f64,
+    /// Learn as if nothing followed a step whose `info` has `life_lost`. The game itself goes on.
+    pub episodic_lives: bool,
+}
+
+impl Default for Preprocessing {
+    fn default() -> Self {
+        Self {
+            grey: false,
+            resize: 0,
+            frame_difference: false,
+            time_feature: false,
+            normalize_observations: false,
+            frame_stack: 1,
+            reward_scale: 1.0,
+            normalize_rewards: false,
+            reward_clip: f64::INFINITY,
+            episodic_lives: false,
+        }
+    }
+}

@@ -1,0 +1,88 @@
+use super::Preprocessing;
+use super::moments::Moments;
+use crate::Result;
+use crate::checkpoint::{Archive, Checkpoint};
+use crate::environments::State;
+use crate::error::ensure_within;
+
+/// The reward half of [`Preprocessing`].
+#[derive(Clone, Debug)]
+pub(crate) struct Rewards {
+    settings: Preprocessing,
+    discount_factor: f64,
+    moments: Option<Moments>,
+    /// The discounted sum of each copy's rewards so far.
+    returns: Vec<f64>,
+}
+
+impl Rewards {
+    pub fn new(settings: &Preprocessing, discount_factor: f64) -> Result<Self> {
+        ensure_within("reward_scale", settings.reward_scale, 1e-9..=1e9)?;
+        ensure_within("reward_clip", settings.reward_clip, 1e-9..=f64::INFINITY)?;
+        let moments = settings.normalize_rewards.then(|| Moments::new(1));
+        Ok(Self { settings: settings.clone(), discount_factor, moments, returns: Vec::new() })
+    }
+
+    /// What a reward is multiplied by, at present, before it is clipped.
+    pub fn scale(&self) -> f64 {
+        self.settings.reward_scale / self.moments.as_ref().map_or(1.0, |moments| moments.deviation(0))
+    }
+
+    /// Changes the reward and the mask of the state that copy `copy` has just reached.
+    pub fn process(&mut self, copy: usize, next: &mut State) {
+        if let Some(moments) = &mut self.moments {
+            self.returns.resize(self.returns.len().max(copy + 1), 0.0);
+            let sum = self.discount_factor * self.returns[copy] + self.settings.reward_scale * f64::from(next.reward);
+            moments.add([sum]);
+            self.returns[copy] = if next.done { 0.0 } else { sum };
+        }
+        let limit = self.settings.reward_clip;
+        next.reward = (self.scale() * f64::from(next.reward)).clamp(-limit, limit) as f32;
+        if self.settings.episodic_lives && next.info.flag("life_lost") {
+            next.mask = 0.0;
+        }
+    }
+}
+
+impl Checkpoint for Rewards {
+    fn checkpoint(&mut self, archive: &mut Archive) -> Result<()> {
+        archive.vec("returns", &mut self.returns)?;
+        archive.child("moments", &mut self.moments)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use approx::assert_relative_eq;
+
+    use super::*;
+
+    #[test]
+    fn the_normaliser_counts_each_step_once_and_clears_at_a_truncation() {
+        let mut rewards =
+            Rewards::new(&Preprocessing { normalize_rewards: true, ..Preprocessing::default() }, 1.0).unwrap();
+        for step in 1..=12 {
+            for copy in 0..2 {
+                let make = if step % 4 == 0 { State::truncated } else { State::running };
+                rewards.process(copy, &mut make([0.0], 1.0));
+            }
+        }
+        let moments = rewards.moments.unwrap();
+        assert_relative_eq!(moments.count(), 24.0 + Moments::PRIOR_COUNT, epsilon = 1e-9);
+        // The running returns are 1, 2, 3, 4, over and over.
+        assert_relative_eq!(moments.deviation(0), 1.25_f64.sqrt(), epsilon = 1e-4);
+    }
+
+    #[test]
+    fn a_reward_is_scaled_then_clipped_and_a_lost_life_masks() {
+        let settings =
+            Preprocessing { reward_scale: 0.5, reward_clip: 1.0, episodic_lives: true, ..Preprocessing::default() };
+        let mut rewards = Rewards::new(&settings, 0.99).unwrap();
+        let (mut small, mut large) = (State::running([0.0], 1.0), State::running([0.0], -7.0));
+        large.info.set_flag("life_lost", true);
+        rewards.process(0, &mut small);
+        rewards.process(0, &mut large);
+        assert_eq!((small.reward, small.mask), (0.5, 1.0));
+        assert_eq!((large.reward, large.mask, large.done), (-1.0, 0.0, false));
+    }
+}

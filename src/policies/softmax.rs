@@ -1,0 +1,19 @@
+/// Turns logits into probabilities. A logit of −∞ gets 0.
+pub fn softmax(logits: &mut [f32]) {
+    let largest = largest(logits);
+    logits.iter_mut().for_each(|logit| *logit = (*logit - largest).exp());
+    let scale = logits.iter().sum::<f32>().recip();
+    logits.iter_mut().for_each(|weight| *weight *= scale);
+}
+
+/// Turns logits into the logarithms of probabilities.
+pub fn log_softmax(logits: &mut [f32]) {
+    let largest = largest(logits);
+    let log_sum = logits.iter().map(|logit| (logit - largest).exp()).sum::<f32>().ln();
+    logits.iter_mut().for_each(|logit| *logit = (*logit - largest) - log_sum);
+}
+
+/// Taking this from every logit keeps `exp` from overflowing.
+fn largest(logits: &[f32]) -> f32 {
+    logits.iter().copied().fold(f32::NEG_INFINITY, f32::max)
+}

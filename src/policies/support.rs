@@ -1,0 +1,58 @@
+use ndarray::Array2;
+
+use super::softmax;
+use crate::Result;
+use crate::error::{ensure, ensure_within};
+
+/// The evenly spaced returns, or atoms, over which a categorical Q-learner spreads its belief (Bellemare et al. 2017).
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Support {
+    min: f32,
+    max: f32,
+    atoms: usize,
+}
+
+impl Support {
+    /// `atoms` returns from `min` to `max`, both included.
+    pub fn new(min: f64, max: f64, atoms: usize) -> Result<Self> {
+        ensure_within("atoms", atoms, 2..=10_000)?;
+        let (min, max) = (min as f32, max as f32);
+        ensure!(
+            min < max && (max - min).is_finite(),
+            "`value_min` is {min}; it must be finite and below `value_max`, which is {max}"
+        );
+        Ok(Self { min, max, atoms })
+    }
+
+    /// The number of atoms.
+    pub fn atoms(self) -> usize {
+        self.atoms
+    }
+
+    /// The return at an atom.
+    pub fn value(self, atom: usize) -> f32 {
+        self.min + self.spacing() * atom as f32
+    }
+
+    /// Where a return falls, counted in atoms and held within the support.
+    pub fn position(self, value: f32) -> f32 {
+        ((value - self.min) / self.spacing()).clamp(0.0, (self.atoms - 1) as f32)
+    }
+
+    fn spacing(self) -> f32 {
+        (self.max - self.min) / (self.atoms - 1) as f32
+    }
+
+    /// The mean return of each action, from rows that hold each action's logits side by side.
+    pub fn means(self, logits: &Array2<f32>) -> Array2<f32> {
+        let mut probabilities = vec![0.0; self.atoms];
+        Array2::from_shape_fn((logits.nrows(), logits.ncols() / self.atoms), |(row, action)| {
+            probabilities
+                .iter_mut()
+                .enumerate()
+                .for_each(|(atom, logit)| *logit = logits[[row, action * self.atoms + atom]]);
+            softmax(&mut probabilities);
+            probabilities.iter().enumerate().map(|(atom, probability)| probability * self.value(atom)).sum()
+        })
+    }
+}

@@ -1,0 +1,79 @@
+use ndarray::Array2;
+
+use super::{ActionScale, Actor, Frames, Preprocessing, Visit, random_action};
+use crate::Result;
+use crate::environments::{Action, Actions, EnvironmentFactory, State, States};
+use crate::error::ensure_within;
+use crate::random::Random;
+
+/// A trained agent that only acts, with its preprocessing. It takes raw states, of one environment or of many.
+///
+/// With many, keep each copy at its place in the batch: frames are stacked by place.
+#[derive(Debug)]
+pub struct TestAgent {
+    frames: Frames,
+    /// `None` acts at random.
+    actor: Option<Actor>,
+    scale: ActionScale,
+    random: Random,
+}
+
+impl TestAgent {
+    pub(crate) fn new(frames: &Frames, actor: Option<Actor>, scale: ActionScale) -> Self {
+        Self { frames: frames.without_history(), actor, scale, random: Random::named(0, "test agent") }
+    }
+
+    /// The baseline: any legal action, each as likely as another.
+    pub fn random(environment: &EnvironmentFactory) -> Result<Self> {
+        let frames = Frames::new(&Preprocessing::default(), environment.observation_space())?;
+        Ok(Self::new(&frames, None, ActionScale::new(environment.action_space())))
+    }
+
+    /// An action for each state.
+    pub fn act(&mut self, states: &States) -> Result<Actions> {
+        let seen = self.see(states, Visit::Testing)?;
+        let Some(actor) = &mut self.actor else {
+            let space = self.scale.environment_space();
+            return Ok(states.iter().map(|state| random_action(space, state, &mut self.random)).collect());
+        };
+        let actions = actor.act(&seen, &self.scale.agent_space(), &mut self.random)?;
+        Ok(actions.iter().map(|action| self.scale.to_environment(action)).collect())
+    }
+
+    /// The action for the state of a single environment.
+    pub fn act_one(&mut self, state: &State) -> Result<Action> {
+        Ok(self.act(std::slice::from_ref(state))?.remove(0))
+    }
+
+    /// What the network gives for these states, were they the next to be acted on. The random agent has no outputs.
+    pub fn outputs(&mut self, states: &States) -> Result<Array2<f32>> {
+        let seen = self.see(states, Visit::Peek)?;
+        self.actor.as_mut().map_or_else(|| Ok(Array2::zeros((states.len(), 0))), |actor| actor.outputs(&seen))
+    }
+
+    fn see(&mut self, states: &States, visit: Visit) -> Result<Vec<State>> {
+        states.iter().enumerate().map(|(copy, state)| self.frames.process(copy, state, visit)).collect()
+    }
+
+    /// Takes a random action with this chance, in place of the preset's `test_exploration`.
+    pub fn set_epsilon(&mut self, epsilon: f64) -> Result<()> {
+        ensure_within("epsilon", epsilon, 0.0..=1.0)?;
+        self.actor.iter_mut().for_each(|actor| actor.epsilon = epsilon);
+        Ok(())
+    }
+
+    /// Starts its random choices again from a seed.
+    pub fn reseed(&mut self, seed: u64) {
+        self.random = Random::named(seed, "test agent");
+    }
+
+    /// A copy, with no episode under way.
+    pub fn try_clone(&self) -> Result<Self> {
+        Ok(Self::new(&self.frames, self.actor.as_ref().map(Actor::try_clone).transpose()?, self.scale.clone()))
+    }
+
+    /// Refuses an environment whose observations or actions are not those that the agent was made for.
+    pub fn check_fits(&self, environment: &EnvironmentFactory) -> Result<()> {
+        environment.check_spaces(self.frames.input(), self.scale.environment_space())
+    }
+}

@@ -1,0 +1,207 @@
+use std::marker::PhantomData;
+use std::path::Path;
+
+use super::model::{Description, Model};
+use super::recipe::{Recipe, Run};
+use super::{Preset, PresetFile, catalog};
+use crate::agents::{Algorithm, Body, Setup};
+use crate::approximation::{Device, MAX_THREADS, available_threads};
+use crate::environments::{EnvironmentFactory, Space};
+use crate::policies::{ActionScale, Frames, Preprocessing, Rewards};
+use crate::settings::{from_table, parse_assignment};
+use crate::{Error, Result, ensure_within};
+
+const MAX_STEPS: u64 = 1_000_000_000_000_000;
+
+/// Stands for the hyperparameters of a preset that was chosen at run time. They are edited by name, with
+/// [`set`](PresetBuilder::set).
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct AnyAlgorithm;
+
+/// Makes a [`Preset`]. Later edits win over earlier ones, and all win over the preset's own values for the
+/// environment. A mistake in any call is reported by [`build`](Self::build).
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct PresetBuilder<H> {
+    draft: Result<Draft>,
+    algorithm: PhantomData<fn() -> H>,
+}
+
+#[derive(Clone, Debug)]
+struct Draft {
+    recipe: Recipe,
+    /// The name, the observation space and the action space.
+    environment: Option<(String, Space, Space)>,
+    device: Device,
+    threads: usize,
+    weights: Option<Model>,
+}
+
+impl<H: Algorithm> PresetBuilder<H> {
+    /// A preset of an algorithm of your own, with no preprocessing and a budget of 100,000 steps.
+    pub fn custom(name: &str, hyperparameters: &H) -> Self {
+        Self::of(Recipe::new(name, hyperparameters))
+    }
+
+    pub(super) fn built_in(path: &str) -> Self {
+        let file = catalog::entry(path).and_then(|entry| PresetFile::parse(path, entry.text));
+        Self::of(file.and_then(|file| Recipe::from_file::<H>(path, &file)))
+    }
+
+    /// Edits the hyperparameters. The closure is called once for each environment that has values of its own.
+    pub fn hyperparameters(self, edit: impl Fn(&mut H)) -> Self {
+        self.change(|draft| draft.recipe.edit(edit))
+    }
+
+    /// The same preset with an algorithm of your own, whose hyperparameters are made from this one's.
+    pub fn with_algorithm<New: Algorithm>(self, name: &str, convert: impl Fn(H) -> New) -> PresetBuilder<New> {
+        let draft = self.draft.and_then(|draft| Ok(Draft { recipe: draft.recipe.convert(name, convert)?, ..draft }));
+        PresetBuilder { draft, algorithm: PhantomData }
+    }
+}
+
+impl<H> PresetBuilder<H> {
+    fn of(recipe: Result<Recipe>) -> Self {
+        let draft = |recipe| Draft {
+            recipe,
+            environment: None,
+            device: Device::Cpu,
+            threads: available_threads(),
+            weights: None,
+        };
+        Self { draft: recipe.map(draft), algorithm: PhantomData }
+    }
+
+    fn change(self, change: impl FnOnce(&mut Draft) -> Result<()>) -> Self {
+        Self { draft: self.draft.and_then(|mut draft| change(&mut draft).map(|()| draft)), ..self }
+    }
+
+    fn update(mut self, update: impl FnOnce(&mut Draft)) -> Self {
+        self.draft.as_mut().map(update).ok();
+        self
+    }
+
+    /// Where the networks run. The default is [`Device::Cpu`].
+    pub fn device(self, device: Device) -> Self {
+        self.update(|draft| draft.device = device)
+    }
+
+    /// The environment to learn.
+    pub fn env(self, environment: &EnvironmentFactory) -> Self {
+        let spaces = (
+            environment.name().to_owned(),
+            environment.observation_space().clone(),
+            environment.action_space().clone(),
+        );
+        self.update(|draft| draft.environment = Some(spaces))
+    }
+
+    /// The most threads for networks and environments. The default is the number of cores, up to eight.
+    pub fn threads(self, threads: usize) -> Self {
+        self.update(|draft| draft.threads = threads)
+    }
+
+    /// The seed from which every random number of the run follows. The default is 0.
+    pub fn seed(self, seed: u64) -> Self {
+        self.change(|draft| {
+            // TOML's whole numbers are signed.
+            ensure_within("seed", seed, 0..=i64::MAX as u64)?;
+            draft.recipe.edit(|run: &mut Run| run.seed = seed)
+        })
+    }
+
+    /// The budget of steps, over which schedules run too.
+    pub fn steps(self, steps: u64) -> Self {
+        self.change(|draft| {
+            ensure_within("steps", steps, 1..=MAX_STEPS)?;
+            draft.recipe.edit(|run: &mut Run| (run.steps, run.schedule_steps) = (steps, 0))
+        })
+    }
+
+    /// Edits what is done to observations and rewards.
+    pub fn preprocessing(self, edit: impl Fn(&mut Preprocessing)) -> Self {
+        self.change(|draft| draft.recipe.edit(edit))
+    }
+
+    /// Sets any hyperparameter or preprocessing setting by name, as in `"learning_rate=1e-3"`.
+    pub fn set(self, assignment: &str) -> Self {
+        self.change(|draft| parse_assignment(assignment).and_then(|(key, value)| draft.recipe.set(None, &key, &value)))
+    }
+
+    /// Lays a file's settings over the present ones.
+    pub fn file(self, file: &PresetFile) -> Self {
+        self.change(|draft| draft.recipe.apply(file))
+    }
+
+    /// Starts from the weights and normalisers of a saved model, whose networks must have the same shapes.
+    pub fn weights_from(self, model: impl AsRef<Path>) -> Self {
+        self.change(|draft| Model::read(model.as_ref()).map(|model| draft.weights = Some(model)))
+    }
+
+    /// Takes the settings, the spaces and the weights of a saved model. This is how to load one whose algorithm or
+    /// trunk is your own; [`Preset::load`] does for the rest.
+    pub fn saved(self, model: impl AsRef<Path>) -> Self {
+        self.model(Model::read(model.as_ref()))
+    }
+
+    pub(super) fn model(self, model: Result<Model>) -> Self {
+        self.change(|draft| {
+            let model = model?;
+            let Description { environment, observation_space, action_space, settings, .. } = model.description.clone();
+            let set = |(key, value): (&String, _)| draft.recipe.set(None, key, value);
+            settings.iter().try_for_each(set).map_err(|error| model.blame(error))?;
+            draft.environment = Some((environment, observation_space, action_space));
+            draft.weights = Some(model);
+            Ok(())
+        })
+    }
+
+    /// The same builder without its type, so that presets of several algorithms can stand in one list.
+    pub fn erase(self) -> PresetBuilder<AnyAlgorithm> {
+        PresetBuilder { draft: self.draft, algorithm: PhantomData }
+    }
+
+    /// Checks the settings, and makes the agent.
+    pub fn build(self) -> Result<Preset> {
+        let Draft { recipe, environment, device, threads, weights } = self.draft?;
+        let (environment, observation_space, action_space) = environment
+            .ok_or_else(|| Error::invalid("a preset needs an environment; call `.env(&env)` before `.build()`"))?;
+        let mut settings = recipe.settings(&environment).clone();
+        let mut run: Run = from_table(&settings)?;
+        let schedule_follows_budget = run.schedule_steps == 0;
+        if schedule_follows_budget {
+            run.schedule_steps = run.steps;
+        }
+        ensure_within("steps", run.steps, 1..=MAX_STEPS)?;
+        ensure_within("threads", threads, 1..=MAX_THREADS)?;
+        settings.extend(crate::settings::to_table(&run)?);
+        let (common, preprocessing) = ((recipe.algorithm.common)(&settings)?, from_table::<Preprocessing>(&settings)?);
+        common.validate()?;
+        action_space.validate_for_actions()?;
+
+        let (frames, scale) = (Frames::new(&preprocessing, &observation_space)?, ActionScale::new(&action_space));
+        let rewards = Rewards::new(&preprocessing, common.discount_factor)?;
+        let setup = Setup {
+            observation_space: frames.output().clone(),
+            action_space: scale.agent_space(),
+            frame_stack: preprocessing.frame_stack,
+            device: device.resolve()?,
+            threads,
+            seed: run.seed,
+            schedule_steps: run.schedule_steps,
+        };
+        let mut body = Body::new((recipe.algorithm.agent)(&settings, &setup)?, frames, rewards, scale);
+        let description = Description { preset: recipe.path, environment, observation_space, action_space, settings };
+        let origin = weights.map(|model| model.restore(&description, &mut body)).transpose()?;
+        Ok(Preset {
+            description,
+            setup,
+            steps: run.steps,
+            schedule_follows_budget,
+            n_envs: common.n_envs,
+            origin,
+            body: body.into(),
+        })
+    }
+}

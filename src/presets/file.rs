@@ -1,0 +1,111 @@
+use std::io::Read;
+use std::path::Path;
+
+use toml::{Table, Value};
+
+use super::catalog;
+use crate::error::ensure;
+use crate::settings::{normal_key, parse_document};
+use crate::{Error, Result};
+
+const MAX_BYTES: u64 = 1 << 20;
+
+/// Settings in TOML, to lay over a preset. Whatever the file leaves out keeps the preset's value.
+///
+/// ```toml
+/// inherits = "classic_control/dqn"    # optional: a built-in preset whose values come first
+/// steps = 1e5
+/// learning_rate = 5e-4
+///
+/// [environments.CartPole-v1]          # for this environment alone
+/// hidden_layers = [64, 64]
+///
+/// [environments.Breakout.options]     # what `--env-options` would say
+/// sticky = 0.25
+/// ```
+#[derive(Clone, Debug)]
+pub struct PresetFile {
+    /// What errors call the file.
+    pub(super) source: String,
+    /// Later ones win.
+    pub(super) sections: Vec<Section>,
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Section {
+    /// `None` applies to every environment.
+    pub environment: Option<String>,
+    pub values: Table,
+    options: Table,
+}
+
+impl PresetFile {
+    /// Reads a file of at most 1 MiB.
+    pub fn read(path: impl AsRef<Path>) -> Result<Self> {
+        let path = path.as_ref();
+        let mut bytes = Vec::new();
+        let read = std::fs::File::open(path).and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes));
+        let length = read.map_err(|cause| Error::io("read", path, cause))?;
+        ensure!(length as u64 <= MAX_BYTES, "{} is over 1 MiB, which is the limit for a preset file", path.display());
+        let not_text =
+            |_| Error::invalid(format!("{} is not UTF-8 text, as TOML must be; save it as UTF-8", path.display()));
+        Self::parse(&path.display().to_string(), &String::from_utf8(bytes).map_err(not_text)?)
+    }
+
+    /// Reads the text of a file. Errors call it `source`.
+    pub fn parse(source: &str, text: &str) -> Result<Self> {
+        Ok(Self { source: source.to_owned(), sections: sections(text).map_err(|error| error.context(source))? })
+    }
+
+    /// The options that the file gives for the environment of this name.
+    pub(crate) fn environment_options(&self, name: &str) -> Table {
+        let own = self
+            .sections
+            .iter()
+            .filter(|section| section.environment.as_deref().is_some_and(|key| same_name(key, name)));
+        own.flat_map(|section| section.options.clone()).collect()
+    }
+}
+
+pub(super) fn same_name(left: &str, right: &str) -> bool {
+    let plain = |name: &str| name.to_lowercase().replace('_', "");
+    plain(left) == plain(right)
+}
+
+fn sections(text: &str) -> Result<Vec<Section>> {
+    let mut values = with_normal_keys(parse_document(text)?)?;
+    let mut sections = match values.remove("inherits") {
+        Some(Value::String(parent)) => sections(catalog::entry(&parent)?.text)?,
+        Some(other) => {
+            return Err(Error::invalid(format!("`inherits` is {other}; it must name a preset, such as \"atari/dqn\"")));
+        }
+        None => Vec::new(),
+    };
+    let environments = take_table(&mut values, "environments")?;
+    sections.push(Section { environment: None, values, options: Table::new() });
+    for (name, overrides) in environments {
+        let mut values = with_normal_keys(as_table(&format!("environments.{name}"), overrides)?)?;
+        let options = take_table(&mut values, "options")?;
+        sections.push(Section { environment: Some(name), values, options });
+    }
+    Ok(sections)
+}
+
+fn with_normal_keys(table: Table) -> Result<Table> {
+    let mut normal = Table::new();
+    for (key, value) in table {
+        ensure!(normal.insert(normal_key(&key), value).is_none(), "`{key}` is set twice, in two spellings");
+    }
+    Ok(normal)
+}
+
+fn take_table(parent: &mut Table, key: &str) -> Result<Table> {
+    parent.remove(key).map_or_else(|| Ok(Table::new()), |value| as_table(key, value))
+}
+
+fn as_table(key: &str, value: Value) -> Result<Table> {
+    match value {
+        Value::Table(table) => Ok(table),
+        other => Err(Error::invalid(format!("`{key}` must be a table, not {}", other.type_str()))),
+    }
+}

@@ -1,0 +1,24 @@
+//! Agents with settings that are known to work.
+//!
+//! ```
+//! use autodidact::environments;
+//! use autodidact::presets::classic_control;
+//!
+//! let env = environments::named("CartPole-v1")?;
+//! let preset = classic_control::dqn().env(&env).hyperparameters(|h| h.learning_rate = 1e-3).build()?;
+//! assert!(preset.config().contains("learning_rate = 0.001"));
+//! # Ok::<(), autodidact::Error>(())
+//! ```
+
+mod builder;
+mod catalog;
+mod file;
+mod model;
+mod preset;
+mod recipe;
+
+pub use builder::{AnyAlgorithm, PresetBuilder};
+pub use catalog::{Family, atari, classic_control, named};
+pub use file::PresetFile;
+pub(crate) use model::MODEL_FILE;
+pub use preset::Preset;

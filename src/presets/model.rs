@@ -1,0 +1,89 @@
+//! Model files: what an agent has learned, and all that it takes to make that agent again.
+
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+use toml::{Table, Value};
+
+use crate::agents::Body;
+use crate::checkpoint::{Scope, Snapshot};
+use crate::environments::Space;
+use crate::error::ensure;
+use crate::settings::{restore_infinities, to_json, to_table};
+use crate::{Error, Result};
+
+/// The latest model of a run, within its folder.
+pub(crate) const MODEL_FILE: &str = "model.safetensors";
+const DESCRIPTION: &str = "description";
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct Description {
+    /// As in `atari/dqn`.
+    pub preset: String,
+    pub environment: String,
+    pub observation_space: Space,
+    pub action_space: Space,
+    pub settings: Table,
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Model {
+    path: PathBuf,
+    pub description: Description,
+    weights: Snapshot,
+}
+
+impl Model {
+    pub fn write(path: &Path, description: &Description, body: &mut Body) -> Result<()> {
+        let mut snapshot = Snapshot::within(Scope::Model, body)?;
+        snapshot.insert(DESCRIPTION.to_owned(), &to_json(&to_table(description)?.into()))?;
+        snapshot.save(path)
+    }
+
+    /// A run's folder stands for its latest model.
+    pub fn read(path: &Path) -> Result<Self> {
+        let path = if path.is_dir() { path.join(MODEL_FILE) } else { path.to_owned() };
+        let mut weights = Snapshot::load(&path)?;
+        let description = take_description(&mut weights).map_err(|error| error.context(path.display()))?;
+        Ok(Self { path, description, weights })
+    }
+
+    pub fn blame(&self, error: Error) -> Error {
+        error.context(self.path.display())
+    }
+
+    /// Puts the weights into the agent that `description` describes, and returns their checksum.
+    pub fn restore(self, description: &Description, body: &mut Body) -> Result<u32> {
+        let Self { path, description: saved, weights } = self;
+        ensure!(
+            saved.observation_space.is_shaped_like(&description.observation_space)
+                && saved.action_space.is_shaped_like(&description.action_space),
+            "{} is for {}, but this is {}",
+            path.display(),
+            saved.task(),
+            description.task()
+        );
+        let checksum = weights.checksum();
+        let misfit = format!("{}, a model of {}, does not fit this agent", path.display(), saved.preset);
+        weights.restore(body).map_err(|error| error.context(misfit))?;
+        Ok(checksum)
+    }
+}
+
+fn take_description(snapshot: &mut Snapshot) -> Result<Description> {
+    if snapshot.scope() != Scope::Model {
+        return Err(Error::format("it is a checkpoint, not a model"));
+    }
+    let mut value: Value = snapshot.take(DESCRIPTION)?;
+    restore_infinities(&mut value);
+    value.try_into().map_err(|cause| Error::format(format!("its description is damaged: {}", cause.message())))
+}
+
+impl Description {
+    fn task(&self) -> String {
+        format!(
+            "{}, with observations of {} and actions of {}",
+            self.environment, self.observation_space, self.action_space
+        )
+    }
+}

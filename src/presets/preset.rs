@@ -1,0 +1,113 @@
+use std::cell::RefCell;
+use std::path::Path;
+
+use toml::Table;
+
+use super::catalog;
+use super::model::{Description, Model};
+use crate::agents::{Body, Setup};
+use crate::approximation::Device;
+use crate::environments::EnvironmentFactory;
+use crate::policies::TestAgent;
+use crate::{Error, Result};
+
+/// An agent, with the settings that it was made from.
+#[derive(Debug)]
+pub struct Preset {
+    pub(super) description: Description,
+    pub(super) setup: Setup,
+    pub(super) steps: u64,
+    pub(super) schedule_follows_budget: bool,
+    pub(super) n_envs: usize,
+    /// The checksum of the model that it started from, if any.
+    pub(super) origin: Option<u32>,
+    /// Saving shares its walk with loading, so it needs `&mut` even though it changes nothing.
+    pub(super) body: RefCell<Body>,
+}
+
+impl Preset {
+    /// Writes a model: the settings and what has been learned. If that fails, any file that was there stays whole.
+    pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
+        Model::write(path.as_ref(), &self.description, &mut self.body.borrow_mut())
+    }
+
+    /// Reads a model, or the latest model of a run's folder, onto [`Device::Cpu`].
+    pub fn load(path: impl AsRef<Path>) -> Result<Self> {
+        Self::load_on(path, Device::Cpu)
+    }
+
+    /// Reads a model onto a device, whichever it was saved from.
+    pub fn load_on(path: impl AsRef<Path>, device: Device) -> Result<Self> {
+        let model = Model::read(path.as_ref())?;
+        let preset = &model.description.preset;
+        let custom = |_| {
+            model.blame(Error::invalid(format!(
+                "`{preset}` is not a built-in preset; load it with `PresetBuilder::saved`"
+            )))
+        };
+        (catalog::entry(preset).map_err(custom)?.builder)().device(device).model(Ok(model)).build()
+    }
+
+    /// The agent that learns, for a training loop of your own.
+    pub fn agent(&mut self) -> &mut Body {
+        self.body.get_mut()
+    }
+
+    /// A copy of the agent as it is now, which acts and does not learn.
+    pub fn test_agent(&self) -> Result<TestAgent> {
+        self.body.borrow().test_agent()
+    }
+
+    /// The agent's name, such as `dqn`.
+    pub fn name(&self) -> &str {
+        self.description.preset.rsplit('/').next().unwrap_or_default()
+    }
+
+    /// Where its networks run. This is never [`Device::Auto`].
+    pub fn device(&self) -> Device {
+        self.setup.device
+    }
+
+    /// The most threads that it uses.
+    pub fn threads(&self) -> usize {
+        self.setup.threads
+    }
+
+    /// The seed of the run.
+    pub fn seed(&self) -> u64 {
+        self.setup.seed
+    }
+
+    /// The default budget of steps.
+    pub fn steps(&self) -> u64 {
+        self.steps
+    }
+
+    /// The steps that its schedules span.
+    pub fn schedule_steps(&self) -> u64 {
+        self.setup.schedule_steps
+    }
+
+    /// The copies of the environment that it trains on.
+    pub fn n_envs(&self) -> usize {
+        self.n_envs
+    }
+
+    /// Every setting, as the text of a [`PresetFile`](super::PresetFile).
+    pub fn config(&self) -> String {
+        self.description.settings.to_string()
+    }
+
+    /// The settings that shape learning, which the budget is not one of.
+    pub(crate) fn identity(&self) -> Table {
+        let mut settings = self.description.settings.clone();
+        settings.retain(|key, _| key != "steps" && !(key == "schedule_steps" && self.schedule_follows_budget));
+        settings.insert("preset".to_owned(), self.description.preset.as_str().into());
+        settings.extend(self.origin.map(|checksum| ("initial_model".to_owned(), format!("{checksum:08x}").into())));
+        settings
+    }
+
+    pub(crate) fn check_fits(&self, environment: &EnvironmentFactory) -> Result<()> {
+        environment.check_spaces(&self.description.observation_space, &self.description.action_space)
+    }
+}
