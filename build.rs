@@ -3,11 +3,18 @@
 #[cfg(feature = "atari")]
 #[path = "build/ale.rs"]
 mod ale;
+#[cfg(feature = "torch")]
+#[path = "build/libtorch.rs"]
+mod libtorch;
 
 fn main() {
     println!("cargo::rerun-if-changed=build.rs");
     #[cfg(feature = "atari")]
     if let Err(error) = ale::build() {
         println!("cargo::error=cannot build the `atari` feature: {}", error.to_string().replace('\n', " "));
+    }
+    #[cfg(feature = "torch")]
+    if let Err(error) = libtorch::link() {
+        println!("cargo::error=cannot link to libtorch: {error}");
     }
 }

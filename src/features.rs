@@ -17,11 +17,19 @@ pub(crate) const ATARI: Feature = Feature {
     remedy: "build with `cargo build --release --features atari`, or `cargo add autodidact --features atari`",
 };
 
-pub(crate) const FEATURES: [Feature; 1] = [ATARI];
+pub(crate) const TORCH: Feature = Feature {
+    name: "torch",
+    is_built_in: cfg!(feature = "torch"),
+    library: ("libtorch", "2.11.0"),
+    remedy: "build with `scripts/with-torch cargo build --release --features torch`, or set LIBTORCH and \
+             `cargo add autodidact --features torch`",
+};
+
+pub(crate) const FEATURES: [Feature; 2] = [ATARI, TORCH];
 
 impl Feature {
     /// The error for asking a build without this feature for `what`.
-    #[cfg_attr(feature = "atari", expect(dead_code, reason = "no feature is missing"))]
+    #[cfg_attr(all(feature = "atari", feature = "torch"), expect(dead_code, reason = "no feature is missing"))]
     pub fn missing(&self, what: impl std::fmt::Display) -> crate::Error {
         let message = format!("{what} needs the `{}` feature, which this build lacks; {}", self.name, self.remedy);
         crate::Error::new(crate::ErrorKind::Unavailable, message)

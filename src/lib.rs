@@ -42,3 +42,5 @@ pub use error::{Error, ErrorKind, Result, ensure_within};
 pub use experiments::Experiment;
 pub use ndarray;
 pub use presets::Preset;
+#[cfg(feature = "torch")]
+pub use tch;

@@ -3,10 +3,14 @@
 //! Each setting has a default, and the default's type decides what the text means: `1e6` is a count where a count
 //! is expected, and `1` a float where a float is.
 
+use std::io::Read;
+use std::path::Path;
+
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use toml::{Table, Value};
 
+use crate::error::ensure;
 use crate::{Error, Result};
 
 /// Splits `key=value`, and reads the value as TOML or, failing that, as text.
@@ -124,6 +128,17 @@ pub(crate) fn restore_infinities(value: &mut Value) {
         Value::Table(table) => table.iter_mut().for_each(|(_, value)| restore_infinities(value)),
         _ => {}
     }
+}
+
+/// Reads a UTF-8 file of at most `max_bytes`, without any byte-order mark.
+pub(crate) fn read_text(path: &Path, max_bytes: u64) -> Result<String> {
+    let mut bytes = Vec::new();
+    let read = std::fs::File::open(path).and_then(|file| file.take(max_bytes + 1).read_to_end(&mut bytes));
+    let length = read.map_err(|cause| Error::io("read", path, cause))?;
+    ensure!(length as u64 <= max_bytes, "{} is over the limit of {} MiB", path.display(), max_bytes >> 20);
+    let text = str::from_utf8(&bytes)
+        .map_err(|_| Error::invalid(format!("{} is not UTF-8; save it as UTF-8", path.display())))?;
+    Ok(text.trim_start_matches('\u{feff}').to_owned())
 }
 
 /// Reads a TOML document, in which `True` and `False` may be spelt as Python spells them.

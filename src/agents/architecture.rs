@@ -1,41 +1,33 @@
 use super::{CommonHyperparameters, Setup};
-use crate::approximation::{Init, Layer};
-
-/// What a network is for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Role {
-    /// It chooses actions.
-    Actor,
-    /// It judges states or actions.
-    Critic,
-    /// It does both, as a Q-network or a shared trunk does.
-    Both,
-}
+use crate::approximation::{CustomTrunk, Init, Layer, Role};
 
 /// The layers that the common hyperparameters describe, in parts from which an algorithm makes its networks.
 #[derive(Clone, Copy, Debug)]
 pub struct Architecture<'a> {
     settings: &'a CommonHyperparameters,
+    custom: Option<&'a CustomTrunk>,
 }
 
 impl<'a> Architecture<'a> {
     /// The architecture of a network in this role.
     pub fn new(settings: &'a CommonHyperparameters, setup: &'a Setup, role: Role) -> Self {
-        let _ = (setup, role);
-        Self { settings }
+        let serves = |given: Role| given == role || given == Role::Both || role == Role::Both;
+        Self { settings, custom: setup.trunks.iter().rev().find(|(given, _)| serves(*given)).map(|(_, trunk)| trunk) }
     }
 
-    /// The layers that take the observation: the convolutions, if there are any.
+    /// The layers that take the observation: a custom trunk, or the convolutions if there are any.
     pub fn encoder(self) -> Vec<Layer> {
+        if let Some(trunk) = self.custom {
+            return vec![Layer::custom(trunk.clone())];
+        }
         let convolution =
             |&[channels, kernel, stride]: &[usize; 3]| self.hidden(Layer::convolution(channels, kernel, stride));
         self.settings.convolutions.iter().flat_map(convolution).collect()
     }
 
-    /// The widths of the dense layers that follow the encoder.
+    /// The widths of the dense layers that follow the encoder. A custom trunk has none after it.
     pub fn hidden_widths(self) -> &'a [usize] {
-        &self.settings.hidden_layers
+        if self.custom.is_some() { &[] } else { &self.settings.hidden_layers }
     }
 
     /// Hidden dense layers of these widths.

@@ -4,8 +4,8 @@ use derive_more::{Deref, DerefMut};
 use ndarray::Array2;
 use serde::{Deserialize, Serialize};
 
-use crate::agents::{Agent, Algorithm, Architecture, CommonHyperparameters, OffPolicyHyperparameters, Role, Setup};
-use crate::approximation::{Approximation, Layer, Network, Target};
+use crate::agents::{Agent, Algorithm, Architecture, CommonHyperparameters, OffPolicyHyperparameters, Setup};
+use crate::approximation::{Approximation, Layer, Network, Role, Target};
 use crate::checkpoint::{Archive, Checkpoint};
 use crate::environments::{Actions, Observations, States, Transitions};
 use crate::logging::{Averages, Scalars};

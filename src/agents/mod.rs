@@ -9,7 +9,7 @@ mod off_policy;
 mod setup;
 
 pub use agent::{Agent, Algorithm};
-pub use architecture::{Architecture, Role};
+pub use architecture::Architecture;
 pub use body::Body;
 pub use common::CommonHyperparameters;
 pub use dqn::{Dqn, DqnHyperparameters};

@@ -1,4 +1,4 @@
-use crate::approximation::Device;
+use crate::approximation::{CustomTrunk, Device, Role};
 use crate::environments::Space;
 use crate::random::Random;
 use crate::{Error, Result};
@@ -21,6 +21,8 @@ pub struct Setup {
     pub seed: u64,
     /// The steps that schedules span.
     pub schedule_steps: u64,
+    /// Later ones win.
+    pub(crate) trunks: Vec<(Role, CustomTrunk)>,
 }
 
 impl Setup {

@@ -5,7 +5,7 @@ use super::cpu::Cpu;
 use super::plan::Plan;
 use super::{Approximation, Device, MAX_THREADS, Network, Optimizer, available_threads};
 use crate::Result;
-use crate::error::ensure_within;
+use crate::error::{ensure, ensure_within};
 use crate::random::Random;
 
 /// How a target network follows the network that is trained.
@@ -123,7 +123,7 @@ impl ApproximationBuilder {
         let device = device.resolve()?;
         let mut backend = backend(&plan, device, threads)?;
         let mut random = Random::named(seed, &name);
-        backend.write(Buffer::Parameters, &plan.initial_parameters(&mut random))?;
+        backend.write(Buffer::Parameters, &plan.initial_parameters(&mut random)?)?;
         if training.target.is_some() {
             backend.move_target(1.0)?;
         }
@@ -146,6 +146,15 @@ impl Training {
 }
 
 /// `device` has been resolved.
-pub(super) fn backend(plan: &Arc<Plan>, _device: Device, threads: usize) -> Result<Box<dyn Backend>> {
-    Ok(Box::new(Cpu::new(Arc::clone(plan), threads)?))
+pub(super) fn backend(plan: &Arc<Plan>, device: Device, threads: usize) -> Result<Box<dyn Backend>> {
+    let (plan, threads) = (Arc::clone(plan), if plan.is_small() { 1 } else { threads });
+    #[cfg(feature = "torch")]
+    if device != Device::Cpu {
+        return Ok(Box::new(super::torch::Torch::new(plan, device, threads)?));
+    }
+    ensure!(
+        plan.custom_trunk.is_none(),
+        "a custom trunk runs on libtorch, not on `{device}`; choose `torch-cpu` or a GPU"
+    );
+    Ok(Box::new(Cpu::new(plan, threads)?))
 }

@@ -1,7 +1,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, Result};
 
 pub(crate) const MAX_THREADS: usize = 1024;
 
@@ -51,8 +51,14 @@ impl Device {
         }
     }
 
+    #[cfg(feature = "torch")]
     fn probe(self) -> Result<()> {
-        Err(Error::new(ErrorKind::Unavailable, "there is no libtorch back end"))
+        super::torch::runtime::open(self).map(drop)
+    }
+
+    #[cfg(not(feature = "torch"))]
+    fn probe(self) -> Result<()> {
+        Err(crate::features::TORCH.missing("it"))
     }
 }
 

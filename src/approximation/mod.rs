@@ -19,19 +19,31 @@
 
 mod backend;
 mod builder;
+mod comparison;
 mod cpu;
+#[cfg(test)]
+mod derivative_tests;
 mod device;
 mod function;
 mod initial;
 mod network;
 mod optimizer;
 mod plan;
+#[cfg(feature = "torch")]
+pub(crate) mod torch;
+#[cfg(not(feature = "torch"))]
+mod without_torch;
 
 pub use backend::Inputs;
 pub use builder::{ApproximationBuilder, Target};
+pub use comparison::{Comparison, compare_with_cpu};
 pub use device::Device;
 pub(crate) use device::{MAX_THREADS, available_threads};
 pub use function::Approximation;
 pub use initial::Init;
-pub use network::{Activation, Layer, Network};
+pub use network::{Activation, Layer, Network, Role};
 pub use optimizer::Optimizer;
+#[cfg(feature = "torch")]
+pub use torch::CustomTrunk;
+#[cfg(not(feature = "torch"))]
+pub use without_torch::CustomTrunk;

@@ -1,6 +1,6 @@
 use serde::{Deserialize, Serialize};
 
-use super::Init;
+use super::{CustomTrunk, Init};
 use crate::environments::Space;
 
 /// A network, as data: a trunk of layers, and any number of heads that each take the trunk's features.
@@ -50,6 +50,18 @@ impl Network {
     }
 }
 
+/// What a network is for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Role {
+    /// It chooses actions.
+    Actor,
+    /// It judges states or actions.
+    Critic,
+    /// It does both, as a Q-network or a shared trunk does.
+    Both,
+}
+
 /// A function applied to each value alone.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -74,6 +86,7 @@ pub(super) enum Kind {
     Activation(Activation),
     Dueling { value: Vec<Layer>, advantage: Vec<Layer> },
     Constant { outputs: usize, initial: f32 },
+    Custom(CustomTrunk),
 }
 
 impl Layer {
@@ -117,6 +130,11 @@ impl Layer {
     /// Learned values that do not depend on the input, such as a policy's log deviations.
     pub fn constant(outputs: usize, initial: f32) -> Self {
         Self(Kind::Constant { outputs, initial })
+    }
+
+    /// A `tch` module, as the first layer of a trunk. It needs one of libtorch's devices.
+    pub fn custom(trunk: CustomTrunk) -> Self {
+        Self(Kind::Custom(trunk))
     }
 
     /// The same dense, noisy or convolution layer, with other initial weights. Other layers have none to choose.

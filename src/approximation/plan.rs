@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use super::initial::Fill;
 use super::network::Kind;
-use super::{Activation, Init, Layer, Network};
+use super::{Activation, CustomTrunk, Init, Layer, Network};
 use crate::environments::Space;
 use crate::error::{ensure, ensure_within};
 use crate::random::Random;
@@ -19,6 +19,8 @@ pub(super) const NORM_EPSILON: f32 = 1e-5;
 #[derive(Debug)]
 pub(super) struct Plan {
     pub input: Space,
+    /// In place of the image stage. Its variables are the first parameters.
+    pub custom_trunk: Option<CustomTrunk>,
     /// The trunk up to the point where images become vectors. Empty if there is no convolution.
     pub image_stage: Vec<Operation>,
     pub trunk: Vec<Operation>,
@@ -37,6 +39,13 @@ pub(super) struct Parameter {
     pub shape: Vec<usize>,
     pub range: Range<usize>,
     fill: Fill,
+}
+
+/// What a custom trunk gives, and the name and shape of each of its variables.
+#[cfg_attr(not(feature = "torch"), expect(dead_code, reason = "only libtorch makes one"))]
+pub(super) struct TrunkShape {
+    pub features: usize,
+    pub arrays: Vec<(String, Vec<usize>)>,
 }
 
 /// x · weights + biases, with the weights as (inputs, outputs) and the biases straight after them.
@@ -102,8 +111,13 @@ impl Plan {
     pub fn new(network: &Network) -> Result<Self> {
         network.input.validate_for_observations()?;
         let mut layout = Layout::default();
-        let (image_stage, flat) = layout.image_stage(&network.input, &network.trunk)?;
-        let first_flat = image_stage.len().saturating_sub(1);
+        let (custom_trunk, (image_stage, flat)) = match network.trunk.first() {
+            Some(Layer(Kind::Custom(trunk))) => {
+                (Some(trunk.clone()), (Vec::new(), layout.custom(trunk.shape(&network.input)?)?))
+            }
+            _ => (None, layout.image_stage(&network.input, &network.trunk)?),
+        };
+        let first_flat = if custom_trunk.is_some() { 1 } else { image_stage.len().saturating_sub(1) };
         let trunk = layout.sequence("trunk", network.trunk.iter().enumerate().skip(first_flat), flat)?;
         let joined = trunk.outputs + network.action_inputs;
         let head = |(index, layers): (usize, &Vec<Layer>)| {
@@ -121,6 +135,7 @@ impl Plan {
         ensure!(!layout.parameters.is_empty(), "a network needs at least one layer with parameters");
         Ok(Self {
             input: network.input.clone(),
+            custom_trunk,
             image_stage,
             trunk: trunk.operations,
             features: trunk.outputs,
@@ -136,10 +151,19 @@ impl Plan {
         end_of(&self.parameters)
     }
 
-    pub fn initial_parameters(&self, random: &mut Random) -> Vec<f32> {
+    pub fn initial_parameters(&self, random: &mut Random) -> Result<Vec<f32>> {
         let mut values = vec![0.0; self.parameter_count()];
         self.parameters.iter().for_each(|array| array.fill.apply(&mut values[array.range.clone()], random));
-        values
+        if let Some(trunk) = &self.custom_trunk {
+            let own = trunk.initial_values(&self.input, random.seed())?;
+            values.iter_mut().zip(own).for_each(|(value, own)| *value = own);
+        }
+        Ok(values)
+    }
+
+    /// Below this size, handing work to another thread costs more than it saves.
+    pub fn is_small(&self) -> bool {
+        self.parameter_count() < 50_000 && !self.input.is_image()
     }
 }
 
@@ -182,6 +206,14 @@ impl Layout {
     fn norm(&mut self, name: &str, width: usize) -> Result<Operation> {
         let gains = self.place(format!("{name}.weight"), &[width], Fill::Constant(1.0))?;
         Ok(Operation::Norm { gains, biases: self.place(format!("{name}.bias"), &[width], Fill::Constant(0.0))? })
+    }
+
+    /// Returns the number of features.
+    fn custom(&mut self, shape: TrunkShape) -> Result<usize> {
+        for (name, shape) in &shape.arrays {
+            self.place(format!("trunk.0.{name}"), shape, Fill::Constant(0.0))?;
+        }
+        Ok(shape.features)
     }
 
     /// An operation for each leading layer that works on images, then a `Flatten`; and the width after that.
@@ -264,9 +296,9 @@ impl Layout {
                 sequence.operations.push(Operation::Branches { inputs, branches: vec![value, advantage] });
                 (Operation::Dueling { actions: outputs / atoms, atoms }, outputs)
             }
-            Kind::Convolution { .. } => {
+            Kind::Convolution { .. } | Kind::Custom(_) => {
                 return Err(Error::invalid(format!(
-                    "layer {name} is a convolution, and those come first in the trunk"
+                    "layer {name} is a convolution or a custom trunk, and those come first in the trunk"
                 )));
             }
         };

@@ -9,6 +9,7 @@ use crate::{Error, Result, settings};
 #[derive(Args)]
 pub(super) struct EnvironmentArguments {
     /// An environment, such as CartPole-v1 or Breakout
+    #[arg(index = 1)]
     pub env: String,
     /// Options of the environment, such as sticky=0.25
     #[arg(long, value_name = "KEY=VALUE", num_args = 1..)]

@@ -16,6 +16,7 @@ pub(super) struct Eval {
     #[command(flatten)]
     environment: EnvironmentArguments,
     /// A model file, a run's folder, or `random`
+    #[arg(index = 2)]
     model: PathBuf,
     /// The episodes to play
     #[arg(long, value_name = "N", default_value = "100", value_parser = count)]

@@ -1,8 +1,10 @@
 //! The command line: arguments in, library calls, text out.
 
 mod arguments;
+mod doctor;
 mod eval;
 mod output;
+mod rollout;
 mod train;
 
 use std::process::ExitCode;
@@ -29,6 +31,12 @@ enum Command {
     /// Test a saved model
     #[command(after_help = "Example:\n  autodidact eval CartPole-v1 cartpole.safetensors --episodes 20")]
     Eval(eval::Eval),
+    /// Step an environment at random, by a model or from a file of actions
+    #[command(after_help = "Example:\n  autodidact rollout CartPole-v1 --steps 5 --seed 42 --trace")]
+    Rollout(rollout::Rollout),
+    /// Say what this build and this machine have, and how to get what is missing
+    #[command(after_help = "Example:\n  autodidact doctor --device cuda")]
+    Doctor(doctor::Doctor),
 }
 
 /// Train an agent on an Atari game, for 40 million frames unless told, then test it.
@@ -45,6 +53,8 @@ pub fn main() -> ExitCode {
     run(|Autodidact { command }| match command {
         Command::Train(train) => train.run(environments::named_with_table),
         Command::Eval(eval) => eval.run(),
+        Command::Rollout(rollout) => rollout.run(),
+        Command::Doctor(doctor) => doctor.run(),
     })
 }
 

@@ -17,6 +17,7 @@ pub(super) struct Train {
     #[command(flatten)]
     environment: EnvironmentArguments,
     /// An agent, such as dqn. Its family follows from the environment's spaces
+    #[arg(index = 2)]
     agent: String,
     /// cpu, torch-cpu, cuda, cuda:N, mps or auto
     #[arg(long, default_value = "cpu")]

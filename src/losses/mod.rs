@@ -4,9 +4,13 @@
 //! [`Approximation::backward`](crate::approximation::Approximation::backward) takes. Sizes that do not agree are an
 //! error: nothing is broadcast.
 
+#[cfg(feature = "torch")]
+mod autograd;
 mod categorical;
 mod temporal_difference;
 
+#[cfg(feature = "torch")]
+pub use autograd::autograd;
 pub use categorical::{categorical_q_learning, categorical_targets, project};
 use ndarray::Array2;
 pub use temporal_difference::{bootstrap, q_learning};

@@ -5,7 +5,7 @@ use super::model::{Description, Model};
 use super::recipe::{Recipe, Run};
 use super::{Preset, PresetFile, catalog};
 use crate::agents::{Algorithm, Body, Setup};
-use crate::approximation::{Device, MAX_THREADS, available_threads};
+use crate::approximation::{CustomTrunk, Device, MAX_THREADS, Role, available_threads};
 use crate::environments::{EnvironmentFactory, Space};
 use crate::policies::{ActionScale, Frames, Preprocessing, Rewards};
 use crate::settings::{from_table, parse_assignment};
@@ -36,6 +36,7 @@ struct Draft {
     device: Device,
     threads: usize,
     weights: Option<Model>,
+    trunks: Vec<(Role, CustomTrunk)>,
 }
 
 impl<H: Algorithm> PresetBuilder<H> {
@@ -69,6 +70,7 @@ impl<H> PresetBuilder<H> {
             device: Device::Cpu,
             threads: available_threads(),
             weights: None,
+            trunks: Vec::new(),
         };
         Self { draft: recipe.map(draft), algorithm: PhantomData }
     }
@@ -124,6 +126,12 @@ impl<H> PresetBuilder<H> {
         self.change(|draft| draft.recipe.edit(edit))
     }
 
+    /// Uses a `tch` module in place of `convolutions` and `hidden_layers`, in the networks of this role. A network
+    /// that has both roles, as a Q-network does, takes the last trunk given.
+    pub fn trunk(self, role: Role, trunk: CustomTrunk) -> Self {
+        self.update(|draft| draft.trunks.push((role, trunk)))
+    }
+
     /// Sets any hyperparameter or preprocessing setting by name, as in `"learning_rate=1e-3"`.
     pub fn set(self, assignment: &str) -> Self {
         self.change(|draft| parse_assignment(assignment).and_then(|(key, value)| draft.recipe.set(None, &key, &value)))
@@ -164,7 +172,7 @@ impl<H> PresetBuilder<H> {
 
     /// Checks the settings, and makes the agent.
     pub fn build(self) -> Result<Preset> {
-        let Draft { recipe, environment, device, threads, weights } = self.draft?;
+        let Draft { recipe, environment, device, threads, weights, trunks } = self.draft?;
         let (environment, observation_space, action_space) = environment
             .ok_or_else(|| Error::invalid("a preset needs an environment; call `.env(&env)` before `.build()`"))?;
         let mut settings = recipe.settings(&environment).clone();
@@ -186,13 +194,19 @@ impl<H> PresetBuilder<H> {
             observation_space: frames.output().clone(),
             action_space: scale.agent_space(),
             frame_stack: preprocessing.frame_stack,
-            device: device.resolve()?,
+            device: match device.resolve()? {
+                Device::Cpu if device == Device::Auto && !trunks.is_empty() => Device::TorchCpu,
+                resolved => resolved,
+            },
             threads,
             seed: run.seed,
             schedule_steps: run.schedule_steps,
+            trunks,
         };
         let mut body = Body::new((recipe.algorithm.agent)(&settings, &setup)?, frames, rewards, scale);
-        let description = Description { preset: recipe.path, environment, observation_space, action_space, settings };
+        let custom_trunks = setup.trunks.iter().map(|(_, trunk)| trunk.name().to_owned()).collect();
+        let description =
+            Description { custom_trunks, preset: recipe.path, environment, observation_space, action_space, settings };
         let origin = weights.map(|model| model.restore(&description, &mut body)).transpose()?;
         Ok(Preset {
             description,

@@ -1,11 +1,10 @@
-use std::io::Read;
 use std::path::Path;
 
 use toml::{Table, Value};
 
 use super::catalog;
 use crate::error::ensure;
-use crate::settings::{normal_key, parse_document};
+use crate::settings::{normal_key, parse_document, read_text};
 use crate::{Error, Result};
 
 const MAX_BYTES: u64 = 1 << 20;
@@ -43,13 +42,7 @@ impl PresetFile {
     /// Reads a file of at most 1 MiB.
     pub fn read(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
-        let mut bytes = Vec::new();
-        let read = std::fs::File::open(path).and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes));
-        let length = read.map_err(|cause| Error::io("read", path, cause))?;
-        ensure!(length as u64 <= MAX_BYTES, "{} is over 1 MiB, which is the limit for a preset file", path.display());
-        let not_text =
-            |_| Error::invalid(format!("{} is not UTF-8 text, as TOML must be; save it as UTF-8", path.display()));
-        Self::parse(&path.display().to_string(), &String::from_utf8(bytes).map_err(not_text)?)
+        Self::parse(&path.display().to_string(), &read_text(path, MAX_BYTES)?)
     }
 
     /// Reads the text of a file. Errors call it `source`.

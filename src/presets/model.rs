@@ -24,6 +24,7 @@ pub(super) struct Description {
     pub observation_space: Space,
     pub action_space: Space,
     pub settings: Table,
+    pub custom_trunks: Vec<String>,
 }
 
 #[derive(Clone, Debug)]
@@ -62,6 +63,14 @@ impl Model {
             path.display(),
             saved.task(),
             description.task()
+        );
+        ensure!(
+            saved.custom_trunks == description.custom_trunks,
+            "{} was saved with the custom trunks {:?}, and this agent has {:?}; give the same to `PresetBuilder::trunk`, \
+             and load with `PresetBuilder::saved`",
+            path.display(),
+            saved.custom_trunks,
+            description.custom_trunks
         );
         let checksum = weights.checksum();
         let misfit = format!("{}, a model of {}, does not fit this agent", path.display(), saved.preset);

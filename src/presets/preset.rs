@@ -103,6 +103,7 @@ impl Preset {
         let mut settings = self.description.settings.clone();
         settings.retain(|key, _| key != "steps" && !(key == "schedule_steps" && self.schedule_follows_budget));
         settings.insert("preset".to_owned(), self.description.preset.as_str().into());
+        settings.insert("custom_trunks".to_owned(), self.description.custom_trunks.clone().into());
         settings.extend(self.origin.map(|checksum| ("initial_model".to_owned(), format!("{checksum:08x}").into())));
         settings
     }

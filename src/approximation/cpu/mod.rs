@@ -23,9 +23,6 @@ use super::optimizer::Step;
 use super::plan::Plan;
 use crate::{Error, Result};
 
-/// Below this many parameters, handing work to another thread costs more than it saves.
-const PARAMETERS_FOR_THREADS: usize = 50_000;
-
 pub(super) struct Cpu {
     plan: Arc<Plan>,
     pool: Pool,
@@ -37,9 +34,8 @@ pub(super) struct Cpu {
 
 impl Cpu {
     pub fn new(plan: Arc<Plan>, threads: usize) -> Result<Self> {
-        let is_small = plan.parameter_count() < PARAMETERS_FOR_THREADS && plan.image_stage.is_empty();
         Ok(Self {
-            pool: Pool::new(if is_small { 1 } else { threads })?,
+            pool: Pool::new(threads)?,
             buffers: Buffer::lengths(&plan).map(|len| vec![0.0; len]),
             training: Workspace::new(&plan),
             scratch: Workspace::new(&plan),

@@ -1,0 +1,23 @@
+//! What stands in for the `torch` back end in a build without it.
+
+use super::plan::TrunkShape;
+use crate::Result;
+use crate::environments::Space;
+
+/// A trunk written as a `tch` module. None can be made without the `torch` feature.
+#[derive(Clone, Debug)]
+pub enum CustomTrunk {}
+
+impl CustomTrunk {
+    pub(crate) fn name(&self) -> &str {
+        match *self {}
+    }
+
+    pub(super) fn shape(&self, _: &Space) -> Result<TrunkShape> {
+        match *self {}
+    }
+
+    pub(super) fn initial_values(&self, _: &Space, _: u64) -> Result<Vec<f32>> {
+        match *self {}
+    }
+}

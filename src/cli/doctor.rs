@@ -1,0 +1,113 @@
+use std::process::Command;
+
+use clap::Args;
+
+use super::output::print;
+use crate::approximation::compare_with_cpu;
+use crate::environments::{self, atari_games};
+use crate::features::{ATARI, FEATURES, TORCH};
+use crate::{Device, Error, ErrorKind, Result};
+
+#[derive(Args)]
+pub(super) struct Doctor {
+    /// Also hold one update of every kind of layer on this device against the cpu back end
+    #[arg(long)]
+    device: Option<Device>,
+}
+
+impl Doctor {
+    pub fn run(self) -> Result<()> {
+        let features = FEATURES.iter().filter(|feature| feature.is_built_in).map(|feature| feature.name);
+        let build =
+            if cfg!(debug_assertions) { "debug build: add --release to train at full speed" } else { "release build" };
+        row("autodidact", format!("{}, {build}", env!("CARGO_PKG_VERSION")))?;
+        row("features", ["cli"].into_iter().chain(features).collect::<Vec<_>>().join(", "))?;
+        row("processor", processor())?;
+        row("libtorch", outcome(libtorch()))?;
+        if TORCH.is_built_in {
+            row("cuda", outcome(gpus()))?;
+            row("mps", outcome(Device::Mps.resolve().map(|_| "available".to_owned())))?;
+        }
+        row("auto", format!("takes {}", Device::Auto.resolve()?))?;
+        row("ALE", outcome(ale()))?;
+        python()?;
+        self.device.map_or(Ok(()), compare)
+    }
+}
+
+fn row(name: &str, text: String) -> Result<()> {
+    print(format!("{name:<12}{text}"))
+}
+
+fn outcome(found: Result<String>) -> String {
+    found.unwrap_or_else(|error| format!("missing: {error}"))
+}
+
+fn processor() -> String {
+    #[cfg(target_arch = "x86_64")]
+    let extensions = [
+        ("avx2", is_x86_feature_detected!("avx2")),
+        ("fma", is_x86_feature_detected!("fma")),
+        ("avx512f", is_x86_feature_detected!("avx512f")),
+    ];
+    #[cfg(not(target_arch = "x86_64"))]
+    let extensions = [("neon", cfg!(target_feature = "neon"))];
+    let found = extensions.iter().filter(|(_, present)| *present).map(|(name, _)| format!(", {name}"));
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    format!("{}, {cores} cores{}", std::env::consts::ARCH, found.collect::<String>())
+}
+
+fn libtorch() -> Result<String> {
+    Device::TorchCpu.resolve().map_err(|error| if TORCH.is_built_in { error } else { Error::invalid(TORCH.remedy) })?;
+    Ok(format!("built for {}, and working", TORCH.library.1))
+}
+
+fn gpus() -> Result<String> {
+    Device::Cuda(0).resolve()?;
+    let devices = (0..).map_while(|index| Device::Cuda(index).resolve().ok()).map(|device| device.to_string());
+    Ok(devices.collect::<Vec<_>>().join(", "))
+}
+
+fn ale() -> Result<String> {
+    environments::named("Pong")
+        .map_err(|error| if ATARI.is_built_in { error } else { Error::invalid(ATARI.remedy) })?;
+    Ok(format!("{}, with {} games", ATARI.library.1, atari_games().count()))
+}
+
+fn python() -> Result<()> {
+    let interpreter = std::env::var_os("AUTODIDACT_PYTHON").unwrap_or("python3".into());
+    let ask = |code: &str| {
+        let output =
+            Command::new(&interpreter).args(["-c", code]).output().ok().filter(|output| output.status.success())?;
+        Some(String::from_utf8_lossy(&output.stdout).trim().to_owned())
+    };
+    let name = interpreter.display();
+    let Some(version) = ask("import platform; print(platform.python_version())") else {
+        let remedy = "install it (Debian: `apt-get install python3 python3-pip`), or name it in AUTODIDACT_PYTHON";
+        return row("Python", format!("missing: `{name}` does not run; {remedy}"));
+    };
+    row("Python", format!("{version}, as `{name}`"))?;
+    let gymnasium = ask("import gymnasium; print(gymnasium.__version__)");
+    row("Gymnasium", gymnasium.unwrap_or_else(|| format!("missing: run `{name} -m pip install gymnasium`")))
+}
+
+fn compare(device: Device) -> Result<()> {
+    let device = device.resolve()?;
+    let comparisons = compare_with_cpu(device)?;
+    print(format!(
+        "\nThe largest relative difference between {device} and cpu, over outputs, derivatives and one update:"
+    ))?;
+    for network in comparisons.chunk_by(|left, right| left.network == right.network) {
+        if let Some(worst) =
+            network.iter().max_by(|left, right| left.difference.abs().total_cmp(&right.difference.abs()))
+        {
+            print(format!("{:<30}{:.1e} ({})", worst.network, worst.difference, worst.quantity))?;
+        }
+    }
+    if comparisons.iter().all(|comparison| comparison.agrees()) {
+        return Ok(());
+    }
+    let message =
+        format!("{device} differs from cpu by more than 1e-4; on CUDA, turn TF32 off with NVIDIA_TF32_OVERRIDE=0");
+    Err(Error::new(ErrorKind::Device, message))
+}
