@@ -114,7 +114,7 @@ pub(crate) fn nearest<S: AsRef<str>>(name: &str, known: impl IntoIterator<Item =
     let distance = |candidate: &S| {
         let candidate = candidate.as_ref().to_lowercase();
         // Edits find slips of the finger; Jaro-Winkler finds a name that was cut short.
-        -strsim::normalized_damerau_levenshtein(&name, &candidate) - strsim::jaro_winkler(&name, &candidate)
+        -2.0 * strsim::normalized_damerau_levenshtein(&name, &candidate) - strsim::jaro_winkler(&name, &candidate)
     };
     known.into_iter().min_by(|a, b| distance(a).total_cmp(&distance(b)))
 }

@@ -72,7 +72,8 @@ fn one_update(network: &Network, device: Device) -> Result<Vec<(&'static str, Ve
     Ok(results)
 }
 
-/// Between them these have every kind of layer, each kind of input, and sizes that are all different.
+/// Between them these have every kind of layer, each kind of input, and sizes that are all different. Most use tanh,
+/// since a finite difference across a ReLU's kink is not its slope.
 pub(super) fn sample_networks() -> Vec<(&'static str, Network)> {
     let (dense, relu, tanh, convolution) = (Layer::dense, Layer::relu, Layer::tanh, Layer::convolution);
     let vector = Space::vector(5);
@@ -81,7 +82,7 @@ pub(super) fn sample_networks() -> Vec<(&'static str, Network)> {
     let dueling = Layer::dueling([dense(9), tanh(), dense(3)], [Layer::noisy(7, 0.5), tanh(), dense(12)]);
     let heads = Network::new(&vector, [dense(19), tanh()]).head([dense(3)]).head([Layer::constant(3, -0.5)]);
     let twins =
-        Network::new(&vector, [dense(6), tanh()]).with_actions(2).head([dense(9), relu(), dense(1)]).head([dense(1)]);
+        Network::new(&vector, [dense(6), tanh()]).with_actions(2).head([dense(9), tanh(), dense(1)]).head([dense(1)]);
     let normed = [convolution(6, 3, 2), Layer::norm(), tanh(), convolution(7, 2, 1), tanh(), dense(3)];
     vec![
         ("dense", Network::new(&vector, [dense(19), relu(), dense(13), tanh(), dense(3)])),

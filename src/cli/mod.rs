@@ -3,6 +3,7 @@
 mod arguments;
 mod doctor;
 mod eval;
+mod list;
 mod output;
 mod rollout;
 mod train;
@@ -34,6 +35,9 @@ enum Command {
     /// Step an environment at random, by a model or from a file of actions
     #[command(after_help = "Example:\n  autodidact rollout CartPole-v1 --steps 5 --seed 42 --trace")]
     Rollout(rollout::Rollout),
+    /// List the environments, the agents, or an agent's settings
+    #[command(after_help = "Example:\n  autodidact list dqn")]
+    List(list::List),
     /// Say what this build and this machine have, and how to get what is missing
     #[command(after_help = "Example:\n  autodidact doctor --device cuda")]
     Doctor(doctor::Doctor),
@@ -54,6 +58,7 @@ pub fn main() -> ExitCode {
         Command::Train(train) => train.run(environments::named_with_table),
         Command::Eval(eval) => eval.run(),
         Command::Rollout(rollout) => rollout.run(),
+        Command::List(list) => list.run(),
         Command::Doctor(doctor) => doctor.run(),
     })
 }

@@ -38,7 +38,7 @@ pub use info::Info;
 pub(crate) use observation::ElementType;
 pub use observation::{Observation, Observations};
 pub(crate) use registry::{atari_with, named_with_table};
-pub use registry::{named, named_with};
+pub use registry::{named, named_with, names};
 pub(crate) use resize::AreaResize;
 pub use space::Space;
 pub use state::{State, States, Transition, Transitions};

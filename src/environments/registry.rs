@@ -16,6 +16,11 @@ struct Task {
 
 const TASKS: &[Task] = &[Task { id: "CartPole-v1", max_episode_steps: 500, make: || Box::<CartPole>::default() }];
 
+/// The built-in environments, Atari's games aside.
+pub fn names() -> impl Iterator<Item = &'static str> {
+    TASKS.iter().map(|task| task.id)
+}
+
 /// A built-in environment, such as `CartPole-v1` or `Breakout`. Letter case does not matter.
 pub fn named(name: &str) -> Result<EnvironmentFactory> {
     named_with_table(name, Table::new())

@@ -170,6 +170,11 @@ impl<H> PresetBuilder<H> {
         PresetBuilder { draft: self.draft, algorithm: PhantomData }
     }
 
+    /// The settings for an environment that has no values of its own.
+    pub(crate) fn defaults(self) -> Result<toml::Table> {
+        Ok(self.draft?.recipe.settings("").clone())
+    }
+
     /// Checks the settings, and makes the agent.
     pub fn build(self) -> Result<Preset> {
         let Draft { recipe, environment, device, threads, weights, trunks } = self.draft?;

@@ -1,3 +1,28 @@
 //! Tests of the crate as its users meet it, arranged by property. They are one binary so that it is linked once.
 
+#[cfg(feature = "atari")]
+mod atari;
+#[cfg(feature = "torch")]
+mod back_ends;
+#[cfg(feature = "cli")]
+mod command_line;
+#[cfg(feature = "torch")]
+mod custom_trunks;
+mod logs;
+mod optimizers;
+mod replay;
+mod saving;
 mod support;
+mod training;
+mod vector;
+
+#[test]
+fn the_tests_of_optional_features_are_built() {
+    for (feature, is_built) in [("atari", cfg!(feature = "atari")), ("torch", cfg!(feature = "torch"))] {
+        if !is_built {
+            support::skip(&format!("the `{feature}` feature is off, so its tests are not built"));
+        }
+    }
+    assert_eq!(autodidact::environments::named("Pong").is_ok(), cfg!(feature = "atari"));
+    assert_eq!(autodidact::Device::TorchCpu.resolve().is_ok(), cfg!(feature = "torch"));
+}

@@ -4,6 +4,11 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use autodidact::environments::{EnvironmentFactory, State, VectorEnvironment};
+use autodidact::policies::TestAgent;
+use autodidact::presets::PresetBuilder;
+use autodidact::{Experiment, Preset};
+
 /// Says that the calling test cannot run here. In CI, where `scripts/test` has installed everything, that is a failure.
 pub fn skip(reason: &str) {
     let thread = std::thread::current();
@@ -41,4 +46,25 @@ impl Python {
 pub fn last_json(output: &[u8]) -> serde_json::Value {
     let text = String::from_utf8_lossy(output);
     serde_json::from_str(text.lines().last().unwrap_or_default()).unwrap_or_else(|cause| panic!("{cause} in {text}"))
+}
+
+/// An experiment that prints nothing and writes nothing.
+pub fn silent<H>(builder: PresetBuilder<H>, environment: &EnvironmentFactory) -> Experiment {
+    Experiment::builder(builder.env(environment).build().unwrap(), environment).without_files().quiet().build().unwrap()
+}
+
+/// Some states of random play, each passed off as the start of an episode so that they can stand in one batch.
+pub fn sample_states(environment: &EnvironmentFactory, count: usize) -> Vec<State> {
+    let (mut copies, mut agent) =
+        (VectorEnvironment::new(environment, 1, 7).unwrap(), TestAgent::random(environment).unwrap());
+    let mut step =
+        || State::first(copies.step(agent.act(copies.states()).unwrap()).unwrap()[0].next.observation.clone());
+    (0..count).map(|_| step()).collect()
+}
+
+/// The bytes of a preset's model file.
+pub fn model_bytes(preset: &Preset) -> Vec<u8> {
+    let folder = tempfile::tempdir().unwrap();
+    preset.save(folder.path().join("model")).unwrap();
+    std::fs::read(folder.path().join("model")).unwrap()
 }

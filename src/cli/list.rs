@@ -1,0 +1,68 @@
+use std::collections::BTreeMap;
+
+use clap::Args;
+use serde_json::json;
+
+use super::output::print;
+use crate::environments::{self, atari_games};
+use crate::presets::Family;
+use crate::settings::to_json;
+use crate::{Error, Result};
+
+const LINE_WIDTH: usize = 100;
+
+#[derive(Args)]
+pub(super) struct List {
+    /// `environments`, `agents`, or an agent's name for its settings [default: environments and agents]
+    what: Option<String>,
+    /// Print the result as one JSON object
+    #[arg(long)]
+    json: bool,
+}
+
+type Groups = BTreeMap<String, Vec<&'static str>>;
+
+impl List {
+    pub fn run(self) -> Result<()> {
+        let environments = Groups::from([
+            ("atari".to_owned(), atari_games().collect()),
+            ("built_in".to_owned(), environments::names().collect()),
+            ("python".to_owned(), vec!["gymnasium:ID", "gymnasium:module:ID"]),
+        ]);
+        let agents: Groups = Family::ALL.iter().map(|family| (family.to_string(), family.agents().collect())).collect();
+        let mut lists = BTreeMap::from([("environments", environments), ("agents", agents)]);
+        if let Some(what) = &self.what {
+            lists.retain(|name, _| name.eq_ignore_ascii_case(what));
+            if lists.is_empty() {
+                return self.settings(what);
+            }
+        }
+        if self.json {
+            return print(json!(lists));
+        }
+        let section = |(title, groups): (&&str, &Groups)| {
+            let groups = groups.iter().map(|(group, names)| format!("{title}, {group}:\n{}", columns(names)));
+            groups.collect::<Vec<_>>()
+        };
+        print(lists.iter().flat_map(section).collect::<Vec<_>>().join("\n\n"))
+    }
+
+    fn settings(&self, agent: &str) -> Result<()> {
+        let found =
+            Family::ALL.iter().filter_map(|family| Some((family.to_string(), family.preset(agent).ok()?.defaults())));
+        let presets =
+            found.map(|(family, settings)| Ok((family, settings?.into()))).collect::<Result<toml::Table>>()?;
+        if presets.is_empty() {
+            let known = Family::ALL.iter().flat_map(|family| family.agents()).chain(["environments", "agents"]);
+            return Err(Error::unknown(format!("there is no list of `{agent}`"), agent, known));
+        }
+        if self.json { print(to_json(&presets.into())) } else { print(presets.to_string().trim_end()) }
+    }
+}
+
+fn columns(names: &[&str]) -> String {
+    let width = names.iter().map(|name| name.len()).max().unwrap_or(0);
+    let row =
+        |names: &[&str]| names.iter().map(|name| format!("  {name:<width$}")).collect::<String>().trim_end().to_owned();
+    names.chunks((LINE_WIDTH / (width + 2)).max(1)).map(row).collect::<Vec<_>>().join("\n")
+}

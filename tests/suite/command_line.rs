@@ -1,0 +1,190 @@
+//! The binaries, run as a user runs them.
+
+use std::process::{Command, Output};
+
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+use crate::support::last_json;
+
+struct Shell(TempDir);
+
+impl Shell {
+    fn new() -> Self {
+        Self(tempfile::tempdir().unwrap())
+    }
+
+    /// Cargo's library path is taken away, since the binaries must start without it.
+    fn run(&self, line: &str) -> Output {
+        let (program, arguments) = line.split_once(' ').unwrap();
+        let program = if program == "autodidact" {
+            env!("CARGO_BIN_EXE_autodidact")
+        } else {
+            env!("CARGO_BIN_EXE_atari_benchmark")
+        };
+        Command::new(program)
+            .args(arguments.split(' '))
+            .current_dir(&self.0)
+            .env_remove("LD_LIBRARY_PATH")
+            .output()
+            .unwrap()
+    }
+
+    fn output(&self, line: &str) -> String {
+        let output = self.run(line);
+        assert!(output.status.success(), "{line}: {}", String::from_utf8_lossy(&output.stderr));
+        String::from_utf8(output.stdout).unwrap()
+    }
+
+    fn json(&self, line: &str) -> Value {
+        last_json(self.output(&format!("{line} --json")).as_bytes())
+    }
+
+    /// The one line that a failure prints.
+    fn error(&self, line: &str, status: i32) -> String {
+        let output = self.run(line);
+        let message = String::from_utf8(output.stderr).unwrap();
+        assert_eq!(
+            (output.status.code(), message.lines().count(), output.stdout.len()),
+            (Some(status), 1, 0),
+            "{line}: {message}"
+        );
+        message
+    }
+
+    fn read(&self, path: &str) -> Vec<u8> {
+        std::fs::read(self.0.path().join(path)).unwrap()
+    }
+
+    fn files(&self, folder: &str) -> Vec<String> {
+        let entries = std::fs::read_dir(self.0.path().join(folder)).unwrap();
+        let mut names: Vec<String> = entries.map(|entry| entry.unwrap().file_name().into_string().unwrap()).collect();
+        names.sort();
+        names
+    }
+}
+
+#[test]
+fn train_fills_a_folder_whose_config_repeats_the_run_and_whose_model_repeats_the_test() {
+    let shell = Shell::new();
+    let result = shell
+        .json("autodidact train cartpole-v1 DQN --steps 2e3 --seed 3 --test-episodes 5 --hyperparameters double=True");
+    assert_eq!((&result["steps"], &result["test"]["episodes"]), (&json!(2000), &json!(5)));
+    assert!(result["updates"].as_u64() > Some(0) && result["steps_per_second"].as_f64() > Some(0.0));
+    let folder = result["run_dir"].as_str().unwrap();
+    let mut files = shell.files(folder);
+    assert!(folder.starts_with("runs/CartPole-v1_dqn_seed3_") && files.remove(1).starts_with("events.out.tfevents."));
+    assert_eq!(files, ["config.toml", "manifest.json", "model.safetensors", "monitor.csv", "progress.csv"]);
+    assert_eq!(shell.json(&format!("autodidact eval CartPole-v1 {folder} --episodes 5 --seed 3")), result["test"]);
+
+    let again = format!(
+        "autodidact train CartPole-v1 dqn --preset {folder}/config.toml --run-dir again --writer none --test-episodes 0"
+    );
+    assert_eq!(shell.json(&again)["test"], Value::Null);
+    assert_eq!(shell.files("again"), ["config.toml", "manifest.json", "model.safetensors"]);
+    assert!(shell.read("again/model.safetensors") == shell.read(&format!("{folder}/model.safetensors")));
+    assert!(shell.error(&again, 2).contains("already holds a run"));
+}
+
+#[test]
+fn a_misspelt_name_gets_one_line_with_the_nearest() {
+    let shell = Shell::new();
+    for (line, nearest) in [
+        ("atari_benchmark Brekout dqn", "Breakout"),
+        ("atari_benchmark SpaceInvadrs dqn", "SpaceInvaders"),
+        ("atari_benchmark Breakout dqn --env-options stiky=0", "sticky"),
+        ("atari_benchmark Breakout dqn --frmes 100", "--frames"),
+        ("autodidact train CartPol-v1 dqn", "CartPole-v1"),
+        ("autodidact train ALE/Pnog-v5 dqn", "ALE/Pong-v5"),
+        ("autodidact train CartPole-v1 dnq", "dqn"),
+        ("autodidact train CartPole-v1 dqn --step 5", "--steps"),
+        ("autodidact train CartPole-v1 dqn --hyperparameters learning_rat=1", "learning_rate"),
+        ("autodidact train CartPole-v1 dqn --device cdua", "cuda"),
+        ("autodidact train CartPole-v1 dqn --writer tensorbord", "tensorboard"),
+        ("autodidact trian CartPole-v1 dqn", "train"),
+        ("autodidact list enviroments", "environments"),
+    ] {
+        let message = shell.error(line, 2);
+        assert!(message.contains(&format!("did you mean `{nearest}`?")), "{line}: {message}");
+    }
+    assert!(shell.error("autodidact train CartPole-v1 dqn --steps lots", 2).contains("is not a count"));
+    assert!(
+        shell.error("autodidact eval CartPole-v1 absent.safetensors", 1).contains("cannot read absent.safetensors")
+    );
+    assert_eq!(shell.files("."), [""; 0]);
+}
+
+#[test]
+fn a_device_that_is_missing_never_falls_back() {
+    let shell = Shell::new();
+    let message = shell.error("autodidact train CartPole-v1 dqn --device cuda:99", 1);
+    assert!(message.contains(if cfg!(feature = "torch") { "libtorch" } else { "--features torch" }), "{message}");
+    assert_eq!(shell.files("."), [""; 0]);
+    let output = shell.run("autodidact train CartPole-v1 dqn --device auto --steps 10 --test-episodes 0");
+    let taken = autodidact::Device::Auto.resolve().unwrap();
+    assert!(String::from_utf8_lossy(&output.stderr).contains(&format!("device {taken}")));
+}
+
+#[test]
+fn atari_benchmark_counts_frames_and_records_its_protocol() {
+    let shell = Shell::new();
+    let line = "atari_benchmark ALE/Breakout-v5 dqn --frames 800 --run-dir run --test-episodes 0 --env-options noop_max=7 \
+                --hyperparameters replay_start_size=160";
+    if !cfg!(feature = "atari") {
+        return assert!(shell.error(line, 1).contains("--features atari"));
+    }
+    let result = shell.json(line);
+    assert_eq!((&result["steps"], &result["updates"]), (&json!(200), &json!(10)));
+    let config = String::from_utf8(shell.read("run/config.toml")).unwrap();
+    assert!(
+        config
+            .contains("[environments.\"ALE/Breakout-v5\".options]\nnoop_max = 7\nfire_reset = false\nsticky = 0.25\n"),
+        "{config}"
+    );
+    shell.output("atari_benchmark ALE/Breakout-v5 dqn --preset run/config.toml --run-dir again --test-episodes 0");
+    assert!(shell.read("again/model.safetensors") == shell.read("run/model.safetensors"));
+    let message = shell.error("autodidact eval CartPole-v1 run", 2);
+    assert!(message.contains("u8 (1, 84, 84)") && message.contains("f32 (4)"), "{message}");
+}
+
+#[test]
+fn rollout_traces_a_file_of_actions_to_the_first_end() {
+    let shell = Shell::new();
+    std::fs::write(shell.0.path().join("actions"), format!("\u{feff}1\r\n\r\n[1]\r\n{}", "1.0\n".repeat(50))).unwrap();
+    let output = shell.output("autodidact rollout CartPole-v1 --actions actions --seed 42 --trace");
+    let states: Vec<Value> = output.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+    assert!(
+        (states[0]["observation"][0].as_f64().unwrap() - 0.027_395_6).abs() < 1e-7 && states[0]["action"].is_null()
+    );
+    let last = states.last().unwrap();
+    assert_eq!(
+        (states.len(), &last["done"], &last["mask"], &last["action"]),
+        (11, &json!(true), &json!(0.0), &json!(1))
+    );
+
+    std::fs::write(shell.0.path().join("actions"), "1\n2\n").unwrap();
+    assert!(
+        shell.error("autodidact rollout CartPole-v1 --actions actions", 2).contains("line 2: the action 2 is not in")
+    );
+    let random = shell.json("autodidact rollout CartPole-v1 --steps 2e4 --envs 4");
+    assert!(random["steps"] == 20_000 && (20.0..25.0).contains(&random["mean_return"].as_f64().unwrap()), "{random}");
+}
+
+#[test]
+fn list_names_environments_agents_and_settings() {
+    let shell = Shell::new();
+    let all = shell.json("autodidact list");
+    assert_eq!(all["environments"]["atari"].as_array().unwrap().len(), 104);
+    assert!(all["environments"]["built_in"].as_array().unwrap().contains(&json!("CartPole-v1")));
+    assert_eq!(all["agents"]["classic_control"][0], "dqn");
+    assert_eq!(shell.json("autodidact list dqn")["atari"]["frame_stack"], 4);
+    assert!(shell.output("autodidact list DQN").contains("learning_rate = "));
+}
+
+#[test]
+fn doctor_gives_the_command_for_whatever_is_missing() {
+    let report = Shell::new().output("autodidact doctor");
+    let row = |name: &str| report.lines().find(|line| line.starts_with(name)).unwrap();
+    assert!(row("ALE").contains(if cfg!(feature = "atari") { "0.12.1, with 104 games" } else { "--features atari" }));
+    assert!(row("libtorch").contains(if cfg!(feature = "torch") { "working" } else { "scripts/with-torch" }));
+}

@@ -1,0 +1,159 @@
+//! The compact replay buffer, against one that keeps every transition whole.
+
+use std::collections::{HashSet, VecDeque};
+
+use autodidact::checkpoint::Snapshot;
+use autodidact::environments::{Action, Observation, Space, State, Transition};
+use autodidact::memory::ReplayBuffer;
+use autodidact::random::Random;
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+
+const DISCOUNT: f32 = 0.5;
+/// Every transition has an action of its own, by which a sample is known.
+const ACTIONS: usize = 10_000;
+
+/// Plays one copy, with stacks of frames that are each filled with a new byte.
+struct Player {
+    stack: VecDeque<u8>,
+    frame_bytes: usize,
+    state: Option<State>,
+}
+
+impl Player {
+    fn observation(&self) -> Observation {
+        let bytes: Vec<Vec<u8>> = self.stack.iter().map(|&byte| vec![byte; self.frame_bytes]).collect();
+        Observation::from_bytes(&[self.stack.len(), self.frame_bytes], bytes.concat()).unwrap()
+    }
+
+    fn step(&mut self, id: usize, random: &mut Random) -> Transition {
+        let state = self.state.take().unwrap_or_else(|| {
+            self.stack.make_contiguous().fill(random.below(256) as u8);
+            State::first(self.observation())
+        });
+        self.stack.pop_front();
+        self.stack.push_back(random.below(256) as u8);
+        let (observation, reward, ending) = (self.observation(), random.below(8) as f32, random.below(16));
+        let mut next = match ending {
+            0 => State::terminal(observation, reward),
+            1 => State::truncated(observation, reward),
+            _ => State::running(observation, reward),
+        };
+        if ending == 2 {
+            // A lost life.
+            next.mask = 0.0;
+        }
+        // At 3, a loop of the user's own abandons the episode.
+        self.state = (!next.done && ending != 3).then(|| next.clone());
+        Transition::new(state, Action::Discrete(id), next)
+    }
+}
+
+fn check_samples(
+    buffer: &mut ReplayBuffer,
+    all: &[Transition],
+    copies: usize,
+    return_steps: usize,
+    random: &mut Random,
+) -> HashSet<usize> {
+    let batch = buffer.sample(16, random).unwrap();
+    for (row, &id) in batch.actions.iter().enumerate() {
+        assert!(id + buffer.len() >= all.len(), "transition {id} should have been forgotten");
+        let (mut reward, mut discount, mut last) = (0.0, 1.0, &all[id]);
+        for (offset, transition) in all[id..].iter().step_by(copies).take(return_steps).enumerate() {
+            if offset > 0 && (transition.state.first || last.next.mask == 0.0) {
+                break;
+            }
+            (reward, discount, last) =
+                (reward + discount * transition.next.reward, discount * DISCOUNT * transition.next.mask, transition);
+        }
+        assert!(batch.states.get(row).unwrap() == all[id].state.observation, "the state of {id}");
+        assert!(batch.next_states.get(row).unwrap() == last.next.observation, "the next state of {id}");
+        assert_eq!((batch.rewards[row], batch.discounts[row]), (reward, discount));
+    }
+    batch.actions.iter().copied().collect()
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 60, rng_seed: RngSeed::Fixed(0), failure_persistence: None, ..ProptestConfig::default() })]
+
+    #[test]
+    fn compact_replay_equals_a_naive_buffer(
+        capacity in 1_usize..25,
+        copies in 1_usize..4,
+        frame_stack in 1_usize..5,
+        return_steps in 1_usize..5,
+        // Frames of the larger size fill a block of storage every four steps.
+        frame_bytes in prop_oneof![4 => Just(3_usize), 1 => Just(140_000)],
+        seed: u64,
+    ) {
+        let spaces = (&Space::bytes(&[frame_stack, frame_bytes]), &Space::discrete(ACTIONS));
+        let empty = || ReplayBuffer::new(capacity, spaces, frame_stack, DISCOUNT.into()).unwrap().with_return_steps(return_steps);
+        let (mut buffer, mut random, mut all) = (empty(), Random::new(seed), Vec::new());
+        let mut players: Vec<_> = (0..copies).map(|_| Player { stack: vec![0; frame_stack].into(), frame_bytes, state: None }).collect();
+        for step in 0..60 {
+            for player in &mut players {
+                all.push(player.step(all.len(), &mut random));
+            }
+            buffer.store(&all[all.len() - copies..]).unwrap();
+            prop_assert_eq!(buffer.len(), all.len().min(capacity));
+            if step == 37 {
+                let snapshot = Snapshot::of(&mut buffer).unwrap();
+                buffer = empty();
+                snapshot.restore(&mut buffer).unwrap();
+            }
+            check_samples(&mut buffer, &all, copies, return_steps, &mut random);
+        }
+        let seen: HashSet<usize> = (0..30).flat_map(|_| check_samples(&mut buffer, &all, copies, return_steps, &mut random)).collect();
+        prop_assert_eq!(seen.len(), capacity);
+    }
+}
+
+/// A buffer of one episode's steps of reward 1, each with its own action, of which the last arrives at `end`.
+fn episode(steps: usize, end: fn([f32; 1], f32) -> State, prepare: fn(ReplayBuffer) -> ReplayBuffer) -> ReplayBuffer {
+    let mut buffer = prepare(ReplayBuffer::new(steps, (&Space::vector(1), &Space::discrete(steps)), 1, 0.9).unwrap());
+    for step in 0..steps {
+        let next = if step + 1 == steps { end([0.0], 1.0) } else { State::running([0.0], 1.0) };
+        buffer.store(&[Transition::new(State::running([0.0], 0.0), step.into(), next)]).unwrap();
+    }
+    buffer
+}
+
+#[test]
+fn an_n_step_sample_carries_its_own_discount() {
+    for (steps, end, expected) in [
+        (4, State::running as fn([f32; 1], f32) -> State, [2.71, 0.729]),
+        (2, State::truncated, [1.9, 0.81]),
+        (2, State::terminal, [1.9, 0.0]),
+    ] {
+        let batch = episode(steps, end, |buffer| buffer.with_return_steps(3)).sample(100, &mut Random::new(0)).unwrap();
+        let row = batch.actions.iter().position(|&action| action == 0).unwrap();
+        approx::assert_relative_eq!(&[batch.rewards[row], batch.discounts[row]][..], &expected[..], epsilon = 1e-6);
+    }
+}
+
+#[test]
+fn priorities_set_frequencies_and_weights() {
+    let (mut buffer, mut random) = (episode(3, State::running, |buffer| buffer.with_priorities(1.0)), Random::new(0));
+    let all = buffer.sample(3, &mut random).unwrap();
+    buffer.update_priorities(&all, &[1.0, 2.0, 5.0]);
+    buffer.set_importance_exponent(1.0);
+    let batch = buffer.sample(8, &mut random).unwrap();
+    assert_eq!(batch.actions, [0, 1, 1, 2, 2, 2, 2, 2]);
+    assert_eq!(batch.weights, [1.0, 0.5, 0.5, 0.2, 0.2, 0.2, 0.2, 0.2]);
+
+    let batch = episode(4096, State::running, |buffer| buffer.with_priorities(1.0)).sample(4096, &mut random).unwrap();
+    assert!(batch.actions.iter().copied().eq(0..4096));
+}
+
+#[test]
+fn each_frame_is_stored_once_and_old_ones_are_freed() {
+    let spaces = (&Space::bytes(&[4, 7056]), &Space::discrete(ACTIONS));
+    let mut buffer = ReplayBuffer::new(2000, spaces, 4, 0.99).unwrap();
+    let (mut player, mut random) =
+        (Player { stack: vec![0; 4].into(), frame_bytes: 7056, state: None }, Random::new(0));
+    (0..8000).for_each(|id| buffer.store(&[player.step(id, &mut random)]).unwrap());
+    // Three steps in sixteen end an episode here, and each episode has one frame more than it has steps.
+    let frames_per_step = buffer.bytes() as f64 / 7056.0 / 2000.0;
+    assert!((1.15..1.3).contains(&frames_per_step), "{frames_per_step}");
+}
