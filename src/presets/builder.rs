@@ -180,7 +180,7 @@ impl<H> PresetBuilder<H> {
         let Draft { recipe, environment, device, threads, weights, trunks } = self.draft?;
         let (environment, observation_space, action_space) = environment
             .ok_or_else(|| Error::invalid("a preset needs an environment; call `.env(&env)` before `.build()`"))?;
-        let mut settings = recipe.settings(&environment).clone();
+        let mut settings = (recipe.algorithm.respell)(recipe.settings(&environment))?;
         let mut run: Run = from_table(&settings)?;
         let schedule_follows_budget = run.schedule_steps == 0;
         if schedule_follows_budget {

@@ -24,7 +24,8 @@ pub(super) struct Run {
 /// An [`Algorithm`] without its type.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Erased {
-    check: fn(&Table) -> Result<()>,
+    /// Reads the settings and writes them again, so that equal ones are spelt alike.
+    pub respell: fn(&Table) -> Result<Table>,
     pub common: fn(&Table) -> Result<CommonHyperparameters>,
     pub agent: fn(&Table, &Setup) -> Result<Box<dyn Agent>>,
 }
@@ -32,9 +33,7 @@ pub(super) struct Erased {
 impl Erased {
     fn of<H: Algorithm>() -> Self {
         Self {
-            check: |table| {
-                from_table::<Run>(table).and(from_table::<Preprocessing>(table)).and(from_table::<H>(table)).map(drop)
-            },
+            respell: |table| flatten(&from_table(table)?, &from_table::<H>(table)?, &from_table(table)?),
             common: |table| Ok(from_table::<H>(table)?.common().clone()),
             agent: |table, setup| from_table::<H>(table)?.agent(setup),
         }
@@ -94,7 +93,8 @@ impl Recipe {
 
     /// Sets one value, for one environment or for all.
     pub fn set(&mut self, environment: Option<&str>, key: &str, value: &Value) -> Result<()> {
-        let (check, agent) = (self.algorithm.check, self.agent_name().to_owned());
+        let algorithm = self.algorithm;
+        let (check, agent) = (|table: &Table| (algorithm.respell)(table).map(drop), self.agent_name().to_owned());
         let set = |table: &mut Table| {
             assign(table, (key, value), || format!("unknown hyperparameter `{key}` for {agent}"), check)
         };

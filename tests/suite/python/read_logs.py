@@ -3,14 +3,14 @@
 import json
 import sys
 
-from stable_baselines3.common.logger import read_csv
+import pandas
 from stable_baselines3.common.monitor import load_results
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 folder = json.loads(sys.argv[1])
 events = EventAccumulator(folder).Reload()
 monitor = load_results(folder)
-progress = read_csv(f"{folder}/progress.csv").dropna(subset="train/loss")
+progress = pandas.read_csv(f"{folder}/progress.csv").dropna(subset="train/loss")
 print(
     json.dumps(
         {
