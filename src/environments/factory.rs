@@ -25,8 +25,14 @@ impl EnvironmentFactory {
         name: impl Into<String>,
         make: impl Fn() -> Result<E> + Send + Sync + 'static,
     ) -> Result<Self> {
-        let name = name.into();
-        let sample = make()?;
+        Self::from_sample(name.into(), &make()?, make)
+    }
+
+    pub(super) fn from_sample<E: Environment + 'static>(
+        name: String,
+        sample: &E,
+        make: impl Fn() -> Result<E> + Send + Sync + 'static,
+    ) -> Result<Self> {
         let (observation_space, action_space) = (sample.observation_space(), sample.action_space());
         let valid = observation_space.validate_for_observations().and_then(|()| action_space.validate_for_actions());
         valid.map_err(|error| error.context(&name))?;
@@ -39,6 +45,30 @@ impl EnvironmentFactory {
             frames_per_step: 1,
             make: Arc::new(move || Ok(Box::new(make()?))),
         })
+    }
+
+    /// A factory whose every copy has gone through `wrap`. The name stays, so a preset's overrides still apply.
+    ///
+    /// ```
+    /// use autodidact::environments::{self, wrappers::ActionRepeat};
+    ///
+    /// let slow_handed = environments::named("Acrobot-v1")?.wrap(|copy| ActionRepeat::new(copy, 4))?;
+    /// assert_eq!(slow_handed.name(), "Acrobot-v1");
+    /// # Ok::<(), autodidact::Error>(())
+    /// ```
+    pub fn wrap<E: Environment + 'static>(
+        self,
+        wrap: impl Fn(Box<dyn Environment>) -> Result<E> + Send + Sync + 'static,
+    ) -> Result<Self> {
+        let Self { name, options, frames_per_step, threaded, make, .. } = self;
+        let wrapped = Self::new(name, move || wrap(make()?))?;
+        Ok(Self { options, frames_per_step, threaded: threaded || wrapped.threaded, ..wrapped })
+    }
+
+    /// The same factory under another name, which gives its runs folders of their own.
+    #[must_use]
+    pub fn renamed(self, name: impl Into<String>) -> Self {
+        Self { name: name.into(), ..self }
     }
 
     /// Says whether experiments should step copies on worker threads, which pays once a step takes some tens

@@ -42,6 +42,13 @@ impl Info {
         })
     }
 
+    /// Sets every flag that `earlier` has set, so that an event in a skipped step is not lost.
+    pub(super) fn keep_flags_of(&mut self, earlier: Self) {
+        for (name, entry) in earlier.0.into_iter().filter(|(_, entry)| *entry == Entry::Flag(true)) {
+            self.insert(name, entry);
+        }
+    }
+
     fn insert(&mut self, name: Cow<'static, str>, entry: Entry) {
         match self.0.iter_mut().find(|(known, _)| *known == name) {
             Some((_, current)) => *current = entry,

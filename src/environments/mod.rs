@@ -14,12 +14,18 @@
 
 mod action;
 mod atari;
+mod canvas;
+mod catch;
+mod check;
 mod classic_control;
 mod environment;
 mod factory;
+mod gymnasium;
 mod image;
 mod info;
+mod lunar_lander;
 mod observation;
+pub mod probes;
 mod registry;
 mod resize;
 mod space;
@@ -31,6 +37,7 @@ pub use action::{Action, Actions};
 #[cfg(feature = "atari")]
 pub use atari::AtariEnvironment;
 pub use atari::{AtariProtocol, FrameSkip, atari_games};
+pub use check::check;
 pub use environment::Environment;
 pub use factory::EnvironmentFactory;
 pub use image::Image;

@@ -1,11 +1,14 @@
 //! Environments by the names that people type.
 
+use serde::{Deserialize, Serialize};
 use toml::Table;
 
 use super::atari::{self, AtariProtocol};
-use super::classic_control::CartPole;
-use super::wrappers::TimeLimit;
-use super::{Environment, EnvironmentFactory};
+use super::catch::Catch;
+use super::classic_control::{Acrobot, CartPole, ContinuousMountainCar, MountainCar, Pendulum};
+use super::lunar_lander::LunarLander;
+use super::wrappers::WrapperOptions;
+use super::{Environment, EnvironmentFactory, gymnasium};
 use crate::{Error, Result, settings};
 
 struct Task {
@@ -14,41 +17,96 @@ struct Task {
     make: fn() -> Box<dyn Environment>,
 }
 
-const TASKS: &[Task] = &[Task { id: "CartPole-v1", max_episode_steps: 500, make: || Box::<CartPole>::default() }];
+const TASKS: &[Task] = &[
+    Task { id: "CartPole-v1", max_episode_steps: 500, make: || Box::<CartPole>::default() },
+    Task { id: "CartPole-v0", max_episode_steps: 200, make: || Box::<CartPole>::default() },
+    Task { id: "MountainCar-v0", max_episode_steps: 200, make: || Box::<MountainCar>::default() },
+    Task { id: "MountainCarContinuous-v0", max_episode_steps: 999, make: || Box::<ContinuousMountainCar>::default() },
+    Task { id: "Pendulum-v1", max_episode_steps: 200, make: || Box::<Pendulum>::default() },
+    Task { id: "Acrobot-v1", max_episode_steps: 500, make: || Box::<Acrobot>::default() },
+    Task { id: "LunarLander-v3", max_episode_steps: 1000, make: || Box::new(LunarLander::discrete()) },
+    Task { id: "LunarLanderContinuous-v3", max_episode_steps: 1000, make: || Box::new(LunarLander::continuous()) },
+    Task { id: "Catch", max_episode_steps: 0, make: || Box::<Catch>::default() },
+];
 
-/// The built-in environments, Atari's games aside.
-pub fn names() -> impl Iterator<Item = &'static str> {
+/// The ids of the built-in environments, other than the Atari games of [`atari_games`](super::atari_games).
+pub fn names() -> impl Iterator<Item = &'static str> + Clone {
     TASKS.iter().map(|task| task.id)
 }
 
-/// A built-in environment, such as `CartPole-v1` or `Breakout`. Letter case does not matter.
+/// A built-in environment, such as `CartPole-v1` or `Breakout`, in any letter case; or one that runs in Python, as
+/// `gymnasium:ID` or `gymnasium:module:ID`.
 pub fn named(name: &str) -> Result<EnvironmentFactory> {
     named_with_table(name, Table::new())
 }
 
-/// A built-in environment with options, each written `key=value`, such as `sticky=0.25`.
+/// A named environment with options, each written `key=value`, such as `sticky=0.25`.
+///
+/// Every environment takes `max_episode_steps`, `action_repeat`, `random_action_chance`, `rescale_actions` and
+/// `clip_actions`, which add [`wrappers`](super::wrappers). Gymnasium's get any others as keyword arguments.
 pub fn named_with<S: AsRef<str>>(name: &str, options: impl IntoIterator<Item = S>) -> Result<EnvironmentFactory> {
     let options = options.into_iter().map(|text| settings::parse_assignment(text.as_ref()));
     named_with_table(name, options.collect::<Result<_>>()?)
 }
 
 pub(crate) fn named_with_table(name: &str, options: Table) -> Result<EnvironmentFactory> {
+    if let Some((_, id)) = name.split_once(':').filter(|(prefix, _)| prefix.eq_ignore_ascii_case("gymnasium")) {
+        return gymnasium::factory(id, options);
+    }
     if let Some(task) = TASKS.iter().find(|task| task.id.eq_ignore_ascii_case(name)) {
-        settings::overridden(&Table::new(), options, task.id)?;
-        return EnvironmentFactory::new(task.id, || Ok(TimeLimit::new((task.make)(), task.max_episode_steps)));
+        let wrappers = settings::overridden(&WrapperOptions::with_limit(task.max_episode_steps), options, task.id)?;
+        let factory = EnvironmentFactory::new(task.id, move || wrappers.apply((task.make)()))?;
+        return Ok(factory.with_options(settings::to_table(&wrappers)?).with_frames_per_step(wrappers.action_repeat));
     }
     if atari::Id::parse(name).is_some() {
         return atari_with(name, options);
     }
-    let known = TASKS.iter().map(|task| task.id.to_owned()).chain(atari::Id::all().map(|id| id.to_string()));
-    Err(Error::unknown(format!("unknown environment `{name}`"), name, known))
+    Err(unknown(name))
+}
+
+#[derive(Serialize, Deserialize)]
+struct AtariOptions {
+    #[serde(flatten)]
+    protocol: AtariProtocol,
+    #[serde(flatten)]
+    wrappers: WrapperOptions,
 }
 
 pub(crate) fn atari_with(name: &str, options: Table) -> Result<EnvironmentFactory> {
     let id: atari::Id = name.parse()?;
-    let protocol: AtariProtocol = settings::overridden(&id.protocol(), options, &id.to_string())?;
+    let defaults = AtariOptions { protocol: id.protocol(), wrappers: WrapperOptions::with_limit(0) };
+    let options = settings::overridden(&defaults, options, &id.to_string())?;
+    let recorded = settings::to_table(&options)?;
+    let AtariOptions { protocol, wrappers } = options;
     protocol.validate()?;
-    let (options, frames_per_step) = (settings::to_table(&protocol)?, protocol.frame_skip.mean());
-    let factory = EnvironmentFactory::new(id.to_string(), move || atari::make(id, &protocol))?;
-    Ok(factory.with_options(options).with_frames_per_step(frames_per_step))
+    let frame_skip = protocol.frame_skip.mean();
+    let factory = EnvironmentFactory::new(id.to_string(), move || wrappers.apply(atari::make(id, &protocol)?))?;
+    Ok(factory.with_options(recorded).with_frames_per_step(frame_skip * wrappers.action_repeat))
+}
+
+fn unknown(name: &str) -> Error {
+    let subject = format!("unknown environment `{name}`");
+    let (family, version) = family_and_version(name);
+    // The newest version of a task comes first.
+    match (names().find(|id| family_and_version(id).0 == family), version) {
+        (Some(today), Some(version)) if Some(version) < family_and_version(today).1 => {
+            Error::invalid(format!("`{name}` is retired; use `{today}`"))
+        }
+        (Some(today), _) => Error::unknown(subject, name, [today]),
+        (None, _) => {
+            let known = names().map(str::to_owned).chain(atari::Id::all().map(|id| id.to_string()));
+            let hint =
+                if version.is_some() { format!(" (Python's would be `gymnasium:{name}`)") } else { String::new() };
+            Error::unknown(subject + &hint, name, known)
+        }
+    }
+}
+
+/// `Pendulum-v1` is version 1 of `pendulum`.
+fn family_and_version(id: &str) -> (String, Option<u32>) {
+    let id = id.to_lowercase();
+    match id.rsplit_once("-v").and_then(|(family, version)| Some((family, version.parse().ok()?))) {
+        Some((family, version)) => (family.to_owned(), Some(version)),
+        None => (id, None),
+    }
 }

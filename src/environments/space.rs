@@ -126,6 +126,13 @@ impl Space {
         Action::Continuous(self.bounds().map(draw).collect())
     }
 
+    /// A random action among those that `legal` allows, as [`State::legal_actions`] gives it.
+    pub fn sample_legal(&self, legal: Option<&[bool]>, random: &mut Random) -> Action {
+        let allowed = || legal.into_iter().flatten().enumerate().filter(|(_, legal)| **legal);
+        let choice = legal.and_then(|_| allowed().nth(random.below(allowed().count())));
+        choice.map_or_else(|| self.sample(random), |(choice, _)| Action::Discrete(choice))
+    }
+
     /// Refuses an action of the wrong kind or size, a choice that does not exist, and NaN. It allows a
     /// continuous action outside the bounds, as Gymnasium's tasks do.
     pub fn check_action(&self, action: &Action) -> Result<()> {

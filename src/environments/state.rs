@@ -52,6 +52,11 @@ impl State {
         Self { done: true, ..Self::running(observation, reward) }
     }
 
+    /// A terminal state if the task has `ended`, and otherwise a running one.
+    pub(super) fn after_step(observation: impl Into<Observation>, reward: f32, ended: bool) -> Self {
+        if ended { Self::terminal(observation, reward) } else { Self::running(observation, reward) }
+    }
+
     /// The same state, with only some discrete actions allowed.
     #[must_use]
     pub fn with_legal_actions(self, legal: impl Into<Vec<bool>>) -> Self {
@@ -63,6 +68,13 @@ impl State {
     pub fn with_info(mut self, name: &'static str, value: impl Into<f64>) -> Self {
         self.info.set(name, value);
         self
+    }
+
+    pub(super) fn allows(&self, action: &Action) -> bool {
+        match (action, &self.legal_actions) {
+            (Action::Discrete(choice), Some(legal)) => legal.get(*choice) == Some(&true),
+            _ => true,
+        }
     }
 
     /// The same state, seen otherwise.

@@ -1,7 +1,8 @@
 //! A pole balanced on a cart (Barto, Sutton and Anderson 1983), without friction.
 
 use crate::Result;
-use crate::environments::{Action, Environment, Space, State};
+use crate::environments::canvas::{BLUE, Canvas, INK, ORANGE, PAPER, placed, rectangle};
+use crate::environments::{Action, Environment, Image, Space, State};
 use crate::random::Random;
 
 const GRAVITY: f64 = 9.8;
@@ -60,7 +61,17 @@ impl Environment for CartPole {
         self.spin += SECONDS_PER_STEP * angular_acceleration;
 
         let failed = self.position.abs() > TRACK_END || self.angle.abs() > FALLEN;
-        Ok(if failed { State::terminal(self.observation(), 1.0) } else { State::running(self.observation(), 1.0) })
+        Ok(State::after_step(self.observation(), 1.0, failed))
+    }
+
+    fn render(&mut self) -> Result<Image> {
+        let mut canvas = Canvas::new([600, 400], [0.0, 0.8], 2.0 * TRACK_END, PAPER)?;
+        let hinge = [self.position, 0.06];
+        canvas.line([[-TRACK_END, 0.0], [TRACK_END, 0.0]], 0.012, INK);
+        canvas.polygon(rectangle([self.position - 0.2, -0.12], [self.position + 0.2, 0.12]), BLUE);
+        canvas.line([hinge, placed([0.0, 2.0 * HALF_LENGTH], hinge, -self.angle)], 0.08, ORANGE);
+        canvas.disc(hinge, 0.03, INK);
+        canvas.finish()
     }
 }
 

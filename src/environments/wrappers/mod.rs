@@ -1,5 +1,39 @@
-//! Environments that change another environment.
+//! Environments that change another environment. [`EnvironmentFactory::wrap`](super::EnvironmentFactory::wrap) puts
+//! one around every copy.
+//!
+//! A wrapper changes the task, and so the score. What only helps an agent to learn, such as stacking frames or
+//! clipping rewards, is a preset's [`Preprocessing`](crate::policies::Preprocessing).
 
+/// Passes the named methods of `Environment` on to `self.inner`.
+macro_rules! forward {
+    (render) => {
+        fn render(&mut self) -> $crate::Result<$crate::environments::Image> {
+            self.inner.render()
+        }
+    };
+    (reset) => {
+        fn reset(&mut self, seed: u64) -> $crate::Result<$crate::environments::State> {
+            self.inner.reset(seed)
+        }
+    };
+    ($space:ident) => {
+        fn $space(&self) -> $crate::environments::Space {
+            self.inner.$space()
+        }
+    };
+    ($($method:ident),+) => { $(forward!($method);)+ };
+}
+
+mod action_range;
+mod action_repeat;
+mod map_observations;
+mod options;
+mod random_actions;
 mod time_limit;
 
+pub use action_range::{ClipActions, RescaleActions};
+pub use action_repeat::ActionRepeat;
+pub use map_observations::MapObservations;
+pub(super) use options::WrapperOptions;
+pub use random_actions::RandomActions;
 pub use time_limit::TimeLimit;

@@ -1,6 +1,6 @@
 use crate::Result;
 use crate::environments::environment::no_episode;
-use crate::environments::{Action, Environment, Image, Space, State};
+use crate::environments::{Action, Environment, State};
 
 /// Cuts each episode short after a number of steps. The cut is a truncation, not a true end.
 #[derive(Clone, Debug)]
@@ -19,13 +19,7 @@ impl<E: Environment> TimeLimit<E> {
 }
 
 impl<E: Environment> Environment for TimeLimit<E> {
-    fn observation_space(&self) -> Space {
-        self.inner.observation_space()
-    }
-
-    fn action_space(&self) -> Space {
-        self.inner.action_space()
-    }
+    forward!(observation_space, action_space, render);
 
     fn reset(&mut self, seed: u64) -> Result<State> {
         self.steps = Some(0);
@@ -38,9 +32,5 @@ impl<E: Environment> Environment for TimeLimit<E> {
         state.done |= steps >= self.limit;
         self.steps = (!state.done).then_some(steps);
         Ok(state)
-    }
-
-    fn render(&mut self) -> Result<Image> {
-        self.inner.render()
     }
 }

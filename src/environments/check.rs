@@ -1,0 +1,147 @@
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use super::{Action, Environment, EnvironmentFactory, State};
+use crate::error::{ensure, panic_message};
+use crate::random::Random;
+use crate::{Error, ErrorKind, Result};
+
+/// Training draws seeds from the whole range, so the last is among them.
+const SEEDS: [u64; 5] = [0, 1, 2, 3, u64::MAX];
+/// An episode is left after this many steps, since a task may have no end.
+const MAX_STEPS: usize = 1000;
+
+/// Plays a few episodes at random, and fails at the first breach of the [`Environment`] contract, saying what to mend.
+///
+/// It tries shapes, bounds, NaN, the flags of legal actions, that a seed and its actions give the same episode again
+/// and on another copy, and that a step after the end is an error. A panic comes back as an error too.
+///
+/// ```
+/// use autodidact::environments;
+///
+/// environments::check(&environments::named("Pendulum-v1")?)?;
+/// # Ok::<(), autodidact::Error>(())
+/// ```
+pub fn check(factory: &EnvironmentFactory) -> Result<()> {
+    let mut checker = Checker { factory, place: "while making a copy".to_owned() };
+    let outcome = catch_unwind(AssertUnwindSafe(|| checker.run())).unwrap_or_else(|payload| {
+        Err(Error::invalid(format!("it panicked ({}); return an error instead", panic_message(&*payload))))
+    });
+    let place = format!("{} fails its check {}", factory.name(), checker.place);
+    outcome.map_err(|error| Error::new(ErrorKind::Environment, error).context(place))
+}
+
+struct Checker<'a> {
+    factory: &'a EnvironmentFactory,
+    /// Completes "fails its check …".
+    place: String,
+}
+
+struct Recording {
+    seed: u64,
+    first: State,
+    steps: Vec<(Action, State)>,
+}
+
+impl Checker<'_> {
+    fn run(&mut self) -> Result<()> {
+        let (mut copy, mut other_copy) = (self.make()?, self.make()?);
+        let recordings: Vec<_> = SEEDS.iter().map(|&seed| self.record(&mut copy, seed)).collect::<Result<_>>()?;
+        for recording in recordings.iter().rev() {
+            let advice = "make `reset` set every field, and take all randomness from its seed";
+            self.replay(&mut copy, recording, "when the episode is played again", advice)?;
+        }
+        let advice = "take all randomness from the seed of `reset`, and share no state between copies";
+        self.replay(&mut other_copy, &recordings[1], "on another copy", advice)
+    }
+
+    fn make(&self) -> Result<Box<dyn Environment>> {
+        let copy = self.factory.make()?;
+        ensure!(
+            copy.observation_space() == *self.factory.observation_space()
+                && copy.action_space() == *self.factory.action_space(),
+            "its copies have different spaces; give them all the same"
+        );
+        Ok(copy)
+    }
+
+    fn record(&mut self, copy: &mut impl Environment, seed: u64) -> Result<Recording> {
+        let actions = self.factory.action_space();
+        let mut random = Random::named(seed, "check");
+        self.place = format!("at the reset with seed {seed}");
+        let first = copy.reset(seed)?;
+        ensure!(first.first && !first.done, "`reset` must return a `State::first`");
+        self.inspect(&first)?;
+
+        let mut steps: Vec<(Action, State)> = Vec::new();
+        for step in 1..=MAX_STEPS {
+            let state = steps.last().map_or(&first, |(_, state)| state);
+            if state.done {
+                self.place = format!("after the end of the episode of seed {seed}");
+                ensure!(
+                    copy.step(&actions.sample(&mut random)).is_err(),
+                    "`step` went on; return an error until the next `reset`, or wrap it in `TimeLimit`, which does"
+                );
+                break;
+            }
+            let action = actions.sample_legal(state.legal_actions.as_deref(), &mut random);
+            self.place = format!("at step {step} of seed {seed}, on the action {action}");
+            let next = copy.step(&action)?;
+            ensure!(!next.first, "`step` returned a `State::first`; end the episode and wait for `reset`");
+            self.inspect(&next)?;
+            steps.push((action, next));
+        }
+        Ok(Recording { seed, first, steps })
+    }
+
+    fn inspect(&self, state: &State) -> Result<()> {
+        let space = self.factory.observation_space();
+        space.check_observation(&state.observation).map_err(advise("make them agree"))?;
+        let values = state.observation.as_floats().unwrap_or_default();
+        for (index, (value, (low, high))) in values.iter().zip(space.bounds()).enumerate() {
+            ensure!(value.is_finite(), "value {index} of the observation is {value}; keep it finite");
+            ensure!(
+                (low..=high).contains(value),
+                "value {index} of the observation is {value}, outside its bounds {low} to {high}; clip it or widen them"
+            );
+        }
+        ensure!(state.reward.is_finite(), "the reward is {}; keep it finite", state.reward);
+        ensure!(
+            state.mask == 1.0 || (state.mask == 0.0 && state.done),
+            "`mask` is {} while `done` is {}; make states with `State::running`, `terminal` or `truncated`",
+            state.mask,
+            state.done
+        );
+        let legal = self.factory.action_space().check_legal_actions(state);
+        legal.map_err(advise("give one flag for each discrete action, and leave one set until the end"))
+    }
+
+    fn replay(&mut self, copy: &mut impl Environment, recording: &Recording, when: &str, advice: &str) -> Result<()> {
+        let compare = |before: &State, now: State| match difference(before, &now) {
+            Some(part) => Err(Error::invalid(format!("the {part} differs {when}; {advice}"))),
+            None => Ok(()),
+        };
+        let seed = recording.seed;
+        self.place = format!("at the reset with seed {seed}");
+        compare(&recording.first, copy.reset(seed)?)?;
+        for (step, (action, state)) in (1..).zip(&recording.steps) {
+            self.place = format!("at step {step} of seed {seed}");
+            compare(state, copy.step(action)?)?;
+        }
+        Ok(())
+    }
+}
+
+/// `info` may differ: it can hold such things as timings.
+fn difference(before: &State, now: &State) -> Option<&'static str> {
+    let parts = [
+        ("observation", before.observation != now.observation),
+        ("reward", before.reward != now.reward),
+        ("ending", (before.done, before.mask) != (now.done, now.mask)),
+        ("set of legal actions", before.legal_actions != now.legal_actions),
+    ];
+    parts.into_iter().find(|(_, differs)| *differs).map(|(part, _)| part)
+}
+
+fn advise(advice: &str) -> impl Fn(Error) -> Error {
+    move |error| Error::invalid(format!("{error}; {advice}"))
+}

@@ -1,0 +1,60 @@
+use serde_json::json;
+use toml::Table;
+
+use super::process::Worker;
+use super::protocol::Connection;
+use crate::environments::wrappers::WrapperOptions;
+use crate::environments::{Action, Environment, EnvironmentFactory, Image, Space, State};
+use crate::error::ensure;
+use crate::{Result, settings};
+
+/// `id` is `ID` or `module:ID`. Options that are not ours are keyword arguments of `gymnasium.make`.
+pub(crate) fn factory(id: &str, options: Table) -> Result<EnvironmentFactory> {
+    let name = format!("gymnasium:{id}");
+    let well_formed = id.split(':').count() <= 2 && id.split(':').all(|part| !part.is_empty());
+    ensure!(well_formed, "`{name}` is not of the form `gymnasium:ID` or `gymnasium:module:ID`");
+
+    let defaults = WrapperOptions::with_limit(0);
+    let our_names = settings::to_table(&defaults)?;
+    let (ours, keywords): (Table, Table) =
+        options.into_iter().partition(|(key, _)| our_names.contains_key(&settings::normal_key(key)));
+    let replaces_limit = ours.keys().any(|key| settings::normal_key(key) == "max_episode_steps");
+    let mut wrappers = settings::overridden(&defaults, ours, &name)?;
+    let order = json!({
+        "keywords": settings::to_json(&keywords.clone().into()),
+        "max_episode_steps": replaces_limit.then_some(wrappers.max_episode_steps),
+        "other_options": Vec::from_iter(our_names.keys()),
+    });
+
+    let (id, order, place) = (id.to_owned(), order.to_string(), name.clone());
+    let connect = move || Worker::start(&[&id, &order]).and_then(Connection::open);
+    let sample = connect().map_err(|error| error.context(place))?;
+    wrappers.max_episode_steps = sample.max_episode_steps.unwrap_or(0);
+    let factory = EnvironmentFactory::from_sample(name, &wrappers.apply(sample)?, move || wrappers.apply(connect()?))?;
+    let factory = factory.with_options(keywords).with_options(settings::to_table(&wrappers)?);
+    Ok(factory.with_frames_per_step(wrappers.action_repeat).threaded(true))
+}
+
+impl Environment for Connection {
+    fn observation_space(&self) -> Space {
+        self.observation_space.clone()
+    }
+
+    fn action_space(&self) -> Space {
+        self.action_space.clone()
+    }
+
+    fn reset(&mut self, seed: u64) -> Result<State> {
+        // Many environments hand their seed to `numpy.random.seed` or to C, which take only 32 bits.
+        Ok(State { first: true, ..self.request_reset(seed % (1 << 32))? })
+    }
+
+    fn step(&mut self, action: &Action) -> Result<State> {
+        self.action_space.check_action(action)?;
+        self.request_step(action)
+    }
+
+    fn render(&mut self) -> Result<Image> {
+        self.request_picture()
+    }
+}

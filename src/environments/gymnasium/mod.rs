@@ -1,0 +1,17 @@
+//! The bridge to Gymnasium: each copy of an environment is a Python process that runs `worker.py`.
+
+#[cfg(unix)]
+mod environment;
+#[cfg(unix)]
+mod process;
+#[cfg(unix)]
+mod protocol;
+
+#[cfg(unix)]
+pub(super) use environment::factory;
+
+#[cfg(not(unix))]
+pub(super) fn factory(id: &str, _: toml::Table) -> crate::Result<super::EnvironmentFactory> {
+    let message = format!("`gymnasium:{id}` needs Linux, macOS or another Unix; on Windows, use WSL");
+    Err(crate::Error::new(crate::ErrorKind::Unavailable, message))
+}
