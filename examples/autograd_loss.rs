@@ -23,7 +23,8 @@ fn main() -> autodidact::Result<()> {
 
         let outputs = model.forward(&Observations::from(&stakes))?;
         let loss = losses::autograd(&outputs, |quantiles| {
-            let (errors, levels) = (Tensor::from_slice(&rewards).unsqueeze(1) - quantiles, Tensor::from_slice(&QUANTILES));
+            let (errors, levels) =
+                (Tensor::from_slice(&rewards).unsqueeze(1) - quantiles, Tensor::from_slice(&QUANTILES));
             (&errors * &levels).maximum(&(&errors * (levels - 1.0))).mean(Kind::Float)
         })?;
         model.backward(&loss.gradient)?;
@@ -31,6 +32,9 @@ fn main() -> autodidact::Result<()> {
     }
 
     let learned = model.predict(&Observations::from(&array![[1.0]]))?;
-    println!("quantiles {QUANTILES:?} for a stake of 1: {:.2}, where the true ones are [-1.28, 0.00, 1.28]", learned.row(0));
+    println!(
+        "quantiles {QUANTILES:?} for a stake of 1: {:.2}, where the true ones are [-1.28, 0.00, 1.28]",
+        learned.row(0)
+    );
     Ok(())
 }

@@ -34,7 +34,8 @@ impl nn::Module for Residual {
 fn main() -> autodidact::Result<()> {
     let env = environments::named("CartPole-v1")?;
     // With a custom trunk, `Auto` takes a GPU if there is one, and otherwise libtorch on the processor.
-    let builder = classic_control::dqn().device(Device::Auto).trunk(Role::Both, CustomTrunk::new("residual", Residual::new));
+    let builder =
+        classic_control::dqn().device(Device::Auto).trunk(Role::Both, CustomTrunk::new("residual", Residual::new));
 
     let mut experiment = Experiment::new(builder.clone().env(&env).steps(20_000).build()?, &env)?;
     experiment.train(20_000)?;

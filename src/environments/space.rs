@@ -127,7 +127,7 @@ impl Space {
     }
 
     /// A random action among those that `legal` allows, as [`State::legal_actions`] gives it.
-    pub fn sample_legal(&self, legal: Option<&[bool]>, random: &mut Random) -> Action {
+    pub(crate) fn sample_legal(&self, legal: Option<&[bool]>, random: &mut Random) -> Action {
         let allowed = || legal.into_iter().flatten().enumerate().filter(|(_, legal)| **legal);
         let choice = legal.and_then(|_| allowed().nth(random.below(allowed().count())));
         choice.map_or_else(|| self.sample(random), |(choice, _)| Action::Discrete(choice))

@@ -4,17 +4,25 @@
 mod atari;
 #[cfg(feature = "torch")]
 mod back_ends;
+#[cfg(unix)]
+mod bridge;
+#[cfg(all(unix, feature = "cli"))]
+mod bridge_processes;
+mod checker;
 #[cfg(feature = "cli")]
 mod command_line;
 #[cfg(feature = "torch")]
 mod custom_trunks;
 mod logs;
+mod native_tasks;
 mod optimizers;
+mod probes;
 mod replay;
 mod saving;
 mod support;
 mod training;
 mod vector;
+mod wrappers;
 
 #[test]
 fn the_tests_of_optional_features_are_built() {

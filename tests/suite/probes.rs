@@ -1,0 +1,92 @@
+//! The probes' values are true, and agents learn them.
+
+use approx::assert_abs_diff_eq;
+use autodidact::environments::probes::{Kind, Probe};
+use autodidact::environments::{self, Action, EnvironmentFactory};
+use autodidact::presets::{atari, classic_control};
+use autodidact::{Experiment, Preset};
+
+const DISCOUNT: f64 = 0.9;
+
+fn trained(preset: Preset, env: &EnvironmentFactory) -> Experiment {
+    let steps = preset.steps();
+    let mut experiment = Experiment::builder(preset, env).without_files().quiet().build().unwrap();
+    experiment.train(steps).unwrap();
+    experiment
+}
+
+#[test]
+fn playing_the_best_actions_earns_the_stated_values() {
+    for probe in Probe::all_discrete().chain(Probe::all_continuous()) {
+        let (env, cases) = (probe.environment().unwrap(), probe.cases(DISCOUNT));
+        environments::check(&env).unwrap();
+        let index_of = |state: &environments::State| {
+            let sight = (&state.observation, &state.legal_actions);
+            cases.iter().position(|case| (&case.state.observation, &case.state.legal_actions) == sight).unwrap()
+        };
+        let any_action = if env.action_space().choices().is_some() { Action::Discrete(0) } else { vec![0.3].into() };
+        let (mut task, mut visited) = (env.make().unwrap(), vec![false; cases.len()]);
+        for seed in 0..20 {
+            let mut state = task.reset(seed).unwrap();
+            while !state.done {
+                visited[index_of(&state)] = true;
+                let case = &cases[index_of(&state)];
+                state = task.step(case.best_action.as_ref().unwrap_or(&any_action)).unwrap();
+                let future = if state.mask == 0.0 { 0.0 } else { DISCOUNT as f32 * cases[index_of(&state)].value };
+                assert_abs_diff_eq!(case.value, state.reward + future, epsilon = 1e-5);
+            }
+        }
+        assert!(!visited.contains(&false), "{probe:?}");
+    }
+}
+
+#[test]
+fn the_endless_probe_is_cut_at_8_and_an_illegal_action_is_an_error() {
+    let mut endless = Probe::discrete(Kind::Endless).environment().unwrap().make().unwrap();
+    endless.reset(0).unwrap();
+    let states: Vec<_> = std::iter::from_fn(|| endless.step(&Action::Discrete(0)).ok()).take(20).collect();
+    assert_eq!((states.len(), states[7].done, states[7].mask), (8, true, 1.0));
+    assert_abs_diff_eq!(Probe::discrete(Kind::Endless).cases(0.98)[0].value, 50.0, epsilon = 1e-4);
+
+    let mut masked = Probe::discrete(Kind::IllegalAction).environment().unwrap().make().unwrap();
+    let flags = (0..20).find_map(|seed| masked.reset(seed).and_then(|_| masked.step(&0.into())).unwrap().legal_actions);
+    assert_eq!(flags, Some(vec![true, false]));
+    assert!(masked.step(&1.into()).unwrap_err().to_string().contains("illegal"));
+}
+
+/// An illegal action would end training with an error, and bootstrapping from one would turn a value of −0.9 into 0.9.
+#[test]
+fn dqn_learns_the_values_and_best_legal_actions_of_every_probe() {
+    for probe in Probe::all_discrete() {
+        let env = probe.environment().unwrap();
+        let builder = classic_control::dqn().env(&env).steps(4000).hyperparameters(|h| {
+            (h.discount_factor, h.replay_start_size, h.target_period_updates) = (DISCOUNT, 200, 25);
+            (h.hidden_layers, h.learning_rate) = (vec![32], 5e-3);
+        });
+        let mut experiment = trained(builder.build().unwrap(), &env);
+        experiment.test(20).unwrap();
+        let mut preset = experiment.into_preset();
+        for case in probe.cases(DISCOUNT) {
+            let learned = preset.agent().values(std::slice::from_ref(&case.state)).unwrap();
+            for (learned, truth) in learned.iter().zip(&case.action_values) {
+                assert!(truth.is_none_or(|truth| (learned - truth).abs() < 0.02), "{probe:?}: {learned}, {truth:?}");
+            }
+            let chosen = preset.test_agent().unwrap().act_one(&case.state).unwrap();
+            assert!(case.best_action.is_none_or(|best| best == chosen), "{probe:?}: {chosen}");
+        }
+    }
+}
+
+#[test]
+fn the_atari_preset_scaled_down_learns_catch() {
+    let env = environments::named("Catch").unwrap();
+    let builder = atari::dqn().env(&env).steps(20_000).preprocessing(|p| (p.resize, p.frame_stack) = (0, 2));
+    let builder = builder.hyperparameters(|h| {
+        (h.convolutions, h.hidden_layers, h.learning_rate) = (vec![[4, 3, 3], [8, 3, 1]], vec![64], 1e-3);
+        (h.replay_buffer_size, h.replay_start_size, h.target_period_updates) = (20_000, 2000, 100);
+    });
+    let score = trained(builder.build().unwrap(), &env).test(200).unwrap().mean();
+    println!("DQN scores {score}");
+    // Random play scores −0.75, and perfect play 1.
+    assert!(score >= 0.9, "{score}");
+}
