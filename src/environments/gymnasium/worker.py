@@ -223,9 +223,10 @@ class Server:
             task.render_mode = "rgb_array"
         if self.env.render_mode != "rgb_array":
             raise Refusal(UNAVAILABLE, "this environment does not render in the mode `rgb_array`")
-        # Left to itself, MuJoCo picks a renderer that needs a window.
+        # Left to themselves, MuJoCo and pygame look for a display.
         if sys.platform == "linux" and not os.environ.get("DISPLAY"):
             os.environ.setdefault("MUJOCO_GL", "osmesa")
+            os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
         frame = np.asarray(self.env.render())
         if frame.ndim != 3 or frame.shape[2] < 3:
             message = f"`render` gave shape {frame.shape}, not (height, width, 3); try the option render_mode=rgb_array"
