@@ -26,8 +26,7 @@ fn dqn_learns_cartpole_through_the_bridge() {
     experiment.train(steps).unwrap();
     let score = experiment.test(20).unwrap().mean();
     println!("DQN scores {score}");
-    // Random play scores 22.
-    assert!(score >= 195.0, "{score}");
+    assert!(score >= 475.0, "{score}");
 }
 
 #[test]

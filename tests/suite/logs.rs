@@ -24,5 +24,5 @@ fn tensorboard_and_stable_baselines3_read_the_logs() {
     assert_eq!(curve(&read["scalars"]["rollout/ep_rew_mean"])[2], (3000.0, progress.recent_return.unwrap() as f32));
     assert_eq!(curve(&read["scalars"]["test/mean_reward"]), [(3000.0, test.mean() as f32)]);
     assert_eq!((curve(&read["losses"]).len(), curve(&read["losses"])), (2, curve(&read["scalars"]["train/loss"])));
-    assert!(read["config"].as_str().unwrap().contains("    discount_factor = 0.99\n"));
+    assert!(read["config"].as_str().unwrap().contains("    minibatch_size = 64\n"));
 }

@@ -61,7 +61,9 @@ fn dqn_learns_the_values_and_best_legal_actions_of_every_probe() {
         let env = probe.environment().unwrap();
         let builder = classic_control::dqn().env(&env).steps(4000).hyperparameters(|h| {
             (h.discount_factor, h.replay_start_size, h.target_period_updates) = (DISCOUNT, 200, 25);
-            (h.hidden_layers, h.learning_rate) = (vec![32], 5e-3);
+            (h.hidden_layers, h.learning_rate, h.update_frequency) = (vec![32], 5e-3, 1);
+            // Longer returns would reach these tasks' ends without ever bootstrapping.
+            h.return_steps = 1;
         });
         let mut experiment = trained(builder.build().unwrap(), &env);
         experiment.test(20).unwrap();
