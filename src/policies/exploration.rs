@@ -13,10 +13,7 @@ pub fn best_action(values: ArrayView1<f32>, legal: Option<&[bool]>) -> usize {
 
 /// Any action that is legal in `state`, each as likely as another.
 pub fn random_action(space: &Space, state: &State, random: &mut Random) -> Action {
-    let Some(legal) = &state.legal_actions else { return space.sample(random) };
-    let mut allowed = (0..legal.len()).filter(|&action| legal[action]);
-    let pick = random.below(allowed.clone().count());
-    Action::Discrete(allowed.nth(pick).unwrap_or(0))
+    space.sample_legal(state.legal_actions.as_deref(), random)
 }
 
 /// For each state, a random legal action with chance `epsilon`, and otherwise the best.
