@@ -21,6 +21,11 @@ pub(crate) fn parse_assignment(assignment: &str) -> Result<(String, Value)> {
     Ok((key.trim().to_owned(), parse_value(text.trim())))
 }
 
+/// Reads several of those. Of two for one key, the later wins.
+pub(crate) fn parse_assignments<S: AsRef<str>>(assignments: impl IntoIterator<Item = S>) -> Result<Table> {
+    assignments.into_iter().map(|assignment| parse_assignment(assignment.as_ref())).collect()
+}
+
 fn parse_value(text: &str) -> Value {
     let as_boolean = || text.to_lowercase().parse().map(Value::Boolean).ok();
     // Rust takes `.5` and `5.`, which TOML refuses.
@@ -30,13 +35,12 @@ fn parse_value(text: &str) -> Value {
 }
 
 /// Reads a count that may be written `1000000`, `1_000_000` or `1e6`.
+#[cfg(feature = "cli")]
 pub(crate) fn parse_count(text: &str) -> Result<u64> {
-    as_count(&parse_value(text.trim()))
+    convert(parse_value(text.trim()), &Value::Integer(0))
+        .as_integer()
+        .and_then(|count| count.try_into().ok())
         .ok_or_else(|| Error::invalid(format!("`{text}` is not a count, such as 50000, 50_000 or 5e4")))
-}
-
-pub(crate) fn as_count(value: &Value) -> Option<u64> {
-    convert(value.clone(), &Value::Integer(0)).as_integer()?.try_into().ok()
 }
 
 /// The name under which `key` is known: letter case does not matter, and `-` is `_`.
@@ -177,7 +181,7 @@ mod tests {
     }
 
     fn with(assignments: &[&str]) -> Result<Example> {
-        let changes = assignments.iter().map(|text| parse_assignment(text)).collect::<Result<Table>>()?;
+        let changes = parse_assignments(assignments)?;
         overridden(&Example::default(), changes, "example")
     }
 

@@ -42,7 +42,6 @@ pub(super) struct Parameter {
 }
 
 /// What a custom trunk gives, and the name and shape of each of its variables.
-#[cfg_attr(not(feature = "torch"), expect(dead_code, reason = "only libtorch makes one"))]
 pub(super) struct TrunkShape {
     pub features: usize,
     pub arrays: Vec<(String, Vec<usize>)>,

@@ -6,18 +6,21 @@ use crate::environments::Space;
 
 /// A trunk written as a `tch` module. None can be made without the `torch` feature.
 #[derive(Clone, Debug)]
-pub enum CustomTrunk {}
+pub struct CustomTrunk(Impossible);
+
+#[derive(Clone, Debug)]
+enum Impossible {}
 
 impl CustomTrunk {
     pub(crate) fn name(&self) -> &str {
-        match *self {}
+        match self.0 {}
     }
 
     pub(super) fn shape(&self, _: &Space) -> Result<TrunkShape> {
-        match *self {}
+        match self.0 {}
     }
 
     pub(super) fn initial_values(&self, _: &Space, _: u64) -> Result<Vec<f32>> {
-        match *self {}
+        match self.0 {}
     }
 }

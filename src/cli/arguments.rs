@@ -2,8 +2,8 @@
 
 use clap::error::{ContextKind, ErrorKind};
 use clap::{Args, Command, Parser};
-use toml::Table;
 
+use crate::environments::{self, EnvironmentFactory};
 use crate::{Error, Result, settings};
 
 #[derive(Args)]
@@ -13,12 +13,12 @@ pub(super) struct EnvironmentArguments {
     pub env: String,
     /// Options of the environment, such as sticky=0.25
     #[arg(long, value_name = "KEY=VALUE", num_args = 1..)]
-    env_options: Vec<String>,
+    pub env_options: Vec<String>,
 }
 
 impl EnvironmentArguments {
-    pub fn options(&self) -> Result<Table> {
-        self.env_options.iter().map(|option| settings::parse_assignment(option)).collect()
+    pub fn factory(&self) -> Result<EnvironmentFactory> {
+        environments::named_with(&self.env, &self.env_options)
     }
 }
 

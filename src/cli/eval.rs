@@ -5,7 +5,7 @@ use clap::Args;
 use super::arguments::{EnvironmentArguments, count};
 use super::output::{evaluation_json, print};
 use crate::approximation::available_threads;
-use crate::environments::{self, EnvironmentFactory};
+use crate::environments::EnvironmentFactory;
 use crate::experiments::evaluate;
 use crate::policies::TestAgent;
 use crate::presets::Preset;
@@ -37,7 +37,7 @@ pub(super) struct Eval {
 
 impl Eval {
     pub fn run(self) -> Result<()> {
-        let environment = environments::named_with_table(&self.environment.env, self.environment.options()?)?;
+        let environment = self.environment.factory()?;
         let mut agent = test_agent(&self.model, &environment, self.device)?;
         self.epsilon.map(|epsilon| agent.set_epsilon(epsilon)).transpose()?;
         let evaluation = evaluate(&agent, &environment, self.episodes, self.seed, available_threads())?;

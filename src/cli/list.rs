@@ -6,7 +6,7 @@ use serde_json::json;
 use super::output::print;
 use crate::environments::{self, atari_games};
 use crate::presets::Family;
-use crate::settings::to_json;
+use crate::settings::{parse_document, to_json};
 use crate::{Error, Result};
 
 const LINE_WIDTH: usize = 100;
@@ -49,9 +49,10 @@ impl List {
 
     fn settings(&self, agent: &str) -> Result<()> {
         let found =
-            Family::ALL.iter().filter_map(|family| Some((family.to_string(), family.preset(agent).ok()?.defaults())));
-        let presets =
-            found.map(|(family, settings)| Ok((family, settings?.into()))).collect::<Result<toml::Table>>()?;
+            Family::ALL.iter().filter_map(|family| Some((family.to_string(), family.preset(agent).ok()?.config())));
+        let presets = found
+            .map(|(family, settings)| Ok((family, parse_document(&settings?)?.into())))
+            .collect::<Result<toml::Table>>()?;
         if presets.is_empty() {
             let known = Family::ALL.iter().flat_map(|family| family.agents()).chain(["environments", "agents"]);
             return Err(Error::unknown(format!("there is no list of `{agent}`"), agent, known));

@@ -55,7 +55,7 @@ struct AtariBenchmark {
 /// The `autodidact` program, on this process's arguments.
 pub fn main() -> ExitCode {
     run(|Autodidact { command }| match command {
-        Command::Train(train) => train.run(environments::named_with_table),
+        Command::Train(train) => train.run(environments::named_with),
         Command::Eval(eval) => eval.run(),
         Command::Rollout(rollout) => rollout.run(),
         Command::List(list) => list.run(),
@@ -65,7 +65,7 @@ pub fn main() -> ExitCode {
 
 /// The `atari_benchmark` program, on this process's arguments.
 pub fn atari_benchmark() -> ExitCode {
-    run(|AtariBenchmark { train }| train.run(environments::atari_with))
+    run(|AtariBenchmark { train }| train.run(environments::atari_game))
 }
 
 fn run<Arguments: Parser>(command: impl FnOnce(Arguments) -> Result<()>) -> ExitCode {

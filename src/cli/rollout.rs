@@ -8,7 +8,7 @@ use super::arguments::{EnvironmentArguments, count};
 use super::eval::test_agent;
 use super::output::print;
 use crate::approximation::{MAX_THREADS, available_threads};
-use crate::environments::{self, Action, Actions, Space, State, States, VectorEnvironment};
+use crate::environments::{Action, Actions, Space, State, States, VectorEnvironment};
 use crate::error::ensure;
 use crate::{Device, Error, Result, ensure_within};
 
@@ -49,7 +49,7 @@ type Choose = Box<dyn FnMut(&States) -> Result<Actions>>;
 
 impl Rollout {
     pub fn run(self) -> Result<()> {
-        let environment = environments::named_with_table(&self.environment.env, self.environment.options()?)?;
+        let environment = self.environment.factory()?;
         let threads = self.threads.unwrap_or_else(available_threads);
         ensure_within("threads", threads, 1..=MAX_THREADS)?;
         let (budget, mut choose): (u64, Choose) = if let Some(path) = &self.actions {

@@ -1,7 +1,6 @@
 use std::path::PathBuf;
 
 use clap::Args;
-use toml::Table;
 
 use super::arguments::{EnvironmentArguments, count};
 use super::output::{evaluation_json, print};
@@ -10,7 +9,7 @@ use crate::experiments::{Experiment, ExperimentBuilder, Writer};
 use crate::presets::{self, Preset, PresetFile};
 use crate::{Device, Result};
 
-type Lookup = fn(&str, Table) -> Result<EnvironmentFactory>;
+type Lookup = fn(&str, Vec<String>) -> Result<EnvironmentFactory>;
 
 #[derive(Args)]
 pub(super) struct Train {
@@ -86,13 +85,13 @@ impl Train {
     }
 
     fn environment(&self, lookup: Lookup, file: Option<&PresetFile>) -> Result<EnvironmentFactory> {
-        let environment = lookup(&self.environment.env, self.environment.options()?)?;
+        let environment = lookup(&self.environment.env, self.environment.env_options.clone())?;
         // The file goes by the environment's proper name, which is known only now.
         let mut options = file.map(|file| file.environment_options(environment.name())).unwrap_or_default();
         if options.is_empty() {
             return Ok(environment);
         }
-        options.extend(self.environment.options()?);
+        options.extend(self.environment.env_options.clone());
         lookup(&self.environment.env, options)
     }
 

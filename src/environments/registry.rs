@@ -1,7 +1,6 @@
 //! Environments by the names that people type.
 
 use serde::{Deserialize, Serialize};
-use toml::Table;
 
 use super::atari::{self, AtariProtocol};
 use super::catch::Catch;
@@ -37,7 +36,7 @@ pub fn names() -> impl Iterator<Item = &'static str> + Clone {
 /// A built-in environment, such as `CartPole-v1` or `Breakout`, in any letter case; or one that runs in Python, as
 /// `gymnasium:ID` or `gymnasium:module:ID`.
 pub fn named(name: &str) -> Result<EnvironmentFactory> {
-    named_with_table(name, Table::new())
+    named_with(name, [""; 0])
 }
 
 /// A named environment with options, each written `key=value`, such as `sticky=0.25`.
@@ -45,11 +44,7 @@ pub fn named(name: &str) -> Result<EnvironmentFactory> {
 /// Every environment takes `max_episode_steps`, `action_repeat`, `random_action_chance`, `rescale_actions` and
 /// `clip_actions`, which add [`wrappers`](super::wrappers). Gymnasium's get any others as keyword arguments.
 pub fn named_with<S: AsRef<str>>(name: &str, options: impl IntoIterator<Item = S>) -> Result<EnvironmentFactory> {
-    let options = options.into_iter().map(|text| settings::parse_assignment(text.as_ref()));
-    named_with_table(name, options.collect::<Result<_>>()?)
-}
-
-pub(crate) fn named_with_table(name: &str, options: Table) -> Result<EnvironmentFactory> {
+    let options = settings::parse_assignments(options)?;
     if let Some((_, id)) = name.split_once(':').filter(|(prefix, _)| prefix.eq_ignore_ascii_case("gymnasium")) {
         return gymnasium::factory(id, options);
     }
@@ -59,7 +54,7 @@ pub(crate) fn named_with_table(name: &str, options: Table) -> Result<Environment
         return Ok(factory.with_options(settings::to_table(&wrappers)?).with_frames_per_step(wrappers.action_repeat));
     }
     if atari::Id::parse(name).is_some() {
-        return atari_with(name, options);
+        return atari_factory(name, options);
     }
     Err(unknown(name))
 }
@@ -72,7 +67,12 @@ struct AtariOptions {
     wrappers: WrapperOptions,
 }
 
-pub(crate) fn atari_with(name: &str, options: Table) -> Result<EnvironmentFactory> {
+/// As [`named_with`], for Atari games alone.
+pub fn atari_game<S: AsRef<str>>(name: &str, options: impl IntoIterator<Item = S>) -> Result<EnvironmentFactory> {
+    atari_factory(name, settings::parse_assignments(options)?)
+}
+
+fn atari_factory(name: &str, options: toml::Table) -> Result<EnvironmentFactory> {
     let id: atari::Id = name.parse()?;
     let defaults = AtariOptions { protocol: id.protocol(), wrappers: WrapperOptions::with_limit(0) };
     let options = settings::overridden(&defaults, options, &id.to_string())?;

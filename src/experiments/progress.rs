@@ -66,7 +66,8 @@ impl Display {
 
     pub fn finish(self, progress: &Progress) {
         let line = format!("{}, took {}", self.line(progress, progress.steps_per_second), Clock(progress.seconds));
-        drop(self);
+        #[cfg(feature = "cli")]
+        drop(self.bar);
         say(line);
     }
 

@@ -170,9 +170,9 @@ impl<H> PresetBuilder<H> {
         PresetBuilder { draft: self.draft, algorithm: PhantomData }
     }
 
-    /// The settings for an environment that has no values of its own.
-    pub(crate) fn defaults(self) -> Result<toml::Table> {
-        Ok(self.draft?.recipe.settings("").clone())
+    /// The settings for an environment that has no values of its own, as the text of a [`PresetFile`].
+    pub fn config(self) -> Result<String> {
+        Ok(self.draft?.recipe.settings("").to_string())
     }
 
     /// Checks the settings, and makes the agent.

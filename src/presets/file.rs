@@ -50,13 +50,13 @@ impl PresetFile {
         Ok(Self { source: source.to_owned(), sections: sections(text).map_err(|error| error.context(source))? })
     }
 
-    /// The options that the file gives for the environment of this name.
-    pub(crate) fn environment_options(&self, name: &str) -> Table {
+    /// The options that the file gives for the environment of this name, each as `key=value`.
+    pub fn environment_options(&self, name: &str) -> Vec<String> {
         let own = self
             .sections
             .iter()
             .filter(|section| section.environment.as_deref().is_some_and(|key| same_name(key, name)));
-        own.flat_map(|section| section.options.clone()).collect()
+        own.flat_map(|section| &section.options).map(|(key, value)| format!("{key}={value}")).collect()
     }
 }
 

@@ -15,7 +15,8 @@ pub fn skip(reason: &str) {
     let test = thread.name().unwrap_or("a test");
     assert!(std::env::var_os("CI").is_none(), "{test} cannot run in CI: {reason}");
     // The test harness swallows `eprintln!`, but not this.
-    writeln!(std::io::stderr(), "SKIPPED {test}: {reason}; `scripts/test` installs what it needs").unwrap();
+    let line = format!("SKIPPED {test}: {reason}; `scripts/test` installs what it needs\n");
+    std::io::stderr().write_all(line.as_bytes()).unwrap();
 }
 
 /// The Python that the Gymnasium bridge would use.

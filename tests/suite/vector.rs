@@ -8,12 +8,11 @@ use autodidact::policies::TestAgent;
 use autodidact::{Error, ErrorKind, Result};
 
 /// Counts its steps, and ends after as many as `length` gives for its seed.
-#[derive(Default)]
 struct Counter {
     count: u64,
     limit: u64,
     /// Not `Send`, as a simulator may not be.
-    length: Option<Rc<fn(u64) -> u64>>,
+    length: Rc<fn(u64) -> u64>,
 }
 
 impl Environment for Counter {
@@ -26,7 +25,7 @@ impl Environment for Counter {
     }
 
     fn reset(&mut self, seed: u64) -> Result<State> {
-        (self.count, self.limit) = (0, self.length.as_ref().unwrap()(seed));
+        (self.count, self.limit) = (0, (self.length)(seed));
         Ok(State::first([0.0]))
     }
 
@@ -37,8 +36,7 @@ impl Environment for Counter {
 }
 
 fn counter(length: fn(u64) -> u64) -> EnvironmentFactory {
-    EnvironmentFactory::new("Counter", move || Ok(Counter { length: Some(Rc::new(length)), ..Counter::default() }))
-        .unwrap()
+    EnvironmentFactory::new("Counter", move || Ok(Counter { count: 0, limit: 0, length: Rc::new(length) })).unwrap()
 }
 
 #[test]

@@ -35,7 +35,10 @@ struct Map {
 
 /// The side of the squares that images are cut into: the largest of which the first windows are made.
 pub(super) fn cell_side(first: Window) -> usize {
-    (1..=first.kernel).rev().find(|side| first.kernel % side == 0 && first.stride % side == 0).unwrap_or(1)
+    (1..=first.kernel)
+        .rev()
+        .find(|&side| first.kernel.is_multiple_of(side) && first.stride.is_multiple_of(side))
+        .unwrap_or(1)
 }
 
 impl Fields {
