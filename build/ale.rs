@@ -118,6 +118,8 @@ fn compile(source: &Path, out: &Path) -> Result<()> {
         .opt_level(3)
         .debug(false)
         .define("NDEBUG", None)
+        // Otherwise any function could be replaced at load time, and none is inlined.
+        .flag_if_supported("-fno-semantic-interposition")
         .warnings(false)
         .cargo_warnings(false)
         .includes([source, out])

@@ -1,22 +1,60 @@
 // A C interface to the few calls of ALE that emulator.rs makes. No exception leaves it: a call that can
 // fail returns false or null, and leaves its reason in `autodidact_ale_error`.
 
+#include <array>
 #include <cstdint>
+#include <cstring>
 #include <exception>
 #include <memory>
 #include <mutex>
 #include <numeric>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "ale/ale_interface.hpp"
+#include "ale/emucore/System.hxx"
+#include "ale/emucore/TIA.hxx"
 
 namespace autodidact {
 
+// The machine at the start of a game. ALE's reset takes some seventy frames and has no randomness, so it is run once
+// and its result is kept. Restoring that also wipes the traces of the last game, which a reset leaves in some cartridges.
+class Start {
+ public:
+  explicit Start(ale::ALEInterface& ale) : state(ale.cloneState(true)) {
+    for (const auto& [place, size] : omitted(ale)) copies.emplace_back(place, place + size);
+  }
+
+  void restore(ale::ALEInterface& ale) const {
+    ale.theOSystem->console().system().reset();
+    ale.romSettings->reset();
+    ale.restoreState(state);
+    // The chip comes first, since it says which frame buffer is the current one.
+    for (size_t part = 0; part < copies.size(); ++part) {
+      std::memcpy(omitted(ale)[part].first, copies[part].data(), copies[part].size());
+    }
+  }
+
+ private:
+  // What ALE's saved state lacks: the video chip's sprite masks, its two frame buffers, and the screen. The chip holds
+  // only numbers and pointers that stay valid in this same emulator, so its bytes can be put back as they were.
+  static std::array<std::pair<uint8_t*, size_t>, 4> omitted(ale::ALEInterface& ale) {
+    constexpr size_t frame_buffer_size = 160 * 300;
+    auto& chip = static_cast<ale::stella::TIA&>(ale.theOSystem->console().mediaSource());
+    return {{{reinterpret_cast<uint8_t*>(&chip), sizeof chip},
+             {chip.currentFrameBuffer(), frame_buffer_size},
+             {chip.previousFrameBuffer(), frame_buffer_size},
+             {ale.getScreen().getArray(), ale.getScreen().arraySize()}}};
+  }
+
+  ale::ALEState state;
+  std::vector<std::vector<uint8_t>> copies;
+};
+
 struct Emulator {
   ale::ALEInterface ale;
-  // The machine as it was when the game had just been loaded.
-  std::optional<ale::ALEState> pristine;
+  std::optional<Start> start;
 };
 
 thread_local std::string last_error;
@@ -57,19 +95,17 @@ Emulator* autodidact_ale_load(const char* rom_path) {
     // ALE's own sticky actions are missing from its saved state, so Rust does them.
     emulator->ale.setFloat("repeat_action_probability", 0.0f);
     emulator->ale.loadROM(rom_path);
-    emulator->pristine = emulator->ale.cloneState(true);
+    // Gymnasium resets once more after loading, and some games show it.
+    emulator->ale.reset_game();
+    emulator->start.emplace(emulator->ale);
   });
   return loaded ? emulator.release() : nullptr;
 }
 
 void autodidact_ale_free(Emulator* emulator) { delete emulator; }
 
-// `reset_game` alone leaves traces of the last game in some cartridges.
 bool autodidact_ale_reset(Emulator* emulator) {
-  return guarded([&] {
-    emulator->ale.restoreState(*emulator->pristine);
-    emulator->ale.reset_game();
-  });
+  return guarded([&] { emulator->start->restore(emulator->ale); });
 }
 
 bool autodidact_ale_act(Emulator* emulator, int32_t action, int32_t* reward) {

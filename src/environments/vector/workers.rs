@@ -1,7 +1,8 @@
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::mpsc::{Receiver, Sender, channel};
+use std::sync::mpsc::{Receiver, Sender, TryRecvError, channel};
 use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
 
 use crate::{Error, Result};
 
@@ -36,7 +37,9 @@ impl<T: 'static> Workers<T> {
             let work = move || match indices.map(&*make).collect::<Result<Vec<T>>>() {
                 Ok(mut items) => {
                     report.send(Ok(())).ok();
-                    inbox.iter().for_each(|job| job(&mut items));
+                    while let Some(job) = next(&inbox) {
+                        job(&mut items);
+                    }
                 }
                 Err(error) => drop(report.send(Err(error))),
             };
@@ -79,8 +82,21 @@ impl<T: 'static> Workers<T> {
     }
 }
 
+/// Waking a sleeping thread can take as long as a step, so this polls for a moment before it sleeps.
+fn next<T>(channel: &Receiver<T>) -> Option<T> {
+    const POLLING: Duration = Duration::from_micros(500);
+    let start = Instant::now();
+    while start.elapsed() < POLLING {
+        match channel.try_recv() {
+            Err(TryRecvError::Empty) => std::thread::yield_now(),
+            received => return received.ok(),
+        }
+    }
+    channel.recv().ok()
+}
+
 fn receive<T>(reply: &Receiver<Result<T>>) -> Result<T> {
-    reply.recv().unwrap_or_else(|_| Err(Error::environment("a worker thread has stopped")))
+    next(reply).unwrap_or_else(|| Err(Error::environment("a worker thread has stopped")))
 }
 
 impl<T> Drop for Workers<T> {
