@@ -6,6 +6,7 @@ use crate::Result;
 use crate::error::ensure;
 
 type Make = dyn Fn() -> Result<Box<dyn Environment>> + Send + Sync;
+type MakeMovable = dyn Fn() -> Result<Box<dyn Environment + Send>> + Send + Sync;
 
 /// Makes copies of an environment, each on the thread that will step it.
 #[derive(Clone)]
@@ -17,6 +18,8 @@ pub struct EnvironmentFactory {
     frames_per_step: u64,
     threaded: bool,
     make: Arc<Make>,
+    /// Makes the same copies, if they can move between threads.
+    movable: Option<Arc<MakeMovable>>,
 }
 
 impl EnvironmentFactory {
@@ -44,6 +47,7 @@ impl EnvironmentFactory {
             options: toml::Table::new(),
             frames_per_step: 1,
             make: Arc::new(move || Ok(Box::new(make()?))),
+            movable: None,
         })
     }
 
@@ -85,6 +89,14 @@ impl EnvironmentFactory {
 
     pub(super) fn with_frames_per_step(self, frames_per_step: u64) -> Self {
         Self { frames_per_step, ..self }
+    }
+
+    pub(super) fn with_movable(self, make: Arc<MakeMovable>) -> Self {
+        Self { movable: Some(make), ..self }
+    }
+
+    pub(super) fn movable(&self) -> Option<&MakeMovable> {
+        self.movable.as_deref()
     }
 
     /// A new copy.

@@ -80,7 +80,12 @@ fn atari_factory(name: &str, options: toml::Table) -> Result<EnvironmentFactory>
     let AtariOptions { protocol, wrappers } = options;
     protocol.validate()?;
     let frame_skip = protocol.frame_skip.mean();
-    let factory = EnvironmentFactory::new(id.to_string(), move || wrappers.apply(atari::make(id, &protocol)?))?;
+    let bare = std::sync::Arc::new(move || atari::make(id, &protocol));
+    let make = bare.clone();
+    let mut factory = EnvironmentFactory::new(id.to_string(), move || wrappers.apply(make()?))?;
+    if wrappers == WrapperOptions::with_limit(0) {
+        factory = factory.with_movable(bare);
+    }
     Ok(factory.with_options(recorded).with_frames_per_step(frame_skip * wrappers.action_repeat))
 }
 

@@ -1,7 +1,7 @@
 use std::fmt;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use crate::environments::{EnvironmentFactory, Episode, Player};
+use crate::environments::{Environment, EnvironmentFactory, Episode, Player};
 use crate::error::panic_message;
 use crate::policies::TestAgent;
 use crate::random::derive_seed;
@@ -75,7 +75,7 @@ pub fn evaluate(
     let threads = environment.useful_threads(threads).clamp(1, episodes as usize);
     let next = AtomicU64::new(0);
     let work = |copy: usize, mut agent: TestAgent| {
-        let mut player = Player::new(environment, copy)?;
+        let mut player = Player::new(environment, copy, || environment.make())?;
         let numbers =
             std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed)).take_while(|&number| number < episodes);
         let played =
@@ -97,7 +97,7 @@ pub fn evaluate(
     Ok(Evaluation { episodes: played.into_iter().map(|(_, episode)| episode).collect() })
 }
 
-fn play(agent: &mut TestAgent, player: &mut Player, seed: u64) -> Result<Episode> {
+fn play(agent: &mut TestAgent, player: &mut Player<impl Environment>, seed: u64) -> Result<Episode> {
     agent.reseed(seed);
     let mut state = player.reset(seed)?;
     while !state.done {

@@ -18,11 +18,11 @@ use super::Environment;
 use crate::Result;
 
 #[cfg(feature = "atari")]
-pub(super) fn make(id: Id, protocol: &AtariProtocol) -> Result<Box<dyn Environment>> {
+pub(super) fn make(id: Id, protocol: &AtariProtocol) -> Result<Box<dyn Environment + Send>> {
     Ok(Box::new(AtariEnvironment::with_protocol(&id.to_string(), protocol.clone())?))
 }
 
 #[cfg(not(feature = "atari"))]
-pub(super) fn make(id: Id, _: &AtariProtocol) -> Result<Box<dyn Environment>> {
+pub(super) fn make(id: Id, _: &AtariProtocol) -> Result<Box<dyn Environment + Send>> {
     Err(crate::features::ATARI.missing(id))
 }

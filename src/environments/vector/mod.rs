@@ -1,10 +1,12 @@
 mod player;
+mod queue;
 mod workers;
 
 pub(crate) use player::Player;
+use queue::Queue;
 use workers::Workers;
 
-use super::{Action, EnvironmentFactory, State, States, Transition, Transitions};
+use super::{Action, Environment, EnvironmentFactory, State, States, Transition, Transitions};
 use crate::Result;
 use crate::error::{ensure, ensure_within};
 use crate::random::derive_seed;
@@ -36,7 +38,7 @@ pub struct Episode {
 /// # Ok::<(), autodidact::Error>(())
 /// ```
 pub struct VectorEnvironment {
-    workers: Workers<Member>,
+    members: Members,
     states: Vec<State>,
     transitions: Vec<Transition>,
     finished: Vec<Episode>,
@@ -57,12 +59,10 @@ impl VectorEnvironment {
     /// The first episode of the first copy starts from `seed` itself, and every other from a seed derived from it.
     pub fn with_threads(factory: &EnvironmentFactory, copies: usize, seed: u64, threads: usize) -> Result<Self> {
         ensure_within("n_envs", copies, 1..=Self::MAX_COPIES)?;
-        let factory = factory.clone();
-        let make = move |index| Ok(Member { player: Player::new(&factory, index)?, index, seed, episodes: 0 });
-        let mut workers = Workers::start(copies, threads, make)?;
+        let mut members = Members::start(factory, copies, seed, threads)?;
         let mut states = Vec::with_capacity(copies);
-        workers.each(std::iter::repeat(()), |member, _| member.restart(), |_, state| states.push(state))?;
-        Ok(Self { workers, states, transitions: Vec::new(), finished: Vec::new(), failed: false })
+        members.restart(|_, state| states.push(state))?;
+        Ok(Self { members, states, transitions: Vec::new(), finished: Vec::new(), failed: false })
     }
 
     /// The states to act on next, one for each copy. None of them is `done`.
@@ -83,7 +83,7 @@ impl VectorEnvironment {
         self.transitions.clear();
         self.finished.clear();
         self.failed = true;
-        self.workers.each(actions.iter().cloned(), Member::step, |index, Outcome { action, next, restart }| {
+        self.members.step(actions, |index, Outcome { action, next, restart }| {
             let upcoming = match restart {
                 Some((episode, first)) => {
                     self.finished.push(episode);
@@ -115,9 +115,40 @@ impl std::fmt::Debug for VectorEnvironment {
     }
 }
 
+enum Members {
+    Pinned(Workers<Member<Box<dyn Environment>>>),
+    Movable(Queue<Member<Box<dyn Environment + Send>>>),
+}
+
+impl Members {
+    fn start(factory: &EnvironmentFactory, copies: usize, seed: u64, threads: usize) -> Result<Self> {
+        let threads = threads.clamp(1, copies);
+        if let Some(make) = factory.movable().filter(|_| threads > 1) {
+            return Queue::start(copies, threads, |index| Member::new(factory, index, seed, make)).map(Self::Movable);
+        }
+        let factory = factory.clone();
+        Workers::start(copies, threads, move |index| Member::new(&factory, index, seed, || factory.make()))
+            .map(Self::Pinned)
+    }
+
+    fn restart(&mut self, take: impl FnMut(usize, State)) -> Result<()> {
+        match self {
+            Self::Pinned(members) => members.each(std::iter::repeat(()), |member, ()| member.restart(), take),
+            Self::Movable(members) => members.each(std::iter::repeat(()), |member, ()| member.restart(), take),
+        }
+    }
+
+    fn step(&mut self, actions: &[Action], take: impl FnMut(usize, Outcome)) -> Result<()> {
+        match self {
+            Self::Pinned(members) => members.each(actions.iter().cloned(), Member::step, take),
+            Self::Movable(members) => members.each(actions.iter().cloned(), Member::step, take),
+        }
+    }
+}
+
 /// One copy, with its own sequence of seeds.
-struct Member {
-    player: Player,
+struct Member<E> {
+    player: Player<E>,
     index: usize,
     seed: u64,
     episodes: u64,
@@ -129,7 +160,11 @@ struct Outcome {
     restart: Option<(Episode, State)>,
 }
 
-impl Member {
+impl<E: Environment> Member<E> {
+    fn new(factory: &EnvironmentFactory, index: usize, seed: u64, make: impl FnOnce() -> Result<E>) -> Result<Self> {
+        Ok(Self { player: Player::new(factory, index, make)?, index, seed, episodes: 0 })
+    }
+
     fn restart(&mut self) -> Result<State> {
         let seed = match (self.index, self.episodes) {
             (0, 0) => self.seed,

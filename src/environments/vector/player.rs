@@ -6,8 +6,8 @@ use crate::error::{ensure, panic_message};
 use crate::{Error, ErrorKind, Result};
 
 /// Plays one copy of an environment: keeps its score, checks its states, and says where a failure happened.
-pub(crate) struct Player {
-    environment: Box<dyn Environment>,
+pub(crate) struct Player<E> {
+    environment: E,
     observation_space: Space,
     action_space: Space,
     label: String,
@@ -15,11 +15,12 @@ pub(crate) struct Player {
     episode: Episode,
 }
 
-impl Player {
-    pub fn new(factory: &EnvironmentFactory, index: usize) -> Result<Self> {
+impl<E: Environment> Player<E> {
+    /// `make` gives a copy of the factory's environment.
+    pub fn new(factory: &EnvironmentFactory, index: usize, make: impl FnOnce() -> Result<E>) -> Result<Self> {
         let label = format!("copy {index} of {}", factory.name());
         Ok(Self {
-            environment: without_panic(|| factory.make()).map_err(|error| error.context(&label))?,
+            environment: without_panic(make).map_err(|error| error.context(&label))?,
             observation_space: factory.observation_space().clone(),
             action_space: factory.action_space().clone(),
             label,

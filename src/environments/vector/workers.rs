@@ -21,12 +21,12 @@ struct Worker<T> {
 }
 
 impl<T: 'static> Workers<T> {
+    /// There are from one to `count` threads.
     pub fn start(
         count: usize,
         threads: usize,
         make: impl Fn(usize) -> Result<T> + Send + Sync + 'static,
     ) -> Result<Self> {
-        let threads = threads.clamp(1, count);
         let share = |thread: usize| thread * count / threads..(thread + 1) * count / threads;
         let make = Arc::new(make);
         let mut workers = Self { local: Vec::new(), remote: Vec::new() };

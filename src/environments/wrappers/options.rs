@@ -5,7 +5,7 @@ use crate::Result;
 use crate::environments::Environment;
 
 /// The options that every named environment takes, from the innermost wrapper to the outermost.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct WrapperOptions {
     /// Counts the task's own steps, so repeating actions does not lengthen its episodes. 0 is no limit.
     pub max_episode_steps: u64,
