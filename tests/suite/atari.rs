@@ -42,7 +42,8 @@ fn breakout_starts_plays_and_ends_as_documented() {
 #[test]
 fn whole_games_equal_gymnasiums_atari_preprocessing() {
     let Some(python) = Python::with(&["gymnasium", "ale_py", "cv2"]) else { return };
-    for name in ["Pong", "Breakout", "Qbert", "BeamRider"] {
+    // The last is on a cartridge whose saved state ALE does not restore in full.
+    for name in ["Pong", "Breakout", "Qbert", "BeamRider", "MontezumaRevenge"] {
         let (mut ours, mut random, frames) =
             (game(name, &BARE), Random::new(0), tempfile::NamedTempFile::new().unwrap());
         let actions: Vec<Action> = (0..5000).map(|_| ours.action_space().sample(&mut random)).collect();

@@ -24,12 +24,17 @@ class Start {
  public:
   explicit Start(ale::ALEInterface& ale) : state(ale.cloneState(true)) {
     for (const auto& [place, size] : omitted(ale)) copies.emplace_back(place, place + size);
+    ale::stella::System& system = ale.theOSystem->console().system();
+    for (uint16_t page = 0; page < system.numberOfPages(); ++page) pages.push_back(system.getPageAccess(page));
   }
 
   void restore(ale::ALEInterface& ale) const {
-    ale.theOSystem->console().system().reset();
+    ale::stella::System& system = ale.theOSystem->console().system();
+    system.reset();
     ale.romSettings->reset();
     ale.restoreState(state);
+    // Some cartridges restore their choice of banks without mapping those banks in.
+    for (uint16_t page = 0; page < pages.size(); ++page) system.setPageAccess(page, pages[page]);
     // The chip comes first, since it says which frame buffer is the current one.
     for (size_t part = 0; part < copies.size(); ++part) {
       std::memcpy(omitted(ale)[part].first, copies[part].data(), copies[part].size());
@@ -49,6 +54,7 @@ class Start {
   }
 
   ale::ALEState state;
+  std::vector<ale::stella::System::PageAccess> pages;
   std::vector<std::vector<uint8_t>> copies;
 };
 
