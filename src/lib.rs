@@ -14,7 +14,7 @@
 //! | [`environments`] | tasks to learn |
 //! | [`approximation`] | networks, and the devices that run them |
 //! | [`policies`] | preprocessing, distributions and exploration |
-//! | [`memory`], [`losses`] | replay; returns and losses |
+//! | [`memory`], [`losses`] | replay and rollouts; returns and losses |
 //! | [`agents`] | update rules |
 //! | [`presets`] | agents with settings that are known to work |
 //! | [`experiments`] | training and testing |

@@ -40,6 +40,11 @@ impl<'a> Architecture<'a> {
         [self.encoder(), self.dense(self.hidden_widths())].concat()
     }
 
+    /// A head that gives Q(s, a) from features and an action, through hidden layers of these widths.
+    pub fn critic_head(self, widths: &[usize]) -> Vec<Layer> {
+        [self.dense(widths), vec![self.output(Layer::dense(1), 1.0)]].concat()
+    }
+
     /// `layer` as a hidden layer: initialised, normalised if that is asked for, and activated.
     pub fn hidden(self, layer: Layer) -> Vec<Layer> {
         let norm = self.settings.layer_norm.then(Layer::norm);

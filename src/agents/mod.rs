@@ -1,17 +1,33 @@
 //! Update rules, one to a file. They use only this crate's public API, so any of them can be copied out and changed.
 
+mod a2c;
+mod actor_critic;
 mod agent;
 mod architecture;
 mod body;
 mod common;
+mod ddpg;
 mod dqn;
 mod off_policy;
+mod on_policy;
+mod ppo;
+mod pqn;
+mod sac;
 mod setup;
+mod trpo;
 
+pub use a2c::{A2c, A2cHyperparameters};
+pub use actor_critic::{ActorCritic, Estimates};
 pub use agent::{Agent, Algorithm};
 pub use architecture::Architecture;
 pub use body::Body;
 pub use common::CommonHyperparameters;
+pub use ddpg::{Ddpg, DdpgHyperparameters};
 pub use dqn::{Dqn, DqnHyperparameters};
 pub use off_policy::OffPolicyHyperparameters;
+pub use on_policy::OnPolicyHyperparameters;
+pub use ppo::{Ppo, PpoHyperparameters};
+pub use pqn::{Pqn, PqnHyperparameters};
+pub use sac::{Sac, SacHyperparameters};
 pub use setup::Setup;
+pub use trpo::{Trpo, TrpoHyperparameters};

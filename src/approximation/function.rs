@@ -193,6 +193,13 @@ impl Approximation {
         self.backend.read(Buffer::Gradients)
     }
 
+    /// The same, clearing them.
+    pub fn take_gradients(&mut self) -> Result<Vec<f32>> {
+        let gradients = self.gradients()?;
+        self.set_gradients(&vec![0.0; gradients.len()])?;
+        Ok(gradients)
+    }
+
     /// Replaces the gradients that the next step will use.
     pub fn set_gradients(&mut self, gradients: &[f32]) -> Result<()> {
         self.check_flat(gradients)?;

@@ -54,6 +54,12 @@ pub(super) struct Train {
     /// The episodes of the final test
     #[arg(long, value_name = "N", default_value = "100", value_parser = count)]
     test_episodes: u64,
+    /// Evaluate every so many steps, and keep the best model
+    #[arg(long, value_name = "STEPS", value_parser = count)]
+    eval_every: Option<u64>,
+    /// The episodes of each such evaluation
+    #[arg(long, value_name = "N", default_value = "10", value_parser = count, requires = "eval_every")]
+    eval_episodes: u64,
     /// Keep a numbered model every so many steps
     #[arg(long, value_name = "STEPS", value_parser = count)]
     save_every: Option<u64>,
@@ -120,6 +126,9 @@ impl Train {
         builder = builder.writers(writers.collect::<Result<Vec<Writer>>>()?).logdir(&self.logdir);
         if let Some(folder) = &self.run_dir {
             builder = builder.run_dir(folder);
+        }
+        if let Some(steps) = self.eval_every {
+            builder = builder.eval_every(steps, self.eval_episodes);
         }
         if let Some(steps) = self.save_every {
             builder = builder.save_every(steps);

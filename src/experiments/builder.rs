@@ -48,6 +48,7 @@ pub struct ExperimentBuilder {
     pub(super) loggers: Vec<Box<dyn Logger>>,
     pub(super) quiet: bool,
     pub(super) save_every: Option<u64>,
+    pub(super) eval_every: Option<(u64, u64)>,
 }
 
 impl ExperimentBuilder {
@@ -60,6 +61,7 @@ impl ExperimentBuilder {
             loggers: Vec::new(),
             quiet: false,
             save_every: None,
+            eval_every: None,
         }
     }
 
@@ -98,6 +100,12 @@ impl ExperimentBuilder {
     /// Keeps a numbered model every so many steps.
     pub fn save_every(self, steps: u64) -> Self {
         Self { save_every: Some(steps), ..self }
+    }
+
+    /// Plays `episodes` on environments of their own every so many steps, and keeps the model with the highest mean
+    /// as `best.safetensors`.
+    pub fn eval_every(self, steps: u64, episodes: u64) -> Self {
+        Self { eval_every: Some((steps, episodes)), ..self }
     }
 
     /// Makes the environments and the run's folder.

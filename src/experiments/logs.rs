@@ -13,6 +13,8 @@ pub(super) struct Logs {
     loggers: Vec<Box<dyn Logger>>,
     monitor: Option<Monitor>,
     recent: VecDeque<Episode>,
+    /// Their mean return, which is asked for at every step.
+    recent_return: Option<f64>,
     episodes: u64,
 }
 
@@ -33,7 +35,7 @@ impl Logs {
                 monitor = Some(Monitor::create(folder.join("monitor.csv"), environment)?);
             }
         }
-        Ok(Self { loggers, monitor, recent: VecDeque::new(), episodes: 0 })
+        Ok(Self { loggers, monitor, recent: VecDeque::new(), recent_return: None, episodes: 0 })
     }
 
     pub fn episode(&mut self, episode: Episode) -> Result<()> {
@@ -41,6 +43,7 @@ impl Logs {
             self.recent.pop_front();
         }
         self.recent.push_back(episode);
+        self.recent_return = self.recent_mean(|episode| episode.total_reward);
         self.episodes += 1;
         self.monitor.iter_mut().try_for_each(|monitor| monitor.episode(episode.total_reward, episode.length))
     }
@@ -49,7 +52,15 @@ impl Logs {
         self.episodes
     }
 
-    pub fn recent_mean(&self, measure: fn(&Episode) -> f64) -> Option<f64> {
+    pub fn recent_return(&self) -> Option<f64> {
+        self.recent_return
+    }
+
+    pub fn recent_length(&self) -> Option<f64> {
+        self.recent_mean(|episode| episode.length as f64)
+    }
+
+    fn recent_mean(&self, measure: fn(&Episode) -> f64) -> Option<f64> {
         (!self.recent.is_empty()).then(|| self.recent.iter().map(measure).sum::<f64>() / self.recent.len() as f64)
     }
 

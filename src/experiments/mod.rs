@@ -10,5 +10,5 @@ mod run_folder;
 pub use builder::{ExperimentBuilder, Writer};
 pub use evaluation::{Evaluation, evaluate};
 pub use experiment::Experiment;
-pub use progress::Progress;
 pub(crate) use progress::say;
+pub use progress::{Budget, Progress};

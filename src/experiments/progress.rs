@@ -1,6 +1,18 @@
 use std::fmt;
 use std::time::{Duration, Instant};
 
+/// How much more to train.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Budget {
+    /// Actions, over all copies of the environment.
+    Steps(u64),
+    /// Emulator frames: 4 to a step on Atari, and 1 elsewhere.
+    Frames(u64),
+    /// Episodes that end, over all copies.
+    Episodes(u64),
+}
+
 /// How far training has come.
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
@@ -23,7 +35,8 @@ pub struct Progress {
 pub(super) struct Display {
     #[cfg(feature = "cli")]
     bar: Option<indicatif::ProgressBar>,
-    goal: u64,
+    /// The step at which training will stop, if that is known.
+    goal: Option<u64>,
     /// When it last showed something, and the steps by then.
     last: (Instant, u64),
     /// Smoothed, since the speed drops when a warm-up ends.
@@ -31,10 +44,10 @@ pub(super) struct Display {
 }
 
 impl Display {
-    pub fn new(steps: u64, goal: u64) -> Self {
+    pub fn new(steps: u64, goal: Option<u64>) -> Self {
         Self {
             #[cfg(feature = "cli")]
-            bar: bar(goal),
+            bar: goal.and_then(bar),
             goal,
             last: (Instant::now(), steps),
             speed: None,
@@ -54,8 +67,9 @@ impl Display {
         let latest = (progress.steps - self.last.1) as f64 / seconds;
         let speed = self.speed.map_or(latest, |speed| latest + (speed - latest) * (-seconds / 5.0).exp());
         (self.last, self.speed) = ((Instant::now(), progress.steps), Some(speed));
-        let left = Clock(self.goal.saturating_sub(progress.steps) as f64 / speed);
-        let line = format!("{}, {left} left", self.line(progress, speed));
+        let left =
+            self.goal.map(|goal| format!(", {} left", Clock(goal.saturating_sub(progress.steps) as f64 / speed)));
+        let line = self.line(progress, speed) + &left.unwrap_or_default();
         #[cfg(feature = "cli")]
         if let Some(bar) = &self.bar {
             bar.set_position(progress.steps);
@@ -73,7 +87,8 @@ impl Display {
 
     fn line(&self, progress: &Progress, speed: f64) -> String {
         let recent = progress.recent_return.map_or("-".to_owned(), |mean| format!("{mean:.1}"));
-        format!("{}/{} steps, {speed:.0} steps/s, return {recent}", progress.steps, self.goal)
+        let goal = self.goal.map(|goal| format!("/{goal}")).unwrap_or_default();
+        format!("{}{goal} steps, {speed:.0} steps/s, return {recent}", progress.steps)
     }
 }
 

@@ -7,13 +7,17 @@
 #[cfg(feature = "torch")]
 mod autograd;
 mod categorical;
+mod policy_gradient;
+mod returns;
 mod temporal_difference;
 
 #[cfg(feature = "torch")]
 pub use autograd::autograd;
 pub use categorical::{categorical_q_learning, categorical_targets, project};
 use ndarray::Array2;
-pub use temporal_difference::{bootstrap, q_learning};
+pub use policy_gradient::{Experience, PolicyLoss, clipped_surrogate, policy_gradient};
+pub use returns::{explained_variance, lambda_returns, standardize};
+pub use temporal_difference::{bootstrap, lowest, q_learning, regression};
 
 use crate::Result;
 use crate::error::ensure;

@@ -38,6 +38,29 @@ pub fn q_learning(
     Ok(loss)
 }
 
+/// The lowest value of each row, and its gradient: a one in that value's column (Fujimoto et al. 2018).
+pub fn lowest(values: &Array2<f32>) -> (Vec<f32>, Array2<f32>) {
+    let mut is_lowest = Array2::zeros(values.dim());
+    let of_row = |(row, values): (usize, ndarray::ArrayView1<f32>)| {
+        let (column, lowest) = values.iter().enumerate().min_by(|left, right| left.1.total_cmp(right.1))?;
+        is_lowest[[row, column]] = 1.0;
+        Some(*lowest)
+    };
+    (values.outer_iter().enumerate().filter_map(of_row).collect(), is_lowest)
+}
+
+/// The mean squared error between each column of `values` and the targets, summed over the columns, times `weight`.
+pub fn regression(values: &Array2<f32>, targets: &[f32], weight: f64) -> Result<Loss> {
+    ensure_rows(values.nrows(), [("targets", targets.len())])?;
+    let (mut loss, weight) = (Loss::zeros(values.dim()), weight as f32 / targets.len() as f32);
+    for ((row, column), value) in values.indexed_iter() {
+        let error = value - targets[row];
+        loss.value += weight * error * error;
+        loss.gradient[[row, column]] = 2.0 * weight * error;
+    }
+    Ok(loss)
+}
+
 #[cfg(test)]
 mod tests {
     use ndarray::array;
@@ -54,6 +77,12 @@ mod tests {
         assert_eq!((loss.value, loss.errors), (0.6875, vec![0.5, 3.0]));
         assert_eq!(loss.gradient, array![[0.0, 0.25, 0.0], [0.0, 0.0, -0.25]]);
         assert_eq!(q_learning(&values, &[1, 2], &targets, &[1.0, 1.0], f64::INFINITY).unwrap().value, 2.3125);
+    }
+
+    #[test]
+    fn regression_has_its_worked_value() {
+        let loss = regression(&array![[1.0, 2.0], [0.0, 4.0]], &[1.0, 2.0], 0.5).unwrap();
+        assert_eq!((loss.value, loss.gradient), (2.25, array![[0.0, 0.5], [-1.0, 1.0]]));
     }
 
     #[test]

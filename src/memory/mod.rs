@@ -4,6 +4,8 @@ mod batch;
 mod frame_log;
 mod priorities;
 mod replay;
+mod rollout;
 
 pub use batch::Batch;
 pub use replay::ReplayBuffer;
+pub use rollout::Rollout;

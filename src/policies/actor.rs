@@ -1,9 +1,9 @@
 use ndarray::{Array2, s};
 
-use super::{Support, epsilon_greedy};
+use super::{Distribution, SquashedSample, Support, best_action, random_action};
 use crate::Result;
 use crate::approximation::Approximation;
-use crate::environments::{Actions, Observations, Space, States};
+use crate::environments::{Action, Actions, Observations, Space, State, States};
 use crate::error::ensure;
 use crate::random::Random;
 
@@ -15,20 +15,28 @@ pub enum Decision {
     Values,
     /// For each action, logits over a support of returns.
     Returns(Support),
+    /// The parameters of [`Distribution::over`] the action space.
+    Distribution,
+    /// The continuous action itself.
+    Action,
+    /// The parameters of a [`SquashedSample`].
+    Squashed,
 }
 
 /// The part of a trained agent that chooses actions, as [`Agent::actor`](crate::agents::Agent::actor) gives it.
 #[derive(Debug)]
 pub struct Actor {
+    encoder: Option<Approximation>,
     network: Approximation,
     decision: Decision,
     pub(super) epsilon: f64,
+    pub(super) sampling: bool,
 }
 
 impl Actor {
     /// An actor that takes the best action by a copy of `network`.
     pub fn new(network: &Approximation, decision: Decision) -> Result<Self> {
-        Ok(Self { network: network.frozen()?, decision, epsilon: 0.0 })
+        Ok(Self { encoder: None, network: network.frozen()?, decision, epsilon: 0.0, sampling: false })
     }
 
     /// The same actor, taking a random action with this chance.
@@ -37,28 +45,56 @@ impl Actor {
         Self { epsilon, ..self }
     }
 
+    /// The same actor, drawing from its distribution, if it has one, and not taking the likeliest action.
+    #[must_use]
+    pub fn with_sampling(self, sampling: bool) -> Self {
+        Self { sampling, ..self }
+    }
+
+    /// The same actor, for a network that takes the [`features`](Approximation::features) of another.
+    pub fn with_encoder(self, encoder: &Approximation) -> Result<Self> {
+        Ok(Self { encoder: Some(encoder.frozen()?), ..self })
+    }
+
     pub(super) fn try_clone(&self) -> Result<Self> {
-        Ok(Self { network: self.network.frozen()?, ..*self })
+        let encoder = self.encoder.as_ref().map(Approximation::frozen).transpose()?;
+        Ok(Self { encoder, network: self.network.frozen()?, ..*self })
     }
 
     pub(super) fn outputs(&mut self, states: &States) -> Result<Array2<f32>> {
-        self.network.predict(&Observations::of(states)?)
+        let observations = Observations::of(states)?;
+        match &mut self.encoder {
+            Some(encoder) => self.network.predict(&encoder.features(&observations)?),
+            None => self.network.predict(&observations),
+        }
     }
 
     pub(super) fn act(&mut self, states: &States, space: &Space, random: &mut Random) -> Result<Actions> {
-        let (decision, available) = (self.decision, self.network.outputs());
-        let needed = space.size()
-            * match decision {
-                Decision::Values => 1,
-                Decision::Returns(support) => support.atoms(),
-            };
+        let (size, distribution, available) = (space.size(), Distribution::over(space), self.network.outputs());
+        let needed = match self.decision {
+            Decision::Values | Decision::Action => size,
+            Decision::Returns(support) => size * support.atoms(),
+            Decision::Distribution => distribution.parameters(),
+            Decision::Squashed => 2 * size,
+        };
         ensure!(needed <= available, "an actor for {space} needs {needed} outputs, and its network has {available}");
-        epsilon_greedy(states, space, self.epsilon, random, || {
-            let outputs = self.outputs(states)?.slice_move(s![.., ..needed]);
-            Ok(match decision {
-                Decision::Values => outputs,
-                Decision::Returns(support) => support.means(&outputs),
-            })
-        })
+        let outputs = self.outputs(states)?.slice_move(s![.., ..needed]);
+        let outputs = match self.decision {
+            Decision::Returns(support) => support.means(&outputs),
+            Decision::Squashed if self.sampling => SquashedSample::draw(&outputs, random).actions,
+            Decision::Squashed => outputs.slice(s![.., ..size]).mapv(f32::tanh),
+            _ => outputs,
+        };
+        let choose = |(state, row): (&State, ndarray::ArrayView1<f32>)| {
+            let legal = state.legal_actions.as_deref();
+            match self.decision {
+                _ if random.chance(self.epsilon) => random_action(space, state, random),
+                Decision::Values | Decision::Returns(_) => best_action(row, legal).into(),
+                Decision::Distribution if self.sampling => distribution.sample(&row.to_vec(), legal, random),
+                Decision::Distribution => distribution.mode(&row.to_vec(), legal),
+                Decision::Action | Decision::Squashed => Action::Continuous(row.to_vec()),
+            }
+        };
+        Ok(states.iter().zip(outputs.outer_iter()).map(choose).collect())
     }
 }

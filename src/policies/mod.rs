@@ -2,21 +2,27 @@
 
 mod action_scale;
 mod actor;
+mod distribution;
 mod exploration;
 mod frames;
 mod moments;
+mod noise;
 mod preprocessing;
 mod rewards;
 mod softmax;
+mod squashed;
 mod support;
 mod test_agent;
 
 pub(crate) use action_scale::ActionScale;
 pub use actor::{Actor, Decision};
+pub use distribution::{Distribution, Score};
 pub use exploration::{best_action, epsilon_greedy, random_action};
 pub(crate) use frames::{Frames, Visit};
+pub use noise::{ActionNoise, smoothed};
 pub use preprocessing::Preprocessing;
 pub(crate) use rewards::Rewards;
 pub use softmax::{log_softmax, softmax};
+pub use squashed::SquashedSample;
 pub use support::Support;
 pub use test_agent::TestAgent;

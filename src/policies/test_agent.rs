@@ -62,6 +62,11 @@ impl TestAgent {
         Ok(())
     }
 
+    /// Draws from a stochastic policy, or takes its likeliest action, whatever the preset's `test_sampling`.
+    pub fn set_sampling(&mut self, sampling: bool) {
+        self.actor.iter_mut().for_each(|actor| actor.sampling = sampling);
+    }
+
     /// Starts its random choices again from a seed.
     pub fn reseed(&mut self, seed: u64) {
         self.random = Random::named(seed, "test agent");

@@ -14,6 +14,8 @@ pub enum Family {
     Atari,
     /// Vectors and discrete actions.
     ClassicControl,
+    /// Continuous actions.
+    Continuous,
 }
 
 pub(super) struct Entry {
@@ -47,11 +49,72 @@ families! {
     atari {
         /// Deep Q-learning.
         dqn: DqnHyperparameters,
+        /// Double Q-learning, with a dueling network and prioritised replay.
+        ddqn: DqnHyperparameters,
+        /// Categorical Q-learning.
+        c51: DqnHyperparameters,
+        /// Q-learning with all six of Rainbow's switches.
+        rainbow: DqnHyperparameters,
+        /// Advantage actor-critic.
+        a2c: A2cHyperparameters,
+        /// Proximal policy optimisation.
+        ppo: PpoHyperparameters,
+        /// Vanilla policy gradient: REINFORCE with a learned baseline.
+        vpg: A2cHyperparameters,
+        /// Vanilla actor-critic, which learns from every step.
+        vac: A2cHyperparameters,
+        /// Vanilla SARSA, which learns from every step.
+        vsarsa: PqnHyperparameters,
+        /// Vanilla Q-learning, which learns from every step.
+        vqn: PqnHyperparameters,
+        /// Parallelised Q-learning, with no replay and no target network.
+        pqn: PqnHyperparameters,
+        /// Trust region policy optimisation.
+        trpo: TrpoHyperparameters,
     }
     /// Presets for tasks with vector observations and discrete actions.
     classic_control {
         /// Deep Q-learning.
         dqn: DqnHyperparameters,
+        /// Double Q-learning, with a dueling network and prioritised replay.
+        ddqn: DqnHyperparameters,
+        /// Categorical Q-learning.
+        c51: DqnHyperparameters,
+        /// Q-learning with all six of Rainbow's switches.
+        rainbow: DqnHyperparameters,
+        /// Advantage actor-critic.
+        a2c: A2cHyperparameters,
+        /// Proximal policy optimisation.
+        ppo: PpoHyperparameters,
+        /// Vanilla policy gradient: REINFORCE with a learned baseline.
+        vpg: A2cHyperparameters,
+        /// Vanilla actor-critic, which learns from every step.
+        vac: A2cHyperparameters,
+        /// Vanilla SARSA, which learns from every step.
+        vsarsa: PqnHyperparameters,
+        /// Vanilla Q-learning, which learns from every step.
+        vqn: PqnHyperparameters,
+        /// Parallelised Q-learning, with no replay and no target network.
+        pqn: PqnHyperparameters,
+        /// Trust region policy optimisation.
+        trpo: TrpoHyperparameters,
+    }
+    /// Presets for tasks with continuous actions.
+    continuous {
+        /// Deep deterministic policy gradient.
+        ddpg: DdpgHyperparameters,
+        /// Twin delayed DDPG.
+        td3: DdpgHyperparameters,
+        /// Soft actor-critic.
+        sac: SacHyperparameters,
+        /// Proximal policy optimisation.
+        ppo: PpoHyperparameters,
+        /// Trust region policy optimisation.
+        trpo: TrpoHyperparameters,
+        /// Advantage actor-critic.
+        a2c: A2cHyperparameters,
+        /// Vanilla policy gradient: REINFORCE with a learned baseline.
+        vpg: A2cHyperparameters,
     }
 }
 
@@ -62,11 +125,15 @@ pub(super) fn entry(path: &str) -> Result<&'static Entry> {
 
 impl Family {
     /// Every family.
-    pub const ALL: &[Self] = &[Self::Atari, Self::ClassicControl];
+    pub const ALL: &[Self] = &[Self::Atari, Self::ClassicControl, Self::Continuous];
 
     /// The family that suits an environment's spaces.
     pub fn of(environment: &EnvironmentFactory) -> Self {
-        if environment.observation_space().is_image() { Self::Atari } else { Self::ClassicControl }
+        match environment.action_space().choices() {
+            None => Self::Continuous,
+            Some(_) if environment.observation_space().is_image() => Self::Atari,
+            Some(_) => Self::ClassicControl,
+        }
     }
 
     /// The names of its presets.
@@ -95,6 +162,7 @@ impl fmt::Display for Family {
         formatter.pad(match self {
             Self::Atari => "atari",
             Self::ClassicControl => "classic_control",
+            Self::Continuous => "continuous",
         })
     }
 }

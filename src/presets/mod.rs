@@ -18,7 +18,7 @@ mod preset;
 mod recipe;
 
 pub use builder::{AnyAlgorithm, PresetBuilder};
-pub use catalog::{Family, atari, classic_control, named};
+pub use catalog::{Family, atari, classic_control, continuous, named};
 pub use file::PresetFile;
 pub(crate) use model::MODEL_FILE;
 pub use preset::Preset;

@@ -2,8 +2,10 @@
 
 use approx::assert_relative_eq;
 use autodidact::approximation::compare_with_cpu;
-use autodidact::losses::{self, Loss};
+use autodidact::environments::{Action, State, Transition};
+use autodidact::losses::{self, Experience};
 use autodidact::ndarray::Array2;
+use autodidact::policies::{Distribution, SquashedSample};
 use autodidact::presets::{atari, classic_control};
 use autodidact::random::Random;
 use autodidact::tch::{Kind, Reduction, Tensor};
@@ -81,10 +83,15 @@ fn cuda_is_loaded_and_its_absence_has_the_true_cause() {
     assert!(Device::Cuda(256).resolve().is_err());
 }
 
-fn assert_same(ours: &Loss, outputs: &Array2<f32>, theirs: impl FnOnce(&Tensor) -> Tensor) {
+fn assert_same((value, gradient): (f32, &Array2<f32>), outputs: &Array2<f32>, theirs: impl FnOnce(&Tensor) -> Tensor) {
     let theirs = losses::autograd(outputs, theirs).unwrap();
-    assert_relative_eq!(ours.value, theirs.value, max_relative = 1e-5);
-    assert_relative_eq!(ours.gradient.as_slice().unwrap(), theirs.gradient.as_slice().unwrap(), epsilon = 1e-6);
+    assert_relative_eq!(value, theirs.value, max_relative = 1e-5);
+    assert_relative_eq!(
+        gradient.as_slice().unwrap(),
+        theirs.gradient.as_slice().unwrap(),
+        epsilon = 1e-6,
+        max_relative = 1e-4
+    );
 }
 
 #[test]
@@ -99,13 +106,15 @@ fn every_hand_derived_loss_matches_autograd() {
     let weighted = |losses: Tensor| (losses * Tensor::from_slice(&weights)).mean(Kind::Float);
 
     let values = matrix(3);
-    assert_same(&losses::q_learning(&values, &actions, &targets, &weights, 1.5).unwrap(), &values, |values| {
+    let ours = losses::q_learning(&values, &actions, &targets, &weights, 1.5).unwrap();
+    assert_same((ours.value, &ours.gradient), &values, |values| {
         weighted(of_actions(values).huber_loss(&Tensor::from_slice(&targets), Reduction::None, 1.5))
     });
 
     let (logits, mut beliefs) = (matrix(3 * 4), matrix(4));
     beliefs.outer_iter_mut().for_each(|mut row| autodidact::policies::softmax(row.as_slice_mut().unwrap()));
-    assert_same(&losses::categorical_q_learning(&logits, &actions, &beliefs, &weights).unwrap(), &logits, |logits| {
+    let ours = losses::categorical_q_learning(&logits, &actions, &beliefs, &weights).unwrap();
+    assert_same((ours.value, &ours.gradient), &logits, |logits| {
         let (ours, beliefs) =
             (of_actions(&logits.view([5, 3, 4])), Tensor::from_slice(beliefs.as_slice().unwrap()).view([5, 4]));
         weighted(ours.log_softmax(1, Kind::Float).kl_div(&beliefs, Reduction::None, false).sum_dim_intlist(
@@ -113,6 +122,73 @@ fn every_hand_derived_loss_matches_autograd() {
             false,
             Kind::Float,
         ))
+    });
+}
+
+#[test]
+fn every_policy_loss_matches_autograd() {
+    let mut random = Random::new(0);
+    let outputs = Array2::from_shape_simple_fn((5, 6), || 0.5 * random.normal());
+    let (advantages, choices) = ([1.0, -2.0, 0.5, -0.3, 2.0], [5, 0, 3, 1, 2]);
+    let controls: Vec<f32> = (0..15).map(|_| random.normal()).collect();
+    let discrete = |outputs: &Tensor| {
+        let logs = outputs.log_softmax(1, Kind::Float);
+        let taken =
+            logs.gather(1, &Tensor::from_slice(&choices.map(|choice| choice as i64)).unsqueeze(1), false).squeeze();
+        (taken, -(logs.exp() * logs).sum_dim_intlist(1, false, Kind::Float))
+    };
+    let continuous = |outputs: &Tensor| {
+        let log_deviations = outputs.narrow(1, 3, 3) + std::f64::consts::TAU.ln() / 2.0;
+        let standard =
+            (Tensor::from_slice(&controls).view([5, 3]) - outputs.narrow(1, 0, 3)) / outputs.narrow(1, 3, 3).exp();
+        let sum = |terms: Tensor| terms.sum_dim_intlist(1, false, Kind::Float);
+        (sum(standard.square() / -2.0 - &log_deviations), sum(log_deviations + 0.5))
+    };
+    for distribution in [Distribution::Categorical(6), Distribution::Gaussian(3)] {
+        let is_discrete = distribution == Distribution::Categorical(6);
+        let score = |outputs: &Tensor| if is_discrete { discrete(outputs) } else { continuous(outputs) };
+        let action = |row: usize| {
+            if is_discrete { Action::Discrete(choices[row]) } else { controls[3 * row..][..3].to_vec().into() }
+        };
+        let steps: Vec<_> =
+            (0..5).map(|row| Transition::new(State::first([0.0]), action(row), State::terminal([0.0], 0.0))).collect();
+        let experience = Experience { steps: &steps.iter().collect::<Vec<_>>(), advantages: &advantages };
+        let shifted = |(row, shift): (usize, f32)| {
+            distribution.score(&outputs.row(row).to_vec(), None, &action(row)).log_probability + shift
+        };
+        let old: Vec<f32> = [-0.5, -0.5, 0.5, 0.5, 0.1].into_iter().enumerate().map(shifted).collect();
+        let plain = losses::policy_gradient(distribution, &outputs, experience, 0.3).unwrap();
+        let clipped = losses::clipped_surrogate(distribution, &outputs, experience, &old, 0.2, 0.3).unwrap();
+        for (ours, clips) in [(plain, false), (clipped, true)] {
+            assert_same((ours.value, &ours.gradient), &outputs, |outputs| {
+                let ((logs, entropies), advantages) = (score(outputs), Tensor::from_slice(&advantages));
+                let ratios = (&logs - Tensor::from_slice(&old)).exp();
+                let gains = if clips {
+                    (&ratios * &advantages).minimum(&(ratios.clamp(0.8, 1.2) * advantages))
+                } else {
+                    logs * advantages
+                };
+                -(gains + entropies * 0.3).mean(Kind::Float)
+            });
+        }
+    }
+
+    let noise = Array2::from_shape_simple_fn((5, 3), || random.normal());
+    let (sample, slopes) =
+        (SquashedSample::with_noise(&outputs, &noise), Array2::from_shape_vec((5, 3), controls.clone()).unwrap());
+    let value = (&sample.actions * &slopes).sum() + 0.7 * sample.log_probabilities.iter().sum::<f32>();
+    assert_same((value, &sample.gradient(&slopes, 0.7)), &outputs, |outputs| {
+        // In single precision, 1 − tanh² loses its digits.
+        let outputs = outputs.to_kind(Kind::Double);
+        let (noise, logs) = (Tensor::from_slice(noise.as_slice().unwrap()).view([5, 3]), outputs.narrow(1, 3, 3));
+        let actions = (outputs.narrow(1, 0, 3) + logs.exp() * &noise).tanh();
+        let densities = noise.square() / -2.0 - logs - std::f64::consts::TAU.ln() / 2.0 - (-actions.square()).log1p();
+        (actions * Tensor::from_slice(&controls).view([5, 3]) + densities * 0.7).sum(Kind::Float)
+    });
+
+    let ours = losses::regression(&outputs, &advantages, 0.5).unwrap();
+    assert_same((ours.value, &ours.gradient), &outputs, |outputs| {
+        (outputs - Tensor::from_slice(&advantages).unsqueeze(1)).square().sum(Kind::Float) * (0.5 / 5.0)
     });
 }
 

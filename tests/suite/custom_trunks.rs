@@ -7,7 +7,7 @@ use autodidact::presets::{Family, classic_control};
 use autodidact::tch::nn;
 use autodidact::{Device, Preset};
 
-use crate::support::{model_bytes, sample_states, silent};
+use crate::support::{model_bytes, quick, sample_states, silent};
 
 /// It takes observations of any shape.
 fn flattening(width: i64) -> CustomTrunk {
@@ -19,16 +19,16 @@ fn flattening(width: i64) -> CustomTrunk {
 
 #[test]
 fn any_preset_trains_saves_and_loads_with_a_custom_trunk() {
-    for name in ["CartPole-v1", "Pong"].into_iter().take(1 + usize::from(cfg!(feature = "atari"))) {
+    for name in ["CartPole-v1", "Pendulum-v1", "Pong"].into_iter().take(2 + usize::from(cfg!(feature = "atari"))) {
         let (environment, folder) = (environments::named(name).unwrap(), tempfile::tempdir().unwrap());
         let (family, states, path) =
             (Family::of(&environment), sample_states(&environment, 5), folder.path().join("model"));
         for agent in family.agents() {
             let builder = || family.preset(agent).unwrap().device(Device::TorchCpu).trunk(Role::Both, flattening(8));
-            let mut experiment = silent(builder().set("replay_start_size=50"), &environment);
+            let mut experiment = silent(quick(builder()), &environment);
             let outputs = |preset: &Preset| preset.test_agent().unwrap().outputs(&states).unwrap();
             let untrained = outputs(experiment.preset());
-            experiment.train(100).unwrap();
+            experiment.train(48).unwrap();
             experiment.preset().save(&path).unwrap();
             assert_ne!(outputs(experiment.preset()), untrained);
             assert_eq!(outputs(&builder().saved(&path).build().unwrap()), outputs(experiment.preset()));

@@ -13,6 +13,7 @@ mod checker;
 mod command_line;
 #[cfg(feature = "torch")]
 mod custom_trunks;
+mod every_preset;
 mod logs;
 mod native_tasks;
 mod optimizers;

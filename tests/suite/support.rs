@@ -69,3 +69,17 @@ pub fn model_bytes(preset: &Preset) -> Vec<u8> {
     preset.save(folder.path().join("model")).unwrap();
     std::fs::read(folder.path().join("model")).unwrap()
 }
+
+/// Makes whichever of these `key=value` assignments the preset has a key for.
+pub fn with_any<H: Clone>(builder: PresetBuilder<H>, assignments: &[&str]) -> PresetBuilder<H> {
+    let config = builder.clone().config().unwrap();
+    let key = |text: &str| text.split([' ', '=']).next().map(str::to_owned);
+    let known = assignments.iter().filter(|assignment| config.lines().any(|line| key(line) == key(assignment)));
+    known.fold(builder, |builder, assignment| builder.set(assignment))
+}
+
+/// Any preset, set to make its first updates within 48 steps.
+pub fn quick<H: Clone>(builder: PresetBuilder<H>) -> PresetBuilder<H> {
+    let small = ["n_envs=2", "n_steps=12", "minibatch_size=8", "epochs=1", "conjugate_gradient_steps=2"];
+    with_any(with_any(builder, &small), &["replay_start_size=36", "whole_episodes=false"])
+}

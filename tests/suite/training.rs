@@ -1,6 +1,10 @@
 //! What training promises: it learns, and it is reproducible.
 
+use std::ops::ControlFlow;
+
+use autodidact::Experiment;
 use autodidact::environments::{self, Transition};
+use autodidact::experiments::Budget;
 use autodidact::presets::{PresetFile, classic_control};
 
 use crate::support::{model_bytes, silent};
@@ -27,6 +31,39 @@ fn a_seed_gives_the_same_weights_however_training_is_split_or_tested() {
     };
     assert_eq!(train(0, &[1201, 301, 498]), train(0, &[2000]));
     assert_ne!(train(1, &[2000]), train(0, &[2000]));
+}
+
+#[test]
+fn budgets_and_a_callback_each_stop_training_where_they_say() {
+    let repeated = environments::named_with("CartPole-v1", ["action_repeat=2"]).unwrap();
+    let (mut experiment, go_on) = (silent(classic_control::dqn(), &repeated), |_: &_| ControlFlow::Continue(()));
+    assert_eq!(experiment.train_with(Budget::Frames(6), go_on).unwrap().steps, 3);
+    assert_eq!(experiment.train_with(Budget::Episodes(4), go_on).unwrap().episodes, 4);
+    let stopped = experiment.train_with(Budget::Steps(9999), |progress| match progress.steps {
+        200 => ControlFlow::Break(()),
+        _ => ControlFlow::Continue(()),
+    });
+    assert_eq!((stopped.unwrap().steps, experiment.train(10).unwrap().steps), (200, 210));
+}
+
+#[test]
+fn evaluating_keeps_the_best_model_and_changes_no_weight() {
+    let (cartpole, folder) = (environments::named("CartPole-v1").unwrap(), tempfile::tempdir().unwrap());
+    let preset = classic_control::dqn().env(&cartpole).build().unwrap();
+    let builder = Experiment::builder(preset, &cartpole).run_dir(folder.path()).quiet();
+    let (mut evaluated, mut plain) =
+        (builder.eval_every(500, 3).save_every(500).build().unwrap(), silent(classic_control::dqn(), &cartpole));
+    evaluated.train(3000).and(plain.train(3000)).unwrap();
+    assert!(model_bytes(evaluated.preset()) == model_bytes(plain.preset()));
+
+    let read = |name: &str| std::fs::read(folder.path().join(name)).unwrap();
+    let log = String::from_utf8(read("progress.csv")).unwrap();
+    let rows: Vec<Vec<&str>> = log.lines().map(|line| line.split(',').collect()).collect();
+    let column = rows[0].iter().position(|&name| name == "eval/mean_reward").unwrap();
+    let means: Vec<(f64, &str)> =
+        rows[1..].iter().filter_map(|row| Some((row[column].parse().ok()?, row[0]))).collect();
+    let (_, best_step) = means.iter().max_by(|left, right| left.0.total_cmp(&right.0)).unwrap();
+    assert!(means.len() == 6 && read("best.safetensors") == read(&format!("model-{best_step}.safetensors")));
 }
 
 #[test]

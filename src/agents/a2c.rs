@@ -1,0 +1,114 @@
+//! Advantage actor-critic (Mnih et al. 2016), stepped synchronously. With one-step rollouts it is the vanilla
+//! actor-critic, and with whole episodes it is REINFORCE with a learned baseline (Williams 1992).
+
+use derive_more::{Deref, DerefMut};
+use ndarray::Array2;
+use serde::{Deserialize, Serialize};
+
+use crate::Result;
+use crate::agents::{ActorCritic, Agent, Algorithm, CommonHyperparameters, OnPolicyHyperparameters, Setup};
+use crate::checkpoint::{Archive, Checkpoint};
+use crate::environments::{Actions, States, Transitions};
+use crate::logging::Scalars;
+use crate::losses::{self, Experience};
+use crate::memory::Rollout;
+use crate::policies::Actor;
+
+/// The hyperparameters of [`A2c`].
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, Deref, DerefMut)]
+#[non_exhaustive]
+pub struct A2cHyperparameters {
+    /// Those of every policy-gradient algorithm.
+    #[serde(flatten)]
+    #[deref]
+    #[deref_mut]
+    pub on_policy: OnPolicyHyperparameters,
+    /// Learn only from episodes that have ended, once they make up a rollout's worth of steps.
+    pub whole_episodes: bool,
+}
+
+impl Algorithm for A2cHyperparameters {
+    fn common(&self) -> &CommonHyperparameters {
+        self
+    }
+
+    fn agent(self, setup: &Setup) -> Result<Box<dyn Agent>> {
+        Ok(Box::new(A2c::new(self, setup)?))
+    }
+}
+
+/// Takes one step of the policy gradient from each rollout.
+#[derive(Debug)]
+pub struct A2c {
+    settings: A2cHyperparameters,
+    setup: Setup,
+    model: ActorCritic,
+    rollout: Rollout,
+    steps: u64,
+}
+
+impl A2c {
+    /// An untrained agent.
+    pub fn new(settings: A2cHyperparameters, setup: &Setup) -> Result<Self> {
+        let (model, rollout) = (ActorCritic::new(&settings, setup)?, Rollout::new(&setup.observation_space));
+        Ok(Self { settings, setup: setup.clone(), model, rollout, steps: 0 })
+    }
+
+    fn take_rollout(&mut self, latest: &Transitions) -> Option<Rollout> {
+        let size = self.settings.rollout_size();
+        match self.settings.whole_episodes {
+            _ if self.rollout.len() < size => None,
+            false => Some(self.rollout.take()),
+            true => latest.iter().any(|step| step.next.done).then(|| self.rollout.take_finished(size))?,
+        }
+    }
+
+    fn update(&mut self, rollout: &Rollout) -> Result<()> {
+        let estimates = self.model.estimate(rollout)?;
+        let (steps, states) = rollout.select(&(0..rollout.len()).collect::<Vec<_>>())?;
+        let (policy, values) = self.model.forward(&states)?;
+        let experience = Experience { steps: &steps, advantages: &estimates.advantages };
+        let policy_loss =
+            losses::policy_gradient(self.model.distribution, &policy, experience, self.settings.entropy_coefficient)?;
+        let value_loss = losses::regression(&values, &estimates.returns, self.settings.value_coefficient)?;
+        self.model.learn(&policy_loss, &value_loss)
+    }
+}
+
+impl Agent for A2c {
+    fn act(&mut self, states: &States) -> Result<Actions> {
+        self.model.sample(states)
+    }
+
+    fn observe(&mut self, transitions: &Transitions) -> Result<()> {
+        self.rollout.store(transitions);
+        self.steps += transitions.len() as u64;
+        let Some(rollout) = self.take_rollout(transitions) else { return Ok(()) };
+        self.model.schedule(self.steps, &self.setup);
+        self.update(&rollout)
+    }
+
+    fn actor(&self) -> Result<Actor> {
+        self.model.test_actor()
+    }
+
+    fn updates(&self) -> u64 {
+        self.model.actor.updates()
+    }
+
+    fn diagnostics(&mut self, scalars: &mut Scalars) -> Result<()> {
+        self.model.report(scalars)
+    }
+
+    fn values(&mut self, states: &States) -> Result<Array2<f32>> {
+        self.model.values(states)
+    }
+}
+
+impl Checkpoint for A2c {
+    fn checkpoint(&mut self, archive: &mut Archive) -> Result<()> {
+        self.model.checkpoint(archive)?;
+        archive.child("rollout", &mut self.rollout)?;
+        archive.value("steps", &mut self.steps)
+    }
+}

@@ -1,0 +1,175 @@
+use ndarray::{Array2, Axis, s};
+
+use super::{Architecture, OnPolicyHyperparameters, Setup};
+use crate::approximation::{Approximation, Layer, Network, Role};
+use crate::checkpoint::{Archive, Checkpoint};
+use crate::environments::{Actions, Observations, States};
+use crate::logging::{Averages, Scalars};
+use crate::memory::Rollout;
+use crate::policies::{Actor, Decision, Distribution};
+use crate::random::Random;
+use crate::{Error, Result, losses};
+
+/// A stochastic policy and a state-value function, on one trunk or on two, as policy-gradient agents use them.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct ActorCritic {
+    /// What the policy's outputs mean.
+    pub distribution: Distribution,
+    /// Its outputs are the policy's, and then the value if the layers are shared.
+    pub actor: Approximation,
+    /// `None` if the layers are shared.
+    pub critic: Option<Approximation>,
+    /// The diagnostics gathered since the last [`report`](Self::report).
+    pub averages: Averages,
+    settings: OnPolicyHyperparameters,
+    exploration: Random,
+}
+
+/// What an [`ActorCritic`] makes of a rollout before it learns from it. Each has an entry for every transition.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Estimates {
+    /// The policy's outputs.
+    pub policy: Array2<f32>,
+    /// The log-probability of the action taken.
+    pub log_probabilities: Vec<f32>,
+    /// The λ-return, which is the critic's target.
+    pub returns: Vec<f32>,
+    /// That less the critic's value, standardised if the hyperparameters say so.
+    pub advantages: Vec<f32>,
+}
+
+impl ActorCritic {
+    /// Checks the hyperparameters, and makes the networks.
+    pub fn new(settings: &OnPolicyHyperparameters, setup: &Setup) -> Result<Self> {
+        settings.validate()?;
+        let (distribution, size) = (Distribution::over(&setup.action_space), setup.action_space.size());
+        let trunk = |role| Network::new(&setup.observation_space, Architecture::new(settings, setup, role).trunk());
+        let output = |width, gain| [Architecture::new(settings, setup, Role::Both).output(Layer::dense(width), gain)];
+        let policy = |trunk: Network| match distribution {
+            Distribution::Gaussian(_) => {
+                trunk.head(output(size, 0.01)).head([Layer::constant(size, settings.initial_log_std as f32)])
+            }
+            _ => trunk.head(output(size, 0.01)),
+        };
+        let build = |name, network| settings.approximation(setup, name, network).build();
+        let (actor, critic) = if settings.shared_layers {
+            (build("actor", policy(trunk(Role::Both)).head(output(1, 1.0)))?, None)
+        } else {
+            (
+                build("actor", policy(trunk(Role::Actor)))?,
+                Some(build("critic", trunk(Role::Critic).head(output(1, 1.0)))?),
+            )
+        };
+        let exploration = setup.random("exploration");
+        Ok(Self { distribution, actor, critic, averages: Averages::default(), settings: settings.clone(), exploration })
+    }
+
+    /// Draws an action for each state.
+    pub fn sample(&mut self, states: &States) -> Result<Actions> {
+        let outputs = self.actor.predict(&Observations::of(states)?)?;
+        let rows = states.iter().zip(outputs.outer_iter());
+        Ok(rows
+            .map(|(state, row)| {
+                self.distribution.sample(&row.to_vec(), state.legal_actions.as_deref(), &mut self.exploration)
+            })
+            .collect())
+    }
+
+    /// The policy's outputs, with the value in one more column.
+    fn predict(&mut self, observations: &Observations) -> Result<Array2<f32>> {
+        let outputs = self.actor.predict(observations)?;
+        let Some(critic) = &mut self.critic else { return Ok(outputs) };
+        beside(&outputs, &critic.predict(observations)?)
+    }
+
+    fn split(&self, outputs: &Array2<f32>) -> (Array2<f32>, Array2<f32>) {
+        let width = self.distribution.parameters();
+        (outputs.slice(s![.., ..width]).to_owned(), outputs.slice(s![.., width..]).to_owned())
+    }
+
+    /// The value of each state, as a column.
+    pub fn values(&mut self, states: &States) -> Result<Array2<f32>> {
+        let outputs = self.predict(&Observations::of(states)?)?;
+        Ok(self.split(&outputs).1)
+    }
+
+    /// Judges a rollout by the networks as they are now.
+    pub fn estimate(&mut self, rollout: &Rollout) -> Result<Estimates> {
+        let [outputs, next_outputs] = rollout.evaluate(|observations| self.predict(observations))?;
+        let [values, next_values] =
+            [&outputs, &next_outputs].map(|all| all.column(self.distribution.parameters()).to_vec());
+        let returns =
+            losses::lambda_returns(rollout, &next_values, self.settings.discount_factor, self.settings.gae_lambda)?;
+        self.averages.add("train/explained_variance", losses::explained_variance(&values, &returns));
+        let mut advantages: Vec<f32> = returns.iter().zip(values).map(|(target, value)| target - value).collect();
+        if self.settings.normalize_advantages {
+            losses::standardize(&mut advantages);
+        }
+        let rows = rollout.transitions().iter().zip(outputs.outer_iter());
+        let scores = rows.map(|(step, row)| {
+            self.distribution.score(&row.to_vec(), step.state.legal_actions.as_deref(), &step.action)
+        });
+        let log_probabilities = scores.map(|score| score.log_probability).collect();
+        Ok(Estimates { policy: self.split(&outputs).0, log_probabilities, returns, advantages })
+    }
+
+    /// The policy's outputs and the values, remembered for [`learn`](Self::learn).
+    pub fn forward(&mut self, observations: &Observations) -> Result<(Array2<f32>, Array2<f32>)> {
+        let outputs = self.actor.forward(observations)?;
+        match &mut self.critic {
+            Some(critic) => Ok((outputs, critic.forward(observations)?)),
+            None => Ok(self.split(&outputs)),
+        }
+    }
+
+    /// Takes a step down both losses.
+    pub fn learn(&mut self, policy: &losses::PolicyLoss, value: &losses::Loss) -> Result<()> {
+        policy.record(&mut self.averages);
+        self.averages.add("train/value_loss", value.value);
+        match &mut self.critic {
+            Some(critic) => {
+                critic.backward(&value.gradient)?;
+                critic.step()?;
+                self.actor.backward(&policy.gradient)?;
+            }
+            None => self.actor.backward(&beside(&policy.gradient, &value.gradient)?)?,
+        }
+        self.actor.step()
+    }
+
+    /// Sets the learning rates for the point that the run has reached.
+    pub fn schedule(&mut self, steps: u64, setup: &Setup) {
+        let rate = self.settings.learning_rate_at(steps, setup);
+        self.actor.set_learning_rate(rate);
+        self.critic
+            .iter_mut()
+            .for_each(|critic| critic.set_learning_rate(rate * self.settings.critic_learning_rate_factor));
+    }
+
+    /// The policy, as it should be tested.
+    pub fn test_actor(&self) -> Result<Actor> {
+        Ok(Actor::new(&self.actor, Decision::Distribution)?.with_sampling(self.settings.test_sampling))
+    }
+
+    /// Reports the diagnostics gathered since the last call.
+    pub fn report(&mut self, scalars: &mut Scalars) -> Result<()> {
+        self.averages.report(scalars);
+        self.critic.iter().try_for_each(|critic| critic.report("train/critic_", scalars))?;
+        self.actor.report("train/", scalars)
+    }
+}
+
+fn beside(left: &Array2<f32>, right: &Array2<f32>) -> Result<Array2<f32>> {
+    ndarray::concatenate(Axis(1), &[left.view(), right.view()]).map_err(Error::invalid)
+}
+
+impl Checkpoint for ActorCritic {
+    fn checkpoint(&mut self, archive: &mut Archive) -> Result<()> {
+        archive.child("actor", &mut self.actor)?;
+        archive.child("critic", &mut self.critic)?;
+        archive.child("averages", &mut self.averages)?;
+        archive.child("exploration", &mut self.exploration)
+    }
+}

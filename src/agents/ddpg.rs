@@ -1,0 +1,184 @@
+//! Deep deterministic policy gradient (Lillicrap et al. 2016), with the three switches that make TD3 (Fujimoto et al. 2018).
+
+use derive_more::{Deref, DerefMut};
+use ndarray::Array2;
+use serde::{Deserialize, Serialize};
+
+use crate::agents::{Agent, Algorithm, Architecture, CommonHyperparameters, OffPolicyHyperparameters, Setup};
+use crate::approximation::{Approximation, Layer, Network, Role, Target};
+use crate::checkpoint::{Archive, Checkpoint};
+use crate::environments::{Actions, Observations, States, Transitions};
+use crate::logging::{Averages, Scalars};
+use crate::memory::{Batch, ReplayBuffer};
+use crate::policies::{ActionNoise, Actor, Decision, smoothed};
+use crate::random::Random;
+use crate::schedule::Schedule;
+use crate::{Result, ensure_within, losses};
+
+/// The hyperparameters of [`Ddpg`]. Noise is in units of half an action's range.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, Deref, DerefMut)]
+#[non_exhaustive]
+pub struct DdpgHyperparameters {
+    /// Those of every algorithm with a replay buffer.
+    #[serde(flatten)]
+    #[deref]
+    #[deref_mut]
+    pub off_policy: OffPolicyHyperparameters,
+    /// The share of the way that target networks move with each update of the actor.
+    pub polyak_rate: f64,
+    /// The deviation of the noise that is added to actions at each step.
+    pub exploration: Schedule,
+    /// The share of that noise that is gone by the next step: 1 for Gaussian noise, about 0.15 for Ornstein-Uhlenbeck.
+    pub noise_decay: f64,
+    /// Keep two critics, and bootstrap from the lower.
+    pub twin_critics: bool,
+    /// The critic's updates for each of the actor's.
+    pub actor_period_updates: u64,
+    /// The deviation of the noise on the target's action.
+    pub target_noise: f64,
+    /// That noise is clipped to ± this.
+    pub target_noise_clip: f64,
+}
+
+impl Algorithm for DdpgHyperparameters {
+    fn common(&self) -> &CommonHyperparameters {
+        self
+    }
+
+    fn agent(self, setup: &Setup) -> Result<Box<dyn Agent>> {
+        Ok(Box::new(Ddpg::new(self, setup)?))
+    }
+}
+
+/// Learns the value of continuous actions, and a policy that climbs it.
+#[derive(Debug)]
+pub struct Ddpg {
+    settings: DdpgHyperparameters,
+    setup: Setup,
+    actor: Approximation,
+    critic: Approximation,
+    noise: ActionNoise,
+    replay: ReplayBuffer,
+    exploration: Random,
+    sampling: Random,
+    steps: u64,
+    averages: Averages,
+}
+
+impl Ddpg {
+    /// An untrained agent.
+    pub fn new(settings: DdpgHyperparameters, setup: &Setup) -> Result<Self> {
+        settings.exploration.ensure_within("exploration", 0.0..=100.0)?;
+        ensure_within("noise_decay", settings.noise_decay, 0.0..=1.0)?;
+        ensure_within("actor_period_updates", settings.actor_period_updates, 1..=1_000_000)?;
+        ensure_within("target_noise", settings.target_noise, 0.0..=100.0)?;
+        ensure_within("target_noise_clip", settings.target_noise_clip, 0.0..=f64::INFINITY)?;
+        let (axes, space, target) =
+            (setup.continuous_actions()?, &setup.observation_space, Target::polyak(settings.polyak_rate));
+        let parts = Architecture::new(&settings, setup, Role::Actor);
+        let actor = Network::new(space, parts.trunk()).head([parts.output(Layer::dense(axes), 0.01), Layer::tanh()]);
+        let parts = Architecture::new(&settings, setup, Role::Critic);
+        let heads = vec![parts.critic_head(&settings.hidden_layers); 1 + usize::from(settings.twin_critics)];
+        let critic = heads.into_iter().fold(Network::new(space, parts.encoder()).with_actions(axes), Network::head);
+        Ok(Self {
+            actor: settings.approximation(setup, "actor", actor).target(target).build()?,
+            critic: settings
+                .approximation(setup, "critic", critic)
+                .target(target.every(settings.actor_period_updates))
+                .build()?,
+            noise: ActionNoise::new(settings.noise_decay),
+            replay: settings.replay_buffer(setup)?,
+            exploration: setup.random("exploration"),
+            sampling: setup.random("replay"),
+            steps: 0,
+            averages: Averages::default(),
+            setup: setup.clone(),
+            settings,
+        })
+    }
+
+    fn update(&mut self) -> Result<()> {
+        let batch = self.replay.sample(self.settings.minibatch_size, &mut self.sampling)?;
+        self.update_critic(&batch)?;
+        if self.critic.updates().is_multiple_of(self.settings.actor_period_updates) {
+            self.update_actor(&batch)
+        } else {
+            Ok(())
+        }
+    }
+
+    fn update_critic(&mut self, batch: &Batch) -> Result<()> {
+        let (deviation, limit) = (self.settings.target_noise, self.settings.target_noise_clip);
+        let next_actions = smoothed(self.actor.target(&batch.next_states)?, deviation, limit, &mut self.sampling);
+        let next_values = losses::lowest(&self.critic.target((&batch.next_states, &next_actions))?).0;
+        let targets = losses::bootstrap(&batch.rewards, &batch.discounts, &next_values)?;
+        let loss =
+            losses::regression(&self.critic.forward((&batch.states, &batch.continuous_actions))?, &targets, 1.0)?;
+        self.averages.add("train/critic_loss", loss.value);
+        self.critic.backward(&loss.gradient)?;
+        self.critic.step()
+    }
+
+    /// The loss is minus the first critic's mean value.
+    fn update_actor(&mut self, batch: &Batch) -> Result<()> {
+        let actions = self.actor.forward(&batch.states)?;
+        let values = self.critic.forward((&batch.states, &actions))?;
+        self.averages.add("train/q_value", values.column(0).mean().unwrap_or_default());
+        let gradient = Array2::from_shape_fn(values.dim(), |(_, twin)| -f32::from(twin == 0) / values.nrows() as f32);
+        self.actor.backward(&self.critic.input_gradient(&gradient)?)?;
+        self.actor.step()
+    }
+}
+
+impl Agent for Ddpg {
+    fn act(&mut self, states: &States) -> Result<Actions> {
+        if self.settings.is_warming_up(self.steps) {
+            return Ok(states.iter().map(|_| self.setup.action_space.sample(&mut self.exploration)).collect());
+        }
+        let mut actions = self.actor.predict(&Observations::of(states)?)?;
+        let deviation = self.settings.exploration.at(self.steps, self.setup.schedule_steps);
+        self.noise.perturb(&mut actions, states, deviation, &mut self.exploration);
+        Ok(actions.outer_iter().map(|action| action.to_vec().into()).collect())
+    }
+
+    fn observe(&mut self, transitions: &Transitions) -> Result<()> {
+        self.replay.store(transitions)?;
+        let before = self.steps;
+        self.steps += transitions.len() as u64;
+        let rate = self.settings.learning_rate_at(self.steps, &self.setup);
+        [&mut self.actor, &mut self.critic].into_iter().for_each(|network| network.set_learning_rate(rate));
+        (0..self.settings.updates_due(before, self.steps)).try_for_each(|_| self.update())
+    }
+
+    fn updates(&self) -> u64 {
+        self.critic.updates()
+    }
+
+    fn diagnostics(&mut self, scalars: &mut Scalars) -> Result<()> {
+        self.averages.report(scalars);
+        self.actor.report("train/actor_", scalars)?;
+        self.critic.report("train/critic_", scalars)
+    }
+
+    fn actor(&self) -> Result<Actor> {
+        Actor::new(&self.actor, Decision::Action)
+    }
+
+    fn values(&mut self, states: &States) -> Result<Array2<f32>> {
+        let observations = Observations::of(states)?;
+        Ok(self.critic.predict((&observations, &self.actor.predict(&observations)?))?.select(ndarray::Axis(1), &[0]))
+    }
+}
+
+impl Checkpoint for Ddpg {
+    fn checkpoint(&mut self, archive: &mut Archive) -> Result<()> {
+        archive.child("actor", &mut self.actor)?;
+        archive.child("critic", &mut self.critic)?;
+        archive.child("noise", &mut self.noise)?;
+        archive.child("replay", &mut self.replay)?;
+        archive.child("exploration", &mut self.exploration)?;
+        archive.child("sampling", &mut self.sampling)?;
+        archive.child("averages", &mut self.averages)?;
+        archive.value("steps", &mut self.steps)
+    }
+}

@@ -1,0 +1,50 @@
+use derive_more::{Deref, DerefMut};
+use serde::{Deserialize, Serialize};
+
+use super::CommonHyperparameters;
+use crate::{Result, ensure_within};
+
+/// The hyperparameters of every policy-gradient algorithm.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, Deref, DerefMut)]
+#[non_exhaustive]
+pub struct OnPolicyHyperparameters {
+    /// Those of every algorithm.
+    #[serde(flatten)]
+    #[deref]
+    #[deref_mut]
+    pub common: CommonHyperparameters,
+    /// The steps of each copy of the environment in one rollout.
+    pub n_steps: usize,
+    /// From 0, for one-step advantages, to 1, for all the rewards of the rollout.
+    pub gae_lambda: f64,
+    /// Standardise each rollout's advantages.
+    pub normalize_advantages: bool,
+    /// The weight of the bonus for entropy.
+    pub entropy_coefficient: f64,
+    /// The weight of the critic's mean squared error.
+    pub value_coefficient: f64,
+    /// Give the actor and the critic one trunk.
+    pub shared_layers: bool,
+    /// A critic with layers of its own learns this many times as fast as the actor.
+    pub critic_learning_rate_factor: f64,
+    /// The logarithm of the deviation that continuous actions start with.
+    pub initial_log_std: f64,
+    /// In tests, draw actions from the policy, and do not take the likeliest.
+    pub test_sampling: bool,
+}
+
+impl OnPolicyHyperparameters {
+    /// The transitions in one rollout.
+    pub fn rollout_size(&self) -> usize {
+        self.n_steps * self.n_envs
+    }
+
+    pub(super) fn validate(&self) -> Result<()> {
+        ensure_within("n_steps", self.n_steps, 1..=1_000_000)?;
+        ensure_within("gae_lambda", self.gae_lambda, 0.0..=1.0)?;
+        ensure_within("entropy_coefficient", self.entropy_coefficient, 0.0..=1000.0)?;
+        ensure_within("value_coefficient", self.value_coefficient, 0.0..=1000.0)?;
+        ensure_within("critic_learning_rate_factor", self.critic_learning_rate_factor, 0.0..=1000.0)?;
+        ensure_within("initial_log_std", self.initial_log_std, -20.0..=5.0)
+    }
+}

@@ -1,0 +1,135 @@
+//! Proximal policy optimisation (Schulman et al. 2017), with the clipped objective.
+
+use derive_more::{Deref, DerefMut};
+use ndarray::Array2;
+use serde::{Deserialize, Serialize};
+
+use crate::agents::{ActorCritic, Agent, Algorithm, CommonHyperparameters, OnPolicyHyperparameters, Setup};
+use crate::checkpoint::{Archive, Checkpoint};
+use crate::environments::{Actions, States, Transitions};
+use crate::logging::Scalars;
+use crate::losses::{self, Experience};
+use crate::memory::Rollout;
+use crate::policies::Actor;
+use crate::random::Random;
+use crate::schedule::Schedule;
+use crate::{Result, ensure_within};
+
+/// The hyperparameters of [`Ppo`].
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, Deref, DerefMut)]
+#[non_exhaustive]
+pub struct PpoHyperparameters {
+    /// Those of every policy-gradient algorithm.
+    #[serde(flatten)]
+    #[deref]
+    #[deref_mut]
+    pub on_policy: OnPolicyHyperparameters,
+    /// The passes over each rollout.
+    pub epochs: usize,
+    /// The transitions in one update.
+    pub minibatch_size: usize,
+    /// How far from 1 the ratio of an action's new probability to its old may go and still gain.
+    pub clip_range: Schedule,
+}
+
+impl Algorithm for PpoHyperparameters {
+    fn common(&self) -> &CommonHyperparameters {
+        self
+    }
+
+    fn agent(self, setup: &Setup) -> Result<Box<dyn Agent>> {
+        Ok(Box::new(Ppo::new(self, setup)?))
+    }
+}
+
+/// Learns from each rollout several times over, gaining nothing by moving far from the policy that gathered it.
+#[derive(Debug)]
+pub struct Ppo {
+    settings: PpoHyperparameters,
+    setup: Setup,
+    model: ActorCritic,
+    rollout: Rollout,
+    shuffling: Random,
+    steps: u64,
+}
+
+impl Ppo {
+    /// An untrained agent.
+    pub fn new(settings: PpoHyperparameters, setup: &Setup) -> Result<Self> {
+        ensure_within("epochs", settings.epochs, 1..=10_000)?;
+        ensure_within("minibatch_size", settings.minibatch_size, 1..=1_000_000)?;
+        settings.clip_range.ensure_within("clip_range", 0.0..=100.0)?;
+        let (model, rollout) = (ActorCritic::new(&settings, setup)?, Rollout::new(&setup.observation_space));
+        Ok(Self { settings, setup: setup.clone(), model, rollout, shuffling: setup.random("minibatches"), steps: 0 })
+    }
+
+    fn update(&mut self, rollout: &Rollout) -> Result<()> {
+        let (settings, distribution) = (&self.settings, self.model.distribution);
+        let clip_range = settings.clip_range.at(self.steps, self.setup.schedule_steps);
+        let estimates = self.model.estimate(rollout)?;
+        for rows in rollout.minibatches(settings.epochs, settings.minibatch_size, &mut self.shuffling) {
+            let pick = |all: &[f32]| rows.iter().map(|&row| all[row]).collect::<Vec<_>>();
+            let (steps, states) = rollout.select(&rows)?;
+            let (policy, values) = self.model.forward(&states)?;
+            let (experience, old) = (
+                Experience { steps: &steps, advantages: &pick(&estimates.advantages) },
+                pick(&estimates.log_probabilities),
+            );
+            let policy_loss = losses::clipped_surrogate(
+                distribution,
+                &policy,
+                experience,
+                &old,
+                clip_range,
+                settings.entropy_coefficient,
+            )?;
+            let value_loss = losses::regression(&values, &pick(&estimates.returns), settings.value_coefficient)?;
+            self.model.averages.add("train/approx_kl", policy_loss.divergence);
+            self.model.averages.add("train/clip_fraction", policy_loss.clip_fraction);
+            self.model.learn(&policy_loss, &value_loss)?;
+        }
+        Ok(())
+    }
+}
+
+impl Agent for Ppo {
+    fn act(&mut self, states: &States) -> Result<Actions> {
+        self.model.sample(states)
+    }
+
+    fn observe(&mut self, transitions: &Transitions) -> Result<()> {
+        self.rollout.store(transitions);
+        self.steps += transitions.len() as u64;
+        if self.rollout.len() < self.settings.rollout_size() {
+            return Ok(());
+        }
+        let rollout = self.rollout.take();
+        self.model.schedule(self.steps, &self.setup);
+        self.update(&rollout)
+    }
+
+    fn actor(&self) -> Result<Actor> {
+        self.model.test_actor()
+    }
+
+    fn updates(&self) -> u64 {
+        self.model.actor.updates()
+    }
+
+    fn diagnostics(&mut self, scalars: &mut Scalars) -> Result<()> {
+        self.model.report(scalars)
+    }
+
+    fn values(&mut self, states: &States) -> Result<Array2<f32>> {
+        self.model.values(states)
+    }
+}
+
+impl Checkpoint for Ppo {
+    fn checkpoint(&mut self, archive: &mut Archive) -> Result<()> {
+        self.model.checkpoint(archive)?;
+        archive.child("rollout", &mut self.rollout)?;
+        archive.child("shuffling", &mut self.shuffling)?;
+        archive.value("steps", &mut self.steps)
+    }
+}

@@ -1,0 +1,200 @@
+//! Q-learning with no replay and no target network: PQN (Gallici et al. 2024). With one-step rollouts and one pass it
+//! is online Q-learning (Watkins 1989) or, by a switch, SARSA (Rummery and Niranjan 1994).
+
+use derive_more::{Deref, DerefMut};
+use ndarray::Array2;
+use serde::{Deserialize, Serialize};
+
+use crate::agents::{Agent, Algorithm, Architecture, CommonHyperparameters, Setup};
+use crate::approximation::{Approximation, Layer, Network, Role};
+use crate::checkpoint::{Archive, Checkpoint};
+use crate::environments::{Action, Actions, Observations, State, States, Transitions};
+use crate::logging::{Averages, Scalars};
+use crate::memory::Rollout;
+use crate::policies::{Actor, Decision, best_action, epsilon_greedy};
+use crate::random::Random;
+use crate::schedule::Schedule;
+use crate::{Result, ensure_within, losses};
+
+/// The hyperparameters of [`Pqn`].
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, Deref, DerefMut)]
+#[non_exhaustive]
+pub struct PqnHyperparameters {
+    /// Those of every algorithm.
+    #[serde(flatten)]
+    #[deref]
+    #[deref_mut]
+    pub common: CommonHyperparameters,
+    /// The steps of each copy of the environment in one rollout.
+    pub n_steps: usize,
+    /// From 0, for one-step targets, to 1, for all the rewards of the rollout.
+    pub q_lambda: f64,
+    /// The passes over each rollout.
+    pub epochs: usize,
+    /// The transitions in one update.
+    pub minibatch_size: usize,
+    /// Bootstrap from the action that is taken next, and not from the best.
+    pub sarsa: bool,
+    /// The chance of a random action.
+    pub exploration: Schedule,
+    /// The chance of a random action in a test.
+    pub test_exploration: f64,
+}
+
+impl Algorithm for PqnHyperparameters {
+    fn common(&self) -> &CommonHyperparameters {
+        self
+    }
+
+    fn agent(self, setup: &Setup) -> Result<Box<dyn Agent>> {
+        Ok(Box::new(Pqn::new(self, setup)?))
+    }
+}
+
+/// Learns action values from each rollout, towards λ-returns that are worked out once.
+#[derive(Debug)]
+pub struct Pqn {
+    settings: PqnHyperparameters,
+    setup: Setup,
+    q: Approximation,
+    rollout: Rollout,
+    /// For each copy, the action that SARSA has already bootstrapped from and so must take.
+    promised: Actions,
+    exploration: Random,
+    shuffling: Random,
+    steps: u64,
+    averages: Averages,
+}
+
+impl Pqn {
+    /// An untrained agent.
+    pub fn new(settings: PqnHyperparameters, setup: &Setup) -> Result<Self> {
+        ensure_within("n_steps", settings.n_steps, 1..=1_000_000)?;
+        ensure_within("q_lambda", settings.q_lambda, 0.0..=1.0)?;
+        ensure_within("epochs", settings.epochs, 1..=10_000)?;
+        ensure_within("minibatch_size", settings.minibatch_size, 1..=1_000_000)?;
+        ensure_within("test_exploration", settings.test_exploration, 0.0..=1.0)?;
+        settings.exploration.ensure_within("exploration", 0.0..=1.0)?;
+        let parts = Architecture::new(&settings, setup, Role::Both);
+        let head = parts.output(Layer::dense(setup.discrete_actions()?), 1.0);
+        Ok(Self {
+            q: settings
+                .approximation(setup, "q", Network::new(&setup.observation_space, parts.trunk()).head([head]))
+                .build()?,
+            rollout: Rollout::new(&setup.observation_space),
+            promised: Vec::new(),
+            exploration: setup.random("exploration"),
+            shuffling: setup.random("minibatches"),
+            steps: 0,
+            averages: Averages::default(),
+            setup: setup.clone(),
+            settings,
+        })
+    }
+
+    fn epsilon(&self) -> f64 {
+        self.settings.exploration.at(self.steps, self.setup.schedule_steps)
+    }
+
+    /// The action whose value each transition bootstraps from.
+    fn next_actions(&mut self, rollout: &Rollout, next_values: &Array2<f32>) -> Result<Actions> {
+        let nexts = rollout.transitions().iter().map(|step| &step.next);
+        if !self.settings.sarsa {
+            let best = |(next, values): (&State, _)| best_action(values, next.legal_actions.as_deref()).into();
+            return Ok(nexts.zip(next_values.outer_iter()).map(best).collect());
+        }
+        let (nexts, epsilon): (Vec<State>, _) = (nexts.cloned().collect(), self.epsilon());
+        let drawn = epsilon_greedy(&nexts, &self.setup.action_space, epsilon, &mut self.exploration, || {
+            Ok(next_values.clone())
+        })?;
+        let taken = |(drawn, successor): (Action, Option<usize>)| {
+            successor.map_or(drawn, |next| rollout.transitions()[next].action.clone())
+        };
+        Ok(drawn.into_iter().zip(rollout.successors()).map(taken).collect())
+    }
+
+    fn update(&mut self, rollout: &Rollout, copies: usize) -> Result<()> {
+        let [values, next_values] = rollout.evaluate(|observations| self.q.predict(observations))?;
+        let next_actions = self.next_actions(rollout, &next_values)?;
+        if self.settings.sarsa {
+            self.promised = next_actions[rollout.len() - copies..].to_vec();
+        }
+        let value = |(row, action): (usize, &Action)| Ok(next_values[[row, action.discrete()?]]);
+        let next_values = next_actions.iter().enumerate().map(value).collect::<Result<Vec<_>>>()?;
+        let returns =
+            losses::lambda_returns(rollout, &next_values, self.settings.discount_factor, self.settings.q_lambda)?;
+        self.averages.add("train/q_value", values.mean().unwrap_or_default());
+
+        for rows in rollout.minibatches(self.settings.epochs, self.settings.minibatch_size, &mut self.shuffling) {
+            let (steps, states) = rollout.select(&rows)?;
+            let actions = steps.iter().map(|step| step.action.discrete()).collect::<Result<Vec<_>>>()?;
+            let targets: Vec<f32> = rows.iter().map(|&row| returns[row]).collect();
+            let loss = losses::q_learning(
+                &self.q.forward(&states)?,
+                &actions,
+                &targets,
+                &vec![1.0; rows.len()],
+                f64::INFINITY,
+            )?;
+            self.averages.add("train/loss", loss.value);
+            self.q.backward(&loss.gradient)?;
+            self.q.step()?;
+        }
+        Ok(())
+    }
+}
+
+impl Agent for Pqn {
+    fn act(&mut self, states: &States) -> Result<Actions> {
+        let epsilon = self.epsilon();
+        let values = || self.q.predict(&Observations::of(states)?);
+        let mut actions = epsilon_greedy(states, &self.setup.action_space, epsilon, &mut self.exploration, values)?;
+        for ((action, state), promised) in actions.iter_mut().zip(states).zip(self.promised.drain(..)) {
+            if !state.first {
+                *action = promised;
+            }
+        }
+        Ok(actions)
+    }
+
+    fn observe(&mut self, transitions: &Transitions) -> Result<()> {
+        self.rollout.store(transitions);
+        self.steps += transitions.len() as u64;
+        if self.rollout.len() < self.settings.n_steps * self.settings.n_envs {
+            return Ok(());
+        }
+        let rollout = self.rollout.take();
+        self.q.set_learning_rate(self.settings.learning_rate_at(self.steps, &self.setup));
+        self.update(&rollout, transitions.len())
+    }
+
+    fn actor(&self) -> Result<Actor> {
+        Ok(Actor::new(&self.q, Decision::Values)?.with_epsilon(self.settings.test_exploration))
+    }
+
+    fn updates(&self) -> u64 {
+        self.q.updates()
+    }
+
+    fn diagnostics(&mut self, scalars: &mut Scalars) -> Result<()> {
+        scalars.set("rollout/exploration_rate", self.epsilon());
+        self.averages.report(scalars);
+        self.q.report("train/", scalars)
+    }
+
+    fn values(&mut self, states: &States) -> Result<Array2<f32>> {
+        self.q.predict(&Observations::of(states)?)
+    }
+}
+
+impl Checkpoint for Pqn {
+    fn checkpoint(&mut self, archive: &mut Archive) -> Result<()> {
+        archive.child("q", &mut self.q)?;
+        archive.child("rollout", &mut self.rollout)?;
+        archive.value("promised", &mut self.promised)?;
+        archive.child("exploration", &mut self.exploration)?;
+        archive.child("shuffling", &mut self.shuffling)?;
+        archive.child("averages", &mut self.averages)?;
+        archive.value("steps", &mut self.steps)
+    }
+}

@@ -1,0 +1,210 @@
+//! Trust region policy optimisation (Schulman et al. 2015).
+
+use derive_more::{Deref, DerefMut};
+use ndarray::{Array1, Array2};
+use serde::{Deserialize, Serialize};
+
+use crate::agents::Estimates;
+use crate::agents::{ActorCritic, Agent, Algorithm, CommonHyperparameters, OnPolicyHyperparameters, Setup};
+use crate::checkpoint::{Archive, Checkpoint};
+use crate::environments::{Actions, States, Transitions};
+use crate::logging::Scalars;
+use crate::losses::{self, Experience};
+use crate::memory::Rollout;
+use crate::policies::Actor;
+use crate::random::Random;
+use crate::{Error, Result, ensure_within};
+
+const BACKTRACKS: i32 = 10;
+const SHRINKAGE: f32 = 0.8;
+
+/// The hyperparameters of [`Trpo`]. The learning rate and the optimiser are the critic's alone.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, Deref, DerefMut)]
+#[non_exhaustive]
+pub struct TrpoHyperparameters {
+    /// Those of every policy-gradient algorithm.
+    #[serde(flatten)]
+    #[deref]
+    #[deref_mut]
+    pub on_policy: OnPolicyHyperparameters,
+    /// The largest mean KL divergence from one policy to the next.
+    pub max_kl: f64,
+    /// The iterations of conjugate gradients that find the natural gradient.
+    pub conjugate_gradient_steps: usize,
+    /// What is added to the diagonal of the Fisher information.
+    pub damping: f64,
+    /// The critic's passes over each rollout.
+    pub epochs: usize,
+    /// The transitions in one update of the critic.
+    pub minibatch_size: usize,
+}
+
+impl Algorithm for TrpoHyperparameters {
+    fn common(&self) -> &CommonHyperparameters {
+        self
+    }
+
+    fn agent(self, setup: &Setup) -> Result<Box<dyn Agent>> {
+        Ok(Box::new(Trpo::new(self, setup)?))
+    }
+}
+
+/// Takes the longest step of the natural gradient that improves the policy within a bound on its divergence.
+#[derive(Debug)]
+pub struct Trpo {
+    settings: TrpoHyperparameters,
+    setup: Setup,
+    model: ActorCritic,
+    rollout: Rollout,
+    shuffling: Random,
+    steps: u64,
+}
+
+impl Trpo {
+    /// An untrained agent.
+    pub fn new(settings: TrpoHyperparameters, setup: &Setup) -> Result<Self> {
+        if settings.shared_layers {
+            return Err(Error::invalid(
+                "`shared_layers` must be false: the critic would move the policy out of its trust region",
+            ));
+        }
+        ensure_within("max_kl", settings.max_kl, 1e-9..=10.0)?;
+        ensure_within("conjugate_gradient_steps", settings.conjugate_gradient_steps, 1..=1000)?;
+        ensure_within("damping", settings.damping, 1e-9..=1000.0)?;
+        ensure_within("epochs", settings.epochs, 1..=10_000)?;
+        ensure_within("minibatch_size", settings.minibatch_size, 1..=1_000_000)?;
+        let (model, rollout) = (ActorCritic::new(&settings, setup)?, Rollout::new(&setup.observation_space));
+        Ok(Self { settings, setup: setup.clone(), model, rollout, shuffling: setup.random("minibatches"), steps: 0 })
+    }
+
+    fn update(&mut self, rollout: &Rollout) -> Result<()> {
+        let estimates = self.model.estimate(rollout)?;
+        self.improve_policy(rollout, &estimates)?;
+        let ActorCritic { critic: Some(critic), averages, .. } = &mut self.model else { return Ok(()) };
+        for rows in rollout.minibatches(self.settings.epochs, self.settings.minibatch_size, &mut self.shuffling) {
+            let returns: Vec<f32> = rows.iter().map(|&row| estimates.returns[row]).collect();
+            let loss = losses::regression(
+                &critic.forward(&rollout.select(&rows)?.1)?,
+                &returns,
+                self.settings.value_coefficient,
+            )?;
+            averages.add("train/value_loss", loss.value);
+            critic.backward(&loss.gradient)?;
+            critic.step()?;
+        }
+        Ok(())
+    }
+
+    fn improve_policy(&mut self, rollout: &Rollout, old: &Estimates) -> Result<()> {
+        let (settings, ActorCritic { actor, averages, distribution, .. }) = (&self.settings, &mut self.model);
+        let (steps, states) = rollout.select(&(0..rollout.len()).collect::<Vec<_>>())?;
+        let (experience, count) = (Experience { steps: &steps, advantages: &old.advantages }, steps.len() as f32);
+        let legal = |row: usize| steps[row].state.legal_actions.as_deref();
+        let surrogate = |outputs: &Array2<f32>| {
+            losses::clipped_surrogate(
+                *distribution,
+                outputs,
+                experience,
+                &old.log_probabilities,
+                f64::INFINITY,
+                settings.entropy_coefficient,
+            )
+        };
+        let before = surrogate(&actor.forward(&states)?)?;
+        before.record(averages);
+        actor.backward(&before.gradient)?;
+        let gradient = Array1::from(actor.take_gradients()?);
+        averages.add("train/gradient_norm", gradient.dot(&gradient).sqrt());
+
+        let direction = conjugate_gradients(&gradient, settings.conjugate_gradient_steps, |vector| {
+            let mut changes = actor.jacobian_vector_product(&vector.to_vec())?;
+            for (row, mut change) in changes.outer_iter_mut().enumerate() {
+                let mut product = change.to_vec();
+                distribution.times_fisher(&old.policy.row(row).to_vec(), legal(row), &mut product);
+                change.assign(&(Array1::from(product) / count));
+            }
+            actor.backward(&changes)?;
+            Ok(Array1::from(actor.take_gradients()?) + settings.damping as f32 * vector)
+        })?;
+        // The Fisher information times the direction is the gradient, so this is where the quadratic model reaches the bound.
+        let longest = (2.0 * settings.max_kl as f32 / direction.dot(&gradient)).sqrt();
+
+        let start = Array1::from(actor.parameters()?);
+        for length in (0..BACKTRACKS).map(|tries| longest * SHRINKAGE.powi(tries)).filter(|length| length.is_finite()) {
+            actor.set_parameters(&(&start - length * &direction).to_vec())?;
+            let outputs = actor.predict(&states)?;
+            let of_row =
+                |row| distribution.divergence(&old.policy.row(row).to_vec(), &outputs.row(row).to_vec(), legal(row));
+            let divergence = (0..steps.len()).map(of_row).sum::<f32>() / count;
+            if f64::from(divergence) <= settings.max_kl && surrogate(&outputs)?.value < before.value {
+                averages.add("train/kl", divergence);
+                return Ok(());
+            }
+        }
+        averages.add("train/kl", 0.0);
+        actor.set_parameters(&start.to_vec())
+    }
+}
+
+/// Solves Ax = b roughly, for a positive definite A that is known only by its products (Hestenes and Stiefel 1952).
+fn conjugate_gradients(
+    b: &Array1<f32>,
+    iterations: usize,
+    mut times: impl FnMut(&Array1<f32>) -> Result<Array1<f32>>,
+) -> Result<Array1<f32>> {
+    let (mut x, mut residual, mut search) = (Array1::zeros(b.len()), b.clone(), b.clone());
+    for _ in 0..iterations {
+        let square = residual.dot(&residual);
+        if square <= 1e-10 * b.dot(b) || square < 1e-20 {
+            break;
+        }
+        let product = times(&search)?;
+        let length = square / search.dot(&product);
+        x.scaled_add(length, &search);
+        residual.scaled_add(-length, &product);
+        search = &residual + residual.dot(&residual) / square * search;
+    }
+    Ok(x)
+}
+
+impl Agent for Trpo {
+    fn act(&mut self, states: &States) -> Result<Actions> {
+        self.model.sample(states)
+    }
+
+    fn observe(&mut self, transitions: &Transitions) -> Result<()> {
+        self.rollout.store(transitions);
+        self.steps += transitions.len() as u64;
+        if self.rollout.len() < self.settings.rollout_size() {
+            return Ok(());
+        }
+        let rollout = self.rollout.take();
+        self.model.schedule(self.steps, &self.setup);
+        self.update(&rollout)
+    }
+
+    fn actor(&self) -> Result<Actor> {
+        self.model.test_actor()
+    }
+
+    fn updates(&self) -> u64 {
+        self.model.critic.as_ref().map_or(0, |critic| critic.updates())
+    }
+
+    fn diagnostics(&mut self, scalars: &mut Scalars) -> Result<()> {
+        self.model.report(scalars)
+    }
+
+    fn values(&mut self, states: &States) -> Result<Array2<f32>> {
+        self.model.values(states)
+    }
+}
+
+impl Checkpoint for Trpo {
+    fn checkpoint(&mut self, archive: &mut Archive) -> Result<()> {
+        self.model.checkpoint(archive)?;
+        archive.child("rollout", &mut self.rollout)?;
+        archive.child("shuffling", &mut self.shuffling)?;
+        archive.value("steps", &mut self.steps)
+    }
+}
