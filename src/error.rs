@@ -24,6 +24,11 @@ pub enum ErrorKind {
     Format,
     /// A NaN or an infinity turned up in training.
     NonFinite,
+    /// A signal stopped an experiment that [handles signals](crate::experiments::ExperimentBuilder::handle_signals).
+    Interrupted {
+        /// The signal's number.
+        signal: i32,
+    },
 }
 
 /// A failure, whose message names the thing, the cause and the way out.

@@ -30,6 +30,7 @@ pub mod experiments;
 mod features;
 pub mod logging;
 pub mod losses;
+mod machine;
 pub mod memory;
 pub mod policies;
 pub mod presets;

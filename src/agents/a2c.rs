@@ -50,7 +50,8 @@ pub struct A2c {
 impl A2c {
     /// An untrained agent.
     pub fn new(settings: A2cHyperparameters, setup: &Setup) -> Result<Self> {
-        let (model, rollout) = (ActorCritic::new(&settings, setup)?, Rollout::new(&setup.observation_space));
+        let (model, rollout) =
+            (ActorCritic::new(&settings, setup)?, Rollout::new(&setup.observation_space, settings.rollout_size()));
         Ok(Self { settings, setup: setup.clone(), model, rollout, steps: 0 })
     }
 
@@ -77,7 +78,7 @@ impl A2c {
 
 impl Agent for A2c {
     fn act(&mut self, states: &States) -> Result<Actions> {
-        self.model.sample(states)
+        self.model.sample(states, &mut self.rollout)
     }
 
     fn observe(&mut self, transitions: &Transitions) -> Result<()> {

@@ -1,9 +1,9 @@
 use ndarray::{Array2, Axis, s};
 
 use super::{Architecture, OnPolicyHyperparameters, Setup};
-use crate::approximation::{Approximation, Layer, Network, Role};
+use crate::approximation::{Approximation, Layer, Network, Role, row_major};
 use crate::checkpoint::{Archive, Checkpoint};
-use crate::environments::{Actions, Observations, States};
+use crate::environments::{Actions, Observations, State, States, Transition};
 use crate::logging::{Averages, Scalars};
 use crate::memory::Rollout;
 use crate::policies::{Actor, Decision, Distribution};
@@ -66,22 +66,14 @@ impl ActorCritic {
         Ok(Self { distribution, actor, critic, averages: Averages::default(), settings: settings.clone(), exploration })
     }
 
-    /// Draws an action for each state.
-    pub fn sample(&mut self, states: &States) -> Result<Actions> {
+    /// Draws an action for each state. The rollout is the one that their transitions will go into.
+    pub fn sample(&mut self, states: &States, rollout: &mut Rollout) -> Result<Actions> {
         let outputs = self.actor.predict(&Observations::of(states)?)?;
-        let rows = states.iter().zip(outputs.outer_iter());
-        Ok(rows
-            .map(|(state, row)| {
-                self.distribution.sample(&row.to_vec(), state.legal_actions.as_deref(), &mut self.exploration)
-            })
-            .collect())
-    }
-
-    /// The policy's outputs, with the value in one more column.
-    fn predict(&mut self, observations: &Observations) -> Result<Array2<f32>> {
-        let outputs = self.actor.predict(observations)?;
-        let Some(critic) = &mut self.critic else { return Ok(outputs) };
-        beside(&outputs, &critic.predict(observations)?)
+        rollout.remember(&outputs);
+        let draw = |(state, row): (&State, _)| {
+            self.distribution.sample(row, state.legal_actions.as_deref(), &mut self.exploration)
+        };
+        Ok(states.iter().zip(row_major(&outputs).chunks_exact(outputs.ncols())).map(draw).collect())
     }
 
     fn split(&self, outputs: &Array2<f32>) -> (Array2<f32>, Array2<f32>) {
@@ -91,15 +83,18 @@ impl ActorCritic {
 
     /// The value of each state, as a column.
     pub fn values(&mut self, states: &States) -> Result<Array2<f32>> {
-        let outputs = self.predict(&Observations::of(states)?)?;
-        Ok(self.split(&outputs).1)
+        let outputs = self.critic.as_mut().unwrap_or(&mut self.actor).predict(&Observations::of(states)?)?;
+        Ok(outputs.slice(s![.., -1..]).to_owned())
     }
 
     /// Judges a rollout by the networks as they are now.
     pub fn estimate(&mut self, rollout: &Rollout) -> Result<Estimates> {
-        let [outputs, next_outputs] = rollout.evaluate(|observations| self.predict(observations))?;
+        let acted = rollout.recall(|observations| self.actor.predict(observations))?;
+        let judged =
+            self.critic.as_mut().map(|critic| rollout.evaluate(|states| critic.predict(states))).transpose()?;
         let [values, next_values] =
-            [&outputs, &next_outputs].map(|all| all.column(self.distribution.parameters()).to_vec());
+            judged.as_ref().unwrap_or(&acted).each_ref().map(|all| all.slice(s![.., -1]).to_vec());
+        let [outputs, _] = acted;
         let returns =
             losses::lambda_returns(rollout, &next_values, self.settings.discount_factor, self.settings.gae_lambda)?;
         self.averages.add("train/explained_variance", losses::explained_variance(&values, &returns));
@@ -107,11 +102,11 @@ impl ActorCritic {
         if self.settings.normalize_advantages {
             losses::standardize(&mut advantages);
         }
-        let rows = rollout.transitions().iter().zip(outputs.outer_iter());
-        let scores = rows.map(|(step, row)| {
-            self.distribution.score(&row.to_vec(), step.state.legal_actions.as_deref(), &step.action)
-        });
-        let log_probabilities = scores.map(|score| score.log_probability).collect();
+        let score = |(step, row): (&Transition, _)| {
+            self.distribution.score(row, step.state.legal_actions.as_deref(), &step.action).log_probability
+        };
+        let log_probabilities =
+            rollout.transitions().iter().zip(row_major(&outputs).chunks_exact(outputs.ncols())).map(score).collect();
         Ok(Estimates { policy: self.split(&outputs).0, log_probabilities, returns, advantages })
     }
 

@@ -112,6 +112,10 @@ impl Body {
         self.agent.diagnostics(scalars)
     }
 
+    pub(crate) fn replace_agent(&mut self, agent: Box<dyn Agent>) {
+        self.agent = agent;
+    }
+
     pub(crate) fn test_agent(&self) -> Result<TestAgent> {
         Ok(TestAgent::new(&self.frames, Some(self.agent.actor()?), self.scale.clone()))
     }

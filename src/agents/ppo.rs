@@ -59,7 +59,8 @@ impl Ppo {
         ensure_within("epochs", settings.epochs, 1..=10_000)?;
         ensure_within("minibatch_size", settings.minibatch_size, 1..=1_000_000)?;
         settings.clip_range.ensure_within("clip_range", 0.0..=100.0)?;
-        let (model, rollout) = (ActorCritic::new(&settings, setup)?, Rollout::new(&setup.observation_space));
+        let (model, rollout) =
+            (ActorCritic::new(&settings, setup)?, Rollout::new(&setup.observation_space, settings.rollout_size()));
         Ok(Self { settings, setup: setup.clone(), model, rollout, shuffling: setup.random("minibatches"), steps: 0 })
     }
 
@@ -94,7 +95,7 @@ impl Ppo {
 
 impl Agent for Ppo {
     fn act(&mut self, states: &States) -> Result<Actions> {
-        self.model.sample(states)
+        self.model.sample(states, &mut self.rollout)
     }
 
     fn observe(&mut self, transitions: &Transitions) -> Result<()> {

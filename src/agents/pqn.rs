@@ -81,7 +81,7 @@ impl Pqn {
             q: settings
                 .approximation(setup, "q", Network::new(&setup.observation_space, parts.trunk()).head([head]))
                 .build()?,
-            rollout: Rollout::new(&setup.observation_space),
+            rollout: Rollout::new(&setup.observation_space, settings.n_steps * settings.n_envs),
             promised: Vec::new(),
             exploration: setup.random("exploration"),
             shuffling: setup.random("minibatches"),
@@ -107,14 +107,14 @@ impl Pqn {
         let drawn = epsilon_greedy(&nexts, &self.setup.action_space, epsilon, &mut self.exploration, || {
             Ok(next_values.clone())
         })?;
-        let taken = |(drawn, successor): (Action, Option<usize>)| {
+        let taken = |(drawn, successor): (Action, &Option<usize>)| {
             successor.map_or(drawn, |next| rollout.transitions()[next].action.clone())
         };
         Ok(drawn.into_iter().zip(rollout.successors()).map(taken).collect())
     }
 
     fn update(&mut self, rollout: &Rollout, copies: usize) -> Result<()> {
-        let [values, next_values] = rollout.evaluate(|observations| self.q.predict(observations))?;
+        let [values, next_values] = rollout.recall(|observations| self.q.predict(observations))?;
         let next_actions = self.next_actions(rollout, &next_values)?;
         if self.settings.sarsa {
             self.promised = next_actions[rollout.len() - copies..].to_vec();
@@ -147,7 +147,7 @@ impl Pqn {
 impl Agent for Pqn {
     fn act(&mut self, states: &States) -> Result<Actions> {
         let epsilon = self.epsilon();
-        let values = || self.q.predict(&Observations::of(states)?);
+        let values = || self.q.predict(&Observations::of(states)?).inspect(|values| self.rollout.remember(values));
         let mut actions = epsilon_greedy(states, &self.setup.action_space, epsilon, &mut self.exploration, values)?;
         for ((action, state), promised) in actions.iter_mut().zip(states).zip(self.promised.drain(..)) {
             if !state.first {

@@ -73,7 +73,8 @@ impl Trpo {
         ensure_within("damping", settings.damping, 1e-9..=1000.0)?;
         ensure_within("epochs", settings.epochs, 1..=10_000)?;
         ensure_within("minibatch_size", settings.minibatch_size, 1..=1_000_000)?;
-        let (model, rollout) = (ActorCritic::new(&settings, setup)?, Rollout::new(&setup.observation_space));
+        let (model, rollout) =
+            (ActorCritic::new(&settings, setup)?, Rollout::new(&setup.observation_space, settings.rollout_size()));
         Ok(Self { settings, setup: setup.clone(), model, rollout, shuffling: setup.random("minibatches"), steps: 0 })
     }
 
@@ -169,7 +170,7 @@ fn conjugate_gradients(
 
 impl Agent for Trpo {
     fn act(&mut self, states: &States) -> Result<Actions> {
-        self.model.sample(states)
+        self.model.sample(states, &mut self.rollout)
     }
 
     fn observe(&mut self, transitions: &Transitions) -> Result<()> {

@@ -26,6 +26,11 @@ impl<'a> From<(&'a Observations, &'a Array2<f32>)> for Inputs<'a> {
     }
 }
 
+/// The values of an array, row after row. They are copied only if they are not already so.
+pub(crate) fn row_major(array: &Array2<f32>) -> std::borrow::Cow<'_, [f32]> {
+    array.as_slice().map_or_else(|| array.iter().copied().collect(), Into::into)
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Pass {
     /// The only pass that is remembered, for derivatives.

@@ -6,6 +6,7 @@ use super::plan::Plan;
 use super::{Approximation, Device, MAX_THREADS, Network, Optimizer, available_threads};
 use crate::Result;
 use crate::error::{ensure, ensure_within};
+use crate::machine::ensure_fits;
 use crate::random::Random;
 
 /// How a target network follows the network that is trained.
@@ -120,6 +121,9 @@ impl ApproximationBuilder {
         training.validate()?;
         ensure_within("threads", threads, 1..=MAX_THREADS)?;
         let plan = Arc::new(Plan::new(&network)?);
+        // The weights, their gradients, two moments, a target, and a copy of one of those while it is saved.
+        let bytes = 6 * size_of::<f32>() as u64 * plan.parameter_count() as u64;
+        ensure_fits(&format!("the network `{name}`"), bytes, "make its layers smaller")?;
         let device = device.resolve()?;
         let mut backend = backend(&plan, device, threads)?;
         let mut random = Random::named(seed, &name);

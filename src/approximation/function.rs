@@ -263,6 +263,10 @@ fn all_finite(values: &Array2<f32>) -> bool {
 impl Checkpoint for Approximation {
     fn checkpoint(&mut self, archive: &mut Archive) -> Result<()> {
         let mut parameters = self.parameters()?;
+        if !archive.is_loading() && !parameters.iter().all(|value| value.is_finite()) {
+            // A GPU does not report its gradients as it goes, and these must not replace the last good weights.
+            return Err(self.not_finite("a weight"));
+        }
         for array in &self.plan.parameters {
             archive.learned(&array.name, &array.shape, &mut parameters[array.range.clone()])?;
         }

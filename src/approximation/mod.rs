@@ -35,6 +35,7 @@ pub(crate) mod torch;
 mod without_torch;
 
 pub use backend::Inputs;
+pub(crate) use backend::row_major;
 pub use builder::{ApproximationBuilder, Target};
 pub use comparison::{Comparison, compare_with_cpu};
 pub use device::Device;

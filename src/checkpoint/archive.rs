@@ -1,9 +1,12 @@
 use std::fmt::Display;
+use std::path::PathBuf;
 
+use safetensors::Dtype;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::{Element, Scope, Snapshot};
+use super::parts::{Index, PartWriter, SMALLEST_ARRAY_BYTES};
+use super::{Element, Footprint, Scope, Snapshot};
 use crate::{Error, Result};
 
 /// State that can be saved and loaded again.
@@ -30,26 +33,54 @@ impl<T: Checkpoint> Checkpoint for Option<T> {
 #[derive(Debug)]
 pub struct Archive {
     snapshot: Snapshot,
-    loading: bool,
+    mode: Mode,
     prefix: String,
 }
 
+#[derive(Debug)]
+pub(super) enum Mode {
+    /// Large arrays go to the writer, if there is one.
+    Saving(Option<PartWriter>),
+    /// The arrays in the index come from part files in the folder.
+    Loading(PathBuf, Index),
+    Measuring(Footprint),
+}
+
 impl Archive {
-    pub(super) fn saving(snapshot: Snapshot) -> Self {
-        Self { snapshot, loading: false, prefix: String::new() }
+    pub(super) fn new(snapshot: Snapshot, mode: Mode) -> Self {
+        Self { snapshot, mode, prefix: String::new() }
     }
 
-    pub(super) fn loading(snapshot: Snapshot) -> Self {
-        Self { snapshot, loading: true, prefix: String::new() }
+    pub(super) fn finish(self) -> Result<(Snapshot, Index)> {
+        let index = if let Mode::Saving(Some(writer)) = self.mode { writer.finish()? } else { Index::new() };
+        Ok((self.snapshot, index))
     }
 
-    pub(super) fn into_snapshot(self) -> Snapshot {
-        self.snapshot
+    pub(super) fn into_footprint(self) -> Footprint {
+        if let Mode::Measuring(footprint) = self.mode { footprint } else { Footprint::default() }
+    }
+
+    /// Refuses state that `target` has no place for.
+    pub(super) fn load(mut self, target: &mut (impl Checkpoint + ?Sized)) -> Result<()> {
+        target.checkpoint(&mut self)?;
+        let large = if let Mode::Loading(_, index) = &self.mode { index.keys().next() } else { None };
+        match self.snapshot.arrays.keys().chain(self.snapshot.values.keys()).chain(large).next() {
+            Some(name) => Err(Error::format(format!("it holds `{name}`, for which there is no place"))),
+            None => Ok(()),
+        }
     }
 
     /// Whether this walk overwrites the state, so that whatever follows from it must be worked out again.
     pub fn is_loading(&self) -> bool {
-        self.loading
+        matches!(self.mode, Mode::Loading(..))
+    }
+
+    /// For state that grows with each environment step, up to a limit. If this walk only estimates the memory that a
+    /// run needs, it notes that and returns true, and the state itself should be passed over.
+    pub fn estimates_growth(&mut self, bytes_per_step: usize, most_steps: usize) -> bool {
+        let Mode::Measuring(footprint) = &mut self.mode else { return false };
+        footprint.growing.push((bytes_per_step as u64, most_steps as u64));
+        true
     }
 
     /// Whether this walk is for a model, which passes over everything but [`learned`](Self::learned) values.
@@ -71,7 +102,7 @@ impl Archive {
         if self.is_model() {
             return Ok(());
         }
-        if self.loading {
+        if self.is_loading() {
             *value = self.snapshot.take(&self.path(name))?;
             return Ok(());
         }
@@ -88,9 +119,11 @@ impl Archive {
 
     /// Numbers whose count changes as the run goes on.
     pub fn vec<T: Element>(&mut self, name: &str, values: &mut Vec<T>) -> Result<()> {
-        if self.loading && !self.is_model() {
-            *values = bytemuck::pod_collect_to_vec(&self.snapshot.take_array::<T>(&self.path(name))?.bytes);
-            return Ok(());
+        if let (Mode::Loading(_, index), false) = (&self.mode, self.is_model()) {
+            let path = self.path(name);
+            let small = self.snapshot.arrays.get(&path).map(|array| array.bytes.len());
+            let bytes = small.or(index.get(&path).map(|stored| stored.bytes())).unwrap_or(0);
+            *values = bytemuck::zeroed_vec(bytes / size_of::<T>());
         }
         self.array(name, values)
     }
@@ -101,20 +134,46 @@ impl Archive {
         if shape.iter().product::<usize>() != values.len() {
             return Err(Error::invalid(format!("`{path}` has {} values, which is not {shape:?}", values.len())));
         }
-        if !self.loading {
-            return self.snapshot.insert_array(path, shape, values);
+        let bytes: &mut [u8] = bytemuck::cast_slice_mut(values);
+        let needed = (T::DTYPE, shape, bytes.len());
+        match &mut self.mode {
+            Mode::Saving(Some(parts)) if bytes.len() >= SMALLEST_ARRAY_BYTES => {
+                parts.write(path, T::DTYPE, shape, bytes)
+            }
+            Mode::Saving(_) => self.snapshot.insert_array(path, T::DTYPE, shape, bytes),
+            Mode::Loading(folder, index) => match index.remove(&path) {
+                Some(stored) => {
+                    ensure_alike(&path, (stored.dtype, &stored.shape, stored.bytes()), needed)?;
+                    stored.read(folder, bytes)
+                }
+                None => {
+                    let array = self.snapshot.take_array(&path)?;
+                    ensure_alike(&path, (array.dtype, &array.shape, array.bytes.len()), needed)?;
+                    bytes.copy_from_slice(&array.bytes);
+                    Ok(())
+                }
+            },
+            Mode::Measuring(footprint) => {
+                footprint.fixed += bytes.len() as u64;
+                Ok(())
+            }
         }
-        let array = self.snapshot.take_array::<T>(&path)?;
-        if array.shape != shape {
-            return Err(Error::format(format!("`{path}` has shape {:?} where {shape:?} is needed", array.shape)));
-        }
-        bytemuck::cast_slice_mut(values).copy_from_slice(&array.bytes);
-        Ok(())
     }
 
     fn path(&self, name: &str) -> String {
         format!("{}{name}", self.prefix)
     }
+}
+
+/// Each array is given as its type, its shape and its count of bytes.
+fn ensure_alike(name: &str, found: (Dtype, &[usize], usize), needed: (Dtype, &[usize], usize)) -> Result<()> {
+    if found.0 != needed.0 {
+        return Err(Error::format(format!("`{name}` holds {} where {} is needed", found.0, needed.0)));
+    }
+    if found != needed {
+        return Err(Error::format(format!("`{name}` has shape {:?} where {:?} is needed", found.1, needed.1)));
+    }
+    Ok(())
 }
 
 #[cfg(test)]

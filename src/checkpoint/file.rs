@@ -16,6 +16,8 @@ use crate::{Error, Result};
 const FORMAT_VERSION: u64 = 1;
 /// The only key of the metadata, since safetensors writes several keys in a random order.
 const METADATA_KEY: &str = "autodidact";
+/// What the name of a file starts with until it is whole.
+const UNFINISHED: &str = ".autodidact-unfinished-";
 const MAX_FILE_BYTES: u64 = 16 << 30;
 
 #[derive(Serialize, Deserialize)]
@@ -30,16 +32,19 @@ impl Snapshot {
     /// Writes the snapshot to `path`. If that fails, what was there before stays whole.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
         let path = path.as_ref();
+        write_atomically(path, &self.to_bytes().map_err(|cause| Error::io("write", path, cause))?)
+    }
+
+    pub(crate) fn to_bytes(&self) -> Result<Vec<u8>> {
         let metadata = Metadata {
             version: FORMAT_VERSION,
             kind: self.scope,
             checksum: self.checksum(),
             values: self.values.clone(),
         };
-        let json = serde_json::to_string(&metadata).map_err(|cause| Error::io("write", path, cause))?;
-        let bytes = safetensors::serialize(&self.arrays, Some(HashMap::from([(METADATA_KEY.to_owned(), json)])))
-            .map_err(|cause| Error::io("write", path, cause))?;
-        write_atomically(path, &bytes)
+        let json = serde_json::to_string(&metadata).map_err(Error::invalid)?;
+        safetensors::serialize(&self.arrays, Some(HashMap::from([(METADATA_KEY.to_owned(), json)])))
+            .map_err(Error::invalid)
     }
 
     /// Reads what [`save`](Self::save) wrote, and checks that it is undamaged.
@@ -53,7 +58,7 @@ impl Snapshot {
         Self::from_bytes(&std::fs::read(path).map_err(unreadable)?).map_err(|error| error.context(path.display()))
     }
 
-    fn from_bytes(bytes: &[u8]) -> Result<Self> {
+    pub(crate) fn from_bytes(bytes: &[u8]) -> Result<Self> {
         let damaged = |cause| Error::format(format!("it is damaged, or not a safetensors file ({cause})"));
         let (_, header) = SafeTensors::read_metadata(bytes).map_err(damaged)?;
         let json = header.metadata().as_ref().and_then(|entries| entries.get(METADATA_KEY));
@@ -133,11 +138,32 @@ pub(crate) fn write_atomically(path: &Path, bytes: &[u8]) -> Result<()> {
     let write = || -> std::io::Result<()> {
         let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
         // `File::create_new` gives the file the usual permissions, where `tempfile` would make it private.
-        let mut file = tempfile::Builder::new().make_in(folder, |name| std::fs::File::create_new(name))?;
+        let mut file =
+            tempfile::Builder::new().prefix(UNFINISHED).make_in(folder, |name| std::fs::File::create_new(name))?;
         file.write_all(bytes)?;
         file.as_file().sync_all()?;
         file.persist(path)?;
         Ok(())
     };
     write().map_err(|cause| Error::io("write", path, cause))
+}
+
+/// Removes what [`write_atomically`] left in a folder when its process was killed. The caller must hold its lock.
+pub(crate) fn remove_unfinished(folder: &Path) {
+    for entry in std::fs::read_dir(folder).into_iter().flatten().flatten() {
+        if entry.file_name().to_string_lossy().starts_with(UNFINISHED) {
+            std::fs::remove_file(entry.path()).ok();
+        }
+    }
+}
+
+/// Makes the names in a folder outlast a power cut, on the systems that need this and allow it.
+pub(super) fn sync_folder(folder: &Path) -> Result<()> {
+    use std::io::ErrorKind::{InvalidInput, Unsupported};
+    match std::fs::File::open(folder).and_then(|folder| folder.sync_all()) {
+        Err(cause) if cfg!(unix) && !matches!(cause.kind(), InvalidInput | Unsupported) => {
+            Err(Error::io("write", folder, cause))
+        }
+        _ => Ok(()),
+    }
 }

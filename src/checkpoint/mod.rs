@@ -25,9 +25,14 @@
 
 mod archive;
 mod file;
+mod footprint;
+mod parts;
 mod snapshot;
+mod store;
 
 pub use archive::{Archive, Checkpoint};
-pub(crate) use file::write_atomically;
+pub(crate) use file::{remove_unfinished, write_atomically};
+pub(crate) use footprint::Footprint;
 pub(crate) use snapshot::Scope;
 pub use snapshot::{Element, Snapshot};
+pub(crate) use store::Store;

@@ -4,6 +4,7 @@ use safetensors::Dtype;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
+use super::archive::Mode;
 use super::{Archive, Checkpoint};
 use crate::{Error, Result};
 
@@ -39,22 +40,19 @@ impl Snapshot {
         Self::within(Scope::Checkpoint, source)
     }
 
+    pub(super) fn empty(scope: Scope) -> Self {
+        Self { scope, values: BTreeMap::new(), arrays: BTreeMap::new() }
+    }
+
     pub(crate) fn within(scope: Scope, source: &mut (impl Checkpoint + ?Sized)) -> Result<Self> {
-        let empty = Self { scope, values: BTreeMap::new(), arrays: BTreeMap::new() };
-        let mut archive = Archive::saving(empty);
+        let mut archive = Archive::new(Self::empty(scope), Mode::Saving(None));
         source.checkpoint(&mut archive)?;
-        Ok(archive.into_snapshot())
+        Ok(archive.finish()?.0)
     }
 
     /// Puts the state into `target`, which must have been built with the same settings as the source.
     pub fn restore(self, target: &mut (impl Checkpoint + ?Sized)) -> Result<()> {
-        let mut archive = Archive::loading(self);
-        target.checkpoint(&mut archive)?;
-        let rest = archive.into_snapshot();
-        match rest.arrays.keys().chain(rest.values.keys()).next() {
-            Some(name) => Err(Error::format(format!("it holds `{name}`, for which there is no place"))),
-            None => Ok(()),
-        }
+        Archive::new(self, Mode::Loading(Default::default(), Default::default())).load(target)
     }
 
     pub(crate) fn scope(&self) -> Scope {
@@ -72,21 +70,16 @@ impl Snapshot {
         serde_json::from_str(text.get()).map_err(|cause| Error::format(format!("`{name}` cannot be read: {cause}")))
     }
 
-    pub(super) fn insert_array<T: Element>(&mut self, name: String, shape: &[usize], values: &[T]) -> Result<()> {
-        let array = Array { dtype: T::DTYPE, shape: shape.to_vec(), bytes: bytemuck::cast_slice(values).to_vec() };
-        insert_once(&mut self.arrays, name, array)
+    pub(super) fn insert_array(&mut self, name: String, dtype: Dtype, shape: &[usize], bytes: &[u8]) -> Result<()> {
+        insert_once(&mut self.arrays, name, Array { dtype, shape: shape.to_vec(), bytes: bytes.to_vec() })
     }
 
-    pub(super) fn take_array<T: Element>(&mut self, name: &str) -> Result<Array> {
-        let array = take_entry(&mut self.arrays, name)?;
-        if array.dtype != T::DTYPE {
-            return Err(Error::format(format!("`{name}` holds {} where {} is needed", array.dtype, T::DTYPE)));
-        }
-        Ok(array)
+    pub(super) fn take_array(&mut self, name: &str) -> Result<Array> {
+        take_entry(&mut self.arrays, name)
     }
 }
 
-fn insert_once<T>(entries: &mut BTreeMap<String, T>, name: String, entry: T) -> Result<()> {
+pub(super) fn insert_once<T>(entries: &mut BTreeMap<String, T>, name: String, entry: T) -> Result<()> {
     if entries.contains_key(&name) {
         return Err(Error::invalid(format!("`{name}` is saved twice; give each piece of state its own name")));
     }

@@ -16,6 +16,10 @@ pub(super) fn print(line: impl Display) -> Result<()> {
 }
 
 pub(super) fn fail(error: &Error) -> ExitCode {
+    if let ErrorKind::Interrupted { signal } = error.kind() {
+        say(error);
+        return ExitCode::from(128 + signal as u8);
+    }
     say(format!("error: {error}"));
     ExitCode::from(if error.kind() == ErrorKind::InvalidInput { 2 } else { 1 })
 }

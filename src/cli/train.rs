@@ -1,12 +1,13 @@
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use clap::Args;
 
 use super::arguments::{EnvironmentArguments, count};
 use super::output::{evaluation_json, print};
 use crate::environments::EnvironmentFactory;
-use crate::experiments::{Experiment, ExperimentBuilder, Writer};
+use crate::experiments::{DryRun, Experiment, ExperimentBuilder, Needs, Writer};
 use crate::presets::{self, Preset, PresetFile};
+use crate::settings::{parse_document, to_json};
 use crate::{Device, Result};
 
 type Lookup = fn(&str, Vec<String>) -> Result<EnvironmentFactory>;
@@ -63,6 +64,12 @@ pub(super) struct Train {
     /// Keep a numbered model every so many steps
     #[arg(long, value_name = "STEPS", value_parser = count)]
     save_every: Option<u64>,
+    /// Write a checkpoint every so many steps, as well as every five minutes and at the end
+    #[arg(long, value_name = "STEPS", value_parser = count)]
+    checkpoint_every: Option<u64>,
+    /// Print the resolved settings and the memory and disk that they need, and do not train
+    #[arg(long)]
+    dry_run: bool,
     /// Print the result as one JSON object
     #[arg(long)]
     json: bool,
@@ -72,8 +79,12 @@ impl Train {
     pub fn run(self, lookup: Lookup) -> Result<()> {
         let file = self.preset.as_ref().map(PresetFile::read).transpose()?;
         let environment = self.environment(lookup, file.as_ref())?;
-        let preset = self.preset(&environment, file.as_ref())?;
+        let mut preset = self.preset(&environment, file.as_ref())?;
         let steps = preset.steps();
+        if self.dry_run {
+            return self.print_plan(&self.options(Experiment::builder(preset, &environment))?.dry_run()?);
+        }
+        Needs::of(&mut preset, steps)?.check()?;
         let mut experiment = self.options(Experiment::builder(preset, &environment))?.build()?;
         let progress = experiment.train(steps)?;
         let test = (self.test_episodes > 0).then(|| experiment.test(self.test_episodes)).transpose()?;
@@ -88,6 +99,23 @@ impl Train {
             "steps_per_second": progress.steps_per_second,
             "test": test.as_ref().map(evaluation_json),
         }))
+    }
+
+    /// As text it is a preset file, with the rest in comments.
+    fn print_plan(&self, plan: &DryRun) -> Result<()> {
+        let DryRun { config, run_dir, resumes, needs } = plan;
+        let folder = run_dir.as_deref().unwrap_or(Path::new("")).to_string_lossy();
+        if self.json {
+            return print(serde_json::json!({
+                "run_dir": folder,
+                "resumes": resumes,
+                "memory_bytes": needs.memory,
+                "disk_bytes": needs.disk,
+                "settings": to_json(&parse_document(config)?.into()),
+            }));
+        }
+        let verb = if *resumes { "go on from its checkpoint" } else { "start" };
+        print(format!("{config}\n# The run would {verb} in {folder:?}.\n# It needs about {needs}."))
     }
 
     fn environment(&self, lookup: Lookup, file: Option<&PresetFile>) -> Result<EnvironmentFactory> {
@@ -123,7 +151,7 @@ impl Train {
 
     fn options(&self, mut builder: ExperimentBuilder) -> Result<ExperimentBuilder> {
         let writers = self.writer.iter().filter(|name| !name.eq_ignore_ascii_case("none")).map(|name| name.parse());
-        builder = builder.writers(writers.collect::<Result<Vec<Writer>>>()?).logdir(&self.logdir);
+        builder = builder.writers(writers.collect::<Result<Vec<Writer>>>()?).logdir(&self.logdir).handle_signals();
         if let Some(folder) = &self.run_dir {
             builder = builder.run_dir(folder);
         }
@@ -132,6 +160,9 @@ impl Train {
         }
         if let Some(steps) = self.save_every {
             builder = builder.save_every(steps);
+        }
+        if let Some(steps) = self.checkpoint_every {
+            builder = builder.checkpoint_every(steps);
         }
         Ok(builder)
     }

@@ -1,4 +1,6 @@
+use derive_more::{Deref, DerefMut};
 use serde::{Deserialize, Serialize};
+use tinyvec::TinyVec;
 
 use crate::{Error, Result};
 
@@ -10,7 +12,20 @@ pub enum Action {
     /// One of a number of choices, counted from 0.
     Discrete(usize),
     /// A number for each axis of a continuous space.
-    Continuous(Vec<f32>),
+    Continuous(Axes),
+}
+
+/// The numbers of a continuous action, which act as a slice. A few of them take no allocation.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, Deref, DerefMut)]
+#[deref(forward)]
+#[deref_mut(forward)]
+pub struct Axes(TinyVec<[f32; 6]>);
+
+impl FromIterator<f32> for Axes {
+    #[inline]
+    fn from_iter<I: IntoIterator<Item = f32>>(values: I) -> Self {
+        Self(values.into_iter().collect())
+    }
 }
 
 /// An action for each copy of an environment.
@@ -38,7 +53,7 @@ impl std::fmt::Display for Action {
     fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self {
             Self::Discrete(choice) => write!(formatter, "{choice}"),
-            Self::Continuous(values) => write!(formatter, "{values:?}"),
+            Self::Continuous(values) => write!(formatter, "{:?}", &values[..]),
         }
     }
 }
@@ -49,8 +64,20 @@ impl From<usize> for Action {
     }
 }
 
+impl From<&[f32]> for Action {
+    fn from(values: &[f32]) -> Self {
+        Self::Continuous(Axes(values.into()))
+    }
+}
+
+impl<const N: usize> From<[f32; N]> for Action {
+    fn from(values: [f32; N]) -> Self {
+        values.as_slice().into()
+    }
+}
+
 impl From<Vec<f32>> for Action {
     fn from(values: Vec<f32>) -> Self {
-        Self::Continuous(values)
+        values.as_slice().into()
     }
 }

@@ -1,4 +1,5 @@
 use super::{Action, Image, Space, State};
+use crate::checkpoint::Checkpoint;
 use crate::{Error, ErrorKind, Result};
 
 /// A task to learn. It need not be `Send`, `Sync` or `Clone`.
@@ -25,6 +26,12 @@ pub trait Environment {
     fn render(&mut self) -> Result<Image> {
         Err(Error::new(ErrorKind::Unavailable, "this environment does not render"))
     }
+
+    /// Its own state, if it can save that. A checkpoint then keeps this, and restores it just after a `reset` with
+    /// the episode's seed. Otherwise the episode's actions are played again, which suits all but endless episodes.
+    fn saved_state(&mut self) -> Option<&mut dyn Checkpoint> {
+        None
+    }
 }
 
 impl<E: Environment + ?Sized> Environment for Box<E> {
@@ -46,6 +53,10 @@ impl<E: Environment + ?Sized> Environment for Box<E> {
 
     fn render(&mut self) -> Result<Image> {
         (**self).render()
+    }
+
+    fn saved_state(&mut self) -> Option<&mut dyn Checkpoint> {
+        (**self).saved_state()
     }
 }
 

@@ -4,7 +4,11 @@ use serde::{Deserialize, Serialize};
 
 /// Named numbers and flags that an environment reports beside its observation, such as `life_lost`.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Info(Vec<(Cow<'static, str>, Entry)>);
+pub struct Info(Option<Box<Entries>>);
+
+/// Behind one pointer, which keeps a state small and so quick to move.
+#[derive(Clone, Debug, Default, PartialEq)]
+struct Entries(Vec<(Cow<'static, str>, Entry)>);
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(untagged)]
@@ -36,7 +40,7 @@ impl Info {
 
     /// Every name with its number.
     pub fn iter(&self) -> impl Iterator<Item = (&str, f64)> {
-        self.0.iter().map(|(name, entry)| match *entry {
+        self.entries().map(|(name, entry)| match *entry {
             Entry::Flag(flag) => (name.as_ref(), f64::from(flag)),
             Entry::Number(number) => (name.as_ref(), number),
         })
@@ -44,21 +48,26 @@ impl Info {
 
     /// Sets every flag that `earlier` has set, so that an event in a skipped step is not lost.
     pub(super) fn keep_flags_of(&mut self, earlier: Self) {
-        for (name, entry) in earlier.0.into_iter().filter(|(_, entry)| *entry == Entry::Flag(true)) {
-            self.insert(name, entry);
+        for (name, entry) in earlier.entries().filter(|(_, entry)| *entry == Entry::Flag(true)) {
+            self.insert(name.clone(), *entry);
         }
     }
 
+    fn entries(&self) -> impl Iterator<Item = &(Cow<'static, str>, Entry)> {
+        self.0.iter().flat_map(|entries| &entries.0)
+    }
+
     fn insert(&mut self, name: Cow<'static, str>, entry: Entry) {
-        match self.0.iter_mut().find(|(known, _)| *known == name) {
+        let Entries(entries) = &mut **self.0.get_or_insert_default();
+        match entries.iter_mut().find(|(known, _)| *known == name) {
             Some((_, current)) => *current = entry,
-            None => self.0.push((name, entry)),
+            None => entries.push((name, entry)),
         }
     }
 }
 
 impl Serialize for Info {
     fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_map(self.0.iter().map(|(name, entry)| (name, entry)))
+        serializer.collect_map(self.entries().map(|(name, entry)| (name, entry)))
     }
 }

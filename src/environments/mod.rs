@@ -33,7 +33,7 @@ mod state;
 mod vector;
 pub mod wrappers;
 
-pub use action::{Action, Actions};
+pub use action::{Action, Actions, Axes};
 #[cfg(feature = "atari")]
 pub use atari::AtariEnvironment;
 pub use atari::{AtariProtocol, FrameSkip, atari_games};
@@ -47,6 +47,7 @@ pub use observation::{Observation, Observations};
 pub use registry::{atari_game, named, named_with, names};
 pub(crate) use resize::AreaResize;
 pub use space::Space;
+pub(crate) use state::StateList;
 pub use state::{State, States, Transition, Transitions};
 pub(crate) use vector::Player;
 pub use vector::{Episode, VectorEnvironment};

@@ -1,10 +1,15 @@
 use serde::{Deserialize, Serialize};
-use smallvec::SmallVec;
+use tinyvec::TinyVec;
 
 use crate::Result;
 use crate::error::ensure;
 
-pub(super) type Shape = SmallVec<[usize; 3]>;
+pub(super) type Shape = TinyVec<[usize; 3]>;
+
+#[inline]
+pub(super) fn shape_of_vector(len: usize) -> Shape {
+    Shape::from_array_len([len, 0, 0], 1)
+}
 
 /// What the numbers of an observation are.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -32,14 +37,14 @@ impl ElementType {
 /// Small vectors stay inline, so that a step of a small task allocates nothing.
 #[derive(Clone, Debug, PartialEq)]
 enum Values {
-    F32(SmallVec<[f32; 8]>),
+    F32(TinyVec<[f32; 8]>),
     U8(Vec<u8>),
 }
 
 impl Values {
     fn zeros(element: ElementType, count: usize) -> Self {
         match element {
-            ElementType::F32 => Self::F32(SmallVec::from_elem(0.0, count)),
+            ElementType::F32 => Self::F32(TinyVec::Heap(vec![0.0; count])),
             ElementType::U8 => Self::U8(vec![0; count]),
         }
     }
@@ -69,6 +74,13 @@ impl Values {
         if let Self::F32(values) = self { Some(values) } else { None }
     }
 
+    fn reserve(&mut self, count: usize) {
+        match self {
+            Self::F32(values) => values.reserve(count),
+            Self::U8(values) => values.reserve(count),
+        }
+    }
+
     fn resize(&mut self, count: usize) {
         match self {
             Self::F32(values) => values.resize(count, 0.0),
@@ -95,7 +107,7 @@ pub struct Observation {
 impl Observation {
     /// Floats of any shape, in row-major order.
     pub fn from_floats(shape: &[usize], values: Vec<f32>) -> Result<Self> {
-        Self::new(shape, values.len(), Values::F32(values.into()))
+        Self::new(shape, values.len(), Values::F32(TinyVec::Heap(values)))
     }
 
     /// Bytes of any shape, in row-major order. Networks divide them by 255.
@@ -159,6 +171,12 @@ impl Observation {
         self.values.bytes()
     }
 
+    /// Shapes are so short that a loop compares them faster than the call that `==` makes.
+    #[inline]
+    pub(crate) fn is(&self, element: ElementType, shape: &[usize]) -> bool {
+        self.element() == element && self.shape.iter().eq(shape)
+    }
+
     pub(crate) fn raw_mut(&mut self) -> &mut [u8] {
         self.values.bytes_mut()
     }
@@ -169,8 +187,9 @@ impl Observation {
 }
 
 impl From<&[f32]> for Observation {
+    #[inline]
     fn from(values: &[f32]) -> Self {
-        Self { shape: Shape::from_slice(&[values.len()]), values: Values::F32(SmallVec::from_slice(values)) }
+        Self { shape: shape_of_vector(values.len()), values: Values::F32(values.into()) }
     }
 }
 
@@ -182,7 +201,7 @@ impl<const N: usize> From<[f32; N]> for Observation {
 
 impl From<Vec<f32>> for Observation {
     fn from(values: Vec<f32>) -> Self {
-        Self { shape: Shape::from_slice(&[values.len()]), values: Values::F32(values.into()) }
+        values.as_slice().into()
     }
 }
 
@@ -202,6 +221,7 @@ impl Observations {
             Some(first) => Self::empty(first.element(), first.shape()),
             None => return Err(crate::Error::invalid("a batch needs at least one observation")),
         };
+        batch.values.reserve(observations.size_hint().0 * batch.shape.iter().product::<usize>());
         observations.try_for_each(|observation| batch.push(observation))?;
         Ok(batch)
     }
@@ -216,15 +236,19 @@ impl Observations {
     }
 
     /// Adds an observation like the others.
+    #[inline]
     pub fn push(&mut self, observation: &Observation) -> Result<()> {
         ensure!(
-            observation.element() == self.element() && observation.shape == self.shape,
+            observation.is(self.element(), &self.shape),
             "an observation of {} does not belong in a batch of {}",
             observation.describe(),
             self.describe()
         );
-        self.resize(self.len + 1);
-        self.row_mut(self.len - 1).copy_from_slice(observation.raw());
+        match &mut self.values {
+            Values::F32(values) => values.extend_from_slice(observation.as_floats().unwrap_or_default()),
+            Values::U8(values) => values.extend_from_slice(observation.raw()),
+        }
+        self.len += 1;
         Ok(())
     }
 
@@ -296,7 +320,7 @@ impl Observations {
 /// Each row is a vector observation.
 impl From<&ndarray::Array2<f32>> for Observations {
     fn from(rows: &ndarray::Array2<f32>) -> Self {
-        let values = Values::F32(SmallVec::from_vec(rows.iter().copied().collect()));
-        Self { shape: Shape::from_slice(&[rows.ncols()]), values, len: rows.nrows() }
+        let values = Values::F32(TinyVec::Heap(rows.iter().copied().collect()));
+        Self { shape: shape_of_vector(rows.ncols()), values, len: rows.nrows() }
     }
 }

@@ -2,6 +2,9 @@ use multiversion::multiversion;
 
 use super::Observation;
 
+/// Adding this leaves the nearest whole number in a float's low bits, which unlike a cast takes vector instructions.
+const ROUNDER: f32 = 8_388_608.0;
+
 /// Resizes images: each new pixel is the mean of the area that it covers.
 #[derive(Clone, Debug)]
 pub(crate) struct AreaResize {
@@ -35,6 +38,13 @@ impl Axis {
         Self { taps, weights: weights.collect(), starts }
     }
 
+    #[inline(always)]
+    fn blend(&self, taps: usize, line: &[f32], means: &mut [f32]) {
+        for ((&start, weights), mean) in self.starts.iter().zip(self.weights.chunks_exact(taps)).zip(means) {
+            *mean = weights.iter().zip(&line[start..start + taps]).map(|(weight, value)| weight * value).sum();
+        }
+    }
+
     fn spans(&self) -> impl Iterator<Item = (usize, &[f32])> {
         self.starts.iter().copied().zip(self.weights.chunks_exact(self.taps))
     }
@@ -48,7 +58,7 @@ impl AreaResize {
 
     /// Resizes one channel.
     pub fn bytes(&self, source: &[u8], target: &mut [u8]) {
-        self.apply(source, target, |mean| (mean + 0.5) as u8);
+        self.apply(source, target, |mean| (mean + ROUNDER).to_bits() as u8);
     }
 
     fn floats(&self, source: &[f32], target: &mut [f32]) {
@@ -73,12 +83,15 @@ impl AreaResize {
 
     fn apply<T: Copy + Into<f32>>(&self, source: &[T], target: &mut [T], round: impl Fn(f32) -> T) {
         let (old_width, new_width) = (self.source_width, self.columns.starts.len());
-        let mut line = vec![0.0; old_width];
+        let (mut line, mut means) = (vec![0.0; old_width], vec![0.0; new_width]);
         for ((first_row, weights), row) in self.rows.spans().zip(target.chunks_exact_mut(new_width)) {
             blend_rows(&source[first_row * old_width..], weights, &mut line);
-            for ((start, weights), pixel) in self.columns.spans().zip(row) {
-                *pixel = round(weights.iter().zip(&line[start..]).map(|(weight, value)| weight * value).sum());
+            // With the taps of an Atari screen as a constant, the sums are unrolled.
+            match self.columns.taps {
+                3 => self.columns.blend(3, &line, &mut means),
+                taps => self.columns.blend(taps, &line, &mut means),
             }
+            row.iter_mut().zip(&means).for_each(|(pixel, &mean)| *pixel = round(mean));
         }
     }
 }

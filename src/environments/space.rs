@@ -2,7 +2,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::observation::Shape;
+use super::observation::{Shape, shape_of_vector};
 use super::{Action, ElementType, Observation, State};
 use crate::error::ensure;
 use crate::random::Random;
@@ -50,7 +50,7 @@ impl Space {
     /// Vectors of floats, each value with its own bounds, which may be infinite.
     pub fn bounded(low: impl Into<Vec<f32>>, high: impl Into<Vec<f32>>) -> Self {
         let (low, high) = (low.into(), high.into());
-        Self(Kind::Floats { shape: Shape::from_slice(&[low.len().max(high.len())]), low, high })
+        Self(Kind::Floats { shape: shape_of_vector(low.len().max(high.len())), low, high })
     }
 
     /// Vectors of `size` floats, with no bounds.
@@ -82,6 +82,7 @@ impl Space {
     }
 
     /// The number of choices of a discrete space, and the number of values in an element of any other.
+    #[inline]
     pub fn size(&self) -> usize {
         self.choices().unwrap_or_else(|| self.shape().iter().fold(1, |size, &axis| size.saturating_mul(axis)))
     }
@@ -135,6 +136,7 @@ impl Space {
 
     /// Refuses an action of the wrong kind or size, a choice that does not exist, and NaN. It allows a
     /// continuous action outside the bounds, as Gymnasium's tasks do.
+    #[inline]
     pub fn check_action(&self, action: &Action) -> Result<()> {
         let fits = match (action, self.choices()) {
             (Action::Discrete(choice), Some(choices)) => *choice < choices,
@@ -146,9 +148,10 @@ impl Space {
     }
 
     /// Refuses an observation of the wrong type or shape.
+    #[inline]
     pub fn check_observation(&self, observation: &Observation) -> Result<()> {
         ensure!(
-            observation.element() == self.element() && observation.shape() == self.shape(),
+            observation.is(self.element(), self.shape()),
             "the observation is {}, but the observation space is {self}",
             observation.describe()
         );
@@ -156,6 +159,7 @@ impl Space {
     }
 
     /// Refuses a state whose flags of legal actions do not go with this action space.
+    #[inline]
     pub(crate) fn check_legal_actions(&self, state: &State) -> Result<()> {
         let Some(legal) = &state.legal_actions else { return Ok(()) };
         ensure!(self.choices() == Some(legal.len()), "{} flags of legal actions do not fit {self}", legal.len());

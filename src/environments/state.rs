@@ -1,4 +1,6 @@
 use super::{Action, Info, Observation};
+use crate::checkpoint::{Archive, Checkpoint};
+use crate::{Error, Result};
 
 /// Where an episode stands.
 ///
@@ -80,6 +82,32 @@ impl State {
     /// The same state, seen otherwise.
     pub(crate) fn with_observation(&self, observation: Observation) -> Self {
         Self { observation, info: self.info.clone(), legal_actions: self.legal_actions.clone(), ..*self }
+    }
+}
+
+/// States to save, or to load into, all but their `info`. Their number and their shapes must be right already.
+pub(crate) struct StateList<'a>(pub Vec<&'a mut State>);
+
+impl Checkpoint for StateList<'_> {
+    fn checkpoint(&mut self, archive: &mut Archive) -> Result<()> {
+        let numbers = |state: &&mut State| [state.reward, state.mask, state.done.into(), state.first.into()];
+        let mut numbers: Vec<[f32; 4]> = self.0.iter().map(numbers).collect();
+        let mut observations = self.0.iter().map(|state| state.observation.raw()).collect::<Vec<_>>().concat();
+        let mut legal: Vec<_> = self.0.iter().map(|state| state.legal_actions.clone()).collect();
+        archive.array("numbers", numbers.as_flattened_mut())?;
+        archive.array("observations", &mut observations)?;
+        archive.value("legal_actions", &mut legal)?;
+        if legal.len() != self.0.len() {
+            return Err(Error::format("its states and their legal actions differ in number"));
+        }
+        let mut rest = observations.as_slice();
+        for ((state, [reward, mask, done, first]), legal) in self.0.iter_mut().zip(numbers).zip(legal) {
+            let bytes = state.observation.raw_mut();
+            bytes.copy_from_slice(rest.split_off(..bytes.len()).unwrap_or_default());
+            (state.reward, state.mask, state.done, state.first) = (reward, mask, done != 0.0, first != 0.0);
+            state.legal_actions = legal;
+        }
+        Ok(())
     }
 }
 

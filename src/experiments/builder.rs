@@ -1,8 +1,10 @@
 use std::path::PathBuf;
 use std::str::FromStr;
+use std::time::Duration;
 
-use super::Experiment;
+use super::{Experiment, Needs, run_folder};
 use crate::environments::EnvironmentFactory;
+use crate::error::ensure;
 use crate::logging::Logger;
 use crate::presets::Preset;
 use crate::{Error, Result};
@@ -46,9 +48,31 @@ pub struct ExperimentBuilder {
     pub(super) place: Place,
     pub(super) writers: Vec<Writer>,
     pub(super) loggers: Vec<Box<dyn Logger>>,
-    pub(super) quiet: bool,
-    pub(super) save_every: Option<u64>,
-    pub(super) eval_every: Option<(u64, u64)>,
+    pub(super) options: Options,
+}
+
+pub(super) struct Options {
+    pub quiet: bool,
+    pub save_every: Option<u64>,
+    /// The steps between evaluations, and the episodes of each.
+    pub eval_every: Option<(u64, u64)>,
+    pub checkpoint_every: Option<u64>,
+    pub checkpoint_period: Duration,
+    pub handles_signals: bool,
+}
+
+/// What an experiment would do, from [`ExperimentBuilder::dry_run`].
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct DryRun {
+    /// Every resolved setting, as `config.toml` would have them.
+    pub config: String,
+    /// The run's folder, unless it would have none.
+    pub run_dir: Option<PathBuf>,
+    /// Whether that holds a checkpoint, from which the run would go on.
+    pub resumes: bool,
+    /// What the preset's budget of steps takes.
+    pub needs: Needs,
 }
 
 impl ExperimentBuilder {
@@ -59,9 +83,14 @@ impl ExperimentBuilder {
             place: Place::Under("runs".into()),
             writers: vec![Writer::TensorBoard, Writer::Csv],
             loggers: Vec::new(),
-            quiet: false,
-            save_every: None,
-            eval_every: None,
+            options: Options {
+                quiet: false,
+                save_every: None,
+                eval_every: None,
+                checkpoint_every: None,
+                checkpoint_period: Duration::from_secs(300),
+                handles_signals: false,
+            },
         }
     }
 
@@ -94,23 +123,62 @@ impl ExperimentBuilder {
 
     /// Prints nothing. Otherwise progress goes to standard error.
     pub fn quiet(self) -> Self {
-        Self { quiet: true, ..self }
+        Self { options: Options { quiet: true, ..self.options }, ..self }
     }
 
     /// Keeps a numbered model every so many steps.
     pub fn save_every(self, steps: u64) -> Self {
-        Self { save_every: Some(steps), ..self }
+        Self { options: Options { save_every: Some(steps), ..self.options }, ..self }
     }
 
     /// Plays `episodes` on environments of their own every so many steps, and keeps the model with the highest mean
     /// as `best.safetensors`.
     pub fn eval_every(self, steps: u64, episodes: u64) -> Self {
-        Self { eval_every: Some((steps, episodes)), ..self }
+        Self { options: Options { eval_every: Some((steps, episodes)), ..self.options }, ..self }
     }
 
-    /// Makes the environments and the run's folder.
+    /// Writes a checkpoint every so many steps, as well as by time and at the end.
+    pub fn checkpoint_every(self, steps: u64) -> Self {
+        Self { options: Options { checkpoint_every: Some(steps), ..self.options }, ..self }
+    }
+
+    /// Writes a checkpoint when the last is this old. The default is five minutes.
+    pub fn checkpoint_period(self, checkpoint_period: Duration) -> Self {
+        Self { options: Options { checkpoint_period, ..self.options }, ..self }
+    }
+
+    /// On Unix, lets SIGINT, SIGTERM and SIGUSR1 stop training and testing with a checkpoint and an error of kind
+    /// [`Interrupted`](crate::ErrorKind::Interrupted). A second SIGINT ends the process at once. At any other time
+    /// they end it as they always do, and without this call no handler is installed.
+    pub fn handle_signals(self) -> Self {
+        Self { options: Options { handles_signals: true, ..self.options }, ..self }
+    }
+
+    /// Checks all that [`build`](Self::build) would without making the environments, and writes nothing.
+    pub fn dry_run(mut self) -> Result<DryRun> {
+        self.validate()?;
+        let run_dir = run_folder::locate(&self.place, &self.preset, &self.environment)?;
+        let saved = run_dir.as_ref().map(|folder| run_folder::saved_run(folder, &mut self.preset, &self.environment));
+        let (resumes, steps) = (saved.transpose()?.flatten().is_some(), self.preset.steps());
+        let needs = Needs::of(&mut self.preset, steps)?;
+        Ok(DryRun { config: run_folder::config(&self.preset, &self.environment), run_dir, resumes, needs })
+    }
+
+    /// Makes the environments and the run's folder, or goes on from the checkpoint that is there.
     pub fn build(self) -> Result<Experiment> {
+        self.validate()?;
         Experiment::start(self)
+    }
+
+    fn validate(&self) -> Result<()> {
+        let Options { save_every, eval_every, checkpoint_every, .. } = self.options;
+        ensure!(save_every != Some(0), "`save_every` must be at least one step");
+        ensure!(checkpoint_every != Some(0), "`checkpoint_every` must be at least one step");
+        ensure!(
+            eval_every.is_none_or(|(steps, episodes)| steps > 0 && episodes > 0),
+            "`eval_every` needs at least one step and one episode"
+        );
+        self.preset.check_fits(&self.environment)
     }
 }
 

@@ -16,6 +16,10 @@ pub struct Evaluation {
 }
 
 impl Evaluation {
+    pub(super) fn of(episodes: Vec<Episode>) -> Self {
+        Self { episodes }
+    }
+
     /// Each episode, in the order of their seeds.
     pub fn episodes(&self) -> &[Episode] {
         &self.episodes
@@ -70,6 +74,20 @@ pub fn evaluate(
     seed: u64,
     threads: usize,
 ) -> Result<Evaluation> {
+    evaluate_until(agent, environment, episodes, seed, threads, &|| Ok(()))
+}
+
+/// Called before each step. Its error ends the evaluation.
+type Check<'a> = &'a (dyn Fn() -> Result<()> + Sync);
+
+pub(super) fn evaluate_until(
+    agent: &TestAgent,
+    environment: &EnvironmentFactory,
+    episodes: u64,
+    seed: u64,
+    threads: usize,
+    check: Check,
+) -> Result<Evaluation> {
     ensure_within("episodes", episodes, 1..=MAX_EPISODES)?;
     agent.check_fits(environment)?;
     let threads = environment.useful_threads(threads).clamp(1, episodes as usize);
@@ -78,8 +96,8 @@ pub fn evaluate(
         let mut player = Player::new(environment, copy, || environment.make())?;
         let numbers =
             std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed)).take_while(|&number| number < episodes);
-        let played =
-            numbers.map(|number| Ok((number, play(&mut agent, &mut player, derive_seed(seed, "test", number))?)));
+        let played = numbers
+            .map(|number| Ok((number, play(&mut agent, &mut player, derive_seed(seed, "test", number), check)?)));
         played.collect::<Result<Vec<_>>>().inspect_err(|_| next.store(episodes, Ordering::Relaxed))
     };
     let agents = (1..threads).map(|_| agent.try_clone()).collect::<Result<Vec<_>>>()?;
@@ -97,10 +115,11 @@ pub fn evaluate(
     Ok(Evaluation { episodes: played.into_iter().map(|(_, episode)| episode).collect() })
 }
 
-fn play(agent: &mut TestAgent, player: &mut Player<impl Environment>, seed: u64) -> Result<Episode> {
+fn play(agent: &mut TestAgent, player: &mut Player<impl Environment>, seed: u64, check: Check) -> Result<Episode> {
     agent.reseed(seed);
     let mut state = player.reset(seed)?;
     while !state.done {
+        check()?;
         state = player.step(&agent.act_one(&state)?)?;
     }
     Ok(player.episode())

@@ -1,10 +1,12 @@
 use std::collections::VecDeque;
 use std::path::Path;
 
-use super::Writer;
+use super::{Evaluation, Progress, Writer};
 use crate::Result;
+use crate::agents::Body;
+use crate::checkpoint::{Archive, Checkpoint};
 use crate::environments::Episode;
-use crate::logging::{CsvLogger, Logger, Monitor, Scalars, TensorBoardLogger};
+use crate::logging::{CsvLogger, Logger, MONITOR_FILE, Monitor, PROGRESS_FILE, Scalars, TensorBoardLogger};
 
 const RECENT_EPISODES: usize = 100;
 
@@ -19,23 +21,20 @@ pub(super) struct Logs {
 }
 
 impl Logs {
-    pub fn open(
-        folder: Option<&Path>,
-        writers: &[Writer],
-        mut loggers: Vec<Box<dyn Logger>>,
-        environment: &str,
-    ) -> Result<Self> {
-        let mut monitor = None;
-        if let Some(folder) = folder {
-            if writers.contains(&Writer::TensorBoard) {
-                loggers.push(Box::new(TensorBoardLogger::create(folder)?));
-            }
-            if writers.contains(&Writer::Csv) {
-                loggers.push(Box::new(CsvLogger::create(folder.join("progress.csv"))?));
-                monitor = Some(Monitor::create(folder.join("monitor.csv"), environment)?);
-            }
+    pub fn new(loggers: Vec<Box<dyn Logger>>) -> Self {
+        Self { loggers, monitor: None, recent: VecDeque::new(), recent_return: None, episodes: 0 }
+    }
+
+    /// Adds the logs in a run's folder, each from where it ends.
+    pub fn write_to(&mut self, folder: &Path, writers: &[Writer], environment: &str) -> Result<()> {
+        if writers.contains(&Writer::TensorBoard) {
+            self.loggers.push(Box::new(TensorBoardLogger::new(folder)));
         }
-        Ok(Self { loggers, monitor, recent: VecDeque::new(), recent_return: None, episodes: 0 })
+        if writers.contains(&Writer::Csv) {
+            self.loggers.push(Box::new(CsvLogger::open(folder.join(PROGRESS_FILE))?));
+            self.monitor = Some(Monitor::open(folder.join(MONITOR_FILE), environment)?);
+        }
+        Ok(())
     }
 
     pub fn episode(&mut self, episode: Episode) -> Result<()> {
@@ -56,20 +55,55 @@ impl Logs {
         self.recent_return
     }
 
-    pub fn recent_length(&self) -> Option<f64> {
-        self.recent_mean(|episode| episode.length as f64)
-    }
-
     fn recent_mean(&self, measure: fn(&Episode) -> f64) -> Option<f64> {
         (!self.recent.is_empty()).then(|| self.recent.iter().map(measure).sum::<f64>() / self.recent.len() as f64)
     }
 
-    pub fn scalars(&mut self, step: u64, scalars: &Scalars) -> Result<()> {
-        self.monitor.iter_mut().try_for_each(Monitor::flush)?;
+    /// The names are Stable-Baselines3's, so that tools made for its logs read ours.
+    pub fn progress(&mut self, progress: &Progress, seconds: f64, agent: &mut Body) -> Result<()> {
+        let mut scalars = Scalars::default();
+        scalars.set("time/episodes", progress.episodes as f64);
+        scalars.set("time/fps", progress.steps_per_second.round());
+        scalars.set("time/time_elapsed", seconds);
+        if let Some((mean, length)) = self.recent_return.zip(self.recent_mean(|episode| episode.length as f64)) {
+            scalars.set("rollout/ep_rew_mean", mean);
+            scalars.set("rollout/ep_len_mean", length);
+        }
+        scalars.set("train/n_updates", progress.updates as f64);
+        agent.diagnostics(&mut scalars)?;
+        self.scalars(progress.steps, &scalars)
+    }
+
+    pub fn evaluation(&mut self, step: u64, label: &str, evaluation: &Evaluation) -> Result<()> {
+        let mut scalars = Scalars::default();
+        scalars.set(&format!("{label}/mean_reward"), evaluation.mean());
+        scalars.set(&format!("{label}/std_reward"), evaluation.std());
+        scalars.set(&format!("{label}/mean_ep_length"), evaluation.mean_length());
+        self.scalars(step, &scalars)
+    }
+
+    fn scalars(&mut self, step: u64, scalars: &Scalars) -> Result<()> {
+        self.flush()?;
         self.loggers.iter_mut().try_for_each(|logger| logger.scalars(step, scalars))
     }
 
     pub fn text(&mut self, step: u64, name: &str, text: &str) -> Result<()> {
         self.loggers.iter_mut().try_for_each(|logger| logger.text(step, name, text))
+    }
+
+    pub fn resume(&mut self, step: u64) -> Result<()> {
+        self.loggers.iter_mut().try_for_each(|logger| logger.resume(step))
+    }
+
+    pub fn flush(&mut self) -> Result<()> {
+        self.monitor.iter_mut().try_for_each(Monitor::flush)
+    }
+}
+
+impl Checkpoint for Logs {
+    fn checkpoint(&mut self, archive: &mut Archive) -> Result<()> {
+        archive.value("recent", &mut self.recent)?;
+        self.recent_return = self.recent_mean(|episode| episode.total_reward);
+        archive.value("episodes", &mut self.episodes)
     }
 }

@@ -54,12 +54,12 @@ impl Display {
         }
     }
 
-    pub fn is_due(&self) -> bool {
+    pub fn is_due(&self, now: Instant) -> bool {
         #[cfg(feature = "cli")]
         if self.bar.is_some() {
-            return self.last.0.elapsed() >= Duration::from_millis(200);
+            return now - self.last.0 >= Duration::from_millis(200);
         }
-        self.last.0.elapsed() >= Duration::from_secs(10)
+        now - self.last.0 >= Duration::from_secs(10)
     }
 
     pub fn show(&mut self, progress: &Progress) {

@@ -1,51 +1,130 @@
-//! The folder of one run: its name, its settings and its manifest.
+//! The folder of one run: its name, its lock, its checkpoint, its settings and its manifest.
 
 use std::path::{Path, PathBuf};
 
 use toml::Table;
 
 use super::builder::Place;
-use crate::checkpoint::write_atomically;
+use super::identity::Identity;
+use super::run::Run;
+use crate::Result;
+use crate::checkpoint::{Archive, Checkpoint, Snapshot, Store, remove_unfinished, write_atomically};
 use crate::environments::EnvironmentFactory;
 use crate::error::ensure;
-use crate::presets::Preset;
-use crate::{Error, Result};
+use crate::logging::{MONITOR_FILE, Marks, PROGRESS_FILE};
+use crate::presets::{MODEL_FILE, Preset};
 
 const CONFIG_FILE: &str = "config.toml";
+const MANIFEST_FILE: &str = "manifest.json";
+const CHECKPOINT_FOLDER: &str = "checkpoint";
+const IDENTITY: &str = "identity";
 
-/// Makes the folder, with its `config.toml` and `manifest.json`.
-pub(super) fn create(place: &Place, preset: &Preset, environment: &EnvironmentFactory) -> Result<Option<PathBuf>> {
-    let holds_a_run = |folder: &Path| folder.join(CONFIG_FILE).exists();
-    let folder = match place {
-        Place::Nowhere => return Ok(None),
-        Place::Exactly(folder) => folder.clone(),
-        Place::Under(parent) => {
-            let name = name(preset, environment);
-            let mut folder = parent.join(&name);
-            for repeat in 2.. {
-                if !holds_a_run(&folder) {
-                    break;
-                }
-                folder = parent.join(format!("{name}_{repeat}"));
-            }
-            folder
-        }
-    };
-    ensure!(!holds_a_run(&folder), "{} already holds a run; choose another folder", folder.display());
-    std::fs::create_dir_all(&folder).map_err(|cause| Error::io("create", &folder, cause))?;
-    write_atomically(&folder.join(CONFIG_FILE), config(preset, environment).as_bytes())?;
-    write_atomically(&folder.join("manifest.json"), format!("{:#}\n", manifest(preset, environment)).as_bytes())?;
-    Ok(Some(folder))
+pub(super) struct RunFolder {
+    path: PathBuf,
+    store: Store,
+    identity: Identity,
 }
 
-/// As in `CartPole-v1_dqn_seed0_1a2b3c4d`.
-fn name(preset: &Preset, environment: &EnvironmentFactory) -> String {
+/// A run, with what its folder adds to a checkpoint.
+struct Contents<'a> {
+    /// Only when saving: it is read before all the rest.
+    identity: Option<&'a mut Identity>,
+    marks: Marks,
+    run: &'a mut Run,
+}
+
+impl Checkpoint for Contents<'_> {
+    fn checkpoint(&mut self, archive: &mut Archive) -> Result<()> {
+        self.identity.iter_mut().try_for_each(|identity| archive.value(IDENTITY, *identity))?;
+        archive.value("marks", &mut self.marks)?;
+        self.run.checkpoint(archive)
+    }
+}
+
+/// The folder that a run has in this place. Its own name is as in `CartPole-v1_dqn_seed0_1a2b3c4d`.
+pub(super) fn locate(place: &Place, preset: &Preset, environment: &EnvironmentFactory) -> Result<Option<PathBuf>> {
     let portable = |name: &str| -> String {
         name.chars().take(50).map(|letter| if letter.is_alphanumeric() { letter } else { '-' }).collect()
     };
-    let identity = format!("{}{}{}", environment.name(), environment.options(), preset.identity());
-    let hash = crc32c::crc32c(identity.as_bytes());
-    format!("{}_{}_seed{}_{hash:08x}", portable(environment.name()), portable(preset.name()), preset.seed())
+    Ok(match place {
+        Place::Nowhere => None,
+        Place::Exactly(folder) => Some(folder.clone()),
+        Place::Under(parent) => {
+            let (task, agent, seed) = (portable(environment.name()), portable(preset.name()), preset.seed());
+            Some(parent.join(format!("{task}_{agent}_seed{seed}_{:08x}", Identity::of(preset, environment)?.hash())))
+        }
+    })
+}
+
+/// The checkpoint in a folder, if it has one and that is of this run. The preset then takes on the run's schedules.
+pub(super) fn saved_run(
+    folder: &Path,
+    preset: &mut Preset,
+    environment: &EnvironmentFactory,
+) -> Result<Option<Snapshot>> {
+    let (checkpoint, name) = (folder.join(CHECKPOINT_FOLDER), folder.display());
+    let Some(mut saved) = Store::read(&checkpoint)? else {
+        // A run's first file is its checkpoint, so these are someone else's, or what is left of a run that has ended.
+        let found = [CONFIG_FILE, MANIFEST_FILE, MODEL_FILE, MONITOR_FILE, PROGRESS_FILE];
+        let found = found.into_iter().find(|file| folder.join(file).exists()).unwrap_or_default();
+        ensure!(
+            found.is_empty(),
+            "{name} holds a {found} and no checkpoint to go on from; choose another folder, or move this one"
+        );
+        return Ok(None);
+    };
+    let theirs: Identity =
+        saved.take(IDENTITY).map_err(|error| error.context(Store::main_file(&checkpoint).display()))?;
+    let differences = Identity::of(preset, environment)?.differences_from(&theirs).join(", ");
+    ensure!(differences.is_empty(), "{name} holds a run with other settings: {differences}; choose another folder");
+    preset.keep_schedules_over(theirs.schedule_steps)?;
+    Ok(Some(saved))
+}
+
+impl RunFolder {
+    /// Takes the folder's lock, and gives the checkpoint to go on from, if there is one.
+    pub fn open(
+        path: PathBuf,
+        preset: &mut Preset,
+        environment: &EnvironmentFactory,
+    ) -> Result<(Self, Option<Snapshot>)> {
+        let checkpoint = path.join(CHECKPOINT_FOLDER);
+        if !checkpoint.exists() {
+            // A folder that is refused is left as it was found.
+            saved_run(&path, preset, environment)?;
+        }
+        let store = Store::open(&checkpoint)?;
+        let saved = saved_run(&path, preset, environment)?;
+        Ok((Self { identity: Identity::of(preset, environment)?, path, store }, saved))
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// Puts the run, and the logs, back to the checkpoint.
+    pub fn restore(&mut self, saved: Snapshot, run: &mut Run) -> Result<()> {
+        let mut contents = Contents { identity: None, marks: Marks::default(), run };
+        self.store.restore(saved, &mut contents)?;
+        remove_unfinished(&self.path);
+        contents.marks.cut_back(&self.path)
+    }
+
+    pub fn save(&mut self, run: &mut Run) -> Result<()> {
+        run.logs.flush()?;
+        self.store.save(&mut Contents { identity: Some(&mut self.identity), marks: Marks::of(&self.path)?, run })
+    }
+
+    /// Writes `config.toml`, and `manifest.json` unless the run has one from its start.
+    pub fn describe(&self, preset: &Preset, environment: &EnvironmentFactory) -> Result<()> {
+        write_atomically(&self.path.join(CONFIG_FILE), config(preset, environment).as_bytes())?;
+        let path = self.path.join(MANIFEST_FILE);
+        if path.exists() {
+            Ok(())
+        } else {
+            write_atomically(&path, format!("{:#}\n", manifest(preset, environment)).as_bytes())
+        }
+    }
 }
 
 /// Every resolved value, in the form of a preset file.

@@ -1,16 +1,21 @@
 //! Where the numbers of a run go.
 
 mod averages;
+mod marks;
 mod monitor;
 mod progress_csv;
 mod tensorboard;
 
 pub use averages::Averages;
+pub(crate) use marks::Marks;
 pub use monitor::Monitor;
 pub use progress_csv::CsvLogger;
 pub use tensorboard::TensorBoardLogger;
 
 use crate::Result;
+
+pub(crate) const MONITOR_FILE: &str = "monitor.csv";
+pub(crate) const PROGRESS_FILE: &str = "progress.csv";
 
 /// Named numbers from one moment of a run, such as `train/loss`.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -44,6 +49,12 @@ pub trait Logger {
     /// Records a text, such as the run's settings. A logger with no place for text passes over it.
     fn text(&mut self, step: u64, name: &str, text: &str) -> Result<()> {
         let _ = (step, name, text);
+        Ok(())
+    }
+
+    /// Says that the run goes on from a checkpoint at `step`, so any numbers from after that will come again.
+    fn resume(&mut self, step: u64) -> Result<()> {
+        let _ = step;
         Ok(())
     }
 }

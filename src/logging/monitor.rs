@@ -1,5 +1,5 @@
 use std::fs::File;
-use std::io::{BufWriter, Write};
+use std::io::{BufRead, BufReader, BufWriter, Write};
 use std::path::{Path, PathBuf};
 
 use super::unix_time;
@@ -14,11 +14,18 @@ pub struct Monitor {
 }
 
 impl Monitor {
-    /// Starts the file, replacing any that is there.
-    pub fn create(path: impl AsRef<Path>, environment: &str) -> Result<Self> {
-        let path = path.as_ref().to_owned();
-        let file = File::create(&path).map_err(|cause| Error::io("create", &path, cause))?;
-        let mut monitor = Self { path, file: BufWriter::new(file), start: unix_time() };
+    /// Goes on at the end of the file, or starts it if it is missing or empty.
+    pub fn open(path: impl AsRef<Path>, environment: &str) -> Result<Self> {
+        let (path, mut comment) = (path.as_ref().to_owned(), Vec::new());
+        let file = File::options().create(true).read(true).append(true).open(&path);
+        let file = file.and_then(|file| BufReader::new(&file).read_until(b'\n', &mut comment).map(|_| file));
+        let file = BufWriter::new(file.map_err(|cause| Error::io("open", &path, cause))?);
+        let header = comment.get(1..).and_then(|json| serde_json::from_slice::<serde_json::Value>(json).ok());
+        let start = header.and_then(|header| header["t_start"].as_f64()).unwrap_or_else(unix_time);
+        let mut monitor = Self { path, file, start };
+        if !comment.is_empty() {
+            return Ok(monitor);
+        }
         let header = serde_json::json!({ "t_start": monitor.start, "env_id": environment });
         // The comment ends in LF and the rows in CRLF, as in Stable-Baselines3's own files.
         monitor.write(format_args!("#{header}\nr,l,t\r\n"))?;

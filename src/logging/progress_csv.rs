@@ -16,25 +16,42 @@ pub struct CsvLogger {
 }
 
 impl CsvLogger {
-    /// Starts the file, replacing any that is there.
-    pub fn create(path: impl AsRef<Path>) -> Result<Self> {
-        let logger = Self { path: path.as_ref().to_owned(), columns: vec![STEP_COLUMN.to_owned()] };
-        std::fs::write(&logger.path, format!("{STEP_COLUMN}\n"))
-            .map_err(|cause| Error::io("create", &logger.path, cause))?;
-        Ok(logger)
-    }
-
-    /// The file's rows under the present header, padded to its width.
-    fn widened(&self) -> csv::Result<Vec<u8>> {
-        let mut bytes = Vec::new();
-        let mut writer = csv::Writer::from_writer(&mut bytes);
-        writer.write_record(&self.columns)?;
-        for row in csv::Reader::from_path(&self.path)?.records() {
-            writer.write_record(row?.iter().chain(std::iter::repeat("")).take(self.columns.len()))?;
+    /// Goes on at the end of the file, or starts it if it is missing.
+    pub fn open(path: impl AsRef<Path>) -> Result<Self> {
+        let path = path.as_ref().to_owned();
+        let mut columns = if path.exists() { read(&path, 1)?.concat() } else { Vec::new() };
+        if columns.is_empty() {
+            columns.push(STEP_COLUMN.to_owned());
+            write_atomically(&path, format!("{STEP_COLUMN}\n").as_bytes())?;
         }
-        drop(writer);
-        Ok(bytes)
+        Ok(Self { path, columns })
     }
+}
+
+/// The first `count` rows, of which the header is one.
+fn read(path: &Path, count: usize) -> Result<Vec<Vec<String>>> {
+    let rows = || -> csv::Result<_> {
+        let reader = csv::ReaderBuilder::new().has_headers(false).flexible(true).from_path(path)?;
+        reader.into_deserialize().take(count).collect()
+    };
+    rows().map_err(|cause| Error::io("read", path, cause))
+}
+
+/// The rows, with the header, and the columns.
+pub(super) fn size(path: &Path) -> Result<(usize, usize)> {
+    read(path, usize::MAX).map(|rows| (rows.len(), rows.first().map_or(0, Vec::len)))
+}
+
+/// Cuts the file to at most this many rows, and cuts or pads it to this many columns, under a new header if given.
+pub(super) fn reshape(path: &Path, (height, width): (usize, usize), header: Option<&[String]>) -> Result<()> {
+    let (rows, mut writer) = (read(path, height)?, csv::Writer::from_writer(Vec::new()));
+    let width = width.min(header.or(rows.first().map(Vec::as_slice)).map_or(0, <[String]>::len));
+    for row in header.into_iter().chain(rows.iter().map(Vec::as_slice).skip(usize::from(header.is_some()))) {
+        let cells = row.iter().map(String::as_str).chain(std::iter::repeat("")).take(width);
+        writer.write_record(cells).map_err(|cause| Error::io("rewrite", path, cause))?;
+    }
+    let bytes = writer.into_inner().map_err(|cause| Error::io("rewrite", path, cause))?;
+    if std::fs::read(path).is_ok_and(|present| present == bytes) { Ok(()) } else { write_atomically(path, &bytes) }
 }
 
 impl Logger for CsvLogger {
@@ -46,7 +63,7 @@ impl Logger for CsvLogger {
             }
         }
         if self.columns.len() > width {
-            write_atomically(&self.path, &self.widened().map_err(|cause| Error::io("rewrite", &self.path, cause))?)?;
+            reshape(&self.path, (usize::MAX, self.columns.len()), Some(&self.columns))?;
         }
         let cells = self.columns[1..].iter().map(|name| scalars.get(name).map(cell).unwrap_or_default());
         let row = std::iter::once(step.to_string()).chain(cells).collect::<Vec<_>>().join(",") + "\n";
@@ -67,7 +84,7 @@ mod tests {
     fn a_new_name_joins_the_header_and_old_rows_are_padded() {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("progress.csv");
-        let mut logger = CsvLogger::create(&path).unwrap();
+        let mut logger = CsvLogger::open(&path).unwrap();
         for (step, name, value) in [(10, "a", 1.0), (20, "b,c", 1e-7), (30, "a", f64::NAN)] {
             let mut scalars = Scalars::default();
             scalars.set(name, value);

@@ -7,34 +7,58 @@ use prost::Message;
 use super::{Logger, Scalars, unix_time};
 use crate::{Error, Result};
 
+const PREFIX: &str = "events.out.tfevents.";
+const SUFFIX: &str = ".autodidact";
+
 /// Writes an event file that TensorBoard reads.
 #[derive(Debug)]
 pub struct TensorBoardLogger {
     path: PathBuf,
-    file: File,
+    /// It is made when there is something to write.
+    file: Option<File>,
+    /// TensorBoard forgets what it has read from this step on.
+    first_step: u64,
+}
+
+pub(super) fn is_event_file(name: &str) -> bool {
+    name.starts_with(PREFIX) && name.ends_with(SUFFIX)
 }
 
 impl TensorBoardLogger {
-    /// Starts an event file in `folder`.
-    pub fn create(folder: impl AsRef<Path>) -> Result<Self> {
-        let path = folder.as_ref().join(format!("events.out.tfevents.{}.autodidact", unix_time() as u64));
-        let file = File::create(&path).map_err(|cause| Error::io("create", &path, cause))?;
-        let mut logger = Self { path, file };
-        logger.write(Event { file_version: Some("brain.Event:2".to_owned()), ..Event::default() })?;
-        Ok(logger)
+    /// A logger with a new event file in `folder`.
+    pub fn new(folder: impl AsRef<Path>) -> Self {
+        // TensorBoard reads files in the order of their names.
+        let path = folder.as_ref().join(format!("{PREFIX}{:.6}{SUFFIX}", unix_time()));
+        Self { path, file: None, first_step: 0 }
     }
 
     fn write_summary(&mut self, step: u64, values: Vec<SummaryValue>) -> Result<()> {
         self.write(Event { step: step as i64, summary: Some(Summary { values }), ..Event::default() })
     }
 
-    /// Writes a TFRecord: the length and the message, each followed by its checksum.
     fn write(&mut self, event: Event) -> Result<()> {
-        let message = Event { wall_time: unix_time(), ..event }.encode_to_vec();
-        let length = (message.len() as u64).to_le_bytes();
-        let record = [&length[..], &masked_checksum(&length), &message, &masked_checksum(&message)].concat();
-        self.file.write_all(&record).map_err(|cause| Error::io("write", &self.path, cause))
+        const START: i32 = 1;
+        let write = || {
+            if self.file.is_none() {
+                let version = Event { file_version: Some("brain.Event:2".to_owned()), ..Event::default() };
+                let start = Event {
+                    step: self.first_step as i64,
+                    session: Some(Session { status: START }),
+                    ..Event::default()
+                };
+                self.file.insert(File::create(&self.path)?).write_all(&[record(version), record(start)].concat())?;
+            }
+            self.file.as_mut().map_or(Ok(()), |file| file.write_all(&record(event)))
+        };
+        write().map_err(|cause| Error::io("write", &self.path, cause))
     }
+}
+
+/// A TFRecord: the length and the message, each followed by its checksum.
+fn record(event: Event) -> Vec<u8> {
+    let message = Event { wall_time: unix_time(), ..event }.encode_to_vec();
+    let length = (message.len() as u64).to_le_bytes();
+    [&length[..], &masked_checksum(&length), &message, &masked_checksum(&message)].concat()
 }
 
 fn masked_checksum(bytes: &[u8]) -> [u8; 4] {
@@ -63,6 +87,11 @@ impl Logger for TensorBoardLogger {
         };
         self.write_summary(step, vec![value])
     }
+
+    fn resume(&mut self, step: u64) -> Result<()> {
+        self.first_step = step + 1;
+        Ok(())
+    }
 }
 
 // The few fields of TensorBoard's schema that we write, under its field numbers.
@@ -77,6 +106,14 @@ struct Event {
     file_version: Option<String>,
     #[prost(message, optional, tag = "5")]
     summary: Option<Summary>,
+    #[prost(message, optional, tag = "7")]
+    session: Option<Session>,
+}
+
+#[derive(Message)]
+struct Session {
+    #[prost(int32, tag = "1")]
+    status: i32,
 }
 
 #[derive(Message)]

@@ -2,6 +2,7 @@ use ndarray::Array2;
 
 use super::ensure_rows;
 use crate::Result;
+use crate::approximation::row_major;
 use crate::environments::Transition;
 use crate::error::ensure;
 use crate::logging::Averages;
@@ -91,7 +92,7 @@ fn with_objective(
     let width = distribution.parameters();
     ensure!(outputs.ncols() == width, "{distribution:?} has {width} parameters, not {}", outputs.ncols());
     let (share, bonus) = ((steps.len() as f32).recip(), entropy_coefficient as f32);
-    let (flat, mut gradient): (Vec<f32>, _) = (outputs.iter().copied().collect(), vec![0.0; outputs.len()]);
+    let (flat, mut gradient) = (row_major(outputs), vec![0.0; outputs.len()]);
     let (mut value, mut entropy) = (0.0, 0.0);
     for (index, (row, gradient)) in flat.chunks_exact(width).zip(gradient.chunks_exact_mut(width)).enumerate() {
         let (legal, action) = (steps[index].state.legal_actions.as_deref(), &steps[index].action);

@@ -51,7 +51,7 @@ mod tests {
 
     /// Steps of reward 1, with a discount of 0.9. Each observation is the value of its state.
     fn returns(arrivals: [Arrival; 3], lambda: f64) -> Vec<f32> {
-        let (mut rollout, mut state) = (Rollout::new(&Space::vector(1)), State::first([100.0]));
+        let (mut rollout, mut state) = (Rollout::new(&Space::vector(1), 3), State::first([100.0]));
         for (arrive, value) in arrivals.into_iter().zip([3.0, 5.0, 20.0]) {
             let next = arrive([value], 1.0);
             let upcoming = if next.done { State::first([-7.0]) } else { next.clone() };

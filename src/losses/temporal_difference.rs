@@ -29,7 +29,8 @@ pub fn q_learning(
     let (mut loss, threshold) = (Loss::zeros(values.dim()), huber_threshold as f32);
     for (row, &action) in actions.iter().enumerate() {
         let error = values[[row, action]] - targets[row];
-        let slope = if error.abs() > threshold { threshold.copysign(error) } else { error };
+        // An infinite error keeps its slope, so that it is caught and not clipped away.
+        let slope = if error.abs() > threshold && error.is_finite() { threshold.copysign(error) } else { error };
         let weight = weights[row] / actions.len() as f32;
         loss.value += weight * slope * (error - slope / 2.0);
         loss.gradient[[row, action]] = weight * slope;

@@ -15,8 +15,8 @@ pub(super) struct Priorities {
 }
 
 impl Priorities {
-    pub fn new(capacity: usize, exponent: f64) -> Self {
-        Self { exponent, sums: vec![0.0; 2 * capacity.next_power_of_two()], largest: 1.0 }
+    pub fn new(exponent: f64) -> Self {
+        Self { exponent, sums: vec![0.0; 2], largest: 1.0 }
     }
 
     /// A new transition gets the largest priority so far, so that it is soon drawn.
@@ -31,6 +31,9 @@ impl Priorities {
     }
 
     fn set(&mut self, slot: usize, priority: f64) {
+        while slot >= self.sums.len() / 2 {
+            self.double();
+        }
         let mut node = self.sums.len() / 2 + slot;
         self.sums[node] = priority;
         while node > 1 {
@@ -38,6 +41,16 @@ impl Priorities {
             // Summing the children afresh, and not adding the change, lets no rounding error build up.
             self.sums[node] = self.sums[2 * node] + self.sums[2 * node + 1];
         }
+    }
+
+    /// The tree grows with the buffer. It becomes the left half of a new root's.
+    fn double(&mut self) {
+        let mut sums = vec![0.0; 2 * self.sums.len()];
+        for first in (0..self.sums.len().ilog2()).map(|level| 1 << level) {
+            sums[2 * first..3 * first].copy_from_slice(&self.sums[first..2 * first]);
+        }
+        sums[1] = sums[2];
+        self.sums = sums;
     }
 
     pub fn get(&self, slot: usize) -> f64 {
@@ -63,7 +76,7 @@ impl Priorities {
 impl Checkpoint for Priorities {
     fn checkpoint(&mut self, archive: &mut Archive) -> Result<()> {
         archive.value("largest", &mut self.largest)?;
-        archive.array("sums", &mut self.sums)
+        archive.vec("sums", &mut self.sums)
     }
 }
 
@@ -73,11 +86,11 @@ mod tests {
 
     #[test]
     fn a_million_updates_leave_the_root_right_and_no_empty_slot_is_drawn() {
-        let (mut priorities, mut random) = (Priorities::new(1000, 1.0), Random::new(0));
+        let (mut priorities, mut random) = (Priorities::new(1.0), Random::new(0));
         for _ in 0..1_000_000 {
             priorities.set_error(random.below(500), 10.0_f64.powf(random.uniform(-6.0, 6.0)) as f32);
         }
-        let total: f64 = (0..1000).map(|slot| priorities.get(slot)).sum();
+        let total: f64 = (0..500).map(|slot| priorities.get(slot)).sum();
         approx::assert_relative_eq!(priorities.sums[1], total, max_relative = 1e-12);
         assert!((0..10_000).all(|index| priorities.draw(index, 10_000, &mut random) < 500));
     }

@@ -99,7 +99,7 @@ impl ReplayBuffer {
     /// Draws each transition in proportion to its last error to the power of `exponent`.
     #[must_use]
     pub fn with_priorities(self, exponent: f64) -> Self {
-        let mut priorities = Priorities::new(self.capacity, exponent);
+        let mut priorities = Priorities::new(exponent);
         (0..self.len()).for_each(|slot| priorities.set_new(slot));
         Self { priorities: Some(priorities), ..self }
     }
@@ -127,6 +127,13 @@ impl ReplayBuffer {
 
     fn frame_bytes(&self) -> usize {
         self.observation_space.size() * self.observation_space.element().bytes() / self.frame_stack
+    }
+
+    /// Each episode takes one frame more, and illegal actions take a flag each.
+    fn bytes_per_transition(&self) -> usize {
+        let axes = if self.action_space.choices().is_some() { 0 } else { self.action_space.size() };
+        let priority = if self.priorities.is_some() { 3 * size_of::<f64>() } else { 0 };
+        self.frame_bytes() + size_of::<Entry>() + axes * size_of::<f32>() + priority
     }
 
     /// Stores one step of each copy of the environment. The copies must come in the same order every time.
@@ -264,7 +271,7 @@ fn put<T: Copy>(column: &mut Vec<T>, slot: usize, values: &[T]) {
 
 impl Checkpoint for ReplayBuffer {
     fn checkpoint(&mut self, archive: &mut Archive) -> Result<()> {
-        if archive.is_model() {
+        if archive.is_model() || archive.estimates_growth(self.bytes_per_transition(), self.capacity) {
             return Ok(());
         }
         archive.value("stored", &mut self.stored)?;

@@ -1,7 +1,8 @@
-use ndarray::{Array2, Axis};
+use ndarray::Array2;
 
+use crate::approximation::row_major;
 use crate::checkpoint::{Archive, Checkpoint};
-use crate::environments::{Action, Observation, Observations, Space, State, Transition, Transitions};
+use crate::environments::{Action, Observation, Observations, Space, State, StateList, Transition, Transitions};
 use crate::error::ensure;
 use crate::random::Random;
 use crate::{Error, Result};
@@ -13,21 +14,50 @@ const CHUNK: usize = 256;
 #[derive(Clone, Debug)]
 pub struct Rollout {
     observation_space: Space,
+    size: usize,
     transitions: Vec<Transition>,
     /// The copy of the environment that each came from.
     copies: Vec<usize>,
+    /// For each, the index of the next of the same episode, if that is here.
+    successors: Vec<Option<usize>>,
+    /// For each copy, the index of its last transition, unless its episode has ended.
+    open: Vec<Option<usize>>,
+    remembered: Vec<f32>,
+    remembered_width: usize,
 }
 
 impl Rollout {
-    /// An empty rollout of observations of this space.
-    pub fn new(observation_space: &Space) -> Self {
-        Self { observation_space: observation_space.clone(), transitions: Vec::new(), copies: Vec::new() }
+    /// An empty rollout of observations of this space, which is expected to reach about `size` transitions.
+    pub fn new(observation_space: &Space, size: usize) -> Self {
+        Self {
+            observation_space: observation_space.clone(),
+            size,
+            transitions: Vec::new(),
+            copies: Vec::new(),
+            successors: Vec::new(),
+            open: Vec::new(),
+            remembered: Vec::new(),
+            remembered_width: 0,
+        }
     }
 
     /// Adds one step of each copy of the environment.
     pub fn store(&mut self, transitions: &Transitions) {
         self.transitions.extend_from_slice(transitions);
-        self.copies.extend(0..transitions.len());
+        (0..transitions.len()).for_each(|copy| self.link(copy));
+    }
+
+    /// Joins the first transition that has no copy yet to this copy's episode.
+    fn link(&mut self, copy: usize) {
+        let index = self.copies.len();
+        let Transition { state, next, .. } = &self.transitions[index];
+        self.open.resize(self.open.len().max(copy + 1), None);
+        if let Some(previous) = self.open[copy].filter(|_| !state.first) {
+            self.successors[previous] = Some(index);
+        }
+        self.open[copy] = (!next.done).then_some(index);
+        self.copies.push(copy);
+        self.successors.push(None);
     }
 
     /// All that it holds.
@@ -47,55 +77,73 @@ impl Rollout {
 
     /// Takes out every transition.
     pub fn take(&mut self) -> Self {
-        std::mem::replace(self, Self::new(&self.observation_space))
+        let mut empty = Self::new(&self.observation_space, self.size);
+        empty.transitions.reserve(self.len());
+        std::mem::replace(self, empty)
     }
 
     /// Takes out the transitions of episodes that have ended, if there are at least `fewest` of them.
     pub fn take_finished(&mut self, fewest: usize) -> Option<Self> {
         let mut finished = vec![false; self.len()];
-        for (index, successor) in self.successors().into_iter().enumerate().rev() {
-            finished[index] = successor.map_or(self.transitions[index].next.done, |successor| finished[successor]);
+        for (index, successor) in self.successors.iter().enumerate().rev() {
+            finished[index] = successor.map_or(self.open[self.copies[index]] != Some(index), |later| finished[later]);
         }
         if finished.iter().filter(|&&finished| finished).count() < fewest {
             return None;
         }
-        let (all, mut taken) = (self.take(), Self::new(&self.observation_space));
+        let (all, mut taken) = (self.take(), Self::new(&self.observation_space, self.size));
         for ((transition, copy), finished) in all.transitions.into_iter().zip(all.copies).zip(finished) {
             let rollout = if finished { &mut taken } else { &mut *self };
             rollout.transitions.push(transition);
-            rollout.copies.push(copy);
+            rollout.link(copy);
         }
         Some(taken)
     }
 
     /// For each transition, the index of the next of the same episode, if that is here.
-    pub fn successors(&self) -> Vec<Option<usize>> {
-        let mut following = vec![None; self.copies.iter().max().map_or(0, |last| last + 1)];
-        let mut successors = vec![None; self.len()];
-        for (index, (transition, &copy)) in self.transitions.iter().zip(&self.copies).enumerate().rev() {
-            successors[index] = following[copy].filter(|_| !transition.next.done);
-            following[copy] = (!transition.state.first).then_some(index);
-        }
-        successors
+    pub fn successors(&self) -> &[Option<usize>] {
+        &self.successors
+    }
+
+    /// Keeps a network's outputs for the states whose transitions will be stored next, for [`recall`](Self::recall).
+    pub fn remember(&mut self, outputs: &Array2<f32>) {
+        self.remembered_width = outputs.ncols();
+        self.remembered.extend_from_slice(&row_major(outputs));
     }
 
     /// What `network` gives for every transition's state, and for its next state. Each state is evaluated once.
-    pub fn evaluate(&self, mut network: impl FnMut(&Observations) -> Result<Array2<f32>>) -> Result<[Array2<f32>; 2]> {
+    pub fn evaluate(&self, network: impl FnMut(&Observations) -> Result<Array2<f32>>) -> Result<[Array2<f32>; 2]> {
+        self.complete(Vec::new(), network)
+    }
+
+    /// The same, for the network that acted and has not changed since. If its outputs were
+    /// [remembered](Self::remember) at every step, those states are not evaluated again.
+    pub fn recall(&self, network: impl FnMut(&Observations) -> Result<Array2<f32>>) -> Result<[Array2<f32>; 2]> {
+        let is_whole = self.remembered.len() == self.len() * self.remembered_width;
+        self.complete(if is_whole { self.remembered.clone() } else { Vec::new() }, network)
+    }
+
+    /// `outputs` has a row for every transition's state, or none.
+    fn complete(
+        &self,
+        mut outputs: Vec<f32>,
+        mut network: impl FnMut(&Observations) -> Result<Array2<f32>>,
+    ) -> Result<[Array2<f32>; 2]> {
         ensure!(!self.is_empty(), "an empty rollout cannot be evaluated");
         let mut observations: Vec<&Observation> = self.transitions.iter().map(|step| &step.state.observation).collect();
         let mut next_rows = Vec::with_capacity(self.len());
-        for (step, successor) in self.transitions.iter().zip(self.successors()) {
+        for (step, successor) in self.transitions.iter().zip(&self.successors) {
             next_rows.push(successor.unwrap_or(observations.len()));
             observations.extend(successor.is_none().then_some(&step.next.observation));
         }
-        let evaluate = |chunk: &[&Observation]| network(&Observations::stack(chunk.iter().copied())?);
-        let chunks = observations.chunks(CHUNK).map(evaluate).collect::<Result<Vec<_>>>()?;
-        let all = ndarray::concatenate(Axis(0), &chunks.iter().map(|chunk| chunk.view()).collect::<Vec<_>>())
-            .map_err(Error::invalid)?;
-        let rows = |indices: &[usize]| {
-            Array2::from_shape_fn((indices.len(), all.ncols()), |(row, column)| all[[indices[row], column]])
-        };
-        Ok([rows(&(0..self.len()).collect::<Vec<_>>()), rows(&next_rows)])
+        for chunk in observations[if outputs.is_empty() { 0 } else { self.len() }..].chunks(CHUNK) {
+            outputs.extend_from_slice(&row_major(&network(&Observations::stack(chunk.iter().copied())?)?));
+        }
+        let width = outputs.len() / observations.len();
+        let next_outputs = next_rows.iter().flat_map(|row| &outputs[row * width..][..width]).copied().collect();
+        outputs.truncate(self.len() * width);
+        let array = |values| Array2::from_shape_vec((self.len(), width), values).map_err(Error::invalid);
+        Ok([array(outputs)?, array(next_outputs)?])
     }
 
     /// The indices of each minibatch of some passes over the rollout, each pass in a new order.
@@ -115,43 +163,31 @@ impl Rollout {
     }
 }
 
-/// A state without its observation: reward, mask, done, first and the legal actions. Agents have no use for `info`.
-type Summary = (f32, f32, bool, bool, Option<Vec<bool>>);
-
 impl Checkpoint for Rollout {
     fn checkpoint(&mut self, archive: &mut Archive) -> Result<()> {
-        if archive.is_model() {
+        let space = &self.observation_space;
+        let bytes = 2 * space.size() * space.element().bytes() + size_of::<Transition>();
+        if archive.is_model() || archive.estimates_growth(bytes, self.size) {
             return Ok(());
         }
-        let states = || self.transitions.iter().flat_map(|step| [&step.state, &step.next]);
-        let summarise =
-            |state: &State| (state.reward, state.mask, state.done, state.first, state.legal_actions.clone());
-        let mut summaries: Vec<Summary> = states().map(summarise).collect();
-        let mut bytes: Vec<u8> = states().flat_map(|state| state.observation.raw()).copied().collect();
+        let mut copies: Vec<u32> = self.copies.iter().map(|&copy| copy as u32).collect();
         let mut actions: Vec<Action> = self.transitions.iter().map(|step| step.action.clone()).collect();
-        archive.value("copies", &mut self.copies)?;
-        archive.value("states", &mut summaries)?;
+        archive.vec("copies", &mut copies)?;
         archive.value("actions", &mut actions)?;
-        archive.vec("observations", &mut bytes)?;
-        if !archive.is_loading() {
-            return Ok(());
+        archive.vec("remembered", &mut self.remembered)?;
+        archive.value("remembered_width", &mut self.remembered_width)?;
+        if archive.is_loading() {
+            if actions.len() != copies.len() {
+                return Err(Error::format("the parts of its rollout differ in length"));
+            }
+            let blank = State::first(Observation::zeros(space.element(), space.shape()));
+            self.transitions =
+                actions.into_iter().map(|action| Transition::new(blank.clone(), action, blank.clone())).collect();
         }
-        let blank = Observation::zeros(self.observation_space.element(), self.observation_space.shape());
-        let (count, width) = (self.copies.len(), blank.raw().len());
-        if (summaries.len(), actions.len(), bytes.len()) != (2 * count, count, 2 * count * width) {
-            return Err(Error::format("the parts of its rollout differ in length"));
-        }
-        let mut states =
-            summaries.into_iter().zip(bytes.chunks_exact(width)).map(|((reward, mask, done, first, legal), raw)| {
-                let mut state = State::running(blank.clone(), reward);
-                state.observation.raw_mut().copy_from_slice(raw);
-                (state.mask, state.done, state.first, state.legal_actions) = (mask, done, first, legal);
-                state
-            });
-        self.transitions = actions
-            .into_iter()
-            .map_while(|action| Some(Transition::new(states.next()?, action, states.next()?)))
-            .collect();
-        Ok(())
+        let states = self.transitions.iter_mut().flat_map(|step| [&mut step.state, &mut step.next]);
+        let saved = archive.child("states", &mut StateList(states.collect()));
+        (self.copies, self.successors, self.open) = Default::default();
+        copies.into_iter().for_each(|copy| self.link(copy as usize));
+        saved
     }
 }

@@ -3,7 +3,7 @@ use ndarray::{Array2, s};
 use super::{Distribution, SquashedSample, Support, best_action, random_action};
 use crate::Result;
 use crate::approximation::Approximation;
-use crate::environments::{Action, Actions, Observations, Space, State, States};
+use crate::environments::{Actions, Observations, Space, State, States};
 use crate::error::ensure;
 use crate::random::Random;
 
@@ -92,7 +92,7 @@ impl Actor {
                 Decision::Values | Decision::Returns(_) => best_action(row, legal).into(),
                 Decision::Distribution if self.sampling => distribution.sample(&row.to_vec(), legal, random),
                 Decision::Distribution => distribution.mode(&row.to_vec(), legal),
-                Decision::Action | Decision::Squashed => Action::Continuous(row.to_vec()),
+                Decision::Action | Decision::Squashed => row.to_vec().into(),
             }
         };
         Ok(states.iter().zip(outputs.outer_iter()).map(choose).collect())

@@ -1,4 +1,4 @@
-use smallvec::SmallVec;
+use tinyvec::TinyVec;
 
 use super::{best_action, log_softmax};
 use crate::environments::{Action, Space};
@@ -28,8 +28,8 @@ pub struct Score {
 }
 
 /// −∞ for an illegal action.
-fn log_probabilities(logits: &[f32], legal: Option<&[bool]>) -> SmallVec<[f32; 32]> {
-    let mut logits = SmallVec::from_slice(logits);
+fn log_probabilities(logits: &[f32], legal: Option<&[bool]>) -> TinyVec<[f32; 18]> {
+    let mut logits = TinyVec::from(logits);
     logits
         .iter_mut()
         .zip(legal.unwrap_or_default())
@@ -80,11 +80,12 @@ impl Distribution {
     pub fn mode(self, row: &[f32], legal: Option<&[bool]>) -> Action {
         match self {
             Self::Categorical(choices) => Action::Discrete(best_action(ndarray::aview1(&row[..choices]), legal)),
-            Self::Gaussian(axes) => Action::Continuous(row[..axes].to_vec()),
+            Self::Gaussian(axes) => row[..axes].into(),
         }
     }
 
     /// The log-probability of an action, and the entropy.
+    #[inline]
     pub fn score(self, row: &[f32], legal: Option<&[bool]>, action: &Action) -> Score {
         match action {
             Action::Discrete(choice) => {
@@ -108,6 +109,7 @@ impl Distribution {
     }
 
     /// Writes the gradient, with respect to the row, of a loss that has these slopes in the two parts of the score.
+    #[inline]
     pub fn gradient(self, row: &[f32], legal: Option<&[bool]>, action: &Action, slopes: Score, gradient: &mut [f32]) {
         match action {
             Action::Discrete(choice) => {

@@ -32,6 +32,7 @@ pub(crate) struct Frames {
     resize: Option<AreaResize>,
     moments: Option<Moments>,
     histories: Vec<History>,
+    changes_nothing: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -79,6 +80,10 @@ impl Frames {
         let output = Space::of(element, &shape);
         output.validate_for_observations()?;
         Ok(Self {
+            changes_nothing: picture.shape() == input.shape()
+                && shape == input.shape()
+                && moments.is_none()
+                && !settings.frame_difference,
             settings: settings.clone(),
             input: input.clone(),
             picture,
@@ -107,6 +112,9 @@ impl Frames {
     /// The state as the agent of copy `copy` sees it.
     pub fn process(&mut self, copy: usize, state: &State, visit: Visit) -> Result<State> {
         self.input.check_observation(&state.observation)?;
+        if self.changes_nothing {
+            return Ok(state.clone());
+        }
         self.make_room(copy + 1);
         let mut frame = self.picture(&state.observation);
         let history = &mut self.histories[copy];

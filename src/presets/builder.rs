@@ -215,6 +215,7 @@ impl<H> PresetBuilder<H> {
         let origin = weights.map(|model| model.restore(&description, &mut body)).transpose()?;
         Ok(Preset {
             description,
+            algorithm: recipe.algorithm,
             setup,
             steps: run.steps,
             schedule_follows_budget,

@@ -5,8 +5,10 @@ use toml::Table;
 
 use super::catalog;
 use super::model::{Description, Model};
+use super::recipe::Erased;
 use crate::agents::{Body, Setup};
 use crate::approximation::Device;
+use crate::checkpoint::{Scope, Snapshot};
 use crate::environments::EnvironmentFactory;
 use crate::policies::TestAgent;
 use crate::{Error, Result};
@@ -15,6 +17,7 @@ use crate::{Error, Result};
 #[derive(Debug)]
 pub struct Preset {
     pub(super) description: Description,
+    pub(super) algorithm: Erased,
     pub(super) setup: Setup,
     pub(super) steps: u64,
     pub(super) schedule_follows_budget: bool,
@@ -99,13 +102,28 @@ impl Preset {
     }
 
     /// The settings that shape learning, which the budget is not one of.
-    pub(crate) fn identity(&self) -> Table {
+    pub(crate) fn identity(&self) -> Result<Table> {
         let mut settings = self.description.settings.clone();
         settings.retain(|key, _| key != "steps" && !(key == "schedule_steps" && self.schedule_follows_budget));
         settings.insert("preset".to_owned(), self.description.preset.as_str().into());
         settings.insert("custom_trunks".to_owned(), self.description.custom_trunks.clone().into());
         settings.extend(self.origin.map(|checksum| ("initial_model".to_owned(), format!("{checksum:08x}").into())));
-        settings
+        let mut body = self.body.borrow_mut();
+        if body.steps() > 0 {
+            let checksum = Snapshot::within(Scope::Model, &mut *body)?.checksum();
+            settings.insert("earlier_training".to_owned(), format!("{} steps, {checksum:08x}", body.steps()).into());
+        }
+        Ok(settings)
+    }
+
+    /// Takes on the schedules of a run whose checkpoint is about to be loaded. The agent may be made anew.
+    pub(crate) fn keep_schedules_over(&mut self, steps: u64) -> Result<()> {
+        if steps != self.setup.schedule_steps {
+            self.setup.schedule_steps = steps;
+            self.description.settings.insert("schedule_steps".to_owned(), (steps as i64).into());
+            self.body.get_mut().replace_agent((self.algorithm.agent)(&self.description.settings, &self.setup)?);
+        }
+        Ok(())
     }
 
     pub(crate) fn check_fits(&self, environment: &EnvironmentFactory) -> Result<()> {

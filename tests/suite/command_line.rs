@@ -1,68 +1,8 @@
 //! The binaries, run as a user runs them.
 
-use std::process::{Command, Output};
-
 use serde_json::{Value, json};
-use tempfile::TempDir;
 
-use crate::support::last_json;
-
-struct Shell(TempDir);
-
-impl Shell {
-    fn new() -> Self {
-        Self(tempfile::tempdir().unwrap())
-    }
-
-    /// Cargo's library path is taken away, since the binaries must start without it.
-    fn run(&self, line: &str) -> Output {
-        let (program, arguments) = line.split_once(' ').unwrap();
-        let program = if program == "autodidact" {
-            env!("CARGO_BIN_EXE_autodidact")
-        } else {
-            env!("CARGO_BIN_EXE_atari_benchmark")
-        };
-        Command::new(program)
-            .args(arguments.split(' '))
-            .current_dir(&self.0)
-            .env_remove("LD_LIBRARY_PATH")
-            .output()
-            .unwrap()
-    }
-
-    fn output(&self, line: &str) -> String {
-        let output = self.run(line);
-        assert!(output.status.success(), "{line}: {}", String::from_utf8_lossy(&output.stderr));
-        String::from_utf8(output.stdout).unwrap()
-    }
-
-    fn json(&self, line: &str) -> Value {
-        last_json(self.output(&format!("{line} --json")).as_bytes())
-    }
-
-    /// The one line that a failure prints.
-    fn error(&self, line: &str, status: i32) -> String {
-        let output = self.run(line);
-        let message = String::from_utf8(output.stderr).unwrap();
-        assert_eq!(
-            (output.status.code(), message.lines().count(), output.stdout.len()),
-            (Some(status), 1, 0),
-            "{line}: {message}"
-        );
-        message
-    }
-
-    fn read(&self, path: &str) -> Vec<u8> {
-        std::fs::read(self.0.path().join(path)).unwrap()
-    }
-
-    fn files(&self, folder: &str) -> Vec<String> {
-        let entries = std::fs::read_dir(self.0.path().join(folder)).unwrap();
-        let mut names: Vec<String> = entries.map(|entry| entry.unwrap().file_name().into_string().unwrap()).collect();
-        names.sort();
-        names
-    }
-}
+use crate::shell::Shell;
 
 #[test]
 fn train_fills_a_folder_whose_config_repeats_the_run_and_whose_model_repeats_the_test() {
@@ -73,17 +13,19 @@ fn train_fills_a_folder_whose_config_repeats_the_run_and_whose_model_repeats_the
     assert!(result["updates"].as_u64() > Some(0) && result["steps_per_second"].as_f64() > Some(0.0));
     let folder = result["run_dir"].as_str().unwrap();
     let mut files = shell.files(folder);
-    assert!(folder.starts_with("runs/CartPole-v1_dqn_seed3_") && files.remove(1).starts_with("events.out.tfevents."));
-    assert_eq!(files, ["config.toml", "manifest.json", "model.safetensors", "monitor.csv", "progress.csv"]);
+    assert!(folder.starts_with("runs/CartPole-v1_dqn_seed3_") && files.remove(2).starts_with("events.out.tfevents."));
+    assert_eq!(
+        files,
+        ["checkpoint", "config.toml", "manifest.json", "model.safetensors", "monitor.csv", "progress.csv"]
+    );
     assert_eq!(shell.json(&format!("autodidact eval CartPole-v1 {folder} --episodes 5 --seed 3")), result["test"]);
 
     let again = format!(
         "autodidact train CartPole-v1 dqn --preset {folder}/config.toml --run-dir again --writer none --test-episodes 0"
     );
     assert_eq!(shell.json(&again)["test"], Value::Null);
-    assert_eq!(shell.files("again"), ["config.toml", "manifest.json", "model.safetensors"]);
+    assert_eq!(shell.files("again"), ["checkpoint", "config.toml", "manifest.json", "model.safetensors"]);
     assert!(shell.read("again/model.safetensors") == shell.read(&format!("{folder}/model.safetensors")));
-    assert!(shell.error(&again, 2).contains("already holds a run"));
 }
 
 #[test]

@@ -1,5 +1,9 @@
 //! Tests of the crate as its users meet it, arranged by property. They are one binary so that it is linked once.
 
+// The agents' own files are compiled here too, and these are the names that they look for under `crate`.
+use autodidact::{Device, Error, Result, agents, approximation, checkpoint, ensure_within, environments};
+use autodidact::{logging, losses, memory, policies, random, schedule};
+
 #[cfg(feature = "atari")]
 mod atari;
 #[cfg(feature = "torch")]
@@ -13,13 +17,25 @@ mod checker;
 mod command_line;
 #[cfg(feature = "torch")]
 mod custom_trunks;
+mod damaged_files;
+mod each_agent;
 mod every_preset;
+mod fixtures;
+mod hyperparameters;
+#[cfg(all(unix, feature = "cli"))]
+mod killing;
+mod learning;
 mod logs;
 mod native_tasks;
 mod optimizers;
 mod probes;
 mod replay;
+mod resuming;
+#[cfg(all(unix, feature = "cli"))]
+mod run_folders;
 mod saving;
+#[cfg(feature = "cli")]
+mod shell;
 mod support;
 mod training;
 mod vector;

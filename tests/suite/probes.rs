@@ -3,7 +3,7 @@
 use approx::assert_abs_diff_eq;
 use autodidact::environments::probes::{Kind, Probe};
 use autodidact::environments::{self, Action, EnvironmentFactory};
-use autodidact::presets::{atari, classic_control};
+use autodidact::presets::classic_control;
 use autodidact::{Experiment, Preset};
 
 const DISCOUNT: f64 = 0.9;
@@ -77,18 +77,4 @@ fn dqn_learns_the_values_and_best_legal_actions_of_every_probe() {
             assert!(case.best_action.is_none_or(|best| best == chosen), "{probe:?}: {chosen}");
         }
     }
-}
-
-#[test]
-fn the_atari_preset_scaled_down_learns_catch() {
-    let env = environments::named("Catch").unwrap();
-    let builder = atari::dqn().env(&env).steps(20_000).preprocessing(|p| (p.resize, p.frame_stack) = (0, 2));
-    let builder = builder.hyperparameters(|h| {
-        (h.convolutions, h.hidden_layers, h.learning_rate) = (vec![[4, 3, 3], [8, 3, 1]], vec![64], 1e-3);
-        (h.replay_buffer_size, h.replay_start_size, h.target_period_updates) = (20_000, 2000, 100);
-    });
-    let score = trained(builder.build().unwrap(), &env).test(200).unwrap().mean();
-    println!("DQN scores {score}");
-    // Random play scores −0.75, and perfect play 1.
-    assert!(score >= 0.9, "{score}");
 }

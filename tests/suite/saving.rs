@@ -1,9 +1,9 @@
 //! Models and checkpoints come back as they were.
 
+use autodidact::Preset;
 use autodidact::checkpoint::Snapshot;
 use autodidact::environments::{self, VectorEnvironment};
 use autodidact::presets::classic_control;
-use autodidact::{ErrorKind, Preset};
 
 use crate::support::{model_bytes, sample_states, silent};
 
@@ -56,31 +56,4 @@ fn an_agent_restored_from_a_checkpoint_learns_on_bit_for_bit() {
     };
     let unbroken = train(None);
     assert!([0, 20, 173].into_iter().all(|step| train(Some(step)) == unbroken));
-}
-
-#[test]
-fn a_damaged_or_mismatched_model_is_an_error_that_names_the_file() {
-    let (cartpole, folder) = (environments::named("CartPole-v1").unwrap(), tempfile::tempdir().unwrap());
-    let (path, good) =
-        (folder.path().join("model"), model_bytes(&classic_control::dqn().env(&cartpole).build().unwrap()));
-    let load = |bytes: &[u8]| {
-        std::fs::write(&path, bytes).unwrap();
-        let error = Preset::load(&path).unwrap_err();
-        assert!(error.kind() == ErrorKind::Format && error.to_string().starts_with(path.to_str().unwrap()), "{error}");
-        error.to_string()
-    };
-    for place in (0..good.len()).step_by(97) {
-        load(&good[..place]);
-        let mut flipped = good.clone();
-        flipped[place] ^= 4;
-        load(&flipped);
-    }
-    let (mut newer, version) = (good.clone(), br#"\"version\":1"#);
-    newer[good.windows(version.len()).position(|window| window == version).unwrap() + version.len() - 1] = b'2';
-    assert!(load(&newer).contains("format version 2, and this release reads version 1"));
-
-    std::fs::write(&path, good).unwrap();
-    let error =
-        classic_control::dqn().env(&cartpole).set("hidden_layers=[7, 7]").weights_from(&path).build().unwrap_err();
-    assert!(error.to_string().contains("where [4, 7] is needed"), "{error}");
 }

@@ -1,5 +1,6 @@
 //! What several test modules need.
 
+use std::collections::BTreeMap;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -68,6 +69,29 @@ pub fn model_bytes(preset: &Preset) -> Vec<u8> {
     let folder = tempfile::tempdir().unwrap();
     preset.save(folder.path().join("model")).unwrap();
     std::fs::read(folder.path().join("model")).unwrap()
+}
+
+/// The rows of a run's two CSV logs, without the columns that hold times.
+pub fn timeless_logs(folder: &Path) -> [Vec<Vec<String>>; 2] {
+    ["monitor.csv", "progress.csv"].map(|name| {
+        let text = std::fs::read_to_string(folder.join(name)).unwrap();
+        let rows: Vec<Vec<&str>> =
+            text.lines().filter(|line| !line.starts_with('#')).map(|line| line.split(',').collect()).collect();
+        let is_kept = |column: usize| !["t", "time/fps", "time/time_elapsed"].contains(&rows[0][column]);
+        let kept = |row: &Vec<&str>| {
+            (0..row.len()).filter(|&column| is_kept(column)).map(|column| row[column].to_owned()).collect()
+        };
+        rows.iter().map(kept).collect()
+    })
+}
+
+/// The path and the bytes of every file under a folder.
+pub fn files_under(folder: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
+    let of_entry = |path: PathBuf| match path.is_dir() {
+        true => files_under(&path),
+        false => BTreeMap::from([(path.clone(), std::fs::read(path).unwrap())]),
+    };
+    std::fs::read_dir(folder).unwrap().flat_map(|entry| of_entry(entry.unwrap().path())).collect()
 }
 
 /// Makes whichever of these `key=value` assignments the preset has a key for.

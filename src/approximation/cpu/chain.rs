@@ -53,6 +53,11 @@ pub(super) trait Kernel: Send {
     fn tangent(&mut self, context: Context, seen: Seen, motion: Motion, result: &mut Vec<f32>);
 
     fn has_parameters(&self) -> bool;
+
+    /// Whether the output depends on the input's values.
+    fn reads_input(&self) -> bool {
+        true
+    }
 }
 
 pub(super) struct Chain {
@@ -74,6 +79,10 @@ impl Chain {
 
     pub fn has_parameters(&self) -> bool {
         self.links.iter().any(|link| link.kernel.has_parameters())
+    }
+
+    pub fn reads_input(&self) -> bool {
+        self.links.iter().all(|link| link.kernel.reads_input())
     }
 
     pub fn forward<'a>(&'a mut self, context: Context, input: &'a [f32]) -> &'a [f32] {

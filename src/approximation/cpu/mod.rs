@@ -1,4 +1,4 @@
-//! The `cpu` back end: hand-derived layers over the `gemm` crate, on flat buffers.
+//! The `cpu` back end: hand-derived layers, on flat buffers.
 
 mod chain;
 mod fields;
@@ -18,7 +18,7 @@ use ndarray::Array2;
 use self::chain::Context;
 use self::pool::Pool;
 use self::workspace::Workspace;
-use super::backend::{Backend, Buffer, Inputs, Pass};
+use super::backend::{Backend, Buffer, Inputs, Pass, row_major};
 use super::optimizer::Step;
 use super::plan::Plan;
 use crate::{Error, Result};
@@ -52,10 +52,6 @@ impl Cpu {
 
 fn to_array(values: &[f32], columns: usize) -> Result<Array2<f32>> {
     Array2::from_shape_vec((values.len() / columns, columns), values.to_vec()).map_err(Error::invalid)
-}
-
-fn row_major(array: &Array2<f32>) -> std::borrow::Cow<'_, [f32]> {
-    array.as_slice().map_or_else(|| array.iter().copied().collect(), Into::into)
 }
 
 impl Backend for Cpu {

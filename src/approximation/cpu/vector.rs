@@ -1,6 +1,8 @@
 //! Loops over slices, each compiled twice so that AVX2 is chosen at run time. None fuses a multiply with an add,
 //! so both versions give the same bits.
 
+use std::ops::Range;
+
 use multiversion::multiversion;
 
 #[multiversion(targets("x86_64+avx2+fma"))]
@@ -40,9 +42,8 @@ pub fn scale_rows(rows: &mut [f32], factors: &[f32]) {
 }
 
 /// Fills `rows` with `count` copies of `row`.
-#[multiversion(targets("x86_64+avx2+fma"))]
 pub fn repeat_row(rows: &mut Vec<f32>, row: &[f32], count: usize) {
-    sized(rows, count * row.len()).chunks_exact_mut(row.len()).for_each(|copy| copy.copy_from_slice(row));
+    sized(rows, count * row.len()).iter_mut().zip(row.iter().cycle()).for_each(|(copy, value)| *copy = *value);
 }
 
 /// The buffer at this length, holding anything. It allocates only when it grows past its largest size so far.
@@ -63,14 +64,24 @@ pub fn copied<'a>(buffer: &'a mut Vec<f32>, values: &[f32]) -> &'a mut [f32] {
 }
 
 /// Copies some columns of `rows`, which is `width` wide, into a matrix of their own.
-pub fn take_columns(buffer: &mut Vec<f32>, rows: &[f32], width: usize, columns: std::ops::Range<usize>) {
-    buffer.clear();
-    rows.chunks_exact(width).for_each(|row| buffer.extend_from_slice(&row[columns.clone()]));
+pub fn take_columns(buffer: &mut Vec<f32>, rows: &[f32], width: usize, columns: Range<usize>) {
+    let part = sized(buffer, rows.len() / width * columns.len());
+    copy_rows(part, columns.len(), &rows[columns.start..], width, columns.len());
 }
 
 /// Copies `part` into some columns of `rows`, which is `width` wide.
-pub fn put_columns(rows: &mut [f32], width: usize, columns: std::ops::Range<usize>, part: &[f32]) {
-    for (row, values) in rows.chunks_exact_mut(width).zip(part.chunks_exact(columns.len())) {
-        row[columns.clone()].copy_from_slice(values);
+pub fn put_columns(rows: &mut [f32], width: usize, columns: Range<usize>, part: &[f32]) {
+    copy_rows(&mut rows[columns.start..], width, part, columns.len(), columns.len());
+}
+
+/// Copies the first `count` values of each row.
+fn copy_rows(target: &mut [f32], target_width: usize, source: &[f32], source_width: usize, count: usize) {
+    let pairs = target.chunks_mut(target_width).zip(source.chunks(source_width));
+    // At a constant count, a copy is a move or two and not a call.
+    match count {
+        1 => pairs.for_each(|(target, source)| target[0] = source[0]),
+        2 => pairs.for_each(|(target, source)| target[..2].copy_from_slice(&source[..2])),
+        3 => pairs.for_each(|(target, source)| target[..3].copy_from_slice(&source[..3])),
+        _ => pairs.for_each(|(target, source)| target[..count].copy_from_slice(&source[..count])),
     }
 }

@@ -71,7 +71,16 @@ impl Workspace {
         if !trunk_learns {
             return;
         }
-        take_columns(&mut self.part_gradient, &self.joined_gradient, self.features + self.actions, 0..self.features);
+        if self.actions == 0 {
+            std::mem::swap(&mut self.part_gradient, &mut self.joined_gradient);
+        } else {
+            take_columns(
+                &mut self.part_gradient,
+                &self.joined_gradient,
+                self.features + self.actions,
+                0..self.features,
+            );
+        }
         let wanted = Wanted {
             parameters: Some(gradients),
             input: self.image_stage.is_some().then_some(&mut self.flat_gradient),

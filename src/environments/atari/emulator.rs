@@ -12,6 +12,7 @@ use crate::{Error, Result};
 static ROMS: &[(&str, &[u8])] = include!(concat!(env!("OUT_DIR"), "/roms.rs"));
 
 pub(super) const ALL_ACTIONS: usize = 18;
+const RUN: usize = 32;
 
 unsafe extern "C" {
     fn autodidact_ale_error() -> *const c_char;
@@ -45,6 +46,8 @@ pub(super) struct Emulator {
     handle: NonNull<c_void>,
     grey: [u8; 256],
     rgb: [[u8; 3]; 256],
+    /// The colour codes and grey levels of the last screen. Little of a screen changes, so little is looked up again.
+    known_runs: Vec<([u8; RUN], [u8; RUN])>,
 }
 
 // SAFETY: an ALE instance shares no mutable state with others, and is tied to no thread.
@@ -66,7 +69,7 @@ impl Emulator {
         let path = CString::new(path.as_os_str().as_encoded_bytes()).map_err(Error::environment)?;
         // SAFETY: `path` is a C string that outlives the call.
         let handle = NonNull::new(unsafe { autodidact_ale_load(path.as_ptr()) }).ok_or_else(last_error)?;
-        let mut emulator = Self { handle, grey: [0; 256], rgb: [[0; 3]; 256] };
+        let mut emulator = Self { handle, grey: [0; 256], rgb: [[0; 3]; 256], known_runs: Vec::new() };
         // SAFETY: the handle is valid, and the tables have the sizes that the shim declares.
         unsafe { autodidact_ale_palette(handle.as_ptr(), &mut emulator.grey, &mut emulator.rgb) };
         Ok(emulator)
@@ -120,16 +123,20 @@ impl Emulator {
     }
 
     /// Raises each pixel of `brightest` to the screen's grey level there.
-    pub fn brighten(&self, brightest: &mut [u8]) {
-        const RUN: usize = 8;
+    pub fn brighten(&mut self, brightest: &mut [u8]) {
+        let mut known = std::mem::take(&mut self.known_runs);
         // ALE's screens are 160 wide, so no pixel is left over.
         let (runs, _) = self.screen().0.as_chunks::<RUN>();
-        for (pixels, codes) in brightest.as_chunks_mut::<RUN>().0.iter_mut().zip(runs) {
-            let grey = |code: u8| self.grey[usize::from(code)];
-            // Most of a screen is runs of one colour, which need one look-up.
-            let levels = if *codes == [codes[0]; RUN] { [grey(codes[0]); RUN] } else { codes.map(grey) };
+        known.resize(runs.len(), ([0; RUN], [self.grey[0]; RUN]));
+        for ((pixels, codes), (known_codes, levels)) in
+            brightest.as_chunks_mut::<RUN>().0.iter_mut().zip(runs).zip(&mut known)
+        {
+            if codes != known_codes {
+                (*known_codes, *levels) = (*codes, codes.map(|code| self.grey[usize::from(code)]));
+            }
             *pixels = std::array::from_fn(|index| pixels[index].max(levels[index]));
         }
+        self.known_runs = known;
     }
 
     pub fn render(&self) -> Result<Image> {

@@ -1,6 +1,7 @@
 //! A rod of 1 m and 1 kg, to be swung up and held there by a motor too weak to lift it.
 
 use std::f64::consts::PI;
+use std::sync::LazyLock;
 
 use super::principal;
 use crate::Result;
@@ -12,6 +13,7 @@ const GRAVITY: f64 = 10.0;
 const SECONDS_PER_STEP: f64 = 0.05;
 const MAX_SPIN: f64 = 8.0;
 const MAX_TORQUE: f32 = 2.0;
+static ACTIONS: LazyLock<Space> = LazyLock::new(|| Space::bounded([-MAX_TORQUE], [MAX_TORQUE]));
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Pendulum {
@@ -34,7 +36,7 @@ impl Environment for Pendulum {
     }
 
     fn action_space(&self) -> Space {
-        Space::bounded([-MAX_TORQUE], [MAX_TORQUE])
+        ACTIONS.clone()
     }
 
     fn reset(&mut self, seed: u64) -> Result<State> {
@@ -44,7 +46,7 @@ impl Environment for Pendulum {
     }
 
     fn step(&mut self, action: &Action) -> Result<State> {
-        self.action_space().check_action(action)?;
+        ACTIONS.check_action(action)?;
         self.torque = action.continuous()?[0].clamp(-MAX_TORQUE, MAX_TORQUE);
         // The torque's terms are rounded to single precision, as NumPy rounds them.
         let (effort, drive) = (f64::from(0.001 * self.torque.powi(2)), f64::from(3.0 * self.torque));

@@ -109,7 +109,7 @@ struct ProcessGroup(Child);
 impl ProcessGroup {
     fn new() -> io::Result<Self> {
         let mut shell = Command::new("/bin/sh");
-        shell.args(["-c", "trap '' HUP INT TERM; read -r line; kill -s KILL 0"]).process_group(0);
+        shell.args(["-c", "trap '' HUP INT TERM USR1; read -r line; kill -s KILL 0"]).process_group(0);
         shell.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn().map(Self)
     }
 

@@ -25,6 +25,11 @@ WHOLE_NUMBER = struct.Struct("=Q")
 channel = socket.socket(fileno=os.dup(0))
 os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
 signal.signal(signal.SIGINT, signal.SIG_IGN)
+# Slurm signals every process of a job, and the trainer needs this one until it has saved. A handler, unlike SIG_IGN,
+# is not passed on to the programs that an environment starts and may want to stop.
+for stop in (signal.SIGTERM, signal.SIGUSR1):
+    signal.signal(stop, lambda *_: None)
+os.register_at_fork(after_in_child=lambda: signal.signal(signal.SIGTERM, signal.SIG_DFL))
 
 
 def reply(letter: bytes, body: bytes) -> None:

@@ -1,18 +1,23 @@
+mod member;
+mod members;
 mod player;
 mod queue;
 mod workers;
 
-pub(crate) use player::Player;
-use queue::Queue;
-use workers::Workers;
+use std::iter::repeat_n;
 
-use super::{Action, Environment, EnvironmentFactory, State, States, Transition, Transitions};
+use member::{Bookmark, Outcome};
+use members::{Members, Restart, Save};
+pub(crate) use player::Player;
+use serde::{Deserialize, Serialize};
+
+use super::{Action, EnvironmentFactory, State, StateList, States, Transition, Transitions};
 use crate::Result;
+use crate::checkpoint::{Archive, Checkpoint};
 use crate::error::{ensure, ensure_within};
-use crate::random::derive_seed;
 
 /// The result of a whole episode.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Episode {
     /// The sum of its raw rewards.
@@ -43,6 +48,7 @@ pub struct VectorEnvironment {
     transitions: Vec<Transition>,
     finished: Vec<Episode>,
     failed: bool,
+    restarted: usize,
 }
 
 impl VectorEnvironment {
@@ -61,8 +67,8 @@ impl VectorEnvironment {
         ensure_within("n_envs", copies, 1..=Self::MAX_COPIES)?;
         let mut members = Members::start(factory, copies, seed, threads)?;
         let mut states = Vec::with_capacity(copies);
-        members.restart(|_, state| states.push(state))?;
-        Ok(Self { members, states, transitions: Vec::new(), finished: Vec::new(), failed: false })
+        members.each(repeat_n(Restart, copies), |_, state| states.push(state))?;
+        Ok(Self { members, states, transitions: Vec::new(), finished: Vec::new(), failed: false, restarted: 0 })
     }
 
     /// The states to act on next, one for each copy. None of them is `done`.
@@ -83,7 +89,7 @@ impl VectorEnvironment {
         self.transitions.clear();
         self.finished.clear();
         self.failed = true;
-        self.members.step(actions, |index, Outcome { action, next, restart }| {
+        self.members.each(actions.iter().cloned(), |index, Outcome { action, next, restart }| {
             let upcoming = match restart {
                 Some((episode, first)) => {
                     self.finished.push(episode);
@@ -107,6 +113,11 @@ impl VectorEnvironment {
     pub fn finished(&self) -> &[Episode] {
         &self.finished
     }
+
+    /// How many copies had to start a new episode when they were restored from a checkpoint.
+    pub fn restarted(&self) -> usize {
+        self.restarted
+    }
 }
 
 impl std::fmt::Debug for VectorEnvironment {
@@ -115,68 +126,26 @@ impl std::fmt::Debug for VectorEnvironment {
     }
 }
 
-enum Members {
-    Pinned(Workers<Member<Box<dyn Environment>>>),
-    Movable(Queue<Member<Box<dyn Environment + Send>>>),
-}
-
-impl Members {
-    fn start(factory: &EnvironmentFactory, copies: usize, seed: u64, threads: usize) -> Result<Self> {
-        let threads = threads.clamp(1, copies);
-        if let Some(make) = factory.movable().filter(|_| threads > 1) {
-            return Queue::start(copies, threads, |index| Member::new(factory, index, seed, make)).map(Self::Movable);
+/// A copy comes back to the middle of its episode by its [`saved_state`](super::Environment::saved_state), or else by
+/// playing the episode's actions again. One that does not then give the same observation starts a new episode.
+impl Checkpoint for VectorEnvironment {
+    fn checkpoint(&mut self, archive: &mut Archive) -> Result<()> {
+        ensure!(!self.failed, "a copy of this environment has failed, so the copies cannot be saved or restored");
+        let (count, mut states) = (self.states.len(), self.states.clone());
+        let mut bookmarks = vec![Bookmark::default(); count];
+        if !archive.is_loading() {
+            self.members.each(repeat_n(Save, count), |index, bookmark| bookmarks[index] = bookmark)?;
         }
-        let factory = factory.clone();
-        Workers::start(copies, threads, move |index| Member::new(&factory, index, seed, || factory.make()))
-            .map(Self::Pinned)
-    }
-
-    fn restart(&mut self, take: impl FnMut(usize, State)) -> Result<()> {
-        match self {
-            Self::Pinned(members) => members.each(std::iter::repeat(()), |member, ()| member.restart(), take),
-            Self::Movable(members) => members.each(std::iter::repeat(()), |member, ()| member.restart(), take),
+        archive.child("states", &mut StateList(states.iter_mut().collect()))?;
+        archive.child("copies", bookmarks.as_mut_slice())?;
+        if archive.is_loading() && !archive.is_model() {
+            (self.failed, self.restarted) = (true, 0);
+            self.members.each(bookmarks.into_iter().zip(states), |index, (state, is_exact)| {
+                self.states[index] = state;
+                self.restarted += usize::from(!is_exact);
+            })?;
+            self.failed = false;
         }
-    }
-
-    fn step(&mut self, actions: &[Action], take: impl FnMut(usize, Outcome)) -> Result<()> {
-        match self {
-            Self::Pinned(members) => members.each(actions.iter().cloned(), Member::step, take),
-            Self::Movable(members) => members.each(actions.iter().cloned(), Member::step, take),
-        }
-    }
-}
-
-/// One copy, with its own sequence of seeds.
-struct Member<E> {
-    player: Player<E>,
-    index: usize,
-    seed: u64,
-    episodes: u64,
-}
-
-struct Outcome {
-    action: Action,
-    next: State,
-    restart: Option<(Episode, State)>,
-}
-
-impl<E: Environment> Member<E> {
-    fn new(factory: &EnvironmentFactory, index: usize, seed: u64, make: impl FnOnce() -> Result<E>) -> Result<Self> {
-        Ok(Self { player: Player::new(factory, index, make)?, index, seed, episodes: 0 })
-    }
-
-    fn restart(&mut self) -> Result<State> {
-        let seed = match (self.index, self.episodes) {
-            (0, 0) => self.seed,
-            (index, episode) => derive_seed(derive_seed(self.seed, "copy", index as u64), "episode", episode),
-        };
-        self.episodes += 1;
-        self.player.reset(seed)
-    }
-
-    fn step(&mut self, action: Action) -> Result<Outcome> {
-        let next = self.player.step(&action)?;
-        let restart = if next.done { Some((self.player.episode(), self.restart()?)) } else { None };
-        Ok(Outcome { action, next, restart })
+        Ok(())
     }
 }

@@ -1,6 +1,7 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use super::Episode;
+use crate::checkpoint::Checkpoint;
 use crate::environments::{Action, Environment, EnvironmentFactory, Space, State};
 use crate::error::{ensure, panic_message};
 use crate::{Error, ErrorKind, Result};
@@ -47,6 +48,22 @@ impl<E: Environment> Player<E> {
     /// The episode so far.
     pub fn episode(&self) -> Episode {
         self.episode
+    }
+
+    pub(super) fn set_episode(&mut self, episode: Episode) {
+        self.episode = episode;
+    }
+
+    pub(super) fn action_space(&self) -> &Space {
+        &self.action_space
+    }
+
+    /// `None` if the environment does not save its own state.
+    pub(super) fn with_own_state<T>(
+        &mut self,
+        work: impl FnOnce(&mut dyn Checkpoint) -> Result<T>,
+    ) -> Result<Option<T>> {
+        without_panic(|| self.environment.saved_state().map(work).transpose()).map_err(|error| self.locate(error))
     }
 
     fn checked(&self, state: Result<State>, after_reset: bool) -> Result<State> {

@@ -19,7 +19,7 @@ impl<E: Environment> ClipActions<E> {
 }
 
 impl<E: Environment> Environment for ClipActions<E> {
-    forward!(observation_space, action_space, reset, render);
+    forward!(observation_space, action_space, reset, render, saved_state);
 
     fn step(&mut self, action: &Action) -> Result<State> {
         self.inner.step(&map_values(action, &self.space, |value, low, high| value.max(low).min(high))?)
@@ -45,7 +45,7 @@ impl<E: Environment> RescaleActions<E> {
 }
 
 impl<E: Environment> Environment for RescaleActions<E> {
-    forward!(observation_space, reset, render);
+    forward!(observation_space, reset, render, saved_state);
 
     fn action_space(&self) -> Space {
         Space::floats(self.space.shape(), -1.0, 1.0)

@@ -1,4 +1,5 @@
 use crate::Result;
+use crate::checkpoint::{Archive, Checkpoint};
 use crate::environments::{Action, Environment, Observation, Space, State};
 use crate::random::Random;
 
@@ -46,7 +47,7 @@ impl<E: Environment, F: FnMut(Observation, &mut Random) -> Result<Observation>> 
 }
 
 impl<E: Environment, F: FnMut(Observation, &mut Random) -> Result<Observation>> Environment for MapObservations<E, F> {
-    forward!(action_space, render);
+    forward!(action_space, render, saved_state_with_own);
 
     fn observation_space(&self) -> Space {
         self.space.clone()
@@ -59,5 +60,12 @@ impl<E: Environment, F: FnMut(Observation, &mut Random) -> Result<Observation>> 
 
     fn step(&mut self, action: &Action) -> Result<State> {
         self.inner.step(action).and_then(|state| self.map(state))
+    }
+}
+
+impl<E: Environment, F> Checkpoint for MapObservations<E, F> {
+    fn checkpoint(&mut self, archive: &mut Archive) -> Result<()> {
+        archive.child("random", &mut self.random)?;
+        self.inner.saved_state().map_or(Ok(()), |inner| archive.child("inner", inner))
     }
 }

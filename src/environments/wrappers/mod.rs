@@ -11,6 +11,17 @@ macro_rules! forward {
             self.inner.render()
         }
     };
+    (saved_state) => {
+        fn saved_state(&mut self) -> Option<&mut dyn $crate::checkpoint::Checkpoint> {
+            self.inner.saved_state()
+        }
+    };
+    // For a wrapper with state of its own, whose `Checkpoint` walks both.
+    (saved_state_with_own) => {
+        fn saved_state(&mut self) -> Option<&mut dyn $crate::checkpoint::Checkpoint> {
+            if self.inner.saved_state().is_some() { Some(self) } else { None }
+        }
+    };
     (reset) => {
         fn reset(&mut self, seed: u64) -> $crate::Result<$crate::environments::State> {
             self.inner.reset(seed)

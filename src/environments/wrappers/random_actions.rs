@@ -1,3 +1,4 @@
+use crate::checkpoint::{Archive, Checkpoint};
 use crate::environments::{Action, Environment, Space, State};
 use crate::random::Random;
 use crate::{Result, ensure_within};
@@ -21,7 +22,7 @@ impl<E: Environment> RandomActions<E> {
 }
 
 impl<E: Environment> Environment for RandomActions<E> {
-    forward!(observation_space, action_space, render);
+    forward!(observation_space, action_space, render, saved_state_with_own);
 
     fn reset(&mut self, seed: u64) -> Result<State> {
         self.random = Random::named(seed, "random actions");
@@ -35,5 +36,13 @@ impl<E: Environment> Environment for RandomActions<E> {
         let state = self.inner.step(replacement.as_ref().unwrap_or(action))?;
         self.legal.clone_from(&state.legal_actions);
         Ok(state)
+    }
+}
+
+impl<E: Environment> Checkpoint for RandomActions<E> {
+    fn checkpoint(&mut self, archive: &mut Archive) -> Result<()> {
+        archive.child("random", &mut self.random)?;
+        archive.value("legal", &mut self.legal)?;
+        self.inner.saved_state().map_or(Ok(()), |inner| archive.child("inner", inner))
     }
 }

@@ -1,4 +1,5 @@
 use crate::Result;
+use crate::checkpoint::{Archive, Checkpoint};
 use crate::environments::environment::no_episode;
 use crate::environments::{Action, Environment, State};
 
@@ -19,7 +20,7 @@ impl<E: Environment> TimeLimit<E> {
 }
 
 impl<E: Environment> Environment for TimeLimit<E> {
-    forward!(observation_space, action_space, render);
+    forward!(observation_space, action_space, render, saved_state_with_own);
 
     fn reset(&mut self, seed: u64) -> Result<State> {
         self.steps = Some(0);
@@ -32,5 +33,12 @@ impl<E: Environment> Environment for TimeLimit<E> {
         state.done |= steps >= self.limit;
         self.steps = (!state.done).then_some(steps);
         Ok(state)
+    }
+}
+
+impl<E: Environment> Checkpoint for TimeLimit<E> {
+    fn checkpoint(&mut self, archive: &mut Archive) -> Result<()> {
+        archive.value("steps", &mut self.steps)?;
+        self.inner.saved_state().map_or(Ok(()), |inner| archive.child("inner", inner))
     }
 }

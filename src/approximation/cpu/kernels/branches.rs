@@ -34,20 +34,21 @@ impl Kernel for Branches {
     }
 
     fn backward(&mut self, context: Context, seen: Seen, upstream: &[f32], wanted: Wanted) {
-        let Wanted { mut parameters, input } = wanted;
-        let mut downstream = input.map(|buffer| zeroed(buffer, seen.input.len()));
+        let Wanted { mut parameters, mut input } = wanted;
+        let mut is_written = false;
         for (chain, columns) in &mut self.chains {
             take_columns(&mut self.upstream_part, upstream, self.outputs, columns.clone());
-            let input = downstream.is_some().then_some(&mut self.downstream_part);
-            chain.backward(
-                context,
-                seen.input,
-                &self.upstream_part,
-                Wanted { parameters: parameters.as_deref_mut(), input },
-            );
-            if let Some(downstream) = &mut downstream {
+            let part = input.as_deref_mut().filter(|_| chain.reads_input());
+            let part = part.map(|downstream| if is_written { &mut self.downstream_part } else { downstream });
+            let wanted = Wanted { parameters: parameters.as_deref_mut(), input: part };
+            chain.backward(context, seen.input, &self.upstream_part, wanted);
+            if let Some(downstream) = input.as_deref_mut().filter(|_| is_written && chain.reads_input()) {
                 add_rows(downstream, &self.downstream_part);
             }
+            is_written |= chain.reads_input();
+        }
+        if let Some(downstream) = input.filter(|_| !is_written) {
+            zeroed(downstream, seen.input.len());
         }
     }
 

@@ -30,4 +30,8 @@ impl Kernel for Constant {
     fn has_parameters(&self) -> bool {
         true
     }
+
+    fn reads_input(&self) -> bool {
+        false
+    }
 }

@@ -11,19 +11,26 @@ mod norm;
 
 use super::chain::Kernel;
 use super::fields::cell_side;
+use crate::approximation::Activation;
 use crate::approximation::plan::Operation;
 
 pub(super) fn for_operations(operations: &[Operation]) -> Vec<Box<dyn Kernel>> {
     let mut kernels: Vec<Box<dyn Kernel>> = Vec::new();
     let mut gathers = 0..;
     let mut gather = |width| Box::new(gather::Gather { list: gathers.next().unwrap_or_default(), width });
-    for operation in operations.iter().cloned() {
+    let mut operations = operations.iter().cloned().peekable();
+    while let Some(operation) = operations.next() {
         // A convolution is a dense layer over gathered fields.
         if let Operation::Convolution(window, _) = operation {
             kernels.push(gather(window.channels * if kernels.is_empty() { cell_side(window) } else { 1 }));
         }
         kernels.push(match operation {
-            Operation::Dense(affine) | Operation::Convolution(_, affine) => Box::new(affine),
+            Operation::Dense(affine) | Operation::Convolution(_, affine) => {
+                match operations.next_if(|next| matches!(next, Operation::Activation(Activation::Relu))) {
+                    Some(_) => Box::new(dense::Rectified::new(affine)),
+                    None => Box::new(affine),
+                }
+            }
             Operation::Flatten { channels } => gather(channels),
             Operation::Noisy { mean, deviation, noise } => Box::new(noisy::Noisy::new(mean, deviation, noise)),
             Operation::Norm { gains, biases } => Box::new(norm::Norm::new(gains, biases)),

@@ -1,0 +1,55 @@
+//! What makes two runs the same run: the task, and every setting that shapes learning.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+
+use crate::Result;
+use crate::environments::EnvironmentFactory;
+use crate::presets::Preset;
+
+/// Each value is kept as the text that an error shows.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct Identity {
+    settings: BTreeMap<String, String>,
+    /// A run keeps the schedules that it began with, however far its budget is raised.
+    pub schedule_steps: u64,
+}
+
+impl Identity {
+    pub fn of(preset: &Preset, environment: &EnvironmentFactory) -> Result<Self> {
+        let mut settings: BTreeMap<String, String> =
+            preset.identity()?.into_iter().map(|(key, value)| (key, value.to_string())).collect();
+        settings.extend(environment.options().iter().map(|(key, value)| (format!("options.{key}"), value.to_string())));
+        settings.insert("environment".to_owned(), environment.name().to_owned());
+        settings.insert("observations".to_owned(), environment.observation_space().to_string());
+        settings.insert("actions".to_owned(), environment.action_space().to_string());
+        Ok(Self { settings, schedule_steps: preset.schedule_steps() })
+    }
+
+    pub fn hash(&self) -> u32 {
+        self.settings
+            .iter()
+            .fold(0, |hash, (key, value)| crc32c::crc32c_append(hash, format!("{key}={value}\n").as_bytes()))
+    }
+
+    /// How a saved run differs from this one, as in "`seed` is 1 there and 2 here".
+    pub fn differences_from(&self, saved: &Self) -> Vec<String> {
+        const SCHEDULE: &str = "schedule_steps";
+        let mut theirs = saved.settings.clone();
+        theirs.remove(SCHEDULE);
+        theirs.extend(
+            self.settings.contains_key(SCHEDULE).then(|| (SCHEDULE.to_owned(), saved.schedule_steps.to_string())),
+        );
+        let keys = match ["environment", "preset"].into_iter().find(|&key| self.settings.get(key) != theirs.get(key)) {
+            // Everything else would differ too.
+            Some(key) => BTreeSet::from([key]),
+            None => self.settings.keys().chain(theirs.keys()).map(String::as_str).collect(),
+        };
+        let difference = |key: &str| {
+            let [there, here] = [&theirs, &self.settings].map(|all| all.get(key).map_or("not set", String::as_str));
+            (there != here).then(|| format!("`{key}` is {there} there and {here} here"))
+        };
+        keys.into_iter().filter_map(difference).collect()
+    }
+}

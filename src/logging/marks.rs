@@ -1,0 +1,63 @@
+//! How far a folder's logs had come at a checkpoint, so that they can be cut back to it.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+
+use super::{MONITOR_FILE, PROGRESS_FILE, progress_csv, tensorboard};
+use crate::{Error, Result};
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Marks {
+    /// Of the files that only ever grow at their ends.
+    lengths: BTreeMap<String, u64>,
+    /// The rows and columns of `progress.csv`, which is rewritten when it gains a column.
+    table: Option<(usize, usize)>,
+}
+
+/// The names of the logs that only grow.
+fn growing_logs(folder: &Path) -> Result<Vec<String>> {
+    let entries = std::fs::read_dir(folder).map_err(|cause| Error::io("read", folder, cause))?;
+    let names = entries.filter_map(|entry| entry.ok()?.file_name().into_string().ok());
+    Ok(names.filter(|name| name == MONITOR_FILE || tensorboard::is_event_file(name)).collect())
+}
+
+impl Marks {
+    /// Returns once the logs so far are on the disk.
+    pub fn of(folder: &Path) -> Result<Self> {
+        let synced_length = |path: &Path| {
+            let length = |file: File| file.sync_all().and_then(|()| Ok(file.metadata()?.len()));
+            File::options().append(true).open(path).and_then(length).map_err(|cause| Error::io("write", path, cause))
+        };
+        let lengths = growing_logs(folder)?
+            .into_iter()
+            .map(|name| synced_length(&folder.join(&name)).map(|length| (name, length)));
+        let table = folder.join(PROGRESS_FILE);
+        let table =
+            table.exists().then(|| synced_length(&table).and_then(|_| progress_csv::size(&table))).transpose()?;
+        Ok(Self { lengths: lengths.collect::<Result<_>>()?, table })
+    }
+
+    /// Removes what has been logged since. A log that has been deleted, or is already shorter, is left so.
+    pub fn cut_back(&self, folder: &Path) -> Result<()> {
+        for name in growing_logs(folder)? {
+            let path = folder.join(&name);
+            let cut = || match self.lengths.get(&name) {
+                None => std::fs::remove_file(&path),
+                Some(&length) if path.metadata()?.len() > length => {
+                    File::options().write(true).open(&path)?.set_len(length)
+                }
+                Some(_) => Ok(()),
+            };
+            cut().map_err(|cause| Error::io("cut back", &path, cause))?;
+        }
+        let path = folder.join(PROGRESS_FILE);
+        match self.table {
+            _ if !path.exists() => Ok(()),
+            Some(size) => progress_csv::reshape(&path, size, None),
+            None => std::fs::remove_file(&path).map_err(|cause| Error::io("cut back", &path, cause)),
+        }
+    }
+}

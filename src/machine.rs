@@ -1,0 +1,46 @@
+//! How much memory this process may have, so that what cannot fit is refused before it is begun.
+
+use std::fmt;
+use std::sync::LazyLock;
+
+use sysinfo::{ProcessRefreshKind, ProcessesToUpdate, System};
+
+use crate::{Error, ErrorKind, Result};
+
+/// The least of the machine's memory, the limit of a container or a Slurm job, and `ulimit`'s.
+static LIMIT: LazyLock<Option<u64>> = LazyLock::new(|| {
+    let (mut system, own) = (System::new().ok()?, sysinfo::get_current_pid().ok()?);
+    system.refresh_memory();
+    system.refresh_processes_specifics(ProcessesToUpdate::Some(&[own]), false, ProcessRefreshKind::nothing());
+    let group = system.process(own).and_then(|process| process.cgroup_limits()).map(|limits| limits.total_memory);
+    let limits = [Some(system.total_memory()), group].into_iter();
+    #[cfg(unix)]
+    let limits = {
+        use rustix::process::{Resource, getrlimit};
+        limits.chain([Resource::As, Resource::Data].map(|resource| getrlimit(resource).current))
+    };
+    limits.flatten().filter(|&bytes| bytes > 0).min()
+});
+
+pub(crate) fn memory_limit() -> Option<u64> {
+    *LIMIT
+}
+
+/// Refuses `what` if it takes more memory than there is. `cure` says how to make it smaller.
+pub(crate) fn ensure_fits(what: &str, bytes: u64, cure: &str) -> Result<()> {
+    let Some(limit) = memory_limit().filter(|&limit| bytes > limit) else { return Ok(()) };
+    let message = format!("{what} needs {} of memory, and there is {}; {cure}", Bytes(bytes), Bytes(limit));
+    Err(Error::new(ErrorKind::Unavailable, message))
+}
+
+/// Prints as in `7.08 GB`.
+pub(crate) struct Bytes(pub u64);
+
+impl fmt::Display for Bytes {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.0 as f64 {
+            bytes @ ..1e9 => write!(formatter, "{:.1} MB", bytes / 1e6),
+            bytes => write!(formatter, "{:.2} GB", bytes / 1e9),
+        }
+    }
+}

@@ -1,0 +1,86 @@
+//! Files of each format version, which every later release must open.
+//!
+//! `tests/fixtures/version-N` holds a small run of each algorithm. They are never edited. A new format version adds
+//! a folder, by `cargo test --test suite -- --ignored write_fixtures`.
+
+use std::path::{Path, PathBuf};
+
+use autodidact::environments::{self, EnvironmentFactory};
+use autodidact::presets::{self, PresetFile};
+use autodidact::{Experiment, Preset};
+
+use crate::support::{files_under, quick, sample_states, with_any};
+
+const LATEST_VERSION: u32 = 1;
+const STEPS: u64 = 110;
+const RUNS: [(&str, &str); 7] = [
+    ("rainbow", "Catch"),
+    ("vsarsa", "CartPole-v1"),
+    ("a2c", "CartPole-v1"),
+    ("trpo", "CartPole-v1"),
+    ("ppo", "Pendulum-v1"),
+    ("td3", "Pendulum-v1"),
+    ("sac", "Pendulum-v1"),
+];
+
+fn fixture(version: u32, agent: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("tests/fixtures/version-{version}/{agent}"))
+}
+
+fn outputs(preset: &Preset, environment: &EnvironmentFactory) -> Vec<f32> {
+    preset.test_agent().unwrap().outputs(&sample_states(environment, 2)).unwrap().into_iter().collect()
+}
+
+#[test]
+#[ignore = "it writes the fixtures of a new format version"]
+fn write_fixtures() {
+    for (agent, task) in RUNS {
+        let (environment, folder) = (environments::named(task).unwrap(), fixture(LATEST_VERSION, agent));
+        assert!(!folder.exists(), "the fixtures of a version are never written again");
+        let mut builder =
+            with_any(quick(presets::named(agent, &environment).unwrap()), &["hidden_layers=[3]", "atoms=3"]);
+        if task == "Catch" {
+            builder = builder.set("resize=18").set("convolutions=[[2, 6, 6]]");
+        }
+        let builder = Experiment::builder(builder.steps(2 * STEPS).build().unwrap(), &environment);
+        let mut experiment = builder.run_dir(&folder).writers([]).quiet().build().unwrap();
+        experiment.train(STEPS).unwrap();
+        let (files, now) = (files_under(&folder), outputs(experiment.preset(), &environment));
+        experiment.train(STEPS).unwrap();
+        std::fs::remove_dir_all(&folder).unwrap();
+        std::fs::create_dir_all(folder.join("checkpoint")).unwrap();
+        for (path, bytes) in
+            files.iter().filter(|(path, _)| !path.ends_with("manifest.json") && !path.ends_with("lock"))
+        {
+            std::fs::write(path, bytes).unwrap();
+        }
+        let both = serde_json::json!([now, outputs(experiment.preset(), &environment)]);
+        std::fs::write(folder.join("outputs.json"), format!("{both}\n")).unwrap();
+    }
+}
+
+#[test]
+fn every_versions_models_act_and_its_checkpoints_learn_on_as_they_did() {
+    for (version, (agent, task)) in (1..=LATEST_VERSION).flat_map(|version| RUNS.map(|run| (version, run))) {
+        let (environment, source) = (environments::named(task).unwrap(), fixture(version, agent));
+        let [saved, later]: [Vec<f32>; 2] =
+            serde_json::from_slice(&std::fs::read(source.join("outputs.json")).unwrap()).unwrap();
+        // Another processor rounds otherwise.
+        let assert_gives = |preset: &Preset, expected: &[f32]| {
+            approx::assert_abs_diff_eq!(outputs(preset, &environment).as_slice(), expected, epsilon = 1e-3);
+        };
+        assert_gives(&Preset::load(&source).unwrap(), &saved);
+
+        let copy = tempfile::tempdir().unwrap();
+        std::fs::create_dir(copy.path().join("checkpoint")).unwrap();
+        for (path, bytes) in files_under(&source) {
+            std::fs::write(copy.path().join(path.strip_prefix(&source).unwrap()), bytes).unwrap();
+        }
+        let config = PresetFile::read(source.join("config.toml")).unwrap();
+        let preset = presets::named(agent, &environment).unwrap().file(&config).build().unwrap();
+        let mut experiment = Experiment::builder(preset, &environment).run_dir(copy.path()).quiet().build().unwrap();
+        assert_gives(experiment.preset(), &saved);
+        experiment.train(2 * STEPS).unwrap();
+        assert_gives(experiment.preset(), &later);
+    }
+}

@@ -1,0 +1,169 @@
+//! No setting is accepted and then ignored.
+
+use autodidact::environments::{Action, Environment, EnvironmentFactory, Observation, Space, State};
+use autodidact::presets::{AnyAlgorithm, Family, PresetBuilder};
+use autodidact::random::Random;
+use autodidact::{Result, environments::wrappers::TimeLimit};
+
+use crate::support::{sample_states, silent, with_any};
+
+/// A task with something for every setting to act on: colour or vectors, large rewards, lives, and uneven episodes.
+struct Dice {
+    family: Family,
+    random: Random,
+}
+
+impl Dice {
+    fn roll(&mut self) -> Result<Observation> {
+        match self.family {
+            Family::Atari => {
+                Observation::from_bytes(&[3, 6, 6], (0..108).map(|_| self.random.below(256) as u8).collect())
+            }
+            _ => Ok([(); 3].map(|()| self.random.normal()).into()),
+        }
+    }
+}
+
+impl Environment for Dice {
+    fn observation_space(&self) -> Space {
+        if self.family == Family::Atari { Space::bytes(&[3, 6, 6]) } else { Space::vector(3) }
+    }
+
+    fn action_space(&self) -> Space {
+        if self.family == Family::Continuous { Space::bounded([-1.0; 2], [1.0; 2]) } else { Space::discrete(4) }
+    }
+
+    fn reset(&mut self, seed: u64) -> Result<State> {
+        self.random = Random::new(seed);
+        Ok(State::first(self.roll()?))
+    }
+
+    fn step(&mut self, action: &Action) -> Result<State> {
+        let push =
+            action.discrete().map(|choice| choice as f32).or_else(|_| action.continuous().map(|axes| axes[0]))?;
+        let (observation, reward) = (self.roll()?, push + 2.0 * self.random.normal());
+        let mut state = if self.random.chance(0.1) {
+            State::terminal(observation, reward)
+        } else {
+            State::running(observation, reward)
+        };
+        state.info.set_flag("life_lost", self.random.chance(0.1));
+        Ok(state)
+    }
+}
+
+/// Each setting with two of its values, and the settings without which it has nothing to act on.
+const CHANGES: &[(&str, [&str; 2], &[&str])] = &[
+    ("seed", ["0", "1"], &[]),
+    ("steps", ["200", "400"], &["learning_rate_schedule=linear"]),
+    ("schedule_steps", ["200", "400"], &["learning_rate_schedule=linear"]),
+    ("discount_factor", ["0.9", "0.5"], &[]),
+    ("n_envs", ["2", "4"], &[]),
+    ("learning_rate", ["1e-3", "2e-3"], &[]),
+    ("learning_rate_schedule", ["constant", "linear(1, 0, 100)"], &[]),
+    ("optimizer", ["adam", "rmsprop"], &[]),
+    ("optimizer_epsilon", ["1e-8", "1e-2"], &[]),
+    ("max_gradient_norm", ["inf", "1e-3"], &[]),
+    ("convolutions", ["[[2, 3, 1]]", "[[2, 3, 2]]"], &[]),
+    ("hidden_layers", ["[8, 8]", "[8, 9]"], &[]),
+    ("activation", ["relu", "tanh"], &[]),
+    ("layer_norm", SWITCH, &[]),
+    ("orthogonal_init", SWITCH, &[]),
+    ("replay_buffer_size", ["1000", "30"], &[]),
+    ("replay_start_size", ["20", "30"], &[]),
+    ("minibatch_size", ["8", "5"], &[]),
+    ("update_frequency", ["2", "3"], &[]),
+    ("gradient_steps", ["1", "2"], &[]),
+    ("return_steps", ["1", "2"], &[]),
+    ("exploration", ["0.1", "0.9"], &[]),
+    ("test_exploration", ["0", "0.9"], &[]),
+    ("target_period_updates", ["2", "5"], &[]),
+    ("huber_threshold", ["inf", "0.1"], &["categorical=false"]),
+    ("double", SWITCH, &["learning_rate=0.1"]),
+    ("dueling", SWITCH, &[]),
+    ("noisy", SWITCH, &[]),
+    ("noise_sigma", ["0.5", "0.1"], &["noisy=true"]),
+    ("prioritized", SWITCH, &[]),
+    ("priority_exponent", ["0.5", "1"], &["prioritized=true"]),
+    ("importance_exponent", ["0.5", "1"], &["prioritized=true"]),
+    ("categorical", SWITCH, &[]),
+    ("atoms", ["5", "7"], &["categorical=true"]),
+    ("value_min", ["-10", "-5"], &["categorical=true"]),
+    ("value_max", ["10", "5"], &["categorical=true"]),
+    ("n_steps", ["8", "9"], &[]),
+    ("gae_lambda", ["0.9", "0.5"], &["n_steps=8"]),
+    ("q_lambda", ["0.9", "0.5"], &["n_steps=8"]),
+    ("normalize_advantages", SWITCH, &[]),
+    ("entropy_coefficient", ["0", "0.5"], &[]),
+    ("value_coefficient", ["1", "0.01"], &[]),
+    ("shared_layers", SWITCH, &[]),
+    ("critic_learning_rate_factor", ["1", "3"], &["shared_layers=false"]),
+    ("initial_log_std", ["0", "-1"], &[]),
+    ("test_sampling", SWITCH, &[]),
+    ("whole_episodes", SWITCH, &[]),
+    ("epochs", ["1", "2"], &[]),
+    ("clip_range", ["0.2", "1e-5"], &[]),
+    ("sarsa", SWITCH, &[]),
+    ("max_kl", ["0.01", "0.001"], &[]),
+    ("conjugate_gradient_steps", ["1", "3"], &[]),
+    ("damping", ["0.1", "1"], &[]),
+    ("polyak_rate", ["0.005", "0.5"], &[]),
+    ("noise_decay", ["1", "0.15"], &[]),
+    ("twin_critics", SWITCH, &[]),
+    ("actor_period_updates", ["1", "2"], &[]),
+    ("target_noise", ["0", "0.2"], &[]),
+    ("target_noise_clip", ["0.5", "0.01"], &["target_noise=0.2"]),
+    ("initial_temperature", ["1", "0.1"], &[]),
+    ("learn_temperature", SWITCH, &[]),
+    ("target_entropy_per_axis", ["-1", "0.69"], &[]),
+    ("grey", SWITCH, &[]),
+    ("resize", ["0", "5"], &[]),
+    ("frame_difference", SWITCH, &[]),
+    ("time_feature", SWITCH, &[]),
+    ("normalize_observations", SWITCH, &[]),
+    ("frame_stack", ["1", "2"], &[]),
+    ("reward_scale", ["1", "0.1"], &["normalize_rewards=false"]),
+    ("normalize_rewards", SWITCH, &[]),
+    ("reward_clip", ["inf", "0.01"], &[]),
+    ("episodic_lives", SWITCH, &[]),
+];
+const SWITCH: [&str; 2] = ["false", "true"];
+
+/// What a short run has learned, and how it then acts.
+fn outcome(builder: PresetBuilder<AnyAlgorithm>, environment: &EnvironmentFactory) -> impl PartialEq + use<> {
+    let (mut experiment, states) = (silent(builder, environment), sample_states(environment, 20));
+    experiment.train(100).unwrap();
+    let mut preset = experiment.into_preset();
+    let mut agent = preset.test_agent().unwrap();
+    (agent.outputs(&states).unwrap(), agent.act(&states).unwrap(), preset.agent().values(&states).unwrap())
+}
+
+#[test]
+fn changing_any_setting_of_any_preset_changes_the_run() {
+    let small =
+        ["hidden_layers=[8, 8]", "n_envs=2", "n_steps=8", "minibatch_size=8", "replay_start_size=20", "resize=0"];
+    let mut ignored = Vec::new();
+    for (family, agent) in Family::ALL.iter().flat_map(|&family| family.agents().map(move |agent| (family, agent))) {
+        let dice = move || Ok(TimeLimit::new(Dice { family, random: Random::new(0) }, 12));
+        let environment = EnvironmentFactory::new("Dice", dice).unwrap();
+        let mut builder = with_any(family.preset(agent).unwrap().threads(1), &small);
+        if family == Family::Atari {
+            builder = builder.set("convolutions=[[2, 3, 1]]");
+        }
+        for key in builder.clone().config().unwrap().lines().filter_map(|line| line.split(' ').next()) {
+            let applies = match key {
+                "convolutions" | "grey" | "resize" => family == Family::Atari,
+                "time_feature" | "normalize_observations" => family != Family::Atari,
+                "initial_log_std" => family == Family::Continuous,
+                "shared_layers" => agent != "trpo",
+                _ => true,
+            };
+            let (_, values, needs) = CHANGES.iter().find(|(known, ..)| *known == key).expect(key);
+            let run = |value| outcome(with_any(builder.clone(), needs).set(&format!("{key}={value}")), &environment);
+            if applies && run(values[0]) == run(values[1]) {
+                ignored.push(format!("{family}/{agent}: {key}"));
+            }
+        }
+    }
+    assert_eq!(ignored.join("\n"), "");
+}

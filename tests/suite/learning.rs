@@ -1,0 +1,110 @@
+//! Every preset learns: the known values of the probes, and Catch from pixels.
+
+use autodidact::environments::probes::{Kind, Probe};
+use autodidact::environments::{self, Action};
+use autodidact::presets::{AnyAlgorithm, Family, PresetBuilder};
+
+use crate::support::{silent, with_any};
+
+fn replays(builder: &PresetBuilder<AnyAlgorithm>) -> bool {
+    builder.clone().config().unwrap().contains("replay_buffer_size")
+}
+
+/// What a preset gets wrong about a probe. An illegal action would end training with an error.
+fn faults(family: Family, agent: &str, probe: Probe) -> Vec<String> {
+    let (environment, builder) = (probe.environment().unwrap(), family.preset(agent).unwrap());
+    // The endless task is then worth 50, where an agent that takes its time limit for an end would learn under 8.
+    let (discount, value_max, longer) = if probe.kind() == Kind::Endless { (0.98, 60, 2) } else { (0.9, 2, 1) };
+    let steps = longer * if replays(&builder) { 4000 } else { 40_000 };
+    let suited = [
+        &format!("discount_factor={discount}"),
+        "normalize_rewards=false",
+        "reward_scale=1",
+        "value_min=-2",
+        &format!("value_max={value_max}"),
+        "learn_temperature=false",
+        "initial_temperature=0.001",
+        "entropy_coefficient=0",
+    ];
+    let for_vectors = ["grey=false", "resize=0", "frame_stack=1", "convolutions=[]"];
+    let small =
+        ["hidden_layers=[16, 16]", "n_envs=4", "n_steps=16", "minibatch_size=32", "epochs=2", "replay_start_size=200"];
+    let fast = [
+        "learning_rate=1e-2",
+        "learning_rate_schedule=linear",
+        "update_frequency=1",
+        "target_period_updates=10",
+        "polyak_rate=0.2",
+        "return_steps=1",
+        "max_kl=0.01",
+    ];
+    let builder = with_any(builder.steps(steps), &[&suited[..], &for_vectors, &small, &fast].concat());
+    let mut experiment = silent(builder, &environment);
+    experiment.train(steps).unwrap();
+    let (mut preset, mut faults) = (experiment.into_preset(), Vec::new());
+    for case in probe.cases(discount) {
+        let mut policy = preset.test_agent().unwrap();
+        policy.set_sampling(false);
+        policy.set_epsilon(0.0).unwrap();
+        let action = policy.act_one(&case.state).unwrap();
+        let values = preset.agent().values(std::slice::from_ref(&case.state)).unwrap();
+        let value = values[[0, if values.ncols() > 1 { action.discrete().unwrap() } else { 0 }]];
+        let is_best = case.best_action.as_ref().is_none_or(|best| match (best, &action) {
+            (Action::Continuous(best), Action::Continuous(taken)) => (best[0] - taken[0]).abs() < 0.15,
+            _ => *best == action,
+        });
+        // That probe's states differ only in their legal actions, which a critic of states does not see.
+        let is_knowable = values.ncols() > 1 || probe.kind() != Kind::IllegalAction;
+        if !is_best || is_knowable && (value - case.value).abs() > f32::max(0.1, 0.01 * case.value) {
+            let kind = probe.kind();
+            faults.push(format!("{family}/{agent}, {kind:?}: takes {action}, and values {} at {value}", case.value));
+        }
+    }
+    faults
+}
+
+fn assert_learns(family: Family, probes: impl Iterator<Item = Probe>) {
+    let all = probes.flat_map(|probe| family.agents().flat_map(move |agent| faults(family, agent, probe)));
+    assert_eq!(all.collect::<Vec<_>>().join("\n"), "");
+}
+
+#[test]
+fn every_atari_preset_learns_the_probes() {
+    assert_learns(Family::Atari, Probe::all_discrete());
+}
+
+#[test]
+fn every_classic_control_preset_learns_the_probes() {
+    assert_learns(Family::ClassicControl, Probe::all_discrete());
+}
+
+#[test]
+fn every_continuous_preset_learns_the_probes() {
+    assert_learns(Family::Continuous, Probe::all_continuous());
+}
+
+#[test]
+fn every_atari_preset_scaled_down_learns_catch() {
+    let catch = environments::named("Catch").unwrap();
+    let small = ["resize=0", "frame_stack=2", "convolutions=[[8, 3, 3], [16, 3, 1]]", "hidden_layers=[64]"];
+    let mut failures = Vec::new();
+    for agent in Family::Atari.agents() {
+        let (steps, fast): (u64, &[&str]) = match agent {
+            "a2c" => (100_000, &["learning_rate=1e-2"]),
+            "ppo" | "pqn" => (40_000, &["learning_rate=2e-3", "n_steps=16", "minibatch_size=64"]),
+            "vpg" => (100_000, &["learning_rate=3e-3", "n_steps=64"]),
+            "vac" => (100_000, &["learning_rate=1e-3"]),
+            "vqn" | "vsarsa" => (100_000, &["learning_rate=3e-3", "n_envs=32"]),
+            "trpo" => (40_000, &["learning_rate=1e-3", "max_kl=0.01"]),
+            _ => (20_000, &["learning_rate=1e-3", "replay_start_size=2000", "target_period_updates=100"]),
+        };
+        let support = ["atoms=11", "value_min=-1", "value_max=1"];
+        let builder = Family::Atari.preset(agent).unwrap().threads(1).steps(steps);
+        let mut experiment = silent(with_any(builder, &[&small, fast, &support].concat()), &catch);
+        experiment.train(steps).unwrap();
+        // Random play scores −0.75, and perfect play 1.
+        let score = experiment.test(200).unwrap().mean();
+        failures.extend((score < 0.9).then(|| format!("{agent} scores {score}")));
+    }
+    assert_eq!(failures.join("\n"), "");
+}
