@@ -91,10 +91,13 @@ fn every_atari_preset_scaled_down_learns_catch() {
     for agent in Family::Atari.agents() {
         let (steps, fast): (u64, &[&str]) = match agent {
             "a2c" => (100_000, &["learning_rate=1e-2"]),
-            "ppo" | "pqn" => (40_000, &["learning_rate=2e-3", "n_steps=16", "minibatch_size=64"]),
+            "ppo" => (40_000, &["learning_rate=2e-3", "n_steps=16", "minibatch_size=64"]),
+            "pqn" => {
+                (80_000, &["learning_rate=1e-3", "n_steps=16", "minibatch_size=64", "exploration=linear(1, 0.05, 30%)"])
+            }
             "vpg" => (100_000, &["learning_rate=3e-3", "n_steps=64"]),
-            "vac" => (100_000, &["learning_rate=1e-3"]),
-            "vqn" | "vsarsa" => (100_000, &["learning_rate=3e-3", "n_envs=32"]),
+            "vac" => (150_000, &["learning_rate=2e-3", "entropy_coefficient=0.03"]),
+            "vqn" | "vsarsa" => (150_000, &["learning_rate=2e-3", "exploration=linear(1, 0.05, 60%)"]),
             "trpo" => (40_000, &["learning_rate=1e-3", "max_kl=0.01"]),
             _ => (20_000, &["learning_rate=1e-3", "replay_start_size=2000", "target_period_updates=100"]),
         };

@@ -74,6 +74,13 @@ fn the_number_of_threads_never_changes_a_trajectory() {
 }
 
 #[test]
+fn seeds_0_and_1_with_eight_copies_each_start_sixteen_different_episodes() {
+    let cartpole = environments::named("CartPole-v1").unwrap();
+    let states = [0, 1].map(|seed| VectorEnvironment::new(&cartpole, 8, seed).unwrap().states().to_vec()).concat();
+    assert!((0..16).all(|one| (0..one).all(|other| states[one] != states[other])));
+}
+
+#[test]
 fn testing_on_threads_favours_no_short_episodes() {
     let uneven = counter(|seed| if seed % 2 == 0 { 1 } else { 100 }).threaded(true);
     let test = |threads| evaluate(&TestAgent::random(&uneven).unwrap(), &uneven, 1000, 0, threads).unwrap();
