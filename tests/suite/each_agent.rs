@@ -61,7 +61,8 @@ fn saved_array(preset: &mut Preset, name: &str) -> Vec<f32> {
 #[test]
 fn noise_starts_at_a_half_is_redrawn_apart_for_each_update_and_is_absent_from_tests() {
     let cartpole = environments::named("CartPole-v1").unwrap();
-    let builder = quick(classic_control::rainbow()).set("dueling=false");
+    let builder = quick(classic_control::rainbow()).set("dueling=false").set("noise_sigma=0.5");
+    assert!(autodidact::presets::atari::rainbow().config().unwrap().contains("noise_sigma = 0.5\n"));
     let after = |steps| {
         let mut experiment = silent(builder.clone(), &cartpole);
         experiment.train(steps).unwrap();
