@@ -1,8 +1,8 @@
 //! The `torch` back end, against the `cpu` one.
 
 use approx::assert_relative_eq;
-use autodidact::approximation::compare_with_cpu;
-use autodidact::environments::{Action, State, Transition};
+use autodidact::approximation::{Approximation, Layer, Network, compare_with_cpu};
+use autodidact::environments::{Action, Observations, Space, State, Transition};
 use autodidact::losses::{self, Experience};
 use autodidact::ndarray::Array2;
 use autodidact::policies::{Distribution, SquashedSample};
@@ -18,6 +18,20 @@ fn every_kind_of_layer_agrees_between_the_back_ends() {
     let comparisons = compare_with_cpu(Device::TorchCpu).unwrap();
     assert!(comparisons.len() >= 50);
     assert_eq!(comparisons.iter().filter(|comparison| !comparison.agrees()).collect::<Vec<_>>(), Vec::<&_>::new());
+}
+
+#[test]
+fn a_large_layer_on_inputs_that_are_mostly_zero_agrees_between_the_back_ends() {
+    let mut random = Random::new(0);
+    let inputs = Array2::from_shape_simple_fn((9, 1000), || if random.chance(0.1) { random.normal() } else { 0.0 });
+    let network = Network::new(&Space::vector(1000), [Layer::dense(150), Layer::relu(), Layer::dense(3)]);
+    let [ours, theirs] = [Device::Cpu, Device::TorchCpu].map(|device| {
+        let mut f = Approximation::builder(network.clone()).device(device).build().unwrap();
+        let outputs = f.forward(&Observations::from(&inputs)).unwrap();
+        f.backward(&outputs).unwrap();
+        outputs.into_iter().chain(f.gradients().unwrap()).collect::<Vec<_>>()
+    });
+    assert_relative_eq!(ours.as_slice(), theirs.as_slice(), epsilon = 1e-5, max_relative = 1e-4);
 }
 
 #[test]
