@@ -24,6 +24,8 @@ pub enum ErrorKind {
     Format,
     /// A NaN or an infinity turned up in training.
     NonFinite,
+    /// Some runs of a study failed.
+    RunsFailed,
     /// A signal stopped an experiment that [handles signals](crate::experiments::ExperimentBuilder::handle_signals).
     Interrupted {
         /// The signal's number.
@@ -64,6 +66,20 @@ impl Error {
     #[must_use]
     pub fn context(self, place: impl Display) -> Self {
         Self::new(self.kind, format!("{place}: {}", self.message))
+    }
+
+    pub(crate) fn is_interrupt(&self) -> bool {
+        matches!(self.kind, ErrorKind::Interrupted { .. })
+    }
+
+    /// What a program that ends with this error exits with.
+    #[cfg(any(feature = "cli", feature = "mpi"))]
+    pub(crate) fn exit_status(&self) -> u8 {
+        match self.kind {
+            ErrorKind::Interrupted { signal } => 128 + signal as u8,
+            ErrorKind::InvalidInput => 2,
+            _ => 1,
+        }
     }
 
     pub(crate) fn format(message: impl Display) -> Self {
@@ -119,9 +135,16 @@ pub(crate) fn nearest<S: AsRef<str>>(name: &str, known: impl IntoIterator<Item =
     let distance = |candidate: &S| {
         let candidate = candidate.as_ref().to_lowercase();
         // Edits find slips of the finger; Jaro-Winkler finds a name that was cut short.
-        -2.0 * strsim::normalized_damerau_levenshtein(&name, &candidate) - strsim::jaro_winkler(&name, &candidate)
+        let likeness = 2.0 * strsim::normalized_damerau_levenshtein(&name, &candidate);
+        -likeness - strsim::jaro_winkler(&name, &candidate) - f64::from(candidate.starts_with(&format!("{name}_")))
     };
     known.into_iter().min_by(|a, b| distance(a).total_cmp(&distance(b)))
+}
+
+/// Unlike `eprintln!`, this does not panic if nobody is reading, so a closed terminal does not end a run.
+pub(crate) fn say(message: impl Display) {
+    use std::io::Write;
+    std::io::stderr().write_all(format!("{message}\n").as_bytes()).ok();
 }
 
 /// The text that a thread panicked with.

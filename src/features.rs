@@ -25,11 +25,23 @@ pub(crate) const TORCH: Feature = Feature {
              `cargo add autodidact --features torch`",
 };
 
-pub(crate) const FEATURES: [Feature; 2] = [ATARI, TORCH];
+pub(crate) const MPI: Feature = Feature {
+    name: "mpi",
+    is_built_in: cfg!(feature = "mpi"),
+    library: ("rsmpi", "0.8"),
+    remedy: "install an MPI library and libclang (Debian: `apt-get install libopenmpi-dev libclang-dev`), and build \
+             with `--features mpi`",
+};
+
+#[cfg(not(feature = "cli"))]
+pub(crate) const CLI: Feature =
+    Feature { name: "cli", is_built_in: false, library: ("", ""), remedy: "run `cargo add autodidact --features cli`" };
+
+pub(crate) const FEATURES: [Feature; 3] = [ATARI, TORCH, MPI];
 
 impl Feature {
     /// The error for asking a build without this feature for `what`.
-    #[cfg_attr(all(feature = "atari", feature = "torch"), expect(dead_code, reason = "no feature is missing"))]
+    #[allow(dead_code, reason = "a build may have every feature")]
     pub fn missing(&self, what: impl std::fmt::Display) -> crate::Error {
         let message = format!("{what} needs the `{}` feature, which this build lacks; {}", self.name, self.remedy);
         crate::Error::new(crate::ErrorKind::Unavailable, message)

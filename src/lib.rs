@@ -18,6 +18,7 @@
 //! | [`agents`] | update rules |
 //! | [`presets`] | agents with settings that are known to work |
 //! | [`experiments`] | training and testing |
+//! | [`studies`] | sweeps, Slurm, search and reports |
 
 pub mod agents;
 pub mod approximation;
@@ -35,13 +36,16 @@ pub mod memory;
 pub mod policies;
 pub mod presets;
 pub mod random;
+mod ranks;
 pub mod schedule;
 mod settings;
+pub mod studies;
 
 pub use approximation::Device;
 pub use error::{Error, ErrorKind, Result, ensure_within};
 pub use experiments::Experiment;
 pub use ndarray;
 pub use presets::Preset;
+pub use ranks::Ranks;
 #[cfg(feature = "torch")]
 pub use tch;

@@ -3,17 +3,17 @@
 use std::fmt;
 use std::sync::LazyLock;
 
-use sysinfo::{ProcessRefreshKind, ProcessesToUpdate, System};
+use sysinfo::System;
 
 use crate::{Error, ErrorKind, Result};
 
 /// The least of the machine's memory, the limit of a container or a Slurm job, and `ulimit`'s.
 static LIMIT: LazyLock<Option<u64>> = LazyLock::new(|| {
-    let (mut system, own) = (System::new().ok()?, sysinfo::get_current_pid().ok()?);
+    let mut system = System::new();
     system.refresh_memory();
-    system.refresh_processes_specifics(ProcessesToUpdate::Some(&[own]), false, ProcessRefreshKind::nothing());
-    let group = system.process(own).and_then(|process| process.cgroup_limits()).map(|limits| limits.total_memory);
-    let limits = [Some(system.total_memory()), group].into_iter();
+    let container = system.cgroup_limits().map(|limits| limits.total_memory);
+    let job = variable("SLURM_MEM_PER_NODE").map(|mebibytes| mebibytes.saturating_mul(1 << 20));
+    let limits = [Some(system.total_memory()), container, job].into_iter();
     #[cfg(unix)]
     let limits = {
         use rustix::process::{Resource, getrlimit};
@@ -21,6 +21,11 @@ static LIMIT: LazyLock<Option<u64>> = LazyLock::new(|| {
     };
     limits.flatten().filter(|&bytes| bytes > 0).min()
 });
+
+/// A count that a scheduler or a launcher has left in the environment.
+pub(crate) fn variable(name: &str) -> Option<u64> {
+    std::env::var(name).ok()?.parse().ok()
+}
 
 pub(crate) fn memory_limit() -> Option<u64> {
     *LIMIT

@@ -43,6 +43,27 @@ pub(crate) fn parse_count(text: &str) -> Result<u64> {
         .ok_or_else(|| Error::invalid(format!("`{text}` is not a count, such as 50000, 50_000 or 5e4")))
 }
 
+/// Splits at the commas that are outside brackets and quotes, so that `[64,64],[32]` is two values.
+pub(crate) fn split_list(text: &str) -> Vec<&str> {
+    let (mut depth, mut is_quoted) = (0, false);
+    let is_separator = |letter| {
+        is_quoted ^= letter == '"';
+        depth += i32::from("([{".contains(letter)) - i32::from(")]}".contains(letter));
+        letter == ',' && depth <= 0 && !is_quoted
+    };
+    text.split(is_separator).map(str::trim).filter(|value| !value.is_empty()).collect()
+}
+
+/// The choice of this name, in any letter case. `what` completes "unknown …".
+pub(crate) fn choose<T: Copy>(what: &str, name: &str, choices: &[(&str, T)]) -> Result<T> {
+    let unknown = || Error::unknown(format!("unknown {what} `{name}`"), name, choices.iter().map(|(known, _)| known));
+    choices
+        .iter()
+        .find(|(known, _)| known.eq_ignore_ascii_case(name.trim()))
+        .map(|&(_, choice)| choice)
+        .ok_or_else(unknown)
+}
+
 /// The name under which `key` is known: letter case does not matter, and `-` is `_`.
 pub(crate) fn normal_key(key: &str) -> String {
     key.to_lowercase().replace('-', "_")

@@ -32,6 +32,10 @@ impl Algorithm for A2cHyperparameters {
         self
     }
 
+    fn suits_several_ranks(&self) -> bool {
+        !self.whole_episodes
+    }
+
     fn agent(self, setup: &Setup) -> Result<Box<dyn Agent>> {
         Ok(Box::new(A2c::new(self, setup)?))
     }
@@ -83,7 +87,7 @@ impl Agent for A2c {
 
     fn observe(&mut self, transitions: &Transitions) -> Result<()> {
         self.rollout.store(transitions);
-        self.steps += transitions.len() as u64;
+        self.steps += self.setup.steps_in(transitions);
         let Some(rollout) = self.take_rollout(transitions) else { return Ok(()) };
         self.model.schedule(self.steps, &self.setup);
         self.update(&rollout)

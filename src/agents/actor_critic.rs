@@ -8,7 +8,7 @@ use crate::logging::{Averages, Scalars};
 use crate::memory::Rollout;
 use crate::policies::{Actor, Decision, Distribution};
 use crate::random::Random;
-use crate::{Error, Result, losses};
+use crate::{Error, Ranks, Result, losses};
 
 /// A stochastic policy and a state-value function, on one trunk or on two, as policy-gradient agents use them.
 #[derive(Debug)]
@@ -24,6 +24,7 @@ pub struct ActorCritic {
     pub averages: Averages,
     settings: OnPolicyHyperparameters,
     exploration: Random,
+    ranks: Ranks,
 }
 
 /// What an [`ActorCritic`] makes of a rollout before it learns from it. Each has an entry for every transition.
@@ -62,8 +63,16 @@ impl ActorCritic {
                 Some(build("critic", trunk(Role::Critic).head(output(1, 1.0)))?),
             )
         };
-        let exploration = setup.random("exploration");
-        Ok(Self { distribution, actor, critic, averages: Averages::default(), settings: settings.clone(), exploration })
+        let (exploration, ranks) = (setup.random("exploration"), setup.ranks);
+        Ok(Self {
+            distribution,
+            actor,
+            critic,
+            averages: Averages::default(),
+            settings: settings.clone(),
+            exploration,
+            ranks,
+        })
     }
 
     /// Draws an action for each state. The rollout is the one that their transitions will go into.
@@ -100,7 +109,7 @@ impl ActorCritic {
         self.averages.add("train/explained_variance", losses::explained_variance(&values, &returns));
         let mut advantages: Vec<f32> = returns.iter().zip(values).map(|(target, value)| target - value).collect();
         if self.settings.normalize_advantages {
-            losses::standardize(&mut advantages);
+            losses::standardize(&mut advantages, self.ranks);
         }
         let score = |(step, row): (&Transition, _)| {
             self.distribution.score(row, step.state.legal_actions.as_deref(), &step.action).log_probability

@@ -48,6 +48,12 @@ pub trait Algorithm: Serialize + DeserializeOwned + 'static {
     /// The hyperparameters that every algorithm has.
     fn common(&self) -> &CommonHyperparameters;
 
+    /// Whether it can be one learner over several [`Ranks`](crate::Ranks). For that, every rank must update at the same
+    /// steps, and [average](crate::Ranks::average) whatever else but gradients it changes its networks by.
+    fn suits_several_ranks(&self) -> bool {
+        false
+    }
+
     /// Checks the hyperparameters, and makes an untrained agent.
     fn agent(self, setup: &Setup) -> Result<Box<dyn Agent>>;
 }

@@ -1,12 +1,12 @@
 use ndarray::Array2;
 
 use super::Agent;
-use crate::Result;
 use crate::checkpoint::{Archive, Checkpoint};
 use crate::environments::{Action, Actions, State, States, Transition, Transitions};
 use crate::error::ensure;
 use crate::logging::Scalars;
 use crate::policies::{ActionScale, Frames, Rewards, TestAgent, Visit};
+use crate::{Ranks, Result};
 
 /// An [`Agent`] inside its preprocessing: it takes raw states, and gives actions in the environment's units.
 ///
@@ -34,6 +34,7 @@ pub struct Body {
     frames: Frames,
     rewards: Rewards,
     scale: ActionScale,
+    ranks: Ranks,
     steps: u64,
     /// The states of the last `act` as the agent saw them, and its own actions, until they are observed.
     seen: Vec<State>,
@@ -42,8 +43,24 @@ pub struct Body {
 }
 
 impl Body {
-    pub(crate) fn new(agent: Box<dyn Agent>, frames: Frames, rewards: Rewards, scale: ActionScale) -> Self {
-        Self { agent, frames, rewards, scale, steps: 0, seen: Vec::new(), chosen: Vec::new(), transitions: Vec::new() }
+    pub(crate) fn new(
+        agent: Box<dyn Agent>,
+        frames: Frames,
+        rewards: Rewards,
+        scale: ActionScale,
+        ranks: Ranks,
+    ) -> Self {
+        Self {
+            agent,
+            frames,
+            rewards,
+            scale,
+            ranks,
+            steps: 0,
+            seen: Vec::new(),
+            chosen: Vec::new(),
+            transitions: Vec::new(),
+        }
     }
 
     /// Chooses an action for each copy of the environment. [`observe`](Self::observe) must come next.
@@ -85,8 +102,14 @@ impl Body {
             let action = if self.scale.gives(&chosen, &raw.action) { chosen } else { self.scale.to_agent(&raw.action) };
             self.transitions.push(Transition::new(state, action, next));
         }
-        self.steps += given as u64;
-        self.agent.observe(&self.transitions)
+        self.steps += (given * self.ranks.count()) as u64;
+        let updates = self.agent.updates();
+        self.agent.observe(&self.transitions)?;
+        if self.ranks.count() > 1 && self.agent.updates() > updates {
+            self.frames.average_statistics(self.ranks);
+            self.rewards.average_statistics(self.ranks);
+        }
+        Ok(())
     }
 
     /// The discounted return that the agent expects from each state, were it the next to be acted on: a column for
@@ -97,7 +120,7 @@ impl Body {
         Ok(self.agent.values(&seen)? / self.rewards.scale() as f32)
     }
 
-    /// The environment steps observed so far, over all copies.
+    /// The environment steps observed so far, over all copies and all ranks.
     pub fn steps(&self) -> u64 {
         self.steps
     }

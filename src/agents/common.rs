@@ -45,6 +45,7 @@ impl CommonHyperparameters {
             .device(setup.device)
             .threads(setup.threads)
             .seed(setup.seed)
+            .ranks(setup.ranks)
             .optimizer(self.optimizer, self.optimizer_epsilon)
             .learning_rate(self.learning_rate)
             .max_gradient_norm(self.max_gradient_norm)

@@ -37,6 +37,10 @@ impl Algorithm for PpoHyperparameters {
         self
     }
 
+    fn suits_several_ranks(&self) -> bool {
+        true
+    }
+
     fn agent(self, setup: &Setup) -> Result<Box<dyn Agent>> {
         Ok(Box::new(Ppo::new(self, setup)?))
     }
@@ -100,7 +104,7 @@ impl Agent for Ppo {
 
     fn observe(&mut self, transitions: &Transitions) -> Result<()> {
         self.rollout.store(transitions);
-        self.steps += transitions.len() as u64;
+        self.steps += self.setup.steps_in(transitions);
         if self.rollout.len() < self.settings.rollout_size() {
             return Ok(());
         }

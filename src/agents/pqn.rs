@@ -46,6 +46,10 @@ impl Algorithm for PqnHyperparameters {
         self
     }
 
+    fn suits_several_ranks(&self) -> bool {
+        true
+    }
+
     fn agent(self, setup: &Setup) -> Result<Box<dyn Agent>> {
         Ok(Box::new(Pqn::new(self, setup)?))
     }
@@ -159,7 +163,7 @@ impl Agent for Pqn {
 
     fn observe(&mut self, transitions: &Transitions) -> Result<()> {
         self.rollout.store(transitions);
-        self.steps += transitions.len() as u64;
+        self.steps += self.setup.steps_in(transitions);
         if self.rollout.len() < self.settings.n_steps * self.settings.n_envs {
             return Ok(());
         }

@@ -1,7 +1,7 @@
 use crate::approximation::{CustomTrunk, Device, Role};
-use crate::environments::Space;
-use crate::random::Random;
-use crate::{Error, Result};
+use crate::environments::{Space, Transitions};
+use crate::random::{Random, derive_seed};
+use crate::{Error, Ranks, Result};
 
 /// What an agent is made for: the task as it will see it, and the run that it is part of.
 #[derive(Clone, Debug)]
@@ -21,14 +21,21 @@ pub struct Setup {
     pub seed: u64,
     /// The steps that schedules span.
     pub schedule_steps: u64,
+    /// The processes that learn as one.
+    pub ranks: Ranks,
     /// Later ones win.
     pub(crate) trunks: Vec<(Role, CustomTrunk)>,
 }
 
 impl Setup {
-    /// The run's stream of random numbers for one purpose.
+    /// The run's stream of random numbers for one purpose. Each rank has its own.
     pub fn random(&self, purpose: &str) -> Random {
-        Random::named(self.seed, purpose)
+        Random::new(derive_seed(self.seed, purpose, self.ranks.rank() as u64))
+    }
+
+    /// The steps that the whole run has taken while this rank took those of `transitions`.
+    pub fn steps_in(&self, transitions: &Transitions) -> u64 {
+        (transitions.len() * self.ranks.count()) as u64
     }
 
     /// The number of actions, for an algorithm that needs them to be discrete.

@@ -44,6 +44,10 @@ impl Algorithm for TrpoHyperparameters {
         self
     }
 
+    fn suits_several_ranks(&self) -> bool {
+        true
+    }
+
     fn agent(self, setup: &Setup) -> Result<Box<dyn Agent>> {
         Ok(Box::new(Trpo::new(self, setup)?))
     }
@@ -136,8 +140,11 @@ impl Trpo {
             let outputs = actor.predict(&states)?;
             let of_row =
                 |row| distribution.divergence(&old.policy.row(row).to_vec(), &outputs.row(row).to_vec(), legal(row));
-            let divergence = (0..steps.len()).map(of_row).sum::<f32>() / count;
-            if f64::from(divergence) <= settings.max_kl && surrogate(&outputs)?.value < before.value {
+            let mut verdict =
+                [(0..steps.len()).map(of_row).sum::<f32>() / count, before.value - surrogate(&outputs)?.value];
+            self.setup.ranks.average(&mut verdict);
+            let [divergence, gain] = verdict;
+            if f64::from(divergence) <= settings.max_kl && gain > 0.0 {
                 averages.add("train/kl", divergence);
                 return Ok(());
             }
@@ -175,7 +182,7 @@ impl Agent for Trpo {
 
     fn observe(&mut self, transitions: &Transitions) -> Result<()> {
         self.rollout.store(transitions);
-        self.steps += transitions.len() as u64;
+        self.steps += self.setup.steps_in(transitions);
         if self.rollout.len() < self.settings.rollout_size() {
             return Ok(());
         }

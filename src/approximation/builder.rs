@@ -4,10 +4,10 @@ use super::backend::{Backend, Buffer};
 use super::cpu::Cpu;
 use super::plan::Plan;
 use super::{Approximation, Device, MAX_THREADS, Network, Optimizer, available_threads};
-use crate::Result;
 use crate::error::{ensure, ensure_within};
 use crate::machine::ensure_fits;
 use crate::random::Random;
+use crate::{Ranks, Result};
 
 /// How a target network follows the network that is trained.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -42,6 +42,7 @@ pub(super) struct Training {
     pub epsilon: f64,
     pub max_gradient_norm: f64,
     pub target: Option<Target>,
+    pub ranks: Ranks,
 }
 
 /// Makes an [`Approximation`].
@@ -64,6 +65,7 @@ impl ApproximationBuilder {
             epsilon: 1e-8,
             max_gradient_norm: f64::INFINITY,
             target: None,
+            ranks: Ranks::ALONE,
         };
         Self {
             network,
@@ -113,6 +115,11 @@ impl ApproximationBuilder {
     /// Keeps a target network.
     pub fn target(self, target: Target) -> Self {
         Self { training: Training { target: Some(target), ..self.training }, ..self }
+    }
+
+    /// Averages the gradients over these processes before each step. Give each the same seed, so that they start alike.
+    pub fn ranks(self, ranks: Ranks) -> Self {
+        Self { training: Training { ranks, ..self.training }, ..self }
     }
 
     /// Checks the settings, and makes the network with its initial weights.

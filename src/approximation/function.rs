@@ -108,8 +108,11 @@ impl Approximation {
 
     /// Clips the gradients, takes an optimiser step, clears them, and moves the target if that is due.
     pub fn step(&mut self) -> Result<()> {
-        let Training { optimizer, learning_rate, epsilon, max_gradient_norm, target } = self.training;
+        let Training { optimizer, learning_rate, epsilon, max_gradient_norm, target, ranks } = self.training;
         self.remembered_rows = None;
+        if ranks.count() > 1 {
+            self.set_gradients(&self.gradients()?)?;
+        }
         if let Some(norm) =
             self.backend.step(optimizer.step(self.updates + 1, learning_rate, epsilon, max_gradient_norm))?
         {
@@ -188,9 +191,12 @@ impl Approximation {
         self.backend.write(Buffer::Parameters, parameters)
     }
 
-    /// The gradients added up since the last step, in the order of the parameters.
+    /// The gradients added up since the last step, in the order of the parameters. With several
+    /// [`ranks`](ApproximationBuilder::ranks) they are the average, and every rank must make this call.
     pub fn gradients(&self) -> Result<Vec<f32>> {
-        self.backend.read(Buffer::Gradients)
+        let mut gradients = self.backend.read(Buffer::Gradients)?;
+        self.training.ranks.average(&mut gradients);
+        Ok(gradients)
     }
 
     /// The same, clearing them.

@@ -1,5 +1,5 @@
 //! Trains and tests agents from the command line.
 
 fn main() -> std::process::ExitCode {
-    autodidact::cli::main()
+    autodidact::cli::CommandLine::new().main()
 }

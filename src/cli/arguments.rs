@@ -3,7 +3,8 @@
 use clap::error::{ContextKind, ErrorKind};
 use clap::{Args, Command, Parser};
 
-use crate::environments::{self, EnvironmentFactory};
+use super::registry::Registry;
+use crate::environments::EnvironmentFactory;
 use crate::{Error, Result, settings};
 
 #[derive(Args)]
@@ -17,13 +18,18 @@ pub(super) struct EnvironmentArguments {
 }
 
 impl EnvironmentArguments {
-    pub fn factory(&self) -> Result<EnvironmentFactory> {
-        environments::named_with(&self.env, &self.env_options)
+    pub fn factory(&self, registry: &Registry) -> Result<EnvironmentFactory> {
+        registry.environment(&self.env, &self.env_options)
     }
 }
 
 pub(super) fn count(text: &str) -> Result<u64> {
     settings::parse_count(text)
+}
+
+pub(super) fn key_and_values(text: &str) -> Result<(String, String)> {
+    let (key, values) = text.split_once('=').ok_or_else(|| Error::invalid("write it as KEY=VALUE1,VALUE2"))?;
+    Ok((key.trim().to_owned(), values.to_owned()))
 }
 
 /// Parses this process's arguments. Help ends the process; a mistake becomes an error of one line.

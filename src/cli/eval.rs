@@ -4,11 +4,11 @@ use clap::Args;
 
 use super::arguments::{EnvironmentArguments, count};
 use super::output::{evaluation_json, print};
+use super::registry::Registry;
 use crate::approximation::available_threads;
 use crate::environments::EnvironmentFactory;
 use crate::experiments::evaluate;
 use crate::policies::TestAgent;
-use crate::presets::Preset;
 use crate::{Device, Result};
 
 #[derive(Args)]
@@ -36,20 +36,25 @@ pub(super) struct Eval {
 }
 
 impl Eval {
-    pub fn run(self) -> Result<()> {
-        let environment = self.environment.factory()?;
-        let mut agent = test_agent(&self.model, &environment, self.device)?;
+    pub fn run(self, registry: &Registry) -> Result<()> {
+        let environment = self.environment.factory(registry)?;
+        let mut agent = test_agent(registry, &self.model, &environment, self.device)?;
         self.epsilon.map(|epsilon| agent.set_epsilon(epsilon)).transpose()?;
         let evaluation = evaluate(&agent, &environment, self.episodes, self.seed, available_threads())?;
         if self.json { print(evaluation_json(&evaluation)) } else { print(evaluation) }
     }
 }
 
-pub(super) fn test_agent(model: &Path, environment: &EnvironmentFactory, device: Device) -> Result<TestAgent> {
+pub(super) fn test_agent(
+    registry: &Registry,
+    model: &Path,
+    environment: &EnvironmentFactory,
+    device: Device,
+) -> Result<TestAgent> {
     if model.as_os_str().eq_ignore_ascii_case("random") {
         return TestAgent::random(environment);
     }
-    let agent = Preset::load_on(model, device)?.test_agent()?;
+    let agent = registry.load(model, device)?.test_agent()?;
     agent.check_fits(environment).map_err(|error| error.context(model.display()))?;
     Ok(agent)
 }

@@ -4,12 +4,15 @@ use clap::Args;
 use serde_json::json;
 
 use super::output::print;
-use crate::environments::{self, atari_games};
-use crate::presets::Family;
+use super::registry::Registry;
+use crate::environments::{self, EnvironmentFactory, atari_games};
+use crate::presets::{Family, PresetBuilder};
 use crate::settings::{parse_document, to_json};
 use crate::{Error, Result};
 
 const LINE_WIDTH: usize = 100;
+/// The group of what a user's binary has registered.
+const OWN: &str = "registered";
 
 #[derive(Args)]
 pub(super) struct List {
@@ -20,21 +23,27 @@ pub(super) struct List {
     json: bool,
 }
 
-type Groups = BTreeMap<String, Vec<&'static str>>;
+type Groups<'a> = BTreeMap<String, Vec<&'a str>>;
 
 impl List {
-    pub fn run(self) -> Result<()> {
-        let environments = Groups::from([
+    pub fn run(self, registry: &Registry) -> Result<()> {
+        let mut environments = Groups::from([
             ("atari".to_owned(), atari_games().collect()),
             ("built_in".to_owned(), environments::names().collect()),
             ("python".to_owned(), vec!["gymnasium:ID", "gymnasium:module:ID"]),
         ]);
-        let agents: Groups = Family::ALL.iter().map(|family| (family.to_string(), family.agents().collect())).collect();
+        let mut agents: Groups =
+            Family::ALL.iter().map(|family| (family.to_string(), family.agents().collect())).collect();
+        environments.insert(OWN.to_owned(), registry.environments.iter().map(EnvironmentFactory::name).collect());
+        agents.insert(OWN.to_owned(), registry.agents.iter().map(PresetBuilder::name).collect());
+        for groups in [&mut environments, &mut agents] {
+            groups.retain(|_, names| !names.is_empty());
+        }
         let mut lists = BTreeMap::from([("environments", environments), ("agents", agents)]);
         if let Some(what) = &self.what {
             lists.retain(|name, _| name.eq_ignore_ascii_case(what));
             if lists.is_empty() {
-                return self.settings(what);
+                return self.settings(registry, what);
             }
         }
         if self.json {
@@ -47,10 +56,12 @@ impl List {
         print(lists.iter().flat_map(section).collect::<Vec<_>>().join("\n\n"))
     }
 
-    fn settings(&self, agent: &str) -> Result<()> {
+    fn settings(&self, registry: &Registry, agent: &str) -> Result<()> {
         let found =
             Family::ALL.iter().filter_map(|family| Some((family.to_string(), family.preset(agent).ok()?.config())));
+        let own = registry.agents.iter().filter(|own| own.name().eq_ignore_ascii_case(agent));
         let presets = found
+            .chain(own.map(|own| (OWN.to_owned(), own.clone().config())))
             .map(|(family, settings)| Ok((family, parse_document(&settings?)?.into())))
             .collect::<Result<toml::Table>>()?;
         if presets.is_empty() {

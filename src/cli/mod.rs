@@ -4,15 +4,24 @@ mod arguments;
 mod doctor;
 mod eval;
 mod list;
+mod options;
 mod output;
+mod registry;
+mod report;
 mod rollout;
+mod sweep;
 mod train;
+mod tune;
 
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
-use crate::{Result, environments};
+use self::registry::Registry;
+use crate::Result;
+use crate::approximation::{CustomTrunk, Role};
+use crate::environments::EnvironmentFactory;
+use crate::presets::PresetBuilder;
 
 /// Deep reinforcement learning, batteries included.
 #[derive(Parser)]
@@ -35,6 +44,17 @@ enum Command {
     /// Step an environment at random, by a model or from a file of actions
     #[command(after_help = "Example:\n  autodidact rollout CartPole-v1 --steps 5 --seed 42 --trace")]
     Rollout(rollout::Rollout),
+    /// Train every combination of environments, agents, settings and seeds, here or under Slurm
+    #[command(after_help = "Example:\n  autodidact sweep --envs CartPole-v1 Acrobot-v1 --agents dqn ppo --seeds 1-5")]
+    Sweep(Box<sweep::Sweep>),
+    /// Search for good settings, and write them as a preset file
+    #[command(
+        after_help = "Example:\n  autodidact tune CartPole-v1 ppo --space learning_rate=1e-5..1e-2:log epochs=2,4,8"
+    )]
+    Tune(Box<tune::Tune>),
+    /// Sum up runs as a table with intervals, and draw their learning curves
+    #[command(after_help = "Example:\n  autodidact report runs --out curves.png")]
+    Report(report::Report),
     /// List the environments, the agents, or an agent's settings
     #[command(after_help = "Example:\n  autodidact list dqn")]
     List(list::List),
@@ -52,20 +72,64 @@ struct AtariBenchmark {
     train: train::Train,
 }
 
-/// The `autodidact` program, on this process's arguments.
-pub fn main() -> ExitCode {
-    run(|Autodidact { command }| match command {
-        Command::Train(train) => train.run(environments::named_with),
-        Command::Eval(eval) => eval.run(),
-        Command::Rollout(rollout) => rollout.run(),
-        Command::List(list) => list.run(),
-        Command::Doctor(doctor) => doctor.run(),
-    })
+/// The `autodidact` program, to which a binary of your own can add its environments, agents and networks.
+///
+/// ```no_run
+/// use autodidact::cli::CommandLine;
+/// use autodidact::environments::{self, wrappers::ActionRepeat};
+///
+/// fn main() -> autodidact::Result<std::process::ExitCode> {
+///     let slow = environments::named("Acrobot-v1")?.wrap(|copy| ActionRepeat::new(copy, 4))?.renamed("SlowAcrobot");
+///     Ok(CommandLine::new().env(&slow).main())
+/// }
+/// ```
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct CommandLine(Registry);
+
+impl CommandLine {
+    /// With the built-in environments and agents alone.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Adds an environment, under its name. `--env-options` can add the stock wrappers to it.
+    pub fn env(mut self, environment: &EnvironmentFactory) -> Self {
+        self.0.environments.push(environment.clone());
+        self
+    }
+
+    /// Adds an agent, under its [name](PresetBuilder::name). That wins over a built-in agent's.
+    pub fn agent<H>(mut self, preset: PresetBuilder<H>) -> Self {
+        self.0.agents.push(preset.erase());
+        self
+    }
+
+    /// Adds a trunk, which `--network` then takes by its name.
+    pub fn network(mut self, role: Role, trunk: CustomTrunk) -> Self {
+        self.0.networks.push((role, trunk));
+        self
+    }
+
+    /// Does what this process's arguments say.
+    pub fn main(self) -> ExitCode {
+        let registry = &self.0;
+        run(|Autodidact { command }| match command {
+            Command::Train(train) => train.run(registry),
+            Command::Eval(eval) => eval.run(registry),
+            Command::Rollout(rollout) => rollout.run(registry),
+            Command::Sweep(sweep) => sweep.run(registry),
+            Command::Tune(tune) => tune.run(registry),
+            Command::Report(report) => report.run(),
+            Command::List(list) => list.run(registry),
+            Command::Doctor(doctor) => doctor.run(),
+        })
+    }
 }
 
 /// The `atari_benchmark` program, on this process's arguments.
 pub fn atari_benchmark() -> ExitCode {
-    run(|AtariBenchmark { train }| train.run(environments::atari_game))
+    run(|AtariBenchmark { train }| train.run(&Registry { is_for_atari: true, ..Registry::default() }))
 }
 
 fn run<Arguments: Parser>(command: impl FnOnce(Arguments) -> Result<()>) -> ExitCode {

@@ -4,8 +4,9 @@ use std::fmt::Display;
 use std::io::Write;
 use std::process::ExitCode;
 
-use crate::experiments::{Evaluation, say};
-use crate::{Error, ErrorKind, Result};
+use crate::error::say;
+use crate::experiments::Evaluation;
+use crate::{Error, Result};
 
 /// A reader that has gone away, as `head` does, ends the program quietly.
 pub(super) fn print(line: impl Display) -> Result<()> {
@@ -16,12 +17,8 @@ pub(super) fn print(line: impl Display) -> Result<()> {
 }
 
 pub(super) fn fail(error: &Error) -> ExitCode {
-    if let ErrorKind::Interrupted { signal } = error.kind() {
-        say(error);
-        return ExitCode::from(128 + signal as u8);
-    }
-    say(format!("error: {error}"));
-    ExitCode::from(if error.kind() == ErrorKind::InvalidInput { 2 } else { 1 })
+    say(if error.is_interrupt() { error.to_string() } else { format!("error: {error}") });
+    ExitCode::from(error.exit_status())
 }
 
 pub(super) fn evaluation_json(evaluation: &Evaluation) -> serde_json::Value {

@@ -7,6 +7,7 @@ use serde_json::json;
 use super::arguments::{EnvironmentArguments, count};
 use super::eval::test_agent;
 use super::output::print;
+use super::registry::Registry;
 use crate::approximation::{MAX_THREADS, available_threads};
 use crate::environments::{Action, Actions, Space, State, States, VectorEnvironment};
 use crate::error::ensure;
@@ -48,8 +49,8 @@ pub(super) struct Rollout {
 type Choose = Box<dyn FnMut(&States) -> Result<Actions>>;
 
 impl Rollout {
-    pub fn run(self) -> Result<()> {
-        let environment = self.environment.factory()?;
+    pub fn run(self, registry: &Registry) -> Result<()> {
+        let environment = self.environment.factory(registry)?;
         let threads = self.threads.unwrap_or_else(available_threads);
         ensure_within("threads", threads, 1..=MAX_THREADS)?;
         let (budget, mut choose): (u64, Choose) = if let Some(path) = &self.actions {
@@ -57,7 +58,7 @@ impl Rollout {
             let budget = self.steps.unwrap_or(u64::MAX).min(script.len() as u64);
             (budget, Box::new(move |_| Ok(script.next().into_iter().collect())))
         } else {
-            let mut agent = test_agent(&self.policy, &environment, Device::Cpu)?;
+            let mut agent = test_agent(registry, &self.policy, &environment, Device::Cpu)?;
             agent.reseed(self.seed);
             (self.steps.unwrap_or(DEFAULT_STEPS), Box::new(move |states| agent.act(states)))
         };
@@ -118,7 +119,7 @@ impl Rollout {
         let summary = format!("{steps} steps in {seconds:.2} s ({speed:.0} a second); {episodes} episodes ended{mean}");
         if self.trace {
             // A trace is all JSON, for another program to read.
-            crate::experiments::say(summary);
+            crate::error::say(summary);
             return Ok(());
         }
         print(summary)

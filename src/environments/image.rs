@@ -32,4 +32,27 @@ impl Image {
     pub fn pixels(&self) -> &[u8] {
         &self.pixels
     }
+
+    /// The bytes of a PNG file.
+    #[cfg(feature = "cli")]
+    pub fn to_png(&self) -> Result<Vec<u8>> {
+        let mut bytes = Vec::new();
+        let mut encoder = png::Encoder::new(&mut bytes, self.width as u32, self.height as u32);
+        encoder.set_color(png::ColorType::Rgb);
+        let written = encoder.write_header().and_then(|mut writer| writer.write_image_data(&self.pixels));
+        written.map_err(|cause| crate::Error::invalid(format!("cannot make a PNG of this picture: {cause}")))?;
+        Ok(bytes)
+    }
+
+    /// Each new pixel is the mean of the area that it covers.
+    #[cfg(feature = "cli")]
+    pub(crate) fn resized(&self, width: usize, height: usize) -> Self {
+        let resize = super::AreaResize::new((self.height, self.width), (height, width));
+        let (mut pixels, mut plane) = (vec![0; 3 * width * height], vec![0; width * height]);
+        for channel in 0..3 {
+            resize.bytes(&self.pixels[channel..].iter().step_by(3).copied().collect::<Vec<_>>(), &mut plane);
+            pixels[channel..].iter_mut().step_by(3).zip(&plane).for_each(|(pixel, &value)| *pixel = value);
+        }
+        Self { width, height, pixels }
+    }
 }

@@ -36,6 +36,7 @@ pub mod wrappers;
 pub use action::{Action, Actions, Axes};
 #[cfg(feature = "atari")]
 pub use atari::AtariEnvironment;
+pub(crate) use atari::Id as AtariId;
 pub use atari::{AtariProtocol, FrameSkip, atari_games};
 pub use check::check;
 pub use environment::Environment;
@@ -44,6 +45,8 @@ pub use image::Image;
 pub use info::Info;
 pub(crate) use observation::ElementType;
 pub use observation::{Observation, Observations};
+#[cfg(feature = "cli")]
+pub(crate) use registry::with_wrappers;
 pub use registry::{atari_game, named, named_with, names};
 pub(crate) use resize::AreaResize;
 pub use space::Space;

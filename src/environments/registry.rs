@@ -59,6 +59,18 @@ pub fn named_with<S: AsRef<str>>(name: &str, options: impl IntoIterator<Item = S
     Err(unknown(name))
 }
 
+/// An environment of the user's own, with the options that every environment takes.
+#[cfg(feature = "cli")]
+pub(crate) fn with_wrappers(factory: &EnvironmentFactory, options: &[String]) -> Result<EnvironmentFactory> {
+    let plain = WrapperOptions::with_limit(0);
+    let wrappers = settings::overridden(&plain, settings::parse_assignments(options)?, factory.name())?;
+    if wrappers == plain {
+        return Ok(factory.clone());
+    }
+    let wrapped = factory.clone().wrap(move |copy| wrappers.apply(copy))?.with_options(settings::to_table(&wrappers)?);
+    Ok(wrapped.with_frames_per_step(factory.frames_per_step() * wrappers.action_repeat))
+}
+
 #[derive(Serialize, Deserialize)]
 struct AtariOptions {
     #[serde(flatten)]

@@ -23,11 +23,7 @@ impl FromStr for Writer {
     type Err = Error;
 
     fn from_str(name: &str) -> Result<Self> {
-        match name.trim().to_lowercase().as_str() {
-            "tensorboard" => Ok(Self::TensorBoard),
-            "csv" => Ok(Self::Csv),
-            _ => Err(Error::unknown(format!("unknown writer `{name}`"), name, ["tensorboard", "csv", "none"])),
-        }
+        crate::settings::choose("writer", name, &[("tensorboard", Self::TensorBoard), ("csv", Self::Csv)])
     }
 }
 
@@ -159,8 +155,7 @@ impl ExperimentBuilder {
         self.validate()?;
         let run_dir = run_folder::locate(&self.place, &self.preset, &self.environment)?;
         let saved = run_dir.as_ref().map(|folder| run_folder::saved_run(folder, &mut self.preset, &self.environment));
-        let (resumes, steps) = (saved.transpose()?.flatten().is_some(), self.preset.steps());
-        let needs = Needs::of(&mut self.preset, steps)?;
+        let (resumes, needs) = (saved.transpose()?.flatten().is_some(), Needs::of_budget(&mut self.preset)?);
         Ok(DryRun { config: run_folder::config(&self.preset, &self.environment), run_dir, resumes, needs })
     }
 

@@ -1,45 +1,31 @@
-use std::ops::ControlFlow;
 use std::path::Path;
 use std::time::Instant;
 
+use super::ExperimentBuilder;
 use super::builder::Options;
-use super::evaluation::evaluate_until;
-use super::goal::Goal;
+use super::identity::Identity;
 use super::logs::Logs;
-use super::progress::Display;
-use super::run::{Record, Run};
+use super::run::Run;
 use super::run_folder::{self, RunFolder};
-use super::signals::Listener;
-use super::{Budget, Evaluation, ExperimentBuilder, Needs, Progress, say};
 use crate::checkpoint::Footprint;
-use crate::environments::{EnvironmentFactory, VectorEnvironment};
-use crate::error::ensure;
+use crate::environments::EnvironmentFactory;
+use crate::error::{ensure, say};
 use crate::presets::{MODEL_FILE, Preset};
-use crate::random::derive_seed;
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, Result};
 
 /// Trains a preset on an environment, tests it, and records both in a folder.
 ///
 /// If that folder holds a checkpoint of the same run, the experiment goes on from there. Budgets add up from the start
 /// of the run, so a program that is started again trains only for what it had not finished.
 pub struct Experiment {
-    run: Run,
-    environment: EnvironmentFactory,
-    folder: Option<RunFolder>,
-    options: Options,
-    footprint: Footprint,
-    last_checkpoint: Instant,
+    pub(super) run: Run,
+    pub(super) environment: EnvironmentFactory,
+    pub(super) folder: Option<RunFolder>,
+    pub(super) options: Options,
+    pub(super) footprint: Footprint,
+    pub(super) last_checkpoint: Instant,
     /// False from when a step begins until it has ended, and so for good after one that failed.
-    is_whole: bool,
-}
-
-/// The start of one call of `train`.
-#[derive(Clone, Copy)]
-struct Start {
-    time: Instant,
-    steps: u64,
-    /// The training time before it.
-    seconds: f64,
+    pub(super) is_whole: bool,
 }
 
 impl Experiment {
@@ -54,202 +40,91 @@ impl Experiment {
     }
 
     pub(super) fn start(builder: ExperimentBuilder) -> Result<Self> {
-        let ExperimentBuilder { mut preset, environment, place, writers, loggers, options } = builder;
-        let (seed, threads) = (derive_seed(preset.seed(), "training", 0), environment.useful_threads(preset.threads()));
-        let copies = VectorEnvironment::with_threads(&environment, preset.n_envs(), seed, threads)?;
-        let path = run_folder::locate(&place, &preset, &environment)?;
+        let ExperimentBuilder { preset, environment, place, writers, mut loggers, mut options } = builder;
+        let ranks = preset.ranks();
+        loggers.retain(|_| ranks.is_first());
+        options.quiet |= !ranks.is_first();
+        let mut run = Run::new(preset, &environment, Logs::new(loggers))?;
+        let path = run_folder::locate(&place, &run.preset, &environment)?.filter(|_| ranks.is_first());
         let (mut folder, saved) =
-            path.map(|path| RunFolder::open(path, &mut preset, &environment)).transpose()?.unzip();
-        let (footprint, first_step) = (Footprint::of(preset.agent())?, preset.agent().steps());
-        let logs = Logs::new(loggers);
-        let mut run = Run { preset, copies, logs, goal: Goal::new(first_step), record: Record::default() };
-        if let Some(folder) = &mut folder {
-            match saved.flatten() {
-                Some(saved) => folder.restore(saved, &mut run)?,
-                None => folder.save(&mut run)?,
-            }
-            run.logs.write_to(folder.path(), &writers, environment.name())?;
-        }
-        let steps = run.steps();
-        if steps == first_step {
-            folder.iter().try_for_each(|folder| folder.describe(&run.preset, &environment))?;
-            run.logs.text(steps, "config", &run_folder::config(&run.preset, &environment))?;
-        } else {
-            run.logs.resume(steps)?;
+            path.map(|path| RunFolder::open(path, &mut run.preset, &environment)).transpose()?.unzip();
+        let saved = saved.flatten();
+        let resumes = follow_first_rank(&mut run.preset, &environment, saved.is_some())?;
+        let (footprint, first_step) = (Footprint::of(run.preset.agent())?, run.steps());
+        if resumes {
+            folder.as_mut().zip(saved).map(|(folder, saved)| folder.restore(saved, &mut run)).transpose()?;
+            run.deal_ranks()?;
         }
         let last_checkpoint = Instant::now();
-        let experiment = Self { run, environment, folder, options, footprint, last_checkpoint, is_whole: true };
-        experiment.introduce((steps > first_step).then_some(steps));
+        let mut experiment = Self { run, environment, folder, options, footprint, last_checkpoint, is_whole: true };
+        if !resumes {
+            experiment.save_state()?;
+        }
+        if let Some(folder) = &experiment.folder {
+            experiment.run.logs.write_to(folder.path(), &writers, experiment.environment.name())?;
+        }
+        experiment.introduce(first_step)?;
         Ok(experiment)
     }
 
-    fn introduce(&self, resumed_at: Option<u64>) {
-        let place = self.run_dir().map(|folder| format!(", in {}", folder.display())).unwrap_or_default();
-        let resumed = resumed_at.map(|steps| format!(", from its checkpoint at step {steps}")).unwrap_or_default();
-        let (agent, device, task) = (self.preset().name(), self.preset().device(), self.environment.name());
-        self.say(format!("{agent} on {task}, device {device}{place}{resumed}"));
+    fn introduce(&mut self, first_step: u64) -> Result<()> {
+        let steps = self.run.steps();
+        let mut line = format!("{} on {}", self.preset().name(), self.environment.name());
+        line += &format!(", device {}", self.preset().device());
+        line.extend(
+            Some(self.preset().ranks().count()).filter(|&count| count > 1).map(|count| format!(", {count} ranks")),
+        );
+        line.extend(self.run_dir().map(|folder| format!(", in {}", folder.display())));
+        if steps == first_step {
+            self.describe()?;
+            self.run.logs.text(steps, "config", &run_folder::config(&self.run.preset, &self.environment))?;
+        } else {
+            self.run.logs.resume(steps)?;
+            line += &format!(", from its checkpoint at step {steps}");
+        }
+        self.say(line);
         if let restarted @ 1.. = self.run.copies.restarted() {
-            let copies = format!("{restarted} of {} copies of {task}", self.preset().n_envs());
+            let copies = format!("{restarted} of {} copies of {}", self.preset().n_envs(), self.environment.name());
             self.say(format!("{copies} could not be replayed and start new episodes, so this resume is not exact"));
         }
-    }
-
-    /// Trains for this many more environment steps, and saves the model and a checkpoint. Training in two calls equals
-    /// training in one.
-    pub fn train(&mut self, steps: u64) -> Result<Progress> {
-        self.train_with(Budget::Steps(steps), |_| ControlFlow::Continue(()))
-    }
-
-    /// Trains for any kind of budget. `callback` sees the progress after each step of the copies, and can stop the run.
-    pub fn train_with(
-        &mut self,
-        budget: Budget,
-        callback: impl FnMut(&Progress) -> ControlFlow<()>,
-    ) -> Result<Progress> {
-        ensure!(self.is_whole, "training has failed; make the experiment again, to go on from its checkpoint");
-        self.run.goal.begin(budget, self.environment.frames_per_step(), self.run.logs.episodes());
-        let start = Start { time: Instant::now(), steps: self.run.steps(), seconds: self.run.record.seconds };
-        if self.run.has_met_goal() && !self.run.record.evaluation_is_due {
-            self.say(format!("the run is finished, at step {}; a larger budget extends it", start.steps));
-            if self.run_dir().is_some_and(|folder| !folder.join(MODEL_FILE).exists()) {
-                self.save_model(MODEL_FILE)?;
-            }
-            return Ok(self.progress(start));
-        }
-        self.prepare().inspect_err(|_| self.run.goal.stop_at(start.steps))?;
-        let signals = Listener::new(self.options.handles_signals)?;
-        let trained = self.train_to_goal(start, &signals, callback);
-        if trained.as_ref().is_ok() || trained.as_ref().is_err_and(is_interrupt) {
-            self.checkpoint()?;
-        }
-        trained.and_then(|progress| signals.check().map(|()| progress)).map_err(|error| self.stopped(error))
-    }
-
-    fn prepare(&mut self) -> Result<()> {
-        let (last_step, schedule_steps) = (self.run.goal.last_step(), self.preset().schedule_steps());
-        let needs = Needs::after(&self.footprint, last_step.unwrap_or(self.preset().steps()));
-        needs.check()?;
-        if needs.memory > 1_000_000_000 {
-            self.say(format!("it will need about {needs}"));
-        }
-        if last_step > Some(schedule_steps) {
-            self.say(format!("schedules end at step {schedule_steps}, and hold their last values from there"));
-        }
-        self.folder.iter().try_for_each(|folder| folder.describe(&self.run.preset, &self.environment))
-    }
-
-    fn train_to_goal(
-        &mut self,
-        start: Start,
-        signals: &Listener,
-        mut callback: impl FnMut(&Progress) -> ControlFlow<()>,
-    ) -> Result<Progress> {
-        let log_period = (self.preset().schedule_steps() / 1000).clamp(1000, 10_000);
-        let mut display = (!self.options.quiet).then(|| Display::new(start.steps, self.run.goal.last_step()));
-        self.keep_if_best(signals)?;
-        let mut progress = self.progress(start);
-        while !self.run.has_met_goal() {
-            signals.check()?;
-            self.is_whole = false;
-            self.run.step()?;
-            let before = std::mem::replace(&mut progress, self.progress(start)).steps;
-            let has_reached = |period: u64| progress.steps / period > before / period;
-            self.run.record.seconds = start.seconds + progress.seconds;
-            if callback(&progress).is_break() {
-                self.run.goal.stop_at(progress.steps);
-            }
-            if self.run.has_met_goal() || has_reached(log_period) {
-                self.run.logs.progress(&progress, self.run.record.seconds, self.run.preset.agent())?;
-            }
-            if self.options.save_every.is_some_and(has_reached) {
-                self.save_model(&format!("model-{}.safetensors", progress.steps))?;
-                self.save_model(MODEL_FILE)?;
-            }
-            self.is_whole = true;
-            self.run.record.evaluation_is_due = self.options.eval_every.is_some_and(|(period, _)| has_reached(period));
-            self.keep_if_best(signals)?;
-            let now = start.time + std::time::Duration::from_secs_f64(progress.seconds);
-            let is_late = now.saturating_duration_since(self.last_checkpoint) >= self.options.checkpoint_period;
-            if is_late || self.options.checkpoint_every.is_some_and(has_reached) {
-                self.checkpoint()?;
-            }
-            if let Some(display) = display.as_mut().filter(|display| display.is_due(now)) {
-                display.show(&progress);
-            }
-        }
-        display.into_iter().for_each(|display| display.finish(&progress));
-        Ok(progress)
-    }
-
-    fn progress(&mut self, start: Start) -> Progress {
-        let (agent, seconds) = (self.run.preset.agent(), start.time.elapsed().as_secs_f64());
-        Progress {
-            steps: agent.steps(),
-            updates: agent.updates(),
-            episodes: self.run.logs.episodes(),
-            recent_return: self.run.logs.recent_return(),
-            seconds,
-            steps_per_second: (agent.steps() - start.steps) as f64 / seconds.max(f64::MIN_POSITIVE),
-        }
-    }
-
-    /// The model goes first, so that a checkpoint which says that the run is finished always has it.
-    fn checkpoint(&mut self) -> Result<()> {
-        self.save_model(MODEL_FILE)?;
-        self.folder.iter_mut().try_for_each(|folder| folder.save(&mut self.run))?;
-        self.last_checkpoint = Instant::now();
         Ok(())
     }
 
-    fn save_model(&self, name: &str) -> Result<()> {
+    pub(super) fn describe(&self) -> Result<()> {
+        self.folder.iter().try_for_each(|folder| folder.describe(&self.run.preset, &self.environment))
+    }
+
+    /// The model goes first, so that a checkpoint which says that the run is finished always has it.
+    pub(super) fn checkpoint(&mut self) -> Result<()> {
+        self.save_model(MODEL_FILE)?;
+        self.save_state()?;
+        self.last_checkpoint = Instant::now();
+        self.save_status()
+    }
+
+    pub(super) fn save_state(&mut self) -> Result<()> {
+        self.run.collect_ranks()?;
+        self.folder.iter_mut().try_for_each(|folder| folder.save(&mut self.run))
+    }
+
+    pub(super) fn save_status(&mut self) -> Result<()> {
+        self.folder.iter().try_for_each(|folder| folder.save_status(&mut self.run))
+    }
+
+    pub(super) fn save_model(&self, name: &str) -> Result<()> {
         self.run_dir().map_or(Ok(()), |folder| self.run.preset.save(folder.join(name)))
     }
 
-    fn stopped(&mut self, error: Error) -> Error {
+    /// Ends the present call where it is, and says in an interrupt's message that nothing is lost.
+    pub(super) fn stopped(&mut self, error: Error) -> Error {
         let steps = self.run.steps();
         self.run.goal.stop_at(steps);
         match self.folder {
-            Some(_) if is_interrupt(&error) => {
+            Some(_) if error.is_interrupt() => {
                 Error::new(error.kind(), format!("{error}, and saved at step {steps}; start it again to go on"))
             }
             _ => error,
         }
-    }
-
-    /// Plays whole episodes with the agent as it is now, on environments of their own. Training is not disturbed.
-    pub fn test(&mut self, episodes: u64) -> Result<Evaluation> {
-        if episodes > 0 && self.run.record.test.len() as u64 == episodes && self.is_whole {
-            return Ok(Evaluation::of(self.run.record.test.clone()));
-        }
-        let (signals, steps) = (Listener::new(self.options.handles_signals)?, self.run.steps());
-        let test = self.evaluate(episodes, self.preset().seed(), &signals).map_err(|error| self.stopped(error))?;
-        // A program that is passing over what it has done before has logged its tests of those steps already.
-        if self.is_whole && !self.run.goal.is_behind(steps, self.run.preset.n_envs()) {
-            self.run.logs.evaluation(steps, "test", &test)?;
-            self.run.record.test = test.episodes().to_vec();
-            self.folder.iter_mut().try_for_each(|folder| folder.save(&mut self.run))?;
-        }
-        signals.check().map_err(|error| self.stopped(error))?;
-        Ok(test)
-    }
-
-    /// Its episodes are not the test's, so that choosing the best model does not flatter that.
-    fn keep_if_best(&mut self, signals: &Listener) -> Result<()> {
-        if let Some((_, episodes)) = self.options.eval_every.filter(|_| self.run.record.evaluation_is_due) {
-            let evaluation = self.evaluate(episodes, derive_seed(self.preset().seed(), "evaluation", 0), signals)?;
-            if self.run.record.best_mean.is_none_or(|best| evaluation.mean() >= best) {
-                self.save_model("best.safetensors")?;
-                self.run.record.best_mean = Some(evaluation.mean());
-            }
-            self.run.logs.evaluation(self.run.preset.agent().steps(), "eval", &evaluation)?;
-        }
-        self.run.record.evaluation_is_due = false;
-        Ok(())
-    }
-
-    fn evaluate(&self, episodes: u64, seed: u64, signals: &Listener) -> Result<Evaluation> {
-        let (agent, threads) = (self.preset().test_agent()?, self.preset().threads());
-        evaluate_until(&agent, &self.environment, episodes, seed, threads, &|| signals.check())
     }
 
     /// The preset, with all that it has learned.
@@ -267,15 +142,24 @@ impl Experiment {
         self.folder.as_ref().map(RunFolder::path)
     }
 
-    fn say(&self, message: String) {
+    pub(super) fn say(&self, message: String) {
         if !self.options.quiet {
             say(message);
         }
     }
 }
 
-fn is_interrupt(error: &Error) -> bool {
-    matches!(error.kind(), ErrorKind::Interrupted { .. })
+/// Only the first rank reads the folder. It tells the others whether the run resumes, and over which schedules.
+fn follow_first_rank(preset: &mut Preset, environment: &EnvironmentFactory, has_checkpoint: bool) -> Result<bool> {
+    if preset.ranks().count() == 1 {
+        return Ok(has_checkpoint);
+    }
+    let own = Identity::of(preset, environment)?;
+    let (first, resumes) = preset.ranks().announce(|| Ok((own.clone(), has_checkpoint)))?;
+    let differences = own.differences_from(&first).join(", ");
+    ensure!(differences.is_empty(), "rank 0 has other settings: {differences}");
+    preset.keep_schedules_over(first.schedule_steps)?;
+    Ok(resumes)
 }
 
 impl std::fmt::Debug for Experiment {

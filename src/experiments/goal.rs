@@ -59,7 +59,6 @@ impl Goal {
         (self.steps, self.last_episode) = (steps, None);
     }
 
-    /// Whether an earlier process took the run further than this one has asked for yet.
     pub fn is_behind(&self, steps: u64, copies: usize) -> bool {
         self.steps.saturating_add(copies as u64) <= steps
     }

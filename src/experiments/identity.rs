@@ -11,7 +11,7 @@ use crate::presets::Preset;
 /// Each value is kept as the text that an error shows.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct Identity {
-    settings: BTreeMap<String, String>,
+    pub settings: BTreeMap<String, String>,
     /// A run keeps the schedules that it began with, however far its budget is raised.
     pub schedule_steps: u64,
 }

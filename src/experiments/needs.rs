@@ -22,6 +22,10 @@ impl Needs {
         Ok(Self::after(&Footprint::of(preset.agent())?, steps))
     }
 
+    pub(crate) fn of_budget(preset: &mut Preset) -> Result<Self> {
+        Self::of(preset, preset.steps())
+    }
+
     pub(super) fn after(footprint: &Footprint, steps: u64) -> Self {
         let disk = footprint.after(steps);
         // Gradients, and the copy of the weights that is tested or saved, are not in a checkpoint.

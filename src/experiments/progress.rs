@@ -1,6 +1,8 @@
 use std::fmt;
 use std::time::{Duration, Instant};
 
+use crate::error::say;
+
 /// How much more to train.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -31,10 +33,53 @@ pub struct Progress {
     pub steps_per_second: f64,
 }
 
-/// Shows progress on standard error: a bar on a terminal, and otherwise a plain line now and then.
-pub(super) struct Display {
+/// A line on standard error that changes: a bar on a terminal, and otherwise a plain line now and then.
+pub(crate) struct StatusLine {
     #[cfg(feature = "cli")]
     bar: Option<indicatif::ProgressBar>,
+}
+
+#[cfg_attr(not(feature = "cli"), expect(unused_variables, reason = "only a bar shows a position"))]
+impl StatusLine {
+    /// Without an end there is no bar.
+    pub fn new(end: Option<u64>) -> Self {
+        Self {
+            #[cfg(feature = "cli")]
+            bar: end.and_then(bar),
+        }
+    }
+
+    /// How often it should be shown.
+    pub fn period(&self) -> Duration {
+        #[cfg(feature = "cli")]
+        if self.bar.is_some() {
+            return Duration::from_millis(200);
+        }
+        Duration::from_secs(10)
+    }
+
+    pub fn show(&self, position: u64, line: String) {
+        #[cfg(feature = "cli")]
+        if let Some(bar) = &self.bar {
+            bar.set_position(position);
+            return bar.set_message(line);
+        }
+        say(line);
+    }
+
+    /// Prints a line that stays.
+    pub fn say(&self, line: String) {
+        #[cfg(feature = "cli")]
+        if let Some(bar) = &self.bar {
+            return bar.suspend(|| say(line));
+        }
+        say(line);
+    }
+}
+
+/// Shows the progress of one run.
+pub(super) struct Display {
+    status: StatusLine,
     /// The step at which training will stop, if that is known.
     goal: Option<u64>,
     /// When it last showed something, and the steps by then.
@@ -45,21 +90,11 @@ pub(super) struct Display {
 
 impl Display {
     pub fn new(steps: u64, goal: Option<u64>) -> Self {
-        Self {
-            #[cfg(feature = "cli")]
-            bar: goal.and_then(bar),
-            goal,
-            last: (Instant::now(), steps),
-            speed: None,
-        }
+        Self { status: StatusLine::new(goal), goal, last: (Instant::now(), steps), speed: None }
     }
 
     pub fn is_due(&self, now: Instant) -> bool {
-        #[cfg(feature = "cli")]
-        if self.bar.is_some() {
-            return now - self.last.0 >= Duration::from_millis(200);
-        }
-        now - self.last.0 >= Duration::from_secs(10)
+        now - self.last.0 >= self.status.period()
     }
 
     pub fn show(&mut self, progress: &Progress) {
@@ -69,20 +104,15 @@ impl Display {
         (self.last, self.speed) = ((Instant::now(), progress.steps), Some(speed));
         let left =
             self.goal.map(|goal| format!(", {} left", Clock(goal.saturating_sub(progress.steps) as f64 / speed)));
-        let line = self.line(progress, speed) + &left.unwrap_or_default();
-        #[cfg(feature = "cli")]
-        if let Some(bar) = &self.bar {
-            bar.set_position(progress.steps);
-            return bar.set_message(line);
-        }
-        say(line);
+        self.status.show(progress.steps, self.line(progress, speed) + &left.unwrap_or_default());
     }
 
     pub fn finish(self, progress: &Progress) {
-        let line = format!("{}, took {}", self.line(progress, progress.steps_per_second), Clock(progress.seconds));
-        #[cfg(feature = "cli")]
-        drop(self.bar);
-        say(line);
+        self.status.say(format!(
+            "{}, took {}",
+            self.line(progress, progress.steps_per_second),
+            Clock(progress.seconds)
+        ));
     }
 
     fn line(&self, progress: &Progress, speed: f64) -> String {
@@ -99,13 +129,8 @@ fn bar(goal: u64) -> Option<indicatif::ProgressBar> {
     (!bar.is_hidden()).then_some(bar)
 }
 
-/// Unlike `eprintln!`, this does not panic if nobody is reading, so a closed terminal does not end a run.
-pub(crate) fn say(message: impl fmt::Display) {
-    use std::io::Write;
-    writeln!(std::io::stderr(), "{message}").ok();
-}
-
-struct Clock(f64);
+/// Seconds, which print as in `3 min 20 s`.
+pub(crate) struct Clock(pub f64);
 
 impl fmt::Display for Clock {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -5,9 +5,10 @@ use serde::{Deserialize, Serialize};
 use super::goal::Goal;
 use super::logs::Logs;
 use crate::Result;
-use crate::checkpoint::{Archive, Checkpoint};
-use crate::environments::{Episode, VectorEnvironment};
+use crate::checkpoint::{Archive, Checkpoint, Snapshot};
+use crate::environments::{EnvironmentFactory, Episode, VectorEnvironment};
 use crate::presets::Preset;
+use crate::random::derive_seed;
 
 pub(super) struct Run {
     pub preset: Preset,
@@ -15,6 +16,8 @@ pub(super) struct Run {
     pub logs: Logs,
     pub goal: Goal,
     pub record: Record,
+    /// In the first rank, the state of each of the others as it was last collected.
+    other_ranks: Vec<Vec<u8>>,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -30,6 +33,19 @@ pub(super) struct Record {
 }
 
 impl Run {
+    pub fn new(mut preset: Preset, environment: &EnvironmentFactory, logs: Logs) -> Result<Self> {
+        let (ranks, threads) = (preset.ranks(), environment.useful_threads(preset.threads()));
+        let seed = derive_seed(preset.seed(), "training", ranks.rank() as u64);
+        Ok(Self {
+            copies: VectorEnvironment::with_threads(environment, preset.n_envs(), seed, threads)?,
+            logs,
+            goal: Goal::new(preset.agent().steps()),
+            record: Record::default(),
+            other_ranks: vec![Vec::new(); if ranks.is_first() { ranks.count() - 1 } else { 0 }],
+            preset,
+        })
+    }
+
     pub fn steps(&mut self) -> u64 {
         self.preset.agent().steps()
     }
@@ -41,7 +57,38 @@ impl Run {
         let learned = agent.act(self.copies.states()).and_then(|actions| agent.observe(self.copies.step(actions)?));
         learned.map_err(|error| error.context(format!("after {steps} steps of training")))?;
         self.record.test.clear();
+        if self.preset.ranks().count() > 1 {
+            return self.episodes_of_all_ranks().try_for_each(|episode| self.logs.episode(episode));
+        }
         self.copies.finished().iter().try_for_each(|&episode| self.logs.episode(episode))
+    }
+
+    fn episodes_of_all_ranks(&self) -> impl Iterator<Item = Episode> + use<> {
+        let (ranks, copies) = (self.preset.ranks(), self.preset.n_envs());
+        let mut places = vec![[0.0; 2]; ranks.count() * copies];
+        for (place, episode) in places[ranks.rank() * copies..].iter_mut().zip(self.copies.finished()) {
+            *place = [episode.total_reward, episode.length as f64];
+        }
+        ranks.sum(places.as_flattened_mut());
+        let ended = places.into_iter().filter(|[_, length]| *length > 0.0);
+        ended.map(|[total_reward, length]| Episode { total_reward, length: length as u64 })
+    }
+
+    /// Brings every rank's state to the first, so that one checkpoint holds them all at one step.
+    pub fn collect_ranks(&mut self) -> Result<()> {
+        self.other_ranks = self.preset.ranks().collect(|| Snapshot::of(self)?.to_bytes())?;
+        Ok(())
+    }
+
+    /// Gives the other ranks their states back, once the first has been restored.
+    pub fn deal_ranks(&mut self) -> Result<()> {
+        self.preset.ranks().deal(&self.other_ranks).map_or(Ok(()), |own| Snapshot::from_bytes(&own)?.restore(self))
+    }
+
+    /// Whether an earlier process took the run further than this one has asked for yet.
+    pub fn is_ahead_of_goal(&mut self) -> bool {
+        let steps = self.steps();
+        self.goal.is_behind(steps, self.preset.n_envs() * self.preset.ranks().count())
     }
 
     pub fn has_met_goal(&mut self) -> bool {
@@ -55,6 +102,9 @@ impl Checkpoint for Run {
         archive.child("environments", &mut self.copies)?;
         archive.child("logs", &mut self.logs)?;
         archive.child("goal", &mut self.goal)?;
+        for (state, rank) in self.other_ranks.iter_mut().zip(1..) {
+            archive.vec(&format!("rank{rank}"), state)?;
+        }
         archive.value("record", &mut self.record)
     }
 }

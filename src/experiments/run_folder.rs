@@ -7,6 +7,7 @@ use toml::Table;
 use super::builder::Place;
 use super::identity::Identity;
 use super::run::Run;
+use super::{Evaluation, Status};
 use crate::Result;
 use crate::checkpoint::{Archive, Checkpoint, Snapshot, Store, remove_unfinished, write_atomically};
 use crate::environments::EnvironmentFactory;
@@ -23,6 +24,7 @@ pub(super) struct RunFolder {
     path: PathBuf,
     store: Store,
     identity: Identity,
+    before_training: Status,
 }
 
 /// A run, with what its folder adds to a checkpoint.
@@ -41,19 +43,24 @@ impl Checkpoint for Contents<'_> {
     }
 }
 
-/// The folder that a run has in this place. Its own name is as in `CartPole-v1_dqn_seed0_1a2b3c4d`.
+/// The folder that a run has in this place.
 pub(super) fn locate(place: &Place, preset: &Preset, environment: &EnvironmentFactory) -> Result<Option<PathBuf>> {
-    let portable = |name: &str| -> String {
-        name.chars().take(50).map(|letter| if letter.is_alphanumeric() { letter } else { '-' }).collect()
-    };
     Ok(match place {
         Place::Nowhere => None,
         Place::Exactly(folder) => Some(folder.clone()),
-        Place::Under(parent) => {
-            let (task, agent, seed) = (portable(environment.name()), portable(preset.name()), preset.seed());
-            Some(parent.join(format!("{task}_{agent}_seed{seed}_{:08x}", Identity::of(preset, environment)?.hash())))
-        }
+        Place::Under(parent) => Some(parent.join(folder_name(preset, environment)?)),
     })
+}
+
+/// As in `CartPole-v1_dqn_seed0_1a2b3c4d`.
+pub(crate) fn folder_name(preset: &Preset, environment: &EnvironmentFactory) -> Result<String> {
+    let (task, agent, seed) = (portable(environment.name()), portable(preset.name()), preset.seed());
+    Ok(format!("{task}_{agent}_seed{seed}_{:08x}", Identity::of(preset, environment)?.hash()))
+}
+
+/// A name as any file system takes it.
+pub(crate) fn portable(name: &str) -> String {
+    name.chars().take(50).map(|letter| if letter.is_alphanumeric() { letter } else { '-' }).collect()
 }
 
 /// The checkpoint in a folder, if it has one and that is of this run. The preset then takes on the run's schedules.
@@ -95,7 +102,8 @@ impl RunFolder {
         }
         let store = Store::open(&checkpoint)?;
         let saved = saved_run(&path, preset, environment)?;
-        Ok((Self { identity: Identity::of(preset, environment)?, path, store }, saved))
+        let before_training = Status::before_training(preset, environment)?;
+        Ok((Self { identity: Identity::of(preset, environment)?, before_training, path, store }, saved))
     }
 
     pub fn path(&self) -> &Path {
@@ -115,6 +123,23 @@ impl RunFolder {
         self.store.save(&mut Contents { identity: Some(&mut self.identity), marks: Marks::of(&self.path)?, run })
     }
 
+    pub fn save_status(&self, run: &mut Run) -> Result<()> {
+        if run.is_ahead_of_goal() {
+            return Ok(());
+        }
+        let (steps, test) = (run.steps(), Evaluation::of(run.record.test.clone()));
+        let status = Status {
+            budget: run.goal.last_step().unwrap_or(steps),
+            steps,
+            seconds: run.record.seconds,
+            finished: run.has_met_goal(),
+            recent_return: run.logs.recent_return(),
+            test: (!test.episodes().is_empty()).then(|| (&test).into()),
+            ..self.before_training.clone()
+        };
+        status.write(&self.path)
+    }
+
     /// Writes `config.toml`, and `manifest.json` unless the run has one from its start.
     pub fn describe(&self, preset: &Preset, environment: &EnvironmentFactory) -> Result<()> {
         write_atomically(&self.path.join(CONFIG_FILE), config(preset, environment).as_bytes())?;
@@ -128,7 +153,7 @@ impl RunFolder {
 }
 
 /// Every resolved value, in the form of a preset file.
-pub(super) fn config(preset: &Preset, environment: &EnvironmentFactory) -> String {
+pub(crate) fn config(preset: &Preset, environment: &EnvironmentFactory) -> String {
     let nest = |key: &str, inner: Table| Table::from_iter([(key.to_owned(), inner.into())]);
     let options = nest("environments", nest(environment.name(), nest("options", environment.options().clone())));
     format!("{}\n{options}", preset.config())
@@ -143,6 +168,7 @@ fn manifest(preset: &Preset, environment: &EnvironmentFactory) -> serde_json::Va
         "seed": preset.seed(),
         "device": preset.device().to_string(),
         "threads": preset.threads(),
+        "ranks": preset.ranks().count(),
         "system": format!("{} {}", std::env::consts::OS, std::env::consts::ARCH),
         "command": std::env::args_os().map(|argument| argument.to_string_lossy().into_owned()).collect::<Vec<_>>(),
     })

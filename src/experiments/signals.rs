@@ -2,14 +2,14 @@
 
 use std::sync::atomic::{AtomicI32, AtomicUsize, Ordering::SeqCst};
 
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, Ranks, Result};
 
 static LISTENERS: AtomicUsize = AtomicUsize::new(0);
 /// The signal that has come, or 0.
 static PENDING: AtomicI32 = AtomicI32::new(0);
 
 /// While one that is on lives, those signals do not end the process. Otherwise they do as they always do.
-pub(super) struct Listener {
+pub(crate) struct Listener {
     is_on: bool,
 }
 
@@ -27,9 +27,25 @@ impl Listener {
     pub fn check(&self) -> Result<()> {
         match PENDING.load(SeqCst) {
             signal if signal == 0 || !self.is_on => Ok(()),
-            signal => Err(Error::new(ErrorKind::Interrupted { signal }, format!("stopped by signal {signal}"))),
+            signal => Err(interrupt(signal)),
         }
     }
+
+    /// The same, at the same moment in every rank, once a signal has come to any of them.
+    pub fn check_all(&self, ranks: Ranks) -> Result<()> {
+        let own = self.check();
+        if ranks.count() == 1 {
+            return own;
+        }
+        let mut signals = vec![0.0; ranks.count()];
+        signals[ranks.rank()] = own.map_or_else(|_| PENDING.load(SeqCst).into(), |()| 0.0);
+        ranks.sum(&mut signals);
+        signals.into_iter().find(|&signal| signal > 0.0).map_or(Ok(()), |signal| Err(interrupt(signal as i32)))
+    }
+}
+
+pub(super) fn interrupt(signal: i32) -> Error {
+    Error::new(ErrorKind::Interrupted { signal }, format!("stopped by signal {signal}"))
 }
 
 impl Drop for Listener {

@@ -14,16 +14,16 @@ pub struct Monitor {
 }
 
 impl Monitor {
-    /// Goes on at the end of the file, or starts it if it is missing or empty.
+    /// Starts the file, or goes on at its end. Its clock goes on from the last row, so a pause in a run does not count.
     pub fn open(path: impl AsRef<Path>, environment: &str) -> Result<Self> {
-        let (path, mut comment) = (path.as_ref().to_owned(), Vec::new());
+        let path = path.as_ref().to_owned();
         let file = File::options().create(true).read(true).append(true).open(&path);
-        let file = file.and_then(|file| BufReader::new(&file).read_until(b'\n', &mut comment).map(|_| file));
-        let file = BufWriter::new(file.map_err(|cause| Error::io("open", &path, cause))?);
-        let header = comment.get(1..).and_then(|json| serde_json::from_slice::<serde_json::Value>(json).ok());
-        let start = header.and_then(|header| header["t_start"].as_f64()).unwrap_or_else(unix_time);
-        let mut monitor = Self { path, file, start };
-        if !comment.is_empty() {
+        let file =
+            file.and_then(|file| Ok((BufReader::new(&file).lines().try_fold(None, |_, line| line.map(Some))?, file)));
+        let (last_line, file) = file.map_err(|cause| Error::io("open", &path, cause))?;
+        let elapsed = last_line.as_ref().and_then(|row| row.rsplit(',').next()?.parse().ok()).unwrap_or(0.0);
+        let mut monitor = Self { path, file: BufWriter::new(file), start: unix_time() - elapsed };
+        if last_line.is_some() {
             return Ok(monitor);
         }
         let header = serde_json::json!({ "t_start": monitor.start, "env_id": environment });

@@ -1,6 +1,6 @@
 use super::ensure_rows;
-use crate::Result;
 use crate::memory::Rollout;
+use crate::{Ranks, Result};
 
 /// The λ-return of each transition (Sutton 1988). Less the value of its state, that is its generalised advantage
 /// (Schulman et al. 2016). With λ = 0 it is a one-step target, and with λ = 1 it sums every reward that is at hand.
@@ -25,10 +25,15 @@ fn mean_and_variance(values: impl Iterator<Item = f32> + Clone) -> (f32, f32) {
     (mean, values.map(|value| (value - mean).powi(2)).sum::<f32>() / count)
 }
 
-/// Moves values to a mean of 0 and a deviation of 1. A single value is left as it is.
-pub fn standardize(values: &mut [f32]) {
-    if values.len() > 1 {
-        let (mean, variance) = mean_and_variance(values.iter().copied());
+/// Moves values to a mean of 0 and a deviation of 1, taken over those of all `ranks`, which must each have as many. A
+/// single value is left as it is.
+pub fn standardize(values: &mut [f32], ranks: Ranks) {
+    if values.len() * ranks.count() > 1 {
+        let (own_mean, own_variance) = mean_and_variance(values.iter().copied());
+        let mut mean = own_mean;
+        ranks.average(std::slice::from_mut(&mut mean));
+        let mut variance = own_variance + (own_mean - mean).powi(2);
+        ranks.average(std::slice::from_mut(&mut variance));
         values.iter_mut().for_each(|value| *value = (*value - mean) / (variance.sqrt() + 1e-8));
     }
 }

@@ -1,9 +1,9 @@
 use super::Preprocessing;
 use super::moments::Moments;
-use crate::Result;
 use crate::checkpoint::{Archive, Checkpoint};
 use crate::environments::{AreaResize, ElementType, Observation, Space, State};
 use crate::error::{ensure, ensure_within};
+use crate::{Ranks, Result};
 
 const NORMALIZED_LIMIT: f64 = 10.0;
 const TIME_PER_STEP: f32 = 1e-3;
@@ -102,6 +102,10 @@ impl Frames {
     /// What the agent sees.
     pub fn output(&self) -> &Space {
         &self.output
+    }
+
+    pub fn average_statistics(&mut self, ranks: Ranks) {
+        self.moments.iter_mut().for_each(|moments| moments.average(ranks));
     }
 
     /// The same statistics, with no episode under way.

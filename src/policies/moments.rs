@@ -1,5 +1,5 @@
-use crate::Result;
 use crate::checkpoint::{Archive, Checkpoint};
+use crate::{Ranks, Result};
 
 /// The running mean and variance of each value of a vector (Welford 1962).
 #[derive(Clone, Debug)]
@@ -25,6 +25,17 @@ impl Moments {
             *mean += weight * offset;
             *variance += weight * (offset * (value - *mean) - *variance);
         }
+    }
+
+    /// Every rank has added as many samples, so these become the moments of them all.
+    pub fn average(&mut self, ranks: Ranks) {
+        let (share, own_means) = ((ranks.count() as f64).recip(), self.means.clone());
+        self.means.iter_mut().for_each(|mean| *mean *= share);
+        ranks.sum(&mut self.means);
+        for ((variance, own_mean), mean) in self.variances.iter_mut().zip(own_means).zip(&self.means) {
+            *variance = share * (*variance + (own_mean - mean).powi(2));
+        }
+        ranks.sum(&mut self.variances);
     }
 
     pub fn mean(&self, index: usize) -> f64 {

@@ -1,9 +1,9 @@
 use super::Preprocessing;
 use super::moments::Moments;
-use crate::Result;
 use crate::checkpoint::{Archive, Checkpoint};
 use crate::environments::State;
 use crate::error::ensure_within;
+use crate::{Ranks, Result};
 
 /// The reward half of [`Preprocessing`].
 #[derive(Clone, Debug)]
@@ -26,6 +26,10 @@ impl Rewards {
     /// What a reward is multiplied by, at present, before it is clipped.
     pub fn scale(&self) -> f64 {
         self.settings.reward_scale / self.moments.as_ref().map_or(1.0, |moments| moments.deviation(0))
+    }
+
+    pub fn average_statistics(&mut self, ranks: Ranks) {
+        self.moments.iter_mut().for_each(|moments| moments.average(ranks));
     }
 
     /// Changes the reward and the mask of the state that copy `copy` has just reached.

@@ -9,7 +9,7 @@ use crate::approximation::{CustomTrunk, Device, MAX_THREADS, Role, available_thr
 use crate::environments::{EnvironmentFactory, Space};
 use crate::policies::{ActionScale, Frames, Preprocessing, Rewards};
 use crate::settings::{from_table, parse_assignment};
-use crate::{Error, Result, ensure_within};
+use crate::{Error, Ranks, Result, ensure_within};
 
 const MAX_STEPS: u64 = 1_000_000_000_000_000;
 
@@ -35,6 +35,7 @@ struct Draft {
     environment: Option<(String, Space, Space)>,
     device: Device,
     threads: usize,
+    ranks: Ranks,
     weights: Option<Model>,
     trunks: Vec<(Role, CustomTrunk)>,
 }
@@ -69,6 +70,7 @@ impl<H> PresetBuilder<H> {
             environment: None,
             device: Device::Cpu,
             threads: available_threads(),
+            ranks: Ranks::ALONE,
             weights: None,
             trunks: Vec::new(),
         };
@@ -102,6 +104,11 @@ impl<H> PresetBuilder<H> {
     /// The most threads for networks and environments. The default is the number of cores, up to eight.
     pub fn threads(self, threads: usize) -> Self {
         self.update(|draft| draft.threads = threads)
+    }
+
+    /// The processes that learn as one. Each has `n_envs` copies of the environment, and steps count over them all.
+    pub fn ranks(self, ranks: Ranks) -> Self {
+        self.update(|draft| draft.ranks = ranks)
     }
 
     /// The seed from which every random number of the run follows. The default is 0.
@@ -165,6 +172,23 @@ impl<H> PresetBuilder<H> {
         })
     }
 
+    /// The agent's name, such as `dqn`. A builder that holds a mistake has none.
+    pub fn name(&self) -> &str {
+        self.draft.as_ref().map_or("", |draft| draft.recipe.agent_name())
+    }
+
+    /// The trunks that a saved model has and this builder lacks, if it is of the same preset.
+    pub(super) fn trunks_lacking<'a>(&self, saved: &'a Description) -> Option<&'a [String]> {
+        let draft = self.draft.as_ref().ok().filter(|draft| draft.recipe.path == saved.preset)?;
+        let (shared, lacking) = saved.custom_trunks.split_at_checked(draft.trunks.len())?;
+        shared.iter().eq(draft.trunks.iter().map(|(_, trunk)| trunk.name())).then_some(lacking)
+    }
+
+    /// For a preset that is only looked at, on a machine that may lack the GPU.
+    pub(crate) fn on_processor(self) -> Self {
+        self.update(|draft| draft.device = if draft.trunks.is_empty() { Device::Cpu } else { Device::TorchCpu })
+    }
+
     /// The same builder without its type, so that presets of several algorithms can stand in one list.
     pub fn erase(self) -> PresetBuilder<AnyAlgorithm> {
         PresetBuilder { draft: self.draft, algorithm: PhantomData }
@@ -177,7 +201,7 @@ impl<H> PresetBuilder<H> {
 
     /// Checks the settings, and makes the agent.
     pub fn build(self) -> Result<Preset> {
-        let Draft { recipe, environment, device, threads, weights, trunks } = self.draft?;
+        let Draft { recipe, environment, device, threads, ranks, weights, trunks } = self.draft?;
         let (environment, observation_space, action_space) = environment
             .ok_or_else(|| Error::invalid("a preset needs an environment; call `.env(&env)` before `.build()`"))?;
         let mut settings = (recipe.algorithm.respell)(recipe.settings(&environment))?;
@@ -206,9 +230,10 @@ impl<H> PresetBuilder<H> {
             threads,
             seed: run.seed,
             schedule_steps: run.schedule_steps,
+            ranks,
             trunks,
         };
-        let mut body = Body::new((recipe.algorithm.agent)(&settings, &setup)?, frames, rewards, scale);
+        let mut body = Body::new((recipe.algorithm.agent)(&settings, &setup)?, frames, rewards, scale, ranks);
         let custom_trunks = setup.trunks.iter().map(|(_, trunk)| trunk.name().to_owned()).collect();
         let description =
             Description { custom_trunks, preset: recipe.path, environment, observation_space, action_space, settings };

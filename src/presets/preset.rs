@@ -3,15 +3,15 @@ use std::path::Path;
 
 use toml::Table;
 
-use super::catalog;
 use super::model::{Description, Model};
 use super::recipe::Erased;
+use super::{AnyAlgorithm, PresetBuilder, catalog};
 use crate::agents::{Body, Setup};
 use crate::approximation::Device;
 use crate::checkpoint::{Scope, Snapshot};
 use crate::environments::EnvironmentFactory;
 use crate::policies::TestAgent;
-use crate::{Error, Result};
+use crate::{Error, Ranks, Result};
 
 /// An agent, with the settings that it was made from.
 #[derive(Debug)]
@@ -41,14 +41,26 @@ impl Preset {
 
     /// Reads a model onto a device, whichever it was saved from.
     pub fn load_on(path: impl AsRef<Path>, device: Device) -> Result<Self> {
-        let model = Model::read(path.as_ref())?;
-        let preset = &model.description.preset;
-        let custom = |_| {
-            model.blame(Error::invalid(format!(
-                "`{preset}` is not a built-in preset; load it with `PresetBuilder::saved`"
-            )))
+        Self::load_among(path.as_ref(), device, &[], |builder, _| Ok(builder))
+    }
+
+    /// Looks among `own` before the built-in presets. `add_trunk` is given the name of each trunk that the model needs.
+    pub(crate) fn load_among(
+        path: &Path,
+        device: Device,
+        own: &[PresetBuilder<AnyAlgorithm>],
+        add_trunk: impl Fn(PresetBuilder<AnyAlgorithm>, &str) -> Result<PresetBuilder<AnyAlgorithm>>,
+    ) -> Result<Self> {
+        let model = Model::read(path)?;
+        let saved = &model.description;
+        let mut known = own.iter().cloned().chain(catalog::entry(&saved.preset).map(|entry| (entry.builder)()));
+        let custom = || {
+            Error::invalid(format!("`{}` is not a built-in preset; load it with `PresetBuilder::saved`", saved.preset))
         };
-        (catalog::entry(preset).map_err(custom)?.builder)().device(device).model(Ok(model)).build()
+        let found = known.find_map(|builder| Some((builder.trunks_lacking(saved)?, builder))).ok_or_else(custom);
+        let builder = found
+            .and_then(|(lacking, builder)| lacking.iter().try_fold(builder, |builder, name| add_trunk(builder, name)));
+        builder.map_err(|error| model.blame(error))?.device(device).model(Ok(model)).build()
     }
 
     /// The agent that learns, for a training loop of your own.
@@ -74,6 +86,11 @@ impl Preset {
     /// The most threads that it uses.
     pub fn threads(&self) -> usize {
         self.setup.threads
+    }
+
+    /// The processes that it learns with.
+    pub fn ranks(&self) -> Ranks {
+        self.setup.ranks
     }
 
     /// The seed of the run.
@@ -108,6 +125,9 @@ impl Preset {
         settings.insert("preset".to_owned(), self.description.preset.as_str().into());
         settings.insert("custom_trunks".to_owned(), self.description.custom_trunks.clone().into());
         settings.extend(self.origin.map(|checksum| ("initial_model".to_owned(), format!("{checksum:08x}").into())));
+        if let ranks @ 2.. = self.ranks().count() {
+            settings.insert("ranks".to_owned(), (ranks as i64).into());
+        }
         let mut body = self.body.borrow_mut();
         if body.steps() > 0 {
             let checksum = Snapshot::within(Scope::Model, &mut *body)?.checksum();

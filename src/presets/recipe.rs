@@ -35,7 +35,14 @@ impl Erased {
         Self {
             respell: |table| flatten(&from_table(table)?, &from_table::<H>(table)?, &from_table(table)?),
             common: |table| Ok(from_table::<H>(table)?.common().clone()),
-            agent: |table, setup| from_table::<H>(table)?.agent(setup),
+            agent: |table, setup| {
+                let hyperparameters: H = from_table(table)?;
+                ensure!(
+                    setup.ranks.count() == 1 || hyperparameters.suits_several_ranks(),
+                    "this agent cannot learn over several processes; ppo, a2c, trpo and pqn can"
+                );
+                hyperparameters.agent(setup)
+            },
         }
     }
 }

@@ -26,24 +26,34 @@ mod hyperparameters;
 mod killing;
 mod learning;
 mod logs;
+#[cfg(all(unix, feature = "cli"))]
+mod mpi;
 mod native_tasks;
 mod optimizers;
 mod probes;
 mod replay;
+#[cfg(feature = "cli")]
+mod reports;
 mod resuming;
 #[cfg(all(unix, feature = "cli"))]
 mod run_folders;
 mod saving;
 #[cfg(feature = "cli")]
 mod shell;
+#[cfg(all(unix, feature = "cli"))]
+mod slurm;
 mod support;
+#[cfg(all(unix, feature = "cli"))]
+mod sweeps;
 mod training;
 mod vector;
 mod wrappers;
 
 #[test]
 fn the_tests_of_optional_features_are_built() {
-    for (feature, is_built) in [("atari", cfg!(feature = "atari")), ("torch", cfg!(feature = "torch"))] {
+    for (feature, is_built) in
+        [("atari", cfg!(feature = "atari")), ("torch", cfg!(feature = "torch")), ("mpi", cfg!(feature = "mpi"))]
+    {
         if !is_built {
             support::skip(&format!("the `{feature}` feature is off, so its tests are not built"));
         }

@@ -107,3 +107,22 @@ pub fn quick<H: Clone>(builder: PresetBuilder<H>) -> PresetBuilder<H> {
     let small = ["n_envs=2", "n_steps=12", "minibatch_size=8", "epochs=1", "conjugate_gradient_steps=2"];
     with_any(with_any(builder, &small), &["replay_start_size=36", "whole_episodes=false"])
 }
+
+/// Waits until `is_so`, for at most five minutes.
+pub fn wait_for(what: &str, mut is_so: impl FnMut() -> bool) {
+    let start = std::time::Instant::now();
+    while !is_so() {
+        assert!(start.elapsed().as_secs() < 300, "gave up waiting for {what}");
+        std::thread::sleep(std::time::Duration::from_millis(10));
+    }
+}
+
+/// A run's `status.json`, or null if it has none yet.
+pub fn status(folder: &Path) -> serde_json::Value {
+    std::fs::read(folder.join("status.json")).map(|bytes| serde_json::from_slice(&bytes).unwrap()).unwrap_or_default()
+}
+
+/// The arguments that make this test binary run one of its ignored tests, as a program of a user's would run.
+pub fn own_program(test: &str) -> [std::ffi::OsString; 5] {
+    [std::env::current_exe().unwrap().into(), "--ignored".into(), "--exact".into(), "--nocapture".into(), test.into()]
+}

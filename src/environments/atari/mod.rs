@@ -10,7 +10,7 @@ mod protocol;
 
 #[cfg(feature = "atari")]
 pub use environment::AtariEnvironment;
-pub(super) use id::Id;
+pub(crate) use id::Id;
 pub use id::atari_games;
 pub use protocol::{AtariProtocol, FrameSkip};
 

@@ -1,0 +1,139 @@
+//! The options that `train`, `sweep` and `tune` share.
+
+use std::path::PathBuf;
+
+use clap::Args;
+
+use super::arguments::count;
+use super::registry::Registry;
+use crate::environments::EnvironmentFactory;
+use crate::experiments::{ExperimentBuilder, Writer};
+use crate::presets::{AnyAlgorithm, PresetBuilder, PresetFile};
+use crate::studies::Runner;
+use crate::{Device, Result};
+
+/// What makes an agent.
+#[derive(Args, Clone)]
+pub(super) struct AgentOptions {
+    /// cpu, torch-cpu, cuda, cuda:N, mps or auto
+    #[arg(long, default_value = "cpu")]
+    device: Device,
+    /// The most threads for a run [default: the cores, up to 8, or its share of them]
+    #[arg(long, value_name = "N")]
+    threads: Option<usize>,
+    /// A TOML file of settings to lay over the preset's
+    #[arg(long, value_name = "FILE")]
+    preset: Option<PathBuf>,
+    /// Settings to lay over those, such as learning_rate=1e-3
+    #[arg(long, value_name = "KEY=VALUE", num_args = 1..)]
+    hyperparameters: Vec<String>,
+    /// Trunks that this program has registered, in place of the preset's layers
+    #[arg(long, value_name = "NAME", value_delimiter = ',')]
+    network: Vec<String>,
+    /// Start from the weights of this model file or run folder
+    #[arg(long, value_name = "MODEL")]
+    from: Option<PathBuf>,
+}
+
+#[derive(Args, Clone)]
+pub(super) struct TrainOptions {
+    /// The budget in environment steps, such as 1e6 [default: the preset's]
+    #[arg(long, value_name = "N", value_parser = count)]
+    steps: Option<u64>,
+    /// The budget in emulator frames, of which an Atari step has 4
+    #[arg(long, value_name = "N", value_parser = count, conflicts_with = "steps")]
+    frames: Option<u64>,
+    #[command(flatten)]
+    pub agent_options: AgentOptions,
+    /// The folder under which each run's own is made
+    #[arg(long, value_name = "DIR", default_value = "runs")]
+    logdir: PathBuf,
+    /// The logs to write: tensorboard, csv, both or none
+    #[arg(long, value_name = "LIST", default_value = "tensorboard,csv", value_delimiter = ',')]
+    writer: Vec<String>,
+    /// The episodes of the final test
+    #[arg(long, value_name = "N", default_value = "100", value_parser = count)]
+    pub test_episodes: u64,
+    /// Evaluate every so many steps, and keep the best model
+    #[arg(long, value_name = "STEPS", value_parser = count)]
+    eval_every: Option<u64>,
+    /// The episodes of each such evaluation
+    #[arg(long, value_name = "N", default_value = "10", value_parser = count, requires = "eval_every")]
+    eval_episodes: u64,
+    /// Keep a numbered model every so many steps
+    #[arg(long, value_name = "STEPS", value_parser = count)]
+    save_every: Option<u64>,
+    /// Write a checkpoint every so many steps, as well as every five minutes and at the end
+    #[arg(long, value_name = "STEPS", value_parser = count)]
+    checkpoint_every: Option<u64>,
+    /// Print what would be done and what that needs, and do not train
+    #[arg(long)]
+    pub dry_run: bool,
+    /// Print the result as one JSON object
+    #[arg(long)]
+    pub json: bool,
+}
+
+impl AgentOptions {
+    fn file(&self) -> Result<Option<PresetFile>> {
+        self.preset.as_ref().map(PresetFile::read).transpose()
+    }
+
+    pub fn environment(&self, registry: &Registry, name: &str, options: &[String]) -> Result<EnvironmentFactory> {
+        let (file, environment) = (self.file()?, registry.environment(name, options)?);
+        // The file goes by the environment's proper name, which is known only now.
+        match file.map(|file| file.environment_options(environment.name())).filter(|own| !own.is_empty()) {
+            Some(own) => registry.environment(name, &[&own, options].concat()),
+            None => Ok(environment),
+        }
+    }
+
+    /// `steps` wins over the file's budget.
+    pub fn preset(
+        &self,
+        registry: &Registry,
+        agent: &str,
+        environment: &EnvironmentFactory,
+        steps: Option<u64>,
+    ) -> Result<PresetBuilder<AnyAlgorithm>> {
+        let mut builder = registry.agent(agent, environment)?.device(self.device);
+        builder = self.file()?.iter().fold(builder, PresetBuilder::file);
+        builder = steps.into_iter().fold(builder, PresetBuilder::steps);
+        builder = self.threads.into_iter().fold(builder, PresetBuilder::threads);
+        builder = self.from.iter().fold(builder, PresetBuilder::weights_from);
+        builder = self.network.iter().try_fold(builder, |builder, name| registry.with_network(builder, name))?;
+        Ok(self.hyperparameters.iter().fold(builder, |builder, assignment| builder.set(assignment)))
+    }
+}
+
+impl TrainOptions {
+    pub fn preset(
+        &self,
+        registry: &Registry,
+        agent: &str,
+        environment: &EnvironmentFactory,
+    ) -> Result<PresetBuilder<AnyAlgorithm>> {
+        let steps = self.steps.or(self.frames.map(|frames| frames.div_ceil(environment.frames_per_step())));
+        self.agent_options.preset(registry, agent, environment, steps)
+    }
+
+    pub fn experiment(&self) -> Result<impl Fn(ExperimentBuilder) -> ExperimentBuilder + Send + Sync + use<>> {
+        let writers = self.writer.iter().filter(|name| !name.eq_ignore_ascii_case("none")).map(|name| name.parse());
+        let (writers, options) = (writers.collect::<Result<Vec<Writer>>>()?, self.clone());
+        Ok(move |builder: ExperimentBuilder| {
+            let mut builder = builder.writers(writers.clone()).logdir(&options.logdir).handle_signals();
+            builder = options
+                .eval_every
+                .iter()
+                .fold(builder, |builder, &steps| builder.eval_every(steps, options.eval_episodes));
+            builder = options.save_every.into_iter().fold(builder, ExperimentBuilder::save_every);
+            options.checkpoint_every.into_iter().fold(builder, ExperimentBuilder::checkpoint_every)
+        })
+    }
+
+    pub fn runner(&self, jobs: Option<usize>) -> Result<Runner> {
+        let runner = Runner::new().logdir(&self.logdir).test_episodes(self.test_episodes).handle_signals();
+        let runner = self.agent_options.threads.into_iter().fold(runner, Runner::threads);
+        Ok(jobs.into_iter().fold(runner, Runner::jobs).experiment(self.experiment()?))
+    }
+}

@@ -1,0 +1,39 @@
+use std::path::PathBuf;
+
+use clap::Args;
+
+use super::output::print;
+use crate::studies::{self, Axis, Scoring};
+use crate::{Error, Result};
+
+#[derive(Args)]
+pub(super) struct Report {
+    /// Folders of runs, or monitor.csv files of Stable-Baselines3 or Baselines
+    #[arg(value_name = "DIR", required = true)]
+    paths: Vec<PathBuf>,
+    /// Also write the curves (.png, .svg), the table (.csv) or both (.html). It may be given more than once
+    #[arg(long, value_name = "FILE")]
+    out: Vec<PathBuf>,
+    /// Draw the curves against steps or time
+    #[arg(long, value_name = "AXIS", default_value = "steps")]
+    against: Axis,
+    /// Score runs by their final test, or by the end of their training [default: test, if all have one]
+    #[arg(long, value_name = "test|training")]
+    score: Option<Scoring>,
+    /// Print the table as one JSON object
+    #[arg(long)]
+    json: bool,
+}
+
+impl Report {
+    pub fn run(self) -> Result<()> {
+        let report = studies::Report::read(&self.paths)?.against(self.against);
+        let report = self.score.into_iter().fold(report, studies::Report::scored_by);
+        self.out.iter().try_for_each(|path| report.save(path))?;
+        if self.json {
+            print(serde_json::to_string(report.table()).map_err(Error::invalid)?)
+        } else {
+            print(report.table())
+        }
+    }
+}

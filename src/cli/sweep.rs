@@ -1,0 +1,138 @@
+use std::ops::RangeInclusive;
+
+use clap::Args;
+use serde_json::json;
+
+use super::arguments::{count, key_and_values};
+use super::options::TrainOptions;
+use super::output::print;
+use super::registry::Registry;
+use crate::error::{ensure, say};
+use crate::machine::Bytes;
+use crate::settings::split_list;
+use crate::studies::{self, Outcome, Outcomes, SlurmExperiment, Submission, atari_57};
+use crate::{Error, Result};
+
+#[derive(Args)]
+pub(super) struct Sweep {
+    /// The environments. `atari57` stands for the 57 standard games
+    #[arg(long, value_name = "ENV", num_args = 1.., value_delimiter = ',', required = true)]
+    envs: Vec<String>,
+    /// The agents
+    #[arg(long, value_name = "AGENT", num_args = 1.., value_delimiter = ',', required = true)]
+    agents: Vec<String>,
+    /// The seeds, such as 1 2 3 or 1-5
+    #[arg(long, value_name = "SEED", num_args = 1.., value_delimiter = ',', default_value = "0", value_parser = seeds)]
+    seeds: Vec<RangeInclusive<u64>>,
+    /// Settings to try in every combination, such as learning_rate=1e-3,3e-4
+    #[arg(long, value_name = "KEY=V1,V2", num_args = 1.., value_parser = key_and_values)]
+    grid: Vec<(String, String)>,
+    /// Options of every environment, such as sticky=0.25
+    #[arg(long, value_name = "KEY=VALUE", num_args = 1..)]
+    env_options: Vec<String>,
+    /// How many runs go on at once [default: the cores]
+    #[arg(long, value_name = "N", conflicts_with = "slurm")]
+    jobs: Option<usize>,
+    /// Submit the runs to Slurm as an array job. With --dry-run, print its script
+    #[arg(long)]
+    slurm: bool,
+    /// Options of sbatch, such as time=4:00:00 mem=10G
+    #[arg(long, value_name = "KEY=VALUE", num_args = 1.., requires = "slurm")]
+    sbatch: Vec<String>,
+    #[command(flatten)]
+    options: TrainOptions,
+}
+
+fn seeds(text: &str) -> Result<RangeInclusive<u64>> {
+    let (first, last) = text.split_once('-').unwrap_or((text, text));
+    let seeds = count(first).and_then(|first| Ok(first..=count(last)?));
+    seeds.ok().filter(|seeds| !seeds.is_empty()).ok_or_else(|| Error::invalid("write a seed as 7, and several as 1-5"))
+}
+
+impl Sweep {
+    pub fn run(self, registry: &Registry) -> Result<()> {
+        let (sweep, runner) = (self.sweep(registry)?, self.options.runner(self.jobs)?);
+        if !self.slurm {
+            let outcomes = if self.options.dry_run { sweep.dry_run(&runner) } else { sweep.run(&runner) }?;
+            return self.conclude(&outcomes, None);
+        }
+        let experiment = SlurmExperiment::new("autodidact", sweep.clone(), runner.clone());
+        let experiment = self.sbatch.iter().fold(experiment, SlurmExperiment::sbatch);
+        if !self.options.dry_run {
+            let Some(Submission { job_id, runs }) = experiment.submit()? else { return Ok(()) };
+            return self.conclude(&runs, job_id);
+        }
+        // The script is for submitting as it is, so its tasks must not be dry runs too.
+        let program = std::env::current_exe().map_err(|cause| Error::io("find", "this program".as_ref(), cause))?;
+        let arguments = std::env::args_os().skip(1).filter(|argument| argument != "--dry-run");
+        let experiment = experiment.command([program.into()].into_iter().chain(arguments));
+        let (script, outcomes) = (experiment.script()?, sweep.dry_run(&runner)?);
+        if self.options.json {
+            print(json!({ "script": script, "runs": outcomes.iter().map(outcome_json).collect::<Vec<_>>() }))?;
+        } else {
+            script.map(|script| print(script.trim_end())).transpose()?;
+            say(sizing(&outcomes));
+        }
+        outcomes.check()
+    }
+
+    fn sweep(&self, registry: &Registry) -> Result<studies::Sweep> {
+        let mut sweep = studies::Sweep::new().seeds(self.seeds.iter().cloned().flatten());
+        for name in &self.envs {
+            let names = if name.eq_ignore_ascii_case("atari57") { atari_57().collect() } else { vec![name.trim()] };
+            for name in names {
+                sweep = sweep.env(&self.options.agent_options.environment(registry, name, &self.env_options)?);
+            }
+        }
+        for agent in &self.agents {
+            let (agent, registry, options) = (agent.trim().to_lowercase(), registry.clone(), self.options.clone());
+            registry.ensure_agent(&agent)?;
+            sweep = sweep.agent_for(agent.clone(), move |environment| options.preset(&registry, &agent, environment));
+        }
+        for (key, values) in &self.grid {
+            ensure!(!values.contains(".."), "a grid takes a list, and `{key}={values}` is a range; `tune` takes those");
+            sweep = sweep.grid(key, split_list(values));
+        }
+        Ok(sweep)
+    }
+
+    fn conclude(&self, outcomes: &Outcomes, job_id: Option<String>) -> Result<()> {
+        let finished = outcomes.iter().filter(|outcome| outcome.is_finished).count();
+        let failed = outcomes.iter().filter(|outcome| outcome.error.is_some()).count();
+        if self.options.json {
+            let runs: Vec<_> = outcomes.iter().map(outcome_json).collect();
+            print(json!({ "finished": finished, "failed": failed, "job_id": job_id, "runs": runs }))?;
+        } else if self.options.dry_run {
+            for outcome in outcomes.iter().filter(|outcome| outcome.error.is_none()) {
+                print(format!("{outcome}: {}", if outcome.is_finished { "finished" } else { "to do" }))?;
+            }
+            print(sizing(outcomes))?;
+        } else {
+            let submitted =
+                job_id.map(|job| format!("; the other {} are Slurm job {job}", outcomes.len() - finished - failed));
+            print(format!("{finished} of {} runs are finished{}", outcomes.len(), submitted.unwrap_or_default()))?;
+        }
+        outcomes.check()
+    }
+}
+
+fn sizing(outcomes: &Outcomes) -> String {
+    let needs = || outcomes.iter().filter(|outcome| !outcome.is_finished).filter_map(|outcome| outcome.needs);
+    let memory = Bytes(needs().map(|needs| needs.memory).max().unwrap_or(0));
+    let disk = Bytes(needs().map(|needs| needs.disk).fold(0, u64::saturating_add));
+    let (left, all) = (needs().count(), outcomes.len());
+    format!("{left} of {all} runs to do. The largest needs about {memory} of memory, and all together {disk} of disk.")
+}
+
+fn outcome_json(outcome: &Outcome) -> serde_json::Value {
+    json!({
+        "environment": outcome.environment,
+        "agent": outcome.agent,
+        "settings": outcome.settings,
+        "seed": outcome.seed,
+        "run_dir": outcome.run_dir.as_ref().map(|folder| folder.to_string_lossy()),
+        "finished": outcome.is_finished,
+        "test_mean": outcome.test_mean,
+        "error": outcome.error.as_ref().map(Error::to_string),
+    })
+}

@@ -1,0 +1,102 @@
+use std::path::PathBuf;
+
+use clap::Args;
+
+use super::arguments::{EnvironmentArguments, count, key_and_values};
+use super::options::TrainOptions;
+use super::output::print;
+use super::registry::Registry;
+use crate::studies::{Candidate, Method, Search};
+use crate::{Error, Result};
+
+#[derive(Args)]
+pub(super) struct Tune {
+    #[command(flatten)]
+    environment: EnvironmentArguments,
+    /// An agent, such as ppo
+    #[arg(index = 2)]
+    agent: String,
+    /// What to search: a list (epochs=2,4,8), a range (gae_lambda=0.8..1) or a logarithmic one (learning_rate=1e-5..1e-2:log)
+    #[arg(long, value_name = "KEY=VALUES", num_args = 1.., required = true, value_parser = key_and_values)]
+    space: Vec<(String, String)>,
+    /// genetic or random
+    #[arg(long, default_value = "genetic")]
+    method: Method,
+    /// The new candidates of each generation
+    #[arg(long, value_name = "N", default_value = "12")]
+    population: usize,
+    /// The generations, the first included
+    #[arg(long, value_name = "N", default_value = "4")]
+    generations: usize,
+    /// Each parent is the best of this many, drawn from the best so far
+    #[arg(long, value_name = "N", default_value = "3")]
+    tournament_size: usize,
+    /// The chance that a child has two parents
+    #[arg(long, value_name = "P", default_value = "0.7")]
+    crossover_rate: f64,
+    /// The chance that each of a child's values changes
+    #[arg(long, value_name = "P", default_value = "0.3")]
+    mutation_rate: f64,
+    /// The runs that score each candidate
+    #[arg(long, value_name = "N", default_value = "3", value_parser = count)]
+    scoring_seeds: u64,
+    /// The runs, on fresh seeds, that check the winner
+    #[arg(long, value_name = "N", default_value = "5", value_parser = count)]
+    check_seeds: u64,
+    /// The seed of the search
+    #[arg(long, value_name = "N", default_value = "0", value_parser = count)]
+    seed: u64,
+    /// How many runs go on at once [default: the cores]
+    #[arg(long, value_name = "N")]
+    jobs: Option<usize>,
+    /// The preset file to write [default: best.toml in the search's folder]
+    #[arg(long, value_name = "FILE")]
+    out: Option<PathBuf>,
+    #[command(flatten)]
+    options: TrainOptions,
+}
+
+impl Tune {
+    pub fn run(self, registry: &Registry) -> Result<()> {
+        let (search, runner) = (self.search(registry)?, self.options.runner(self.jobs)?);
+        let folder = search.folder(&runner);
+        if self.options.dry_run {
+            let (runs, folder) = (search.dry_run()?, folder.to_string_lossy());
+            let summary = serde_json::json!({ "most_runs": runs, "folder": folder });
+            return if self.options.json { print(summary) } else { print(format!("up to {runs} runs, in {folder}")) };
+        }
+        let (result, out) = (search.run(&runner)?, self.out.unwrap_or_else(|| folder.join("best.toml")));
+        result.save(&out)?;
+        if self.options.json {
+            let mut summary = serde_json::to_value(&result).map_err(Error::invalid)?;
+            summary["preset"] = out.to_string_lossy().into();
+            return print(summary);
+        }
+        print(format!("The best of {} candidates: {}", result.candidates.len(), result.winner.settings.join(" ")))?;
+        print(format!("In the search:   {}", scores(&result.candidates[0])))?;
+        print(format!("On fresh seeds:  {}", scores(&result.winner)))?;
+        print(format!("The start there: {}", scores(&result.start)))?;
+        print(format!("Wrote {}, for `train --preset`", out.display()))
+    }
+
+    fn search(&self, registry: &Registry) -> Result<Search> {
+        let EnvironmentArguments { env, env_options } = &self.environment;
+        let environment = self.options.agent_options.environment(registry, env, env_options)?;
+        let search = Search::new(self.options.preset(registry, &self.agent, &environment)?, &environment)
+            .method(self.method)
+            .population(self.population)
+            .generations(self.generations)
+            .tournament_size(self.tournament_size)
+            .crossover_rate(self.crossover_rate)
+            .mutation_rate(self.mutation_rate)
+            .scoring_seeds(self.scoring_seeds)
+            .check_seeds(self.check_seeds)
+            .seed(self.seed);
+        self.space.iter().try_fold(search, |search, (key, values)| Ok(search.vary(key, values.parse()?)))
+    }
+}
+
+fn scores(candidate: &Candidate) -> String {
+    let show = |score: &Option<f64>| score.map_or("failed".to_owned(), |score| format!("{score:.2}"));
+    format!("{} ({})", show(&candidate.mean), candidate.scores.iter().map(show).collect::<Vec<_>>().join(", "))
+}

@@ -1,0 +1,75 @@
+//! `status.json`: which run a folder holds and how far it has come, for those who do not need its checkpoint.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+
+use super::Evaluation;
+use super::identity::Identity;
+use crate::checkpoint::write_atomically;
+use crate::environments::EnvironmentFactory;
+use crate::presets::Preset;
+use crate::settings::read_text;
+use crate::{Error, Result};
+
+pub(crate) const STATUS_FILE: &str = "status.json";
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Status {
+    pub environment: String,
+    pub agent: String,
+    pub seed: u64,
+    /// The step at which it is to end.
+    pub budget: u64,
+    pub steps: u64,
+    /// The time spent training.
+    pub seconds: f64,
+    pub finished: bool,
+    /// The mean of the last hundred training episodes.
+    pub recent_return: Option<f64>,
+    pub test: Option<TestSummary>,
+    /// All that shapes learning, as text.
+    pub settings: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) struct TestSummary {
+    pub episodes: u64,
+    pub mean: f64,
+    pub std: f64,
+}
+
+impl From<&Evaluation> for TestSummary {
+    fn from(test: &Evaluation) -> Self {
+        Self { episodes: test.episodes().len() as u64, mean: test.mean(), std: test.std() }
+    }
+}
+
+impl Status {
+    pub fn before_training(preset: &Preset, environment: &EnvironmentFactory) -> Result<Self> {
+        Ok(Self {
+            environment: environment.name().to_owned(),
+            agent: preset.name().to_owned(),
+            seed: preset.seed(),
+            budget: preset.steps(),
+            steps: 0,
+            seconds: 0.0,
+            finished: false,
+            recent_return: None,
+            test: None,
+            settings: Identity::of(preset, environment)?.settings,
+        })
+    }
+
+    pub fn read(folder: &Path) -> Result<Option<Self>> {
+        let path = folder.join(STATUS_FILE);
+        let damaged = |cause| Error::format(format!("{} is damaged: {cause}", path.display()));
+        path.exists().then(|| serde_json::from_str(&read_text(&path, 1 << 20)?).map_err(damaged)).transpose()
+    }
+
+    pub fn write(&self, folder: &Path) -> Result<()> {
+        let text = serde_json::to_string_pretty(self).map_err(Error::invalid)? + "\n";
+        write_atomically(&folder.join(STATUS_FILE), text.as_bytes())
+    }
+}

@@ -1,0 +1,56 @@
+//! An experiment's tests, and its evaluations during training.
+
+use super::evaluation::evaluate_until;
+use super::signals::{Listener, interrupt};
+use super::{Evaluation, Experiment};
+use crate::random::derive_seed;
+use crate::{ErrorKind, Result};
+
+impl Experiment {
+    /// Plays whole episodes with the agent as it is now, on environments of their own. Training is not disturbed.
+    pub fn test(&mut self, episodes: u64) -> Result<Evaluation> {
+        if episodes > 0 && self.run.record.test.len() as u64 == episodes && self.is_whole {
+            return Ok(Evaluation::of(self.run.record.test.clone()));
+        }
+        let (signals, steps) = (Listener::new(self.options.handles_signals)?, self.run.steps());
+        let test = self.evaluate(episodes, self.preset().seed(), &signals).map_err(|error| self.stopped(error))?;
+        // A program that is passing over what it has done before has logged its tests of those steps already.
+        if self.is_whole && !self.run.is_ahead_of_goal() {
+            self.run.logs.evaluation(steps, "test", &test)?;
+            self.run.record.test = test.episodes().to_vec();
+            self.save_state()?;
+            self.save_status()?;
+        }
+        signals.check_all(self.preset().ranks()).map_err(|error| self.stopped(error))?;
+        Ok(test)
+    }
+
+    /// Its episodes are not the test's, so that choosing the best model does not flatter that.
+    pub(super) fn keep_if_best(&mut self, signals: &Listener) -> Result<()> {
+        if let Some((_, episodes)) = self.options.eval_every.filter(|_| self.run.record.evaluation_is_due) {
+            let evaluation = self.evaluate(episodes, derive_seed(self.preset().seed(), "evaluation", 0), signals)?;
+            if self.run.record.best_mean.is_none_or(|best| evaluation.mean() >= best) {
+                self.save_model("best.safetensors")?;
+                self.run.record.best_mean = Some(evaluation.mean());
+            }
+            self.run.logs.evaluation(self.run.preset.agent().steps(), "eval", &evaluation)?;
+        }
+        self.run.record.evaluation_is_due = false;
+        Ok(())
+    }
+
+    /// The first rank plays, and tells the others its episodes or the signal that stopped it.
+    fn evaluate(&self, episodes: u64, seed: u64, signals: &Listener) -> Result<Evaluation> {
+        let play = || {
+            let (agent, threads) = (self.preset().test_agent()?, self.preset().threads());
+            match evaluate_until(&agent, &self.environment, episodes, seed, threads, &|| signals.check()) {
+                Ok(evaluation) => Ok(Ok(evaluation.episodes().to_vec())),
+                Err(error) => match error.kind() {
+                    ErrorKind::Interrupted { signal } => Ok(Err(signal)),
+                    _ => Err(error),
+                },
+            }
+        };
+        self.preset().ranks().announce(play)?.map(Evaluation::of).map_err(interrupt)
+    }
+}

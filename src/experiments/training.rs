@@ -1,0 +1,124 @@
+//! An experiment's training loop.
+
+use std::ops::ControlFlow;
+use std::time::{Duration, Instant};
+
+use super::progress::Display;
+use super::signals::Listener;
+use super::{Budget, Experiment, Needs, Progress};
+use crate::error::ensure;
+use crate::presets::MODEL_FILE;
+use crate::{Error, Result};
+
+/// The start of one call of `train`.
+#[derive(Clone, Copy)]
+struct Start {
+    time: Instant,
+    steps: u64,
+    /// The training time before it.
+    seconds: f64,
+}
+
+impl Experiment {
+    /// Trains for this many more environment steps, and saves the model and a checkpoint. Training in two calls equals
+    /// training in one.
+    pub fn train(&mut self, steps: u64) -> Result<Progress> {
+        self.train_with(Budget::Steps(steps), |_| ControlFlow::Continue(()))
+    }
+
+    /// Trains for any kind of budget. `callback` sees the progress after each step of the copies, and can stop the run.
+    pub fn train_with(
+        &mut self,
+        budget: Budget,
+        callback: impl FnMut(&Progress) -> ControlFlow<()>,
+    ) -> Result<Progress> {
+        ensure!(self.is_whole, "training has failed; make the experiment again, to go on from its checkpoint");
+        self.run.goal.begin(budget, self.environment.frames_per_step(), self.run.logs.episodes());
+        let start = Start { time: Instant::now(), steps: self.run.steps(), seconds: self.run.record.seconds };
+        if self.run.has_met_goal() && !self.run.record.evaluation_is_due {
+            self.say(format!("the run is finished, at step {}; a larger budget extends it", start.steps));
+            if self.run_dir().is_some_and(|folder| !folder.join(MODEL_FILE).exists()) {
+                self.save_model(MODEL_FILE)?;
+            }
+            return self.save_status().map(|()| self.progress(start));
+        }
+        self.prepare().inspect_err(|_| self.run.goal.stop_at(start.steps))?;
+        let signals = Listener::new(self.options.handles_signals)?;
+        let trained = self.train_to_goal(start, &signals, callback);
+        if trained.as_ref().err().is_none_or(Error::is_interrupt) {
+            self.checkpoint()?;
+        }
+        let ranks = self.preset().ranks();
+        trained.and_then(|progress| signals.check_all(ranks).map(|()| progress)).map_err(|error| self.stopped(error))
+    }
+
+    fn prepare(&mut self) -> Result<()> {
+        let (last_step, schedule_steps) = (self.run.goal.last_step(), self.preset().schedule_steps());
+        let needs = Needs::after(&self.footprint, last_step.unwrap_or(self.preset().steps()));
+        needs.check()?;
+        if needs.memory > 1_000_000_000 {
+            self.say(format!("it will need about {needs}"));
+        }
+        if last_step > Some(schedule_steps) {
+            self.say(format!("schedules end at step {schedule_steps}, and hold their last values from there"));
+        }
+        self.describe()?;
+        self.save_status()
+    }
+
+    fn train_to_goal(
+        &mut self,
+        start: Start,
+        signals: &Listener,
+        mut callback: impl FnMut(&Progress) -> ControlFlow<()>,
+    ) -> Result<Progress> {
+        let (ranks, log_period) = (self.preset().ranks(), (self.preset().schedule_steps() / 1000).clamp(1000, 10_000));
+        let mut display = (!self.options.quiet).then(|| Display::new(start.steps, self.run.goal.last_step()));
+        self.keep_if_best(signals)?;
+        let mut progress = self.progress(start);
+        while !self.run.has_met_goal() {
+            signals.check_all(ranks)?;
+            self.is_whole = false;
+            self.run.step()?;
+            let before = std::mem::replace(&mut progress, self.progress(start)).steps;
+            let has_reached = |period: u64| progress.steps / period > before / period;
+            self.run.record.seconds = start.seconds + progress.seconds;
+            let now = start.time + Duration::from_secs_f64(progress.seconds);
+            let is_late = now.saturating_duration_since(self.last_checkpoint) >= self.options.checkpoint_period;
+            let [stops, is_late] = ranks.any([callback(&progress).is_break(), is_late]);
+            if stops {
+                self.run.goal.stop_at(progress.steps);
+            }
+            if self.run.has_met_goal() || has_reached(log_period) {
+                self.run.logs.progress(&progress, self.run.record.seconds, self.run.preset.agent())?;
+            }
+            if self.options.save_every.is_some_and(has_reached) {
+                self.save_model(&format!("model-{}.safetensors", progress.steps))?;
+                self.save_model(MODEL_FILE)?;
+            }
+            self.is_whole = true;
+            self.run.record.evaluation_is_due = self.options.eval_every.is_some_and(|(period, _)| has_reached(period));
+            self.keep_if_best(signals)?;
+            if is_late || self.options.checkpoint_every.is_some_and(has_reached) {
+                self.checkpoint()?;
+            }
+            if let Some(display) = display.as_mut().filter(|display| display.is_due(now)) {
+                display.show(&progress);
+            }
+        }
+        display.into_iter().for_each(|display| display.finish(&progress));
+        Ok(progress)
+    }
+
+    fn progress(&mut self, start: Start) -> Progress {
+        let (agent, seconds) = (self.run.preset.agent(), start.time.elapsed().as_secs_f64());
+        Progress {
+            steps: agent.steps(),
+            updates: agent.updates(),
+            episodes: self.run.logs.episodes(),
+            recent_return: self.run.logs.recent_return(),
+            seconds,
+            steps_per_second: (agent.steps() - start.steps) as f64 / seconds.max(f64::MIN_POSITIVE),
+        }
+    }
+}

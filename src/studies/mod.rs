@@ -1,0 +1,37 @@
+//! Many runs: sweeps on one machine or under Slurm, search for hyperparameters, statistics and reports.
+//!
+//! ```no_run
+//! use autodidact::environments;
+//! use autodidact::presets::classic_control;
+//! use autodidact::studies::{Report, Runner, Sweep};
+//!
+//! let sweep = Sweep::new()
+//!     .env(&environments::named("CartPole-v1")?)
+//!     .agent(classic_control::ppo())
+//!     .grid("learning_rate", [1e-3, 3e-4])
+//!     .seeds(1..=5);
+//! sweep.run(&Runner::new().logdir("study"))?.check()?;
+//! println!("{}", Report::read(["study"])?.table());
+//! # Ok::<(), autodidact::Error>(())
+//! ```
+
+mod display;
+mod human_scores;
+mod outcome;
+mod report;
+mod runner;
+mod search;
+mod search_space;
+mod slurm;
+pub mod statistics;
+mod sweep;
+mod trial;
+
+pub use human_scores::{atari_57, human_normalized};
+pub use outcome::{Outcome, Outcomes};
+pub use report::{Axis, Comparison, Report, Row, Scoring, Table};
+pub use runner::Runner;
+pub use search::{Candidate, Method, Search, SearchResult};
+pub use search_space::Values;
+pub use slurm::{SlurmExperiment, Submission};
+pub use sweep::Sweep;

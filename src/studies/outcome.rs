@@ -1,0 +1,60 @@
+use std::fmt;
+use std::path::PathBuf;
+
+use derive_more::Deref;
+
+use crate::experiments::Needs;
+use crate::{Error, ErrorKind, Result};
+
+/// How one run of a study stands. It prints as its name, such as `CartPole-v1 ppo epochs=4 seed 1`.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Outcome {
+    /// The environment's name.
+    pub environment: String,
+    /// The agent's name.
+    pub agent: String,
+    /// What the study set for this run, each as `key=value`.
+    pub settings: Vec<String>,
+    /// The run's seed.
+    pub seed: u64,
+    /// Its folder, unless its settings were refused.
+    pub run_dir: Option<PathBuf>,
+    /// The memory and disk that it takes, unless its settings were refused.
+    pub needs: Option<Needs>,
+    /// Whether it has been trained and tested to the end.
+    pub is_finished: bool,
+    /// The mean return of its last hundred training episodes.
+    pub recent_return: Option<f64>,
+    /// The mean return of its last test.
+    pub test_mean: Option<f64>,
+    /// Why it failed, or cannot start.
+    pub error: Option<Error>,
+}
+
+impl fmt::Display for Outcome {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{} {}", self.environment, self.agent)?;
+        self.settings.iter().try_for_each(|setting| write!(formatter, " {setting}"))?;
+        write!(formatter, " seed {}", self.seed)
+    }
+}
+
+/// How every run of a study stands. It acts as a slice.
+#[derive(Clone, Debug, Deref)]
+#[deref(forward)]
+#[must_use = "some runs may have failed; `check` says so"]
+pub struct Outcomes(pub(super) Vec<Outcome>);
+
+impl Outcomes {
+    /// An error that lists the runs that failed, if there are any.
+    pub fn check(&self) -> Result<()> {
+        let line = |outcome: &Outcome| Some(format!("\n  {outcome}: {}", outcome.error.as_ref()?));
+        let failures: Vec<String> = self.iter().filter_map(line).collect();
+        if failures.is_empty() {
+            return Ok(());
+        }
+        let message = format!("{} of {} runs failed:{}", failures.len(), self.len(), failures.concat());
+        Err(Error::new(ErrorKind::RunsFailed, message))
+    }
+}

@@ -1,0 +1,58 @@
+//! Sorts runs into those that differ only in their seeds, and labels each group by what sets it apart.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::runs::Run;
+
+/// Others' runs do not say whether they are finished. One is taken to be if it has this share of its group's longest.
+const FINISHED_SHARE: f64 = 0.9;
+
+#[derive(Clone, Debug)]
+pub(super) struct Group {
+    pub environment: String,
+    pub label: String,
+    pub finished: Vec<Run>,
+    pub unfinished: Vec<Run>,
+}
+
+/// In order of environment, then of label.
+pub(super) fn of(runs: Vec<Run>) -> Vec<Group> {
+    let keys = differing_settings(&runs);
+    let mut sorted = BTreeMap::<(String, String), Vec<Run>>::new();
+    for run in runs {
+        let setting = |key: &String| Some(format!(" {key}={}", run.settings.get(key)?.replace('"', "")));
+        let label =
+            run.agent.clone() + &keys.get(&run.agent).into_iter().flatten().filter_map(setting).collect::<String>();
+        sorted.entry((one_line(&run.environment), one_line(&label))).or_default().push(run);
+    }
+    let group = |((environment, label), runs): (_, Vec<Run>)| {
+        let longest = runs.iter().map(|run| run.steps).fold(1.0, f64::max);
+        let is_finished = |run: &Run| run.is_finished.unwrap_or(run.steps >= FINISHED_SHARE * longest);
+        let (finished, unfinished) = runs.into_iter().partition(is_finished);
+        Group { environment, label, finished, unfinished }
+    };
+    sorted.into_iter().map(group).collect()
+}
+
+/// For each agent, the settings that differ within an environment. Those that differ only between environments are the
+/// preset's own overrides.
+fn differing_settings(runs: &[Run]) -> BTreeMap<String, BTreeSet<String>> {
+    let (mut firsts, mut keys) = (BTreeMap::new(), BTreeMap::<String, BTreeSet<String>>::new());
+    for run in runs.iter().filter(|run| !run.settings.is_empty()) {
+        let first = *firsts.entry((&run.agent, &run.environment)).or_insert(&run.settings);
+        let differing = first.keys().chain(run.settings.keys()).filter(|&key| first.get(key) != run.settings.get(key));
+        keys.entry(run.agent.clone()).or_default().extend(differing.cloned());
+    }
+    keys
+}
+
+/// Control characters would break a table's row, a terminal or an SVG.
+pub(super) fn one_line(text: &str) -> String {
+    text.replace(char::is_control, " ")
+}
+
+/// Each group with the runs that count in the table: the finished ones, or all if no run at all is finished.
+pub(super) fn counted(groups: &[Group]) -> impl Iterator<Item = (&Group, &[Run])> {
+    let any_finished = groups.iter().any(|group| !group.finished.is_empty());
+    groups.iter().map(move |group| (group, if any_finished { &group.finished[..] } else { &group.unfinished[..] }))
+}

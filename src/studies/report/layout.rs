@@ -1,0 +1,128 @@
+//! A report's table as text: in sections for a terminal or a page, and as CSV.
+
+use std::fmt;
+
+use super::{Row, Scoring, Table};
+use crate::experiments::Clock;
+use crate::{Error, Result};
+
+pub(super) struct Section {
+    pub title: String,
+    /// Each column's heading, and whether it holds numbers.
+    pub columns: Vec<(&'static str, bool)>,
+    pub rows: Vec<Vec<String>>,
+}
+
+impl Section {
+    /// Columns that are empty in every row are left out.
+    fn new(title: &str, columns: &[(&'static str, bool)], rows: Vec<Vec<String>>) -> Self {
+        let kept: Vec<usize> =
+            (0..columns.len()).filter(|&column| rows.iter().any(|row| !row[column].is_empty())).collect();
+        Self {
+            title: title.to_owned(),
+            columns: kept.iter().map(|&column| columns[column]).collect(),
+            rows: rows.iter().map(|row| kept.iter().map(|&column| row[column].clone()).collect()).collect(),
+        }
+    }
+}
+
+/// Those that have rows.
+pub(super) fn sections(table: &Table) -> Vec<Section> {
+    let summary = [("Label", false), ("Runs", true), ("Mean", true), ("IQM", true), ("95% interval", true)];
+    let summarise = |row: &Row, decimals: usize| {
+        let interval = row.interval.map(|(low, high)| format!("{low:.decimals$} to {high:.decimals$}"));
+        let [mean, iqm] = [row.mean, row.iqm].map(|score| format!("{score:.decimals$}"));
+        vec![row.label.clone(), row.runs.to_string(), mean, iqm, interval.unwrap_or_default()]
+    };
+    let details = [("Human", true), ("Steps", true), ("Time", true), ("Best", true), ("Best run", false)];
+    let detailed = |row: &Row| {
+        let decimals = if row.best_score.abs().max(row.mean.abs()) < 10.0 { 3 } else { 1 };
+        let human = row.human_normalized.map(|share| format!("{:.0}%", 100.0 * share)).unwrap_or_default();
+        let (steps, time, best) = (format!("{:.0}", row.steps), Clock(row.seconds).to_string(), row.best_score);
+        let details = vec![human, steps, time, format!("{best:.decimals$}"), row.best_run.clone()];
+        [vec![row.environment.clone()], summarise(row, decimals), details].concat()
+    };
+    let scores = match table.scoring {
+        Scoring::Test => "Mean return in the final test",
+        Scoring::Training => "Mean return of the last 100 training episodes",
+    };
+    let overall = match table.overall.first().and_then(|row| row.human_normalized) {
+        Some(_) => "All games, where random play is 0 and a human 1",
+        None => "All environments, where each one's worst run is 0 and its best 1",
+    };
+    let pairs = table
+        .comparisons
+        .iter()
+        .map(|pair| vec![pair.label.clone(), pair.against.clone(), format!("{:.2}", pair.probability)]);
+    let mut sections = vec![
+        Section::new(
+            scores,
+            &[&[("Environment", false)], &summary[..], &details].concat(),
+            table.rows.iter().map(detailed).collect(),
+        ),
+        Section::new(overall, &summary, table.overall.iter().map(|row| summarise(row, 3)).collect()),
+        Section::new(
+            "Probability of improvement",
+            &[("Label", false), ("Beats", false), ("Probability", true)],
+            pairs.collect(),
+        ),
+    ];
+    sections.retain(|section| !section.rows.is_empty());
+    sections
+}
+
+impl fmt::Display for Table {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let text = |Section { title, columns, rows }: Section| {
+            let rows = [vec![columns.iter().map(|(heading, _)| heading.to_string()).collect()], rows].concat();
+            let width =
+                |column: usize| rows.iter().map(|row: &Vec<String>| row[column].chars().count()).max().unwrap_or(0);
+            let widths: Vec<usize> = (0..columns.len()).map(|column| width(column).min(200)).collect();
+            let line = |row: &Vec<String>| {
+                let cells =
+                    row.iter().zip(&widths).zip(&columns).map(|((cell, &width), (_, is_number))| match is_number {
+                        true => format!("{cell:>width$}"),
+                        false => format!("{cell:<width$}"),
+                    });
+                cells.collect::<Vec<_>>().join("  ").trim_end().to_owned()
+            };
+            format!("{title}\n{}", rows.iter().map(line).collect::<Vec<_>>().join("\n"))
+        };
+        let warnings = (!self.warnings.is_empty()).then(|| format!("Warnings\n{}", self.warnings.join("\n")));
+        formatter.write_str(&sections(self).into_iter().map(text).chain(warnings).collect::<Vec<_>>().join("\n\n"))
+    }
+}
+
+/// The rows, then the overall ones, the comparisons and the warnings, each with the columns that it has.
+pub(super) fn csv(table: &Table) -> Result<Vec<u8>> {
+    const COLUMNS: &str = "environment,label,runs,steps,seconds,mean,iqm,iqm_low,iqm_high,human_normalized,best_score,\
+                           best_run,against,probability_of_improvement,warning";
+    let mut lines: Vec<Vec<(&str, String)>> = Vec::new();
+    for row in table.rows.iter().chain(&table.overall) {
+        let (low, high) = row.interval.unzip();
+        let known = [row.runs as f64, row.steps, row.seconds, row.mean, row.iqm].map(Some).into_iter();
+        let numbers = known.chain([low, high, row.human_normalized, Some(row.best_score)]);
+        let numbers = numbers.map(|number| number.map(|number| number.to_string()).unwrap_or_default());
+        let cells =
+            [as_text(&row.environment), as_text(&row.label)].into_iter().chain(numbers).chain([as_text(&row.best_run)]);
+        lines.push(COLUMNS.split(',').zip(cells).collect());
+    }
+    lines.extend(table.comparisons.iter().map(|pair| {
+        let probability = ("probability_of_improvement", pair.probability.to_string());
+        vec![("label", as_text(&pair.label)), ("against", as_text(&pair.against)), probability]
+    }));
+    lines.extend(table.warnings.iter().map(|warning| vec![("warning", as_text(warning))]));
+
+    let mut writer = csv::Writer::from_writer(Vec::new());
+    writer.write_record(COLUMNS.split(',')).map_err(Error::invalid)?;
+    for line in lines {
+        let cell = |column| line.iter().find(|(name, _)| *name == column).map_or("", |(_, cell)| cell);
+        writer.write_record(COLUMNS.split(',').map(cell)).map_err(Error::invalid)?;
+    }
+    writer.into_inner().map_err(Error::invalid)
+}
+
+/// A spreadsheet takes a cell that starts with one of these for a formula, unless an apostrophe comes first.
+fn as_text(text: &str) -> String {
+    if text.trim_start().starts_with(['=', '+', '-', '@']) { format!("'{text}") } else { text.to_owned() }
+}

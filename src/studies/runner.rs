@@ -1,0 +1,177 @@
+use std::collections::HashSet;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, mpsc};
+
+use super::Outcomes;
+use super::display::Display;
+use super::trial::{Plan, Trial};
+use crate::approximation::{MAX_THREADS, available_threads};
+use crate::error::panic_message;
+use crate::experiments::{ExperimentBuilder, Listener, Status};
+use crate::machine::ensure_fits;
+use crate::{Error, ErrorKind, Result, ensure_within};
+
+/// Where the runs of a study go, and how they are carried out. None of this changes what they learn.
+#[derive(Clone)]
+#[must_use]
+pub struct Runner {
+    pub(super) logdir: PathBuf,
+    jobs: usize,
+    pub(super) threads: Option<usize>,
+    pub(super) test_episodes: u64,
+    pub(super) quiet: bool,
+    pub(super) handles_signals: bool,
+    pub(super) configure: Arc<dyn Fn(ExperimentBuilder) -> ExperimentBuilder + Send + Sync>,
+}
+
+impl Default for Runner {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl Runner {
+    /// A run on each core, with folders under `runs`, and a test of 100 episodes at the end of each.
+    pub fn new() -> Self {
+        Self {
+            logdir: "runs".into(),
+            jobs: cores(),
+            threads: None,
+            test_episodes: 100,
+            quiet: false,
+            handles_signals: false,
+            configure: Arc::new(|builder| builder),
+        }
+    }
+
+    /// The folder under which each run has its own.
+    pub fn logdir(self, folder: impl Into<PathBuf>) -> Self {
+        Self { logdir: folder.into(), ..self }
+    }
+
+    /// How many runs go on at once, each on a thread of this process.
+    pub fn jobs(self, jobs: usize) -> Self {
+        Self { jobs, ..self }
+    }
+
+    /// The most threads of each run. The default is its share of the cores.
+    pub fn threads(self, threads: usize) -> Self {
+        Self { threads: Some(threads), ..self }
+    }
+
+    /// The episodes of each run's final test. 0 leaves it out.
+    pub fn test_episodes(self, test_episodes: u64) -> Self {
+        Self { test_episodes, ..self }
+    }
+
+    /// Prints nothing. Otherwise progress goes to standard error.
+    pub fn quiet(self) -> Self {
+        Self { quiet: true, ..self }
+    }
+
+    /// Lets a signal save and stop every run, as [`ExperimentBuilder::handle_signals`] does for one.
+    pub fn handle_signals(self) -> Self {
+        Self { handles_signals: true, ..self }
+    }
+
+    /// Sets any other option of each run's experiment, such as `eval_every`.
+    pub fn experiment(
+        self,
+        configure: impl Fn(ExperimentBuilder) -> ExperimentBuilder + Send + Sync + 'static,
+    ) -> Self {
+        Self { configure: Arc::new(configure), ..self }
+    }
+
+    /// Refuses a study of which no run can start.
+    pub(super) fn plan(&self, trials: &[Trial]) -> Result<Vec<Result<Plan>>> {
+        let plans: Vec<_> = trials.iter().map(|trial| trial.plan(self)).collect();
+        match plans.first() {
+            Some(Err(error)) if plans.iter().all(Result::is_err) => Err(error.clone()),
+            _ => Ok(plans),
+        }
+    }
+
+    /// Does what is unfinished. Only a wrong call or an interrupt is an error; a run's failure is in its outcome.
+    pub(super) fn run(&self, trials: &[Trial], mut plans: Vec<Result<Plan>>) -> Result<Outcomes> {
+        ensure_within("jobs", self.jobs, 1..=MAX_THREADS)?;
+        let waiting = unfinished(&plans);
+        let jobs = self.jobs.min(waiting.len());
+        let mut memory: Vec<u64> = waiting.iter().map(|(_, plan)| plan.needs.memory).collect();
+        memory.sort_unstable();
+        let peak = memory.iter().rev().take(jobs).fold(0, |sum: u64, &bytes| sum.saturating_add(bytes));
+        // A run that cannot fit even by itself fails by itself.
+        ensure_fits(&format!("doing {jobs} runs at once"), if jobs > 1 { peak } else { 0 }, "lower `jobs`")?;
+        waiting.iter().try_for_each(|(_, plan)| plan.announce())?;
+
+        let failures = self.work_through(trials, &waiting, jobs)?;
+        for plan in &mut plans {
+            *plan = plan.clone().and_then(|plan| match failures.iter().find(|(folder, _)| *folder == plan.folder) {
+                Some((_, error)) => Err(error.clone()),
+                None => {
+                    Ok(Plan { status: Status::read(&plan.folder)?.unwrap_or(plan.status), is_finished: true, ..plan })
+                }
+            });
+        }
+        Ok(outcomes(trials, &plans))
+    }
+
+    /// Gives the folder of each run that failed, with the cause.
+    fn work_through(&self, trials: &[Trial], waiting: &[(usize, Plan)], jobs: usize) -> Result<Vec<(PathBuf, Error)>> {
+        let signals = Listener::new(self.handles_signals)?;
+        let threads = self.threads.unwrap_or((cores() / self.jobs).clamp(1, available_threads()));
+        let steps: Vec<AtomicU64> = waiting.iter().map(|(_, plan)| plan.status.steps.into()).collect();
+        let (next, (sender, endings)) = (AtomicUsize::new(0), mpsc::channel());
+        let work = |sender: mpsc::Sender<_>| {
+            let places = std::iter::repeat_with(|| next.fetch_add(1, Relaxed));
+            for place in places.take_while(|&place| place < waiting.len() && signals.check().is_ok()) {
+                let ((index, plan), report) = (&waiting[place], |done| steps[place].store(done, Relaxed));
+                let result = catch_unwind(AssertUnwindSafe(|| trials[*index].run(plan, self, threads, Some(&report))));
+                let panicked = |payload: Box<_>| {
+                    Err(Error::new(ErrorKind::RunsFailed, format!("it panicked: {}", panic_message(&*payload))))
+                };
+                sender.send((place, result.unwrap_or_else(panicked))).ok();
+            }
+        };
+        let mut display = Display::new(self.quiet, trials.len(), waiting, &steps);
+        let mut failures = Vec::new();
+        std::thread::scope(|scope| {
+            std::iter::repeat_n(sender, jobs).for_each(|sender| drop(scope.spawn(move || work(sender))));
+            loop {
+                match endings.recv_timeout(display.line.period()) {
+                    Err(mpsc::RecvTimeoutError::Disconnected) => break,
+                    Err(mpsc::RecvTimeoutError::Timeout) => display.show(),
+                    Ok((_, Err(error))) if error.is_interrupt() => {}
+                    Ok((place, result)) => {
+                        display.ended(place, &trials[waiting[place].0], &result);
+                        failures.extend(result.err().map(|error| (waiting[place].1.folder.clone(), error)));
+                    }
+                }
+            }
+        });
+        let resumable = |error: Error| Error::new(error.kind(), format!("{error}, and saved; start it again to go on"));
+        signals.check().map(|()| failures).map_err(resumable)
+    }
+}
+
+fn cores() -> usize {
+    std::thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS)
+}
+
+/// The runs that are still to do, each with its index. Of two that are the same run, the first stands for both.
+pub(super) fn unfinished(plans: &[Result<Plan>]) -> Vec<(usize, Plan)> {
+    let mut folders = HashSet::new();
+    let sound = plans.iter().enumerate().filter_map(|(index, plan)| Some((index, plan.clone().ok()?)));
+    sound.filter(|(_, plan)| !plan.is_finished && folders.insert(plan.folder.clone())).collect()
+}
+
+pub(super) fn outcomes(trials: &[Trial], plans: &[Result<Plan>]) -> Outcomes {
+    Outcomes(trials.iter().zip(plans).map(|(trial, plan)| trial.outcome(plan)).collect())
+}
+
+impl std::fmt::Debug for Runner {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        formatter.debug_struct("Runner").field("logdir", &self.logdir).field("jobs", &self.jobs).finish_non_exhaustive()
+    }
+}

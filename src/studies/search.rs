@@ -1,0 +1,337 @@
+use std::cmp::Ordering;
+use std::path::Path;
+use std::str::FromStr;
+use std::sync::Arc;
+
+use serde::Serialize;
+
+use super::statistics::mean;
+use super::sweep::{MAX_RUNS, ensure_varied};
+use super::trial::Trial;
+use super::{Runner, Values};
+use crate::checkpoint::write_atomically;
+use crate::environments::EnvironmentFactory;
+use crate::error::{ensure, say};
+use crate::experiments::{config, portable};
+use crate::presets::PresetBuilder;
+use crate::random::Random;
+use crate::settings::{choose, normal_key, parse_document};
+use crate::{Error, Result, ensure_within};
+
+/// How far a mutation moves a value, as a share of its range.
+const MUTATION_DEVIATION: f64 = 0.2;
+/// How often a child is made again because it has been tried before.
+const RETRIES: usize = 20;
+
+/// How a [`Search`] makes each generation after the first.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Method {
+    /// From the best candidates so far, by selection, crossover and mutation.
+    #[default]
+    Genetic,
+    /// At random, like the first.
+    Random,
+}
+
+impl FromStr for Method {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        choose("method", name, &[("genetic", Self::Genetic), ("random", Self::Random)])
+    }
+}
+
+/// Looks for the settings with the highest mean test return, and checks the winner on seeds that played no part.
+///
+/// All its choices follow from its seed and its runs' scores, so a search that is started again passes over the runs
+/// that it has finished, and more generations extend it.
+#[derive(Clone)]
+#[must_use]
+pub struct Search {
+    start: Trial,
+    space: Vec<(String, Values)>,
+    method: Method,
+    population: usize,
+    generations: usize,
+    tournament_size: usize,
+    crossover_rate: f64,
+    mutation_rate: f64,
+    scoring_seeds: u64,
+    check_seeds: u64,
+}
+
+/// Some settings, and how they did.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Candidate {
+    /// Each as `key=value`.
+    pub settings: Vec<String>,
+    /// The seeds of its runs.
+    pub seeds: Vec<u64>,
+    /// The mean test return of each, or `None` where it failed.
+    pub scores: Vec<Option<f64>>,
+    /// The mean of those, unless one failed.
+    pub mean: Option<f64>,
+    /// The mean return at the end of training, which breaks the ties of a task with a highest score.
+    #[serde(skip)]
+    training_mean: f64,
+    /// Where each value lies within its list or its range, from 0 to 1.
+    #[serde(skip)]
+    genes: Vec<f64>,
+}
+
+/// What a [`Search`] found.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct SearchResult {
+    /// All that were tried, the best first. Having been chosen by its score, that one's score flatters it.
+    pub candidates: Vec<Candidate>,
+    /// The best, on fresh seeds.
+    pub winner: Candidate,
+    /// The settings that the search started from, on those same seeds.
+    pub start: Candidate,
+    /// The text of a preset file with all the winner's settings.
+    pub preset: String,
+}
+
+impl SearchResult {
+    /// Writes [`preset`](Self::preset) to a file.
+    pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
+        write_atomically(path.as_ref(), self.preset.as_bytes())
+    }
+}
+
+impl Search {
+    /// A genetic search from this preset: 4 generations of 12, each candidate on 3 seeds and the winner on 5 others.
+    pub fn new<H>(preset: PresetBuilder<H>, environment: &EnvironmentFactory) -> Self {
+        let (agent, builder) = (preset.name().to_owned(), Arc::new(Ok(preset.erase())));
+        Self {
+            start: Trial { environment: environment.clone(), agent, builder, settings: Vec::new(), seed: 0 },
+            space: Vec::new(),
+            method: Method::Genetic,
+            population: 12,
+            generations: 4,
+            tournament_size: 3,
+            crossover_rate: 0.7,
+            mutation_rate: 0.3,
+            scoring_seeds: 3,
+            check_seeds: 5,
+        }
+    }
+
+    /// Adds a setting to search over.
+    pub fn vary(mut self, key: &str, values: Values) -> Self {
+        self.space.push((normal_key(key), values));
+        self
+    }
+
+    /// How it makes each generation after the first.
+    pub fn method(self, method: Method) -> Self {
+        Self { method, ..self }
+    }
+
+    /// The new candidates of each generation. As many of the best so far are the parents of the next.
+    pub fn population(self, population: usize) -> Self {
+        Self { population, ..self }
+    }
+
+    /// The generations, the first included.
+    pub fn generations(self, generations: usize) -> Self {
+        Self { generations, ..self }
+    }
+
+    /// Each parent is the best of this many that are drawn at random. The default is 3.
+    pub fn tournament_size(self, tournament_size: usize) -> Self {
+        Self { tournament_size, ..self }
+    }
+
+    /// The chance that a child takes each value from either of two parents, and not all from one. The default is 0.7.
+    pub fn crossover_rate(self, crossover_rate: f64) -> Self {
+        Self { crossover_rate, ..self }
+    }
+
+    /// The chance that each value of a child is drawn again from its list, or moved in its range. The default is 0.3.
+    pub fn mutation_rate(self, mutation_rate: f64) -> Self {
+        Self { mutation_rate, ..self }
+    }
+
+    /// The runs that score each candidate.
+    pub fn scoring_seeds(self, scoring_seeds: u64) -> Self {
+        Self { scoring_seeds, ..self }
+    }
+
+    /// The runs that check the winner.
+    pub fn check_seeds(self, check_seeds: u64) -> Self {
+        Self { check_seeds, ..self }
+    }
+
+    /// The seed of its choices. The runs that score have the seeds after it, and those that check the ones after those.
+    pub fn seed(self, seed: u64) -> Self {
+        Self { start: Trial { seed, ..self.start }, ..self }
+    }
+
+    /// The folder of its runs, under the runner's.
+    pub fn folder(&self, runner: &Runner) -> std::path::PathBuf {
+        runner.logdir.join(format!("tune_{}_{}", portable(self.start.environment.name()), portable(&self.start.agent)))
+    }
+
+    /// Checks the search without training, and gives the most runs that it would do.
+    pub fn dry_run(&self) -> Result<u64> {
+        self.counts()?;
+        Ok(self.most_runs())
+    }
+
+    /// Searches, and checks the winner. A candidate that fails ranks last.
+    pub fn run(&self, runner: &Runner) -> Result<SearchResult> {
+        ensure!(runner.test_episodes > 0, "a search scores by the final test, so `test_episodes` cannot be 0");
+        let (counts, runner) = (self.counts()?, runner.clone().logdir(self.folder(runner)));
+        let (mut random, first_seed) = (Random::named(self.start.seed, "search"), self.start.seed + 1);
+        let (mut tried, mut failure): (Vec<Candidate>, _) = (Vec::new(), None);
+        for generation in 1..=self.generations {
+            let children = self.generation(&tried, &counts, &mut random);
+            if children.is_empty() {
+                continue;
+            }
+            tried.extend(self.score(children, first_seed, self.scoring_seeds, &runner, &mut failure)?);
+            tried.sort_by(Candidate::order);
+            if let Some(best) = tried[0].mean.filter(|_| !runner.quiet) {
+                say(format!("generation {generation}: the best has {best:.2}, with {}", tried[0].settings.join(" ")));
+            }
+        }
+        if let Some(error) = failure.take().filter(|_| tried[0].mean.is_none()) {
+            return Err(error.context("every candidate failed"));
+        }
+        let finalists = vec![tried[0].clone(), Candidate::unscored(Vec::new(), Vec::new())];
+        let mut checked =
+            self.score(finalists, first_seed + self.scoring_seeds, self.check_seeds, &runner, &mut failure)?;
+        let (start, winner) = (checked.remove(1), checked.remove(0));
+        Ok(SearchResult { preset: self.preset_file(&winner)?, candidates: tried, winner, start })
+    }
+
+    fn most_runs(&self) -> u64 {
+        (self.population * self.generations) as u64 * self.scoring_seeds + 2 * self.check_seeds
+    }
+
+    /// Checks the search, and says for each setting whether it is a count.
+    fn counts(&self) -> Result<Vec<bool>> {
+        ensure!(!self.space.is_empty(), "a search needs a setting to vary");
+        ensure_within("population", self.population, 1..=10_000)?;
+        ensure_within("generations", self.generations, 1..=10_000)?;
+        ensure_within("tournament_size", self.tournament_size, 1..=10_000)?;
+        ensure_within("crossover_rate", self.crossover_rate, 0.0..=1.0)?;
+        ensure_within("mutation_rate", self.mutation_rate, 0.0..=1.0)?;
+        ensure_within("scoring_seeds", self.scoring_seeds, 1..=1000)?;
+        ensure_within("check_seeds", self.check_seeds, 1..=1000)?;
+        ensure!(self.most_runs() <= MAX_RUNS as u64, "this search has more than {MAX_RUNS} runs, which is the limit");
+        let builder = self.start.builder()?;
+        let check = |(index, (key, values)): (usize, &(String, Values))| {
+            ensure_varied(key, self.space[..index].iter().map(|(key, _)| key))?;
+            values.validate().map_err(|error| error.context(format!("`{key}`")))?;
+            let takes = |value: &str| builder.clone().set(&format!("{key}={value}")).config();
+            let is_count = takes("0.5").is_err();
+            takes(&values.at(0.0, is_count)).map(|_| is_count)
+        };
+        self.space.iter().enumerate().map(check).collect()
+    }
+
+    /// `tried` has the best first. In a small space there may be fewer children than the population.
+    fn generation(&self, tried: &[Candidate], counts: &[bool], random: &mut Random) -> Vec<Candidate> {
+        let parents = if self.method == Method::Genetic { &tried[..tried.len().min(self.population)] } else { &[] };
+        let mut children: Vec<Candidate> = Vec::new();
+        for _ in 0..self.population {
+            let make = |_| {
+                let genes = self.genes(parents, random);
+                let each = self.space.iter().zip(&genes).zip(counts);
+                let settings =
+                    each.map(|(((key, values), &gene), &is_count)| format!("{key}={}", values.at(gene, is_count)));
+                Candidate::unscored(settings.collect(), genes.clone())
+            };
+            let is_new =
+                |child: &Candidate| tried.iter().chain(&children).all(|other| other.settings != child.settings);
+            let child = (0..RETRIES).map(make).find(is_new);
+            children.extend(child);
+        }
+        children
+    }
+
+    fn genes(&self, parents: &[Candidate], random: &mut Random) -> Vec<f64> {
+        if parents.is_empty() {
+            return self.space.iter().map(|_| random.uniform(0.0, 1.0)).collect();
+        }
+        let mut select = || (0..self.tournament_size).map(|_| random.below(parents.len())).min().unwrap_or(0);
+        let (first, second) = (&parents[select()].genes, &parents[select()].genes);
+        let crosses = random.chance(self.crossover_rate);
+        let inherit = |(index, (_, values)): (usize, &(String, Values))| {
+            let gene = if crosses && random.chance(0.5) { second[index] } else { first[index] };
+            match random.chance(self.mutation_rate) {
+                false => gene,
+                true if values.is_list() => random.uniform(0.0, 1.0),
+                true => (gene + MUTATION_DEVIATION * f64::from(random.normal())).clamp(0.0, 1.0),
+            }
+        };
+        self.space.iter().enumerate().map(inherit).collect()
+    }
+
+    /// `failure` is given the first error of any run.
+    fn score(
+        &self,
+        candidates: Vec<Candidate>,
+        first_seed: u64,
+        count: u64,
+        runner: &Runner,
+        failure: &mut Option<Error>,
+    ) -> Result<Vec<Candidate>> {
+        let seeds: Vec<u64> = (first_seed..first_seed + count).collect();
+        let trial =
+            |candidate: &Candidate, seed| Trial { settings: candidate.settings.clone(), seed, ..self.start.clone() };
+        let trials: Vec<Trial> =
+            candidates.iter().flat_map(|candidate| seeds.iter().map(|&seed| trial(candidate, seed))).collect();
+        let outcomes = runner.run(&trials, trials.iter().map(|trial| trial.plan(runner)).collect())?;
+        *failure = failure.take().or(outcomes.iter().find_map(|outcome| outcome.error.clone()));
+        let scored = candidates.into_iter().zip(outcomes.chunks(seeds.len())).map(|(candidate, runs)| {
+            let scores: Vec<Option<f64>> = runs.iter().map(|run| run.test_mean).collect();
+            let all: Option<Vec<f64>> = scores.iter().copied().collect();
+            let training_mean = mean(runs.iter().map(|run| run.recent_return.unwrap_or(f64::NEG_INFINITY)));
+            Candidate { seeds: seeds.clone(), scores, mean: all.map(mean), training_mean, ..candidate }
+        });
+        Ok(scored.collect())
+    }
+
+    fn preset_file(&self, winner: &Candidate) -> Result<String> {
+        let trial = Trial { settings: winner.settings.clone(), ..self.start.clone() };
+        let preset = trial.builder()?.on_processor().build()?;
+        let mut settings = parse_document(&config(&preset, &trial.environment))?;
+        let follows_budget = preset.schedule_steps() == preset.steps();
+        settings.retain(|key, _| key != "seed" && !(key == "schedule_steps" && follows_budget));
+        let keys: Vec<&str> = self.space.iter().map(|(key, _)| key.as_str()).collect();
+        let score = winner.mean.map_or("failed".to_owned(), |mean| format!("scored {mean:.2}"));
+        Ok(format!(
+            "# A search over {} found these. On the fresh seeds {:?} they {score}.\n{settings}",
+            keys.join(", "),
+            winner.seeds
+        ))
+    }
+}
+
+impl Candidate {
+    fn unscored(settings: Vec<String>, genes: Vec<f64>) -> Self {
+        Self { settings, seeds: Vec::new(), scores: Vec::new(), mean: None, training_mean: 0.0, genes }
+    }
+
+    /// The better comes first.
+    fn order(&self, other: &Self) -> Ordering {
+        let [own, theirs] = [self, other].map(|candidate| candidate.mean.unwrap_or(f64::NEG_INFINITY));
+        theirs.total_cmp(&own).then(other.training_mean.total_cmp(&self.training_mean))
+    }
+}
+
+impl std::fmt::Debug for Search {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        formatter
+            .debug_struct("Search")
+            .field("space", &self.space)
+            .field("method", &self.method)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,190 @@
+use std::ffi::OsString;
+use std::path::Path;
+use std::process::Command;
+
+use shell_quote::{Bash, Quotable, QuoteInto};
+
+use super::runner::{outcomes, unfinished};
+use super::trial::Plan;
+use super::{Outcomes, Runner, Sweep};
+use crate::approximation::MAX_THREADS;
+use crate::checkpoint::write_atomically;
+use crate::error::ensure;
+use crate::experiments::portable;
+use crate::machine::variable;
+use crate::{Error, ErrorKind, Result};
+
+const EXPERIMENT: &str = "AUTODIDACT_EXPERIMENT";
+/// The index of a task's run in its sweep, a space, and the name of its folder.
+const RUN: &str = "AUTODIDACT_RUN";
+
+/// A [`Sweep`] as a Slurm array job, with a task for each unfinished run.
+///
+/// Each task starts this same program again, with the same arguments and in the same folder. There
+/// [`submit`](Self::submit) does the task's run in place of submitting, and does nothing for an experiment of another
+/// name. So one program can submit several, with agents and environments of its own.
+///
+/// ```no_run
+/// use autodidact::studies::{Runner, SlurmExperiment, Sweep};
+/// use autodidact::{environments, presets::atari};
+///
+/// let sweep = Sweep::new().env(&environments::named("Pong")?).agent(atari::dqn()).seeds(1..=5);
+/// SlurmExperiment::new("pong", sweep, Runner::new()).sbatch("time=4:00:00").sbatch("mem=10G").submit()?;
+/// # Ok::<(), autodidact::Error>(())
+/// ```
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct SlurmExperiment {
+    name: String,
+    sweep: Sweep,
+    runner: Runner,
+    options: Vec<String>,
+    command: Option<Vec<OsString>>,
+}
+
+/// What [`SlurmExperiment::submit`] did.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Submission {
+    /// The array's job id, unless every run was finished already.
+    pub job_id: Option<String>,
+    /// How the runs stood. Those that cannot start have errors, and were left out.
+    pub runs: Outcomes,
+}
+
+impl SlurmExperiment {
+    /// The name is the job's, and must differ from that of the program's other experiments.
+    pub fn new(name: impl Into<String>, sweep: Sweep, runner: Runner) -> Self {
+        Self { name: name.into(), sweep, runner: runner.handle_signals(), options: Vec::new(), command: None }
+    }
+
+    /// Passes on any long option of `sbatch`, as `key=value` or `key`. It wins over the script's own, except that
+    /// `array=%20` only limits how many tasks run at once.
+    pub fn sbatch(mut self, option: impl Into<String>) -> Self {
+        self.options.push(option.into());
+        self
+    }
+
+    /// The program and the arguments that each task runs, where they are not this process's. It must make this same
+    /// experiment and call `submit`.
+    pub fn command(self, command: impl IntoIterator<Item = impl Into<OsString>>) -> Self {
+        Self { command: Some(command.into_iter().map(Into::into).collect()), ..self }
+    }
+
+    /// The script that [`submit`](Self::submit) would submit, or `None` if no run is left to do.
+    pub fn script(&self) -> Result<Option<String>> {
+        self.script_for(&unfinished(&self.runner.plan(&self.sweep.trials()?)?))
+    }
+
+    /// Submits the array, from the folder `slurm` under the runner's, where its script and its tasks' output are kept.
+    /// Within a task it gives `None`.
+    pub fn submit(&self) -> Result<Option<Submission>> {
+        if let Some(name) = std::env::var_os(EXPERIMENT) {
+            return if name == *self.name { self.run_task().map(|()| None) } else { Ok(None) };
+        }
+        let trials = self.sweep.trials()?;
+        let plans = self.runner.plan(&trials)?;
+        let waiting = unfinished(&plans);
+        let job_id = self.script_for(&waiting)?.map(|script| self.hand_in(&script)).transpose()?;
+        waiting.iter().try_for_each(|(_, plan)| plan.announce())?;
+        Ok(Some(Submission { job_id, runs: outcomes(&trials, &plans) }))
+    }
+
+    fn run_task(&self) -> Result<()> {
+        let (run, trials) = (std::env::var(RUN).unwrap_or_default(), self.sweep.trials()?);
+        let changed = || {
+            let causes = "its settings have changed since it was submitted, or two experiments have that name";
+            Error::invalid(format!("the experiment `{}` has no run `{run}`: {causes}", self.name))
+        };
+        let index: usize = run.split(' ').next().and_then(|index| index.parse().ok()).ok_or_else(changed)?;
+        let trial = trials.get(index).ok_or_else(changed)?;
+        let plan = Some(trial.plan(&self.runner)?).filter(|plan| run_name(index, plan) == run).ok_or_else(changed)?;
+        let allotted = variable("SLURM_CPUS_PER_TASK").map_or(1, |cpus| (cpus as usize).min(MAX_THREADS));
+        if plan.is_finished {
+            Ok(())
+        } else {
+            trial.run(&plan, &self.runner, self.runner.threads.unwrap_or(allotted), None)
+        }
+    }
+
+    fn script_for(&self, waiting: &[(usize, Plan)]) -> Result<Option<String>> {
+        let Some(last) = waiting.len().checked_sub(1) else { return Ok(None) };
+        let unknown = |cause| Error::new(ErrorKind::Io, format!("cannot tell how this program was started: {cause}"));
+        let own = || Ok([std::env::current_exe()?.into()].into_iter().chain(std::env::args_os().skip(1)).collect());
+        let command: Vec<OsString> = self.command.clone().map_or_else(own, Ok).map_err(unknown)?;
+        let word = |word: &OsString| word.to_str().map_or_else(|| quoted(word.as_encoded_bytes()), quoted);
+        let runs = waiting.iter().map(|(index, plan)| format!("  {}\n", quoted(&run_name(*index, plan))));
+        Ok(Some(format!(
+            "#!/bin/bash\n{}\nruns=(\n{})\nprogram=({})\n\
+             export {EXPERIMENT}={} {RUN}=\"${{runs[SLURM_ARRAY_TASK_ID]}}\"\ncd {} || exit\n\n{}",
+            self.directives(last)?,
+            runs.collect::<String>(),
+            command.iter().map(word).collect::<Vec<_>>().join(" "),
+            quoted(&self.name),
+            word(&std::env::current_dir().map_err(unknown)?.into()),
+            include_str!("slurm.sh"),
+        )))
+    }
+
+    fn directives(&self, last_task: usize) -> Result<String> {
+        let (name, array) = (self.name.replace(char::is_control, " "), format!("0-{last_task}"));
+        let own = [("job-name", name), ("array", array.clone()), ("open-mode", "append".into())];
+        let mut options: Vec<(&str, Option<String>)> = own.map(|(key, value)| (key, Some(value))).into();
+        options.extend([("requeue", None), ("signal", Some("B:USR1@120".into()))]);
+        for option in &self.options {
+            let (key, value) = option.split_once('=').map_or((&option[..], None), |(key, value)| (key, Some(value)));
+            let key = key.trim().trim_start_matches('-');
+            let is_long = key.len() > 1 && key.chars().all(|letter| letter.is_ascii_alphanumeric() || letter == '-');
+            ensure!(is_long, "{key:?} is not the long name of an sbatch option, such as `time` or `cpus-per-task`");
+            ensure!(!option.contains(char::is_control), "the sbatch option `{key}` cannot hold a line break or a tab");
+            let value = match value.filter(|_| key == "array") {
+                Some(limit) if limit.starts_with('%') => Some(format!("{array}{limit}")),
+                Some(_) => return Err(Error::invalid("the sweep sets `array`; `array=%20` runs 20 tasks at a time")),
+                None => value.map(str::to_owned),
+            };
+            options.retain(|(earlier, _)| *earlier != key);
+            options.push((key, value));
+        }
+        let line = |(key, value): (&str, Option<String>)| {
+            format!(
+                "#SBATCH --{key}{}\n",
+                value.map(|value| format!("={}", directive_text(&value))).unwrap_or_default()
+            )
+        };
+        Ok(options.into_iter().map(line).collect())
+    }
+
+    /// Gives the job's id.
+    fn hand_in(&self, script: &str) -> Result<String> {
+        let (folder, file) = (self.runner.logdir.join("slurm"), format!("{}.sh", portable(&self.name)));
+        std::fs::create_dir_all(&folder).map_err(|cause| Error::io("create", &folder, cause))?;
+        write_atomically(&folder.join(&file), script.as_bytes())?;
+        // Slurm puts the output in the folder that it is submitted from, so no path has to pass through its patterns.
+        let output =
+            Command::new("sbatch").arg("--parsable").arg(Path::new(".").join(&file)).current_dir(&folder).output();
+        let unavailable = |message: String| Error::new(ErrorKind::Unavailable, message);
+        let output =
+            output.map_err(|cause| unavailable(format!("cannot run `sbatch`, which Slurm provides: {cause}")))?;
+        if !output.status.success() {
+            let (path, cause) = (folder.join(file), String::from_utf8_lossy(&output.stderr));
+            return Err(unavailable(format!("Slurm refused {}: {}", path.display(), cause.trim().replace('\n', "; "))));
+        }
+        Ok(String::from_utf8_lossy(&output.stdout).trim().split(';').next().unwrap_or_default().to_owned())
+    }
+}
+
+fn run_name(index: usize, plan: &Plan) -> String {
+    format!("{index} {}", plan.folder.file_name().unwrap_or_default().display())
+}
+
+fn quoted<'a>(text: impl Into<Quotable<'a>>) -> String {
+    let mut word = String::new();
+    Bash::quote_into(text, &mut word);
+    word
+}
+
+/// `sbatch` reads these lines itself, and knows only quotes and backslashes.
+fn directive_text(text: &str) -> String {
+    let is_plain = !text.contains(|letter: char| letter.is_whitespace() || "\"'\\#".contains(letter));
+    if is_plain { text.to_owned() } else { format!("\"{}\"", text.replace('\\', "\\\\").replace('"', "\\\"")) }
+}
