@@ -37,6 +37,13 @@ fn read(path: &Path, count: usize) -> Result<Vec<Vec<String>>> {
     rows().map_err(|cause| Error::io("read", path, cause))
 }
 
+/// Each step that was logged, with the episodes that had ended by then. A file that is missing has none.
+pub(crate) fn episodes_by_step(path: &Path) -> Result<Vec<(u64, u64)>> {
+    let rows = if path.exists() { read(path, usize::MAX)? } else { Vec::new() };
+    let column = rows.first().and_then(|header| header.iter().position(|name| name == "time/episodes"));
+    Ok(rows.iter().filter_map(|row| Some((row.first()?.parse().ok()?, row.get(column?)?.parse().ok()?))).collect())
+}
+
 /// The rows, with the header, and the columns.
 pub(super) fn size(path: &Path) -> Result<(usize, usize)> {
     read(path, usize::MAX).map(|rows| (rows.len(), rows.first().map_or(0, Vec::len)))

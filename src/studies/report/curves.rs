@@ -42,10 +42,9 @@ pub(super) fn curve(group: &Group, axis: Axis) -> Vec<Point> {
 
 /// `None` until the first episode has ended.
 fn smooth(run: &Run, axis: Axis, end: f64) -> Vec<Option<f64>> {
-    let (mut intervals, mut steps) = ([(0.0, 0.0); POINTS], 0.0);
+    let mut intervals = [(0.0, 0.0); POINTS];
     for episode in &run.episodes {
-        steps += episode.length;
-        let share = if axis == Axis::Steps { steps } else { episode.time } / end;
+        let share = if axis == Axis::Steps { episode.step } else { episode.time } / end;
         if let Some((sum, count)) = intervals.get_mut(((share * POINTS as f64).ceil() as usize).saturating_sub(1)) {
             (*sum, *count) = (*sum + episode.total_reward, *count + 1.0);
         }

@@ -65,7 +65,7 @@ impl Figure {
         const FINENESS: u32 = 4;
         let ((width, height), mut svg) = (self.size(), String::new());
         let (fine_width, fine_height) = (FINENESS * width, FINENESS * height);
-        self.draw(&SVGBackend::with_string(&mut svg, (fine_width, fine_height)).into_drawing_area(), FINENESS)?;
+        self.draw(&SVGBackend::with_string(&mut svg, (fine_width, fine_height)).into_drawing_area(), FINENESS, true)?;
         let size = |width, height| format!("width=\"{width}\" height=\"{height}\"");
         Ok(svg.replacen(&size(fine_width, fine_height), &(size(width, height) + " stroke-linejoin=\"round\""), 1))
     }
@@ -76,7 +76,11 @@ impl Figure {
         let (width, height) = ((scale * width) as usize, (scale * height) as usize);
         crate::machine::ensure_fits("this figure", 4 * (width * height) as u64, "report on fewer environments")?;
         let mut pixels = vec![0; 3 * width * height];
-        self.draw(&BitMapBackend::with_buffer(&mut pixels, (width as u32, height as u32)).into_drawing_area(), scale)?;
+        self.draw(
+            &BitMapBackend::with_buffer(&mut pixels, (width as u32, height as u32)).into_drawing_area(),
+            scale,
+            false,
+        )?;
         Image::new(width, height, pixels)?.resized(width / 2, height / 2).to_png()
     }
 
@@ -118,7 +122,7 @@ impl Figure {
         (columns * width, rows * height + LEGEND_ROW * lines as u32 + 12)
     }
 
-    fn draw<B: DrawingBackend>(&self, whole: &DrawingArea<B, Shift>, scale: u32) -> Result<()> {
+    fn draw<B: DrawingBackend>(&self, whole: &DrawingArea<B, Shift>, scale: u32, rounds_corners: bool) -> Result<()> {
         register_font(FONT, FontStyle::Normal, dejavu::sans::regular())
             .map_err(|_| Error::invalid("the font is damaged"))?;
         let draw = || -> DrawResult<(), B> {
@@ -126,7 +130,7 @@ impl Figure {
             whole.fill(&WHITE)?;
             let (above, below) = whole.split_vertically(scale * rows * height);
             for (area, panel) in above.split_evenly((rows as usize, columns as usize)).iter().zip(&self.panels) {
-                self.draw_panel(area, panel, scale)?;
+                self.draw_panel(area, panel, scale, rounds_corners)?;
             }
             self.draw_legend(&below, scale)?;
             whole.present()
@@ -139,6 +143,7 @@ impl Figure {
         area: &DrawingArea<B, Shift>,
         panel: &Panel,
         scale: u32,
+        rounds_corners: bool,
     ) -> DrawResult<(), B> {
         let points = || panel.curves.iter().flat_map(|(_, points)| points);
         let end = points().map(|point| point.x).reduce(f64::max).filter(|&end| end > 0.0).unwrap_or(1.0);
@@ -180,11 +185,12 @@ impl Figure {
             chart.draw_series([Polygon::new(outline.collect::<Vec<_>>(), colour(*place).mix(opacity))])?;
         }
         for (place, points) in &panel.curves {
-            // The back end's corners grow spikes, so each is rounded by hand.
             let line: Vec<(f64, f64)> = points.iter().map(|point| (point.x / unit, point.mean)).collect();
-            let (pen, radius) = (colour(*place).stroke_width(2 * scale), scale);
-            chart.draw_series(line.windows(2).map(|ends| PathElement::new(ends, pen)))?;
-            chart.draw_series(line.iter().map(|&corner| Circle::new(corner, radius, colour(*place).filled())))?;
+            // In a bitmap a line's corners would grow spikes, so there it is drawn in pieces, with a dot at each joint.
+            let pieces = line.windows(if rounds_corners { line.len() } else { 2 });
+            chart.draw_series(pieces.map(|piece| PathElement::new(piece, colour(*place).stroke_width(2 * scale))))?;
+            let joints = line.iter().filter(|_| !rounds_corners);
+            chart.draw_series(joints.map(|&joint| Circle::new(joint, scale, colour(*place).filled())))?;
         }
         Ok(())
     }

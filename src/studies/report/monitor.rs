@@ -17,6 +17,8 @@ const COLUMNS: [&str; 3] = ["r", "l", "t"];
 pub(super) struct Episode {
     pub total_reward: f64,
     pub length: f64,
+    /// The steps of the file's episodes up to its end.
+    pub step: f64,
     /// The seconds from the start to its end.
     pub time: f64,
 }
@@ -74,6 +76,11 @@ impl Monitor {
             let episode = episode(&row, &columns, width, separator);
             episodes.push(episode.map_err(|error| error.context(format!("line {}", line())))?);
         }
+        episodes.sort_by(|left: &Episode, right| left.time.total_cmp(&right.time));
+        episodes.iter_mut().fold(0.0, |before, episode| {
+            episode.step = before + episode.length;
+            episode.step
+        });
         Ok(Self::described(&title, episodes))
     }
 
@@ -110,7 +117,7 @@ fn episode(row: &StringRecord, columns: &[usize], width: usize, separator: u8) -
         length >= 1.0 && length.fract() == 0.0,
         "`l` is {length}, not a count; save it without thousands separators"
     );
-    Ok(Episode { total_reward, length, time })
+    Ok(Episode { total_reward, length, step: 0.0, time })
 }
 
 /// Where cells are parted by semicolons, a comma is the decimal mark. Elsewhere it may also part thousands.
@@ -122,7 +129,7 @@ fn number(cell: &str, separator: u8) -> Result<f64, &'static str> {
     if parts_thousands(',') && separator != b';' {
         return Err("whose comma may mark decimals or thousands; save numbers with a decimal point and no separators");
     }
-    let number = cell.parse().or_else(|_| cell.replacen(',', ".", 1).parse());
+    let number = cell.parse().or_else(|_| cell.replacen(',', ".", 1).replacen('−', "-", 1).parse());
     number.ok().filter(|number: &f64| number.is_finite()).ok_or("which is not a plain number")
 }
 
@@ -137,7 +144,7 @@ mod tests {
     fn what_spreadsheets_save_reads_the_same() {
         let clean = Monitor::parse(CLEAN).unwrap();
         assert_eq!((clean.start, clean.environment.as_deref()), (Some(1_700_000_000.25), Some("CartPole-v1")));
-        assert_eq!(clean.episodes[0], Episode { total_reward: -23.5, length: 23.0, time: 0.104211 });
+        assert_eq!(clean.episodes[0], Episode { total_reward: -23.5, length: 23.0, step: 23.0, time: 0.104211 });
         for saved in [
             "\"#{\"\"t_start\"\": 1700000000.25\",\" \"\"env_id\"\": \"\"CartPole-v1\"\"}\",\r\nr,l,t\r\n-23.5,23,0.104211\r\n1200,1200,1.5\r\n,,\r\n",
             "\"#{\"\"env_id\"\":\"\"CartPole-v1\"\"\";t_start:1700000000.25};\nR;L;T\n-23,5;23;0,104211\n\n1,2E+03;1200;1,5",

@@ -17,14 +17,14 @@ body { font: 15px/1.5 system-ui, sans-serif; color: #222; background: #fff; max-
 h1 { font-size: 1.6rem; } h2 { font-size: 1.1rem; margin: 2rem 0 .5rem; }
 figure { margin: 0; } svg { max-width: 100%; height: auto; } figcaption, footer { color: #555; font-size: .9rem; max-width: 50rem; }
 section { overflow-x: auto; } footer { margin-top: 2rem; }
-table { border-collapse: collapse; border-block: 2px solid #222; font-variant-numeric: tabular-nums; }
+table { border-collapse: collapse; border-block: 2px solid #222; font-size: .85rem; white-space: nowrap; }
 th { border-bottom: 1px solid #222; } th, td { padding: .2rem .7rem; text-align: left; vertical-align: top; }
-td:first-child { min-width: 7rem; } .number { text-align: right; white-space: nowrap; }
+.number { text-align: right; font-variant-numeric: tabular-nums; }
 tbody tr:nth-child(even) { background: #f6f6f6; } li { color: #8a3b00; }
 </style>
 <h1>Results</h1>
 "#;
-const CAPTION: &str = "Return in training, averaged over the last 4% of the run. Each line is the mean over seeds, and \
+const CAPTION: &str = "Return in training, smoothed over 4% of the run. Each line is the mean over seeds, and \
                        its band the 95% bootstrap interval of that mean.";
 const FOOTER: &str = "IQM is the interquartile mean. Its interval is a percentile bootstrap over runs, stratified by \
                       environment (Agarwal et al. 2021).";

@@ -11,7 +11,7 @@ use super::monitor::{Episode, Monitor};
 use crate::environments::AtariId;
 use crate::error::ensure;
 use crate::experiments::{STATUS_FILE, Status};
-use crate::logging::MONITOR_FILE;
+use crate::logging::{MONITOR_FILE, PROGRESS_FILE, episodes_by_step};
 use crate::studies::statistics::mean;
 use crate::{Error, Result};
 
@@ -96,20 +96,37 @@ fn read_run(path: PathBuf, found: &Found) -> Result<Run> {
     let mut episodes: Vec<Episode> = Vec::new();
     for monitor in &monitors {
         let delay = monitor.start.map_or(0.0, |start| start - first_start);
-        episodes.extend(monitor.episodes.iter().map(|episode| Episode { time: episode.time + delay, ..*episode }));
+        // Each file is of one copy of the environment, and the copies step together.
+        let (time, step) = (|own: &Episode| own.time + delay, |own: &Episode| own.step * monitors.len() as f64);
+        episodes.extend(monitor.episodes.iter().map(|own| Episode { time: time(own), step: step(own), ..*own }));
     }
     episodes.sort_by(|left, right| left.time.total_cmp(&right.time));
     match Status::read(&path)? {
-        Some(status) => Ok(own_run(path, status, episodes)),
+        Some(status) => place_episodes(&path, &mut episodes).map(|()| own_run(path, status, episodes)),
         None => others_run(path, &found.names, &monitors, episodes),
     }
+}
+
+/// Our monitor holds every copy's episodes, so its lengths leave out those under way. `progress.csv` has the true steps.
+fn place_episodes(folder: &Path, episodes: &mut [Episode]) -> Result<()> {
+    let (mut placed, mut last_step) = (0, 0);
+    for (step, ended) in episodes_by_step(&folder.join(PROGRESS_FILE))? {
+        let new = episodes.get_mut(placed..(ended as usize).min(episodes.len())).unwrap_or_default();
+        let spacing = step.saturating_sub(last_step) as f64 / new.len() as f64;
+        new.iter_mut()
+            .zip(1..)
+            .for_each(|(episode, count)| episode.step = last_step as f64 + spacing * f64::from(count));
+        (placed, last_step) = (placed + new.len(), step);
+    }
+    episodes[placed..].iter_mut().for_each(|episode| episode.step = episode.step.max(last_step as f64));
+    Ok(())
 }
 
 fn own_run(path: PathBuf, status: Status, episodes: Vec<Episode>) -> Run {
     let Status { environment, agent, seed, budget, steps, seconds, finished, test, mut settings, .. } = status;
     settings.retain(|key, _| !["seed", "environment", "observations", "actions"].contains(&key.as_str()));
     settings.insert("steps".to_owned(), budget.to_string());
-    let logged: f64 = episodes.iter().map(|episode| episode.length).sum();
+    let logged = episodes.last().map_or(0.0, |last| last.step);
     Run {
         path,
         environment: panel_name(&environment),
@@ -133,7 +150,7 @@ fn others_run(path: PathBuf, names: &[String], monitors: &[Monitor], mut episode
     }
     // Stable-Baselines3's monitor sits inside the skipping of frames, and so counts them.
     let counts_frames = id.contains("NoFrameskip") && monitors.iter().all(|monitor| !monitor.is_from_baselines);
-    episodes.iter_mut().for_each(|episode| episode.length /= if counts_frames { 4.0 } else { 1.0 });
+    episodes.iter_mut().for_each(|episode| episode.step /= if counts_frames { 4.0 } else { 1.0 });
     Ok(Run {
         path,
         environment: panel_name(id),
@@ -141,7 +158,7 @@ fn others_run(path: PathBuf, names: &[String], monitors: &[Monitor], mut episode
         seed: None,
         settings: BTreeMap::new(),
         is_finished: None,
-        steps: episodes.iter().map(|episode| episode.length).sum(),
+        steps: episodes.iter().map(|episode| episode.step).fold(0.0, f64::max),
         seconds: episodes.last().map_or(0.0, |last| last.time),
         test_mean: None,
         episodes,
@@ -179,6 +196,19 @@ fn agent_name(names: &[String], environment: &str) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn episodes_stand_at_the_steps_of_the_whole_run() {
+        let folder = tempfile::tempdir().unwrap();
+        let write = |name: &str, text: &str| std::fs::write(folder.path().join(name), text).unwrap();
+        write("0.monitor.csv", "r,l,t\n1,500,1\n1,100,3\n");
+        write("1.monitor.csv", "r,l,t\n1,500,2\n");
+        let mut episodes = read([folder.path()]).unwrap().remove(0).episodes;
+        assert_eq!(episodes.iter().map(|episode| episode.step).collect::<Vec<_>>(), [1000.0, 1000.0, 1200.0]);
+        write(PROGRESS_FILE, "time/total_timesteps,time/episodes\n7000,0\n8000,2\n8000,\n");
+        place_episodes(folder.path(), &mut episodes).unwrap();
+        assert_eq!(episodes.iter().map(|episode| episode.step).collect::<Vec<_>>(), [7500.0, 8000.0, 8000.0]);
+    }
 
     #[test]
     fn others_seeds_share_a_name() {
