@@ -26,7 +26,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("reading {} MB: {plain:.2} s", bytes / 1_000_000);
     for output in ["report.csv", "report.html", "report.png"] {
         let start = Instant::now();
-        Report::read([folder.path()])?.save(folder.path().join(output))?;
+        Report::load([folder.path()])?.save(folder.path().join(output))?;
         let seconds = start.elapsed().as_secs_f64();
         println!("{output}: {seconds:.2} s, {:.0} times that", seconds / plain);
     }

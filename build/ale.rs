@@ -16,6 +16,7 @@ const SHIM: &str = "src/environments/atari/shim.cpp";
 pub fn build() -> Result<()> {
     println!("cargo::rerun-if-changed={SHIM}");
     println!("cargo::rerun-if-env-changed=AUTODIDACT_ALE_ARCHIVE");
+    println!("cargo::rerun-if-env-changed=DOCS_RS");
     let out = PathBuf::from(env::var("OUT_DIR")?);
     if env::var_os("DOCS_RS").is_some() {
         return Ok(fs::write(out.join("roms.rs"), "&[]")?);
@@ -50,10 +51,11 @@ fn archive() -> Result<PathBuf> {
 /// pip follows the user's index, proxy and certificates, and checks the hash before it runs any of the archive.
 fn download(folder: &Path) -> Result<()> {
     fs::write(folder.join("requirements.txt"), format!("ale-py=={VERSION} --hash=sha256:{SHA256}\n"))?;
-    let output = Command::new(env::var_os("AUTODIDACT_PYTHON").unwrap_or("python3".into()))
-        .args(["-m", "pip", "download", "--quiet", "--no-deps", "--no-binary", "ale-py", "-r", "requirements.txt"])
-        .current_dir(folder)
-        .output()?;
+    let output =
+        Command::new(env::var_os("AUTODIDACT_PYTHON").filter(|path| !path.is_empty()).unwrap_or("python3".into()))
+            .args(["-m", "pip", "download", "--quiet", "--no-deps", "--no-binary", "ale-py", "-r", "requirements.txt"])
+            .current_dir(folder)
+            .output()?;
     if output.status.success() { Ok(()) } else { Err(String::from_utf8_lossy(&output.stderr).trim().into()) }
 }
 

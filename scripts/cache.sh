@@ -1,7 +1,10 @@
 # Sourced by the other scripts: one Python environment, in the user's cache, holds PyTorch and what the tests need.
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
-venv=${XDG_CACHE_HOME:-$HOME/.cache}/autodidact/venv
+cache=${XDG_CACHE_HOME:-$HOME/.cache}/autodidact
+venv=$cache/venv
+oldest_rust_version=$(sed -n 's/^rust-version = "\(.*\)"/\1.0/p' "$root/Cargo.toml")
+oldest_rust=$cache/rust-$oldest_rust_version
 
 # Installs a requirements file of the repository, unless the same list is already installed.
 install_requirements() {
@@ -11,6 +14,20 @@ install_requirements() {
   [ -x "$venv/bin/pip" ] || python3 -m venv "$venv"
   "$venv/bin/python" -m pip install --quiet --no-cache-dir --requirement "$root/$1" >&2
   cp "$root/$1" "$stamp"
+}
+
+# With micromamba, installs the oldest Rust that we support, for wasm32 too. Otherwise adds that target to rustup's Rust.
+install_wasm_rust() {
+  local target=wasm32-unknown-unknown
+  if [ -d "$oldest_rust/lib/rustlib/$target" ]; then
+    return
+  elif command -v micromamba >/dev/null; then
+    echo "Installing Rust $oldest_rust_version into $oldest_rust" >&2
+    micromamba create --quiet --yes --prefix "$oldest_rust" --channel conda-forge \
+      "rust=$oldest_rust_version" "rust-std-$target=$oldest_rust_version" >&2
+  elif [ ! -d "$(rustc --print target-libdir --target $target)" ]; then
+    rustup target add $target >&2 || echo "This Rust needs the target $target" >&2
+  fi
 }
 
 # Installs whichever of these Debian packages are missing. On another system it says what they are.

@@ -104,6 +104,12 @@ impl Error {
     }
 }
 
+impl From<std::io::Error> for Error {
+    fn from(cause: std::io::Error) -> Self {
+        Self::new(ErrorKind::Io, cause)
+    }
+}
+
 // `fn main() -> Result<()>` prints an error with `Debug`, and a person reads it.
 impl fmt::Debug for Error {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -1,4 +1,4 @@
-//! The cargo features that bring in other software, and how to get each.
+//! How this crate was built: the cargo features that bring in other software, how to get each, and its optimisation.
 
 use std::collections::BTreeMap;
 
@@ -45,6 +45,15 @@ impl Feature {
     pub fn missing(&self, what: impl std::fmt::Display) -> crate::Error {
         let message = format!("{what} needs the `{}` feature, which this build lacks; {}", self.name, self.remedy);
         crate::Error::new(crate::ErrorKind::Unavailable, message)
+    }
+}
+
+/// Speaks at most once in a process.
+pub(crate) fn warn_if_unoptimized() {
+    static ONCE: std::sync::Once = std::sync::Once::new();
+    let warning = "warning: this build is not optimised, so training will be many times slower; add `--release`";
+    if cfg!(unoptimized) {
+        ONCE.call_once(|| crate::error::say(warning));
     }
 }
 

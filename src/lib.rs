@@ -13,12 +13,20 @@
 //! | [`logging`] | TensorBoard and CSV logs |
 //! | [`environments`] | tasks to learn |
 //! | [`approximation`] | networks, and the devices that run them |
-//! | [`policies`] | preprocessing, distributions and exploration |
+//! | [`policies`] | preprocessing, distributions and exploration; [`Policy`], a trained actor to ship |
 //! | [`memory`], [`losses`] | replay and rollouts; returns and losses |
 //! | [`agents`] | update rules |
 //! | [`presets`] | agents with settings that are known to work |
-//! | [`experiments`] | training and testing |
+//! | [`experiments`] | training, testing and watching; datasets and imitation |
 //! | [`studies`] | sweeps, Slurm, search and reports |
+//! | `cli` | the command line, for a binary of your own to mount |
+//!
+//! | Feature | Default | Brings | Needs |
+//! |---|---|---|---|
+//! | `cli` | yes | the `cli` module and the binaries, plots, progress bars, the window, recordings and PNG | cargo |
+//! | `atari` | no | ALE 0.12.1 and its games, which are under the GPL and their owners' | C++17, zlib, Python with pip |
+//! | `torch` | no | GPUs, custom `tch` trunks and autograd losses | libtorch 2.11 |
+//! | `mpi` | no | one run over several processes | an MPI library, libclang |
 
 pub mod agents;
 pub mod approximation;
@@ -33,6 +41,7 @@ pub mod logging;
 pub mod losses;
 mod machine;
 pub mod memory;
+mod onnx;
 pub mod policies;
 pub mod presets;
 pub mod random;
@@ -45,7 +54,25 @@ pub use approximation::Device;
 pub use error::{Error, ErrorKind, Result, ensure_within};
 pub use experiments::Experiment;
 pub use ndarray;
+pub use policies::Policy;
 pub use presets::Preset;
 pub use ranks::Ranks;
 #[cfg(feature = "torch")]
 pub use tch;
+
+/// Compiles the manual's snippets.
+#[cfg(doctest)]
+mod manual {
+    macro_rules! pages {
+        ($($name:ident: $file:literal,)*) => {$(#[doc = include_str!(concat!("../docs/", $file))] mod $name {})*};
+    }
+    pages! {
+        deployment: "deployment.md",
+        environments: "environments.md",
+        experiments: "experiments.md",
+        presets: "presets.md",
+        studies: "studies.md",
+        watching: "watching.md",
+        writing_an_agent: "writing-an-agent.md",
+    }
+}

@@ -1,9 +1,9 @@
-//! How much memory this process may have, so that what cannot fit is refused before it is begun.
+//! The processor, and how much memory this process may have, so that what cannot fit is refused before it is begun.
 
 use std::fmt;
 use std::sync::LazyLock;
 
-use sysinfo::System;
+use sysinfo::{CpuRefreshKind, System};
 
 use crate::{Error, ErrorKind, Result};
 
@@ -25,6 +25,13 @@ static LIMIT: LazyLock<Option<u64>> = LazyLock::new(|| {
 /// A count that a scheduler or a launcher has left in the environment.
 pub(crate) fn variable(name: &str) -> Option<u64> {
     std::env::var(name).ok()?.parse().ok()
+}
+
+/// Its maker's name for it.
+pub(crate) fn processor() -> String {
+    let mut system = System::new();
+    system.refresh_cpu_list(CpuRefreshKind::nothing());
+    system.cpus().first().map(|cpu| cpu.brand().to_owned()).unwrap_or_default()
 }
 
 pub(crate) fn memory_limit() -> Option<u64> {

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::Result;
 use crate::agents::{ActorCritic, Agent, Algorithm, CommonHyperparameters, OnPolicyHyperparameters, Setup};
+use crate::approximation::Approximation;
 use crate::checkpoint::{Archive, Checkpoint};
 use crate::environments::{Actions, States, Transitions};
 use crate::logging::Scalars;
@@ -72,9 +73,9 @@ impl A2c {
         let estimates = self.model.estimate(rollout)?;
         let (steps, states) = rollout.select(&(0..rollout.len()).collect::<Vec<_>>())?;
         let (policy, values) = self.model.forward(&states)?;
-        let experience = Experience { steps: &steps, advantages: &estimates.advantages };
+        let experience = Experience::new(&steps, &estimates.advantages);
         let policy_loss =
-            losses::policy_gradient(self.model.distribution, &policy, experience, self.settings.entropy_coefficient)?;
+            losses::policy_gradient(&self.model.distribution, &policy, experience, self.settings.entropy_coefficient)?;
         let value_loss = losses::regression(&values, &estimates.returns, self.settings.value_coefficient)?;
         self.model.learn(&policy_loss, &value_loss)
     }
@@ -95,6 +96,10 @@ impl Agent for A2c {
 
     fn actor(&self) -> Result<Actor> {
         self.model.test_actor()
+    }
+
+    fn acting_network(&mut self) -> Option<&mut Approximation> {
+        Some(&mut self.model.actor)
     }
 
     fn updates(&self) -> u64 {

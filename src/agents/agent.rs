@@ -3,6 +3,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::{CommonHyperparameters, Setup};
+use crate::approximation::Approximation;
 use crate::checkpoint::Checkpoint;
 use crate::environments::{Actions, States, Transitions};
 use crate::logging::Scalars;
@@ -14,7 +15,7 @@ use crate::{Error, ErrorKind, Result};
 /// An agent sits inside a [`Body`](super::Body). It therefore sees preprocessed states, acts from −1 to 1 on each
 /// continuous axis, and can count on each `act` being followed by one `observe`. Its [`Checkpoint`] walk is what
 /// saves both its models and its checkpoints.
-pub trait Agent: Checkpoint {
+pub trait Agent: Checkpoint + Send {
     /// Chooses an action for each state, exploring as it sees fit.
     fn act(&mut self, states: &States) -> Result<Actions>;
 
@@ -23,6 +24,11 @@ pub trait Agent: Checkpoint {
 
     /// A copy of the part that chooses actions, as it should be tested.
     fn actor(&self) -> Result<Actor>;
+
+    /// The network that [`actor`](Self::actor) copies, for [imitation](crate::experiments::Imitation) to train.
+    fn acting_network(&mut self) -> Option<&mut Approximation> {
+        None
+    }
 
     /// The number of updates so far.
     fn updates(&self) -> u64;

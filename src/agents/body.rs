@@ -5,7 +5,7 @@ use crate::checkpoint::{Archive, Checkpoint};
 use crate::environments::{Action, Actions, State, States, Transition, Transitions};
 use crate::error::ensure;
 use crate::logging::Scalars;
-use crate::policies::{ActionScale, Frames, Rewards, TestAgent, Visit};
+use crate::policies::{ActionScale, Frames, Policy, Rewards, TestAgent, Visit};
 use crate::{Ranks, Result};
 
 /// An [`Agent`] inside its preprocessing: it takes raw states, and gives actions in the environment's units.
@@ -18,7 +18,7 @@ use crate::{Ranks, Result};
 ///
 /// let factory = environments::named("CartPole-v1")?;
 /// let mut preset = classic_control::dqn().env(&factory).build()?;
-/// let (agent, mut environment) = (preset.agent(), factory.make()?);
+/// let (agent, mut environment) = (preset.agent_mut(), factory.make()?);
 /// let mut state = environment.reset(0)?;
 /// while !state.done {
 ///     let action = agent.act_one(&state)?;
@@ -137,6 +137,15 @@ impl Body {
 
     pub(crate) fn replace_agent(&mut self, agent: Box<dyn Agent>) {
         self.agent = agent;
+    }
+
+    pub(crate) fn policy(&self, environment: &str) -> Result<Policy> {
+        Policy::of(environment, &self.frames, &self.agent.actor()?, &self.scale)
+    }
+
+    /// The agent, and what comes before and after it.
+    pub(crate) fn parts(&mut self) -> (&mut Frames, &mut dyn Agent, &ActionScale) {
+        (&mut self.frames, self.agent.as_mut(), &self.scale)
     }
 
     pub(crate) fn test_agent(&self) -> Result<TestAgent> {

@@ -150,6 +150,10 @@ impl Agent for Ddpg {
         (0..self.settings.updates_due(before, self.steps)).try_for_each(|_| self.update())
     }
 
+    fn acting_network(&mut self) -> Option<&mut Approximation> {
+        Some(&mut self.actor)
+    }
+
     fn updates(&self) -> u64 {
         self.critic.updates()
     }

@@ -196,6 +196,10 @@ impl Agent for Dqn {
         Ok(Actor::new(&self.q, decision)?.with_epsilon(self.settings.test_exploration))
     }
 
+    fn acting_network(&mut self) -> Option<&mut Approximation> {
+        Some(&mut self.q)
+    }
+
     fn updates(&self) -> u64 {
         self.q.updates()
     }

@@ -34,8 +34,9 @@ pub struct OffPolicyHyperparameters {
 impl OffPolicyHyperparameters {
     /// Checks these hyperparameters, and makes their empty buffer.
     pub fn replay_buffer(&self, setup: &Setup) -> Result<ReplayBuffer> {
-        let spaces = (&setup.observation_space, &setup.action_space);
-        let buffer = ReplayBuffer::new(self.replay_buffer_size, spaces, setup.frame_stack, self.discount_factor)?;
+        let (observations, actions) = (&setup.observation_space, &setup.action_space);
+        let buffer =
+            ReplayBuffer::new(observations, actions, self.replay_buffer_size, setup.frame_stack, self.discount_factor)?;
         let (start, size) = (self.replay_start_size, self.replay_buffer_size);
         ensure!(
             start <= size,

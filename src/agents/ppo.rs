@@ -5,6 +5,7 @@ use ndarray::Array2;
 use serde::{Deserialize, Serialize};
 
 use crate::agents::{ActorCritic, Agent, Algorithm, CommonHyperparameters, OnPolicyHyperparameters, Setup};
+use crate::approximation::Approximation;
 use crate::checkpoint::{Archive, Checkpoint};
 use crate::environments::{Actions, States, Transitions};
 use crate::logging::Scalars;
@@ -69,21 +70,18 @@ impl Ppo {
     }
 
     fn update(&mut self, rollout: &Rollout) -> Result<()> {
-        let (settings, distribution) = (&self.settings, self.model.distribution);
+        let settings = &self.settings;
         let clip_range = settings.clip_range.at(self.steps, self.setup.schedule_steps);
         let estimates = self.model.estimate(rollout)?;
         for rows in rollout.minibatches(settings.epochs, settings.minibatch_size, &mut self.shuffling) {
             let pick = |all: &[f32]| rows.iter().map(|&row| all[row]).collect::<Vec<_>>();
             let (steps, states) = rollout.select(&rows)?;
             let (policy, values) = self.model.forward(&states)?;
-            let (experience, old) = (
-                Experience { steps: &steps, advantages: &pick(&estimates.advantages) },
-                pick(&estimates.log_probabilities),
-            );
+            let (advantages, old) = (pick(&estimates.advantages), pick(&estimates.log_probabilities));
             let policy_loss = losses::clipped_surrogate(
-                distribution,
+                &self.model.distribution,
                 &policy,
-                experience,
+                Experience::new(&steps, &advantages),
                 &old,
                 clip_range,
                 settings.entropy_coefficient,
@@ -115,6 +113,10 @@ impl Agent for Ppo {
 
     fn actor(&self) -> Result<Actor> {
         self.model.test_actor()
+    }
+
+    fn acting_network(&mut self) -> Option<&mut Approximation> {
+        Some(&mut self.model.actor)
     }
 
     fn updates(&self) -> u64 {

@@ -176,6 +176,10 @@ impl Agent for Pqn {
         Ok(Actor::new(&self.q, Decision::Values)?.with_epsilon(self.settings.test_exploration))
     }
 
+    fn acting_network(&mut self) -> Option<&mut Approximation> {
+        Some(&mut self.q)
+    }
+
     fn updates(&self) -> u64 {
         self.q.updates()
     }

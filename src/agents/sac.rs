@@ -177,6 +177,10 @@ impl Agent for Sac {
         (0..self.settings.updates_due(before, self.steps)).try_for_each(|_| self.update())
     }
 
+    fn acting_network(&mut self) -> Option<&mut Approximation> {
+        (!self.settings.shared_layers).then_some(&mut self.actor)
+    }
+
     fn updates(&self) -> u64 {
         self.critic.updates()
     }

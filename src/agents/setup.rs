@@ -1,5 +1,6 @@
 use crate::approximation::{CustomTrunk, Device, Role};
 use crate::environments::{Space, Transitions};
+use crate::error::ensure;
 use crate::random::{Random, derive_seed};
 use crate::{Error, Ranks, Result};
 
@@ -46,9 +47,8 @@ impl Setup {
 
     /// The number of axes, for an algorithm that needs actions to be continuous.
     pub fn continuous_actions(&self) -> Result<usize> {
-        match self.action_space.choices() {
-            Some(_) => Err(Error::invalid(format!("this agent needs continuous actions, not {}", self.action_space))),
-            None => Ok(self.action_space.size()),
-        }
+        let space = &self.action_space;
+        ensure!(space.is_continuous(), "this agent needs continuous actions, not {space}");
+        Ok(space.size())
     }
 }

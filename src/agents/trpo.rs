@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::agents::Estimates;
 use crate::agents::{ActorCritic, Agent, Algorithm, CommonHyperparameters, OnPolicyHyperparameters, Setup};
+use crate::approximation::Approximation;
 use crate::checkpoint::{Archive, Checkpoint};
 use crate::environments::{Actions, States, Transitions};
 use crate::logging::Scalars;
@@ -103,11 +104,11 @@ impl Trpo {
     fn improve_policy(&mut self, rollout: &Rollout, old: &Estimates) -> Result<()> {
         let (settings, ActorCritic { actor, averages, distribution, .. }) = (&self.settings, &mut self.model);
         let (steps, states) = rollout.select(&(0..rollout.len()).collect::<Vec<_>>())?;
-        let (experience, count) = (Experience { steps: &steps, advantages: &old.advantages }, steps.len() as f32);
+        let (experience, count) = (Experience::new(&steps, &old.advantages), steps.len() as f32);
         let legal = |row: usize| steps[row].state.legal_actions.as_deref();
         let surrogate = |outputs: &Array2<f32>| {
             losses::clipped_surrogate(
-                *distribution,
+                distribution,
                 outputs,
                 experience,
                 &old.log_probabilities,
@@ -193,6 +194,10 @@ impl Agent for Trpo {
 
     fn actor(&self) -> Result<Actor> {
         self.model.test_actor()
+    }
+
+    fn acting_network(&mut self) -> Option<&mut Approximation> {
+        Some(&mut self.model.actor)
     }
 
     fn updates(&self) -> u64 {

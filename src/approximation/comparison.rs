@@ -13,7 +13,7 @@ const BATCH: usize = 11;
 /// the result.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
-pub struct Comparison {
+pub struct DeviceComparison {
     /// What kind of network was run.
     pub network: &'static str,
     /// `outputs`, `gradients`, `input gradient`, `Jacobian-vector product` or `update`.
@@ -22,7 +22,7 @@ pub struct Comparison {
     pub difference: f32,
 }
 
-impl Comparison {
+impl DeviceComparison {
     /// Whether the difference is within 1e-4. On CUDA that needs TF32 to be off.
     pub fn agrees(&self) -> bool {
         self.difference <= 1e-4
@@ -30,7 +30,7 @@ impl Comparison {
 }
 
 /// Runs one update of each kind of network on `device` and on `cpu`, from equal weights and batches.
-pub fn compare_with_cpu(device: Device) -> Result<Vec<Comparison>> {
+pub fn compare_with_cpu(device: Device) -> Result<Vec<DeviceComparison>> {
     let mut comparisons = Vec::new();
     for (name, network) in sample_networks() {
         for ((quantity, ours), (_, theirs)) in
@@ -38,7 +38,7 @@ pub fn compare_with_cpu(device: Device) -> Result<Vec<Comparison>> {
         {
             let difference =
                 norm(ours.iter().zip(theirs).map(|(ours, theirs)| ours - theirs)) / norm(ours.iter().copied());
-            comparisons.push(Comparison { network: name, quantity, difference });
+            comparisons.push(DeviceComparison { network: name, quantity, difference });
         }
     }
     Ok(comparisons)

@@ -228,6 +228,17 @@ impl Approximation {
         })
     }
 
+    /// Starts to make another of the same layers, on the same device.
+    pub(crate) fn sibling(&self) -> ApproximationBuilder {
+        Self::builder(self.plan.network.clone()).name(&self.name).device(self.device)
+    }
+
+    /// Replaces the parameters, and those of the target.
+    pub(crate) fn start_from(&mut self, parameters: &[f32]) -> Result<()> {
+        self.set_parameters(parameters)?;
+        self.training.target.map_or(Ok(()), |_| self.backend.move_target(1.0))
+    }
+
     fn rows(&self) -> Result<usize> {
         let missing = || Error::invalid(format!("`{}` needs a `forward` with its present weights first", self.name));
         self.remembered_rows.ok_or_else(missing)
@@ -277,13 +288,12 @@ impl Checkpoint for Approximation {
             archive.learned(&array.name, &array.shape, &mut parameters[array.range.clone()])?;
         }
         if archive.is_loading() {
-            self.set_parameters(&parameters)?;
+            self.start_from(&parameters)?;
         }
-        let has_target = self.training.target.is_some();
         if archive.is_model() {
-            return if archive.is_loading() && has_target { self.backend.move_target(1.0) } else { Ok(()) };
+            return Ok(());
         }
-        if has_target {
+        if self.training.target.is_some() {
             self.checkpoint_buffer(archive, "target", Buffer::Target)?;
         }
         self.checkpoint_buffer(archive, "mean_gradients", Buffer::MeanGradients)?;

@@ -29,6 +29,7 @@ mod initial;
 mod network;
 mod optimizer;
 mod plan;
+mod standalone;
 #[cfg(feature = "torch")]
 pub(crate) mod torch;
 #[cfg(not(feature = "torch"))]
@@ -37,13 +38,15 @@ mod without_torch;
 pub use backend::Inputs;
 pub(crate) use backend::row_major;
 pub use builder::{ApproximationBuilder, Target};
-pub use comparison::{Comparison, compare_with_cpu};
+pub use comparison::{DeviceComparison, compare_with_cpu};
+pub(crate) use cpu::Tape;
 pub use device::Device;
 pub(crate) use device::{MAX_THREADS, available_threads};
 pub use function::Approximation;
 pub use initial::Init;
 pub use network::{Activation, Layer, Network, Role};
 pub use optimizer::Optimizer;
+pub(crate) use standalone::{Layers, Standalone, not_exportable};
 #[cfg(feature = "torch")]
 pub use torch::CustomTrunk;
 #[cfg(not(feature = "torch"))]

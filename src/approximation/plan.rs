@@ -18,6 +18,7 @@ pub(super) const NORM_EPSILON: f32 = 1e-5;
 
 #[derive(Debug)]
 pub(super) struct Plan {
+    pub network: Network,
     pub input: Space,
     /// In place of the image stage. Its variables are the first parameters.
     pub custom_trunk: Option<CustomTrunk>,
@@ -133,6 +134,7 @@ impl Plan {
         };
         ensure!(!layout.parameters.is_empty(), "a network needs at least one layer with parameters");
         Ok(Self {
+            network: network.clone(),
             input: network.input.clone(),
             custom_trunk,
             image_stage,

@@ -85,7 +85,7 @@ impl Archive {
 
     /// Whether this walk is for a model, which passes over everything but [`learned`](Self::learned) values.
     pub fn is_model(&self) -> bool {
-        self.snapshot.scope == Scope::Model
+        self.snapshot.scope != Scope::Checkpoint
     }
 
     /// The state of a part, under its name.

@@ -8,6 +8,7 @@ use std::path::Path;
 use safetensors::{Dtype, SafeTensors, View};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
+use tempfile::NamedTempFile;
 
 use super::snapshot::Array;
 use super::{Scope, Snapshot};
@@ -135,17 +136,20 @@ impl View for &Array {
 
 /// Writes a temporary file beside `path` and renames it, so that a reader sees the old file or the new one, whole.
 pub(crate) fn write_atomically(path: &Path, bytes: &[u8]) -> Result<()> {
-    let write = || -> std::io::Result<()> {
-        let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
-        // `File::create_new` gives the file the usual permissions, where `tempfile` would make it private.
-        let mut file =
-            tempfile::Builder::new().prefix(UNFINISHED).make_in(folder, |name| std::fs::File::create_new(name))?;
-        file.write_all(bytes)?;
-        file.as_file().sync_all()?;
-        file.persist(path)?;
-        Ok(())
-    };
-    write().map_err(|cause| Error::io("write", path, cause))
+    let write = |mut file: NamedTempFile| file.write_all(bytes).and_then(|()| put_in_place(file, path));
+    unfinished_file(path).and_then(write).map_err(|cause| Error::io("write", path, cause))
+}
+
+/// A file beside `path`, which is removed unless it is [`put_in_place`].
+pub(crate) fn unfinished_file(path: &Path) -> std::io::Result<NamedTempFile> {
+    let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
+    // `File::create_new` gives the file the usual permissions, where `tempfile` would make it private.
+    tempfile::Builder::new().prefix(UNFINISHED).make_in(folder, |name| std::fs::File::create_new(name))
+}
+
+pub(crate) fn put_in_place(file: NamedTempFile, path: &Path) -> std::io::Result<()> {
+    file.as_file().sync_all()?;
+    Ok(file.persist(path).map(drop)?)
 }
 
 /// Removes what [`write_atomically`] left in a folder when its process was killed. The caller must hold its lock.

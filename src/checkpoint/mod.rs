@@ -31,6 +31,8 @@ mod snapshot;
 mod store;
 
 pub use archive::{Archive, Checkpoint};
+#[cfg(feature = "cli")]
+pub(crate) use file::{put_in_place, unfinished_file};
 pub(crate) use file::{remove_unfinished, write_atomically};
 pub(crate) use footprint::Footprint;
 pub(crate) use snapshot::Scope;

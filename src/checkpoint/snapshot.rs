@@ -6,9 +6,12 @@ use serde_json::value::RawValue;
 
 use super::archive::Mode;
 use super::{Archive, Checkpoint};
+use crate::settings::{restore_infinities, to_json, to_table};
 use crate::{Error, Result};
 
-/// How much of the state a snapshot holds.
+const DESCRIPTION: &str = "description";
+
+/// What a snapshot holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum Scope {
@@ -16,6 +19,10 @@ pub(crate) enum Scope {
     Model,
     /// Everything: enough to go on training.
     Checkpoint,
+    /// The actor alone.
+    Policy,
+    /// Recorded episodes.
+    Dataset,
 }
 
 /// The state of a [`Checkpoint`] at one moment.
@@ -28,7 +35,7 @@ pub struct Snapshot {
 }
 
 #[derive(Clone, Debug)]
-pub(super) struct Array {
+pub(crate) struct Array {
     pub dtype: Dtype,
     pub shape: Vec<usize>,
     pub bytes: Vec<u8>,
@@ -40,7 +47,7 @@ impl Snapshot {
         Self::within(Scope::Checkpoint, source)
     }
 
-    pub(super) fn empty(scope: Scope) -> Self {
+    pub(crate) fn empty(scope: Scope) -> Self {
         Self { scope, values: BTreeMap::new(), arrays: BTreeMap::new() }
     }
 
@@ -55,8 +62,26 @@ impl Snapshot {
         Archive::new(self, Mode::Loading(Default::default(), Default::default())).load(target)
     }
 
-    pub(crate) fn scope(&self) -> Scope {
-        self.scope
+    /// Refuses a file of another kind.
+    pub(crate) fn ensure_scope(&self, needed: Scope) -> Result<()> {
+        let cure = match (self.scope, needed) {
+            (found, _) if found == needed => return Ok(()),
+            (Scope::Model, Scope::Policy) => "; `autodidact export` or `Preset::policy` makes one from it",
+            _ => "",
+        };
+        Err(Error::format(format!("it is a {:?}, not a {needed:?}", self.scope).to_lowercase() + cure))
+    }
+
+    /// Adds what a reader needs in order to make the thing that the arrays go into. It may hold infinities.
+    pub(crate) fn described(mut self, description: &impl Serialize) -> Result<Self> {
+        self.insert(DESCRIPTION.to_owned(), &to_json(&to_table(description)?.into())).map(|()| self)
+    }
+
+    pub(crate) fn take_description<T: serde::de::DeserializeOwned>(&mut self, scope: Scope) -> Result<T> {
+        self.ensure_scope(scope)?;
+        let mut value: toml::Value = self.take(DESCRIPTION)?;
+        restore_infinities(&mut value);
+        value.try_into().map_err(|cause| Error::format(format!("its description is damaged: {}", cause.message())))
     }
 
     pub(crate) fn insert(&mut self, name: String, value: &impl Serialize) -> Result<()> {
@@ -70,11 +95,11 @@ impl Snapshot {
         serde_json::from_str(text.get()).map_err(|cause| Error::format(format!("`{name}` cannot be read: {cause}")))
     }
 
-    pub(super) fn insert_array(&mut self, name: String, dtype: Dtype, shape: &[usize], bytes: &[u8]) -> Result<()> {
+    pub(crate) fn insert_array(&mut self, name: String, dtype: Dtype, shape: &[usize], bytes: &[u8]) -> Result<()> {
         insert_once(&mut self.arrays, name, Array { dtype, shape: shape.to_vec(), bytes: bytes.to_vec() })
     }
 
-    pub(super) fn take_array(&mut self, name: &str) -> Result<Array> {
+    pub(crate) fn take_array(&mut self, name: &str) -> Result<Array> {
         take_entry(&mut self.arrays, name)
     }
 }

@@ -49,10 +49,8 @@ impl Store {
     pub fn read(folder: &Path) -> Result<Option<Snapshot>> {
         let path = Self::main_file(folder);
         let snapshot = path.exists().then(|| Snapshot::load(&path)).transpose()?;
-        match snapshot.as_ref().map(Snapshot::scope) {
-            Some(Scope::Model) => Err(Error::format(format!("{} is a model, not a checkpoint", path.display()))),
-            _ => Ok(snapshot),
-        }
+        let checked = snapshot.iter().try_for_each(|snapshot| snapshot.ensure_scope(Scope::Checkpoint));
+        checked.map(|()| snapshot).map_err(|error| error.context(path.display()))
     }
 
     /// Puts what [`read`](Self::read) gave, and the large arrays with it, into `target`.

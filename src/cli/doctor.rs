@@ -18,8 +18,7 @@ pub(super) struct Doctor {
 impl Doctor {
     pub fn run(self) -> Result<()> {
         let features = FEATURES.iter().filter(|feature| feature.is_built_in).map(|feature| feature.name);
-        let build =
-            if cfg!(debug_assertions) { "debug build: add --release to train at full speed" } else { "release build" };
+        let build = if cfg!(unoptimized) { "not optimised: add --release to train at full speed" } else { "optimised" };
         row("autodidact", format!("{}, {build}", env!("CARGO_PKG_VERSION")))?;
         row("features", ["cli"].into_iter().chain(features).collect::<Vec<_>>().join(", "))?;
         row("processor", processor())?;
@@ -54,7 +53,7 @@ fn processor() -> String {
     let extensions = [("neon", cfg!(target_feature = "neon"))];
     let found = extensions.iter().filter(|(_, present)| *present).map(|(name, _)| format!(", {name}"));
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
-    format!("{}, {cores} cores{}", std::env::consts::ARCH, found.collect::<String>())
+    format!("{}, {}, {cores} cores{}", crate::machine::processor(), std::env::consts::ARCH, found.collect::<String>())
 }
 
 fn libtorch() -> Result<String> {
@@ -75,7 +74,7 @@ fn ale() -> Result<String> {
 }
 
 fn python() -> Result<()> {
-    let interpreter = std::env::var_os("AUTODIDACT_PYTHON").unwrap_or("python3".into());
+    let interpreter = environments::python();
     let ask = |code: &str| {
         let output =
             Command::new(&interpreter).args(["-c", code]).output().ok().filter(|output| output.status.success())?;

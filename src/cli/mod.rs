@@ -1,17 +1,23 @@
 //! The command line: arguments in, library calls, text out.
 
+mod action_file;
 mod arguments;
+mod completions;
 mod doctor;
 mod eval;
+mod export;
+mod imitate;
 mod list;
 mod options;
 mod output;
+mod player;
 mod registry;
 mod report;
 mod rollout;
 mod sweep;
 mod train;
 mod tune;
+mod watch;
 
 use std::process::ExitCode;
 
@@ -41,7 +47,10 @@ enum Command {
     /// Test a saved model
     #[command(after_help = "Example:\n  autodidact eval CartPole-v1 cartpole.safetensors --episodes 20")]
     Eval(eval::Eval),
-    /// Step an environment at random, by a model or from a file of actions
+    /// See a saved model play, in a window or as a recording
+    #[command(after_help = "Example:\n  autodidact watch CartPole-v1 cartpole.safetensors --record cartpole.gif")]
+    Watch(watch::Watch),
+    /// Step an environment at random, by a model or from a file of actions, and record it as a dataset
     #[command(after_help = "Example:\n  autodidact rollout CartPole-v1 --steps 5 --seed 42 --trace")]
     Rollout(rollout::Rollout),
     /// Train every combination of environments, agents, settings and seeds, here or under Slurm
@@ -55,6 +64,17 @@ enum Command {
     /// Sum up runs as a table with intervals, and draw their learning curves
     #[command(after_help = "Example:\n  autodidact report runs --out curves.png")]
     Report(report::Report),
+    /// Teach an agent to do what was done in a dataset
+    #[command(after_help = "Example:\n  autodidact imitate recordings ppo --out cloned.safetensors")]
+    Imitate(imitate::Imitate),
+    /// Write a model's actor alone, for `Policy` or as ONNX
+    #[command(after_help = "Example:\n  autodidact export cartpole.safetensors --out cartpole.onnx")]
+    Export(export::Export),
+    /// Print a script that completes this program's commands and options in a shell
+    #[command(
+        after_help = "Example:\n  autodidact completions bash > ~/.local/share/bash-completion/completions/autodidact"
+    )]
+    Completions(completions::Completions),
     /// List the environments, the agents, or an agent's settings
     #[command(after_help = "Example:\n  autodidact list dqn")]
     List(list::List),
@@ -121,6 +141,10 @@ impl CommandLine {
             Command::Sweep(sweep) => sweep.run(registry),
             Command::Tune(tune) => tune.run(registry),
             Command::Report(report) => report.run(),
+            Command::Watch(watch) => watch.run(registry),
+            Command::Imitate(imitate) => imitate.run(registry),
+            Command::Export(export) => export.run(registry),
+            Command::Completions(completions) => completions.run(),
             Command::List(list) => list.run(registry),
             Command::Doctor(doctor) => doctor.run(),
         })
@@ -128,6 +152,7 @@ impl CommandLine {
 }
 
 /// The `atari_benchmark` program, on this process's arguments.
+#[doc(hidden)]
 pub fn atari_benchmark() -> ExitCode {
     run(|AtariBenchmark { train }| train.run(&Registry { is_for_atari: true, ..Registry::default() }))
 }

@@ -76,7 +76,7 @@ pub(super) struct TrainOptions {
 
 impl AgentOptions {
     fn file(&self) -> Result<Option<PresetFile>> {
-        self.preset.as_ref().map(PresetFile::read).transpose()
+        self.preset.as_ref().map(PresetFile::load).transpose()
     }
 
     pub fn environment(&self, registry: &Registry, name: &str, options: &[String]) -> Result<EnvironmentFactory> {

@@ -29,5 +29,6 @@ pub(super) fn evaluation_json(evaluation: &Evaluation) -> serde_json::Value {
         "min": evaluation.min(),
         "max": evaluation.max(),
         "mean_length": evaluation.mean_length(),
+        "reward_per_step": evaluation.reward_per_step(),
     })
 }

@@ -2,9 +2,10 @@
 
 use std::path::Path;
 
-use crate::approximation::{CustomTrunk, Role};
+use crate::approximation::{CustomTrunk, Role, not_exportable};
 use crate::environments::{self, EnvironmentFactory};
 use crate::error::nearest;
+use crate::policies::{Policy, TestAgent};
 use crate::presets::{self, AnyAlgorithm, Family, Preset, PresetBuilder};
 use crate::{Device, Error, ErrorKind, Result};
 
@@ -55,8 +56,23 @@ impl Registry {
         Ok(builder.trunk(*role, trunk.clone()))
     }
 
-    pub fn load(&self, model: &Path, device: Device) -> Result<Preset> {
-        Preset::load_among(model, device, &self.agents, |builder, name| self.with_network(builder, name))
+    /// `source` is a model, a run's folder, an exported policy or `random`.
+    pub fn test_agent(&self, source: &Path, environment: &EnvironmentFactory, device: Device) -> Result<TestAgent> {
+        if source.as_os_str().eq_ignore_ascii_case("random") {
+            return TestAgent::random(environment);
+        }
+        let with_network = |builder, name: &str| self.with_network(builder, name);
+        let agent = match Policy::load(source) {
+            Ok(policy) => policy.test_agent(device)?,
+            Err(_) => Preset::load_among(source, device, &self.agents, with_network)?.test_agent()?,
+        };
+        agent.check_fits(environment).map(|()| agent).map_err(|error| error.context(source.display()))
+    }
+
+    pub fn policy(&self, source: &Path) -> Result<Policy> {
+        // A trunk that only the critic has is no obstacle, if this program knows it.
+        let with_network = |builder, name: &str| self.with_network(builder, name).map_err(|_| not_exportable(name));
+        Policy::load(source).or_else(|_| Preset::load_among(source, Device::Auto, &self.agents, with_network)?.policy())
     }
 }
 

@@ -27,7 +27,7 @@ pub(super) struct Report {
 
 impl Report {
     pub fn run(self) -> Result<()> {
-        let report = studies::Report::read(&self.paths)?.against(self.against);
+        let report = studies::Report::load(&self.paths)?.against(self.against);
         let report = self.score.into_iter().fold(report, studies::Report::scored_by);
         self.out.iter().try_for_each(|path| report.save(path))?;
         if self.json {

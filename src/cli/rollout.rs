@@ -1,34 +1,45 @@
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Instant;
 
 use clap::Args;
 use serde_json::json;
 
+use super::action_file;
 use super::arguments::{EnvironmentArguments, count};
-use super::eval::test_agent;
 use super::output::print;
+use super::player::Manner;
 use super::registry::Registry;
 use crate::approximation::{MAX_THREADS, available_threads};
-use crate::environments::{Action, Actions, Space, State, States, VectorEnvironment};
-use crate::error::ensure;
-use crate::{Device, Error, Result, ensure_within};
+use crate::environments::{Action, Actions, State, States, VectorEnvironment};
+use crate::experiments::{DatasetWriter, Listener};
+use crate::{Device, Result, ensure_within};
 
 const DEFAULT_STEPS: u64 = 1000;
-const MAX_ACTION_FILE_BYTES: u64 = 256 << 20;
 
 #[derive(Args)]
 pub(super) struct Rollout {
     #[command(flatten)]
     environment: EnvironmentArguments,
-    /// A model file or a run's folder to act by
+    /// A model file, a run's folder or an exported policy to act by
     #[arg(long, value_name = "MODEL", default_value = "random")]
     policy: PathBuf,
+    #[command(flatten)]
+    manner: Manner,
     /// A file with one JSON action a line, played until it or the first episode ends
-    #[arg(long, value_name = "FILE", conflicts_with_all = ["policy", "envs"])]
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["policy", "envs", "episodes", "epsilon", "greedy", "sample"])]
     actions: Option<PathBuf>,
-    /// The steps to take, over all copies [default: 1000, or all of --actions]
+    /// The steps to take, over all copies [default: 1000, or as many as --actions or --episodes take]
     #[arg(long, value_name = "N", value_parser = count)]
     steps: Option<u64>,
+    /// Stop when this many episodes have ended
+    #[arg(long, value_name = "N", value_parser = count, conflicts_with = "envs")]
+    episodes: Option<u64>,
+    /// Record the episodes in this folder, as a dataset
+    #[arg(long, value_name = "DIR")]
+    out: Option<PathBuf>,
+    /// Also keep a picture of each step, in a folder for each episode
+    #[arg(long, requires = "out")]
+    png: bool,
     /// The copies of the environment
     #[arg(long, value_name = "N", default_value = "1")]
     envs: usize,
@@ -53,32 +64,59 @@ impl Rollout {
         let environment = self.environment.factory(registry)?;
         let threads = self.threads.unwrap_or_else(available_threads);
         ensure_within("threads", threads, 1..=MAX_THREADS)?;
-        let (budget, mut choose): (u64, Choose) = if let Some(path) = &self.actions {
-            let mut script = read_actions(path, environment.action_space())?.into_iter();
+        let (budget, choose): (u64, Choose) = if let Some(path) = &self.actions {
+            let mut script = action_file::read(path, environment.action_space())?.into_iter();
             let budget = self.steps.unwrap_or(u64::MAX).min(script.len() as u64);
             (budget, Box::new(move |_| Ok(script.next().into_iter().collect())))
         } else {
-            let mut agent = test_agent(registry, &self.policy, &environment, Device::Cpu)?;
+            let mut agent = self.manner.apply(registry.test_agent(&self.policy, &environment, Device::Cpu)?)?;
             agent.reseed(self.seed);
-            (self.steps.unwrap_or(DEFAULT_STEPS), Box::new(move |states| agent.act(states)))
+            (
+                self.steps.unwrap_or(if self.episodes.is_some() { u64::MAX } else { DEFAULT_STEPS }),
+                Box::new(move |states| agent.act(states)),
+            )
         };
         let mut copies =
             VectorEnvironment::with_threads(&environment, self.envs, self.seed, environment.useful_threads(threads))?;
+        let mut writer = self.out.as_ref().map(|folder| DatasetWriter::create(folder, &environment)).transpose()?;
+        let (start, signals) = (Instant::now(), Listener::new(writer.is_some())?);
+        let played = self.play(&mut copies, choose, budget, &mut writer, &signals);
+        let seconds = start.elapsed().as_secs_f64();
+        // What was recorded before a failure or an interrupt is kept.
+        let finished = writer.map(DatasetWriter::finish).transpose();
+        let (steps, returns) = played?;
+        finished.and_then(|_| self.summarise(steps, seconds, &returns))
+    }
 
-        let (start, mut steps, mut returns) = (Instant::now(), 0, Vec::new());
+    /// Gives the steps that were taken, and the returns of the episodes that ended.
+    fn play(
+        &self,
+        copies: &mut VectorEnvironment,
+        mut choose: Choose,
+        budget: u64,
+        writer: &mut Option<DatasetWriter>,
+        signals: &Listener,
+    ) -> Result<(u64, Vec<f64>)> {
+        let episodes = if self.actions.is_some() { 1 } else { self.episodes.unwrap_or(u64::MAX) };
+        let (mut steps, mut returns) = (0, Vec::new());
         self.trace_starts(copies.states())?;
-        while steps < budget {
-            for (copy, transition) in copies.step(choose(copies.states())?)?.iter().enumerate() {
+        while steps < budget && (returns.len() as u64) < episodes {
+            signals.check()?;
+            if steps > 0 {
+                self.trace_starts(copies.states())?;
+            }
+            if let Some(writer) = writer.as_mut().filter(|_| self.png) {
+                writer.add_pictures(&copies.render()?)?;
+            }
+            let transitions = copies.step(choose(copies.states())?)?;
+            writer.iter_mut().try_for_each(|writer| writer.add(transitions))?;
+            for (copy, transition) in transitions.iter().enumerate() {
                 self.trace(copy, &transition.next, Some(&transition.action))?;
             }
             steps += self.envs as u64;
             returns.extend(copies.finished().iter().map(|episode| episode.total_reward));
-            if steps >= budget || self.actions.is_some() && !returns.is_empty() {
-                break;
-            }
-            self.trace_starts(copies.states())?;
         }
-        self.summarise(steps, start.elapsed().as_secs_f64(), &returns)
+        Ok((steps, returns))
     }
 
     fn trace_starts(&self, states: &States) -> Result<()> {
@@ -124,30 +162,4 @@ impl Rollout {
         }
         print(summary)
     }
-}
-
-fn read_actions(path: &Path, space: &Space) -> Result<Vec<Action>> {
-    let text = crate::settings::read_text(path, MAX_ACTION_FILE_BYTES)?;
-    let lines = text.lines().zip(1..).filter(|(line, _)| !line.trim().is_empty());
-    let read = |(line, number)| {
-        parse_action(line, space).map_err(|error| error.context(format!("{}, line {number}", path.display())))
-    };
-    let actions = lines.map(read).collect::<Result<Vec<_>>>()?;
-    ensure!(!actions.is_empty(), "{} holds no actions", path.display());
-    Ok(actions)
-}
-
-/// The space says what the numbers mean, so `1`, `1.0` and `[1]` are all the same action.
-fn parse_action(line: &str, space: &Space) -> Result<Action> {
-    let numbers =
-        serde_json::from_str::<Vec<f64>>(line).or_else(|_| serde_json::from_str(line).map(|number| vec![number]));
-    let numbers = numbers
-        .map_err(|_| Error::invalid(format!("`{:.40}` is not a JSON number or list of numbers", line.trim())))?;
-    let action = match numbers[..] {
-        [choice] if space.choices().is_some() && choice >= 0.0 && choice.fract() == 0.0 => {
-            Action::Discrete(choice as usize)
-        }
-        _ => Action::Continuous(numbers.iter().map(|&number| number as f32).collect()),
-    };
-    space.check_action(&action).map(|()| action)
 }

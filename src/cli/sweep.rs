@@ -97,14 +97,14 @@ impl Sweep {
     }
 
     fn conclude(&self, outcomes: &Outcomes, job_id: Option<String>) -> Result<()> {
-        let finished = outcomes.iter().filter(|outcome| outcome.is_finished).count();
+        let finished = outcomes.iter().filter(|outcome| outcome.finished).count();
         let failed = outcomes.iter().filter(|outcome| outcome.error.is_some()).count();
         if self.options.json {
             let runs: Vec<_> = outcomes.iter().map(outcome_json).collect();
             print(json!({ "finished": finished, "failed": failed, "job_id": job_id, "runs": runs }))?;
         } else if self.options.dry_run {
             for outcome in outcomes.iter().filter(|outcome| outcome.error.is_none()) {
-                print(format!("{outcome}: {}", if outcome.is_finished { "finished" } else { "to do" }))?;
+                print(format!("{outcome}: {}", if outcome.finished { "finished" } else { "to do" }))?;
             }
             print(sizing(outcomes))?;
         } else {
@@ -117,7 +117,7 @@ impl Sweep {
 }
 
 fn sizing(outcomes: &Outcomes) -> String {
-    let needs = || outcomes.iter().filter(|outcome| !outcome.is_finished).filter_map(|outcome| outcome.needs);
+    let needs = || outcomes.iter().filter(|outcome| !outcome.finished).filter_map(|outcome| outcome.needs);
     let memory = Bytes(needs().map(|needs| needs.memory).max().unwrap_or(0));
     let disk = Bytes(needs().map(|needs| needs.disk).fold(0, u64::saturating_add));
     let (left, all) = (needs().count(), outcomes.len());
@@ -131,7 +131,7 @@ fn outcome_json(outcome: &Outcome) -> serde_json::Value {
         "settings": outcome.settings,
         "seed": outcome.seed,
         "run_dir": outcome.run_dir.as_ref().map(|folder| folder.to_string_lossy()),
-        "finished": outcome.is_finished,
+        "finished": outcome.finished,
         "test_mean": outcome.test_mean,
         "error": outcome.error.as_ref().map(Error::to_string),
     })

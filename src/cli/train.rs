@@ -6,6 +6,7 @@ use super::arguments::{EnvironmentArguments, count};
 use super::options::TrainOptions;
 use super::output::{evaluation_json, print};
 use super::registry::Registry;
+use super::watch::usual_fps;
 use crate::experiments::{DryRun, Experiment, ExperimentBuilder, Needs};
 use crate::presets::PresetBuilder;
 use crate::settings::{parse_document, to_json};
@@ -26,6 +27,12 @@ pub(super) struct Train {
     /// The run's own folder, exactly
     #[arg(long, value_name = "DIR", conflicts_with = "logdir")]
     run_dir: Option<PathBuf>,
+    /// Show the latest agent at play in a window, while training goes on
+    #[arg(long)]
+    render: bool,
+    /// The steps that the window shows in a second [default: 30, or on Atari the game's own speed]
+    #[arg(long, value_name = "N", requires = "render")]
+    fps: Option<f64>,
 }
 
 impl Train {
@@ -42,6 +49,8 @@ impl Train {
         let (steps, needs) = (preset.steps(), Needs::of_budget(&mut preset)?);
         let builder = options.experiment()?(Experiment::builder(preset, &environment));
         let builder = self.run_dir.iter().fold(builder, ExperimentBuilder::run_dir);
+        let fps = self.render.then(|| self.fps.unwrap_or_else(|| usual_fps(&environment)));
+        let builder = fps.into_iter().fold(builder, ExperimentBuilder::render);
         if options.dry_run {
             return self.describe(&builder.dry_run()?).map(Some);
         }

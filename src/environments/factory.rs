@@ -39,16 +39,23 @@ impl EnvironmentFactory {
         let (observation_space, action_space) = (sample.observation_space(), sample.action_space());
         let valid = observation_space.validate_for_observations().and_then(|()| action_space.validate_for_actions());
         valid.map_err(|error| error.context(&name))?;
-        Ok(Self {
+        let make: Arc<Make> = Arc::new(move || Ok(Box::new(make()?)));
+        Ok(Self { make, ..Self::stand_in(name, observation_space, action_space) })
+    }
+
+    /// One that has a name and spaces, and makes no copies.
+    pub(crate) fn stand_in(name: String, observation_space: Space, action_space: Space) -> Self {
+        let absent = crate::Error::invalid(format!("this only stands in for {name}; make that by its own factory"));
+        Self {
             name,
             threaded: observation_space.is_image(),
             observation_space,
             action_space,
             options: toml::Table::new(),
             frames_per_step: 1,
-            make: Arc::new(move || Ok(Box::new(make()?))),
+            make: Arc::new(move || Err(absent.clone())),
             movable: None,
-        })
+        }
     }
 
     /// A factory whose every copy has gone through `wrap`. The name stays, so a preset's overrides still apply.

@@ -18,6 +18,15 @@ impl Image {
         Ok(Self { width, height, pixels })
     }
 
+    pub(crate) fn from_fn(width: usize, height: usize, pixel: impl Fn(usize, usize) -> [u8; 3]) -> Self {
+        let pixels = Vec::from_iter((0..width * height).map(|index| pixel(index % width, index / width)));
+        Self { width, height, pixels: pixels.into_flattened() }
+    }
+
+    pub(crate) fn pixel(&self, x: usize, y: usize) -> [u8; 3] {
+        self.pixels.as_chunks().0[y * self.width + x]
+    }
+
     /// The pixels in a row.
     pub fn width(&self) -> usize {
         self.width
@@ -47,7 +56,7 @@ impl Image {
     /// Each new pixel is the mean of the area that it covers.
     #[cfg(feature = "cli")]
     pub(crate) fn resized(&self, width: usize, height: usize) -> Self {
-        let resize = super::AreaResize::new((self.height, self.width), (height, width));
+        let mut resize = super::AreaResize::new((self.height, self.width), (height, width));
         let (mut pixels, mut plane) = (vec![0; 3 * width * height], vec![0; width * height]);
         for channel in 0..3 {
             resize.bytes(&self.pixels[channel..].iter().step_by(3).copied().collect::<Vec<_>>(), &mut plane);

@@ -25,6 +25,7 @@ mod image;
 mod info;
 mod lunar_lander;
 mod observation;
+mod observation_view;
 pub mod probes;
 mod registry;
 mod resize;
@@ -41,14 +42,17 @@ pub use atari::{AtariProtocol, FrameSkip, atari_games};
 pub use check::check;
 pub use environment::Environment;
 pub use factory::EnvironmentFactory;
+#[cfg(feature = "cli")]
+pub(crate) use gymnasium::python;
 pub use image::Image;
 pub use info::Info;
 pub(crate) use observation::ElementType;
 pub use observation::{Observation, Observations};
+pub use observation_view::ObservationView;
 #[cfg(feature = "cli")]
-pub(crate) use registry::with_wrappers;
-pub use registry::{atari_game, named, named_with, names};
-pub(crate) use resize::AreaResize;
+pub(crate) use registry::{atari_game, with_wrappers};
+pub use registry::{named, named_with, names};
+pub(crate) use resize::{AreaResize, Tap};
 pub use space::Space;
 pub(crate) use state::StateList;
 pub use state::{State, States, Transition, Transitions};

@@ -34,10 +34,12 @@ impl ElementType {
     }
 }
 
-/// Small vectors stay inline, so that a step of a small task allocates nothing.
+/// Vectors of up to this many floats stay inline, so that a step of a small task allocates nothing.
+const INLINE: usize = 8;
+
 #[derive(Clone, Debug, PartialEq)]
 enum Values {
-    F32(TinyVec<[f32; 8]>),
+    F32(TinyVec<[f32; INLINE]>),
     U8(Vec<u8>),
 }
 
@@ -127,7 +129,10 @@ impl Observation {
     }
 
     pub(crate) fn zeros(element: ElementType, shape: &[usize]) -> Self {
-        Self { shape: shape.into(), values: Values::zeros(element, shape.iter().product()) }
+        match (element, shape) {
+            (ElementType::F32, &[len]) if len <= INLINE => [0.0; INLINE][..len].into(),
+            _ => Self { shape: shape.into(), values: Values::zeros(element, shape.iter().product()) },
+        }
     }
 
     /// The size of each axis.

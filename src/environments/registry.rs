@@ -80,7 +80,8 @@ struct AtariOptions {
 }
 
 /// As [`named_with`], for Atari games alone.
-pub fn atari_game<S: AsRef<str>>(name: &str, options: impl IntoIterator<Item = S>) -> Result<EnvironmentFactory> {
+#[cfg(feature = "cli")]
+pub(crate) fn atari_game(name: &str, options: &[String]) -> Result<EnvironmentFactory> {
     atari_factory(name, settings::parse_assignments(options)?)
 }
 

@@ -1,6 +1,6 @@
 use multiversion::multiversion;
 
-use super::Observation;
+use super::ElementType;
 
 /// Adding this leaves the nearest whole number in a float's low bits, which unlike a cast takes vector instructions.
 const ROUNDER: f32 = 8_388_608.0;
@@ -8,9 +8,18 @@ const ROUNDER: f32 = 8_388_608.0;
 /// Resizes images: each new pixel is the mean of the area that it covers.
 #[derive(Clone, Debug)]
 pub(crate) struct AreaResize {
-    source_width: usize,
+    source_area: usize,
     rows: Axis,
     columns: Axis,
+    /// One new row, before and after it is narrowed.
+    line: Vec<f32>,
+    means: Vec<f32>,
+}
+
+/// One term of the sums along an axis: for each new pixel, an old one and its weight.
+pub(crate) struct Tap {
+    pub sources: Vec<usize>,
+    pub weights: Vec<f32>,
 }
 
 /// For each new pixel along an axis, the first old pixel under it and the weights of `taps` pixels from there.
@@ -53,45 +62,50 @@ impl Axis {
 impl AreaResize {
     /// Sizes are (height, width).
     pub fn new(source: (usize, usize), target: (usize, usize)) -> Self {
-        Self { source_width: source.1, rows: Axis::new(source.0, target.0), columns: Axis::new(source.1, target.1) }
+        let (rows, columns) = (Axis::new(source.0, target.0), Axis::new(source.1, target.1));
+        Self { source_area: source.0 * source.1, rows, columns, line: vec![0.0; source.1], means: vec![0.0; target.1] }
+    }
+
+    /// Those of the rows, and those of the columns.
+    pub fn taps(&self) -> [Vec<Tap>; 2] {
+        let tap = |axis: &Axis, tap: usize| {
+            let (sources, weights) = axis.spans().map(|(start, weights)| (start + tap, weights[tap])).unzip();
+            Tap { sources, weights }
+        };
+        [&self.rows, &self.columns].map(|axis| (0..axis.taps).map(|index| tap(axis, index)).collect())
     }
 
     /// Resizes one channel.
-    pub fn bytes(&self, source: &[u8], target: &mut [u8]) {
+    pub fn bytes(&mut self, source: &[u8], target: &mut [u8]) {
         self.apply(source, target, |mean| (mean + ROUNDER).to_bits() as u8);
     }
 
-    fn floats(&self, source: &[f32], target: &mut [f32]) {
+    fn floats(&mut self, source: &[f32], target: &mut [f32]) {
         self.apply(source, target, |mean| mean);
     }
 
-    /// Resizes every channel.
-    pub fn image(&self, source: &Observation, target: &mut Observation) {
-        let (old_area, new_area) = (source.shape()[1..].iter().product(), target.shape()[1..].iter().product());
-        if let (Some(source), Some(target)) = (source.as_floats(), target.as_floats_mut()) {
-            return source
-                .chunks(old_area)
-                .zip(target.chunks_mut(new_area))
-                .for_each(|(old, new)| self.floats(old, new));
+    /// Resizes every channel of an image, given as the bytes of its values.
+    pub fn image(&mut self, element: ElementType, source: &[u8], target: &mut [u8]) {
+        let [old, new] =
+            [self.source_area, self.rows.starts.len() * self.means.len()].map(|area| area * element.bytes());
+        for (old, new) in source.chunks(old).zip(target.chunks_mut(new)) {
+            match element {
+                ElementType::F32 => self.floats(bytemuck::cast_slice(old), bytemuck::cast_slice_mut(new)),
+                ElementType::U8 => self.bytes(old, new),
+            }
         }
-        source
-            .raw()
-            .chunks(old_area)
-            .zip(target.raw_mut().chunks_mut(new_area))
-            .for_each(|(old, new)| self.bytes(old, new));
     }
 
-    fn apply<T: Copy + Into<f32>>(&self, source: &[T], target: &mut [T], round: impl Fn(f32) -> T) {
-        let (old_width, new_width) = (self.source_width, self.columns.starts.len());
-        let (mut line, mut means) = (vec![0.0; old_width], vec![0.0; new_width]);
-        for ((first_row, weights), row) in self.rows.spans().zip(target.chunks_exact_mut(new_width)) {
-            blend_rows(&source[first_row * old_width..], weights, &mut line);
+    fn apply<T: Copy + Into<f32>>(&mut self, source: &[T], target: &mut [T], round: impl Fn(f32) -> T) {
+        let Self { rows, columns, line, means, .. } = self;
+        for ((first_row, weights), row) in rows.spans().zip(target.chunks_exact_mut(means.len())) {
+            blend_rows(&source[first_row * line.len()..], weights, line);
             // With the taps of an Atari screen as a constant, the sums are unrolled.
-            match self.columns.taps {
-                3 => self.columns.blend(3, &line, &mut means),
-                taps => self.columns.blend(taps, &line, &mut means),
+            match columns.taps {
+                3 => columns.blend(3, line, means),
+                taps => columns.blend(taps, line, means),
             }
-            row.iter_mut().zip(&means).for_each(|(pixel, &mean)| *pixel = round(mean));
+            row.iter_mut().zip(&*means).for_each(|(pixel, &mean)| *pixel = round(mean));
         }
     }
 }

@@ -73,6 +73,11 @@ impl Space {
         if let Kind::Discrete { choices } = self.0 { Some(choices) } else { None }
     }
 
+    /// Whether its elements are floats. Kinds of space may be added that are neither this nor discrete.
+    pub fn is_continuous(&self) -> bool {
+        matches!(self.0, Kind::Floats { .. })
+    }
+
     /// The size of each axis. A discrete space has none.
     pub fn shape(&self) -> &[usize] {
         match &self.0 {
@@ -162,8 +167,13 @@ impl Space {
     #[inline]
     pub(crate) fn check_legal_actions(&self, state: &State) -> Result<()> {
         let Some(legal) = &state.legal_actions else { return Ok(()) };
-        ensure!(self.choices() == Some(legal.len()), "{} flags of legal actions do not fit {self}", legal.len());
+        self.check_flags(legal)?;
         ensure!(state.done || legal.contains(&true), "no action is legal, yet the episode has not ended");
+        Ok(())
+    }
+
+    pub(crate) fn check_flags(&self, legal: &[bool]) -> Result<()> {
+        ensure!(self.choices() == Some(legal.len()), "{} flags of legal actions do not fit {self}", legal.len());
         Ok(())
     }
 

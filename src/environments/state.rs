@@ -72,7 +72,7 @@ impl State {
         self
     }
 
-    pub(super) fn allows(&self, action: &Action) -> bool {
+    pub(crate) fn allows(&self, action: &Action) -> bool {
         match (action, &self.legal_actions) {
             (Action::Discrete(choice), Some(legal)) => legal.get(*choice) == Some(&true),
             _ => true,

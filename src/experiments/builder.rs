@@ -55,6 +55,8 @@ pub(super) struct Options {
     pub checkpoint_every: Option<u64>,
     pub checkpoint_period: Duration,
     pub handles_signals: bool,
+    #[cfg(feature = "cli")]
+    pub render_fps: Option<f64>,
 }
 
 /// What an experiment would do, from [`ExperimentBuilder::dry_run`].
@@ -86,6 +88,8 @@ impl ExperimentBuilder {
                 checkpoint_every: None,
                 checkpoint_period: Duration::from_secs(300),
                 handles_signals: false,
+                #[cfg(feature = "cli")]
+                render_fps: None,
             },
         }
     }
@@ -148,6 +152,13 @@ impl ExperimentBuilder {
     /// they end it as they always do, and without this call no handler is installed.
     pub fn handle_signals(self) -> Self {
         Self { options: Options { handles_signals: true, ..self.options }, ..self }
+    }
+
+    /// Opens a window in which the agent plays an environment of its own, at `fps` steps a second, while training goes
+    /// on at its own pace. Each episode there has the latest weights. Closing the window does not stop the run.
+    #[cfg(feature = "cli")]
+    pub fn render(self, fps: f64) -> Self {
+        Self { options: Options { render_fps: Some(fps), ..self.options }, ..self }
     }
 
     /// Checks all that [`build`](Self::build) would without making the environments, and writes nothing.

@@ -51,6 +51,11 @@ impl Evaluation {
         self.average(|episode| episode.length as f64)
     }
 
+    /// All the reward, over all the steps.
+    pub fn reward_per_step(&self) -> f64 {
+        self.mean() / self.mean_length()
+    }
+
     fn average(&self, measure: impl Fn(&Episode) -> f64) -> f64 {
         self.episodes.iter().map(measure).sum::<f64>() / self.episodes.len() as f64
     }
@@ -59,7 +64,8 @@ impl Evaluation {
 impl fmt::Display for Evaluation {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(formatter, "mean return {:.2} ± {:.2} over {} episodes", self.mean(), self.std(), self.episodes.len())?;
-        write!(formatter, " (min {:.2}, max {:.2}, mean length {:.1})", self.min(), self.max(), self.mean_length())
+        write!(formatter, " (min {:.2}, max {:.2}, mean length {:.1}", self.min(), self.max(), self.mean_length())?;
+        write!(formatter, ", reward per step {:.4})", self.reward_per_step())
     }
 }
 
@@ -96,8 +102,8 @@ pub(super) fn evaluate_until(
         let mut player = Player::new(environment, copy, || environment.make())?;
         let numbers =
             std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed)).take_while(|&number| number < episodes);
-        let played = numbers
-            .map(|number| Ok((number, play(&mut agent, &mut player, derive_seed(seed, "test", number), check)?)));
+        let played =
+            numbers.map(|number| Ok((number, play(&mut agent, &mut player, episode_seed(seed, number), check)?)));
         played.collect::<Result<Vec<_>>>().inspect_err(|_| next.store(episodes, Ordering::Relaxed))
     };
     let agents = (1..threads).map(|_| agent.try_clone()).collect::<Result<Vec<_>>>()?;
@@ -113,6 +119,10 @@ pub(super) fn evaluate_until(
     .concat();
     played.sort_by_key(|&(number, _)| number);
     Ok(Evaluation { episodes: played.into_iter().map(|(_, episode)| episode).collect() })
+}
+
+pub(super) fn episode_seed(seed: u64, number: u64) -> u64 {
+    derive_seed(seed, "test", number)
 }
 
 fn play(agent: &mut TestAgent, player: &mut Player<impl Environment>, seed: u64, check: Check) -> Result<Episode> {

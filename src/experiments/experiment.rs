@@ -7,6 +7,8 @@ use super::identity::Identity;
 use super::logs::Logs;
 use super::run::Run;
 use super::run_folder::{self, RunFolder};
+#[cfg(feature = "cli")]
+use super::watching::Viewer;
 use crate::checkpoint::Footprint;
 use crate::environments::EnvironmentFactory;
 use crate::error::{ensure, say};
@@ -26,6 +28,8 @@ pub struct Experiment {
     pub(super) last_checkpoint: Instant,
     /// False from when a step begins until it has ended, and so for good after one that failed.
     pub(super) is_whole: bool,
+    #[cfg(feature = "cli")]
+    viewer: Option<Viewer>,
 }
 
 impl Experiment {
@@ -44,19 +48,34 @@ impl Experiment {
         let ranks = preset.ranks();
         loggers.retain(|_| ranks.is_first());
         options.quiet |= !ranks.is_first();
+        #[cfg(feature = "cli")]
+        let viewer =
+            options.render_fps.filter(|_| ranks.is_first()).map(|fps| Viewer::open(&preset, &environment, fps));
+        #[cfg(feature = "cli")]
+        let viewer = viewer.transpose()?;
         let mut run = Run::new(preset, &environment, Logs::new(loggers))?;
         let path = run_folder::locate(&place, &run.preset, &environment)?.filter(|_| ranks.is_first());
         let (mut folder, saved) =
             path.map(|path| RunFolder::open(path, &mut run.preset, &environment)).transpose()?.unzip();
         let saved = saved.flatten();
         let resumes = follow_first_rank(&mut run.preset, &environment, saved.is_some())?;
-        let (footprint, first_step) = (Footprint::of(run.preset.agent())?, run.steps());
+        let (footprint, first_step) = (Footprint::of(run.preset.agent_mut())?, run.steps());
         if resumes {
             folder.as_mut().zip(saved).map(|(folder, saved)| folder.restore(saved, &mut run)).transpose()?;
             run.deal_ranks()?;
         }
         let last_checkpoint = Instant::now();
-        let mut experiment = Self { run, environment, folder, options, footprint, last_checkpoint, is_whole: true };
+        let mut experiment = Self {
+            run,
+            environment,
+            folder,
+            options,
+            footprint,
+            last_checkpoint,
+            is_whole: true,
+            #[cfg(feature = "cli")]
+            viewer,
+        };
         if !resumes {
             experiment.save_state()?;
         }
@@ -71,6 +90,7 @@ impl Experiment {
         let steps = self.run.steps();
         let mut line = format!("{} on {}", self.preset().name(), self.environment.name());
         line += &format!(", device {}", self.preset().device());
+        line += &format!(", threads {}", self.preset().threads());
         line.extend(
             Some(self.preset().ranks().count()).filter(|&count| count > 1).map(|count| format!(", {count} ranks")),
         );
@@ -82,12 +102,25 @@ impl Experiment {
             self.run.logs.resume(steps)?;
             line += &format!(", from its checkpoint at step {steps}");
         }
+        if !self.options.quiet {
+            crate::features::warn_if_unoptimized();
+        }
         self.say(line);
         if let restarted @ 1.. = self.run.copies.restarted() {
             let copies = format!("{restarted} of {} copies of {}", self.preset().n_envs(), self.environment.name());
             self.say(format!("{copies} could not be replayed and start new episodes, so this resume is not exact"));
         }
         Ok(())
+    }
+
+    /// A window that fails is not worth a run.
+    #[cfg(feature = "cli")]
+    pub(super) fn refresh_window(&mut self, now: Instant) {
+        let Some(viewer) = &mut self.viewer else { return };
+        let is_open = viewer.refresh(&self.run.preset, now);
+        if !is_open.inspect_err(|error| self.say(format!("the window is closed: {error}"))).unwrap_or(false) {
+            self.viewer = None;
+        }
     }
 
     pub(super) fn describe(&self) -> Result<()> {

@@ -1,10 +1,12 @@
-//! Training and testing an agent, and the folder that records it.
+//! Training and testing an agent, and the folder that records it; watching it, recording its episodes, and imitation.
 
 mod builder;
+mod datasets;
 mod evaluation;
 mod experiment;
 mod goal;
 mod identity;
+mod imitation;
 mod logs;
 mod needs;
 mod progress;
@@ -13,14 +15,21 @@ mod run_folder;
 mod signals;
 mod status;
 mod testing;
+mod time_split;
 mod training;
+mod watching;
 
 pub use builder::{DryRun, ExperimentBuilder, Writer};
+pub use datasets::{Dataset, DatasetWriter};
 pub use evaluation::{Evaluation, evaluate};
 pub use experiment::Experiment;
+pub use imitation::{Imitation, ImitationResult};
 pub use needs::Needs;
 pub use progress::{Budget, Progress};
 pub(crate) use progress::{Clock, StatusLine};
 pub(crate) use run_folder::{config, folder_name, portable};
 pub(crate) use signals::Listener;
 pub(crate) use status::{STATUS_FILE, Status};
+pub use watching::Playback;
+#[cfg(feature = "cli")]
+pub use watching::{Recording, Window};

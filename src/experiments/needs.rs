@@ -19,7 +19,7 @@ pub struct Needs {
 impl Needs {
     /// For a run of this many steps in all.
     pub fn of(preset: &mut Preset, steps: u64) -> Result<Self> {
-        Ok(Self::after(&Footprint::of(preset.agent())?, steps))
+        Ok(Self::after(&Footprint::of(preset.agent_mut())?, steps))
     }
 
     pub(crate) fn of_budget(preset: &mut Preset) -> Result<Self> {

@@ -1,6 +1,7 @@
 use std::fmt;
 use std::time::{Duration, Instant};
 
+use super::time_split::TimeSplit;
 use crate::error::say;
 
 /// How much more to train.
@@ -107,9 +108,9 @@ impl Display {
         self.status.show(progress.steps, self.line(progress, speed) + &left.unwrap_or_default());
     }
 
-    pub fn finish(self, progress: &Progress) {
+    pub fn finish(self, progress: &Progress, times: TimeSplit) {
         self.status.say(format!(
-            "{}, took {}",
+            "{}, took {}: {times}",
             self.line(progress, progress.steps_per_second),
             Clock(progress.seconds)
         ));

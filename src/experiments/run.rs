@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::goal::Goal;
 use super::logs::Logs;
+use super::time_split::{SAMPLING_PERIOD, TimeSplit, timed};
 use crate::Result;
 use crate::checkpoint::{Archive, Checkpoint, Snapshot};
 use crate::environments::{EnvironmentFactory, Episode, VectorEnvironment};
@@ -39,7 +40,7 @@ impl Run {
         Ok(Self {
             copies: VectorEnvironment::with_threads(environment, preset.n_envs(), seed, threads)?,
             logs,
-            goal: Goal::new(preset.agent().steps()),
+            goal: Goal::new(preset.agent_mut().steps()),
             record: Record::default(),
             other_ranks: vec![Vec::new(); if ranks.is_first() { ranks.count() - 1 } else { 0 }],
             preset,
@@ -47,14 +48,18 @@ impl Run {
     }
 
     pub fn steps(&mut self) -> u64 {
-        self.preset.agent().steps()
+        self.preset.agent_mut().steps()
     }
 
-    /// Steps every copy once.
-    pub fn step(&mut self) -> Result<()> {
-        let agent = self.preset.agent();
+    /// Steps every copy once, for the `turn`th time in this call of `train`.
+    pub fn step(&mut self, turn: u64, times: &mut TimeSplit) -> Result<()> {
+        let agent = self.preset.agent_mut();
         let steps = agent.steps();
-        let learned = agent.act(self.copies.states()).and_then(|actions| agent.observe(self.copies.step(actions)?));
+        let weight = if turn.is_multiple_of(SAMPLING_PERIOD) { SAMPLING_PERIOD } else { 0 };
+        let learned = timed(&mut times.acting, weight, || agent.act(self.copies.states())).and_then(|actions| {
+            timed(&mut times.environments, weight, || self.copies.step(actions).map(drop))?;
+            agent.observe(self.copies.transitions())
+        });
         learned.map_err(|error| error.context(format!("after {steps} steps of training")))?;
         self.record.test.clear();
         if self.preset.ranks().count() > 1 {
@@ -92,13 +97,13 @@ impl Run {
     }
 
     pub fn has_met_goal(&mut self) -> bool {
-        self.goal.is_met(self.preset.agent().steps(), self.logs.episodes())
+        self.goal.is_met(self.preset.agent_mut().steps(), self.logs.episodes())
     }
 }
 
 impl Checkpoint for Run {
     fn checkpoint(&mut self, archive: &mut Archive) -> Result<()> {
-        archive.child("body", self.preset.agent())?;
+        archive.child("body", self.preset.agent_mut())?;
         archive.child("environments", &mut self.copies)?;
         archive.child("logs", &mut self.logs)?;
         archive.child("goal", &mut self.goal)?;

@@ -102,7 +102,9 @@ impl RunFolder {
         }
         let store = Store::open(&checkpoint)?;
         let saved = saved_run(&path, preset, environment)?;
-        let before_training = Status::before_training(preset, environment)?;
+        // The same run can be asked for in two ways, with or without its `schedule_steps`. The first stands.
+        let earlier = saved.as_ref().and_then(|_| Status::read(&path).ok().flatten());
+        let before_training = earlier.map_or_else(|| Status::before_training(preset, environment), Ok)?;
         Ok((Self { identity: Identity::of(preset, environment)?, before_training, path, store }, saved))
     }
 
@@ -170,6 +172,7 @@ fn manifest(preset: &Preset, environment: &EnvironmentFactory) -> serde_json::Va
         "threads": preset.threads(),
         "ranks": preset.ranks().count(),
         "system": format!("{} {}", std::env::consts::OS, std::env::consts::ARCH),
+        "processor": crate::machine::processor(),
         "command": std::env::args_os().map(|argument| argument.to_string_lossy().into_owned()).collect::<Vec<_>>(),
     })
 }

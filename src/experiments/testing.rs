@@ -33,7 +33,7 @@ impl Experiment {
                 self.save_model("best.safetensors")?;
                 self.run.record.best_mean = Some(evaluation.mean());
             }
-            self.run.logs.evaluation(self.run.preset.agent().steps(), "eval", &evaluation)?;
+            self.run.logs.evaluation(self.run.preset.agent_mut().steps(), "eval", &evaluation)?;
         }
         self.run.record.evaluation_is_due = false;
         Ok(())

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use super::progress::Display;
 use super::signals::Listener;
+use super::time_split::{TimeSplit, timed};
 use super::{Budget, Experiment, Needs, Progress};
 use crate::error::ensure;
 use crate::presets::MODEL_FILE;
@@ -17,6 +18,15 @@ struct Start {
     steps: u64,
     /// The training time before it.
     seconds: f64,
+}
+
+/// What is to be written after a step.
+#[derive(Clone, Copy, Default, PartialEq)]
+struct Due {
+    log: bool,
+    model: bool,
+    evaluation: bool,
+    checkpoint: bool,
 }
 
 impl Experiment {
@@ -75,11 +85,12 @@ impl Experiment {
         let (ranks, log_period) = (self.preset().ranks(), (self.preset().schedule_steps() / 1000).clamp(1000, 10_000));
         let mut display = (!self.options.quiet).then(|| Display::new(start.steps, self.run.goal.last_step()));
         self.keep_if_best(signals)?;
-        let mut progress = self.progress(start);
+        let (mut progress, mut times, mut turn) = (self.progress(start), TimeSplit::default(), 0);
         while !self.run.has_met_goal() {
             signals.check_all(ranks)?;
             self.is_whole = false;
-            self.run.step()?;
+            turn += 1;
+            self.run.step(turn, &mut times)?;
             let before = std::mem::replace(&mut progress, self.progress(start)).steps;
             let has_reached = |period: u64| progress.steps / period > before / period;
             self.run.record.seconds = start.seconds + progress.seconds;
@@ -89,29 +100,41 @@ impl Experiment {
             if stops {
                 self.run.goal.stop_at(progress.steps);
             }
-            if self.run.has_met_goal() || has_reached(log_period) {
-                self.run.logs.progress(&progress, self.run.record.seconds, self.run.preset.agent())?;
-            }
-            if self.options.save_every.is_some_and(has_reached) {
-                self.save_model(&format!("model-{}.safetensors", progress.steps))?;
-                self.save_model(MODEL_FILE)?;
-            }
-            self.is_whole = true;
-            self.run.record.evaluation_is_due = self.options.eval_every.is_some_and(|(period, _)| has_reached(period));
-            self.keep_if_best(signals)?;
-            if is_late || self.options.checkpoint_every.is_some_and(has_reached) {
-                self.checkpoint()?;
-            }
+            let due = Due {
+                log: self.run.has_met_goal() || has_reached(log_period),
+                model: self.options.save_every.is_some_and(has_reached),
+                evaluation: self.options.eval_every.is_some_and(|(period, _)| has_reached(period)),
+                checkpoint: is_late || self.options.checkpoint_every.is_some_and(has_reached),
+            };
+            timed(&mut times.files, u64::from(due != Due::default()), || self.end_step(due, &progress, signals))?;
+            #[cfg(feature = "cli")]
+            self.refresh_window(now);
             if let Some(display) = display.as_mut().filter(|display| display.is_due(now)) {
                 display.show(&progress);
             }
         }
-        display.into_iter().for_each(|display| display.finish(&progress));
+        display
+            .into_iter()
+            .for_each(|display| display.finish(&progress, TimeSplit { total: progress.seconds, ..times }));
         Ok(progress)
     }
 
+    fn end_step(&mut self, due: Due, progress: &Progress, signals: &Listener) -> Result<()> {
+        if due.log {
+            self.run.logs.progress(progress, self.run.record.seconds, self.run.preset.agent_mut())?;
+        }
+        if due.model {
+            self.save_model(&format!("model-{}.safetensors", progress.steps))?;
+            self.save_model(MODEL_FILE)?;
+        }
+        self.is_whole = true;
+        self.run.record.evaluation_is_due = due.evaluation;
+        self.keep_if_best(signals)?;
+        if due.checkpoint { self.checkpoint() } else { Ok(()) }
+    }
+
     fn progress(&mut self, start: Start) -> Progress {
-        let (agent, seconds) = (self.run.preset.agent(), start.time.elapsed().as_secs_f64());
+        let (agent, seconds) = (self.run.preset.agent_mut(), start.time.elapsed().as_secs_f64());
         Progress {
             steps: agent.steps(),
             updates: agent.updates(),

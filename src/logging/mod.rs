@@ -8,7 +8,7 @@ mod tensorboard;
 
 pub use averages::Averages;
 pub(crate) use marks::Marks;
-pub use monitor::Monitor;
+pub(crate) use monitor::Monitor;
 pub use progress_csv::CsvLogger;
 pub(crate) use progress_csv::episodes_by_step;
 pub use tensorboard::TensorBoardLogger;

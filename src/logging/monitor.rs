@@ -7,7 +7,7 @@ use crate::{Error, Result};
 
 /// Writes a row for each episode to a `monitor.csv`, which Stable-Baselines3's `load_results` reads.
 #[derive(Debug)]
-pub struct Monitor {
+pub(crate) struct Monitor {
     path: PathBuf,
     file: BufWriter<File>,
     start: f64,

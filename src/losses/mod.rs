@@ -7,6 +7,7 @@
 #[cfg(feature = "torch")]
 mod autograd;
 mod categorical;
+mod imitation;
 mod policy_gradient;
 mod returns;
 mod temporal_difference;
@@ -14,6 +15,7 @@ mod temporal_difference;
 #[cfg(feature = "torch")]
 pub use autograd::autograd;
 pub use categorical::{categorical_q_learning, categorical_targets, project};
+pub use imitation::imitation;
 use ndarray::Array2;
 pub use policy_gradient::{Experience, PolicyLoss, clipped_surrogate, policy_gradient};
 pub use returns::{explained_variance, lambda_returns, standardize};

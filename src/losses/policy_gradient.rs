@@ -10,11 +10,19 @@ use crate::policies::{Distribution, Score};
 
 /// What a policy is judged on.
 #[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
 pub struct Experience<'a> {
     /// What was done, and which actions were legal.
     pub steps: &'a [&'a Transition],
     /// How much better than expected each step turned out.
     pub advantages: &'a [f32],
+}
+
+impl<'a> Experience<'a> {
+    /// Some steps, and an advantage for each.
+    pub fn new(steps: &'a [&'a Transition], advantages: &'a [f32]) -> Self {
+        Self { steps, advantages }
+    }
 }
 
 /// A policy's loss over a batch. Every number is a mean over its rows.
@@ -43,7 +51,7 @@ impl PolicyLoss {
 
 /// −advantage · log-probability, less the entropy bonus (Williams 1992).
 pub fn policy_gradient(
-    distribution: Distribution,
+    distribution: &Distribution,
     outputs: &Array2<f32>,
     experience: Experience,
     entropy_coefficient: f64,
@@ -56,7 +64,7 @@ pub fn policy_gradient(
 /// PPO's objective (Schulman et al. 2017): −min(ratio · advantage, clipped ratio · advantage), less the entropy bonus.
 /// With an infinite clip range it is TRPO's surrogate.
 pub fn clipped_surrogate(
-    distribution: Distribution,
+    distribution: &Distribution,
     outputs: &Array2<f32>,
     experience: Experience,
     old_log_probabilities: &[f32],
@@ -82,7 +90,7 @@ pub fn clipped_surrogate(
 /// From a row's index, log-probability and advantage, `objective` gives what is maximised and its slope in the
 /// log-probability.
 fn with_objective(
-    distribution: Distribution,
+    distribution: &Distribution,
     outputs: &Array2<f32>,
     Experience { steps, advantages }: Experience,
     entropy_coefficient: f64,
@@ -123,13 +131,14 @@ mod tests {
     fn both_objectives_have_their_worked_values() {
         let step = Transition::new(State::first([0.0]), 0.into(), State::terminal([0.0], 0.0));
         let (even, coin) = (Array2::zeros((2, 2)), Distribution::Categorical(2));
-        let experience = Experience { steps: &[&step, &step], advantages: &[3.0, -1.0] };
-        let loss = policy_gradient(coin, &even, experience, 0.5).unwrap();
+        let steps = [&step, &step];
+        let experience = Experience::new(&steps, &[3.0, -1.0]);
+        let loss = policy_gradient(&coin, &even, experience, 0.5).unwrap();
         assert_relative_eq!(loss.value, 0.5 * std::f32::consts::LN_2, epsilon = 1e-6);
         assert_relative_eq!(loss.gradient.as_slice().unwrap(), &[-0.75, 0.75, 0.25, -0.25][..], epsilon = 1e-6);
 
         // Both ratios are 2. The gain is clipped to 1.2 · 3, and the loss of 2 · 1 is not.
-        let loss = clipped_surrogate(coin, &even, experience, &[0.25_f32.ln(); 2], 0.2, 0.0).unwrap();
+        let loss = clipped_surrogate(&coin, &even, experience, &[0.25_f32.ln(); 2], 0.2, 0.0).unwrap();
         assert_relative_eq!(
             &[loss.value, loss.clip_fraction, loss.divergence][..],
             &[-0.8, 1.0, 0.306_853][..],

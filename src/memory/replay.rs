@@ -52,15 +52,16 @@ struct Entry {
 
 impl ReplayBuffer {
     /// The most transitions that a buffer holds.
-    pub const MAX_CAPACITY: usize = 1_000_000_000;
+    const MAX_CAPACITY: usize = 1_000_000_000;
     /// The most transitions in one batch.
-    pub const MAX_BATCH: usize = 1 << 20;
+    const MAX_BATCH: usize = 1 << 20;
 
     /// An empty buffer of one-step transitions. Each observation is `frame_stack` frames along its first axis, as
     /// [`Preprocessing`](crate::policies::Preprocessing) stacks them.
     pub fn new(
+        observation_space: &Space,
+        action_space: &Space,
         capacity: usize,
-        (observation_space, action_space): (&Space, &Space),
         frame_stack: usize,
         discount_factor: f64,
     ) -> Result<Self> {

@@ -30,11 +30,17 @@ impl ActionScale {
     /// Whether `to_environment` turns the one into the other.
     pub fn gives(&self, chosen: &Action, taken: &Action) -> bool {
         let (Action::Continuous(chosen), Action::Continuous(taken)) = (chosen, taken) else { return chosen == taken };
-        chosen
-            .iter()
-            .zip(self.space.bounds())
-            .map(|(&value, (low, high))| stretch(value, low, high))
-            .eq(taken.iter().copied())
+        self.stretched(chosen).eq(taken.iter().copied())
+    }
+
+    /// Each axis as `to_environment` gives it.
+    pub fn stretched(&self, values: &[f32]) -> impl Iterator<Item = f32> {
+        values.iter().zip(self.space.bounds()).map(|(&value, (low, high))| stretch(value, low, high))
+    }
+
+    /// What is added to each axis, and what it is multiplied by before that.
+    pub fn centres_and_reaches(&self) -> impl Iterator<Item = (f32, f32)> {
+        self.space.bounds().map(|(low, high)| centre_and_reach(low, high).unwrap_or((0.0, 1.0)))
     }
 
     pub fn to_agent(&self, action: &Action) -> Action {

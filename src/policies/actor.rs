@@ -1,34 +1,17 @@
 use ndarray::{Array2, s};
 
-use super::{Distribution, SquashedSample, Support, best_action, random_action};
+use super::{Decision, Distribution, SquashedSample, best_action, random_action};
 use crate::Result;
-use crate::approximation::Approximation;
+use crate::approximation::{Approximation, Standalone};
 use crate::environments::{Actions, Observations, Space, State, States};
-use crate::error::ensure;
 use crate::random::Random;
-
-/// What a network's first outputs mean for the choice of an action. Any further outputs are passed over.
-#[derive(Clone, Copy, Debug, PartialEq)]
-#[non_exhaustive]
-pub enum Decision {
-    /// A value for each action.
-    Values,
-    /// For each action, logits over a support of returns.
-    Returns(Support),
-    /// The parameters of [`Distribution::over`] the action space.
-    Distribution,
-    /// The continuous action itself.
-    Action,
-    /// The parameters of a [`SquashedSample`].
-    Squashed,
-}
 
 /// The part of a trained agent that chooses actions, as [`Agent::actor`](crate::agents::Agent::actor) gives it.
 #[derive(Debug)]
 pub struct Actor {
     encoder: Option<Approximation>,
     network: Approximation,
-    decision: Decision,
+    pub(crate) decision: Decision,
     pub(super) epsilon: f64,
     pub(super) sampling: bool,
 }
@@ -61,6 +44,13 @@ impl Actor {
         Ok(Self { encoder, network: self.network.frozen()?, ..*self })
     }
 
+    /// No more of it than its best actions need.
+    pub(super) fn standalone(&self, actions: &Space) -> Result<(Standalone, Decision)> {
+        let decision = self.decision.greedy(actions);
+        let outputs = decision.width(actions, self.network.outputs())?;
+        Ok((Standalone::of(self.encoder.as_ref(), &self.network, outputs)?, decision))
+    }
+
     pub(super) fn outputs(&mut self, states: &States) -> Result<Array2<f32>> {
         let observations = Observations::of(states)?;
         match &mut self.encoder {
@@ -70,14 +60,8 @@ impl Actor {
     }
 
     pub(super) fn act(&mut self, states: &States, space: &Space, random: &mut Random) -> Result<Actions> {
-        let (size, distribution, available) = (space.size(), Distribution::over(space), self.network.outputs());
-        let needed = match self.decision {
-            Decision::Values | Decision::Action => size,
-            Decision::Returns(support) => size * support.atoms(),
-            Decision::Distribution => distribution.parameters(),
-            Decision::Squashed => 2 * size,
-        };
-        ensure!(needed <= available, "an actor for {space} needs {needed} outputs, and its network has {available}");
+        let (size, distribution) = (space.size(), Distribution::over(space));
+        let needed = self.decision.width(space, self.network.outputs())?;
         let outputs = self.outputs(states)?.slice_move(s![.., ..needed]);
         let outputs = match self.decision {
             Decision::Returns(support) => support.means(&outputs),

@@ -9,7 +9,7 @@ pub(super) const HALF_LOG_TAU: f32 = 0.918_938_5;
 /// A stochastic policy's distribution over actions, given a row of a network's outputs.
 ///
 /// Its methods panic on a row that is shorter than [`parameters`](Self::parameters), or an action of another space.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Distribution {
     /// The row holds a logit for each of this many actions. Illegal actions have no probability.
@@ -51,16 +51,16 @@ impl Distribution {
     }
 
     /// The number of outputs that describe it.
-    pub fn parameters(self) -> usize {
-        match self {
+    pub fn parameters(&self) -> usize {
+        match *self {
             Self::Categorical(choices) => choices,
             Self::Gaussian(axes) => 2 * axes,
         }
     }
 
     /// Draws an action.
-    pub fn sample(self, row: &[f32], legal: Option<&[bool]>, random: &mut Random) -> Action {
-        match self {
+    pub fn sample(&self, row: &[f32], legal: Option<&[bool]>, random: &mut Random) -> Action {
+        match *self {
             Self::Categorical(choices) => {
                 let mut rest = random.uniform(0.0, 1.0) as f32;
                 let drawn = log_probabilities(&row[..choices], legal).iter().position(|log| {
@@ -77,8 +77,8 @@ impl Distribution {
     }
 
     /// The likeliest action.
-    pub fn mode(self, row: &[f32], legal: Option<&[bool]>) -> Action {
-        match self {
+    pub fn mode(&self, row: &[f32], legal: Option<&[bool]>) -> Action {
+        match *self {
             Self::Categorical(choices) => Action::Discrete(best_action(ndarray::aview1(&row[..choices]), legal)),
             Self::Gaussian(axes) => row[..axes].into(),
         }
@@ -86,7 +86,7 @@ impl Distribution {
 
     /// The log-probability of an action, and the entropy.
     #[inline]
-    pub fn score(self, row: &[f32], legal: Option<&[bool]>, action: &Action) -> Score {
+    pub fn score(&self, row: &[f32], legal: Option<&[bool]>, action: &Action) -> Score {
         match action {
             Action::Discrete(choice) => {
                 let logs = log_probabilities(&row[..self.parameters()], legal);
@@ -110,7 +110,7 @@ impl Distribution {
 
     /// Writes the gradient, with respect to the row, of a loss that has these slopes in the two parts of the score.
     #[inline]
-    pub fn gradient(self, row: &[f32], legal: Option<&[bool]>, action: &Action, slopes: Score, gradient: &mut [f32]) {
+    pub fn gradient(&self, row: &[f32], legal: Option<&[bool]>, action: &Action, slopes: Score, gradient: &mut [f32]) {
         match action {
             Action::Discrete(choice) => {
                 let logs = log_probabilities(&row[..self.parameters()], legal);
@@ -134,8 +134,8 @@ impl Distribution {
     }
 
     /// The KL divergence from the distribution of `old` to that of `new`.
-    pub fn divergence(self, old: &[f32], new: &[f32], legal: Option<&[bool]>) -> f32 {
-        match self {
+    pub fn divergence(&self, old: &[f32], new: &[f32], legal: Option<&[bool]>) -> f32 {
+        match *self {
             Self::Categorical(choices) => {
                 let (old, new) = (log_probabilities(&old[..choices], legal), log_probabilities(&new[..choices], legal));
                 expectation(&old, |action| old[action] - new[action])
@@ -152,8 +152,8 @@ impl Distribution {
     }
 
     /// Multiplies a change of the row by the Fisher information, which is the Hessian of that divergence at no change.
-    pub fn times_fisher(self, row: &[f32], legal: Option<&[bool]>, change: &mut [f32]) {
-        match self {
+    pub fn times_fisher(&self, row: &[f32], legal: Option<&[bool]>, change: &mut [f32]) {
+        match *self {
             Self::Categorical(choices) => {
                 let logs = log_probabilities(&row[..choices], legal);
                 let mean = expectation(&logs, |action| change[action]);

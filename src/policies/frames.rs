@@ -1,3 +1,5 @@
+use bytemuck::{cast_slice, cast_slice_mut};
+
 use super::Preprocessing;
 use super::moments::Moments;
 use crate::checkpoint::{Archive, Checkpoint};
@@ -5,10 +7,10 @@ use crate::environments::{AreaResize, ElementType, Observation, Space, State};
 use crate::error::{ensure, ensure_within};
 use crate::{Ranks, Result};
 
-const NORMALIZED_LIMIT: f64 = 10.0;
+pub(super) const NORMALIZED_LIMIT: f64 = 10.0;
 const TIME_PER_STEP: f32 = 1e-3;
 /// Of red, green and blue (ITU-R BT.601).
-const LUMA: [f32; 3] = [0.299, 0.587, 0.114];
+pub(super) const LUMA: [f32; 3] = [0.299, 0.587, 0.114];
 
 /// Why a state is being processed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -30,6 +32,8 @@ pub(crate) struct Frames {
     picture: Space,
     output: Space,
     resize: Option<AreaResize>,
+    /// Room for an image that has been greyed and is still to be resized.
+    grey: Option<Observation>,
     moments: Option<Moments>,
     histories: Vec<History>,
     changes_nothing: bool,
@@ -56,9 +60,10 @@ impl Frames {
             input.is_image() || !needs_image,
             "`grey` and `resize` need images of (channels, height, width), not {input}"
         );
-        if settings.grey && shape[0] == LUMA.len() {
+        let grey = (settings.grey && shape[0] == LUMA.len()).then(|| {
             shape[0] = 1;
-        }
+            Observation::zeros(element, &shape)
+        });
         if settings.resize > 0 && shape[1..] != [settings.resize; 2] {
             resize = Some(AreaResize::new((shape[1], shape[2]), (settings.resize, settings.resize)));
             shape[1..].fill(settings.resize);
@@ -89,6 +94,7 @@ impl Frames {
             picture,
             output,
             resize,
+            grey,
             moments,
             histories: Vec::new(),
         })
@@ -102,6 +108,27 @@ impl Frames {
     /// What the agent sees.
     pub fn output(&self) -> &Space {
         &self.output
+    }
+
+    pub fn settings(&self) -> &Preprocessing {
+        &self.settings
+    }
+
+    pub(super) fn greys(&self) -> bool {
+        self.grey.is_some()
+    }
+
+    pub(super) fn resize(&self) -> Option<&AreaResize> {
+        self.resize.as_ref()
+    }
+
+    pub(super) fn moments(&self) -> Option<&Moments> {
+        self.moments.as_ref()
+    }
+
+    /// Room for what the agent sees.
+    pub(super) fn blank(&self) -> Observation {
+        Observation::zeros(self.output.element(), self.output.shape())
     }
 
     pub fn average_statistics(&mut self, ranks: Ranks) {
@@ -120,35 +147,43 @@ impl Frames {
             return Ok(state.clone());
         }
         self.make_room(copy + 1);
-        let mut frame = self.picture(&state.observation);
-        let history = &mut self.histories[copy];
-        let visits = if state.first { 0 } else { history.visits };
-        if let Some(previous) = &mut history.picture {
-            let picture = frame.clone();
-            subtract(&mut frame, if visits == 0 { &picture } else { previous });
-            if visit != Visit::Peek {
-                *previous = picture;
-            }
-        }
-        if self.settings.time_feature {
-            frame = [frame.to_vec(), vec![TIME_PER_STEP * visits as f32]].concat().into();
-        }
-        if let (Some(moments), Some(values)) = (&mut self.moments, frame.as_floats_mut()) {
-            normalize(moments, values, visit);
-        }
-        if let Some(previous) = &mut history.stack {
-            frame = stacked(previous, &frame, visits == 0);
-            if visit != Visit::Peek {
-                previous.raw_mut().copy_from_slice(frame.raw());
-            }
-        }
-        if visit != Visit::Peek {
-            history.visits = visits + 1;
-        }
-        Ok(state.with_observation(frame))
+        let mut seen = self.blank();
+        self.see(copy, state.observation.raw(), state.first, visit, &mut seen);
+        Ok(state.with_observation(seen))
     }
 
-    fn make_room(&mut self, copies: usize) {
+    /// The same, in place, from the bytes of an observation that fits. There must be room for the copy.
+    pub(super) fn see(&mut self, copy: usize, input: &[u8], first: bool, visit: Visit, seen: &mut Observation) {
+        let (element, stack) = (self.input.element(), seen.raw_mut());
+        let (older, frame) = stack.split_at_mut(stack.len() - stack.len() / self.settings.frame_stack);
+        let (picture, time) = frame.split_at_mut(self.picture.size() * element.bytes());
+        self.draw(input, picture);
+        let history = &mut self.histories[copy];
+        let (visits, remembers) = (if first { 0 } else { history.visits }, visit != Visit::Peek);
+        if let Some(previous) = &mut history.picture {
+            subtract(element, picture, previous.raw_mut(), visits == 0, remembers);
+        }
+        if self.settings.time_feature {
+            time.copy_from_slice(&(TIME_PER_STEP * visits as f32).to_ne_bytes());
+        }
+        if let Some(moments) = &mut self.moments {
+            normalize(moments, cast_slice_mut(frame), visit);
+        }
+        if let Some(previous) = &mut history.stack {
+            match visits {
+                0 => older.chunks_exact_mut(frame.len()).for_each(|slot| slot.copy_from_slice(frame)),
+                _ => older.copy_from_slice(&previous.raw()[frame.len()..]),
+            }
+            if remembers {
+                previous.raw_mut().copy_from_slice(stack);
+            }
+        }
+        if remembers {
+            history.visits = visits + 1;
+        }
+    }
+
+    pub(super) fn make_room(&mut self, copies: usize) {
         while self.histories.len() < copies {
             let zeros = |space: &Space| Observation::zeros(space.element(), space.shape());
             self.histories.push(History {
@@ -159,41 +194,41 @@ impl Frames {
         }
     }
 
-    fn picture(&self, observation: &Observation) -> Observation {
-        let mut picture =
-            if self.picture.shape()[0] == self.input.shape()[0] { observation.clone() } else { grey(observation) };
-        if let Some(resize) = &self.resize {
-            let source =
-                std::mem::replace(&mut picture, Observation::zeros(self.picture.element(), self.picture.shape()));
-            resize.image(&source, &mut picture);
+    fn draw(&mut self, input: &[u8], picture: &mut [u8]) {
+        let element = self.input.element();
+        let source = self.grey.as_mut().map_or(input, |grey| {
+            match grey.as_floats_mut() {
+                Some(levels) => make_grey(cast_slice(input), levels, |level| level),
+                None => make_grey(input, grey.raw_mut(), |level| (level + 0.5) as u8),
+            }
+            grey.raw()
+        });
+        match &mut self.resize {
+            Some(resize) => resize.image(element, source, picture),
+            None => picture.copy_from_slice(source),
         }
-        picture
     }
 }
 
-fn grey(image: &Observation) -> Observation {
-    let mut grey = Observation::zeros(image.element(), &[1, image.shape()[1], image.shape()[2]]);
-    let values = image.to_vec();
-    let area = values.len() / LUMA.len();
-    let level = |pixel: usize| {
-        LUMA.iter().enumerate().map(|(channel, weight)| weight * values[channel * area + pixel]).sum::<f32>()
-    };
-    match grey.as_floats_mut() {
-        Some(floats) => floats.iter_mut().enumerate().for_each(|(pixel, value)| *value = level(pixel)),
-        None => grey.raw_mut().iter_mut().enumerate().for_each(|(pixel, byte)| *byte = (level(pixel) + 0.5) as u8),
+fn make_grey<T: Copy + Into<f32>>(image: &[T], levels: &mut [T], round: impl Fn(f32) -> T) {
+    let area = levels.len();
+    for (pixel, level) in levels.iter_mut().enumerate() {
+        *level = round((0..LUMA.len()).map(|channel| LUMA[channel] * image[channel * area + pixel].into()).sum());
     }
-    grey
 }
 
-fn subtract(frame: &mut Observation, previous: &Observation) {
-    match (frame.as_floats_mut(), previous.as_floats()) {
-        (Some(values), Some(previous)) => {
-            values.iter_mut().zip(previous).for_each(|(value, previous)| *value -= previous)
+/// Takes `previous` from `picture`, or else, `afresh`, the picture itself.
+fn subtract(element: ElementType, picture: &mut [u8], previous: &mut [u8], afresh: bool, remembers: bool) {
+    fn each<T: Copy>(picture: &mut [T], previous: &mut [T], [afresh, remembers]: [bool; 2], less: fn(T, T) -> T) {
+        for (value, previous) in picture.iter_mut().zip(previous) {
+            let now = std::mem::replace(value, less(*value, if afresh { *value } else { *previous }));
+            *previous = if remembers { now } else { *previous };
         }
-        _ => {
-            let halved = |now: u8, before: u8| ((256 + u16::from(now) - u16::from(before)) / 2) as u8;
-            frame.raw_mut().iter_mut().zip(previous.raw()).for_each(|(byte, &before)| *byte = halved(*byte, before));
-        }
+    }
+    let (flags, halved) = ([afresh, remembers], |now, before| ((256 + u16::from(now) - u16::from(before)) / 2) as u8);
+    match element {
+        ElementType::F32 => each::<f32>(cast_slice_mut(picture), cast_slice_mut(previous), flags, std::ops::Sub::sub),
+        ElementType::U8 => each::<u8>(picture, previous, flags, halved),
     }
 }
 
@@ -205,17 +240,6 @@ fn normalize(moments: &mut Moments, values: &mut [f32], visit: Visit) {
         let standard = (f64::from(*value) - moments.mean(index)) / moments.deviation(index);
         *value = standard.clamp(-NORMALIZED_LIMIT, NORMALIZED_LIMIT) as f32;
     }
-}
-
-fn stacked(previous: &Observation, frame: &Observation, afresh: bool) -> Observation {
-    let (mut stack, frame) = (previous.clone(), frame.raw());
-    let bytes = stack.raw_mut();
-    bytes.copy_within(frame.len().., 0);
-    bytes
-        .rchunks_exact_mut(frame.len())
-        .take(if afresh { usize::MAX } else { 1 })
-        .for_each(|slot| slot.copy_from_slice(frame));
-    stack
 }
 
 impl Checkpoint for Frames {
@@ -275,9 +299,9 @@ mod tests {
 
     #[test]
     fn a_difference_of_bytes_stays_within_a_byte() {
-        let mut frame = Observation::from_bytes(&[3], vec![0, 9, 255]).unwrap();
-        subtract(&mut frame, &Observation::from_bytes(&[3], vec![255, 9, 0]).unwrap());
-        assert_eq!(frame.as_bytes().unwrap(), [0, 128, 255]);
+        let mut picture = [0, 9, 255];
+        subtract(ElementType::U8, &mut picture, &mut [255, 9, 0], false, true);
+        assert_eq!(picture, [0, 128, 255]);
     }
 
     #[test]
@@ -285,9 +309,9 @@ mod tests {
         let mut shrinking = frames(&Space::bytes(&[3, 2, 2]), |settings| (settings.grey, settings.resize) = (true, 1));
         let red_green_blue_white = vec![255, 0, 0, 255, 0, 255, 0, 255, 0, 0, 255, 255];
         let image = Observation::from_bytes(&[3, 2, 2], red_green_blue_white).unwrap();
-        assert_eq!(grey(&image).as_bytes().unwrap(), [76, 150, 29, 255]);
         let state = shrinking.process(0, &State::first(image), Visit::Testing).unwrap();
         assert_eq!(state.observation, Observation::from_bytes(&[1, 1, 1], vec![128]).unwrap());
+        assert_eq!(shrinking.grey.unwrap().raw(), [76, 150, 29, 255]);
     }
 
     #[test]

@@ -2,11 +2,13 @@
 
 mod action_scale;
 mod actor;
+mod decision;
 mod distribution;
 mod exploration;
 mod frames;
 mod moments;
 mod noise;
+mod policy;
 mod preprocessing;
 mod rewards;
 mod softmax;
@@ -15,11 +17,13 @@ mod support;
 mod test_agent;
 
 pub(crate) use action_scale::ActionScale;
-pub use actor::{Actor, Decision};
+pub use actor::Actor;
+pub use decision::Decision;
 pub use distribution::{Distribution, Score};
 pub use exploration::{best_action, epsilon_greedy, random_action};
 pub(crate) use frames::{Frames, Visit};
 pub use noise::{ActionNoise, smoothed};
+pub use policy::Policy;
 pub use preprocessing::Preprocessing;
 pub(crate) use rewards::Rewards;
 pub use softmax::{log_softmax, softmax};

@@ -1,15 +1,32 @@
 use ndarray::Array2;
+use serde::{Deserialize, Serialize};
 
 use super::softmax;
-use crate::Result;
 use crate::error::{ensure, ensure_within};
+use crate::{Error, Result};
 
 /// The evenly spaced returns, or atoms, over which a categorical Q-learner spreads its belief (Bellemare et al. 2017).
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(try_from = "Unchecked")]
 pub struct Support {
     min: f32,
     max: f32,
     atoms: usize,
+}
+
+#[derive(Deserialize)]
+struct Unchecked {
+    min: f64,
+    max: f64,
+    atoms: usize,
+}
+
+impl TryFrom<Unchecked> for Support {
+    type Error = Error;
+
+    fn try_from(Unchecked { min, max, atoms }: Unchecked) -> Result<Self> {
+        Self::new(min, max, atoms)
+    }
 }
 
 impl Support {
@@ -51,8 +68,14 @@ impl Support {
                 .iter_mut()
                 .enumerate()
                 .for_each(|(atom, logit)| *logit = logits[[row, action * self.atoms + atom]]);
-            softmax(&mut probabilities);
-            probabilities.iter().enumerate().map(|(atom, probability)| probability * self.value(atom)).sum()
+            self.mean(&mut probabilities)
         })
+    }
+
+    /// The mean return of the first logits, one for each atom. They are left as probabilities.
+    pub(crate) fn mean(self, logits: &mut [f32]) -> f32 {
+        let probabilities = &mut logits[..self.atoms];
+        softmax(probabilities);
+        probabilities.iter().enumerate().map(|(atom, probability)| probability * self.value(atom)).sum()
     }
 }

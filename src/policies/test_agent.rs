@@ -1,9 +1,9 @@
 use ndarray::Array2;
 
-use super::{ActionScale, Actor, Frames, Preprocessing, Visit, random_action};
+use super::{ActionScale, Actor, Decision, Frames, Preprocessing, Visit, random_action};
 use crate::Result;
-use crate::environments::{Action, Actions, EnvironmentFactory, State, States};
-use crate::error::ensure_within;
+use crate::environments::{Action, Actions, EnvironmentFactory, Observation, State, States};
+use crate::error::{ensure, ensure_within};
 use crate::random::Random;
 
 /// A trained agent that only acts, with its preprocessing. It takes raw states, of one environment or of many.
@@ -51,6 +51,11 @@ impl TestAgent {
         self.actor.as_mut().map_or_else(|| Ok(Array2::zeros((states.len(), 0))), |actor| actor.outputs(&seen))
     }
 
+    /// What the network is given for the state of a single environment, were it the next to be acted on.
+    pub fn input(&mut self, state: &State) -> Result<Observation> {
+        Ok(self.frames.process(0, state, Visit::Peek)?.observation)
+    }
+
     fn see(&mut self, states: &States, visit: Visit) -> Result<Vec<State>> {
         states.iter().enumerate().map(|(copy, state)| self.frames.process(copy, state, visit)).collect()
     }
@@ -62,9 +67,16 @@ impl TestAgent {
         Ok(())
     }
 
-    /// Draws from a stochastic policy, or takes its likeliest action, whatever the preset's `test_sampling`.
-    pub fn set_sampling(&mut self, sampling: bool) {
-        self.actor.iter_mut().for_each(|actor| actor.sampling = sampling);
+    /// Draws from a stochastic policy, or takes its likeliest action, whatever the preset's `test_sampling`. An agent
+    /// that has no distribution cannot draw from one.
+    pub fn set_sampling(&mut self, sampling: bool) -> Result<()> {
+        let Some(actor) = &mut self.actor else { return Ok(()) };
+        ensure!(
+            !sampling || matches!(actor.decision, Decision::Distribution | Decision::Squashed),
+            "this agent has no distribution to sample actions from; `epsilon` makes some of them random"
+        );
+        actor.sampling = sampling;
+        Ok(())
     }
 
     /// Starts its random choices again from a seed.

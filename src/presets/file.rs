@@ -40,7 +40,7 @@ pub(super) struct Section {
 
 impl PresetFile {
     /// Reads a file of at most 1 MiB.
-    pub fn read(path: impl AsRef<Path>) -> Result<Self> {
+    pub fn load(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
         Self::parse(&path.display().to_string(), &read_text(path, MAX_BYTES)?)
     }

@@ -3,18 +3,16 @@
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
-use toml::{Table, Value};
+use toml::Table;
 
 use crate::agents::Body;
 use crate::checkpoint::{Scope, Snapshot};
 use crate::environments::Space;
 use crate::error::ensure;
-use crate::settings::{restore_infinities, to_json, to_table};
 use crate::{Error, Result};
 
 /// The latest model of a run, within its folder.
 pub(crate) const MODEL_FILE: &str = "model.safetensors";
-const DESCRIPTION: &str = "description";
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct Description {
@@ -36,16 +34,13 @@ pub(super) struct Model {
 
 impl Model {
     pub fn write(path: &Path, description: &Description, body: &mut Body) -> Result<()> {
-        let mut snapshot = Snapshot::within(Scope::Model, body)?;
-        snapshot.insert(DESCRIPTION.to_owned(), &to_json(&to_table(description)?.into()))?;
-        snapshot.save(path)
+        Snapshot::within(Scope::Model, body)?.described(description)?.save(path)
     }
 
-    /// A run's folder stands for its latest model.
     pub fn read(path: &Path) -> Result<Self> {
-        let path = if path.is_dir() { path.join(MODEL_FILE) } else { path.to_owned() };
+        let path = model_file(path);
         let mut weights = Snapshot::load(&path)?;
-        let description = take_description(&mut weights).map_err(|error| error.context(path.display()))?;
+        let description = weights.take_description(Scope::Model).map_err(|error| error.context(path.display()))?;
         Ok(Self { path, description, weights })
     }
 
@@ -79,13 +74,9 @@ impl Model {
     }
 }
 
-fn take_description(snapshot: &mut Snapshot) -> Result<Description> {
-    if snapshot.scope() != Scope::Model {
-        return Err(Error::format("it is a checkpoint, not a model"));
-    }
-    let mut value: Value = snapshot.take(DESCRIPTION)?;
-    restore_infinities(&mut value);
-    value.try_into().map_err(|cause| Error::format(format!("its description is damaged: {}", cause.message())))
+/// A run's folder stands for its latest model.
+pub(crate) fn model_file(path: &Path) -> PathBuf {
+    if path.is_dir() { path.join(MODEL_FILE) } else { path.to_owned() }
 }
 
 impl Description {

@@ -10,7 +10,7 @@ use crate::agents::{Body, Setup};
 use crate::approximation::Device;
 use crate::checkpoint::{Scope, Snapshot};
 use crate::environments::EnvironmentFactory;
-use crate::policies::TestAgent;
+use crate::policies::{Policy, TestAgent};
 use crate::{Error, Ranks, Result};
 
 /// An agent, with the settings that it was made from.
@@ -64,13 +64,18 @@ impl Preset {
     }
 
     /// The agent that learns, for a training loop of your own.
-    pub fn agent(&mut self) -> &mut Body {
+    pub fn agent_mut(&mut self) -> &mut Body {
         self.body.get_mut()
     }
 
     /// A copy of the agent as it is now, which acts and does not learn.
     pub fn test_agent(&self) -> Result<TestAgent> {
         self.body.borrow().test_agent()
+    }
+
+    /// The actor as it is now, alone, to ship. One that has a custom trunk cannot be.
+    pub fn policy(&self) -> Result<Policy> {
+        self.body.borrow().policy(&self.description.environment)
     }
 
     /// The agent's name, such as `dqn`.
@@ -134,6 +139,12 @@ impl Preset {
             settings.insert("earlier_training".to_owned(), format!("{} steps, {checksum:08x}", body.steps()).into());
         }
         Ok(settings)
+    }
+
+    /// Makes its present weights part of what tells its run from others, as those of `weights_from` are.
+    pub(crate) fn mark_as_pretrained(&mut self) -> Result<()> {
+        self.origin = Some(Snapshot::within(Scope::Model, self.body.get_mut())?.checksum());
+        Ok(())
     }
 
     /// Takes on the schedules of a run whose checkpoint is about to be loaded. The agent may be made anew.

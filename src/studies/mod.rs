@@ -11,10 +11,11 @@
 //!     .grid("learning_rate", [1e-3, 3e-4])
 //!     .seeds(1..=5);
 //! sweep.run(&Runner::new().logdir("study"))?.check()?;
-//! println!("{}", Report::read(["study"])?.table());
+//! println!("{}", Report::load(["study"])?.table());
 //! # Ok::<(), autodidact::Error>(())
 //! ```
 
+mod breeding;
 mod display;
 mod human_scores;
 mod outcome;

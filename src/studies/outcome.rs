@@ -23,7 +23,7 @@ pub struct Outcome {
     /// The memory and disk that it takes, unless its settings were refused.
     pub needs: Option<Needs>,
     /// Whether it has been trained and tested to the end.
-    pub is_finished: bool,
+    pub finished: bool,
     /// The mean return of its last hundred training episodes.
     pub recent_return: Option<f64>,
     /// The mean return of its last test.
@@ -45,6 +45,15 @@ impl fmt::Display for Outcome {
 #[deref(forward)]
 #[must_use = "some runs may have failed; `check` says so"]
 pub struct Outcomes(pub(super) Vec<Outcome>);
+
+impl<'a> IntoIterator for &'a Outcomes {
+    type Item = &'a Outcome;
+    type IntoIter = std::slice::Iter<'a, Outcome>;
+
+    fn into_iter(self) -> Self::IntoIter {
+        self.0.iter()
+    }
+}
 
 impl Outcomes {
     /// An error that lists the runs that failed, if there are any.

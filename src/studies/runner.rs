@@ -105,6 +105,9 @@ impl Runner {
         ensure_fits(&format!("doing {jobs} runs at once"), if jobs > 1 { peak } else { 0 }, "lower `jobs`")?;
         waiting.iter().try_for_each(|(_, plan)| plan.announce())?;
 
+        if !self.quiet {
+            crate::features::warn_if_unoptimized();
+        }
         let failures = self.work_through(trials, &waiting, jobs)?;
         for plan in &mut plans {
             *plan = plan.clone().and_then(|plan| match failures.iter().find(|(folder, _)| *folder == plan.folder) {

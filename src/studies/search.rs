@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
+use super::breeding::Breeding;
 use super::statistics::mean;
 use super::sweep::{MAX_RUNS, ensure_varied};
 use super::trial::Trial;
@@ -18,8 +19,6 @@ use crate::random::Random;
 use crate::settings::{choose, normal_key, parse_document};
 use crate::{Error, Result, ensure_within};
 
-/// How far a mutation moves a value, as a share of its range.
-const MUTATION_DEVIATION: f64 = 0.2;
 /// How often a child is made again because it has been tried before.
 const RETRIES: usize = 20;
 
@@ -54,9 +53,7 @@ pub struct Search {
     method: Method,
     population: usize,
     generations: usize,
-    tournament_size: usize,
-    crossover_rate: f64,
-    mutation_rate: f64,
+    breeding: Breeding,
     scoring_seeds: u64,
     check_seeds: u64,
 }
@@ -112,9 +109,7 @@ impl Search {
             method: Method::Genetic,
             population: 12,
             generations: 4,
-            tournament_size: 3,
-            crossover_rate: 0.7,
-            mutation_rate: 0.3,
+            breeding: Breeding { tournament_size: 3, crossover_rate: 0.7, mutation_rate: 0.3 },
             scoring_seeds: 3,
             check_seeds: 5,
         }
@@ -143,17 +138,17 @@ impl Search {
 
     /// Each parent is the best of this many that are drawn at random. The default is 3.
     pub fn tournament_size(self, tournament_size: usize) -> Self {
-        Self { tournament_size, ..self }
+        Self { breeding: Breeding { tournament_size, ..self.breeding }, ..self }
     }
 
     /// The chance that a child takes each value from either of two parents, and not all from one. The default is 0.7.
     pub fn crossover_rate(self, crossover_rate: f64) -> Self {
-        Self { crossover_rate, ..self }
+        Self { breeding: Breeding { crossover_rate, ..self.breeding }, ..self }
     }
 
     /// The chance that each value of a child is drawn again from its list, or moved in its range. The default is 0.3.
     pub fn mutation_rate(self, mutation_rate: f64) -> Self {
-        Self { mutation_rate, ..self }
+        Self { breeding: Breeding { mutation_rate, ..self.breeding }, ..self }
     }
 
     /// The runs that score each candidate.
@@ -218,9 +213,7 @@ impl Search {
         ensure!(!self.space.is_empty(), "a search needs a setting to vary");
         ensure_within("population", self.population, 1..=10_000)?;
         ensure_within("generations", self.generations, 1..=10_000)?;
-        ensure_within("tournament_size", self.tournament_size, 1..=10_000)?;
-        ensure_within("crossover_rate", self.crossover_rate, 0.0..=1.0)?;
-        ensure_within("mutation_rate", self.mutation_rate, 0.0..=1.0)?;
+        self.breeding.validate()?;
         ensure_within("scoring_seeds", self.scoring_seeds, 1..=1000)?;
         ensure_within("check_seeds", self.check_seeds, 1..=1000)?;
         ensure!(self.most_runs() <= MAX_RUNS as u64, "this search has more than {MAX_RUNS} runs, which is the limit");
@@ -237,11 +230,12 @@ impl Search {
 
     /// `tried` has the best first. In a small space there may be fewer children than the population.
     fn generation(&self, tried: &[Candidate], counts: &[bool], random: &mut Random) -> Vec<Candidate> {
-        let parents = if self.method == Method::Genetic { &tried[..tried.len().min(self.population)] } else { &[] };
+        let count = if self.method == Method::Genetic { self.population } else { 0 };
+        let parents: Vec<&[f64]> = tried.iter().take(count).map(|parent| &parent.genes[..]).collect();
         let mut children: Vec<Candidate> = Vec::new();
         for _ in 0..self.population {
             let make = |_| {
-                let genes = self.genes(parents, random);
+                let genes = self.breeding.child(&self.space, &parents, random);
                 let each = self.space.iter().zip(&genes).zip(counts);
                 let settings =
                     each.map(|(((key, values), &gene), &is_count)| format!("{key}={}", values.at(gene, is_count)));
@@ -253,24 +247,6 @@ impl Search {
             children.extend(child);
         }
         children
-    }
-
-    fn genes(&self, parents: &[Candidate], random: &mut Random) -> Vec<f64> {
-        if parents.is_empty() {
-            return self.space.iter().map(|_| random.uniform(0.0, 1.0)).collect();
-        }
-        let mut select = || (0..self.tournament_size).map(|_| random.below(parents.len())).min().unwrap_or(0);
-        let (first, second) = (&parents[select()].genes, &parents[select()].genes);
-        let crosses = random.chance(self.crossover_rate);
-        let inherit = |(index, (_, values)): (usize, &(String, Values))| {
-            let gene = if crosses && random.chance(0.5) { second[index] } else { first[index] };
-            match random.chance(self.mutation_rate) {
-                false => gene,
-                true if values.is_list() => random.uniform(0.0, 1.0),
-                true => (gene + MUTATION_DEVIATION * f64::from(random.normal())).clamp(0.0, 1.0),
-            }
-        };
-        self.space.iter().enumerate().map(inherit).collect()
     }
 
     /// `failure` is given the first error of any run.

@@ -69,7 +69,7 @@ impl Trial {
             settings: self.settings.clone(),
             seed: self.seed,
             run_dir: plan.as_ref().ok().map(|plan| plan.folder.clone()),
-            is_finished: plan.as_ref().is_ok_and(|plan| plan.is_finished),
+            finished: plan.as_ref().is_ok_and(|plan| plan.is_finished),
             recent_return: status.and_then(|status| status.recent_return),
             test_mean: status.and_then(|status| status.test).map(|test| test.mean),
             needs: plan.as_ref().ok().map(|plan| plan.needs),

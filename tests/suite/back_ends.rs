@@ -5,7 +5,7 @@ use autodidact::approximation::{Approximation, Layer, Network, compare_with_cpu}
 use autodidact::environments::{Action, Observations, Space, State, Transition};
 use autodidact::losses::{self, Experience};
 use autodidact::ndarray::Array2;
-use autodidact::policies::{Distribution, SquashedSample};
+use autodidact::policies::{Decision, Distribution, SquashedSample, Support};
 use autodidact::presets::{atari, classic_control};
 use autodidact::random::Random;
 use autodidact::tch::{Kind, Reduction, Tensor};
@@ -166,13 +166,14 @@ fn every_policy_loss_matches_autograd() {
         };
         let steps: Vec<_> =
             (0..5).map(|row| Transition::new(State::first([0.0]), action(row), State::terminal([0.0], 0.0))).collect();
-        let experience = Experience { steps: &steps.iter().collect::<Vec<_>>(), advantages: &advantages };
+        let steps: Vec<_> = steps.iter().collect();
+        let experience = Experience::new(&steps, &advantages);
         let shifted = |(row, shift): (usize, f32)| {
             distribution.score(&outputs.row(row).to_vec(), None, &action(row)).log_probability + shift
         };
         let old: Vec<f32> = [-0.5, -0.5, 0.5, 0.5, 0.1].into_iter().enumerate().map(shifted).collect();
-        let plain = losses::policy_gradient(distribution, &outputs, experience, 0.3).unwrap();
-        let clipped = losses::clipped_surrogate(distribution, &outputs, experience, &old, 0.2, 0.3).unwrap();
+        let plain = losses::policy_gradient(&distribution, &outputs, experience, 0.3).unwrap();
+        let clipped = losses::clipped_surrogate(&distribution, &outputs, experience, &old, 0.2, 0.3).unwrap();
         for (ours, clips) in [(plain, false), (clipped, true)] {
             assert_same((ours.value, &ours.gradient), &outputs, |outputs| {
                 let ((logs, entropies), advantages) = (score(outputs), Tensor::from_slice(&advantages));
@@ -204,6 +205,27 @@ fn every_policy_loss_matches_autograd() {
     assert_same((ours.value, &ours.gradient), &outputs, |outputs| {
         (outputs - Tensor::from_slice(&advantages).unsqueeze(1)).square().sum(Kind::Float) * (0.5 / 5.0)
     });
+}
+
+#[test]
+fn every_imitation_loss_matches_autograd() {
+    let mut random = Random::new(0);
+    let outputs = Array2::from_shape_simple_fn((2, 6), || random.normal());
+    let check = |decision, space: Space, actions: [Action; 2], loss: &dyn Fn(&Tensor) -> Tensor| {
+        let examples = actions.map(|action| (State::first([0.0]), action));
+        let ours = losses::imitation(decision, &space, &outputs, &examples.each_ref()).unwrap();
+        assert_same((ours.value, &ours.gradient), &outputs, loss);
+    };
+    let cross_entropy = |logits: Tensor| logits.cross_entropy_for_logits(&Tensor::from_slice(&[1_i64, 0]));
+    check(Decision::Values, Space::discrete(4), [1.into(), 0.into()], &|all| cross_entropy(all.narrow(1, 0, 4)));
+    let returns = Decision::Returns(Support::new(-1.0, 3.0, 3).unwrap());
+    check(returns, Space::discrete(2), [1.into(), 0.into()], &|all| {
+        cross_entropy(all.view([2, 2, 3]).softmax(2, Kind::Float).matmul(&Tensor::from_slice(&[-1.0_f32, 1.0, 3.0])))
+    });
+    let (taken, targets) = (|| [[0.5; 3].into(), [-0.2; 3].into()], Tensor::from_slice(&[0.5_f32, -0.2]).unsqueeze(1));
+    let squared_error = |best: Tensor| (best - &targets).square().mean(Kind::Float);
+    check(Decision::Distribution, Space::vector(3), taken(), &|all| squared_error(all.narrow(1, 0, 3)));
+    check(Decision::Squashed, Space::vector(3), taken(), &|all| squared_error(all.narrow(1, 0, 3).tanh()));
 }
 
 #[test]

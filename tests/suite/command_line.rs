@@ -16,7 +16,15 @@ fn train_fills_a_folder_whose_config_repeats_the_run_and_whose_model_repeats_the
     assert!(folder.starts_with("runs/CartPole-v1_dqn_seed3_") && files.remove(2).starts_with("events.out.tfevents."));
     assert_eq!(
         files,
-        ["checkpoint", "config.toml", "manifest.json", "model.safetensors", "monitor.csv", "progress.csv"]
+        [
+            "checkpoint",
+            "config.toml",
+            "manifest.json",
+            "model.safetensors",
+            "monitor.csv",
+            "progress.csv",
+            "status.json"
+        ]
     );
     assert_eq!(shell.json(&format!("autodidact eval CartPole-v1 {folder} --episodes 5 --seed 3")), result["test"]);
 
@@ -24,7 +32,10 @@ fn train_fills_a_folder_whose_config_repeats_the_run_and_whose_model_repeats_the
         "autodidact train CartPole-v1 dqn --preset {folder}/config.toml --run-dir again --writer none --test-episodes 0"
     );
     assert_eq!(shell.json(&again)["test"], Value::Null);
-    assert_eq!(shell.files("again"), ["checkpoint", "config.toml", "manifest.json", "model.safetensors"]);
+    assert_eq!(
+        shell.files("again"),
+        ["checkpoint", "config.toml", "manifest.json", "model.safetensors", "status.json"]
+    );
     assert!(shell.read("again/model.safetensors") == shell.read(&format!("{folder}/model.safetensors")));
 }
 

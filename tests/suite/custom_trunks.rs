@@ -33,6 +33,8 @@ fn any_preset_trains_saves_and_loads_with_a_custom_trunk() {
             assert_ne!(outputs(experiment.preset()), untrained);
             assert_eq!(outputs(&builder().saved(&path).build().unwrap()), outputs(experiment.preset()));
             assert!(Preset::load(&path).unwrap_err().to_string().contains("custom trunks [\"flattening\"]"));
+            let refusal = experiment.preset().policy().unwrap_err().to_string();
+            assert!(refusal.starts_with("the custom trunk `flattening` is a `tch` module, which cannot be exported"));
         }
     }
 }

@@ -4,9 +4,10 @@ use std::path::Path;
 
 use autodidact::checkpoint::Snapshot;
 use autodidact::environments;
+use autodidact::experiments::Dataset;
 use autodidact::presets::{PresetFile, classic_control};
 use autodidact::random::Random;
-use autodidact::{ErrorKind, Experiment, Preset, Result};
+use autodidact::{ErrorKind, Experiment, Policy, Preset, Result};
 
 use crate::support::{files_under, model_bytes, quick};
 
@@ -78,11 +79,27 @@ fn a_damaged_model_or_checkpoint_is_an_error_that_names_the_file_and_nothing_is_
     let copy = tempfile::NamedTempFile::new().unwrap();
     for path in parts {
         assert_damage_is_caught(path, 200, || {
-            Snapshot::of(experiment("rainbow", folder.path())?.into_preset().agent())?.save(copy.path())?;
+            Snapshot::of(experiment("rainbow", folder.path())?.into_preset().agent_mut())?.save(copy.path())?;
             Ok(std::fs::read(copy.path()).unwrap())
         });
     }
     assert!(files_under(folder.path()) == before);
+}
+
+#[test]
+fn so_is_a_damaged_policy_or_dataset() {
+    if !is_under_a_cap_on_memory() {
+        return;
+    }
+    let cartpole = environments::named("CartPole-v1").unwrap();
+    let (folder, _) = crate::imitation::record(&cartpole, 90, |_| 1.into());
+    let (policy, episodes) = (folder.path().join("policy"), folder.path().join("episodes-000000.safetensors"));
+    classic_control::rainbow().env(&cartpole).build().unwrap().policy().unwrap().save(&policy).unwrap();
+    assert_damage_is_caught(&policy, 500, || Policy::load(&policy)?.to_bytes());
+    assert_damage_is_caught(&episodes, 500, || {
+        let dataset = Dataset::load(&folder)?;
+        Ok(format!("{:?}", Vec::from_iter((0..20).flat_map(|episode| dataset.transitions(episode)))).into())
+    });
 }
 
 #[test]
@@ -145,7 +162,7 @@ fn no_damaged_preset_file_causes_a_panic() {
         let set = keys.flat_map(|key| extremes.map(|value| format!("{key} = {value}").into_bytes()));
         for bytes in set.chain((0..60).map(|_| damaged(good.as_bytes(), &mut random))) {
             std::fs::write(&path, bytes).unwrap();
-            let preset = PresetFile::read(&path).and_then(|file| builder.clone().file(&file).build());
+            let preset = PresetFile::load(&path).and_then(|file| builder.clone().file(&file).build());
             let experiment =
                 preset.and_then(|preset| Experiment::builder(preset, &environment).without_files().quiet().build());
             refused += usize::from(experiment.and_then(|mut experiment| experiment.train(48)).is_err());

@@ -53,7 +53,7 @@ fn a_copy_of_an_agents_file_compiles_on_the_public_api_and_learns_the_same_bits(
 /// One array of an agent's checkpoint.
 fn saved_array(preset: &mut Preset, name: &str) -> Vec<f32> {
     let file = tempfile::NamedTempFile::new().unwrap();
-    Snapshot::of(preset.agent()).unwrap().save(file.path()).unwrap();
+    Snapshot::of(preset.agent_mut()).unwrap().save(file.path()).unwrap();
     let bytes = std::fs::read(file.path()).unwrap();
     bytemuck::pod_collect_to_vec(safetensors::SafeTensors::deserialize(&bytes).unwrap().tensor(name).unwrap().data())
 }

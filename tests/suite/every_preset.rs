@@ -52,12 +52,12 @@ fn restored_from_a_checkpoint_it_learns_on_bit_for_bit() {
             let (mut preset, mut copies) = (fresh(), VectorEnvironment::new(&environment, 2, 0).unwrap());
             for step in 0..100 {
                 if Some(step) == interrupt_at {
-                    let snapshot = Snapshot::of(preset.agent()).unwrap();
+                    let snapshot = Snapshot::of(preset.agent_mut()).unwrap();
                     preset = fresh();
-                    snapshot.restore(preset.agent()).unwrap();
+                    snapshot.restore(preset.agent_mut()).unwrap();
                 }
-                let actions = preset.agent().act(copies.states()).unwrap();
-                preset.agent().observe(copies.step(actions).unwrap()).unwrap();
+                let actions = preset.agent_mut().act(copies.states()).unwrap();
+                preset.agent_mut().observe(copies.step(actions).unwrap()).unwrap();
             }
             model_bytes(&preset)
         };

@@ -135,7 +135,7 @@ fn outcome(builder: PresetBuilder<AnyAlgorithm>, environment: &EnvironmentFactor
     experiment.train(100).unwrap();
     let mut preset = experiment.into_preset();
     let mut agent = preset.test_agent().unwrap();
-    (agent.outputs(&states).unwrap(), agent.act(&states).unwrap(), preset.agent().values(&states).unwrap())
+    (agent.outputs(&states).unwrap(), agent.act(&states).unwrap(), preset.agent_mut().values(&states).unwrap())
 }
 
 #[test]

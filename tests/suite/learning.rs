@@ -4,6 +4,7 @@ use autodidact::environments::probes::{Kind, Probe};
 use autodidact::environments::{self, Action};
 use autodidact::presets::{AnyAlgorithm, Family, PresetBuilder};
 
+use crate::exports::Exports;
 use crate::support::{silent, with_any};
 
 fn replays(builder: &PresetBuilder<AnyAlgorithm>) -> bool {
@@ -44,10 +45,10 @@ fn faults(family: Family, agent: &str, probe: Probe) -> Vec<String> {
     let (mut preset, mut faults) = (experiment.into_preset(), Vec::new());
     for case in probe.cases(discount) {
         let mut policy = preset.test_agent().unwrap();
-        policy.set_sampling(false);
+        policy.set_sampling(false).unwrap();
         policy.set_epsilon(0.0).unwrap();
         let action = policy.act_one(&case.state).unwrap();
-        let values = preset.agent().values(std::slice::from_ref(&case.state)).unwrap();
+        let values = preset.agent_mut().values(std::slice::from_ref(&case.state)).unwrap();
         let value = values[[0, if values.ncols() > 1 { action.discrete().unwrap() } else { 0 }]];
         let is_best = case.best_action.as_ref().is_none_or(|best| match (best, &action) {
             (Action::Continuous(best), Action::Continuous(taken)) => (best[0] - taken[0]).abs() < 0.15,
@@ -84,10 +85,10 @@ fn every_continuous_preset_learns_the_probes() {
 }
 
 #[test]
-fn every_atari_preset_scaled_down_learns_catch() {
+fn every_atari_preset_scaled_down_learns_catch_and_exports() {
     let catch = environments::named("Catch").unwrap();
     let small = ["resize=0", "frame_stack=2", "convolutions=[[8, 3, 3], [16, 3, 1]]", "hidden_layers=[64]"];
-    let mut failures = Vec::new();
+    let (mut failures, mut exports) = (Vec::new(), Exports::default());
     for agent in Family::Atari.agents() {
         let (steps, fast): (u64, &[&str]) = match agent {
             "a2c" => (100_000, &["learning_rate=1e-2"]),
@@ -108,6 +109,8 @@ fn every_atari_preset_scaled_down_learns_catch() {
         // Random play scores −0.75, and perfect play 1.
         let score = experiment.test(200).unwrap().mean();
         failures.extend((score < 0.9).then(|| format!("{agent} scores {score}")));
+        assert!(exports.add(agent, experiment.preset(), &catch));
     }
     assert_eq!(failures.join("\n"), "");
+    exports.assert_onnx_agrees();
 }

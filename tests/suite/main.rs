@@ -20,8 +20,10 @@ mod custom_trunks;
 mod damaged_files;
 mod each_agent;
 mod every_preset;
+mod exports;
 mod fixtures;
 mod hyperparameters;
+mod imitation;
 #[cfg(all(unix, feature = "cli"))]
 mod killing;
 mod learning;
@@ -42,11 +44,17 @@ mod saving;
 mod shell;
 #[cfg(all(unix, feature = "cli"))]
 mod slurm;
+mod structure;
 mod support;
+#[cfg(feature = "cli")]
+mod surface;
 #[cfg(all(unix, feature = "cli"))]
 mod sweeps;
 mod training;
 mod vector;
+mod wasm;
+#[cfg(all(target_os = "linux", feature = "cli"))]
+mod watching;
 mod wrappers;
 
 #[test]

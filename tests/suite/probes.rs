@@ -69,7 +69,7 @@ fn dqn_learns_the_values_and_best_legal_actions_of_every_probe() {
         experiment.test(20).unwrap();
         let mut preset = experiment.into_preset();
         for case in probe.cases(DISCOUNT) {
-            let learned = preset.agent().values(std::slice::from_ref(&case.state)).unwrap();
+            let learned = preset.agent_mut().values(std::slice::from_ref(&case.state)).unwrap();
             for (learned, truth) in learned.iter().zip(&case.action_values) {
                 assert!(truth.is_none_or(|truth| (learned - truth).abs() < 0.02), "{probe:?}: {learned}, {truth:?}");
             }

@@ -88,7 +88,7 @@ proptest! {
         seed: u64,
     ) {
         let spaces = (&Space::bytes(&[frame_stack, frame_bytes]), &Space::discrete(ACTIONS));
-        let empty = || ReplayBuffer::new(capacity, spaces, frame_stack, DISCOUNT.into()).unwrap().with_return_steps(return_steps);
+        let empty = || ReplayBuffer::new(spaces.0, spaces.1, capacity, frame_stack, DISCOUNT.into()).unwrap().with_return_steps(return_steps);
         let (mut buffer, mut random, mut all) = (empty(), Random::new(seed), Vec::new());
         let mut players: Vec<_> = (0..copies).map(|_| Player { stack: vec![0; frame_stack].into(), frame_bytes, state: None }).collect();
         for step in 0..60 {
@@ -111,7 +111,7 @@ proptest! {
 
 /// A buffer of one episode's steps of reward 1, each with its own action, of which the last arrives at `end`.
 fn episode(steps: usize, end: fn([f32; 1], f32) -> State, prepare: fn(ReplayBuffer) -> ReplayBuffer) -> ReplayBuffer {
-    let mut buffer = prepare(ReplayBuffer::new(steps, (&Space::vector(1), &Space::discrete(steps)), 1, 0.9).unwrap());
+    let mut buffer = prepare(ReplayBuffer::new(&Space::vector(1), &Space::discrete(steps), steps, 1, 0.9).unwrap());
     for step in 0..steps {
         let next = if step + 1 == steps { end([0.0], 1.0) } else { State::running([0.0], 1.0) };
         buffer.store(&[Transition::new(State::running([0.0], 0.0), step.into(), next)]).unwrap();
@@ -149,7 +149,7 @@ fn priorities_set_frequencies_and_weights() {
 #[test]
 fn each_frame_is_stored_once_and_old_ones_are_freed() {
     let spaces = (&Space::bytes(&[4, 7056]), &Space::discrete(ACTIONS));
-    let mut buffer = ReplayBuffer::new(2000, spaces, 4, 0.99).unwrap();
+    let mut buffer = ReplayBuffer::new(spaces.0, spaces.1, 2000, 4, 0.99).unwrap();
     let (mut player, mut random) =
         (Player { stack: vec![0; 4].into(), frame_bytes: 7056, state: None }, Random::new(0));
     (0..8000).for_each(|id| buffer.store(&[player.step(id, &mut random)]).unwrap());

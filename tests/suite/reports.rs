@@ -67,7 +67,7 @@ fn atari_scores_are_human_normalised_and_gaps_are_flagged() {
             );
         }
     }
-    let report = Report::read([shell.path("sb3"), shell.path("baselines")]).unwrap();
+    let report = Report::load([shell.path("sb3"), shell.path("baselines")]).unwrap();
     let table = report.table();
     let rows: Vec<_> =
         table.rows.iter().map(|row| (&row.environment[..], &row.label[..], row.runs, row.steps)).collect();

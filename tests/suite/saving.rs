@@ -45,12 +45,12 @@ fn an_agent_restored_from_a_checkpoint_learns_on_bit_for_bit() {
         let (mut preset, mut copies) = (fresh(), VectorEnvironment::new(&cartpole, 2, 0).unwrap());
         for step in 0..300 {
             if Some(step) == interrupt_at {
-                Snapshot::of(preset.agent()).unwrap().save(folder.path().join("checkpoint")).unwrap();
+                Snapshot::of(preset.agent_mut()).unwrap().save(folder.path().join("checkpoint")).unwrap();
                 preset = fresh();
-                Snapshot::load(folder.path().join("checkpoint")).unwrap().restore(preset.agent()).unwrap();
+                Snapshot::load(folder.path().join("checkpoint")).unwrap().restore(preset.agent_mut()).unwrap();
             }
-            let actions = preset.agent().act(copies.states()).unwrap();
-            preset.agent().observe(copies.step(actions).unwrap()).unwrap();
+            let actions = preset.agent_mut().act(copies.states()).unwrap();
+            preset.agent_mut().observe(copies.step(actions).unwrap()).unwrap();
         }
         model_bytes(&preset)
     };

@@ -82,7 +82,7 @@ fn a_loop_of_the_users_own_must_alternate_act_and_observe() {
     let cartpole = environments::named("CartPole-v1").unwrap();
     let (mut preset, mut environment) =
         (classic_control::dqn().env(&cartpole).build().unwrap(), cartpole.make().unwrap());
-    let (agent, state) = (preset.agent(), environment.reset(0).unwrap());
+    let (agent, state) = (preset.agent_mut(), environment.reset(0).unwrap());
     let action = agent.act_one(&state).unwrap();
     assert_eq!(agent.act_one(&state).unwrap_err().to_string(), "`act` was called twice; `observe` must come between");
     let transitions = [Transition::new(state, action.clone(), environment.step(&action).unwrap())];

@@ -8,6 +8,7 @@ mod kernels;
 mod matrix;
 mod optimize;
 mod pool;
+mod single;
 pub(super) mod vector;
 mod workspace;
 
@@ -17,6 +18,7 @@ use ndarray::Array2;
 
 use self::chain::Context;
 use self::pool::Pool;
+pub(crate) use self::single::Tape;
 use self::workspace::Workspace;
 use super::backend::{Backend, Buffer, Inputs, Pass, row_major};
 use super::optimizer::Step;

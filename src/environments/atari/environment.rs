@@ -126,7 +126,7 @@ impl AtariEnvironment {
         Ok(())
     }
 
-    fn observation(&self) -> Observation {
+    fn observation(&mut self) -> Observation {
         let mut observation = Observation::zeros(ElementType::U8, &SHAPE);
         self.resize.bytes(&self.screen, observation.raw_mut());
         observation
@@ -162,7 +162,8 @@ impl Environment for AtariEnvironment {
         if self.is_over() {
             self.new_game()?;
         }
-        Ok(self.report(State::first(self.observation()), false))
+        let state = State::first(self.observation());
+        Ok(self.report(state, false))
     }
 
     fn step(&mut self, action: &Action) -> Result<State> {

@@ -15,3 +15,9 @@ pub(super) fn factory(id: &str, _: toml::Table) -> crate::Result<super::Environm
     let message = format!("`gymnasium:{id}` needs Linux, macOS or another Unix; on Windows, use WSL");
     Err(crate::Error::new(crate::ErrorKind::Unavailable, message))
 }
+
+/// The interpreter that runs the workers.
+#[cfg(any(unix, feature = "cli"))]
+pub(crate) fn python() -> std::path::PathBuf {
+    std::env::var_os("AUTODIDACT_PYTHON").filter(|path| !path.is_empty()).unwrap_or("python3".into()).into()
+}

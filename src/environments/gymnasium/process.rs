@@ -5,7 +5,6 @@ use std::net::Shutdown;
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
-use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
@@ -26,8 +25,7 @@ pub(super) struct Worker {
 
 impl Worker {
     pub fn start(arguments: &[&str]) -> Result<Self> {
-        let python = std::env::var_os("AUTODIDACT_PYTHON").filter(|path| !path.is_empty());
-        let python = PathBuf::from(python.unwrap_or("python3".into()));
+        let python = super::python();
         let mut command = Command::new(&python);
         command.args(["-u", "-c", LAUNCHER]).args(arguments).env("AUTODIDACT_WORKER", include_str!("worker.py"));
         Self::spawn(command).map_err(|cause| {

@@ -3,7 +3,7 @@
 use super::{Episode, Player};
 use crate::Result;
 use crate::checkpoint::{Archive, Checkpoint, Snapshot};
-use crate::environments::{Action, Environment, EnvironmentFactory, State};
+use crate::environments::{Action, Environment, EnvironmentFactory, Image, State};
 use crate::random::derive_seed;
 
 /// The numbers in the longest log of actions, which then takes 16 MiB.
@@ -78,6 +78,10 @@ impl<E: Environment> Member<E> {
             Action::Continuous(axes) => self.actions.extend(axes.iter().map(|value| value.to_bits())),
         }
         self.player.step(action)
+    }
+
+    pub fn render(&mut self) -> Result<Image> {
+        self.player.render()
     }
 
     pub fn bookmark(&mut self) -> Result<Bookmark> {

@@ -4,7 +4,7 @@ use super::member::{Bookmark, Member, Outcome};
 use super::queue::Queue;
 use super::workers::Workers;
 use crate::Result;
-use crate::environments::{Action, Environment, EnvironmentFactory, State};
+use crate::environments::{Action, Environment, EnvironmentFactory, Image, State};
 
 pub(super) enum Members {
     Pinned(Workers<Member<Box<dyn Environment>>>),
@@ -48,6 +48,9 @@ pub(super) struct Restart;
 #[derive(Clone)]
 pub(super) struct Save;
 
+#[derive(Clone)]
+pub(super) struct Render;
+
 macro_rules! work {
     ($($input:ty => $output:ty, |$member:ident, $value:pat_param| $body:expr;)*) => {$(
         impl Work for $input {
@@ -63,6 +66,7 @@ macro_rules! work {
 work! {
     Restart => State, |member, _| member.restart();
     Action => Outcome, |member, action| member.step(action);
+    Render => Image, |member, _| member.render();
     Save => Bookmark, |member, _| member.bookmark();
     (Bookmark, State) => (State, bool), |member, saved| member.resume(saved);
 }

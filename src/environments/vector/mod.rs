@@ -7,11 +7,11 @@ mod workers;
 use std::iter::repeat_n;
 
 use member::{Bookmark, Outcome};
-use members::{Members, Restart, Save};
+use members::{Members, Render, Restart, Save};
 pub(crate) use player::Player;
 use serde::{Deserialize, Serialize};
 
-use super::{Action, EnvironmentFactory, State, StateList, States, Transition, Transitions};
+use super::{Action, EnvironmentFactory, Image, State, StateList, States, Transition, Transitions};
 use crate::Result;
 use crate::checkpoint::{Archive, Checkpoint};
 use crate::error::{ensure, ensure_within};
@@ -53,7 +53,7 @@ pub struct VectorEnvironment {
 
 impl VectorEnvironment {
     /// The most copies that one vector environment holds.
-    pub const MAX_COPIES: usize = 16_384;
+    pub(crate) const MAX_COPIES: usize = 16_384;
 
     /// Copies that step one after another on this thread.
     pub fn new(factory: &EnvironmentFactory, copies: usize, seed: u64) -> Result<Self> {
@@ -102,6 +102,12 @@ impl VectorEnvironment {
         })?;
         self.failed = false;
         Ok(&self.transitions)
+    }
+
+    /// A picture of each of the [`states`](Self::states).
+    pub fn render(&mut self) -> Result<Vec<Image>> {
+        let mut images = Vec::new();
+        self.members.each(repeat_n(Render, self.states.len()), |_, image| images.push(image)).map(|()| images)
     }
 
     /// The transitions of the last step, one for each copy.

@@ -2,7 +2,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use super::Episode;
 use crate::checkpoint::Checkpoint;
-use crate::environments::{Action, Environment, EnvironmentFactory, Space, State};
+use crate::environments::{Action, Environment, EnvironmentFactory, Image, ObservationView, Space, State};
 use crate::error::{ensure, panic_message};
 use crate::{Error, ErrorKind, Result};
 
@@ -43,6 +43,10 @@ impl<E: Environment> Player<E> {
         let state = self.checked(state, false)?;
         self.episode.total_reward += f64::from(state.reward);
         Ok(state)
+    }
+
+    pub fn render(&mut self) -> Result<Image> {
+        without_panic(|| self.environment.render()).map_err(|error| self.locate(error))
     }
 
     /// The episode so far.
@@ -92,13 +96,7 @@ fn check_finite(state: &State) -> Result<()> {
     if !state.reward.is_finite() {
         return Err(Error::new(ErrorKind::NonFinite, format!("the reward is {}", state.reward)));
     }
-    let values = state.observation.as_floats().unwrap_or_default();
-    match values.iter().position(|value| !value.is_finite()) {
-        Some(index) => {
-            Err(Error::new(ErrorKind::NonFinite, format!("value {index} of the observation is {}", values[index])))
-        }
-        None => Ok(()),
-    }
+    ObservationView::from(&state.observation).check_finite()
 }
 
 /// An environment that panicked is never stepped again, so the state that it was left in does not matter.

@@ -69,3 +69,9 @@ impl<E: Environment, F> Checkpoint for MapObservations<E, F> {
         self.inner.saved_state().map_or(Ok(()), |inner| archive.child("inner", inner))
     }
 }
+
+impl<E, F> std::fmt::Debug for MapObservations<E, F> {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        formatter.debug_struct("MapObservations").finish_non_exhaustive()
+    }
+}

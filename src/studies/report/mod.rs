@@ -54,7 +54,7 @@ pub struct Report {
 impl Report {
     /// Reads every run under these paths: this crate's folders, and folders or files of `*monitor.csv` from
     /// Stable-Baselines3 or Baselines. Runs are scored by their tests if all that count have one.
-    pub fn read(paths: impl IntoIterator<Item = impl AsRef<Path>>) -> Result<Self> {
+    pub fn load(paths: impl IntoIterator<Item = impl AsRef<Path>>) -> Result<Self> {
         let groups = groups::of(runs::read(paths)?);
         let all_tested = groups::counted(&groups).all(|(_, runs)| runs.iter().all(|run| run.test_mean.is_some()));
         let scoring = if all_tested { Scoring::Test } else { Scoring::Training };

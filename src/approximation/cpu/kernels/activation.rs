@@ -25,7 +25,7 @@ impl Kernel for Activation {
 }
 
 #[multiversion(targets("x86_64+avx2+fma"))]
-fn activate(activation: Activation, input: &[f32], output: &mut [f32]) {
+pub fn activate(activation: Activation, input: &[f32], output: &mut [f32]) {
     let pairs = output.iter_mut().zip(input);
     match activation {
         // Unlike `max`, this lets a NaN through to where it is caught.

@@ -13,15 +13,22 @@ impl Dueling {
     }
 }
 
+/// Makes each advantage into value + advantage − mean advantage.
+#[inline]
+pub fn combine_streams(values: &[f32], advantages: &mut [f32]) {
+    let (atoms, actions) = (values.len(), advantages.len() / values.len());
+    for (atom, value) in values.iter().enumerate() {
+        let mean = advantages[atom..].iter().step_by(atoms).sum::<f32>() / actions as f32;
+        advantages[atom..].iter_mut().step_by(atoms).for_each(|advantage| *advantage += value - mean);
+    }
+}
+
 impl Kernel for Dueling {
     fn forward(&mut self, _: Context, input: &[f32], output: &mut Vec<f32>) {
         let (inputs, outputs) = self.widths();
         take_columns(output, input, inputs, self.atoms..inputs);
         for (row, advantages) in input.chunks_exact(inputs).zip(output.chunks_exact_mut(outputs)) {
-            for (atom, value) in row[..self.atoms].iter().enumerate() {
-                let mean = advantages[atom..].iter().step_by(self.atoms).sum::<f32>() / self.actions as f32;
-                advantages[atom..].iter_mut().step_by(self.atoms).for_each(|advantage| *advantage += value - mean);
-            }
+            combine_streams(&row[..self.atoms], advantages);
         }
     }
 

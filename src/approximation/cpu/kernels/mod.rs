@@ -9,6 +9,10 @@ mod gather;
 mod noisy;
 mod norm;
 
+pub(super) use activation::activate;
+pub(super) use dueling::combine_streams;
+pub(super) use norm::standardise;
+
 use super::chain::Kernel;
 use super::fields::cell_side;
 use crate::approximation::Activation;

@@ -67,7 +67,7 @@ fn mean_of(left: &[f32], right: &[f32], term: impl Fn(f32, f32) -> f32) -> f32 {
 }
 
 #[multiversion(targets("x86_64+avx2+fma"))]
-fn standardise(rows: &mut [f32], inverse_deviations: &mut [f32]) {
+pub fn standardise(rows: &mut [f32], inverse_deviations: &mut [f32]) {
     let width = rows.len() / inverse_deviations.len();
     for (row, inverse) in rows.chunks_exact_mut(width).zip(inverse_deviations) {
         let mean = mean_of(row, row, |x, _| x);

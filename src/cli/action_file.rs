@@ -1,0 +1,35 @@
+//! A file with one JSON action a line.
+
+use std::path::Path;
+
+use crate::environments::{Action, Space};
+use crate::error::ensure;
+use crate::{Error, Result};
+
+const MAX_BYTES: u64 = 256 << 20;
+
+pub(super) fn read(path: &Path, space: &Space) -> Result<Vec<Action>> {
+    let text = crate::settings::read_text(path, MAX_BYTES)?;
+    let lines = text.lines().zip(1..).filter(|(line, _)| !line.trim().is_empty());
+    let read = |(line, number)| {
+        parse_action(line, space).map_err(|error| error.context(format!("{}, line {number}", path.display())))
+    };
+    let actions = lines.map(read).collect::<Result<Vec<_>>>()?;
+    ensure!(!actions.is_empty(), "{} holds no actions", path.display());
+    Ok(actions)
+}
+
+/// The space says what the numbers mean, so `1`, `1.0` and `[1]` are all the same action.
+fn parse_action(line: &str, space: &Space) -> Result<Action> {
+    let numbers =
+        serde_json::from_str::<Vec<f64>>(line).or_else(|_| serde_json::from_str(line).map(|number| vec![number]));
+    let numbers = numbers
+        .map_err(|_| Error::invalid(format!("`{:.40}` is not a JSON number or list of numbers", line.trim())))?;
+    let action = match numbers[..] {
+        [choice] if space.choices().is_some() && choice >= 0.0 && choice.fract() == 0.0 => {
+            Action::Discrete(choice as usize)
+        }
+        _ => Action::Continuous(numbers.iter().map(|&number| number as f32).collect()),
+    };
+    space.check_action(&action).map(|()| action)
+}

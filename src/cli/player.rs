@@ -1,0 +1,59 @@
+//! The arguments that `eval` and `watch` share: who plays what, and how.
+
+use std::path::PathBuf;
+
+use clap::Args;
+
+use super::arguments::{EnvironmentArguments, count};
+use super::registry::Registry;
+use crate::environments::EnvironmentFactory;
+use crate::policies::TestAgent;
+use crate::{Device, Result};
+
+#[derive(Args)]
+pub(super) struct PlayerArguments {
+    #[command(flatten)]
+    environment: EnvironmentArguments,
+    /// A model file, a run's folder, an exported policy, or `random`
+    #[arg(index = 2)]
+    model: PathBuf,
+    /// The seed of the episodes
+    #[arg(long, value_name = "N", default_value = "0", value_parser = count)]
+    pub seed: u64,
+    #[command(flatten)]
+    manner: Manner,
+    /// cpu, torch-cpu, cuda, cuda:N, mps or auto
+    #[arg(long, default_value = "cpu")]
+    device: Device,
+}
+
+/// How a trained agent chooses its actions.
+#[derive(Args)]
+pub(super) struct Manner {
+    /// The chance of a random action [default: the model's test_exploration]
+    #[arg(long, value_name = "E")]
+    epsilon: Option<f64>,
+    /// Always take the best action, but for --epsilon
+    #[arg(long, conflicts_with = "sample")]
+    greedy: bool,
+    /// Draw actions from a stochastic policy [default: the model's test_sampling]
+    #[arg(long)]
+    sample: bool,
+}
+
+impl PlayerArguments {
+    pub fn open(&self, registry: &Registry) -> Result<(TestAgent, EnvironmentFactory)> {
+        let environment = self.environment.factory(registry)?;
+        Ok((self.manner.apply(registry.test_agent(&self.model, &environment, self.device)?)?, environment))
+    }
+}
+
+impl Manner {
+    pub fn apply(&self, mut agent: TestAgent) -> Result<TestAgent> {
+        if self.greedy || self.sample {
+            agent.set_sampling(self.sample)?;
+        }
+        self.epsilon.or(self.greedy.then_some(0.0)).map(|epsilon| agent.set_epsilon(epsilon)).transpose()?;
+        Ok(agent)
+    }
+}

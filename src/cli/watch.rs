@@ -1,0 +1,91 @@
+use std::path::{Path, PathBuf};
+
+use clap::Args;
+
+use super::arguments::count;
+use super::output::print;
+use super::player::PlayerArguments;
+use super::registry::Registry;
+use crate::environments::{EnvironmentFactory, Image};
+use crate::error::say;
+use crate::experiments::{Listener, Playback, Recording, Window};
+use crate::{Result, ensure_within};
+
+#[derive(Args)]
+pub(super) struct Watch {
+    #[command(flatten)]
+    player: PlayerArguments,
+    /// The steps shown in a second [default: 30, or on Atari the game's own speed]
+    #[arg(long, value_name = "N")]
+    fps: Option<f64>,
+    /// Write a .gif, or an .mp4 through ffmpeg, and open no window
+    #[arg(long, value_name = "FILE")]
+    record: Option<PathBuf>,
+    /// The episodes to play [default: until the window is closed, or 1 with --record]
+    #[arg(long, value_name = "N", value_parser = count)]
+    episodes: Option<u64>,
+    /// Stop after this many pictures
+    #[arg(long, value_name = "N", value_parser = count)]
+    steps: Option<u64>,
+    /// Also draw what the network sees
+    #[arg(long)]
+    show_input: bool,
+}
+
+/// Atari runs at 60 frames a second.
+pub(super) fn usual_fps(environment: &EnvironmentFactory) -> f64 {
+    (60.0 / environment.frames_per_step() as f64).min(30.0)
+}
+
+impl Watch {
+    pub fn run(self, registry: &Registry) -> Result<()> {
+        let (agent, environment) = self.player.open(registry)?;
+        self.episodes.iter().try_for_each(|&episodes| ensure_within("episodes", episodes, 1..=u64::MAX))?;
+        self.steps.iter().try_for_each(|&steps| ensure_within("steps", steps, 1..=u64::MAX))?;
+        let playback = Playback::new(agent, &environment, self.player.seed)?;
+        let mut playback = if self.show_input { playback.with_input() } else { playback };
+        let fps = self.fps.unwrap_or_else(|| usual_fps(&environment));
+        if let Some(path) = &self.record {
+            return self.record(&mut playback, path, fps);
+        }
+        let mut window = Window::new(environment.name(), fps)?;
+        self.play(&mut playback, 0, self.episodes.unwrap_or(u64::MAX), |picture| window.show(picture))
+    }
+
+    /// An interrupt keeps what has been recorded.
+    fn record(&self, playback: &mut Playback, path: &Path, fps: f64) -> Result<()> {
+        let signals = Listener::new(true)?;
+        let mut recording = Recording::create(path, fps, &playback.next_picture()?)?;
+        self.play(playback, 1, self.episodes.unwrap_or(1), |picture| {
+            recording.add(picture).map(|()| signals.check().is_ok())
+        })?;
+        recording.finish()?;
+        say(format!("wrote {}", path.display()));
+        signals.check()
+    }
+
+    /// `show` says whether to go on.
+    fn play(
+        &self,
+        playback: &mut Playback,
+        shown: u64,
+        episodes: u64,
+        mut show: impl FnMut(&Image) -> Result<bool>,
+    ) -> Result<()> {
+        for _ in shown..self.steps.unwrap_or(u64::MAX) {
+            let ended = playback.episodes().len();
+            if ended as u64 >= episodes || !show(&playback.next_picture()?)? {
+                break;
+            }
+            if let Some(episode) = playback.episodes().get(ended) {
+                print(format!(
+                    "episode {}: return {:.2} in {} steps",
+                    ended + 1,
+                    episode.total_reward,
+                    episode.length
+                ))?;
+            }
+        }
+        Ok(())
+    }
+}

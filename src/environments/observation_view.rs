@@ -1,0 +1,65 @@
+use super::{ElementType, Observation, Space};
+use crate::error::ensure;
+use crate::{Error, ErrorKind, Result};
+
+/// An observation's values where they lie: made from a slice, an array or a `Vec` of `f32` or `u8`, or from an
+/// [`Observation`].
+#[derive(Clone, Copy, Debug)]
+pub struct ObservationView<'a> {
+    element: ElementType,
+    bytes: &'a [u8],
+}
+
+impl<'a> ObservationView<'a> {
+    pub(crate) fn raw(self) -> &'a [u8] {
+        self.bytes
+    }
+
+    /// Refuses values of the wrong type or number, and any that are not finite.
+    pub(crate) fn check(self, space: &Space) -> Result<()> {
+        let count = self.bytes.len() / self.element.bytes();
+        ensure!(
+            (self.element, count) == (space.element(), space.size()),
+            "the observation is {}, but the observation space is {space}",
+            self.element.describe(&[count])
+        );
+        self.check_finite()
+    }
+
+    #[inline]
+    pub(super) fn check_finite(self) -> Result<()> {
+        let values: &[f32] = if self.element == ElementType::F32 { bytemuck::cast_slice(self.bytes) } else { &[] };
+        let Some(index) = values.iter().position(|value| !value.is_finite()) else { return Ok(()) };
+        Err(Error::new(ErrorKind::NonFinite, format!("value {index} of the observation is {}", values[index])))
+    }
+}
+
+impl<'a> From<&'a Observation> for ObservationView<'a> {
+    #[inline]
+    fn from(observation: &'a Observation) -> Self {
+        Self { element: observation.element(), bytes: observation.raw() }
+    }
+}
+
+macro_rules! views {
+    ($($number:ty => $element:ident),*) => {$(
+        impl<'a> From<&'a [$number]> for ObservationView<'a> {
+            fn from(values: &'a [$number]) -> Self {
+                Self { element: ElementType::$element, bytes: bytemuck::cast_slice(values) }
+            }
+        }
+
+        impl<'a, const N: usize> From<&'a [$number; N]> for ObservationView<'a> {
+            fn from(values: &'a [$number; N]) -> Self {
+                values.as_slice().into()
+            }
+        }
+
+        impl<'a> From<&'a Vec<$number>> for ObservationView<'a> {
+            fn from(values: &'a Vec<$number>) -> Self {
+                values.as_slice().into()
+            }
+        }
+    )*};
+}
+views!(f32 => F32, u8 => U8);

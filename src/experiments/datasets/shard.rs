@@ -1,0 +1,176 @@
+//! One file of a dataset: whole episodes, as flat arrays.
+
+use std::path::Path;
+
+use safetensors::Dtype;
+use serde::{Deserialize, Serialize};
+
+use crate::checkpoint::{Scope, Snapshot};
+use crate::environments::{Action, ElementType, Episode, Observation, Space, State, Transition};
+use crate::{Error, Result};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) struct Description {
+    pub environment: String,
+    pub observation_space: Space,
+    pub action_space: Space,
+}
+
+/// The steps of one episode, as the bytes of its part of each array.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Steps {
+    observations: Vec<u8>,
+    actions: Vec<u8>,
+    rewards: Vec<u8>,
+    /// Empty unless some state has had flags.
+    legal_actions: Vec<u8>,
+    final_observation: Vec<u8>,
+    is_terminal: bool,
+}
+
+impl Steps {
+    pub fn len(&self) -> usize {
+        self.rewards.len() / size_of::<f32>()
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.observations.len() + self.actions.len() + self.rewards.len() + self.final_observation.len()
+    }
+
+    pub fn push(&mut self, Transition { state, action, next }: &Transition) {
+        if let Some(legal) = &state.legal_actions {
+            self.legal_actions.resize(self.len() * legal.len(), 1);
+            self.legal_actions.extend(legal.iter().map(|&flag| u8::from(flag)));
+        }
+        self.observations.extend(state.observation.raw());
+        match action {
+            Action::Discrete(choice) => self.actions.extend((*choice as i64).to_le_bytes()),
+            Action::Continuous(axes) => self.actions.extend(axes.iter().flat_map(|axis| axis.to_le_bytes())),
+        }
+        self.rewards.extend(next.reward.to_le_bytes());
+        next.observation.raw().clone_into(&mut self.final_observation);
+        self.is_terminal = next.done && next.mask == 0.0;
+    }
+
+    fn rewards(&self) -> impl Iterator<Item = f32> {
+        self.rewards.as_chunks().0.iter().map(|&bytes| f32::from_le_bytes(bytes))
+    }
+
+    pub fn summary(&self) -> Episode {
+        Episode { total_reward: self.rewards().map(f64::from).sum(), length: self.len() as u64 }
+    }
+
+    pub fn transitions<'a>(&'a self, task: &'a Description) -> impl Iterator<Item = Transition> + 'a {
+        let (space, choices, len) = (&task.observation_space, task.action_space.size(), self.len());
+        let mut rewards = [0.0].into_iter().chain(self.rewards());
+        let frames = self.observations.chunks(self.final_observation.len()).chain([&self.final_observation[..]]);
+        let mut states = frames.enumerate().map(move |(step, bytes)| {
+            let mut observation = Observation::zeros(space.element(), space.shape());
+            observation.raw_mut().copy_from_slice(bytes);
+            let make = match step {
+                _ if step < len => State::running,
+                _ if self.is_terminal => State::terminal,
+                _ => State::truncated,
+            };
+            let flags = self.legal_actions.get(step * choices..(step + 1) * choices);
+            let legal_actions = flags.map(|flags| flags.iter().map(|&flag| flag != 0).collect());
+            State { first: step == 0, legal_actions, ..make(observation, rewards.next().unwrap_or_default()) }
+        });
+        let mut state = states.next();
+        states.zip(self.actions.chunks(self.actions.len() / len)).filter_map(move |(next, bytes)| {
+            let action = match task.action_space.choices() {
+                Some(_) => Action::Discrete(bytemuck::pod_read_unaligned::<i64>(bytes) as usize),
+                None => bytemuck::pod_collect_to_vec::<u8, f32>(bytes).into(),
+            };
+            Some(Transition::new(state.replace(next.clone())?, action, next))
+        })
+    }
+}
+
+/// An array's name, its type and the shape of each of its rows.
+type Column = (&'static str, Dtype, Vec<usize>);
+
+impl Description {
+    fn columns(&self) -> [Column; 8] {
+        let (frame, size) = (self.observation_space.shape().to_vec(), self.action_space.size());
+        let number = if self.observation_space.element() == ElementType::U8 { Dtype::U8 } else { Dtype::F32 };
+        let is_discrete = self.action_space.choices().is_some();
+        [
+            ("observations", number, frame.clone()),
+            if is_discrete { ("actions", Dtype::I64, vec![]) } else { ("actions", Dtype::F32, vec![size]) },
+            ("rewards", Dtype::F32, vec![]),
+            ("legal_actions", Dtype::BOOL, vec![size]),
+            ("terminated", Dtype::BOOL, vec![]),
+            ("truncated", Dtype::BOOL, vec![]),
+            ("final_observations", number, frame),
+            ("episode_lengths", Dtype::I64, vec![]),
+        ]
+    }
+}
+
+fn row_bytes((_, dtype, shape): &Column) -> usize {
+    shape.iter().product::<usize>() * dtype.bitsize() / 8
+}
+
+pub(super) fn write(path: &Path, task: &Description, episodes: &[Steps]) -> Result<()> {
+    let join = |part: &dyn Fn(&Steps) -> Vec<u8>| episodes.iter().map(part).collect::<Vec<_>>().concat();
+    let padded = |start: &[u8], len: usize, fill: u8| [start, &vec![fill; len - start.len()]].concat();
+    let ends = |is_terminal| {
+        join(&|steps| [vec![0; steps.len() - 1], vec![(steps.is_terminal == is_terminal).into()]].concat())
+    };
+    let flags = if episodes.iter().all(|steps| steps.legal_actions.is_empty()) { 0 } else { task.action_space.size() };
+    let arrays = [
+        join(&|steps| steps.observations.clone()),
+        join(&|steps| steps.actions.clone()),
+        join(&|steps| steps.rewards.clone()),
+        join(&|steps| padded(&steps.legal_actions, steps.len() * flags, 1)),
+        ends(true),
+        ends(false),
+        join(&|steps| steps.final_observation.clone()),
+        join(&|steps| (steps.len() as i64).to_le_bytes().to_vec()),
+    ];
+    let mut snapshot = Snapshot::empty(Scope::Dataset).described(task)?;
+    for (column, bytes) in task.columns().iter().zip(arrays).filter(|(_, bytes)| !bytes.is_empty()) {
+        let shape = [&[bytes.len() / row_bytes(column)], &column.2[..]].concat();
+        snapshot.insert_array(column.0.to_owned(), column.1, &shape, &bytes)?;
+    }
+    snapshot.save(path)
+}
+
+pub(super) fn read(path: &Path) -> Result<(Description, Vec<Steps>)> {
+    let mut snapshot = Snapshot::load(path)?;
+    let task = snapshot.take_description(Scope::Dataset);
+    task.and_then(|task| split(snapshot, &task).map(|episodes| (task, episodes)))
+        .map_err(|error| error.context(path.display()))
+}
+
+fn split(mut snapshot: Snapshot, task: &Description) -> Result<Vec<Steps>> {
+    task.observation_space.validate_for_observations().and_then(|()| task.action_space.validate_for_actions())?;
+    let (columns, mut arrays) = (task.columns(), <[Vec<u8>; 8]>::default());
+    for ((name, dtype, row), bytes) in columns.iter().zip(&mut arrays) {
+        *bytes = match snapshot.take_array(name) {
+            Err(_) if *name == "legal_actions" => Vec::new(),
+            Ok(array) if array.dtype != *dtype || array.shape.get(1..) != Some(row) => {
+                return Err(Error::format(format!("`{name}` must hold rows of {dtype} {row:?}")));
+            }
+            array => array?.bytes,
+        };
+    }
+    let mut rest = arrays.each_ref().map(Vec::as_slice);
+    let uneven = || Error::format("its arrays do not agree with `episode_lengths`");
+    let episode = |&length: &[u8; 8]| {
+        let length = usize::try_from(i64::from_le_bytes(length)).ok().filter(|&length| length > 0)?;
+        let mut take = |column: usize, rows: usize| {
+            rest[column].split_off(..rows.checked_mul(row_bytes(&columns[column]))?).map(Vec::from)
+        };
+        Some(Steps {
+            observations: take(0, length)?,
+            actions: take(1, length)?,
+            rewards: take(2, length)?,
+            legal_actions: take(3, if arrays[3].is_empty() { 0 } else { length })?,
+            is_terminal: take(4, length)?.last() != Some(&0),
+            final_observation: take(6, 1)?,
+        })
+    };
+    arrays[7].as_chunks().0.iter().map(episode).collect::<Option<_>>().ok_or_else(uneven)
+}

@@ -1,0 +1,118 @@
+use std::path::{Path, PathBuf};
+
+use super::shard::{self, Description, Steps};
+use crate::environments::{EnvironmentFactory, Transitions};
+use crate::error::ensure;
+use crate::{Error, Result};
+
+/// A file is written once its episodes take this much.
+const FILE_BYTES: usize = 64 << 20;
+/// An episode that takes more is cut in two.
+const EPISODE_BYTES: usize = 1 << 30;
+
+/// Records episodes in a folder, as a [`Dataset`](super::Dataset).
+#[derive(Debug)]
+#[must_use = "the last episodes are written by `finish`"]
+pub struct DatasetWriter {
+    folder: PathBuf,
+    task: Description,
+    /// An episode for each copy of the environment.
+    under_way: Vec<Steps>,
+    unwritten: Vec<Steps>,
+    unwritten_bytes: usize,
+    files: usize,
+    episodes: u64,
+}
+
+impl DatasetWriter {
+    /// Starts a dataset in a folder that is empty or not yet there.
+    pub fn create(folder: impl AsRef<Path>, environment: &EnvironmentFactory) -> Result<Self> {
+        let folder = folder.as_ref();
+        let entries = std::fs::create_dir_all(folder).and_then(|()| std::fs::read_dir(folder));
+        let is_empty = entries.map_err(|cause| Error::io("create", folder, cause))?.next().is_none();
+        ensure!(is_empty, "{} is not empty; choose another folder for the dataset", folder.display());
+        let task = Description {
+            environment: environment.name().to_owned(),
+            observation_space: environment.observation_space().clone(),
+            action_space: environment.action_space().clone(),
+        };
+        Ok(Self {
+            folder: folder.to_owned(),
+            task,
+            under_way: Vec::new(),
+            unwritten: Vec::new(),
+            unwritten_bytes: 0,
+            files: 0,
+            episodes: 0,
+        })
+    }
+
+    /// Adds a raw transition of each copy of the environment. Each copy must keep its place in the batch.
+    pub fn add(&mut self, transitions: &Transitions) -> Result<()> {
+        let Description { observation_space, action_space, .. } = &self.task;
+        for step in transitions {
+            [&step.state, &step.next]
+                .iter()
+                .try_for_each(|state| observation_space.check_observation(&state.observation))?;
+            action_space.check_action(&step.action).and_then(|()| action_space.check_legal_actions(&step.state))?;
+        }
+        self.under_way.resize_with(self.under_way.len().max(transitions.len()), Steps::default);
+        for (copy, step) in transitions.iter().enumerate() {
+            if step.state.first {
+                self.end_episode(copy)?;
+            }
+            self.under_way[copy].push(step);
+            if step.next.done || self.under_way[copy].bytes() > EPISODE_BYTES {
+                self.end_episode(copy)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Keeps a picture of each copy's state as a PNG, before the transitions from those states are added.
+    #[cfg(feature = "cli")]
+    pub fn add_pictures(&mut self, pictures: &[crate::environments::Image]) -> Result<()> {
+        for (copy, picture) in pictures.iter().enumerate() {
+            let (folder, png) = (self.pictures_under_way(copy), picture.to_png()?);
+            let path = folder.join(format!("{:06}.png", self.under_way.get(copy).map_or(0, Steps::len)));
+            let written = std::fs::create_dir_all(folder).and_then(|()| std::fs::write(&path, png));
+            written.map_err(|cause| Error::io("write", &path, cause))?;
+        }
+        Ok(())
+    }
+
+    /// Writes the rest, with the episodes that are under way as truncated, and gives the number of episodes.
+    pub fn finish(mut self) -> Result<u64> {
+        (0..self.under_way.len()).try_for_each(|copy| self.end_episode(copy))?;
+        self.write().map(|()| self.episodes)
+    }
+
+    /// An episode's number is known only when it ends.
+    fn pictures_under_way(&self, copy: usize) -> PathBuf {
+        self.folder.join(format!("frames/unfinished-{copy}"))
+    }
+
+    fn end_episode(&mut self, copy: usize) -> Result<()> {
+        if self.under_way[copy].len() == 0 {
+            return Ok(());
+        }
+        let pictures = self.pictures_under_way(copy);
+        if pictures.exists() {
+            let numbered = pictures.with_file_name(format!("episode-{:06}", self.episodes));
+            std::fs::rename(&pictures, &numbered).map_err(|cause| Error::io("create", &numbered, cause))?;
+        }
+        self.episodes += 1;
+        self.unwritten_bytes += self.under_way[copy].bytes();
+        self.unwritten.push(std::mem::take(&mut self.under_way[copy]));
+        if self.unwritten_bytes >= FILE_BYTES { self.write() } else { Ok(()) }
+    }
+
+    fn write(&mut self) -> Result<()> {
+        if !self.unwritten.is_empty() {
+            let path = self.folder.join(format!("episodes-{:06}.safetensors", self.files));
+            shard::write(&path, &self.task, &self.unwritten)?;
+            (self.unwritten, self.unwritten_bytes, self.files) = (Vec::new(), 0, self.files + 1);
+        }
+        Ok(())
+    }
+}

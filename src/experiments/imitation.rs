@@ -1,0 +1,240 @@
+//! Behaviour cloning.
+
+use serde::Serialize;
+
+use super::Dataset;
+use crate::approximation::Approximation;
+use crate::environments::{Action, Observations, State};
+use crate::error::{ensure, say};
+use crate::policies::{ActionScale, Decision, Frames, Visit};
+use crate::presets::Preset;
+use crate::random::Random;
+use crate::{Error, Result, ensure_within, losses};
+
+/// Stacked frames take several times the room of recorded ones, so only episodes of about this size are at a time.
+const GROUP_BYTES: usize = 256 << 20;
+/// A validation loss must fall by this share to count as better.
+const IMPROVEMENT: f64 = 0.001;
+
+/// Teaches a preset's actor to do what was done in a [`Dataset`]. Its critic, if it has one, learns nothing.
+///
+/// Some episodes are held out, whole. Training stops when the loss on them no longer falls, and the best weights are kept.
+///
+/// ```no_run
+/// use autodidact::experiments::{Dataset, Imitation};
+/// use autodidact::presets::classic_control;
+///
+/// let dataset = Dataset::load("recordings")?;
+/// let mut preset = classic_control::ppo().env(&dataset.environment()).build()?;
+/// println!("{}", Imitation::new().run(&mut preset, &dataset)?);
+/// preset.save("cloned.safetensors")?;
+/// # Ok::<(), autodidact::Error>(())
+/// ```
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Imitation {
+    epochs: usize,
+    patience: usize,
+    validation_share: f64,
+    learning_rate: f64,
+    minibatch_size: usize,
+    quiet: bool,
+}
+
+/// How well an [`Imitation`] did at its best epoch. It prints as a one-line summary.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct ImitationResult {
+    /// The passes that were made.
+    pub epochs: usize,
+    /// The one whose weights were kept, from 1.
+    pub best_epoch: usize,
+    /// The episodes that were learned from.
+    pub training_episodes: usize,
+    /// The episodes that were held out.
+    pub validation_episodes: usize,
+    /// The mean of [`losses::imitation`] during that pass.
+    pub training_loss: f64,
+    /// The same on the episodes held out, after it.
+    pub validation_loss: f64,
+    /// The share of their actions that are the clone's best, where actions are discrete.
+    pub validation_accuracy: Option<f64>,
+}
+
+impl Default for Imitation {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl Imitation {
+    /// With the defaults that each method gives.
+    pub fn new() -> Self {
+        Self { epochs: 200, patience: 10, validation_share: 0.1, learning_rate: 1e-3, minibatch_size: 64, quiet: false }
+    }
+
+    /// The most passes over the episodes. The default is 200.
+    pub fn epochs(self, epochs: usize) -> Self {
+        Self { epochs, ..self }
+    }
+
+    /// It stops after this many passes in a row with no better validation loss. The default is 10.
+    pub fn patience(self, patience: usize) -> Self {
+        Self { patience, ..self }
+    }
+
+    /// The share of episodes to hold out, which is at least one and never all. The default is 0.1.
+    pub fn validation_share(self, validation_share: f64) -> Self {
+        Self { validation_share, ..self }
+    }
+
+    /// Adam's learning rate. The default is 1e-3.
+    pub fn learning_rate(self, learning_rate: f64) -> Self {
+        Self { learning_rate, ..self }
+    }
+
+    /// The steps in one update. The default is 64.
+    pub fn minibatch_size(self, minibatch_size: usize) -> Self {
+        Self { minibatch_size, ..self }
+    }
+
+    /// Prints nothing. Otherwise each epoch's losses go to standard error.
+    pub fn quiet(self) -> Self {
+        Self { quiet: true, ..self }
+    }
+
+    /// Trains the preset's actor and its normaliser. The split and the order of examples follow from its seed.
+    pub fn run(&self, preset: &mut Preset, dataset: &Dataset) -> Result<ImitationResult> {
+        preset.check_fits(&dataset.environment())?;
+        if !self.quiet {
+            crate::features::warn_if_unoptimized();
+        }
+        let (mut random, threads) = (Random::named(preset.seed(), "imitation"), preset.threads());
+        let (mut training, mut validation) = self.split(dataset.episodes().len(), &mut random)?;
+        let (own_frames, agent, scale) = preset.agent_mut().parts();
+        let decision = agent.actor()?.decision;
+        let unable = || Error::invalid("this agent has no network of its own for imitation to train; try ppo");
+        let actor = agent.acting_network().ok_or_else(unable)?;
+        let mut network = actor.sibling().threads(threads).learning_rate(self.learning_rate).build()?;
+        network.set_parameters(&actor.parameters()?)?;
+        let (frames, minibatch_size) = (own_frames.without_history(), self.minibatch_size);
+        let mut pupil = Pupil { network, decision, frames, scale, dataset, minibatch_size, random };
+        training.iter().try_for_each(|&episode| pupil.examples(episode, Visit::Training).map(drop))?;
+
+        let (result, parameters) = self.fit(&mut pupil, &mut training, &mut validation)?;
+        actor.start_from(&parameters)?;
+        *own_frames = pupil.frames.without_history();
+        preset.mark_as_pretrained().map(|()| result)
+    }
+
+    /// The indices of the episodes to learn from, and of those to hold out.
+    fn split(&self, count: usize, random: &mut Random) -> Result<(Vec<usize>, Vec<usize>)> {
+        ensure_within("epochs", self.epochs, 1..=1_000_000)?;
+        ensure_within("patience", self.patience, 1..=1_000_000)?;
+        ensure_within("validation_share", self.validation_share, 0.0..=1.0)?;
+        ensure_within("minibatch_size", self.minibatch_size, 1..=65_536)?;
+        ensure!(
+            count >= 2,
+            "imitation needs at least two episodes, so that one can be held out; this dataset has {count}"
+        );
+        let mut episodes: Vec<usize> = (0..count).collect();
+        random.shuffle(&mut episodes);
+        let training =
+            episodes.split_off(((self.validation_share * count as f64).round() as usize).clamp(1, count - 1));
+        Ok((training, episodes))
+    }
+
+    fn fit(
+        &self,
+        pupil: &mut Pupil,
+        training: &mut [usize],
+        validation: &mut [usize],
+    ) -> Result<(ImitationResult, Vec<f32>)> {
+        let mut pass = |epoch| {
+            let (training_loss, _) = pupil.pass(training, true)?;
+            let (validation_loss, error) = pupil.pass(validation, false)?;
+            if !self.quiet {
+                say(format!(
+                    "epoch {epoch}: loss {training_loss:.5}, and {validation_loss:.5} on the episodes held out"
+                ));
+            }
+            let result = ImitationResult {
+                epochs: epoch,
+                best_epoch: epoch,
+                training_episodes: training.len(),
+                validation_episodes: validation.len(),
+                training_loss,
+                validation_loss,
+                validation_accuracy: pupil.scale.environment_space().choices().map(|_| 1.0 - error),
+            };
+            pupil.network.parameters().map(|parameters| (result, parameters))
+        };
+        let mut best = pass(1)?;
+        while best.0.epochs < self.epochs.min(best.0.best_epoch + self.patience) {
+            best.0.epochs += 1;
+            let latest = pass(best.0.epochs)?;
+            if latest.0.validation_loss < (1.0 - IMPROVEMENT) * best.0.validation_loss {
+                best = latest;
+            }
+        }
+        Ok(best)
+    }
+}
+
+struct Pupil<'a> {
+    network: Approximation,
+    decision: Decision,
+    frames: Frames,
+    scale: &'a ActionScale,
+    dataset: &'a Dataset,
+    minibatch_size: usize,
+    random: Random,
+}
+
+impl Pupil<'_> {
+    /// An episode as the agent would have seen and done it.
+    fn examples(&mut self, episode: usize, visit: Visit) -> Result<Vec<(State, Action)>> {
+        let steps = self.dataset.transitions(episode);
+        steps.map(|step| Ok((self.frames.process(0, &step.state, visit)?, self.scale.to_agent(&step.action)))).collect()
+    }
+
+    /// Gives the mean loss and the mean error.
+    fn pass(&mut self, episodes: &mut [usize], learns: bool) -> Result<(f64, f64)> {
+        let (actions, seen) = (self.scale.agent_space(), self.frames.output());
+        let group_size = GROUP_BYTES / (size_of::<(State, Action)>() + seen.size() * seen.element().bytes());
+        let (mut group, mut loss_sum, mut error_sum, mut count) = (Vec::new(), 0.0, 0.0, 0.0);
+        self.random.shuffle(episodes);
+        for (place, &episode) in episodes.iter().enumerate() {
+            group.extend(self.examples(episode, Visit::Testing)?);
+            if group.len() < group_size && place + 1 < episodes.len() {
+                continue;
+            }
+            let mut order: Vec<&(State, Action)> = group.iter().collect();
+            self.random.shuffle(&mut order);
+            for batch in order.chunks(self.minibatch_size) {
+                let states = Observations::stack(batch.iter().map(|(state, _)| &state.observation))?;
+                let outputs = if learns { self.network.forward(&states) } else { self.network.predict(&states) }?;
+                let loss = losses::imitation(self.decision, &actions, &outputs, batch)?;
+                if learns {
+                    self.network.backward(&loss.gradient).and_then(|()| self.network.step())?;
+                }
+                loss_sum += f64::from(loss.value) * batch.len() as f64;
+                error_sum += f64::from(loss.errors.iter().sum::<f32>());
+                count += batch.len() as f64;
+            }
+            group.clear();
+        }
+        Ok((loss_sum / count, error_sum / count))
+    }
+}
+
+impl std::fmt::Display for ImitationResult {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let Self { epochs, best_epoch, validation_loss, validation_episodes, .. } = self;
+        write!(formatter, "kept epoch {best_epoch} of {epochs}: loss {validation_loss:.5}")?;
+        self.validation_accuracy
+            .iter()
+            .try_for_each(|share| write!(formatter, " and accuracy {:.1}%", 100.0 * share))?;
+        write!(formatter, " on {validation_episodes} episodes held out")
+    }
+}

@@ -1,0 +1,110 @@
+//! Builds an ONNX graph with one input and one output. The first axis of every tensor is the batch.
+
+mod messages;
+
+use std::cell::RefCell;
+
+pub(crate) use messages::Attribute;
+use messages::{Constant, Model, Node, OperatorSet, Port, signed};
+use prost::Message;
+
+use crate::Result;
+use crate::error::ensure;
+
+/// The first with `LayerNormalization`, and the version of the file format that came with it.
+const OPERATOR_SET: i64 = 17;
+const IR_VERSION: i64 = 8;
+
+#[derive(Clone, Copy)]
+pub(crate) enum DataType {
+    F32 = 1,
+    U8 = 2,
+    I64 = 7,
+}
+
+#[derive(Default)]
+pub(crate) struct Graph(RefCell<messages::Graph>);
+
+#[derive(Clone)]
+pub(crate) struct Tensor<'a> {
+    graph: &'a Graph,
+    name: String,
+}
+
+impl Graph {
+    pub fn input(&self, name: &str, data_type: DataType, shape: &[usize]) -> Tensor<'_> {
+        self.0.borrow_mut().inputs.push(Port::batch(name, data_type as i32, shape));
+        Tensor { graph: self, name: name.to_owned() }
+    }
+
+    /// The bytes of a file.
+    pub fn finish(self, name: &str) -> Result<Vec<u8>> {
+        let model = Model {
+            ir_version: IR_VERSION,
+            producer_name: env!("CARGO_PKG_NAME").to_owned(),
+            producer_version: env!("CARGO_PKG_VERSION").to_owned(),
+            graph: messages::Graph { name: name.to_owned(), ..self.0.into_inner() },
+            operator_set: OperatorSet { domain: String::new(), version: OPERATOR_SET },
+        };
+        ensure!(i32::try_from(model.encoded_len()).is_ok(), "the network is over ONNX's limit of 2 GiB");
+        Ok(model.encode_to_vec())
+    }
+}
+
+impl Tensor<'_> {
+    pub fn output(&self, name: &str, data_type: DataType, shape: &[usize]) {
+        let mut graph = self.graph.0.borrow_mut();
+        let (inputs, operator) = (vec![self.name.clone()], "Identity".to_owned());
+        graph.nodes.push(Node { inputs, output: name.to_owned(), operator, attributes: Vec::new() });
+        graph.outputs.push(Port::batch(name, data_type as i32, shape));
+    }
+
+    /// Applies an operator to this tensor and the others.
+    pub fn apply(&self, operator: &str, others: &[Self], attributes: impl Into<Vec<Attribute>>) -> Self {
+        let mut graph = self.graph.0.borrow_mut();
+        let name = format!("{operator}_{}", graph.nodes.len());
+        let inputs = [self].into_iter().chain(others).map(|tensor| tensor.name.clone()).collect();
+        let (operator, attributes) = (operator.to_owned(), attributes.into());
+        graph.nodes.push(Node { inputs, output: name.clone(), operator, attributes });
+        Self { graph: self.graph, name }
+    }
+
+    pub fn map(&self, operator: &str) -> Self {
+        self.apply(operator, &[], [])
+    }
+
+    /// Applies an operator to this tensor and to numbers that are broadcast along its last axis.
+    pub fn with(&self, operator: &str, values: &[f32]) -> Self {
+        self.apply(operator, &[self.floats(&[values.len()], values)], [])
+    }
+
+    /// A constant of the same graph.
+    pub fn floats(&self, shape: &[usize], values: &[f32]) -> Self {
+        self.constant(DataType::F32, shape, values.iter().flat_map(|value| value.to_le_bytes()).collect())
+    }
+
+    fn integers(&self, values: &[usize]) -> Self {
+        self.constant(DataType::I64, &[values.len()], signed(values).into_iter().flat_map(i64::to_le_bytes).collect())
+    }
+
+    fn constant(&self, data_type: DataType, shape: &[usize], bytes: Vec<u8>) -> Self {
+        let mut graph = self.graph.0.borrow_mut();
+        let name = format!("constant_{}", graph.constants.len());
+        graph.constants.push(Constant { shape: signed(shape), data_type: data_type as i32, name: name.clone(), bytes });
+        Self { graph: self.graph, name }
+    }
+
+    /// `shape` is that of each member of the batch.
+    pub fn reshape(&self, shape: &[usize]) -> Self {
+        // A size of 0 keeps the one that is there.
+        self.apply("Reshape", &[self.integers(&[&[0], shape].concat())], [])
+    }
+
+    pub fn transpose(&self, axes: &[usize]) -> Self {
+        self.apply("Transpose", &[], [Attribute::of_integers("perm", axes)])
+    }
+
+    pub fn select(&self, axis: i64, indices: impl IntoIterator<Item = usize>) -> Self {
+        self.apply("Gather", &[self.integers(&Vec::from_iter(indices))], [Attribute::of_integer("axis", axis)])
+    }
+}

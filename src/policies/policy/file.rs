@@ -1,0 +1,81 @@
+//! Policy files.
+
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Policy, Shared};
+use crate::Result;
+use crate::approximation::{Layers, Standalone};
+use crate::checkpoint::{Archive, Checkpoint, Scope, Snapshot};
+use crate::environments::Space;
+use crate::policies::{ActionScale, Decision, Frames, Preprocessing};
+
+#[derive(Serialize, Deserialize)]
+struct Description {
+    environment: String,
+    observation_space: Space,
+    action_space: Space,
+    preprocessing: Preprocessing,
+    network: Layers,
+    decision: Decision,
+}
+
+struct Arrays(Frames, Standalone);
+
+impl Checkpoint for Arrays {
+    fn checkpoint(&mut self, archive: &mut Archive) -> Result<()> {
+        archive.child("observations", &mut self.0)?;
+        archive.child("network", &mut self.1)
+    }
+}
+
+impl Policy {
+    /// Reads a file from [`save`](Self::save) or from `autodidact export`.
+    pub fn load(path: impl AsRef<Path>) -> Result<Self> {
+        Self::from_snapshot(Snapshot::load(&path)?).map_err(|error| error.context(path.as_ref().display()))
+    }
+
+    /// Reads the bytes of such a file, as `include_bytes!` or a download gives them.
+    pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
+        Snapshot::from_bytes(bytes).and_then(Self::from_snapshot).map_err(|error| error.context("the policy"))
+    }
+
+    /// Writes it. If that fails, any file that was there stays whole.
+    pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
+        self.snapshot()?.save(path)
+    }
+
+    /// The bytes that [`save`](Self::save) writes.
+    pub fn to_bytes(&self) -> Result<Vec<u8>> {
+        self.snapshot()?.to_bytes()
+    }
+
+    fn snapshot(&self) -> Result<Snapshot> {
+        let Shared { environment, network, decision, .. } = &*self.actor;
+        let description = Description {
+            environment: environment.clone(),
+            observation_space: self.observation_space().clone(),
+            action_space: self.action_space().clone(),
+            preprocessing: self.frames.settings().clone(),
+            network: network.layers().clone(),
+            decision: *decision,
+        };
+        let mut arrays = Arrays(self.frames.without_history(), network.try_clone()?);
+        Snapshot::within(Scope::Policy, &mut arrays)?.described(&description)
+    }
+
+    fn from_snapshot(mut snapshot: Snapshot) -> Result<Self> {
+        let Description { environment, observation_space, action_space, preprocessing, network, decision } =
+            snapshot.take_description(Scope::Policy)?;
+        action_space.validate_for_actions()?;
+        let frames = Frames::new(&preprocessing, &observation_space)?;
+        let network = Standalone::new(network, frames.output())?;
+        let mut arrays = Arrays(frames, network);
+        snapshot.restore(&mut arrays)?;
+        Self::new(
+            Shared { environment, network: arrays.1, decision, scale: ActionScale::new(&action_space) },
+            &arrays.0,
+        )
+    }
+}

@@ -1,0 +1,142 @@
+mod file;
+mod onnx;
+
+use std::sync::Arc;
+
+use ndarray::aview1;
+
+use super::{ActionScale, Actor, Decision, Frames, TestAgent, Visit, best_action};
+use crate::approximation::{Standalone, Tape};
+use crate::environments::{Action, Observation, ObservationView, Space, State};
+use crate::error::ensure;
+use crate::{Device, Error, ErrorKind, Result};
+
+/// A trained actor, alone, for a game, a robot or a web page. It takes raw observations, does all the preprocessing
+/// that its agent had, and gives the best action in the environment's units.
+///
+/// Acting allocates nothing. A clone shares the weights and has an episode of its own, so give one to each thread or
+/// creature. It needs none of the crate's features, and builds for `wasm32`.
+///
+/// ```
+/// use autodidact::{Policy, environments, presets::classic_control};
+///
+/// let preset = classic_control::dqn().env(&environments::named("CartPole-v1")?).build()?;
+/// let file = preset.policy()?.to_bytes()?;
+///
+/// let mut policy = Policy::from_bytes(&file)?;
+/// assert!(policy.act(&[0.0, 0.1, 0.02, -0.3])?.discrete()? < 2);
+/// assert!(policy.act(&[0.0, f32::NAN, 0.0, 0.0]).is_err());
+/// # Ok::<(), autodidact::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct Policy {
+    actor: Arc<Shared>,
+    frames: Frames,
+    starts_episode: bool,
+    seen: Observation,
+    tape: Tape,
+    action: Action,
+}
+
+struct Shared {
+    environment: String,
+    network: Standalone,
+    decision: Decision,
+    scale: ActionScale,
+}
+
+impl Policy {
+    pub(crate) fn of(environment: &str, frames: &Frames, actor: &Actor, scale: &ActionScale) -> Result<Self> {
+        let (network, decision) = actor.standalone(scale.environment_space())?;
+        Self::new(Shared { environment: environment.to_owned(), network, decision, scale: scale.clone() }, frames)
+    }
+
+    fn new(actor: Shared, frames: &Frames) -> Result<Self> {
+        let (actions, mut frames) = (actor.scale.environment_space(), frames.without_history());
+        actor.decision.width(actions, actor.network.outputs())?;
+        let action = actions.choices().map_or_else(|| vec![0.0; actions.size()].into(), |_| Action::Discrete(0));
+        // Every buffer comes to its full size now.
+        let (seen, mut tape) = (frames.blank(), Tape::default());
+        frames.make_room(1);
+        actor.network.predict(&seen, &mut tape);
+        Ok(Self { actor: Arc::new(actor), frames, starts_episode: true, seen, tape, action })
+    }
+
+    /// The action for the episode's next observation: flat floats or bytes, as the environment gives them.
+    ///
+    /// A wrong length or a number that is not finite is an error, and the episode goes on as if it had not been given.
+    pub fn act<'a>(&mut self, observation: impl Into<ObservationView<'a>>) -> Result<&Action> {
+        self.choose(observation.into(), None, self.starts_episode)
+    }
+
+    /// The same, where `legal` says for each discrete action whether it may be taken.
+    pub fn act_among<'a>(&mut self, observation: impl Into<ObservationView<'a>>, legal: &[bool]) -> Result<&Action> {
+        self.choose(observation.into(), Some(legal), self.starts_episode)
+    }
+
+    /// The same for an [`Environment`](crate::environments::Environment)'s state, which says by itself what is legal and
+    /// when an episode starts.
+    pub fn act_on(&mut self, state: &State) -> Result<&Action> {
+        self.choose((&state.observation).into(), state.legal_actions.as_deref(), self.starts_episode || state.first)
+    }
+
+    /// Makes the next observation the first of an episode, so that no earlier frame is stacked with it.
+    pub fn reset(&mut self) {
+        self.starts_episode = true;
+    }
+
+    fn choose(&mut self, observation: ObservationView, legal: Option<&[bool]>, first: bool) -> Result<&Action> {
+        let Shared { network, decision, scale, .. } = &*self.actor;
+        observation.check(self.frames.input())?;
+        if let Some(legal) = legal {
+            scale.environment_space().check_flags(legal)?;
+            ensure!(legal.contains(&true), "no action is legal");
+        }
+        self.frames.see(0, observation.raw(), first, Visit::Testing, &mut self.seen);
+        self.starts_episode = false;
+        let outputs = network.predict(&self.seen, &mut self.tape);
+        if !outputs.iter().all(|output| output.is_finite()) {
+            return Err(Error::new(ErrorKind::NonFinite, "the observation is so large that the network overflows"));
+        }
+        let size = scale.environment_space().size();
+        match *decision {
+            Decision::Returns(support) => {
+                (0..size).for_each(|at| outputs[at] = support.mean(&mut outputs[at * support.atoms()..]))
+            }
+            Decision::Squashed => outputs.iter_mut().for_each(|output| *output = output.tanh()),
+            _ => {}
+        }
+        match &mut self.action {
+            Action::Discrete(choice) => *choice = best_action(aview1(&outputs[..size]), legal),
+            Action::Continuous(axes) => axes.iter_mut().zip(scale.stretched(outputs)).for_each(|(axis, to)| *axis = to),
+        }
+        Ok(&self.action)
+    }
+
+    /// The name of the environment that it was trained on.
+    pub fn environment_name(&self) -> &str {
+        &self.actor.environment
+    }
+
+    /// The observations that it takes.
+    pub fn observation_space(&self) -> &Space {
+        self.frames.input()
+    }
+
+    /// The actions that it gives.
+    pub fn action_space(&self) -> &Space {
+        self.actor.scale.environment_space()
+    }
+
+    /// An agent with the same weights, to [`evaluate`](crate::experiments::evaluate) or to watch.
+    pub fn test_agent(&self, device: Device) -> Result<TestAgent> {
+        let actor = Actor::new(&self.actor.network.approximation(device)?, self.actor.decision)?;
+        Ok(TestAgent::new(&self.frames, Some(actor), self.actor.scale.clone()))
+    }
+}
+
+impl std::fmt::Debug for Policy {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        formatter.debug_struct("Policy").field("environment", &self.actor.environment).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,42 @@
+//! The genetic operators of a search. A candidate's genes say where each value lies in its list or range, from 0 to 1.
+
+use super::Values;
+use crate::random::Random;
+use crate::{Result, ensure_within};
+
+/// How far a mutation moves a value, as a share of its range.
+const MUTATION_DEVIATION: f64 = 0.2;
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Breeding {
+    pub tournament_size: usize,
+    pub crossover_rate: f64,
+    pub mutation_rate: f64,
+}
+
+impl Breeding {
+    pub fn validate(&self) -> Result<()> {
+        ensure_within("tournament_size", self.tournament_size, 1..=10_000)?;
+        ensure_within("crossover_rate", self.crossover_rate, 0.0..=1.0)?;
+        ensure_within("mutation_rate", self.mutation_rate, 0.0..=1.0)
+    }
+
+    /// `parents` has the best first. Without any, the child is random.
+    pub fn child(&self, space: &[(String, Values)], parents: &[&[f64]], random: &mut Random) -> Vec<f64> {
+        if parents.is_empty() {
+            return space.iter().map(|_| random.uniform(0.0, 1.0)).collect();
+        }
+        let mut select = || (0..self.tournament_size).map(|_| random.below(parents.len())).min().unwrap_or(0);
+        let (first, second) = (parents[select()], parents[select()]);
+        let crosses = random.chance(self.crossover_rate);
+        let inherit = |(index, (_, values)): (usize, &(String, Values))| {
+            let gene = if crosses && random.chance(0.5) { second[index] } else { first[index] };
+            match random.chance(self.mutation_rate) {
+                false => gene,
+                true if values.is_list() => random.uniform(0.0, 1.0),
+                true => (gene + MUTATION_DEVIATION * f64::from(random.normal())).clamp(0.0, 1.0),
+            }
+        };
+        space.iter().enumerate().map(inherit).collect()
+    }
+}

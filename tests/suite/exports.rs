@@ -1,0 +1,230 @@
+//! An exported `Policy`, and its ONNX file under onnxruntime, act as the trained agent does.
+
+use autodidact::environments::probes::{Kind, Probe};
+use autodidact::environments::wrappers::MapObservations;
+use autodidact::environments::{self, Action, EnvironmentFactory, Observation, Space, Transition, VectorEnvironment};
+use autodidact::experiments::DatasetWriter;
+use autodidact::policies::TestAgent;
+use autodidact::presets::{self, AnyAlgorithm, PresetBuilder, classic_control};
+use autodidact::{Device, ErrorKind, Policy, Preset};
+use tempfile::TempDir;
+
+use crate::every_preset::presets;
+use crate::support::{Python, quick, silent, with_any};
+
+/// A thousand steps of random play. Every tenth observation of floats is fifty times too large, so that things saturate.
+fn play(environment: &EnvironmentFactory) -> Vec<Transition> {
+    let (mut copies, mut agent) =
+        (VectorEnvironment::new(environment, 1, 7).unwrap(), TestAgent::random(environment).unwrap());
+    let mut steps: Vec<_> =
+        (0..1000).map(|_| copies.step(agent.act(copies.states()).unwrap()).unwrap()[0].clone()).collect();
+    let large = steps.iter_mut().step_by(10).flat_map(|step| step.state.observation.as_floats_mut()).flatten();
+    large.for_each(|value| *value *= 50.0);
+    steps
+}
+
+pub fn assert_close(name: &str, found: &[Action], expected: &[Action]) {
+    let is_close = |(found, expected): &(&Action, &Action)| match (found.continuous(), expected.continuous()) {
+        (Ok(found), Ok(expected)) => approx::abs_diff_eq!(found, expected, epsilon = 1e-4),
+        _ => found == expected,
+    };
+    let wrong: Vec<_> = found.iter().zip(expected).filter(|pair| !is_close(pair)).collect();
+    assert!(
+        found.len() == expected.len() && wrong.is_empty(),
+        "{name}: {} differ, as {:?}",
+        wrong.len(),
+        wrong.first()
+    );
+}
+
+/// Holds each preset's `Policy` against it at once, and gathers the ONNX files for one run of Python.
+#[derive(Default)]
+pub struct Exports(Vec<(String, TempDir, Vec<Action>)>);
+
+impl Exports {
+    /// Gives whether the greedy action varies, without which agreement shows little.
+    pub fn add(&mut self, name: &str, preset: &Preset, environment: &EnvironmentFactory) -> bool {
+        let (steps, folder) = (play(environment), tempfile::tempdir().unwrap());
+        let (policy, expected) = checked_policy(name, preset, &steps);
+        policy.save_onnx(folder.path().join("policy.onnx")).unwrap();
+        let mut writer = DatasetWriter::create(folder.path().join("dataset"), environment).unwrap();
+        steps.chunks(1).try_for_each(|step| writer.add(step)).and_then(|()| writer.finish()).unwrap();
+        let varies = expected.iter().any(|action| *action != expected[0]);
+        self.0.push((name.to_owned(), folder, expected));
+        varies
+    }
+
+    pub fn assert_onnx_agrees(self) {
+        let Some(python) = Python::with(&["onnx", "onnxruntime", "safetensors"]) else { return };
+        let folders = self.0.iter().map(|(_, folder, _)| folder.path().to_str()).collect();
+        let found: Vec<Vec<Action>> = serde_json::from_value(python.run("onnx_actions.py", &folders)).unwrap();
+        assert_eq!(found.len(), self.0.len());
+        self.0
+            .iter()
+            .zip(found)
+            .for_each(|((name, _, expected), found)| assert_close(&format!("ONNX of {name}"), &found, expected));
+    }
+}
+
+/// The preset's policy after a trip through its file, and the greedy actions. It must take those, and allocate nothing.
+fn checked_policy(name: &str, preset: &Preset, steps: &[Transition]) -> (Policy, Vec<Action>) {
+    let mut agent = preset.test_agent().unwrap();
+    agent.set_sampling(false).and_then(|()| agent.set_epsilon(0.0)).unwrap();
+    let expected: Vec<Action> = steps.iter().map(|step| agent.act_one(&step.state).unwrap()).collect();
+    let loaded = Policy::from_bytes(&preset.policy().unwrap().to_bytes().unwrap()).unwrap();
+    let (mut policy, mut found) = (loaded.clone(), Vec::with_capacity(steps.len()));
+    let counted = allocation_counter::measure(|| {
+        found.extend(steps.iter().map(|step| policy.act_on(&step.state).unwrap().clone()))
+    });
+    assert_eq!(counted.count_total, 0, "{name} allocates");
+    assert_close(name, &found, &expected);
+    (loaded, expected)
+}
+
+fn trained(builder: PresetBuilder<AnyAlgorithm>, environment: &EnvironmentFactory, steps: u64) -> Preset {
+    let mut experiment = silent(builder.threads(1), environment);
+    assert!(experiment.train(steps).unwrap().updates > 0);
+    experiment.into_preset()
+}
+
+#[test]
+fn every_vector_preset_exports_with_and_without_normalisation() {
+    let mut exports = Exports::default();
+    for (name, builder, environment) in presets().filter(|(name, ..)| !name.starts_with("atari")) {
+        let plain = with_any(
+            builder,
+            &[
+                "n_envs=4",
+                "n_steps=32",
+                "whole_episodes=false",
+                "replay_start_size=1000",
+                "normalize_observations=false",
+            ],
+        );
+        let normalizing = with_any(plain.clone(), &["normalize_observations=true", "frame_stack=2"]);
+        let varies =
+            [plain, normalizing].map(|builder| exports.add(&name, &trained(builder, &environment, 1500), &environment));
+        assert!(varies.contains(&true), "{name} always does the same");
+    }
+    exports.assert_onnx_agrees();
+}
+
+/// `learning` holds them all to this too, scaled down and trained to a score.
+#[test]
+fn every_atari_preset_exports_at_its_full_size() {
+    let mut exports = Exports::default();
+    for (name, builder, environment) in presets().filter(|(name, ..)| name.starts_with("atari")) {
+        exports.add(&name, &trained(quick(builder), &environment, 48), &environment);
+    }
+    exports.assert_onnx_agrees();
+}
+
+/// Pendulum's actions, with noise in colour to look at.
+fn noisy_images(space: Space) -> EnvironmentFactory {
+    let wrap = move |copy| {
+        let shape = space.shape().to_vec();
+        let is_bytes = space == Space::bytes(&shape);
+        let noise = MapObservations::new(copy, move |_, random| {
+            let bytes = (0..shape.iter().product()).map(|_| random.below(256) as u8);
+            match is_bytes {
+                true => Observation::from_bytes(&shape, bytes.collect()),
+                false => Observation::from_floats(&shape, bytes.map(|byte| 1000.0 + f32::from(byte) / 64.0).collect()),
+            }
+        });
+        Ok(noise.with_space(space.clone()))
+    };
+    environments::named("Pendulum-v1").unwrap().wrap(wrap).unwrap()
+}
+
+#[test]
+fn so_do_colour_images_shared_layers_and_far_off_means() {
+    let (bytes, floats) =
+        (noisy_images(Space::bytes(&[3, 25, 14])), noisy_images(Space::floats(&[3, 10, 10], 0.0, 2000.0)));
+    let pictures =
+        ["grey=true", "resize=10", "frame_stack=3", "convolutions=[[4, 3, 2], [5, 2, 1]]", "layer_norm=true"];
+    let mut exports = Exports::default();
+    for (agent, environment, settings) in [
+        ("sac", &bytes, &pictures[..]),
+        ("ppo", &bytes, &pictures[1..]),
+        ("td3", &bytes, &[]),
+        ("sac", &floats, &["normalize_observations=true", "frame_stack=2", "convolutions=[[4, 3, 2]]"]),
+        ("sac", &environments::named("LunarLanderContinuous-v3").unwrap(), &[]),
+    ] {
+        let builder = with_any(
+            presets::named(agent, environment).unwrap(),
+            &["shared_layers=true", "normalize_observations=false"],
+        );
+        let preset = trained(quick(with_any(builder, settings)), environment, 100);
+        assert!(exports.add(&format!("{agent} with {settings:?}"), &preset, environment));
+    }
+    exports.assert_onnx_agrees();
+}
+
+#[test]
+fn a_policy_keeps_masks_and_the_episodes_memory_which_onnx_refuses() {
+    let masked =
+        Probe::all_discrete().find(|probe| probe.kind() == Kind::IllegalAction).unwrap().environment().unwrap();
+    checked_policy("masks", &trained(quick(classic_control::dqn().erase()), &masked, 100), &play(&masked));
+
+    let pendulum = environments::named("Pendulum-v1").unwrap();
+    let builder = with_any(
+        presets::named("td3", &pendulum).unwrap(),
+        &["frame_difference=true", "time_feature=true", "frame_stack=2"],
+    );
+    let (policy, _) = checked_policy("differences", &trained(quick(builder), &pendulum, 100), &play(&pendulum));
+    let folder = tempfile::tempdir().unwrap();
+    assert!(
+        policy.save_onnx(folder.path().join("policy.onnx")).unwrap_err().to_string().contains("`frame_difference`")
+    );
+}
+
+#[test]
+fn threads_share_a_policy_and_each_has_its_own_episode() {
+    let pendulum = environments::named("Pendulum-v1").unwrap();
+    let (preset, steps) =
+        (presets::named("sac", &pendulum).unwrap().set("frame_stack=4").build().unwrap(), play(&pendulum));
+    let (shared, expected) = checked_policy("stacked", &preset, &steps);
+    let replay = |episode: &[Transition]| {
+        let mut own = shared.clone();
+        own.act(&[9.0, 9.0, 9.0]).unwrap();
+        own.reset();
+        Vec::from_iter(episode.iter().map(|step| own.act(&step.state.observation).unwrap().clone()))
+    };
+    let found = std::thread::scope(|scope| {
+        let threads = Vec::from_iter(steps.chunks(200).map(|episode| scope.spawn(|| replay(episode))));
+        Vec::from_iter(threads.into_iter().flat_map(|thread| thread.join().unwrap()))
+    });
+    assert_close("threads", &found, &expected);
+    let mut again = shared.test_agent(Device::Cpu).unwrap();
+    assert_close(
+        "its test agent",
+        &Vec::from_iter(steps.iter().map(|step| again.act_one(&step.state).unwrap())),
+        &expected,
+    );
+}
+
+#[test]
+fn bad_input_is_an_error_and_a_file_holds_the_actor_alone() {
+    let cartpole = environments::named("CartPole-v1").unwrap();
+    let preset =
+        classic_control::ppo().env(&cartpole).set("hidden_layers=[8]").set("shared_layers=true").build().unwrap();
+    let mut policy = preset.policy().unwrap();
+    let message = |result: autodidact::Result<&Action>| result.unwrap_err().to_string();
+    assert_eq!(message(policy.act(&[0.0; 3])), "the observation is f32 (3), but the observation space is f32 (4)");
+    assert_eq!(message(policy.act(&[0_u8; 16])), "the observation is u8 (16), but the observation space is f32 (4)");
+    assert_eq!(message(policy.act(&[0.0, 0.0, f32::NAN, 0.0])), "value 2 of the observation is NaN");
+    assert_eq!(policy.act(&[f32::INFINITY; 4]).unwrap_err().kind(), ErrorKind::NonFinite);
+    assert_eq!(message(policy.act_among(&[0.0; 4], &[false, false])), "no action is legal");
+    assert_eq!(message(policy.act_among(&[0.0; 4], &[true])), "1 flags of legal actions do not fit discrete (2)");
+    for choice in 0..2 {
+        assert_eq!(policy.act_among(&vec![0.1; 4], &[choice == 0, choice == 1]).unwrap(), &Action::Discrete(choice));
+    }
+
+    let (file, folder) = (policy.to_bytes().unwrap(), tempfile::tempdir().unwrap());
+    let header = String::from_utf8_lossy(&file);
+    assert!(header.contains("network.head0.0.weight") && !header.contains("head1"), "the critic's head is in {header}");
+    let [model, exported] = ["model", "policy"].map(|name| folder.path().join(name));
+    preset.save(&model).and_then(|()| policy.save(&exported)).unwrap();
+    assert!(Policy::load(model).unwrap_err().to_string().contains("it is a model, not a policy; `autodidact export`"));
+    assert!(Preset::load(exported).unwrap_err().to_string().ends_with("it is a policy, not a model"));
+}
