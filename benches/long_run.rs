@@ -25,7 +25,7 @@ struct Screens(Random);
 impl Screens {
     fn frame(&mut self) -> Result<Observation> {
         let mut pixels = vec![0; SHAPE.iter().product()];
-        pixels[..8].copy_from_slice(&self.0.seed().to_le_bytes());
+        pixels[..8].copy_from_slice(&self.0.next_seed().to_le_bytes());
         Observation::from_bytes(&SHAPE, pixels)
     }
 }

@@ -46,7 +46,9 @@ pub use function::Approximation;
 pub use initial::Init;
 pub use network::{Activation, Layer, Network, Role};
 pub use optimizer::Optimizer;
-pub(crate) use standalone::{Layers, Standalone, not_exportable};
+#[cfg(feature = "cli")]
+pub(crate) use standalone::not_exportable;
+pub(crate) use standalone::{Layers, Standalone};
 #[cfg(feature = "torch")]
 pub use torch::CustomTrunk;
 #[cfg(not(feature = "torch"))]

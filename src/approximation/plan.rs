@@ -156,7 +156,7 @@ impl Plan {
         let mut values = vec![0.0; self.parameter_count()];
         self.parameters.iter().for_each(|array| array.fill.apply(&mut values[array.range.clone()], random));
         if let Some(trunk) = &self.custom_trunk {
-            let own = trunk.initial_values(&self.input, random.seed())?;
+            let own = trunk.initial_values(&self.input, random.next_seed())?;
             values.iter_mut().zip(own).for_each(|(value, own)| *value = own);
         }
         Ok(values)

@@ -45,8 +45,8 @@ impl Train {
         let (EnvironmentArguments { env, env_options }, options) = (&self.environment, &self.options);
         let environment = options.agent_options.environment(registry, env, env_options)?;
         let builder = options.preset(registry, &self.agent, &environment)?.ranks(ranks);
-        let mut preset = self.seed.into_iter().fold(builder, PresetBuilder::seed).build()?;
-        let (steps, needs) = (preset.steps(), Needs::of_budget(&mut preset)?);
+        let preset = self.seed.into_iter().fold(builder, PresetBuilder::seed).build()?;
+        let (steps, needs) = (preset.steps(), Needs::of_budget(&preset)?);
         let builder = options.experiment()?(Experiment::builder(preset, &environment));
         let builder = self.run_dir.iter().fold(builder, ExperimentBuilder::run_dir);
         let fps = self.render.then(|| self.fps.unwrap_or_else(|| usual_fps(&environment)));

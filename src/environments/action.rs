@@ -64,20 +64,19 @@ impl From<usize> for Action {
     }
 }
 
-impl From<&[f32]> for Action {
-    fn from(values: &[f32]) -> Self {
-        Self::Continuous(Axes(values.into()))
-    }
-}
+macro_rules! from_numbers {
+    ($($numbers:ty $(, const $n:ident)?;)*) => {$(
+        impl$(<const $n: usize>)? From<$numbers> for Axes {
+            fn from(values: $numbers) -> Self {
+                Self(values[..].into())
+            }
+        }
 
-impl<const N: usize> From<[f32; N]> for Action {
-    fn from(values: [f32; N]) -> Self {
-        values.as_slice().into()
-    }
+        impl$(<const $n: usize>)? From<$numbers> for Action {
+            fn from(values: $numbers) -> Self {
+                Self::Continuous(values.into())
+            }
+        }
+    )*};
 }
-
-impl From<Vec<f32>> for Action {
-    fn from(values: Vec<f32>) -> Self {
-        values.as_slice().into()
-    }
-}
+from_numbers!(&[f32]; Vec<f32>; [f32; N], const N;);

@@ -166,7 +166,7 @@ impl ExperimentBuilder {
         self.validate()?;
         let run_dir = run_folder::locate(&self.place, &self.preset, &self.environment)?;
         let saved = run_dir.as_ref().map(|folder| run_folder::saved_run(folder, &mut self.preset, &self.environment));
-        let (resumes, needs) = (saved.transpose()?.flatten().is_some(), Needs::of_budget(&mut self.preset)?);
+        let (resumes, needs) = (saved.transpose()?.flatten().is_some(), Needs::of_budget(&self.preset)?);
         Ok(DryRun { config: run_folder::config(&self.preset, &self.environment), run_dir, resumes, needs })
     }
 

@@ -59,7 +59,7 @@ impl Experiment {
             path.map(|path| RunFolder::open(path, &mut run.preset, &environment)).transpose()?.unzip();
         let saved = saved.flatten();
         let resumes = follow_first_rank(&mut run.preset, &environment, saved.is_some())?;
-        let (footprint, first_step) = (Footprint::of(run.preset.agent_mut())?, run.steps());
+        let (footprint, first_step) = (run.preset.footprint()?, run.steps());
         if resumes {
             folder.as_mut().zip(saved).map(|(folder, saved)| folder.restore(saved, &mut run)).transpose()?;
             run.deal_ranks()?;

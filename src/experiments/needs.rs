@@ -18,11 +18,11 @@ pub struct Needs {
 
 impl Needs {
     /// For a run of this many steps in all.
-    pub fn of(preset: &mut Preset, steps: u64) -> Result<Self> {
-        Ok(Self::after(&Footprint::of(preset.agent_mut())?, steps))
+    pub fn of(preset: &Preset, steps: u64) -> Result<Self> {
+        Ok(Self::after(&preset.footprint()?, steps))
     }
 
-    pub(crate) fn of_budget(preset: &mut Preset) -> Result<Self> {
+    pub(crate) fn of_budget(preset: &Preset) -> Result<Self> {
         Self::of(preset, preset.steps())
     }
 

@@ -8,7 +8,7 @@ use super::recipe::Erased;
 use super::{AnyAlgorithm, PresetBuilder, catalog};
 use crate::agents::{Body, Setup};
 use crate::approximation::Device;
-use crate::checkpoint::{Scope, Snapshot};
+use crate::checkpoint::{Footprint, Scope, Snapshot};
 use crate::environments::EnvironmentFactory;
 use crate::policies::{Policy, TestAgent};
 use crate::{Error, Ranks, Result};
@@ -139,6 +139,10 @@ impl Preset {
             settings.insert("earlier_training".to_owned(), format!("{} steps, {checksum:08x}", body.steps()).into());
         }
         Ok(settings)
+    }
+
+    pub(crate) fn footprint(&self) -> Result<Footprint> {
+        Footprint::of(&mut *self.body.borrow_mut())
     }
 
     /// Makes its present weights part of what tells its run from others, as those of `weights_from` are.

@@ -60,7 +60,7 @@ impl Random {
     }
 
     /// A seed for another generator.
-    pub fn seed(&mut self) -> u64 {
+    pub fn next_seed(&mut self) -> u64 {
         self.0.next_u64()
     }
 }
@@ -106,6 +106,6 @@ mod tests {
         stream.normal();
         let mut restored = Random::new(2);
         Snapshot::of(&mut stream).unwrap().restore(&mut restored).unwrap();
-        assert_eq!(restored.seed(), stream.seed());
+        assert_eq!(restored.next_seed(), stream.next_seed());
     }
 }

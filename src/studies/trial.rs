@@ -39,13 +39,13 @@ impl Trial {
 
     /// It touches no GPU, which a cluster's login node lacks, and writes nothing.
     pub fn plan(&self, runner: &Runner) -> Result<Plan> {
-        let mut preset = self.builder()?.on_processor().threads(1).build()?;
+        let preset = self.builder()?.on_processor().threads(1).build()?;
         let (folder, budget) = (runner.logdir.join(folder_name(&preset, &self.environment)?), preset.steps());
         let status = Status::read(&folder)?.map_or_else(|| Status::before_training(&preset, &self.environment), Ok)?;
         let is_tested =
             runner.test_episodes == 0 || status.test.is_some_and(|test| test.episodes == runner.test_episodes);
         let is_finished = status.finished && status.steps >= budget && is_tested;
-        Ok(Plan { needs: Needs::of_budget(&mut preset)?, folder, budget, status, is_finished })
+        Ok(Plan { needs: Needs::of_budget(&preset)?, folder, budget, status, is_finished })
     }
 
     /// `report` is told the steps so far. Without it, the run prints its own progress.

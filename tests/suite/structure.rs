@@ -52,16 +52,16 @@ fn each_module_uses_only_those_above_it_in_the_architecture() {
     for (row, line) in table.enumerate() {
         rows.extend(line.split('|').nth(1).unwrap().split('`').skip(1).step_by(2).map(|module| (module, row)));
     }
+    let mut homes = BTreeMap::new();
     for (module, names) in lib.lines().filter_map(|line| line.strip_prefix("pub use ")?.split_once("::")) {
-        let row = rows[module];
-        rows.extend(names.trim_matches(['{', '}', ';']).split(", ").map(|name| (name, row)));
+        homes.extend(names.trim_matches(['{', '}', ';']).split(", ").map(|name| (name, module)));
     }
     for (path, text) in texts("src", "rs") {
         let module = path.strip_prefix(root().join("src")).unwrap().iter().next().unwrap().to_str().unwrap();
         let module = module.trim_end_matches(".rs");
         // Documentation may link to anything.
         let code = Vec::from_iter(text.lines().filter(|line| !line.trim().starts_with("//"))).join("\n");
-        for name in imports(&code) {
+        for name in imports(&code).into_iter().map(|name| homes.get(name).copied().unwrap_or(name)) {
             assert!(name == module || rows[name] < rows[module], "{} uses `{name}`", path.display());
         }
     }
@@ -72,8 +72,9 @@ fn every_rust_snippet_of_the_manual_is_compiled() {
     let (readme, lib, examples) = (read("README.md"), read("src/lib.rs"), texts("examples", "rs"));
     let snippets = Vec::from_iter(readme.split("```rust\n").skip(1).flat_map(|rest| rest.split("```").next()));
     assert!(!snippets.is_empty());
+    let dense = |code: &str| String::from_iter(code.split_whitespace());
     for snippet in snippets {
-        assert!(examples.values().any(|example| example.ends_with(snippet)), "no example is {snippet}");
+        assert!(examples.values().any(|example| dense(example).ends_with(&dense(snippet))), "no example is {snippet}");
     }
     for (path, page) in texts("docs", "md") {
         let name = path.file_name().unwrap().to_str().unwrap();

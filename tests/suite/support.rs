@@ -109,6 +109,7 @@ pub fn quick<H: Clone>(builder: PresetBuilder<H>) -> PresetBuilder<H> {
 }
 
 /// Waits until `is_so`, for at most five minutes.
+#[cfg(all(unix, feature = "cli"))]
 pub fn wait_for(what: &str, mut is_so: impl FnMut() -> bool) {
     let start = std::time::Instant::now();
     while !is_so() {
@@ -118,11 +119,13 @@ pub fn wait_for(what: &str, mut is_so: impl FnMut() -> bool) {
 }
 
 /// A run's `status.json`, or null if it has none yet.
+#[cfg(all(unix, feature = "cli"))]
 pub fn status(folder: &Path) -> serde_json::Value {
     std::fs::read(folder.join("status.json")).map(|bytes| serde_json::from_slice(&bytes).unwrap()).unwrap_or_default()
 }
 
 /// The arguments that make this test binary run one of its ignored tests, as a program of a user's would run.
+#[cfg(all(unix, feature = "cli"))]
 pub fn own_program(test: &str) -> [std::ffi::OsString; 5] {
     [std::env::current_exe().unwrap().into(), "--ignored".into(), "--exact".into(), "--nocapture".into(), test.into()]
 }

@@ -3,7 +3,9 @@
 mod layers;
 mod onnx;
 
-pub(crate) use layers::{Layers, not_exportable};
+pub(crate) use layers::Layers;
+#[cfg(feature = "cli")]
+pub(crate) use layers::not_exportable;
 
 use super::cpu::Tape;
 use super::plan::{Operation, Parameter, Plan};

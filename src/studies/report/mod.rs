@@ -47,6 +47,7 @@ pub enum Axis {
 pub struct Report {
     groups: Vec<Group>,
     scoring: Scoring,
+    #[cfg_attr(not(feature = "cli"), expect(dead_code, reason = "only a figure has axes"))]
     axis: Axis,
     table: OnceLock<Table>,
 }
