@@ -14,7 +14,8 @@
 //! | [`environments`] | tasks to learn |
 //! | [`approximation`] | networks, and the devices that run them |
 //! | [`policies`] | preprocessing, distributions and exploration; [`Policy`], a trained actor to ship |
-//! | [`memory`], [`losses`] | replay and rollouts; returns and losses |
+//! | [`memory`] | replay and rollouts |
+//! | [`losses`] | returns and losses |
 //! | [`agents`] | update rules |
 //! | [`presets`] | agents with settings that are known to work |
 //! | [`experiments`] | training, testing and watching; datasets and imitation |

@@ -2,7 +2,7 @@ use ndarray::Array2;
 
 use super::Agent;
 use crate::checkpoint::{Archive, Checkpoint};
-use crate::environments::{Action, Actions, State, States, Transition, Transitions};
+use crate::environments::{Action, Actions, State, States, Task, Transition, Transitions};
 use crate::error::ensure;
 use crate::logging::Scalars;
 use crate::policies::{ActionScale, Frames, Policy, Rewards, TestAgent, Visit};
@@ -97,6 +97,8 @@ impl Body {
         for (copy, ((state, chosen), raw)) in pending.zip(transitions).enumerate() {
             self.scale.environment_space().check_action(&raw.action)?;
             let mut next = self.frames.process(copy, &raw.next, Visit::Peek)?;
+            // A final state may have no legal action, and an agent should not have to take a maximum over none.
+            next.legal_actions.take_if(|legal| !legal.contains(&true));
             self.rewards.process(copy, &mut next);
             // Scaling clips, so the agent's own action is kept unless the caller took another.
             let action = if self.scale.gives(&chosen, &raw.action) { chosen } else { self.scale.to_agent(&raw.action) };
@@ -139,8 +141,8 @@ impl Body {
         self.agent = agent;
     }
 
-    pub(crate) fn policy(&self, environment: &str) -> Result<Policy> {
-        Policy::of(environment, &self.frames, &self.agent.actor()?, &self.scale)
+    pub(crate) fn policy(&self, task: &Task) -> Result<Policy> {
+        Policy::of(task, &self.frames, &self.agent.actor()?)
     }
 
     /// The agent, and what comes before and after it.

@@ -262,7 +262,8 @@ impl Approximation {
 
     fn not_finite(&self, what: &str) -> Error {
         let message = format!("{what} of `{}` is not finite after {} updates", self.name, self.updates);
-        Error::new(ErrorKind::NonFinite, message + "; a lower learning rate or smaller rewards may help")
+        let cure = if self.updates > 0 { "; a lower learning rate or smaller rewards may help" } else { "" };
+        Error::new(ErrorKind::NonFinite, message + cure)
     }
 
     fn checkpoint_buffer(&mut self, archive: &mut Archive, name: &str, buffer: Buffer) -> Result<()> {

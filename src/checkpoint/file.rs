@@ -54,9 +54,15 @@ impl Snapshot {
         let unreadable = |cause| Error::io("read", path, cause);
         let file = std::fs::metadata(path).map_err(unreadable)?;
         if !file.is_file() || file.len() > MAX_FILE_BYTES {
-            return Err(Error::format(format!("{} is not a file of at most 16 GiB", path.display())));
+            let fault = if file.is_file() { "is over the limit of 16 GiB" } else { "is not a file" };
+            return Err(Error::format(format!("{} {fault}", path.display())));
         }
-        Self::from_bytes(&std::fs::read(path).map_err(unreadable)?).map_err(|error| error.context(path.display()))
+        let is_onnx = path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("onnx"));
+        let explain = |error| {
+            if is_onnx { Error::format("ONNX is for other runtimes; use a .safetensors file here") } else { error }
+        };
+        let snapshot = Self::from_bytes(&std::fs::read(path).map_err(unreadable)?);
+        snapshot.map_err(|error| explain(error).context(path.display()))
     }
 
     pub(crate) fn from_bytes(bytes: &[u8]) -> Result<Self> {

@@ -25,6 +25,12 @@ pub(crate) enum Scope {
     Dataset,
 }
 
+impl std::fmt::Display for Scope {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.serialize(formatter)
+    }
+}
+
 /// The state of a [`Checkpoint`] at one moment.
 #[derive(Clone, Debug)]
 pub struct Snapshot {
@@ -62,6 +68,11 @@ impl Snapshot {
         Archive::new(self, Mode::Loading(Default::default(), Default::default())).load(target)
     }
 
+    #[cfg(feature = "cli")]
+    pub(crate) fn scope(&self) -> Scope {
+        self.scope
+    }
+
     /// Refuses a file of another kind.
     pub(crate) fn ensure_scope(&self, needed: Scope) -> Result<()> {
         let cure = match (self.scope, needed) {
@@ -69,7 +80,7 @@ impl Snapshot {
             (Scope::Model, Scope::Policy) => "; `autodidact export` or `Preset::policy` makes one from it",
             _ => "",
         };
-        Err(Error::format(format!("it is a {:?}, not a {needed:?}", self.scope).to_lowercase() + cure))
+        Err(Error::format(format!("it is a {}, not a {needed}{cure}", self.scope)))
     }
 
     /// Adds what a reader needs in order to make the thing that the arrays go into. It may hold infinities.

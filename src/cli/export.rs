@@ -2,9 +2,10 @@ use std::path::PathBuf;
 
 use clap::Args;
 
+use super::out_file;
 use super::registry::Registry;
-use crate::error::{ensure, say};
-use crate::presets::model_file;
+use crate::checkpoint::Scope;
+use crate::error::say;
 use crate::{Error, Result};
 
 #[derive(Args)]
@@ -19,12 +20,10 @@ pub(super) struct Export {
 impl Export {
     pub fn run(self, registry: &Registry) -> Result<()> {
         let (policy, out) = (registry.policy(&self.model)?, self.out.display());
-        let is_source =
-            self.out.canonicalize().is_ok_and(|out| model_file(&self.model).canonicalize().ok() == Some(out));
-        ensure!(!is_source, "{out} is the model itself, which the export would replace; choose another name");
-        match self.out.extension().unwrap_or_default().to_ascii_lowercase().to_str() {
-            Some("safetensors") => policy.save(&self.out)?,
-            Some("onnx") => policy.save_onnx(&self.out)?,
+        out_file::check(&self.out, Some(Scope::Policy))?;
+        match &out_file::extension(&self.out)[..] {
+            "safetensors" => policy.save(&self.out)?,
+            "onnx" => policy.save_onnx(&self.out)?,
             _ => return Err(Error::invalid(format!("{out} must end in .safetensors or .onnx"))),
         }
         say(format!(

@@ -1,13 +1,16 @@
+use std::ops::ControlFlow;
 use std::path::PathBuf;
 
 use clap::Args;
 
 use super::arguments::count;
 use super::options::AgentOptions;
+use super::out_file;
 use super::output::print;
 use super::registry::Registry;
-use crate::checkpoint::unfinished_file;
-use crate::experiments::{Dataset, Imitation};
+use crate::checkpoint::Scope;
+use crate::error::ensure;
+use crate::experiments::{Dataset, Imitation, Listener};
 use crate::presets::PresetBuilder;
 use crate::{Error, Result};
 
@@ -26,10 +29,10 @@ pub(super) struct Imitate {
     /// Stop after this many passes with no better loss on the episodes held out
     #[arg(long, value_name = "N", default_value = "10", value_parser = count)]
     patience: u64,
-    /// The share of episodes to hold out
+    /// The share of episodes to hold out, which is at least one
     #[arg(long, value_name = "P", default_value = "0.1")]
     validation_share: f64,
-    /// The learning rate of the imitation
+    /// The learning rate of the imitation. That of --hyperparameters is for the agent's own training
     #[arg(long, value_name = "RATE", default_value = "1e-3")]
     learning_rate: f64,
     /// The steps in each of its updates
@@ -50,16 +53,22 @@ impl Imitate {
         let dataset = Dataset::load(&self.dataset)?;
         let builder = self.options.preset(registry, &self.agent, &dataset.environment(), None)?;
         let mut preset = self.seed.into_iter().fold(builder, PresetBuilder::seed).build()?;
-        // Better to find out now than after the training.
-        unfinished_file(&self.out).map_err(|cause| Error::io("write", &self.out, cause))?;
+        ensure!(out_file::extension(&self.out) != "onnx", "`imitate` writes a model; `export` makes ONNX from that");
+        out_file::check(&self.out, Some(Scope::Model))?;
+        let signals = Listener::new(true)?;
         let result = Imitation::new()
             .epochs(self.epochs as usize)
             .patience(self.patience as usize)
             .validation_share(self.validation_share)
             .learning_rate(self.learning_rate)
             .minibatch_size(self.minibatch_size as usize)
-            .run(&mut preset, &dataset)?;
+            .run_with(&mut preset, &dataset, |_| {
+                signals.check().map_or(ControlFlow::Break(()), ControlFlow::Continue)
+            })?;
         preset.save(&self.out)?;
+        signals
+            .check()
+            .map_err(|error| Error::new(error.kind(), format!("{error}, and saved the best epoch: {result}")))?;
         if self.json { print(serde_json::json!(result)) } else { print(result) }
     }
 }

@@ -9,6 +9,7 @@ mod export;
 mod imitate;
 mod list;
 mod options;
+mod out_file;
 mod output;
 mod player;
 mod registry;
@@ -119,7 +120,8 @@ impl CommandLine {
         self
     }
 
-    /// Adds an agent, under its [name](PresetBuilder::name). That wins over a built-in agent's.
+    /// Adds an agent, under its [name](PresetBuilder::name). That wins over a built-in agent's. To serve several
+    /// [families](crate::presets::Family) under one name, add one that is made from a preset of each.
     pub fn agent<H>(mut self, preset: PresetBuilder<H>) -> Self {
         self.0.agents.push(preset.erase());
         self

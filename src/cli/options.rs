@@ -23,7 +23,7 @@ pub(super) struct AgentOptions {
     threads: Option<usize>,
     /// A TOML file of settings to lay over the preset's
     #[arg(long, value_name = "FILE")]
-    preset: Option<PathBuf>,
+    pub preset: Option<PathBuf>,
     /// Settings to lay over those, such as learning_rate=1e-3
     #[arg(long, value_name = "KEY=VALUE", num_args = 1..)]
     hyperparameters: Vec<String>,

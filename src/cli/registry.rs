@@ -4,7 +4,7 @@ use std::path::Path;
 
 use crate::approximation::{CustomTrunk, Role, not_exportable};
 use crate::environments::{self, EnvironmentFactory};
-use crate::error::nearest;
+use crate::error::{nearest, say};
 use crate::policies::{Policy, TestAgent};
 use crate::presets::{self, AnyAlgorithm, Family, Preset, PresetBuilder};
 use crate::{Device, Error, ErrorKind, Result};
@@ -27,14 +27,25 @@ impl Registry {
             return environments::with_wrappers(own, options);
         }
         let own = self.environments.iter().map(EnvironmentFactory::name);
-        environments::named_with(name, options).map_err(|error| or_own(error, name, own))
+        environments::named_with(name, options).map_err(|error| match Preset::load(name) {
+            Ok(_) => Error::invalid(format!("{name} is a model; the environment's name comes first")),
+            Err(_) => or_own(error, name, own),
+        })
     }
 
     pub fn agent(&self, name: &str, environment: &EnvironmentFactory) -> Result<PresetBuilder<AnyAlgorithm>> {
-        match self.agents.iter().find(|own| own.name().eq_ignore_ascii_case(name)) {
-            Some(own) => Ok(own.clone().env(environment)),
-            None => self.ensure_agent(name).and_then(|()| presets::named(name, environment)),
+        let (family, own) =
+            (Family::of(environment), self.agents.iter().filter(|own| own.name().eq_ignore_ascii_case(name)));
+        let Some(own) = own.min_by_key(|own| own.family() != Some(family)) else {
+            return self.ensure_agent(name).and_then(|()| presets::named(name, environment));
+        };
+        if let Some(other) = own.family().filter(|&other| other != family) {
+            say(format!(
+                "warning: `{name}` has the settings of {other}, and {} is a task for {family}",
+                environment.name()
+            ));
         }
+        Ok(own.clone().env(environment))
     }
 
     /// Refuses a name that is no agent's for any task.
@@ -62,11 +73,18 @@ impl Registry {
             return TestAgent::random(environment);
         }
         let with_network = |builder, name: &str| self.with_network(builder, name);
-        let agent = match Policy::load(source) {
-            Ok(policy) => policy.test_agent(device)?,
-            Err(_) => Preset::load_among(source, device, &self.agents, with_network)?.test_agent()?,
+        let (agent, task) = match Policy::load(source) {
+            Ok(policy) => (policy.test_agent(device)?, policy.task().clone()),
+            Err(_) => {
+                let preset = Preset::load_among(source, device, &self.agents, with_network)?;
+                (preset.test_agent()?, preset.task().clone())
+            }
         };
-        agent.check_fits(environment).map(|()| agent).map_err(|error| error.context(source.display()))
+        agent.check_fits(environment).map_err(|error| error.context(source.display()))?;
+        if let Some(other) = task.difference_from(environment.task()) {
+            say(format!("warning: {} was trained on another environment: {other}", source.display()));
+        }
+        Ok(agent)
     }
 
     pub fn policy(&self, source: &Path) -> Result<Policy> {

@@ -2,6 +2,7 @@ use std::path::PathBuf;
 
 use clap::Args;
 
+use super::out_file;
 use super::output::print;
 use crate::studies::{self, Axis, Scoring};
 use crate::{Error, Result};
@@ -27,6 +28,7 @@ pub(super) struct Report {
 
 impl Report {
     pub fn run(self) -> Result<()> {
+        self.out.iter().try_for_each(|path| out_file::check(path, None))?;
         let report = studies::Report::load(&self.paths)?.against(self.against);
         let report = self.score.into_iter().fold(report, studies::Report::scored_by);
         self.out.iter().try_for_each(|path| report.save(path))?;

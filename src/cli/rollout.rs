@@ -31,7 +31,7 @@ pub(super) struct Rollout {
     /// The steps to take, over all copies [default: 1000, or as many as --actions or --episodes take]
     #[arg(long, value_name = "N", value_parser = count)]
     steps: Option<u64>,
-    /// Stop when this many episodes have ended
+    /// Stop when this many episodes have ended. It takes one copy, so that short episodes are not favoured
     #[arg(long, value_name = "N", value_parser = count, conflicts_with = "envs")]
     episodes: Option<u64>,
     /// Record the episodes in this folder, as a dataset

@@ -4,8 +4,10 @@ use clap::Args;
 
 use super::arguments::{EnvironmentArguments, count, key_and_values};
 use super::options::TrainOptions;
+use super::out_file;
 use super::output::print;
 use super::registry::Registry;
+use crate::error::ensure;
 use crate::studies::{Candidate, Method, Search};
 use crate::{Error, Result};
 
@@ -64,6 +66,14 @@ impl Tune {
             let (runs, folder) = (search.dry_run()?, folder.to_string_lossy());
             let summary = serde_json::json!({ "most_runs": runs, "folder": folder });
             return if self.options.json { print(summary) } else { print(format!("up to {runs} runs, in {folder}")) };
+        }
+        if let Some(out) = &self.out {
+            let start = self.options.agent_options.preset.as_ref().and_then(|preset| preset.canonicalize().ok());
+            ensure!(
+                start.is_none() || start != out.canonicalize().ok(),
+                "`--out` would replace the `--preset` that the search starts from"
+            );
+            out_file::check(out, None)?;
         }
         let (result, out) = (search.run(&runner)?, self.out.unwrap_or_else(|| folder.join("best.toml")));
         result.save(&out)?;

@@ -1,7 +1,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use super::{Environment, Space};
+use super::{Environment, Space, Task};
 use crate::Result;
 use crate::error::ensure;
 
@@ -11,10 +11,7 @@ type MakeMovable = dyn Fn() -> Result<Box<dyn Environment + Send>> + Send + Sync
 /// Makes copies of an environment, each on the thread that will step it.
 #[derive(Clone)]
 pub struct EnvironmentFactory {
-    name: String,
-    observation_space: Space,
-    action_space: Space,
-    options: toml::Table,
+    task: Task,
     frames_per_step: u64,
     threaded: bool,
     make: Arc<Make>,
@@ -40,18 +37,19 @@ impl EnvironmentFactory {
         let valid = observation_space.validate_for_observations().and_then(|()| action_space.validate_for_actions());
         valid.map_err(|error| error.context(&name))?;
         let make: Arc<Make> = Arc::new(move || Ok(Box::new(make()?)));
-        Ok(Self { make, ..Self::stand_in(name, observation_space, action_space) })
+        let task = Task { environment: name, environment_options: toml::Table::new(), observation_space, action_space };
+        Ok(Self { make, ..Self::stand_in(task) })
     }
 
     /// One that has a name and spaces, and makes no copies.
-    pub(crate) fn stand_in(name: String, observation_space: Space, action_space: Space) -> Self {
-        let absent = crate::Error::invalid(format!("this only stands in for {name}; make that by its own factory"));
+    pub(crate) fn stand_in(task: Task) -> Self {
+        let absent = crate::Error::invalid(format!(
+            "this only stands in for {}; make that by its own factory",
+            task.environment
+        ));
         Self {
-            name,
-            threaded: observation_space.is_image(),
-            observation_space,
-            action_space,
-            options: toml::Table::new(),
+            threaded: task.observation_space.is_image(),
+            task,
             frames_per_step: 1,
             make: Arc::new(move || Err(absent.clone())),
             movable: None,
@@ -71,15 +69,15 @@ impl EnvironmentFactory {
         self,
         wrap: impl Fn(Box<dyn Environment>) -> Result<E> + Send + Sync + 'static,
     ) -> Result<Self> {
-        let Self { name, options, frames_per_step, threaded, make, .. } = self;
-        let wrapped = Self::new(name, move || wrap(make()?))?;
-        Ok(Self { options, frames_per_step, threaded: threaded || wrapped.threaded, ..wrapped })
+        let Self { task, frames_per_step, threaded, make, .. } = self;
+        let wrapped = Self::new(task.environment, move || wrap(make()?))?.with_options(task.environment_options);
+        Ok(Self { frames_per_step, threaded: threaded || wrapped.threaded, ..wrapped })
     }
 
     /// The same factory under another name, which gives its runs folders of their own.
     #[must_use]
     pub fn renamed(self, name: impl Into<String>) -> Self {
-        Self { name: name.into(), ..self }
+        Self { task: Task { environment: name.into(), ..self.task }, ..self }
     }
 
     /// Says whether experiments should step copies on worker threads, which pays once a step takes some tens
@@ -90,7 +88,7 @@ impl EnvironmentFactory {
     }
 
     pub(super) fn with_options(mut self, options: toml::Table) -> Self {
-        self.options.extend(options);
+        self.task.environment_options.extend(options);
         self
     }
 
@@ -113,17 +111,17 @@ impl EnvironmentFactory {
 
     /// The name that runs are filed under, and that a preset's overrides go by.
     pub fn name(&self) -> &str {
-        &self.name
+        &self.task.environment
     }
 
     /// The observations that each copy gives.
     pub fn observation_space(&self) -> &Space {
-        &self.observation_space
+        &self.task.observation_space
     }
 
     /// The actions that each copy takes.
     pub fn action_space(&self) -> &Space {
-        &self.action_space
+        &self.task.action_space
     }
 
     /// The emulator frames in a step: 4 on Atari, as a rule, and 1 elsewhere.
@@ -131,14 +129,17 @@ impl EnvironmentFactory {
         self.frames_per_step
     }
 
-    /// Every option, defaults included, that would make this environment again.
+    pub(crate) fn task(&self) -> &Task {
+        &self.task
+    }
+
     pub(crate) fn options(&self) -> &toml::Table {
-        &self.options
+        &self.task.environment_options
     }
 
     /// Refuses an agent that was made for other spaces.
     pub(crate) fn check_spaces(&self, observations: &Space, actions: &Space) -> Result<()> {
-        let Self { name, observation_space: gives, action_space: takes, .. } = self;
+        let Task { environment: name, observation_space: gives, action_space: takes, .. } = &self.task;
         ensure!(
             observations.is_shaped_like(gives) && actions.is_shaped_like(takes),
             "the agent is for observations of {observations} and actions of {actions}, but {name} has {gives} and {takes}"
@@ -154,6 +155,6 @@ impl EnvironmentFactory {
 
 impl fmt::Debug for EnvironmentFactory {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.debug_struct("EnvironmentFactory").field("name", &self.name).finish_non_exhaustive()
+        formatter.debug_struct("EnvironmentFactory").field("name", &self.name()).finish_non_exhaustive()
     }
 }

@@ -31,6 +31,7 @@ mod registry;
 mod resize;
 mod space;
 mod state;
+mod task;
 mod vector;
 pub mod wrappers;
 
@@ -56,5 +57,6 @@ pub(crate) use resize::{AreaResize, Tap};
 pub use space::Space;
 pub(crate) use state::StateList;
 pub use state::{State, States, Transition, Transitions};
+pub(crate) use task::Task;
 pub(crate) use vector::Player;
 pub use vector::{Episode, VectorEnvironment};

@@ -1,5 +1,7 @@
 //! Behaviour cloning.
 
+use std::ops::ControlFlow;
+
 use serde::Serialize;
 
 use super::Dataset;
@@ -105,6 +107,16 @@ impl Imitation {
 
     /// Trains the preset's actor and its normaliser. The split and the order of examples follow from its seed.
     pub fn run(&self, preset: &mut Preset, dataset: &Dataset) -> Result<ImitationResult> {
+        self.run_with(preset, dataset, |_| ControlFlow::Continue(()))
+    }
+
+    /// The same. `callback` sees the best result so far after each epoch, and can stop there.
+    pub fn run_with(
+        &self,
+        preset: &mut Preset,
+        dataset: &Dataset,
+        callback: impl FnMut(&ImitationResult) -> ControlFlow<()>,
+    ) -> Result<ImitationResult> {
         preset.check_fits(&dataset.environment())?;
         if !self.quiet {
             crate::features::warn_if_unoptimized();
@@ -121,7 +133,7 @@ impl Imitation {
         let mut pupil = Pupil { network, decision, frames, scale, dataset, minibatch_size, random };
         training.iter().try_for_each(|&episode| pupil.examples(episode, Visit::Training).map(drop))?;
 
-        let (result, parameters) = self.fit(&mut pupil, &mut training, &mut validation)?;
+        let (result, parameters) = self.fit(&mut pupil, &mut training, &mut validation, callback)?;
         actor.start_from(&parameters)?;
         *own_frames = pupil.frames.without_history();
         preset.mark_as_pretrained().map(|()| result)
@@ -149,6 +161,7 @@ impl Imitation {
         pupil: &mut Pupil,
         training: &mut [usize],
         validation: &mut [usize],
+        mut callback: impl FnMut(&ImitationResult) -> ControlFlow<()>,
     ) -> Result<(ImitationResult, Vec<f32>)> {
         let mut pass = |epoch| {
             let (training_loss, _) = pupil.pass(training, true)?;
@@ -170,7 +183,7 @@ impl Imitation {
             pupil.network.parameters().map(|parameters| (result, parameters))
         };
         let mut best = pass(1)?;
-        while best.0.epochs < self.epochs.min(best.0.best_epoch + self.patience) {
+        while callback(&best.0).is_continue() && best.0.epochs < self.epochs.min(best.0.best_epoch + self.patience) {
             best.0.epochs += 1;
             let latest = pass(best.0.epochs)?;
             if latest.0.validation_loss < (1.0 - IMPROVEMENT) * best.0.validation_loss {

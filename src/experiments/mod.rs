@@ -27,6 +27,8 @@ pub use imitation::{Imitation, ImitationResult};
 pub use needs::Needs;
 pub use progress::{Budget, Progress};
 pub(crate) use progress::{Clock, StatusLine};
+#[cfg(feature = "cli")]
+pub(crate) use run_folder::is_record_of_a_run;
 pub(crate) use run_folder::{config, folder_name, portable};
 pub(crate) use signals::Listener;
 pub(crate) use status::{STATUS_FILE, Status};

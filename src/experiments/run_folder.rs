@@ -16,6 +16,7 @@ use crate::logging::{MONITOR_FILE, Marks, PROGRESS_FILE};
 use crate::presets::{MODEL_FILE, Preset};
 
 const CONFIG_FILE: &str = "config.toml";
+pub(super) const BEST_FILE: &str = "best.safetensors";
 const MANIFEST_FILE: &str = "manifest.json";
 const CHECKPOINT_FOLDER: &str = "checkpoint";
 const IDENTITY: &str = "identity";
@@ -56,6 +57,15 @@ pub(super) fn locate(place: &Place, preset: &Preset, environment: &EnvironmentFa
 pub(crate) fn folder_name(preset: &Preset, environment: &EnvironmentFactory) -> Result<String> {
     let (task, agent, seed) = (portable(environment.name()), portable(preset.name()), preset.seed());
     Ok(format!("{task}_{agent}_seed{seed}_{:08x}", Identity::of(preset, environment)?.hash()))
+}
+
+/// Whether this is a run's model, settings or log, or another library's monitor.
+#[cfg(feature = "cli")]
+pub(crate) fn is_record_of_a_run(path: &Path) -> bool {
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    let is_ours =
+        [CONFIG_FILE, MANIFEST_FILE, MODEL_FILE, PROGRESS_FILE, BEST_FILE, super::STATUS_FILE].contains(&&*name);
+    is_ours && path.with_file_name(super::STATUS_FILE).exists() || name.ends_with(MONITOR_FILE) && path.exists()
 }
 
 /// A name as any file system takes it.

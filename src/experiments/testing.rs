@@ -1,6 +1,7 @@
 //! An experiment's tests, and its evaluations during training.
 
 use super::evaluation::evaluate_until;
+use super::run_folder::BEST_FILE;
 use super::signals::{Listener, interrupt};
 use super::{Evaluation, Experiment};
 use crate::random::derive_seed;
@@ -30,7 +31,7 @@ impl Experiment {
         if let Some((_, episodes)) = self.options.eval_every.filter(|_| self.run.record.evaluation_is_due) {
             let evaluation = self.evaluate(episodes, derive_seed(self.preset().seed(), "evaluation", 0), signals)?;
             if self.run.record.best_mean.is_none_or(|best| evaluation.mean() >= best) {
-                self.save_model("best.safetensors")?;
+                self.save_model(BEST_FILE)?;
                 self.run.record.best_mean = Some(evaluation.mean());
             }
             self.run.logs.evaluation(self.run.preset.agent_mut().steps(), "eval", &evaluation)?;

@@ -71,6 +71,12 @@ impl Experiment {
         }
         if last_step > Some(schedule_steps) {
             self.say(format!("schedules end at step {schedule_steps}, and hold their last values from there"));
+            if self.preset().final_learning_rate()? == 0.0 {
+                self.say(format!(
+                    "warning: the learning rate is then 0, so nothing is learned past step {schedule_steps}; start a run with a \
+                     larger budget in another folder, from this one's model if you like (`--from`, `weights_from`)"
+                ));
+            }
         }
         self.describe()?;
         self.save_status()

@@ -21,15 +21,25 @@ pub struct Batch {
     pub next_states: Observations,
     /// The importance weights, scaled so that the largest is 1. Without priorities all are 1.
     pub weights: Vec<f32>,
-    pub(super) next_legal: Vec<bool>,
+    /// For each row, the flags of its state and then those of its next state.
+    pub(super) legal: Vec<bool>,
     pub(super) slots: Vec<usize>,
 }
 
 impl Batch {
-    /// The actions that are legal in a row's next state. `None` allows them all.
+    /// The actions that were legal in a row's state. `None` allows them all.
+    pub fn legal_actions(&self, row: usize) -> Option<&[bool]> {
+        self.flags(2 * row)
+    }
+
+    /// The same for its next state.
     pub fn next_legal_actions(&self, row: usize) -> Option<&[bool]> {
-        let choices = self.next_legal.len() / self.slots.len().max(1);
-        self.next_legal.get(row * choices..(row + 1) * choices).filter(|legal| !legal.is_empty())
+        self.flags(2 * row + 1)
+    }
+
+    fn flags(&self, place: usize) -> Option<&[bool]> {
+        let choices = self.legal.len() / (2 * self.slots.len()).max(1);
+        self.legal.get(place * choices..(place + 1) * choices).filter(|legal| !legal.is_empty())
     }
 
     pub(super) fn new(observation_space: &Space) -> Self {
@@ -42,7 +52,7 @@ impl Batch {
             discounts: Vec::new(),
             next_states: empty,
             weights: Vec::new(),
-            next_legal: Vec::new(),
+            legal: Vec::new(),
             slots: Vec::new(),
         }
     }
@@ -59,7 +69,7 @@ impl Batch {
         self.rewards.clear();
         self.discounts.clear();
         self.weights.clear();
-        self.next_legal.clear();
+        self.legal.clear();
         self.slots.clear();
     }
 }

@@ -27,8 +27,8 @@ pub struct ReplayBuffer {
     stored: u64,
     entries: Vec<Entry>,
     continuous_actions: Vec<f32>,
-    /// A flag for each action in each slot's next state. Empty until some action is illegal.
-    next_legal: Vec<u8>,
+    /// A flag for each action in each slot's state, and then in its next state. Empty until some action is illegal.
+    legal: Vec<u8>,
     /// One for each copy of the environment.
     frames: Vec<FrameLog>,
     /// For each copy, what its next entry will have as `frame` and `earlier`, unless its episode has ended.
@@ -81,7 +81,7 @@ impl ReplayBuffer {
             stored: 0,
             entries: Vec::new(),
             continuous_actions: Vec::new(),
-            next_legal: Vec::new(),
+            legal: Vec::new(),
             frames: Vec::new(),
             open_episodes: Vec::new(),
             priorities: None,
@@ -123,14 +123,14 @@ impl ReplayBuffer {
     /// The bytes that the transitions take now.
     pub fn bytes(&self) -> usize {
         let frames: usize = self.frames.iter().map(FrameLog::bytes).sum();
-        frames + size_of_val(&*self.entries) + size_of_val(&*self.continuous_actions) + self.next_legal.len()
+        frames + size_of_val(&*self.entries) + size_of_val(&*self.continuous_actions) + self.legal.len()
     }
 
     fn frame_bytes(&self) -> usize {
         self.observation_space.size() * self.observation_space.element().bytes() / self.frame_stack
     }
 
-    /// Each episode takes one frame more, and illegal actions take a flag each.
+    /// Each episode takes one frame more, and masks take two flags for each action.
     fn bytes_per_transition(&self) -> usize {
         let axes = if self.action_space.choices().is_some() { 0 } else { self.action_space.size() };
         let priority = if self.priorities.is_some() { 3 * size_of::<f64>() } else { 0 };
@@ -149,7 +149,7 @@ impl ReplayBuffer {
             self.observation_space.check_observation(&state.observation)?;
             self.observation_space.check_observation(&next.observation)?;
             self.action_space.check_action(action)?;
-            self.action_space.check_legal_actions(next)?;
+            [state, next].into_iter().try_for_each(|state| self.action_space.check_legal_actions(state))?;
         }
         transitions.iter().enumerate().for_each(|(copy, transition)| self.store_one(copy, transition));
         Ok(())
@@ -181,11 +181,11 @@ impl ReplayBuffer {
         if let Action::Continuous(values) = action {
             put(&mut self.continuous_actions, slot, values);
         }
-        if next.legal_actions.is_some() || !self.next_legal.is_empty() {
+        if state.legal_actions.is_some() || next.legal_actions.is_some() || !self.legal.is_empty() {
             let choices = self.action_space.size();
-            self.next_legal.resize(self.entries.len() * choices, 1);
-            for (action, flag) in self.next_legal[slot * choices..][..choices].iter_mut().enumerate() {
-                *flag = next.legal_actions.as_ref().is_none_or(|legal| legal[action]).into();
+            self.legal.resize(2 * self.entries.len() * choices, 1);
+            for (flags, state) in self.legal[2 * slot * choices..].chunks_mut(choices).zip([state, next]) {
+                flags.iter_mut().enumerate().for_each(|(action, flag)| *flag = state.allows(&action.into()).into());
             }
         }
         self.priorities.iter_mut().for_each(|priorities| priorities.set_new(slot));
@@ -245,8 +245,10 @@ impl ReplayBuffer {
             Some(values) => batch.continuous_actions.row_mut(row).assign(&ndarray::aview1(values)),
             None => batch.actions.push(first.choice as usize),
         }
-        let next_legal = self.next_legal.get(last_slot * size..(last_slot + 1) * size).unwrap_or_default();
-        batch.next_legal.extend(next_legal.iter().map(|&flag| flag != 0));
+        if !self.legal.is_empty() {
+            let flags = [2 * slot, 2 * last_slot + 1].map(|place| &self.legal[place * size..][..size]);
+            batch.legal.extend(flags.into_iter().flatten().map(|&flag| flag != 0));
+        }
         batch.rewards.push(reward);
         batch.discounts.push(discount);
         batch.slots.push(slot);
@@ -283,7 +285,7 @@ impl Checkpoint for ReplayBuffer {
         }
         archive.array::<u8>("entries", bytemuck::cast_slice_mut(&mut self.entries))?;
         archive.vec("continuous_actions", &mut self.continuous_actions)?;
-        archive.vec("next_legal", &mut self.next_legal)?;
+        archive.vec("legal", &mut self.legal)?;
         archive.child("frames", self.frames.as_mut_slice())?;
         archive.child("priorities", &mut self.priorities)
     }

@@ -6,7 +6,7 @@ use super::recipe::{Recipe, Run};
 use super::{Preset, PresetFile, catalog};
 use crate::agents::{Algorithm, Body, Setup};
 use crate::approximation::{CustomTrunk, Device, MAX_THREADS, Role, available_threads};
-use crate::environments::{EnvironmentFactory, Space};
+use crate::environments::{EnvironmentFactory, Task};
 use crate::policies::{ActionScale, Frames, Preprocessing, Rewards};
 use crate::settings::{from_table, parse_assignment};
 use crate::{Error, Ranks, Result, ensure_within};
@@ -31,8 +31,7 @@ pub struct PresetBuilder<H> {
 #[derive(Clone, Debug)]
 struct Draft {
     recipe: Recipe,
-    /// The name, the observation space and the action space.
-    environment: Option<(String, Space, Space)>,
+    task: Option<Task>,
     device: Device,
     threads: usize,
     ranks: Ranks,
@@ -67,7 +66,7 @@ impl<H> PresetBuilder<H> {
     fn of(recipe: Result<Recipe>) -> Self {
         let draft = |recipe| Draft {
             recipe,
-            environment: None,
+            task: None,
             device: Device::Cpu,
             threads: available_threads(),
             ranks: Ranks::ALONE,
@@ -93,12 +92,7 @@ impl<H> PresetBuilder<H> {
 
     /// The environment to learn.
     pub fn env(self, environment: &EnvironmentFactory) -> Self {
-        let spaces = (
-            environment.name().to_owned(),
-            environment.observation_space().clone(),
-            environment.action_space().clone(),
-        );
-        self.update(|draft| draft.environment = Some(spaces))
+        self.update(|draft| draft.task = Some(environment.task().clone()))
     }
 
     /// The most threads for networks and environments. The default is the number of cores, up to eight.
@@ -163,10 +157,10 @@ impl<H> PresetBuilder<H> {
     pub(super) fn model(self, model: Result<Model>) -> Self {
         self.change(|draft| {
             let model = model?;
-            let Description { environment, observation_space, action_space, settings, .. } = model.description.clone();
+            let Description { task, settings, .. } = model.description.clone();
             let set = |(key, value): (&String, _)| draft.recipe.set(None, key, value);
             settings.iter().try_for_each(set).map_err(|error| model.blame(error))?;
-            draft.environment = Some((environment, observation_space, action_space));
+            draft.task = Some(task);
             draft.weights = Some(model);
             Ok(())
         })
@@ -175,6 +169,13 @@ impl<H> PresetBuilder<H> {
     /// The agent's name, such as `dqn`. A builder that holds a mistake has none.
     pub fn name(&self) -> &str {
         self.draft.as_ref().map_or("", |draft| draft.recipe.agent_name())
+    }
+
+    /// The family of the built-in preset that it was made from.
+    #[cfg(feature = "cli")]
+    pub(crate) fn family(&self) -> Option<super::Family> {
+        let origin = &self.draft.as_ref().ok()?.recipe.origin;
+        super::Family::ALL.iter().copied().find(|family| origin.starts_with(&format!("{family}/")))
     }
 
     /// The trunks that a saved model has and this builder lacks, if it is of the same preset.
@@ -201,10 +202,10 @@ impl<H> PresetBuilder<H> {
 
     /// Checks the settings, and makes the agent.
     pub fn build(self) -> Result<Preset> {
-        let Draft { recipe, environment, device, threads, ranks, weights, trunks } = self.draft?;
-        let (environment, observation_space, action_space) = environment
-            .ok_or_else(|| Error::invalid("a preset needs an environment; call `.env(&env)` before `.build()`"))?;
-        let mut settings = (recipe.algorithm.respell)(recipe.settings(&environment))?;
+        let Draft { recipe, task, device, threads, ranks, weights, trunks } = self.draft?;
+        let task =
+            task.ok_or_else(|| Error::invalid("a preset needs an environment; call `.env(&env)` before `.build()`"))?;
+        let mut settings = (recipe.algorithm.respell)(recipe.settings(&task.environment))?;
         let mut run: Run = from_table(&settings)?;
         let schedule_follows_budget = run.schedule_steps == 0;
         if schedule_follows_budget {
@@ -215,9 +216,10 @@ impl<H> PresetBuilder<H> {
         settings.extend(crate::settings::to_table(&run)?);
         let (common, preprocessing) = ((recipe.algorithm.common)(&settings)?, from_table::<Preprocessing>(&settings)?);
         common.validate()?;
-        action_space.validate_for_actions()?;
+        task.action_space.validate_for_actions()?;
 
-        let (frames, scale) = (Frames::new(&preprocessing, &observation_space)?, ActionScale::new(&action_space));
+        let (frames, scale) =
+            (Frames::new(&preprocessing, &task.observation_space)?, ActionScale::new(&task.action_space));
         let rewards = Rewards::new(&preprocessing, common.discount_factor)?;
         let setup = Setup {
             observation_space: frames.output().clone(),
@@ -235,8 +237,7 @@ impl<H> PresetBuilder<H> {
         };
         let mut body = Body::new((recipe.algorithm.agent)(&settings, &setup)?, frames, rewards, scale, ranks);
         let custom_trunks = setup.trunks.iter().map(|(_, trunk)| trunk.name().to_owned()).collect();
-        let description =
-            Description { custom_trunks, preset: recipe.path, environment, observation_space, action_space, settings };
+        let description = Description { custom_trunks, preset: recipe.path, task, settings };
         let origin = weights.map(|model| model.restore(&description, &mut body)).transpose()?;
         Ok(Preset {
             description,

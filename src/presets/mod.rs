@@ -21,6 +21,4 @@ pub use builder::{AnyAlgorithm, PresetBuilder};
 pub use catalog::{Family, atari, classic_control, continuous, named};
 pub use file::PresetFile;
 pub(crate) use model::MODEL_FILE;
-#[cfg(feature = "cli")]
-pub(crate) use model::model_file;
 pub use preset::Preset;

@@ -7,7 +7,7 @@ use toml::Table;
 
 use crate::agents::Body;
 use crate::checkpoint::{Scope, Snapshot};
-use crate::environments::Space;
+use crate::environments::Task;
 use crate::error::ensure;
 use crate::{Error, Result};
 
@@ -18,9 +18,8 @@ pub(crate) const MODEL_FILE: &str = "model.safetensors";
 pub(super) struct Description {
     /// As in `atari/dqn`.
     pub preset: String,
-    pub environment: String,
-    pub observation_space: Space,
-    pub action_space: Space,
+    #[serde(flatten)]
+    pub task: Task,
     pub settings: Table,
     pub custom_trunks: Vec<String>,
 }
@@ -37,8 +36,13 @@ impl Model {
         Snapshot::within(Scope::Model, body)?.described(description)?.save(path)
     }
 
+    /// A run's folder stands for its latest model.
     pub fn read(path: &Path) -> Result<Self> {
-        let path = model_file(path);
+        let (folder, path) = (path.display(), if path.is_dir() { path.join(MODEL_FILE) } else { path.to_owned() });
+        ensure!(
+            path.exists() || !path.with_file_name("checkpoint").is_dir() || !path.ends_with(MODEL_FILE),
+            "the run in {folder} has no model yet; one is written with each checkpoint after the first step"
+        );
         let mut weights = Snapshot::load(&path)?;
         let description = weights.take_description(Scope::Model).map_err(|error| error.context(path.display()))?;
         Ok(Self { path, description, weights })
@@ -52,12 +56,11 @@ impl Model {
     pub fn restore(self, description: &Description, body: &mut Body) -> Result<u32> {
         let Self { path, description: saved, weights } = self;
         ensure!(
-            saved.observation_space.is_shaped_like(&description.observation_space)
-                && saved.action_space.is_shaped_like(&description.action_space),
+            saved.task.is_shaped_like(&description.task),
             "{} is for {}, but this is {}",
             path.display(),
-            saved.task(),
-            description.task()
+            saved.task,
+            description.task
         );
         ensure!(
             saved.custom_trunks == description.custom_trunks,
@@ -71,19 +74,5 @@ impl Model {
         let misfit = format!("{}, a model of {}, does not fit this agent", path.display(), saved.preset);
         weights.restore(body).map_err(|error| error.context(misfit))?;
         Ok(checksum)
-    }
-}
-
-/// A run's folder stands for its latest model.
-pub(crate) fn model_file(path: &Path) -> PathBuf {
-    if path.is_dir() { path.join(MODEL_FILE) } else { path.to_owned() }
-}
-
-impl Description {
-    fn task(&self) -> String {
-        format!(
-            "{}, with observations of {} and actions of {}",
-            self.environment, self.observation_space, self.action_space
-        )
     }
 }

@@ -9,7 +9,7 @@ use super::{AnyAlgorithm, PresetBuilder, catalog};
 use crate::agents::{Body, Setup};
 use crate::approximation::Device;
 use crate::checkpoint::{Footprint, Scope, Snapshot};
-use crate::environments::EnvironmentFactory;
+use crate::environments::{EnvironmentFactory, Task};
 use crate::policies::{Policy, TestAgent};
 use crate::{Error, Ranks, Result};
 
@@ -55,7 +55,10 @@ impl Preset {
         let saved = &model.description;
         let mut known = own.iter().cloned().chain(catalog::entry(&saved.preset).map(|entry| (entry.builder)()));
         let custom = || {
-            Error::invalid(format!("`{}` is not a built-in preset; load it with `PresetBuilder::saved`", saved.preset))
+            Error::invalid(format!(
+                "`{}` is not a built-in preset; the program that has it can load it, with `PresetBuilder::saved` or `CommandLine::agent`",
+                saved.preset
+            ))
         };
         let found = known.find_map(|builder| Some((builder.trunks_lacking(saved)?, builder))).ok_or_else(custom);
         let builder = found
@@ -75,7 +78,7 @@ impl Preset {
 
     /// The actor as it is now, alone, to ship. One that has a custom trunk cannot be.
     pub fn policy(&self) -> Result<Policy> {
-        self.body.borrow().policy(&self.description.environment)
+        self.body.borrow().policy(self.task())
     }
 
     /// The agent's name, such as `dqn`.
@@ -141,6 +144,14 @@ impl Preset {
         Ok(settings)
     }
 
+    pub(crate) fn task(&self) -> &Task {
+        &self.description.task
+    }
+
+    pub(crate) fn final_learning_rate(&self) -> Result<f64> {
+        Ok((self.algorithm.common)(&self.description.settings)?.learning_rate_at(self.schedule_steps(), &self.setup))
+    }
+
     pub(crate) fn footprint(&self) -> Result<Footprint> {
         Footprint::of(&mut *self.body.borrow_mut())
     }
@@ -162,6 +173,6 @@ impl Preset {
     }
 
     pub(crate) fn check_fits(&self, environment: &EnvironmentFactory) -> Result<()> {
-        environment.check_spaces(&self.description.observation_space, &self.description.action_space)
+        environment.check_spaces(&self.task().observation_space, &self.task().action_space)
     }
 }

@@ -53,6 +53,9 @@ impl Erased {
 pub(super) struct Recipe {
     /// As in `atari/dqn`; a custom algorithm has a bare name.
     pub path: String,
+    /// The path that it had before any change of algorithm.
+    #[cfg_attr(not(feature = "cli"), expect(dead_code, reason = "only the command line chooses by it"))]
+    pub origin: String,
     pub algorithm: Erased,
     general: Table,
     by_environment: Vec<(String, Table)>,
@@ -62,7 +65,13 @@ impl Recipe {
     pub fn new<H: Algorithm>(path: &str, hyperparameters: &H) -> Result<Self> {
         let run = Run { seed: 0, steps: 100_000, schedule_steps: 0 };
         let general = flatten(&run, hyperparameters, &Preprocessing::default())?;
-        Ok(Self { path: path.to_owned(), algorithm: Erased::of::<H>(), general, by_environment: Vec::new() })
+        Ok(Self {
+            path: path.to_owned(),
+            origin: path.to_owned(),
+            algorithm: Erased::of::<H>(),
+            general,
+            by_environment: Vec::new(),
+        })
     }
 
     /// The file's first section must hold every hyperparameter.

@@ -194,8 +194,12 @@ impl Search {
                 say(format!("generation {generation}: the best has {best:.2}, with {}", tried[0].settings.join(" ")));
             }
         }
-        if let Some(error) = failure.take().filter(|_| tried[0].mean.is_none()) {
+        if let Some(error) = failure.clone().filter(|_| tried[0].mean.is_none()) {
             return Err(error.context("every candidate failed"));
+        }
+        if let Some(error) = failure.as_ref().filter(|_| !runner.quiet) {
+            let failed = tried.iter().filter(|candidate| candidate.mean.is_none()).count();
+            say(format!("{failed} of {} candidates failed, the first of them so: {error}", tried.len()));
         }
         let finalists = vec![tried[0].clone(), Candidate::unscored(Vec::new(), Vec::new())];
         let mut checked =

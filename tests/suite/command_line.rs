@@ -3,6 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::shell::Shell;
+use crate::support::files_under;
 
 #[test]
 fn train_fills_a_folder_whose_config_repeats_the_run_and_whose_model_repeats_the_test() {
@@ -140,4 +141,71 @@ fn doctor_gives_the_command_for_whatever_is_missing() {
     let row = |name: &str| report.lines().find(|line| line.starts_with(name)).unwrap();
     assert!(row("ALE").contains(if cfg!(feature = "atari") { "0.12.1, with 104 games" } else { "--features atari" }));
     assert!(row("libtorch").contains(if cfg!(feature = "torch") { "working" } else { "scripts/with-torch" }));
+}
+
+#[test]
+fn out_never_replaces_a_file_of_another_kind() {
+    let shell = Shell::new();
+    shell.output("autodidact train CartPole-v1 ppo --steps 10 --test-episodes 1 --run-dir run");
+    shell.output("autodidact rollout CartPole-v1 --out set");
+    std::fs::copy(shell.path("run/model.safetensors"), shell.path("copy.safetensors")).unwrap();
+    std::fs::write(shell.path("mine.toml"), "epochs = 2 # mine").unwrap();
+    let before = files_under(shell.0.path());
+    let tune = "tune CartPole-v1 ppo --space epochs=1,2 --preset mine.toml";
+    for (command, out, cause) in [
+        ("imitate set ppo", "set/episodes-000000.safetensors", "holds a dataset"),
+        ("imitate set ppo", "run/model.safetensors", "part of a run's record"),
+        ("imitate set ppo", "set", "is a folder"),
+        ("imitate set ppo", "clone.onnx", "`export` makes ONNX"),
+        ("export run", "copy.safetensors", "holds a model"),
+        ("export run", "run/checkpoint/state.safetensors", "holds a checkpoint"),
+        ("report run", "run/monitor.csv", "part of a run's record"),
+        ("report run", "run/progress.csv", "part of a run's record"),
+        (tune, "copy.safetensors", "holds a model"),
+        (tune, "./mine.toml", "would replace the `--preset`"),
+    ] {
+        assert!(shell.error(&format!("autodidact {command} --out {out}"), 2).contains(cause), "{command} {out}");
+    }
+    assert!(shell.error(&format!("autodidact {tune} --out absent/best.toml"), 1).contains("cannot write"));
+    assert!(files_under(shell.0.path()) == before);
+    (0..2).for_each(|_| drop(shell.output("autodidact export run --out policy.safetensors")));
+}
+
+#[test]
+fn what_would_silently_mislead_is_warned_of() {
+    let shell = Shell::new();
+    let messages = |line: &str| String::from_utf8(shell.run(&format!("autodidact {line}")).stderr).unwrap();
+    let train = "train Pendulum-v1 ppo --env-options rescale_actions=true --run-dir run --test-episodes 0 --steps";
+    assert!(!messages(&format!("{train} 8")).contains("warning"));
+    assert!(
+        messages(&format!("{train} 80")).contains("the learning rate is then 0, so nothing is learned past step 8")
+    );
+    shell.output("autodidact export run --out policy.safetensors");
+    for model in ["run", "policy.safetensors"] {
+        let eval = format!("eval Pendulum-v1 {model} --episodes 1");
+        assert!(messages(&eval).ends_with("another environment: Pendulum-v1 --env-options rescale_actions=true\n"));
+        assert_eq!(messages(&format!("{eval} --env-options rescale_actions=true")), "");
+    }
+    assert!(messages("watch run Pendulum-v1").contains("run is a model; the environment's name comes first"));
+    shell.output("autodidact export run --out policy.onnx");
+    assert!(messages("eval Pendulum-v1 policy.onnx").contains("ONNX is for other runtimes"));
+    let search =
+        "tune CartPole-v1 ppo --space gae_lambda=0.5,2 --steps 8 --test-episodes 1 --scoring-seeds 1 --check-seeds 1";
+    assert!(messages(search).contains("1 of 2 candidates failed, the first of them so: `gae_lambda` is 2"));
+}
+
+#[test]
+fn eval_has_a_baseline_and_three_manners_of_acting() {
+    let shell = Shell::new();
+    let random = shell.json("autodidact eval Pendulum-v1 random --episodes 3");
+    assert_eq!(random["reward_per_step"].as_f64(), random["mean"].as_f64().map(|mean| mean / 200.0));
+    shell.output("autodidact train CartPole-v1 ppo --steps 8 --run-dir run --test-episodes 0 --hyperparameters test_sampling=true");
+    let eval = |options: &str| shell.json(&format!("autodidact eval CartPole-v1 run --episodes 300{options}"));
+    // An untrained policy is nearly uniform, so drawing from it is random play.
+    for options in ["", " --sample", " --greedy --epsilon 1"] {
+        assert!((20.0..25.0).contains(&eval(options)["mean"].as_f64().unwrap()), "{options}");
+    }
+    assert!(eval(" --sample") == eval("") && eval(" --greedy") != eval(""));
+    shell.output("autodidact train CartPole-v1 dqn --steps 8 --run-dir values --test-episodes 0");
+    assert!(shell.error("autodidact eval CartPole-v1 values --sample", 2).contains("no distribution to sample"));
 }

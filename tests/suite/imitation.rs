@@ -152,13 +152,30 @@ mod commands {
         shell.output("autodidact export clone --out policy.safetensors");
         assert_eq!(shell.json("autodidact eval CartPole-v1 policy.safetensors"), cloned);
         assert!(
-            shell.error("autodidact export teacher --out teacher/model.safetensors", 2).contains("is the model itself")
+            shell
+                .error("autodidact export teacher --out teacher/model.safetensors", 2)
+                .contains("is part of a run's record")
         );
         assert!(
             shell.error("autodidact export clone --out policy.pt", 2).contains("must end in .safetensors or .onnx")
         );
         assert!(shell.error("autodidact imitate teacher ppo --out other", 2).contains("teacher holds no episodes"));
         assert!(shell.error("autodidact imitate recordings sac --out other", 2).contains("does not suit"));
+    }
+
+    #[test]
+    #[cfg(unix)]
+    fn an_interrupt_keeps_the_best_epoch() {
+        let shell = Shell::new();
+        shell.output("autodidact rollout CartPole-v1 --out set");
+        let mut command = shell.command("autodidact imitate set ppo --out clone --epochs 1e6 --patience 1e6");
+        let mut child = command.stderr(std::process::Stdio::piped()).spawn().unwrap();
+        let mut lines =
+            std::io::BufRead::lines(std::io::BufReader::new(child.stderr.take().unwrap())).map(Result::unwrap);
+        lines.find(|line| line.starts_with("epoch 2")).unwrap();
+        rustix::process::kill_process(rustix::process::Pid::from_child(&child), rustix::process::Signal::INT).unwrap();
+        assert!(lines.last().unwrap().contains("saved the best epoch") && child.wait().unwrap().code() == Some(130));
+        autodidact::Preset::load(shell.path("clone")).unwrap();
     }
 
     #[test]

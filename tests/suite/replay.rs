@@ -157,3 +157,22 @@ fn each_frame_is_stored_once_and_old_ones_are_freed() {
     let frames_per_step = buffer.bytes() as f64 / 7056.0 / 2000.0;
     assert!((1.15..1.3).contains(&frames_per_step), "{frames_per_step}");
 }
+
+#[test]
+fn a_batch_has_the_masks_of_both_its_states() {
+    let mut buffer = ReplayBuffer::new(&Space::vector(1), &Space::discrete(3), 4, 1, 0.9).unwrap().with_return_steps(2);
+    let flags = |step: usize| [0, 1, 2].map(|action| step == 0 || action != step % 3);
+    let state = |step: usize| match step {
+        0 => State::first([0.0]),
+        _ => State::running([step as f32], 0.0).with_legal_actions(flags(step)),
+    };
+    for step in 0..7 {
+        buffer.store(&[Transition::new(state(step), ((step + 1) % 3).into(), state(step + 1))]).unwrap();
+        let batch = buffer.sample(20, &mut Random::new(0)).unwrap();
+        for row in 0..20 {
+            let [from, to] =
+                [&batch.states, &batch.next_states].map(|all| flags(all.as_floats().unwrap()[row] as usize));
+            assert_eq!((batch.legal_actions(row), batch.next_legal_actions(row)), (Some(&from[..]), Some(&to[..])));
+        }
+    }
+}

@@ -3,10 +3,10 @@ mod writer;
 
 use std::path::{Path, PathBuf};
 
-use shard::{Description, Steps};
+use shard::Steps;
 pub use writer::DatasetWriter;
 
-use crate::environments::{EnvironmentFactory, Episode, Transition};
+use crate::environments::{EnvironmentFactory, Episode, Task, Transition};
 use crate::error::ensure;
 use crate::machine::ensure_fits;
 use crate::{Error, Result};
@@ -30,7 +30,7 @@ use crate::{Error, Result};
 /// # Ok::<(), autodidact::Error>(())
 /// ```
 pub struct Dataset {
-    task: Description,
+    task: Task,
     episodes: Vec<Steps>,
 }
 
@@ -48,7 +48,8 @@ impl Dataset {
         for (part, file) in parts.zip(&files[1..]) {
             let (own, more) = part?;
             let [first, file] = [&files[0], file].map(|path| path.display());
-            ensure!(own == task, "{file} is of {}, and differs in that or in its spaces from {first}", own.environment);
+            let is_alike = own.environment == task.environment && own.action_space == task.action_space;
+            ensure!(is_alike && own.is_shaped_like(&task), "{first} is of {task}, but {file} is of {own}");
             episodes.extend(more);
         }
         Ok(Self { task, episodes })
@@ -56,8 +57,7 @@ impl Dataset {
 
     /// A stand-in for the environment, with its name and its spaces, to choose and build a preset by. It makes no copies.
     pub fn environment(&self) -> EnvironmentFactory {
-        let Description { environment, observation_space, action_space } = self.task.clone();
-        EnvironmentFactory::stand_in(environment, observation_space, action_space)
+        EnvironmentFactory::stand_in(self.task.clone())
     }
 
     /// The return and the length of each episode.

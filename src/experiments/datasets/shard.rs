@@ -3,18 +3,10 @@
 use std::path::Path;
 
 use safetensors::Dtype;
-use serde::{Deserialize, Serialize};
 
 use crate::checkpoint::{Scope, Snapshot};
-use crate::environments::{Action, ElementType, Episode, Observation, Space, State, Transition};
+use crate::environments::{Action, ElementType, Episode, Observation, State, Task, Transition};
 use crate::{Error, Result};
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(super) struct Description {
-    pub environment: String,
-    pub observation_space: Space,
-    pub action_space: Space,
-}
 
 /// The steps of one episode, as the bytes of its part of each array.
 #[derive(Clone, Debug, Default)]
@@ -60,7 +52,7 @@ impl Steps {
         Episode { total_reward: self.rewards().map(f64::from).sum(), length: self.len() as u64 }
     }
 
-    pub fn transitions<'a>(&'a self, task: &'a Description) -> impl Iterator<Item = Transition> + 'a {
+    pub fn transitions<'a>(&'a self, task: &'a Task) -> impl Iterator<Item = Transition> + 'a {
         let (space, choices, len) = (&task.observation_space, task.action_space.size(), self.len());
         let mut rewards = [0.0].into_iter().chain(self.rewards());
         let frames = self.observations.chunks(self.final_observation.len()).chain([&self.final_observation[..]]);
@@ -90,29 +82,27 @@ impl Steps {
 /// An array's name, its type and the shape of each of its rows.
 type Column = (&'static str, Dtype, Vec<usize>);
 
-impl Description {
-    fn columns(&self) -> [Column; 8] {
-        let (frame, size) = (self.observation_space.shape().to_vec(), self.action_space.size());
-        let number = if self.observation_space.element() == ElementType::U8 { Dtype::U8 } else { Dtype::F32 };
-        let is_discrete = self.action_space.choices().is_some();
-        [
-            ("observations", number, frame.clone()),
-            if is_discrete { ("actions", Dtype::I64, vec![]) } else { ("actions", Dtype::F32, vec![size]) },
-            ("rewards", Dtype::F32, vec![]),
-            ("legal_actions", Dtype::BOOL, vec![size]),
-            ("terminated", Dtype::BOOL, vec![]),
-            ("truncated", Dtype::BOOL, vec![]),
-            ("final_observations", number, frame),
-            ("episode_lengths", Dtype::I64, vec![]),
-        ]
-    }
+fn columns(task: &Task) -> [Column; 8] {
+    let (frame, size) = (task.observation_space.shape().to_vec(), task.action_space.size());
+    let number = if task.observation_space.element() == ElementType::U8 { Dtype::U8 } else { Dtype::F32 };
+    let is_discrete = task.action_space.choices().is_some();
+    [
+        ("observations", number, frame.clone()),
+        if is_discrete { ("actions", Dtype::I64, vec![]) } else { ("actions", Dtype::F32, vec![size]) },
+        ("rewards", Dtype::F32, vec![]),
+        ("legal_actions", Dtype::BOOL, vec![size]),
+        ("terminated", Dtype::BOOL, vec![]),
+        ("truncated", Dtype::BOOL, vec![]),
+        ("final_observations", number, frame),
+        ("episode_lengths", Dtype::I64, vec![]),
+    ]
 }
 
 fn row_bytes((_, dtype, shape): &Column) -> usize {
     shape.iter().product::<usize>() * dtype.bitsize() / 8
 }
 
-pub(super) fn write(path: &Path, task: &Description, episodes: &[Steps]) -> Result<()> {
+pub(super) fn write(path: &Path, task: &Task, episodes: &[Steps]) -> Result<()> {
     let join = |part: &dyn Fn(&Steps) -> Vec<u8>| episodes.iter().map(part).collect::<Vec<_>>().concat();
     let padded = |start: &[u8], len: usize, fill: u8| [start, &vec![fill; len - start.len()]].concat();
     let ends = |is_terminal| {
@@ -130,23 +120,23 @@ pub(super) fn write(path: &Path, task: &Description, episodes: &[Steps]) -> Resu
         join(&|steps| (steps.len() as i64).to_le_bytes().to_vec()),
     ];
     let mut snapshot = Snapshot::empty(Scope::Dataset).described(task)?;
-    for (column, bytes) in task.columns().iter().zip(arrays).filter(|(_, bytes)| !bytes.is_empty()) {
+    for (column, bytes) in columns(task).iter().zip(arrays).filter(|(_, bytes)| !bytes.is_empty()) {
         let shape = [&[bytes.len() / row_bytes(column)], &column.2[..]].concat();
         snapshot.insert_array(column.0.to_owned(), column.1, &shape, &bytes)?;
     }
     snapshot.save(path)
 }
 
-pub(super) fn read(path: &Path) -> Result<(Description, Vec<Steps>)> {
+pub(super) fn read(path: &Path) -> Result<(Task, Vec<Steps>)> {
     let mut snapshot = Snapshot::load(path)?;
     let task = snapshot.take_description(Scope::Dataset);
     task.and_then(|task| split(snapshot, &task).map(|episodes| (task, episodes)))
         .map_err(|error| error.context(path.display()))
 }
 
-fn split(mut snapshot: Snapshot, task: &Description) -> Result<Vec<Steps>> {
+fn split(mut snapshot: Snapshot, task: &Task) -> Result<Vec<Steps>> {
     task.observation_space.validate_for_observations().and_then(|()| task.action_space.validate_for_actions())?;
-    let (columns, mut arrays) = (task.columns(), <[Vec<u8>; 8]>::default());
+    let (columns, mut arrays) = (columns(task), <[Vec<u8>; 8]>::default());
     for ((name, dtype, row), bytes) in columns.iter().zip(&mut arrays) {
         *bytes = match snapshot.take_array(name) {
             Err(_) if *name == "legal_actions" => Vec::new(),

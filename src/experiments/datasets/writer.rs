@@ -1,7 +1,7 @@
 use std::path::{Path, PathBuf};
 
-use super::shard::{self, Description, Steps};
-use crate::environments::{EnvironmentFactory, Transitions};
+use super::shard::{self, Steps};
+use crate::environments::{EnvironmentFactory, Task, Transitions};
 use crate::error::ensure;
 use crate::{Error, Result};
 
@@ -15,7 +15,7 @@ const EPISODE_BYTES: usize = 1 << 30;
 #[must_use = "the last episodes are written by `finish`"]
 pub struct DatasetWriter {
     folder: PathBuf,
-    task: Description,
+    task: Task,
     /// An episode for each copy of the environment.
     under_way: Vec<Steps>,
     unwritten: Vec<Steps>,
@@ -31,11 +31,7 @@ impl DatasetWriter {
         let entries = std::fs::create_dir_all(folder).and_then(|()| std::fs::read_dir(folder));
         let is_empty = entries.map_err(|cause| Error::io("create", folder, cause))?.next().is_none();
         ensure!(is_empty, "{} is not empty; choose another folder for the dataset", folder.display());
-        let task = Description {
-            environment: environment.name().to_owned(),
-            observation_space: environment.observation_space().clone(),
-            action_space: environment.action_space().clone(),
-        };
+        let task = environment.task().clone();
         Ok(Self {
             folder: folder.to_owned(),
             task,
@@ -49,7 +45,7 @@ impl DatasetWriter {
 
     /// Adds a raw transition of each copy of the environment. Each copy must keep its place in the batch.
     pub fn add(&mut self, transitions: &Transitions) -> Result<()> {
-        let Description { observation_space, action_space, .. } = &self.task;
+        let Task { observation_space, action_space, .. } = &self.task;
         for step in transitions {
             [&step.state, &step.next]
                 .iter()

@@ -8,14 +8,13 @@ use super::{Policy, Shared};
 use crate::Result;
 use crate::approximation::{Layers, Standalone};
 use crate::checkpoint::{Archive, Checkpoint, Scope, Snapshot};
-use crate::environments::Space;
-use crate::policies::{ActionScale, Decision, Frames, Preprocessing};
+use crate::environments::Task;
+use crate::policies::{Decision, Frames, Preprocessing};
 
 #[derive(Serialize, Deserialize)]
 struct Description {
-    environment: String,
-    observation_space: Space,
-    action_space: Space,
+    #[serde(flatten)]
+    task: Task,
     preprocessing: Preprocessing,
     network: Layers,
     decision: Decision,
@@ -52,11 +51,9 @@ impl Policy {
     }
 
     fn snapshot(&self) -> Result<Snapshot> {
-        let Shared { environment, network, decision, .. } = &*self.actor;
+        let Shared { task, network, decision, .. } = &*self.actor;
         let description = Description {
-            environment: environment.clone(),
-            observation_space: self.observation_space().clone(),
-            action_space: self.action_space().clone(),
+            task: task.clone(),
             preprocessing: self.frames.settings().clone(),
             network: network.layers().clone(),
             decision: *decision,
@@ -66,16 +63,12 @@ impl Policy {
     }
 
     fn from_snapshot(mut snapshot: Snapshot) -> Result<Self> {
-        let Description { environment, observation_space, action_space, preprocessing, network, decision } =
-            snapshot.take_description(Scope::Policy)?;
-        action_space.validate_for_actions()?;
-        let frames = Frames::new(&preprocessing, &observation_space)?;
+        let Description { task, preprocessing, network, decision } = snapshot.take_description(Scope::Policy)?;
+        task.action_space.validate_for_actions()?;
+        let frames = Frames::new(&preprocessing, &task.observation_space)?;
         let network = Standalone::new(network, frames.output())?;
         let mut arrays = Arrays(frames, network);
         snapshot.restore(&mut arrays)?;
-        Self::new(
-            Shared { environment, network: arrays.1, decision, scale: ActionScale::new(&action_space) },
-            &arrays.0,
-        )
+        Self::new(task, &arrays.0, arrays.1, decision)
     }
 }

@@ -7,7 +7,7 @@ use ndarray::aview1;
 
 use super::{ActionScale, Actor, Decision, Frames, TestAgent, Visit, best_action};
 use crate::approximation::{Standalone, Tape};
-use crate::environments::{Action, Observation, ObservationView, Space, State};
+use crate::environments::{Action, Observation, ObservationView, Space, State, Task};
 use crate::error::ensure;
 use crate::{Device, Error, ErrorKind, Result};
 
@@ -39,20 +39,21 @@ pub struct Policy {
 }
 
 struct Shared {
-    environment: String,
+    task: Task,
     network: Standalone,
     decision: Decision,
     scale: ActionScale,
 }
 
 impl Policy {
-    pub(crate) fn of(environment: &str, frames: &Frames, actor: &Actor, scale: &ActionScale) -> Result<Self> {
-        let (network, decision) = actor.standalone(scale.environment_space())?;
-        Self::new(Shared { environment: environment.to_owned(), network, decision, scale: scale.clone() }, frames)
+    pub(crate) fn of(task: &Task, frames: &Frames, actor: &Actor) -> Result<Self> {
+        let (network, decision) = actor.standalone(&task.action_space)?;
+        Self::new(task.clone(), frames, network, decision)
     }
 
-    fn new(actor: Shared, frames: &Frames) -> Result<Self> {
-        let (actions, mut frames) = (actor.scale.environment_space(), frames.without_history());
+    fn new(task: Task, frames: &Frames, network: Standalone, decision: Decision) -> Result<Self> {
+        let actor = Shared { scale: ActionScale::new(&task.action_space), task, network, decision };
+        let (actions, mut frames) = (&actor.task.action_space, frames.without_history());
         actor.decision.width(actions, actor.network.outputs())?;
         let action = actions.choices().map_or_else(|| vec![0.0; actions.size()].into(), |_| Action::Discrete(0));
         // Every buffer comes to its full size now.
@@ -115,7 +116,11 @@ impl Policy {
 
     /// The name of the environment that it was trained on.
     pub fn environment_name(&self) -> &str {
-        &self.actor.environment
+        &self.task().environment
+    }
+
+    pub(crate) fn task(&self) -> &Task {
+        &self.actor.task
     }
 
     /// The observations that it takes.
@@ -137,6 +142,6 @@ impl Policy {
 
 impl std::fmt::Debug for Policy {
     fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        formatter.debug_struct("Policy").field("environment", &self.actor.environment).finish_non_exhaustive()
+        formatter.debug_struct("Policy").field("environment", &self.environment_name()).finish_non_exhaustive()
     }
 }

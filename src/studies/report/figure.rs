@@ -156,12 +156,17 @@ impl Figure {
             Axis::Time if end < 3.0 * 3600.0 => (60.0, "Time (minutes)"),
             Axis::Time => (3600.0, "Time (hours)"),
         };
+        // The ticks are round numbers, so they have no more digits than the ends have at their spacing.
+        let (largest, step) =
+            (high.abs().max(low.abs()), 10_f64.powf(((high - low + 2.0 * margin) / 7.0).log10().floor()));
+        let width = |end: f64| tick((end / step).round() * step, largest).chars().count() as u32;
+        let widest_tick = width(low).max(width(high)).max(3);
         let mut chart = ChartBuilder::on(area)
             .caption(format!("{:.40}", panel.title), text(19, scale))
             .margin(8 * scale)
             .margin_right(22 * scale)
             .x_label_area_size(42 * scale)
-            .y_label_area_size(58 * scale)
+            .y_label_area_size((30 + 9 * widest_tick) * scale)
             .build_cartesian_2d(0.0..end / unit, low - margin..high + margin)?;
         chart
             .configure_mesh()
@@ -174,7 +179,7 @@ impl Figure {
             .label_style(text(15, scale))
             .axis_desc_style(text(16, scale))
             .x_label_formatter(&|&x| tick(x, end / unit))
-            .y_label_formatter(&|&y| tick(y, high.abs().max(low.abs())))
+            .y_label_formatter(&|&y| tick(y, largest))
             .x_desc(title)
             .y_desc("Return")
             .draw()?;

@@ -211,6 +211,10 @@ fn warnings(groups: &[Group], scoring: Scoring) -> Vec<String> {
             so_far.collect(),
         );
         warn(
+            "without a curve, for want of logged episodes",
+            counted.iter().filter(|run| run.steps > 0.0 && run.episodes.is_empty()).map(name).collect(),
+        );
+        warn(
             "without a score",
             counted.iter().filter(|run| run.steps > 0.0 && run.score(scoring).is_none()).map(name).collect(),
         );

@@ -1,0 +1,40 @@
+use serde::{Deserialize, Serialize};
+
+use super::Space;
+
+/// What a file records of the environment that it came from.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Task {
+    pub environment: String,
+    /// Every option, defaults included, that would make the environment again.
+    pub environment_options: toml::Table,
+    pub observation_space: Space,
+    pub action_space: Space,
+}
+
+impl Task {
+    /// Whether a network made for one fits the other.
+    pub fn is_shaped_like(&self, other: &Self) -> bool {
+        self.observation_space.is_shaped_like(&other.observation_space)
+            && self.action_space.is_shaped_like(&other.action_space)
+    }
+
+    /// How to name this environment on a command line, as far as it differs from `other`, if it does.
+    #[cfg(feature = "cli")]
+    pub fn difference_from(&self, other: &Self) -> Option<String> {
+        if self.environment != other.environment {
+            return Some(self.environment.clone());
+        }
+        let differing =
+            self.environment_options.iter().filter(|&(key, value)| other.environment_options.get(key) != Some(value));
+        let options = Vec::from_iter(differing.map(|(key, value)| format!("{key}={value}")));
+        (!options.is_empty()).then(|| format!("{} --env-options {}", self.environment, options.join(" ")))
+    }
+}
+
+impl std::fmt::Display for Task {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let Self { environment, observation_space, action_space, .. } = self;
+        write!(formatter, "{environment}, with observations of {observation_space} and actions of {action_space}")
+    }
+}
