@@ -4,7 +4,7 @@ use super::Agent;
 use crate::checkpoint::{Archive, Checkpoint};
 use crate::environments::{Action, Actions, State, States, Task, Transition, Transitions};
 use crate::error::ensure;
-use crate::logging::Scalars;
+use crate::logging::{Averages, Scalars};
 use crate::policies::{ActionScale, Frames, Policy, Rewards, TestAgent, Visit};
 use crate::{Ranks, Result};
 
@@ -36,6 +36,7 @@ pub struct Body {
     scale: ActionScale,
     ranks: Ranks,
     steps: u64,
+    averages: Averages,
     /// The states of the last `act` as the agent saw them, and its own actions, until they are observed.
     seen: Vec<State>,
     chosen: Actions,
@@ -57,6 +58,7 @@ impl Body {
             scale,
             ranks,
             steps: 0,
+            averages: Averages::default(),
             seen: Vec::new(),
             chosen: Vec::new(),
             transitions: Vec::new(),
@@ -78,6 +80,7 @@ impl Body {
         }
         let chosen = self.agent.act(&self.seen)?;
         ensure!(chosen.len() == states.len(), "the agent gave {} actions for {} states", chosen.len(), states.len());
+        self.averages.add("rollout/action_saturation", self.scale.saturation(&chosen));
         self.chosen = chosen;
         Ok(self.chosen.iter().map(|action| self.scale.to_environment(action)).collect())
     }
@@ -134,6 +137,7 @@ impl Body {
 
     /// Reports how learning has gone since the last call.
     pub fn diagnostics(&mut self, scalars: &mut Scalars) -> Result<()> {
+        self.averages.report(scalars);
         self.agent.diagnostics(scalars)
     }
 
@@ -159,6 +163,7 @@ impl Checkpoint for Body {
     fn checkpoint(&mut self, archive: &mut Archive) -> Result<()> {
         ensure!(self.chosen.is_empty() || archive.is_model(), "a checkpoint cannot come between `act` and `observe`");
         archive.value("steps", &mut self.steps)?;
+        archive.child("averages", &mut self.averages)?;
         archive.child("observations", &mut self.frames)?;
         archive.child("rewards", &mut self.rewards)?;
         archive.child("agent", self.agent.as_mut())

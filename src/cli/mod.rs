@@ -71,7 +71,7 @@ enum Command {
     /// Write a model's actor alone, for `Policy` or as ONNX
     #[command(after_help = "Example:\n  autodidact export cartpole.safetensors --out cartpole.onnx")]
     Export(export::Export),
-    /// Print a script that completes this program's commands and options in a shell
+    /// Print a script that completes this program's commands, options and names in a shell
     #[command(
         after_help = "Example:\n  autodidact completions bash > ~/.local/share/bash-completion/completions/autodidact"
     )]
@@ -146,7 +146,7 @@ impl CommandLine {
             Command::Watch(watch) => watch.run(registry),
             Command::Imitate(imitate) => imitate.run(registry),
             Command::Export(export) => export.run(registry),
-            Command::Completions(completions) => completions.run(),
+            Command::Completions(completions) => completions.run(registry),
             Command::List(list) => list.run(registry),
             Command::Doctor(doctor) => doctor.run(),
         })

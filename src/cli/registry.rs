@@ -50,10 +50,14 @@ impl Registry {
 
     /// Refuses a name that is no agent's for any task.
     pub fn ensure_agent(&self, name: &str) -> Result<()> {
+        let is_known = self.agent_names().any(|known| known.eq_ignore_ascii_case(name));
+        if is_known { Ok(()) } else { Err(Error::unknown(format!("unknown agent `{name}`"), name, self.agent_names())) }
+    }
+
+    /// A name comes once for each family that has it.
+    pub fn agent_names(&self) -> impl Iterator<Item = &str> {
         let built_in = Family::ALL.iter().flat_map(|family| family.agents()).map(|name| name as &str);
-        let known: Vec<&str> = built_in.chain(self.agents.iter().map(PresetBuilder::name)).collect();
-        let is_known = known.iter().any(|known| known.eq_ignore_ascii_case(name));
-        if is_known { Ok(()) } else { Err(Error::unknown(format!("unknown agent `{name}`"), name, known)) }
+        built_in.chain(self.agents.iter().map(PresetBuilder::name))
     }
 
     pub fn with_network(

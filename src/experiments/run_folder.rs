@@ -1,6 +1,7 @@
 //! The folder of one run: its name, its lock, its checkpoint, its settings and its manifest.
 
 use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use toml::Table;
 
@@ -184,5 +185,12 @@ fn manifest(preset: &Preset, environment: &EnvironmentFactory) -> serde_json::Va
         "system": format!("{} {}", std::env::consts::OS, std::env::consts::ARCH),
         "processor": crate::machine::processor(),
         "command": std::env::args_os().map(|argument| argument.to_string_lossy().into_owned()).collect::<Vec<_>>(),
+        "commit": commit(),
     })
+}
+
+/// Of the git repository that the working folder is in, if there is one.
+fn commit() -> Option<String> {
+    let output = Command::new("git").args(["rev-parse", "HEAD"]).output().ok()?;
+    output.status.success().then(|| String::from_utf8_lossy(&output.stdout).trim().to_owned())
 }

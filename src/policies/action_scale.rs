@@ -1,5 +1,8 @@
 use crate::environments::{Action, Space};
 
+/// A squashed action never quite reaches its bound, so one this far out counts as there.
+const SATURATED: f32 = 0.99;
+
 /// Agents act from −1 to 1 on every continuous axis. This maps that onto an environment's bounds. An axis
 /// without two finite bounds keeps its units.
 #[derive(Clone, Debug)]
@@ -43,6 +46,20 @@ impl ActionScale {
         self.space.bounds().map(|(low, high)| centre_and_reach(low, high).unwrap_or((0.0, 1.0)))
     }
 
+    /// The share of the bounded axes of an agent's actions that are at a bound or past it. NaN if there are none.
+    pub fn saturation(&self, actions: &[Action]) -> f32 {
+        let (mut saturated, mut bounded) = (0_u32, 0_u32);
+        for action in actions {
+            let Action::Continuous(values) = action else { break };
+            for (value, (low, high)) in values.iter().zip(self.space.bounds()) {
+                let is_bounded = centre_and_reach(low, high).is_some();
+                bounded += u32::from(is_bounded);
+                saturated += u32::from(is_bounded && value.abs() >= SATURATED);
+            }
+        }
+        saturated as f32 / bounded as f32
+    }
+
     pub fn to_agent(&self, action: &Action) -> Action {
         self.map(action, |value, low, high| {
             centre_and_reach(low, high).map_or(value, |(centre, reach)| (value - centre) / reach)
@@ -77,5 +94,12 @@ mod tests {
         let action = scale.to_environment(&vec![0.5, -0.1, 3.0, 3.0].into());
         assert_eq!(action, vec![3.0, -10.0, 2.0, 3.0].into());
         assert_eq!(scale.to_agent(&action), vec![0.5, -0.1, 1.0, 3.0].into());
+    }
+
+    #[test]
+    fn only_a_bounded_axis_can_saturate() {
+        let scale = ActionScale::new(&Space::bounded([0.0, -2.0, f32::MIN], [4.0, 2.0, f32::MAX]));
+        assert_eq!(scale.saturation(&[[-0.995, 0.9, 7.0].into(), [1.0, 3.0, 7.0].into()]), 0.75);
+        assert!(ActionScale::new(&Space::discrete(2)).saturation(&[1.into()]).is_nan());
     }
 }

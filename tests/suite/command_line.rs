@@ -1,9 +1,11 @@
 //! The binaries, run as a user runs them.
 
+use std::process::Command;
+
 use serde_json::{Value, json};
 
 use crate::shell::Shell;
-use crate::support::files_under;
+use crate::support::{files_under, skip};
 
 #[test]
 fn train_fills_a_folder_whose_config_repeats_the_run_and_whose_model_repeats_the_test() {
@@ -38,6 +40,23 @@ fn train_fills_a_folder_whose_config_repeats_the_run_and_whose_model_repeats_the
         ["checkpoint", "config.toml", "manifest.json", "model.safetensors", "status.json"]
     );
     assert!(shell.read("again/model.safetensors") == shell.read(&format!("{folder}/model.safetensors")));
+}
+
+#[test]
+fn the_manifest_names_the_commit_that_a_run_was_started_in() {
+    let shell = Shell::new();
+    let git = |line: &str| Command::new("git").args(line.split(' ')).current_dir(&shell.0).output();
+    let commit_of = |folder: &str| {
+        shell.output(&format!("autodidact train CartPole-v1 a2c --steps 10 --test-episodes 0 --run-dir {folder}"));
+        serde_json::from_slice::<Value>(&shell.read(&format!("{folder}/manifest.json"))).unwrap()["commit"].clone()
+    };
+    if git("init").is_err() {
+        return skip("it needs git");
+    }
+    assert_eq!(commit_of("before"), Value::Null);
+    git("-c user.name=test -c user.email=test@localhost commit --allow-empty --no-gpg-sign --message first").unwrap();
+    let logged = String::from_utf8(git("log --format=%H").unwrap().stdout).unwrap();
+    assert_eq!(commit_of("after"), logged.trim());
 }
 
 #[test]

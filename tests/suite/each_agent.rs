@@ -3,7 +3,8 @@
 use approx::assert_abs_diff_eq;
 use autodidact::approximation::{Approximation, Layer, Network, Target};
 use autodidact::checkpoint::Snapshot;
-use autodidact::environments::{self, Observations, Space, State};
+use autodidact::environments::{self, Observations, Space, State, VectorEnvironment};
+use autodidact::logging::Scalars;
 use autodidact::ndarray::{Array2, array};
 use autodidact::policies::ActionNoise;
 use autodidact::presets::{AnyAlgorithm, PresetBuilder, classic_control, continuous};
@@ -109,6 +110,21 @@ fn sac_on_shared_layers_learns_pendulum_and_loads_again() {
     experiment.preset().save(folder.path().join("model")).unwrap();
     let actions = |preset: &Preset| preset.test_agent().unwrap().act(&sample_states(&pendulum, 5)).unwrap();
     assert_eq!(actions(&Preset::load(folder.path().join("model")).unwrap()), actions(experiment.preset()));
+}
+
+/// An untrained policy is a unit Gaussian about 0, of which 32.2% lies beyond ±0.99.
+#[test]
+fn the_share_of_saturated_actions_is_logged() {
+    let pendulum = environments::named("Pendulum-v1").unwrap();
+    let builder = continuous::ppo().hyperparameters(|h| (h.initial_log_std, h.n_steps) = (0.0, 100_000));
+    let (mut preset, mut scalars) = (builder.env(&pendulum).build().unwrap(), Scalars::default());
+    let (agent, mut copies) = (preset.agent_mut(), VectorEnvironment::new(&pendulum, 4, 0).unwrap());
+    for _ in 0..5000 {
+        let actions = agent.act(copies.states()).unwrap();
+        agent.observe(copies.step(actions).unwrap()).unwrap();
+    }
+    agent.diagnostics(&mut scalars).unwrap();
+    assert_abs_diff_eq!(scalars.get("rollout/action_saturation").unwrap(), 0.322, epsilon = 0.01);
 }
 
 /// Noise that keeps a share k of itself has that correlation from step to step, and a variance of σ² / (1 − k²).

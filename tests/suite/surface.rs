@@ -104,7 +104,7 @@ fn every_pinned_line_works_and_has_its_keys() {
     );
     assert_eq!(
         file("run/manifest.json"),
-        "agent command device environment frames_per_step processor ranks seed system threads versions"
+        "agent command commit device environment frames_per_step processor ranks seed system threads versions"
     );
 }
 
@@ -132,12 +132,19 @@ fn those_lines_have_every_option_and_each_command_has_an_example() {
 
 #[test]
 #[cfg(unix)]
-fn bash_completes_an_option() {
+fn bash_completes_options_and_names() {
     let script = Shell::new().output("autodidact completions bash");
-    let typing =
-        "COMP_WORDS=(autodidact watch --rec); COMP_CWORD=2; _autodidact autodidact --rec watch; echo $COMPREPLY";
-    let output = Command::new("bash").args(["-c", &format!("{script}\n{typing}")]).output().unwrap();
-    assert_eq!(String::from_utf8_lossy(&output.stdout), "--record\n");
+    let typing = r#"COMP_WORDS=("$0" "$@"); COMP_CWORD=$#; _autodidact "$0" "${@: -1}" "${@: -2:1}"; echo $COMPREPLY"#;
+    for (typed, word) in [
+        ("watch --rec", "--record"),
+        ("train Acro", "Acrobot-v1"),
+        ("train Pong rain", "rainbow"),
+        ("sweep --envs Breako", "Breakout"),
+    ] {
+        let mut bash = Command::new("bash");
+        let output = bash.args(["-c", &format!("{script}\n{typing}"), "autodidact"]).args(typed.split(' ')).output();
+        assert_eq!(String::from_utf8_lossy(&output.unwrap().stdout).trim(), word);
+    }
 }
 
 /// If this changes, the same command no longer finds the runs of an earlier release.
