@@ -5,6 +5,8 @@ cache=${XDG_CACHE_HOME:-$HOME/.cache}/autodidact
 venv=$cache/venv
 oldest_rust_version=$(sed -n 's/^rust-version = "\(.*\)"/\1.0/p' "$root/Cargo.toml")
 oldest_rust=$cache/rust-$oldest_rust_version
+# ALE and libtorch's bindings take minutes to compile, so the tests and the linters keep to one profile.
+test_profile=(--locked --release --config profile.release.package.autodidact.overflow-checks=true)
 
 # Installs a requirements file of the repository, unless the same list is already installed.
 install_requirements() {

@@ -88,7 +88,7 @@ fn a_misspelt_name_gets_one_line_with_the_nearest() {
 }
 
 #[test]
-fn a_device_that_is_missing_never_falls_back() {
+fn a_missing_device_or_feature_never_falls_back() {
     let shell = Shell::new();
     let message = shell.error("autodidact train CartPole-v1 dqn --device cuda:99", 1);
     assert!(message.contains(if cfg!(feature = "torch") { "libtorch" } else { "--features torch" }), "{message}");
@@ -99,7 +99,7 @@ fn a_device_that_is_missing_never_falls_back() {
 }
 
 #[test]
-fn atari_benchmark_counts_frames_and_records_its_protocol() {
+fn atari_benchmark_needs_its_feature_and_counts_frames_and_records_its_protocol() {
     let shell = Shell::new();
     let line = "atari_benchmark ALE/Breakout-v5 dqn --frames 800 --run-dir run --test-episodes 0 --env-options noop_max=7 \
                 --hyperparameters replay_start_size=160";
@@ -155,7 +155,7 @@ fn list_names_environments_agents_and_settings() {
 }
 
 #[test]
-fn doctor_gives_the_command_for_whatever_is_missing() {
+fn doctor_gives_the_command_for_each_missing_feature() {
     let report = Shell::new().output("autodidact doctor");
     let row = |name: &str| report.lines().find(|line| line.starts_with(name)).unwrap();
     assert!(row("ALE").contains(if cfg!(feature = "atari") { "0.12.1, with 104 games" } else { "--features atari" }));
