@@ -42,6 +42,8 @@ pub struct Estimates {
     pub policy: Array2<f32>,
     /// The log-probability of the action taken.
     pub log_probabilities: Vec<f32>,
+    /// The critic's value.
+    pub values: Vec<f32>,
     /// The λ-return, which is the critic's target.
     pub returns: Vec<f32>,
     /// That less the critic's value, standardised if the hyperparameters say so.
@@ -143,7 +145,7 @@ impl ActorCritic {
             returns[row] = values[row];
         }
         self.averages.add("train/explained_variance", losses::explained_variance(&values, &returns));
-        let mut advantages: Vec<f32> = returns.iter().zip(values).map(|(target, value)| target - value).collect();
+        let mut advantages: Vec<f32> = returns.iter().zip(&values).map(|(target, value)| target - value).collect();
         if self.settings.normalize_advantages && advantages.len() * self.ranks.count() > 1 {
             let moments = self.ranks.pool(losses::mean_and_variance(&advantages));
             losses::standardize_by(&mut advantages, moments);
@@ -153,7 +155,7 @@ impl ActorCritic {
         };
         let log_probabilities =
             rollout.transitions().iter().zip(row_major(&outputs).chunks_exact(outputs.ncols())).map(score).collect();
-        Ok(Estimates { policy: self.split(&outputs).0, log_probabilities, returns, advantages })
+        Ok(Estimates { policy: self.split(&outputs).0, log_probabilities, values, returns, advantages })
     }
 
     /// The policy's outputs and the values, remembered for [`learn`](Self::learn).

@@ -1,20 +1,21 @@
-//! Deep Q-learning (Mnih et al. 2015), with the six switches that together make Rainbow (Hessel et al. 2018).
+//! Deep Q-learning (Mnih et al. 2015), with the six switches that together make Rainbow (Hessel et al. 2018), those of QR-DQN and
+//! IQN (Dabney et al. 2018), and Munchausen targets (Vieillard et al. 2020).
 
 use derive_more::{Deref, DerefMut};
 use ndarray::Array2;
 use serde::{Deserialize, Serialize};
 
 use crate::agents::{ActionSupport, Agent, Algorithm, CommonHyperparameters, OffPolicyHyperparameters, Setup};
-use crate::approximation::{Approximation, Layer, Network, Pending, Role, Target};
+use crate::approximation::{Approximation, Inputs, Layer, Network, Pending, Role, Target};
 use crate::checkpoint::{Archive, Checkpoint};
 use crate::environments::{Actions, Observations, States, Transitions};
 use crate::logging::{Averages, Scalars};
-use crate::losses::{self, Loss};
+use crate::losses::{self, Backup, Loss, Munchausen};
 use crate::memory::{Batch, ReplayBuffer};
-use crate::policies::{Actor, Decision, Support, best_action, epsilon_greedy};
+use crate::policies::{Actor, Decision, Support, epsilon_greedy};
 use crate::random::Random;
 use crate::schedule::Schedule;
-use crate::{Result, ensure_within};
+use crate::{Error, Result, ensure_within};
 
 /// The hyperparameters of [`Dqn`]. The switches, and `return_steps`, combine freely.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, Deref, DerefMut)]
@@ -55,6 +56,22 @@ pub struct DqnHyperparameters {
     pub value_min: f64,
     /// The highest of them.
     pub value_max: f64,
+    /// QR-DQN: learn the distribution of returns as so many quantiles, which need no range. 0 turns it off.
+    #[serde(default)]
+    pub quantiles: usize,
+    /// IQN: learn every quantile, by giving the network as many random fractions in each update. It acts on evenly spaced ones.
+    #[serde(default)]
+    pub implicit_quantiles: bool,
+    /// Munchausen targets: the share of an action's scaled log-probability that is added to its reward. 0 turns them off.
+    #[serde(default)]
+    pub munchausen: f64,
+    /// Their temperature, in the units of the scaled rewards.
+    #[serde(default = "munchausen_temperature")]
+    pub munchausen_temperature: f64,
+}
+
+fn munchausen_temperature() -> f64 {
+    0.03
 }
 
 impl Algorithm for DqnHyperparameters {
@@ -82,10 +99,31 @@ impl DqnHyperparameters {
         ensure_within("test_exploration", self.test_exploration, 0.0..=1.0)?;
         ensure_within("huber_threshold", self.huber_threshold, 1e-9..=f64::INFINITY)?;
         ensure_within("noise_sigma", self.noise_sigma, 0.0..=100.0)?;
+        ensure_within("quantiles", self.quantiles, 0..=1000)?;
+        ensure_within("munchausen", self.munchausen, 0.0..=1.0)?;
+        ensure_within("munchausen_temperature", self.munchausen_temperature, 1e-6..=1e6)?;
         ensure_within("priority_exponent", self.priority_exponent, 0.0..=2.0)
     }
 
-    fn network(&self, setup: &Setup, atoms: usize) -> Result<Network> {
+    /// What the network's outputs are.
+    fn decision(&self) -> Result<Decision> {
+        let support = Support::new(self.value_min, self.value_max, self.atoms)?;
+        match (self.categorical, self.quantiles) {
+            (_, 0) if self.implicit_quantiles => {
+                Err(Error::invalid("`implicit_quantiles` needs a number of `quantiles`"))
+            }
+            (false, 0) => Ok(Decision::Values),
+            (true, 0) => Ok(Decision::Returns(support)),
+            (false, count) => Ok(Decision::Quantiles { count }),
+            (true, _) => {
+                Err(Error::invalid("`categorical` and `quantiles` are two forms of a distribution; choose one"))
+            }
+        }
+    }
+
+    fn network(&self, setup: &Setup) -> Result<Network> {
+        let fixed_quantiles = if self.implicit_quantiles { 1 } else { self.quantiles.max(1) };
+        let atoms = if self.categorical { self.atoms } else { fixed_quantiles };
         let parts = self.architecture(setup, Role::Both);
         let (shared, own) =
             parts.hidden_widths().split_at(parts.hidden_widths().len().saturating_sub(usize::from(!self.simba)));
@@ -96,6 +134,7 @@ impl DqnHyperparameters {
         };
         let advantage = stream(setup.discrete_actions()? * atoms);
         let head = if self.dueling { vec![Layer::dueling(stream(atoms), advantage)] } else { advantage.collect() };
+        let head = if self.implicit_quantiles { vec![Layer::implicit_quantiles(self.quantiles, head)] } else { head };
         Ok(Network::new(&setup.observation_space, [parts.encoder(), parts.dense(shared)].concat()).head(head))
     }
 }
@@ -106,7 +145,7 @@ pub struct Dqn {
     settings: DqnHyperparameters,
     setup: Setup,
     q: Approximation,
-    support: Option<Support>,
+    decision: Decision,
     replay: ReplayBuffer,
     exploration: Random,
     sampling: Random,
@@ -118,16 +157,14 @@ impl Dqn {
     /// An untrained agent.
     pub fn new(settings: DqnHyperparameters, setup: &Setup) -> Result<Self> {
         settings.validate()?;
-        let support = Some(Support::new(settings.value_min, settings.value_max, settings.atoms)?)
-            .filter(|_| settings.categorical);
-        let replay = settings.replay_buffer(setup)?;
-        let network = settings.network(setup, support.map_or(1, Support::atoms))?;
+        let (decision, replay, network) =
+            (settings.decision()?, settings.replay_buffer(setup)?, settings.network(setup)?);
         Ok(Self {
             q: settings
                 .approximation(setup, "q", network)
                 .target(Target::copy(settings.target_period_updates))
                 .build()?,
-            support,
+            decision,
             replay: if settings.prioritized { replay.with_priorities(settings.priority_exponent) } else { replay },
             exploration: setup.random("exploration"),
             sampling: setup.random("replay"),
@@ -157,36 +194,61 @@ impl Dqn {
         self.q.step()
     }
 
+    /// For each row, a fraction in each of so many equal parts of the range: at random for IQN, and otherwise in the middle.
+    fn fractions(&mut self, rows: usize) -> Array2<f32> {
+        let DqnHyperparameters { quantiles, implicit_quantiles, .. } = self.settings;
+        Array2::from_shape_fn((rows, quantiles), |(_, part)| {
+            let offset = if implicit_quantiles { self.sampling.uniform(0.0, 1.0) } else { 0.5 };
+            ((part as f64 + offset) / quantiles as f64) as f32
+        })
+    }
+
     fn loss(&mut self, batch: &Batch) -> Result<Loss> {
-        let next = self.q.start_target(&batch.next_states)?;
-        let judged = if self.settings.double { self.q.start_predict(&batch.next_states)? } else { next.clone() };
-        let [next_outputs, judged, outputs] = Pending::read([next, judged, self.q.start_forward(&batch.states)?])?;
-        let judged = action_values(self.support, judged);
-        let best = |(row, values)| best_action(values, batch.next_legal_actions(row));
-        let next_actions: Vec<usize> = judged.outer_iter().enumerate().map(best).collect();
+        let [fractions, next_fractions] = [(); 2].map(|()| self.fractions(batch.actions.len()));
+        let DqnHyperparameters { double, implicit_quantiles, munchausen, huber_threshold, .. } = self.settings;
+        let at = |states, fractions| match implicit_quantiles {
+            true => Inputs::from(states).with_fractions(fractions),
+            false => Inputs::from(states),
+        };
+        let next = self.q.start_target(at(&batch.next_states, &next_fractions))?;
+        let judged = if double { self.q.start_predict(&batch.next_states)? } else { next.clone() };
+        let earlier = if munchausen > 0.0 { self.q.start_target(&batch.states)? } else { next.clone() };
+        let outputs = self.q.start_forward(at(&batch.states, &fractions))?;
+        let [next, judged, earlier, outputs] = Pending::read([next, judged, earlier, outputs])?;
+        let judged = self.decision.action_values(judged);
         self.averages.add("train/q_value", judged.mean().unwrap_or_default());
 
-        if let Some(support) = self.support {
-            let targets =
-                losses::categorical_targets(support, &next_outputs, &next_actions, &batch.rewards, &batch.discounts)?;
-            return losses::categorical_q_learning(&outputs, &batch.actions, &targets, &batch.weights);
+        let backup = if munchausen > 0.0 {
+            let settings = Munchausen::new(munchausen, self.settings.munchausen_temperature);
+            Backup::munchausen(batch, &self.decision.action_values(earlier), &judged, settings)?
+        } else {
+            Backup::greedy(batch, &judged)?
+        };
+        let (actions, weights) = (&batch.actions, &batch.weights);
+        match self.decision {
+            Decision::Returns(support) => {
+                losses::categorical_q_learning(&outputs, actions, &backup.distributions(support, &next)?, weights)
+            }
+            Decision::Quantiles { .. } => losses::quantile_q_learning(
+                &outputs,
+                &fractions,
+                actions,
+                &backup.targets(&next)?,
+                weights,
+                huber_threshold,
+            ),
+            _ => {
+                losses::q_learning(&outputs, actions, &Vec::from_iter(backup.targets(&next)?), weights, huber_threshold)
+            }
         }
-        let next_values: Vec<f32> =
-            next_actions.iter().enumerate().map(|(row, &action)| next_outputs[[row, action]]).collect();
-        let targets = losses::bootstrap(&batch.rewards, &batch.discounts, &next_values)?;
-        losses::q_learning(&outputs, &batch.actions, &targets, &batch.weights, self.settings.huber_threshold)
     }
-}
-
-fn action_values(support: Option<Support>, outputs: Array2<f32>) -> Array2<f32> {
-    support.map(|support| support.means(&outputs)).unwrap_or(outputs)
 }
 
 impl Agent for Dqn {
     fn act(&mut self, states: &States) -> Result<Actions> {
         epsilon_greedy(states, &self.setup.action_space, self.epsilon(), &mut self.exploration, || {
             self.q.draw_noise()?;
-            Ok(action_values(self.support, self.q.predict(&Observations::of(states)?)?))
+            Ok(self.decision.action_values(self.q.predict(&Observations::of(states)?)?))
         })
     }
 
@@ -201,8 +263,7 @@ impl Agent for Dqn {
     }
 
     fn actor(&self) -> Result<Actor> {
-        let decision = self.support.map_or(Decision::Values, Decision::Returns);
-        Ok(Actor::new(&self.q, decision)?.with_epsilon(self.settings.test_exploration))
+        Ok(Actor::new(&self.q, self.decision)?.with_epsilon(self.settings.test_exploration))
     }
 
     fn acting_network(&mut self) -> Option<&mut Approximation> {
@@ -220,7 +281,7 @@ impl Agent for Dqn {
     }
 
     fn values(&mut self, states: &States) -> Result<Array2<f32>> {
-        Ok(action_values(self.support, self.q.frozen()?.predict(&Observations::of(states)?)?))
+        Ok(self.decision.action_values(self.q.frozen()?.predict(&Observations::of(states)?)?))
     }
 }
 

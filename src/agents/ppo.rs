@@ -33,6 +33,13 @@ pub struct PpoHyperparameters {
     pub minibatch_size: usize,
     /// How far from 1 the ratio of an action's new probability to its old may go and still gain.
     pub clip_range: Schedule,
+    /// How far a state's value may move from the rollout's and still gain, in the units of the scaled rewards.
+    #[serde(default = "unlimited")]
+    pub value_clip_range: f64,
+}
+
+fn unlimited() -> f64 {
+    f64::INFINITY
 }
 
 impl Algorithm for PpoHyperparameters {
@@ -74,6 +81,7 @@ impl Ppo {
         ensure_within("epochs", settings.epochs, 1..=10_000)?;
         ensure_within("minibatch_size", settings.minibatch_size, 1..=1_000_000)?;
         settings.clip_range.ensure_within("clip_range", 0.0..=100.0)?;
+        ensure_within("value_clip_range", settings.value_clip_range, 1e-9..=f64::INFINITY)?;
         let (model, rollout) =
             (ActorCritic::new(&settings, setup)?, Rollout::new(&setup.observation_space, settings.rollout_size()));
         Ok(Self { settings, setup: setup.clone(), model, rollout, shuffling: setup.random("minibatches"), steps: 0 })
@@ -95,7 +103,14 @@ impl Ppo {
                 clip_range,
                 settings.entropy_coefficient,
             )?;
-            let value_loss = losses::regression(&values, &batch.pick(&estimates.returns), settings.value_coefficient)?;
+            let (returns, old) = (batch.pick(&estimates.returns), batch.pick(&estimates.values));
+            let value_loss = losses::clipped_regression(
+                &values,
+                &returns,
+                &old,
+                settings.value_clip_range,
+                settings.value_coefficient,
+            )?;
             self.model.averages.add("train/approx_kl", policy_loss.divergence);
             self.model.averages.add("train/clip_fraction", policy_loss.clip_fraction);
             self.model.learn(&policy_loss, &value_loss)?;

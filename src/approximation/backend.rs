@@ -13,17 +13,31 @@ pub struct Inputs<'a> {
     pub(super) observations: &'a Observations,
     pub(super) actions: Option<&'a Array2<f32>>,
     pub(super) memory: Option<(&'a Array2<f32>, &'a [bool])>,
+    pub(super) fractions: Option<&'a Array2<f32>>,
+}
+
+impl<'a> Inputs<'a> {
+    /// Gives [implicit quantiles](super::Layer::implicit_quantiles) a row of fractions, from 0 to 1, for each observation.
+    #[must_use]
+    pub fn with_fractions(self, fractions: &'a Array2<f32>) -> Self {
+        Self { fractions: Some(fractions), ..self }
+    }
+
+    /// Empty if none are given.
+    pub(super) fn fractions(&self) -> std::borrow::Cow<'a, [f32]> {
+        self.fractions.map(row_major).unwrap_or_default()
+    }
 }
 
 impl<'a> From<&'a Observations> for Inputs<'a> {
     fn from(observations: &'a Observations) -> Self {
-        Self { observations, actions: None, memory: None }
+        Self { observations, actions: None, memory: None, fractions: None }
     }
 }
 
 impl<'a> From<(&'a Observations, &'a Array2<f32>)> for Inputs<'a> {
     fn from((observations, actions): (&'a Observations, &'a Array2<f32>)) -> Self {
-        Self { observations, actions: Some(actions), memory: None }
+        Self { actions: Some(actions), ..observations.into() }
     }
 }
 

@@ -129,6 +129,7 @@ fn a_batch_gives_what_its_rows_give_one_by_one() {
             let one = Sample {
                 observations,
                 actions: sample.actions.as_ref().map(select),
+                fractions: sample.fractions.as_ref().map(select),
                 upstream: select(&sample.upstream),
                 ..sample.clone()
             };

@@ -99,6 +99,10 @@ impl Approximation {
             given == needed,
             "`{name}` takes actions of {needed:?} with these observations, and was given {given:?}"
         );
+        if let Some(given) = inputs.fractions.map(Array2::dim) {
+            let needed = (observations.len(), self.plan.fractions);
+            ensure!(given == needed, "`{name}` takes fractions of {needed:?} here, and was given {given:?}");
+        }
         self.start_memory(inputs)?;
         Ok(match (mode, &self.plan.custom_trunk) {
             (Mode::Learning, Some(_)) => SeededMode::Learning { seed: self.state.get_mut().get()?.random.next_seed() },

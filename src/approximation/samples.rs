@@ -41,6 +41,7 @@ pub(super) fn sample_networks() -> Result<Vec<(&'static str, Network)>> {
         ("batch norm", network(&vector, &["dense(19)", "tanh", "batch_norm", "dense(3)"])?),
         ("noisy", network(&vector, &["noisy(19, 0.5)", "tanh", "noisy(3, 0.5)"])?),
         ("dueling", network(&vector, &["dense(19)", "tanh", dueling])?),
+        ("implicit quantiles", network(&vector, &["dense(7)", "tanh", &format!("implicit_quantiles(3, {dueling})")])?),
         ("several heads", heads.head([dense(7), tanh(), dense(1)])),
         ("action inputs", critic.head([dense(9), tanh(), dense(1)]).head([dense(1)])),
         ("convolution", network(&picture, &["convolution(5, 4, 2)", "tanh", "convolution(6, 3, 2)"])?),
@@ -79,6 +80,7 @@ pub(super) struct Sample {
     pub actions: Option<Array2<f32>>,
     /// The starting states and the flags of a recurrent network.
     pub memory: Option<(Array2<f32>, Vec<bool>)>,
+    pub fractions: Option<Array2<f32>>,
     pub upstream: Array2<f32>,
     pub has_input_gradient: bool,
 }
@@ -94,6 +96,7 @@ impl Sample {
             observations: Observations::stack(&observations)?,
             actions: (plan.action_inputs > 0).then(|| normal((rows, plan.action_inputs))),
             memory: (plan.memory_size > 0).then(|| (normal((sequences, plan.memory_size)), first)),
+            fractions: (plan.fractions > 0).then(|| normal((rows, plan.fractions)).mapv(|x| x.abs().fract())),
             upstream: normal((rows, plan.outputs)),
             has_input_gradient: plan.input_node.is_some(),
         })
@@ -101,7 +104,12 @@ impl Sample {
 
     pub fn inputs(&self) -> Inputs<'_> {
         let memory = self.memory.as_ref().map(|(start, first)| (start, &first[..]));
-        Inputs { observations: &self.observations, actions: self.actions.as_ref(), memory }
+        Inputs {
+            observations: &self.observations,
+            actions: self.actions.as_ref(),
+            memory,
+            fractions: self.fractions.as_ref(),
+        }
     }
 }
 

@@ -21,7 +21,7 @@ pub(super) struct AgentOptions {
     /// The most threads for a run [default: the cores, up to 8, or its share of them]
     #[arg(long, value_name = "N")]
     threads: Option<usize>,
-    /// The presets to take the agent from: atari, pixels, classic_control or continuous [default: by the task's spaces]
+    /// The presets to take the agent from: atari, pixels, classic_control, continuous or robotics [default: by the task's spaces]
     #[arg(long, value_name = "NAME")]
     family: Option<Family>,
     /// A TOML file of settings to lay over the preset's

@@ -50,6 +50,9 @@ fn cross_entropy(
         Decision::Returns(support) => {
             beliefs.chunks_mut(support.atoms()).take(choices).map(|own| support.mean(own)).collect()
         }
+        Decision::Quantiles { count } => {
+            row.chunks(count).take(choices).map(|own| own.iter().sum::<f32>() / count as f32).collect()
+        }
         _ => row[..choices].to_vec(),
     };
     let mut slopes = vec![0.0; choices];
@@ -60,6 +63,9 @@ fn cross_entropy(
                 let (choice, atom) = (output / support.atoms(), output % support.atoms());
                 gradient[output] = slopes[choice] * beliefs[output] * (support.value(atom) - logits[choice]);
             }
+        }
+        Decision::Quantiles { count } => {
+            gradient.chunks_mut(count).zip(&slopes).for_each(|(own, slope)| own.fill(slope / count as f32));
         }
         _ => gradient[..choices].copy_from_slice(&slopes),
     }

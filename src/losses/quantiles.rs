@@ -1,7 +1,7 @@
 use multiversion::multiversion;
-use ndarray::{Array2, s};
+use ndarray::{Array2, aview1, s};
 
-use super::{Loss, ensure_rows};
+use super::{Loss, ensure_actions, ensure_rows};
 use crate::Result;
 use crate::approximation::row_major;
 use crate::error::ensure;
@@ -32,7 +32,7 @@ pub fn quantile_regression(outputs: &Array2<f32>, quantiles: usize, targets: &Ar
     for ((outputs, targets), slopes) in
         row_major(outputs).chunks(width).zip(row_major(targets).chunks(targets.ncols())).zip(slopes)
     {
-        sum_over_targets(outputs, &fractions, targets, slopes, &mut costs);
+        sum_over_targets(outputs, &fractions, (targets, 1.0), slopes, &mut costs);
         loss.errors.push(costs.iter().sum::<f32>() / pairs);
     }
     loss.value = loss.errors.iter().sum::<f32>() / outputs.nrows() as f32;
@@ -41,9 +41,47 @@ pub fn quantile_regression(outputs: &Array2<f32>, quantiles: usize, targets: &Ar
     Ok(loss)
 }
 
+/// The weighted quantile Huber loss of the actions taken (QR-DQN and IQN; Dabney et al. 2018): a sum over an action's quantiles, and
+/// a mean over the row's targets. A row of `outputs` holds each action's quantiles side by side, at that row's `fractions`.
+///
+/// Its minimum lies at the true quantiles as far as returns differ by more than `huber_threshold`.
+pub fn quantile_q_learning(
+    outputs: &Array2<f32>,
+    fractions: &Array2<f32>,
+    actions: &[usize],
+    targets: &Array2<f32>,
+    weights: &[f32],
+    huber_threshold: f64,
+) -> Result<Loss> {
+    let (rows, count, samples) = (outputs.nrows(), fractions.ncols(), targets.ncols());
+    ensure_rows(rows, [("rows of fractions", fractions.nrows()), ("rows of targets", targets.nrows())])?;
+    ensure_rows(rows, [("actions", actions.len()), ("weights", weights.len())])?;
+    let width = outputs.ncols();
+    ensure!(count > 0 && width.is_multiple_of(count), "{width} outputs are not {count} quantiles for each action");
+    ensure!(samples > 0, "quantiles need at least one target");
+    ensure!(huber_threshold > 0.0, "`huber_threshold` is {huber_threshold}; it must be over 0");
+    ensure_actions(actions, width / count)?;
+    let (mut loss, mut slopes, mut costs) = (Loss::zeros(outputs.dim()), vec![0.0; count], vec![0.0; count]);
+    let [outputs, fractions, targets] = [outputs, fractions, targets].map(row_major);
+    for (row, &action) in actions.iter().enumerate() {
+        let (own, targets) = (&outputs[row * width + action * count..][..count], &targets[row * samples..][..samples]);
+        let fractions = &fractions[row * count..][..count];
+        sum_over_targets(own, fractions, (targets, huber_threshold as f32), &mut slopes, &mut costs);
+        let (cost, weight) = (costs.iter().sum::<f32>() / samples as f32, weights[row] / rows as f32);
+        // Clipping would hide an infinite target.
+        let scale = if cost.is_finite() { weight / samples as f32 } else { f32::NAN };
+        loss.gradient.slice_mut(s![row, action * count..(action + 1) * count]).scaled_add(scale, &aview1(&slopes));
+        loss.value += weight * cost;
+        loss.errors.push(cost / count as f32);
+    }
+    Ok(loss)
+}
+
+/// With the targets comes the Huber loss's threshold.
 #[multiversion(targets("x86_64+avx512f", "x86_64+avx2+fma"))]
-fn sum_over_targets(outputs: &[f32], fractions: &[f32], targets: &[f32], slopes: &mut [f32], costs: &mut [f32]) {
+fn sum_over_targets(outputs: &[f32], fractions: &[f32], aims: (&[f32], f32), slopes: &mut [f32], costs: &mut [f32]) {
     const LANES: usize = 16;
+    let (targets, threshold) = aims;
     for first in (0..outputs.len()).step_by(LANES) {
         let count = LANES.min(outputs.len() - first);
         let [mut values, mut below, mut slope_sums, mut cost_sums] = [[0.0; LANES]; 4];
@@ -53,7 +91,7 @@ fn sum_over_targets(outputs: &[f32], fractions: &[f32], targets: &[f32], slopes:
             for lane in 0..LANES {
                 let error = values[lane] - target;
                 let (slope, weight) =
-                    (error.clamp(-1.0, 1.0), if error > 0.0 { 1.0 - below[lane] } else { below[lane] });
+                    (error.clamp(-threshold, threshold), if error > 0.0 { 1.0 - below[lane] } else { below[lane] });
                 slope_sums[lane] += weight * slope;
                 cost_sums[lane] += weight * slope * (error - slope / 2.0);
             }
@@ -74,6 +112,18 @@ mod tests {
         // At ¼ the errors are 0.5 and −3, which cost ¾ · 0.125 and ¼ · 2.5. At ¾ they are 2.5 and −1: ¼ · 2 and ¾ · 0.5.
         let loss = quantile_regression(&array![[1.0, 3.0]], 2, &array![[0.5, 4.0]]).unwrap();
         assert_eq!((loss.value, loss.gradient), (1.59375 / 4.0, array![[0.125, -0.5]] / 4.0));
+    }
+
+    #[test]
+    fn the_loss_of_the_actions_taken_has_its_worked_value() {
+        // Action 1 has 1 at the fraction 0.1 and 3 at 0.6, and the threshold is 2. The errors of the first are 0.5 and −3, which cost
+        // 0.9 · 0.125 and 0.1 · 4. Those of the second are 2.5 and −1: 0.4 · 3 and 0.6 · 0.5. The weight is 3.
+        let (outputs, fractions, targets) = (array![[9.0, 9.0, 1.0, 3.0]], array![[0.1, 0.6]], array![[0.5, 4.0]]);
+        let loss = quantile_q_learning(&outputs, &fractions, &[1], &targets, &[3.0], 2.0).unwrap();
+        approx::assert_relative_eq!(&[loss.value, loss.errors[0]][..], &[3.0 * 2.0125 / 2.0, 2.0125 / 4.0][..]);
+        let slopes = [0.0, 0.0, 0.9 * 0.5 - 0.1 * 2.0, 0.4 * 2.0 - 0.6].map(|sum| 3.0 * sum / 2.0);
+        approx::assert_relative_eq!(loss.gradient.as_slice().unwrap(), &slopes[..], epsilon = 1e-6);
+        assert!(quantile_q_learning(&outputs, &fractions, &[2], &targets, &[3.0], 2.0).is_err());
     }
 
     #[test]

@@ -2,6 +2,7 @@ use ndarray::Array2;
 
 use super::{Loss, ensure_actions, ensure_rows};
 use crate::Result;
+use crate::error::ensure;
 
 /// The targets reward + discount · next value (Sutton 1988).
 pub fn bootstrap(rewards: &[f32], discounts: &[f32], next_values: &[f32]) -> Result<Vec<f32>> {
@@ -62,6 +63,30 @@ pub fn regression(values: &Array2<f32>, targets: &[f32], weight: f64) -> Result<
     Ok(loss)
 }
 
+/// The same for one column, with PPO's value clipping: a row's error is the larger of its own and of what it would be had the value
+/// moved no more than `clip_range` from the `old` one. So moving further gains nothing.
+pub fn clipped_regression(
+    values: &Array2<f32>,
+    targets: &[f32],
+    old: &[f32],
+    clip_range: f64,
+    weight: f64,
+) -> Result<Loss> {
+    ensure_rows(values.nrows(), [("old values", old.len())])?;
+    ensure!(values.ncols() == 1, "values to clip must be one column, not {}", values.ncols());
+    ensure!(clip_range >= 0.0, "the range that values are clipped to is {clip_range}; it must be 0 or more");
+    let (mut loss, reach) = (regression(values, targets, weight)?, clip_range as f32);
+    for (row, value) in values.iter().enumerate().filter(|&(row, value)| (value - old[row]).abs() > reach) {
+        let clipped = old[row] + reach.copysign(value - old[row]);
+        let excess = (clipped - targets[row]).powi(2) - (value - targets[row]).powi(2);
+        if excess > 0.0 {
+            loss.value += weight as f32 * excess / targets.len() as f32;
+            loss.gradient[[row, 0]] = 0.0;
+        }
+    }
+    Ok(loss)
+}
+
 #[cfg(test)]
 mod tests {
     use ndarray::array;
@@ -84,6 +109,13 @@ mod tests {
     fn regression_has_its_worked_value() {
         let loss = regression(&array![[1.0, 2.0], [0.0, 4.0]], &[1.0, 2.0], 0.5).unwrap();
         assert_eq!((loss.value, loss.gradient), (2.25, array![[0.0, 0.5], [-1.0, 1.0]]));
+    }
+
+    #[test]
+    fn clipped_regression_has_its_worked_value() {
+        // From 0, the values have moved within the range, too far towards the target, and too far away from it.
+        let loss = clipped_regression(&array![[0.5], [2.0], [-2.0]], &[3.0; 3], &[0.0; 3], 1.0, 3.0).unwrap();
+        assert_eq!((loss.value, loss.gradient), (6.25 + 4.0 + 25.0, array![[-5.0], [0.0], [-10.0]]));
     }
 
     #[test]

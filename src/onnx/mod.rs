@@ -120,6 +120,12 @@ impl Tensor<'_> {
         self.apply("Reshape", &[self.integers(&[&[0], shape].concat())], [])
     }
 
+    /// The same values as a batch of another length, whose members have this `shape`.
+    pub fn regroup(&self, shape: &[usize]) -> Self {
+        let sizes = [-1].into_iter().chain(signed(shape)).flat_map(i64::to_le_bytes).collect();
+        self.apply("Reshape", &[self.constant(DataType::I64, &[1 + shape.len()], sizes)], [])
+    }
+
     pub fn transpose(&self, axes: &[usize]) -> Self {
         self.apply("Transpose", &[], [Attribute::of_integers("perm", axes)])
     }

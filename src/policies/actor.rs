@@ -106,16 +106,15 @@ impl Actor {
         let needed = self.decision.width(space, outputs.ncols())?;
         let outputs = outputs.slice_move(s![.., ..needed]);
         let outputs = match self.decision {
-            Decision::Returns(support) => support.means(&outputs),
             Decision::Squashed if self.sampling => SquashedSample::draw(&outputs, random).actions,
             Decision::Squashed => outputs.slice(s![.., ..size]).mapv(f32::tanh),
-            _ => outputs,
+            decision => decision.action_values(outputs),
         };
         let choose = |(state, row): (&State, ndarray::ArrayView1<f32>)| {
             let legal = state.legal_actions.as_deref();
             match self.decision {
                 _ if random.chance(self.epsilon) => random_action(space, state, random),
-                Decision::Values | Decision::Returns(_) => best_action(row, legal).into(),
+                Decision::Values | Decision::Returns(_) | Decision::Quantiles { .. } => best_action(row, legal).into(),
                 Decision::Distribution if self.sampling => distribution.sample(&row.to_vec(), legal, random),
                 Decision::Distribution => distribution.mode(&row.to_vec(), legal),
                 Decision::Action | Decision::Squashed => row.to_vec().into(),

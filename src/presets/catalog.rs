@@ -60,6 +60,12 @@ families! {
         c51: DqnHyperparameters,
         /// Q-learning with all six of Rainbow's switches.
         rainbow: DqnHyperparameters,
+        /// Quantile regression DQN (QR-DQN).
+        qrdqn: DqnHyperparameters,
+        /// Implicit quantile networks (IQN).
+        iqn: DqnHyperparameters,
+        /// The most score for a million steps on a CPU, on any game.
+        quick: DqnHyperparameters,
         /// Advantage actor-critic.
         a2c: A2cHyperparameters,
         /// Proximal policy optimisation.
@@ -89,6 +95,10 @@ families! {
         c51: DqnHyperparameters,
         /// Q-learning with all six of Rainbow's switches.
         rainbow: DqnHyperparameters,
+        /// Quantile regression DQN (QR-DQN).
+        qrdqn: DqnHyperparameters,
+        /// Implicit quantile networks (IQN).
+        iqn: DqnHyperparameters,
         /// Advantage actor-critic.
         a2c: A2cHyperparameters,
         /// Proximal policy optimisation.
@@ -119,6 +129,10 @@ families! {
         c51: DqnHyperparameters,
         /// Q-learning with all six of Rainbow's switches.
         rainbow: DqnHyperparameters,
+        /// Quantile regression DQN (QR-DQN).
+        qrdqn: DqnHyperparameters,
+        /// Implicit quantile networks (IQN).
+        iqn: DqnHyperparameters,
         /// Advantage actor-critic.
         a2c: A2cHyperparameters,
         /// Proximal policy optimisation.

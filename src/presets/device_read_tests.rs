@@ -26,7 +26,7 @@ fn reads(task: &str, agent: &str, settings: &[&str]) -> (u64, u64, u64) {
 
 #[test]
 fn q_learners_wait_once_to_act_and_once_for_an_update() {
-    for agent in ["dqn", "ddqn", "c51", "rainbow"] {
+    for agent in ["dqn", "ddqn", "c51", "rainbow", "qrdqn", "iqn"] {
         assert_eq!(
             reads("Catch", agent, &["replay_start_size=8", "minibatch_size=2", "exploration=0"]),
             (1, 6, 6),

@@ -134,6 +134,24 @@ fn every_hand_derived_loss_matches_autograd() {
         weighted(of_actions(values).huber_loss(&Tensor::from_slice(&targets), Reduction::None, 1.5))
     });
 
+    let (quantiles, fractions, samples) = (matrix(3 * 4), matrix(4).mapv(|x| x.abs().fract()), matrix(7));
+    let ours = losses::quantile_q_learning(&quantiles, &fractions, &actions, &samples, &weights, 1.5).unwrap();
+    assert_same((ours.value, &ours.gradient), &quantiles, |quantiles| {
+        let [samples, fractions] = [&samples, &fractions].map(|rows| Tensor::from_slice(rows.as_slice().unwrap()));
+        let errors = samples.view([5, 1, 7]) - of_actions(&quantiles.view([5, 3, 4])).unsqueeze(2);
+        let sides = (fractions.view([5, 4, 1]) - errors.detach().lt(0.0).to_kind(Kind::Float)).abs();
+        let costs = errors.huber_loss(&errors.zeros_like(), Reduction::None, 1.5) * sides;
+        weighted(costs.mean_dim(2, false, Kind::Float).sum_dim_intlist(1, false, Kind::Float))
+    });
+
+    let (values, old) = (matrix(1), [0.5, -0.5, 1.0, 0.0, -2.0]);
+    let ours = losses::clipped_regression(&values, &targets, &old, 0.7, 0.5).unwrap();
+    assert_same((ours.value, &ours.gradient), &values, |values| {
+        let (values, [targets, old]) = (values.squeeze(), [targets, old].map(|all| Tensor::from_slice(&all)));
+        let clipped = (&values - &old).clamp(-0.7, 0.7) + old;
+        (values - &targets).square().maximum(&(clipped - targets).square()).mean(Kind::Float) * 0.5
+    });
+
     let (logits, mut beliefs) = (matrix(3 * 4), matrix(4));
     beliefs.outer_iter_mut().for_each(|mut row| autodidact::policies::softmax(row.as_slice_mut().unwrap()));
     let ours = losses::categorical_q_learning(&logits, &actions, &beliefs, &weights).unwrap();
@@ -230,6 +248,9 @@ fn every_imitation_loss_matches_autograd() {
     let returns = Decision::Returns(Support::new(-1.0, 3.0, 3).unwrap());
     check(returns, Space::discrete(2), [1.into(), 0.into()], &|all| {
         cross_entropy(all.view([2, 2, 3]).softmax(2, Kind::Float).matmul(&Tensor::from_slice(&[-1.0_f32, 1.0, 3.0])))
+    });
+    check(Decision::Quantiles { count: 3 }, Space::discrete(2), [1.into(), 0.into()], &|all| {
+        cross_entropy(all.view([2, 2, 3]).mean_dim(2, false, Kind::Float))
     });
     let (taken, targets) = (|| [[0.5; 3].into(), [-0.2; 3].into()], Tensor::from_slice(&[0.5_f32, -0.2]).unsqueeze(1));
     let squared_error = |best: Tensor| (best - &targets).square().mean(Kind::Float);

@@ -76,7 +76,11 @@ const CHANGES: &[(&str, [&str; 2], &[&str])] = &[
     ("simba", SWITCH, &["batch_norm=false"]),
     ("noise_color", ["0", "1"], &[]),
     ("critic_hidden_layers", ["[]", "[9]"], &[]),
-    ("quantiles", ["0", "5"], &[]),
+    ("quantiles", ["0", "5"], &["categorical=false", "implicit_quantiles=false"]),
+    ("implicit_quantiles", SWITCH, &["categorical=false", "quantiles=5"]),
+    ("munchausen", ["0", "0.9"], &[]),
+    ("munchausen_temperature", ["0.03", "1"], &["munchausen=0.9"]),
+    ("value_clip_range", ["inf", "1e-5"], &[]),
     ("dropped_quantiles", ["0", "2"], &["quantiles=5"]),
     ("batch_norm", SWITCH, &["simba=false"]),
     ("max_gradient_norm", ["inf", "1e-3"], &[]),
@@ -114,10 +118,10 @@ const CHANGES: &[(&str, [&str; 2], &[&str])] = &[
     ("prioritized", SWITCH, &[]),
     ("priority_exponent", ["0.5", "1"], &["prioritized=true"]),
     ("importance_exponent", ["0.5", "1"], &["prioritized=true"]),
-    ("categorical", SWITCH, &[]),
-    ("atoms", ["5", "7"], &["categorical=true"]),
-    ("value_min", ["-10", "-5"], &["categorical=true"]),
-    ("value_max", ["10", "5"], &["categorical=true"]),
+    ("categorical", SWITCH, &CATEGORICAL),
+    ("atoms", ["5", "7"], &CATEGORICAL),
+    ("value_min", ["-10", "-5"], &CATEGORICAL),
+    ("value_max", ["10", "5"], &CATEGORICAL),
     ("n_steps", ["8", "9"], &[]),
     ("gae_lambda", ["0.9", "0.5"], &["n_steps=8"]),
     ("q_lambda", ["0.9", "0.5"], &["n_steps=8"]),
@@ -155,6 +159,7 @@ const CHANGES: &[(&str, [&str; 2], &[&str])] = &[
     ("reward_clip", ["inf", "0.01"], &[]),
     ("episodic_lives", SWITCH, &[]),
 ];
+const CATEGORICAL: [&str; 3] = ["categorical=true", "quantiles=0", "implicit_quantiles=false"];
 const SWITCH: [&str; 2] = ["false", "true"];
 
 /// What a short run has learned, and how it then acts.

@@ -1,7 +1,7 @@
 //! The probes' values are true, and agents learn them.
 
 use approx::assert_abs_diff_eq;
-use autodidact::environments::probes::{Kind, Probe};
+use autodidact::environments::probes::{Kind, Lottery, Probe};
 use autodidact::environments::{self, Action, EnvironmentFactory};
 use autodidact::presets::classic_control;
 use autodidact::{Experiment, Preset};
@@ -76,5 +76,43 @@ fn dqn_learns_the_values_and_best_legal_actions_of_every_probe() {
             let chosen = preset.test_agent().unwrap().act_one(&case.state).unwrap();
             assert!(case.best_action.is_none_or(|best| best == chosen), "{probe:?}: {chosen}");
         }
+    }
+}
+
+#[test]
+fn quantile_agents_learn_the_lotterys_distribution_of_returns() {
+    let env = Lottery::environment().unwrap();
+    environments::check(&env).unwrap();
+    for builder in [classic_control::qrdqn(), classic_control::iqn()] {
+        let builder = builder.env(&env).steps(20_000).hyperparameters(|h| {
+            (h.discount_factor, h.hidden_layers, h.quantiles, h.return_steps) = (0.5, vec![32, 32], 4, 1);
+            // A wider threshold would draw the quantiles towards the mean.
+            (h.huber_threshold, h.exploration) = (0.01, "1".parse().unwrap());
+        });
+        let preset = trained(builder.set("reward_scale=1").build().unwrap(), &env).into_preset();
+        for (step, case) in Lottery::cases(0.5).into_iter().enumerate() {
+            let mut agent = preset.test_agent().unwrap();
+            let learned = agent.outputs(std::slice::from_ref(&case.state)).unwrap();
+            let truth =
+                (0..8).map(|output| Lottery::quantile(step, output / 4, (output % 4) as f32 / 4.0 + 0.125, 0.5));
+            assert_abs_diff_eq!(learned.as_slice().unwrap(), &Vec::from_iter(truth)[..], epsilon = 0.15);
+            assert!(case.best_action.is_none_or(|best| best == agent.act_one(&case.state).unwrap()));
+        }
+    }
+}
+
+/// The best action keeps its value. The other, which pays 1 less, is worth 1 less and its clipped log-probability times α.
+#[test]
+fn munchausen_targets_widen_the_gap_between_actions_for_every_form_of_return() {
+    let probe = Probe::discrete(Kind::RewardByAction);
+    let (env, state) = (probe.environment().unwrap(), probe.cases(DISCOUNT).remove(0).state);
+    for builder in [classic_control::dqn(), classic_control::c51(), classic_control::iqn()] {
+        let builder = builder.env(&env).steps(4000).set("reward_scale=1").hyperparameters(|h| {
+            (h.munchausen, h.hidden_layers, h.learning_rate, h.replay_start_size) = (0.5, vec![16], 1e-2, 200);
+            (h.value_min, h.value_max) = (-2.0, 2.0);
+        });
+        let values =
+            trained(builder.build().unwrap(), &env).into_preset().agent_mut().values(std::slice::from_ref(&state));
+        assert_abs_diff_eq!(values.unwrap().as_slice().unwrap(), &[-0.5, 1.0][..], epsilon = 0.03);
     }
 }

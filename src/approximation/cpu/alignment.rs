@@ -23,12 +23,12 @@ impl Alignment {
         Self { sources: vec![Vec::new(); lists], fields: Fields::default(), buffer: Floats::new() }
     }
 
-    /// Returns the number of the output's rows.
+    /// Returns the number of the output's rows. `width` is that of the first input.
     #[inline]
-    pub fn find(&mut self, given: Given, map: &mut Map) -> usize {
+    pub fn find(&mut self, given: Given, width: usize, map: &mut Map) -> usize {
         let inputs = self.sources.len();
         if inputs == 0 {
-            return given.batch.rows;
+            return given.rows(0).len() / width;
         }
         self.fields.find_stacks(given, inputs, map);
         for (which, sources) in self.sources.iter_mut().enumerate() {

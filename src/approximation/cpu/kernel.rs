@@ -25,6 +25,8 @@ pub struct Batch<'a> {
     /// Their raw bytes.
     pub observations: &'a [u8],
     pub actions: &'a [f32],
+    /// Those of implicit quantiles. It is empty if they take their own.
+    pub fractions: &'a [f32],
     /// The rows are time-major: the first step of so many sequences, then the second.
     pub sequences: usize,
     /// The starting state of each sequence.
@@ -34,6 +36,20 @@ pub struct Batch<'a> {
     /// Without this, equal cells and fields of images get a row each, so every buffer comes to its largest size.
     pub shares_fields: bool,
     pub is_learning: bool,
+}
+
+impl Batch<'_> {
+    /// So many rows from the `first`, of a batch that has no sequences.
+    pub fn part(self, first: usize, rows: usize) -> Self {
+        let of = |len: usize| first * (len / self.rows)..(first + rows) * (len / self.rows);
+        Self {
+            rows,
+            observations: &self.observations[of(self.observations.len())],
+            actions: &self.actions[of(self.actions.len())],
+            fractions: &self.fractions[of(self.fractions.len())],
+            ..self
+        }
+    }
 }
 
 /// A node's output.

@@ -79,6 +79,7 @@ impl Backend for Cpu {
             rows: inputs.observations.len(),
             observations: inputs.observations.raw(),
             actions: &actions,
+            fractions: &inputs.fractions(),
             sequences: inputs.sequences(),
             memory: &[],
             first: inputs.first(),

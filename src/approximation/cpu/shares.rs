@@ -41,14 +41,11 @@ impl Shares {
         if self.used == 1 {
             return self.workspaces[0].0.forward(context, batch, memory, last).to_vec();
         }
-        let [row_bytes, axes] = [batch.observations.len(), batch.actions.len()].map(|len| len / batch.rows);
         let (rows, width) = (self.rows, self.plan.nodes[last].shape.width());
         let mut outputs = vec![0.0; batch.rows * width];
         let shares = self.workspaces.iter_mut().zip(outputs.chunks_mut(rows * width)).enumerate();
         context.pool.run(shares, |(index, ((workspace, _), outputs))| {
-            let (first, rows) = (index * rows, outputs.len() / width);
-            let observations = &batch.observations[first * row_bytes..][..rows * row_bytes];
-            let part = Batch { rows, observations, actions: &batch.actions[first * axes..][..rows * axes], ..batch };
+            let part = batch.part(index * rows, outputs.len() / width);
             outputs.copy_from_slice(workspace.forward(context.alone(), part, &mut [], last));
         });
         outputs

@@ -27,6 +27,11 @@ pub fn add_scaled(sums: &mut [f32], scale: f32, values: &[f32]) {
     sums.iter_mut().zip(values).for_each(|(sum, value)| *sum += scale * value);
 }
 
+#[multiversion(targets("x86_64+avx512f", "x86_64+avx2+fma"))]
+pub fn add_products(sums: &mut [f32], left: &[f32], right: &[f32]) {
+    sums.iter_mut().zip(left.iter().zip(right)).for_each(|(sum, (left, right))| *sum += left * right);
+}
+
 /// Adds every row of `rows` to `sums`, which is one row long.
 #[multiversion(targets("x86_64+avx512f", "x86_64+avx2+fma"))]
 pub fn add_rows(sums: &mut [f32], rows: &[f32]) {

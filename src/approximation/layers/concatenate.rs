@@ -75,7 +75,7 @@ struct Join {
 
 impl Operation for Join {
     fn forward(&mut self, _: Context, given: Given, output: &mut Value) {
-        let rows = self.alignment.find(given, &mut output.map);
+        let rows = self.alignment.find(given, self.columns[0].len(), &mut output.map);
         let joined = output.rows.sized(rows * self.width);
         for (which, columns) in self.columns.iter().enumerate() {
             put_columns(

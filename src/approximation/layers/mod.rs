@@ -12,6 +12,7 @@ mod dense;
 mod dueling;
 mod embedding;
 mod gru;
+mod implicit_quantiles;
 pub mod input;
 mod lstm;
 mod noisy;
@@ -102,6 +103,7 @@ table! {
     Concatenate(concatenate::Concatenate) = "concatenate",
     Parts(parts::Parts) = "parts",
     Dueling(dueling::Dueling) = "dueling",
+    ImplicitQuantiles(implicit_quantiles::ImplicitQuantiles) = "implicit_quantiles",
     Constant(constant::Constant) = "constant",
     #[serde(skip)] Custom(custom::Custom) = "custom",
 }

@@ -49,7 +49,7 @@ struct Sum {
 
 impl Operation for Sum {
     fn forward(&mut self, _: Context, given: Given, output: &mut Value) {
-        self.alignment.find(given, &mut output.map);
+        self.alignment.find(given, self.width, &mut output.map);
         let sums = output.rows.copied(self.alignment.aligned(0, given.rows(0), self.width));
         add_rows(sums, self.alignment.aligned(1, given.rows(1), self.width));
     }

@@ -76,6 +76,7 @@ pub struct Graph<'a> {
     pub(super) parameters: Vec<Parameter>,
     pub(super) noise_len: usize,
     pub(super) memory_size: usize,
+    pub(super) fractions: usize,
     /// The nodes that have made vectors of other things, so that none is made twice.
     flattened: HashMap<Flow, usize>,
     depth: usize,
@@ -84,7 +85,7 @@ pub struct Graph<'a> {
 impl<'a> Graph<'a> {
     pub(super) fn new(input: &'a Arc<Space>) -> Self {
         let (nodes, parameters, flattened) = Default::default();
-        Self { input, nodes, parameters, noise_len: 0, memory_size: 0, flattened, depth: 0 }
+        Self { input, nodes, parameters, noise_len: 0, memory_size: 0, fractions: 0, flattened, depth: 0 }
     }
 
     /// Adds layers one after another. Each is named by its index, after the prefix.
@@ -101,6 +102,19 @@ impl<'a> Graph<'a> {
             }
         }
         self.depth -= 1;
+        Ok(flow)
+    }
+
+    /// Adds layers that are given `count` rows for each observation.
+    pub fn for_each_fraction(&mut self, count: usize, build: impl FnOnce(&mut Self) -> Result<Flow>) -> Result<Flow> {
+        ensure!(self.fractions == 0, "a network can have only one layer of implicit quantiles");
+        self.fractions = count;
+        let (first, memory_size) = (self.nodes.len(), self.memory_size);
+        let flow = build(self)?;
+        ensure!(
+            self.memory_size == memory_size && self.nodes[first..].iter().all(|node| !node.inputs.is_empty()),
+            "implicit quantiles cannot hold a recurrent or a constant layer"
+        );
         Ok(flow)
     }
 

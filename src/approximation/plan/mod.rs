@@ -36,6 +36,8 @@ pub struct Plan {
     pub parameters: Vec<Parameter>,
     pub noise_len: usize,
     pub memory_size: usize,
+    /// Those of its implicit quantiles, for each observation.
+    pub fractions: usize,
     /// Whether some layer has running statistics, and so in learning mixes the rows of a batch.
     pub has_statistics: bool,
 }
@@ -91,6 +93,7 @@ impl Plan {
             parameters: graph.parameters,
             noise_len: graph.noise_len,
             memory_size: graph.memory_size,
+            fractions: graph.fractions,
         })
     }
 

@@ -42,6 +42,7 @@ fn run<'a>(
         rows: 1,
         observations,
         actions: &[],
+        fractions: &[],
         sequences: 1,
         memory: &[],
         first: &[],

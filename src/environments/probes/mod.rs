@@ -1,6 +1,6 @@
 //! Tiny tasks whose values are known exactly. Each needs one more thing of an agent than those before it, so the
 //! first that an agent fails says where its fault is. Each [`Challenge`] does the same for one kind of task: parts, grids,
-//! compound actions, memory or goals.
+//! compound actions, memory or goals. The [`Lottery`] has a known distribution of returns.
 //!
 //! ```
 //! use autodidact::environments::probes::{Kind, Probe};
@@ -12,8 +12,10 @@
 //! ```
 
 mod challenge;
+mod lottery;
 
 pub use challenge::Challenge;
+pub use lottery::Lottery;
 
 use super::wrappers::TimeLimit;
 use super::{Action, Environment, EnvironmentFactory, Observation, Space, State};

@@ -120,11 +120,8 @@ impl Policy {
         std::mem::swap(memory, next_memory);
         let size = scale.agent_space().size();
         match *decision {
-            Decision::Returns(support) => {
-                (0..size).for_each(|at| outputs[at] = support.mean(&mut outputs[at * support.atoms()..]))
-            }
             Decision::Squashed => outputs.iter_mut().for_each(|output| *output = output.tanh()),
-            _ => {}
+            decision => decision.write_action_values(outputs, size),
         }
         let ((choices, axes), actions) = (self.action.numbers_mut(), scale.environment_space());
         if scale.joins() {

@@ -10,6 +10,9 @@ pub(super) fn write(outputs: &Tensor, mask: Option<&Tensor>, decision: Decision,
             let logits = outputs.select(1, 0..size * atoms.len()).reshape(&[size, atoms.len()]);
             logits.map("Softmax").with("MatMul", &atoms)
         }
+        Decision::Quantiles { count } => {
+            outputs.select(1, 0..size * count).reshape(&[size, count]).with("MatMul", &vec![1.0 / count as f32; count])
+        }
         Decision::Squashed => outputs.select(1, 0..size).map("Tanh"),
         _ => outputs.select(1, 0..size),
     };
