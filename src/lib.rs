@@ -34,10 +34,13 @@ pub mod approximation;
 pub mod checkpoint;
 #[cfg(feature = "cli")]
 pub mod cli;
+mod datasets;
 pub mod environments;
 mod error;
 pub mod experiments;
 mod features;
+#[cfg(feature = "cli")]
+mod font;
 pub mod logging;
 pub mod losses;
 mod machine;
@@ -69,6 +72,7 @@ mod manual {
         ($($name:ident: $file:literal,)*) => {$(#[doc = include_str!(concat!("../docs/", $file))] mod $name {})*};
     }
     pages! {
+        callbacks: "callbacks.md",
         deployment: "deployment.md",
         environments: "environments.md",
         experiments: "experiments.md",

@@ -115,6 +115,10 @@ impl Agent for A2c {
         Some(&mut self.model.actor)
     }
 
+    fn critic_network(&mut self) -> Option<&mut Approximation> {
+        self.model.critic.as_mut()
+    }
+
     fn updates(&self) -> u64 {
         self.model.actor.updates()
     }

@@ -25,7 +25,7 @@ pub struct ActorCritic {
     pub critic: Option<Approximation>,
     /// The diagnostics gathered since the last [`report`](Self::report).
     pub averages: Averages,
-    settings: OnPolicyHyperparameters,
+    pub(super) settings: OnPolicyHyperparameters,
     /// The actor's memory, and the critic's.
     hidden: [HiddenState; 2],
     exploration: Random,
@@ -215,7 +215,11 @@ impl ActorCritic {
 
     /// The policy, as it should be tested.
     pub fn test_actor(&self) -> Result<Actor> {
-        Ok(Actor::new(&self.actor, Decision::Distribution)?.with_sampling(self.settings.test_sampling))
+        let actor = Actor::new(&self.actor, Decision::Distribution)?.with_sampling(self.settings.test_sampling);
+        match &self.critic {
+            Some(critic) => actor.with_critic(critic),
+            None => Ok(actor.with_value_output()),
+        }
     }
 
     /// Reports the diagnostics gathered since the last call.

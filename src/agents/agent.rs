@@ -7,6 +7,7 @@ use crate::approximation::Approximation;
 use crate::checkpoint::Checkpoint;
 use crate::environments::{Actions, Space, States, Transitions};
 use crate::logging::Scalars;
+use crate::memory::ReplayBuffer;
 use crate::policies::{ActionScale, Actor};
 use crate::{Error, ErrorKind, Result};
 
@@ -28,6 +29,23 @@ pub trait Agent: Checkpoint + Send {
     /// The network that [`actor`](Self::actor) copies, for [imitation](crate::experiments::Imitation) to train.
     fn acting_network(&mut self) -> Option<&mut Approximation> {
         None
+    }
+
+    /// The network, if it is not that one, whose outputs are each the value of a state, or of a state and a continuous action. Imitation
+    /// fits it to a dataset's returns.
+    fn critic_network(&mut self) -> Option<&mut Approximation> {
+        None
+    }
+
+    /// Its replay buffer, for a [dataset](crate::presets::PresetBuilder::dataset) to fill.
+    fn replay(&mut self) -> Option<&mut ReplayBuffer> {
+        None
+    }
+
+    /// Takes one step of learning from that buffer alone. It stands in for `act` and `observe` if the algorithm
+    /// [is offline](Algorithm::is_offline).
+    fn learn_offline(&mut self) -> Result<()> {
+        Err(Error::new(ErrorKind::Unavailable, "this agent does not learn offline"))
     }
 
     /// The number of updates so far.
@@ -97,6 +115,11 @@ pub trait Algorithm: Serialize + DeserializeOwned + 'static {
     /// The actions that its agent can take. Any others are refused before the agent is made.
     fn action_support(&self) -> ActionSupport {
         ActionSupport::Plain
+    }
+
+    /// Whether it learns from a dataset alone, and never acts in training.
+    fn is_offline(&self) -> bool {
+        false
     }
 
     /// The agent first updates when its run has more steps than this. A budget that ends sooner is warned of.

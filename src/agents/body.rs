@@ -1,10 +1,14 @@
 use ndarray::Array2;
 
 use super::Agent;
+use super::demonstrations::{Demonstrations, replay_for};
+use crate::approximation::Approximation;
 use crate::checkpoint::{Archive, Checkpoint};
+use crate::datasets::Source;
 use crate::environments::{Action, Actions, State, States, Task, Transition, Transitions};
 use crate::error::ensure;
 use crate::logging::{Averages, Scalars};
+use crate::memory::ReplayBuffer;
 use crate::policies::{ActionScale, Frames, Policy, Rewards, TestAgent, Visit};
 use crate::{Ranks, Result};
 
@@ -37,6 +41,8 @@ pub struct Body {
     ranks: Ranks,
     steps: u64,
     averages: Averages,
+    /// It is read at the first step, so a run that resumes never needs it.
+    dataset: Option<Source>,
     /// The states of the last `act` as the agent saw them, and its own actions, until they are observed.
     seen: Vec<State>,
     chosen: Actions,
@@ -59,6 +65,7 @@ impl Body {
             ranks,
             steps: 0,
             averages: Averages::default(),
+            dataset: None,
             seen: Vec::new(),
             chosen: Vec::new(),
             transitions: Vec::new(),
@@ -73,6 +80,9 @@ impl Body {
             !states.iter().any(|state| state.done),
             "`act` was given a state that is done; reset the environment first"
         );
+        if self.steps == 0 {
+            self.read_dataset(states.len())?;
+        }
         self.seen.clear();
         for (copy, state) in states.iter().enumerate() {
             self.scale.environment_space().check_legal_actions(state)?;
@@ -118,6 +128,41 @@ impl Body {
         Ok(())
     }
 
+    /// Takes one step of an [offline](super::Algorithm::is_offline) agent's learning, which counts as one of its [`steps`](Self::steps).
+    pub fn learn_offline(&mut self) -> Result<()> {
+        if self.steps == 0 {
+            self.read_dataset(1)?;
+        }
+        self.steps += 1;
+        self.agent.learn_offline()
+    }
+
+    pub(crate) fn start_from(&mut self, dataset: Source) -> Result<()> {
+        replay_for(self.agent.as_mut(), &dataset)?;
+        self.dataset = Some(dataset);
+        Ok(())
+    }
+
+    pub(crate) fn dataset(&self) -> Option<&Source> {
+        self.dataset.as_ref()
+    }
+
+    fn read_dataset(&mut self, copies: usize) -> Result<()> {
+        let Self { agent, frames, rewards, scale, dataset: Some(dataset), .. } = self else { return Ok(()) };
+        let replay = replay_for(agent.as_mut(), dataset)?;
+        Demonstrations { dataset, frames, rewards, scale }.store(replay, copies)
+    }
+
+    /// The agent's replay buffer, if it has one. It holds states as the agent sees them.
+    pub fn replay(&mut self) -> Option<&mut ReplayBuffer> {
+        self.agent.replay()
+    }
+
+    /// The network that chooses actions, for a method of your own that sets its parameters, such as an evolution strategy.
+    pub fn acting_network(&mut self) -> Option<&mut Approximation> {
+        self.agent.acting_network()
+    }
+
     /// The discounted return that the agent expects from each state, were it the next to be acted on: a column for
     /// each action from a Q-learner, and otherwise one. Any scaling of rewards is undone; clipping is not.
     pub fn values(&mut self, states: &States) -> Result<Array2<f32>> {
@@ -151,12 +196,13 @@ impl Body {
     }
 
     /// The agent, and what comes before and after it.
-    pub(crate) fn parts(&mut self) -> (&mut Frames, &mut dyn Agent, &ActionScale) {
-        (&mut self.frames, self.agent.as_mut(), &self.scale)
+    pub(crate) fn parts(&mut self) -> (&mut Frames, &mut dyn Agent, &ActionScale, &mut Rewards) {
+        (&mut self.frames, self.agent.as_mut(), &self.scale, &mut self.rewards)
     }
 
     pub(crate) fn test_agent(&self) -> Result<TestAgent> {
-        Ok(TestAgent::new(&self.frames, Some(self.agent.actor()?), self.scale.clone()))
+        Ok(TestAgent::new(&self.frames, Some(self.agent.actor()?), self.scale.clone())
+            .with_reward_scale(self.rewards.scale()))
     }
 }
 

@@ -165,6 +165,14 @@ impl Agent for Ddpg {
         Some(&mut self.actor)
     }
 
+    fn critic_network(&mut self) -> Option<&mut Approximation> {
+        Some(&mut self.critic)
+    }
+
+    fn replay(&mut self) -> Option<&mut ReplayBuffer> {
+        Some(&mut self.replay)
+    }
+
     fn updates(&self) -> u64 {
         self.critic.updates()
     }
@@ -176,7 +184,7 @@ impl Agent for Ddpg {
     }
 
     fn actor(&self) -> Result<Actor> {
-        Actor::new(&self.actor, Decision::Action)
+        Actor::new(&self.actor, Decision::Action)?.with_critic(&self.critic)
     }
 
     fn values(&mut self, states: &States) -> Result<Array2<f32>> {

@@ -270,6 +270,10 @@ impl Agent for Dqn {
         Some(&mut self.q)
     }
 
+    fn replay(&mut self) -> Option<&mut ReplayBuffer> {
+        Some(&mut self.replay)
+    }
+
     fn updates(&self) -> u64 {
         self.q.updates()
     }

@@ -143,6 +143,10 @@ impl Agent for Ppo {
         Some(&mut self.model.actor)
     }
 
+    fn critic_network(&mut self) -> Option<&mut Approximation> {
+        self.model.critic.as_mut()
+    }
+
     fn updates(&self) -> u64 {
         self.model.actor.updates()
     }

@@ -273,6 +273,14 @@ impl Agent for Sac {
         (!self.settings.shared_layers).then_some(&mut self.actor)
     }
 
+    fn critic_network(&mut self) -> Option<&mut Approximation> {
+        Some(&mut self.critic)
+    }
+
+    fn replay(&mut self) -> Option<&mut ReplayBuffer> {
+        Some(&mut self.replay)
+    }
+
     fn updates(&self) -> u64 {
         self.critic.updates()
     }
@@ -285,6 +293,7 @@ impl Agent for Sac {
 
     fn actor(&self) -> Result<Actor> {
         let actor = Actor::new(&self.actor, Decision::Squashed)?.with_sampling(self.settings.test_sampling);
+        let actor = actor.with_critic(&self.critic)?;
         if self.settings.shared_layers { actor.with_encoder(&self.critic) } else { Ok(actor) }
     }
 

@@ -1,7 +1,7 @@
 //! Trust region policy optimisation (Schulman et al. 2015).
 
 use derive_more::{Deref, DerefMut};
-use ndarray::{Array1, Array2};
+use ndarray::{Array1, Array2, Axis};
 use serde::{Deserialize, Serialize};
 
 use crate::agents::Estimates;
@@ -96,22 +96,14 @@ impl Trpo {
     fn update(&mut self, rollout: &Rollout) -> Result<()> {
         let estimates = self.model.estimate(rollout)?;
         self.improve_policy(rollout, &estimates)?;
-        let [_, of_critic] = self.model.memory_columns();
-        let ActorCritic { critic: Some(critic), averages, .. } = &mut self.model else { return Ok(()) };
-        for rows in rollout.minibatches(self.settings.epochs, self.settings.minibatch_size, &mut self.shuffling) {
-            let batch = rollout.minibatch(rows)?;
-            let values = batch.with_inputs(of_critic.clone(), |inputs| critic.forward(inputs))?;
-            let loss = losses::regression(&values, &batch.pick(&estimates.returns), self.settings.value_coefficient)?;
-            averages.add("train/value_loss", f64::from(loss.value) / self.settings.value_coefficient);
-            critic.backward(&loss.gradient)?;
-            critic.step()?;
-        }
-        Ok(())
+        let minibatches = rollout.minibatches(self.settings.epochs, self.settings.minibatch_size, &mut self.shuffling);
+        self.model.fit_critic(rollout, &estimates, minibatches)
     }
 
     fn improve_policy(&mut self, rollout: &Rollout, old: &Estimates) -> Result<()> {
         let [of_actor, _] = self.model.memory_columns();
-        let (settings, ActorCritic { actor, averages, distribution, .. }) = (&self.settings, &mut self.model);
+        let (settings, distribution, model) = (&self.settings, &self.model.distribution.clone(), &mut self.model);
+        let ActorCritic { actor, averages, .. } = &mut *model;
         let batch = rollout.whole()?;
         let (steps, advantages, old_scores) =
             (&batch.steps, batch.pick(&old.advantages), batch.pick(&old.log_probabilities));
@@ -135,16 +127,9 @@ impl Trpo {
         let gradient = Array1::from(actor.take_gradients()?);
         averages.add("train/gradient_norm", gradient.dot(&gradient).sqrt());
 
-        let direction = conjugate_gradients(&gradient, settings.conjugate_gradient_steps, |vector| {
-            let mut changes = actor.jacobian_vector_product(&vector.to_vec())?;
-            for (row, mut change) in changes.outer_iter_mut().enumerate() {
-                let mut product = change.to_vec();
-                distribution.times_fisher(&old_policy(row), legal(row), &mut product);
-                change.assign(&(Array1::from(product) / count));
-            }
-            actor.backward(&changes)?;
-            Ok(Array1::from(actor.take_gradients()?) + settings.damping as f32 * vector)
-        })?;
+        let (policy, iterations) = (old.policy.select(Axis(0), &batch.rows), settings.conjugate_gradient_steps);
+        let direction = model.natural_gradient(&batch, &policy, &gradient, iterations, settings.damping)?;
+        let ActorCritic { actor, averages, .. } = model;
         // The Fisher information times the direction is the gradient, so this is where the quadratic model reaches the bound.
         let longest = (2.0 * settings.max_kl as f32 / direction.dot(&gradient)).sqrt();
 
@@ -165,27 +150,6 @@ impl Trpo {
         averages.add("train/kl", 0.0);
         actor.set_parameters(&start.to_vec())
     }
-}
-
-/// Solves Ax = b roughly, for a positive definite A that is known only by its products (Hestenes and Stiefel 1952).
-fn conjugate_gradients(
-    b: &Array1<f32>,
-    iterations: usize,
-    mut times: impl FnMut(&Array1<f32>) -> Result<Array1<f32>>,
-) -> Result<Array1<f32>> {
-    let (mut x, mut residual, mut search) = (Array1::zeros(b.len()), b.clone(), b.clone());
-    for _ in 0..iterations {
-        let square = residual.dot(&residual);
-        if square <= 1e-10 * b.dot(b) || square < 1e-20 {
-            break;
-        }
-        let product = times(&search)?;
-        let length = square / search.dot(&product);
-        x.scaled_add(length, &search);
-        residual.scaled_add(-length, &product);
-        search = &residual + residual.dot(&residual) / square * search;
-    }
-    Ok(x)
 }
 
 impl Agent for Trpo {
@@ -210,6 +174,10 @@ impl Agent for Trpo {
 
     fn acting_network(&mut self) -> Option<&mut Approximation> {
         Some(&mut self.model.actor)
+    }
+
+    fn critic_network(&mut self) -> Option<&mut Approximation> {
+        self.model.critic.as_mut()
     }
 
     fn updates(&self) -> u64 {

@@ -214,6 +214,20 @@ impl Approximation {
         self.plan.outputs
     }
 
+    pub(crate) fn first_head_width(&self) -> usize {
+        self.plan.head_widths.first().copied().unwrap_or(self.plan.outputs)
+    }
+
+    pub(crate) fn takes_actions(&self) -> bool {
+        self.plan.action_inputs > 0
+    }
+
+    /// The name of each array of parameters, such as `trunk.0.weight` or `head0.0.bias`, and its place among
+    /// [all of them](Self::parameters).
+    pub fn parameter_ranges(&self) -> impl Iterator<Item = (&str, std::ops::Range<usize>)> {
+        self.plan.parameters.iter().map(|array| (array.name.as_str(), array.range.clone()))
+    }
+
     /// Its layers and the number of its parameters, on one line.
     pub fn describe(&self) -> String {
         format!("{} ({} parameters)", self.plan.network, self.plan.parameter_count())

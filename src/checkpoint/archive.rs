@@ -138,6 +138,18 @@ impl Archive {
         self.snapshot.insert(self.path(name), value)
     }
 
+    /// A value that is stored only once it is not its default, which is also what older files mean by lacking it.
+    pub(crate) fn unless_default<T>(&mut self, name: &str, value: &mut T) -> Result<()>
+    where
+        T: Serialize + DeserializeOwned + Default + PartialEq,
+    {
+        if self.is_loading() && !self.is_model() {
+            *value = T::default();
+        }
+        let is_stored = if self.is_loading() { self.holds(name) } else { *value != T::default() };
+        if is_stored { self.value(name, value) } else { Ok(()) }
+    }
+
     /// Numbers whose count is fixed by the settings.
     pub fn array<T: Element>(&mut self, name: &str, values: &mut [T]) -> Result<()> {
         if self.is_model() {

@@ -52,11 +52,7 @@ impl Snapshot {
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
         let unreadable = |cause| Error::io("read", path, cause);
-        let file = std::fs::metadata(path).map_err(unreadable)?;
-        if !file.is_file() || file.len() > MAX_FILE_BYTES {
-            let fault = if file.is_file() { "is over the limit of 16 GiB" } else { "is not a file" };
-            return Err(Error::format(format!("{} {fault}", path.display())));
-        }
+        ensure_readable(path)?;
         let is_onnx = path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("onnx"));
         let explain = |error| {
             if is_onnx { Error::format("ONNX is for other runtimes; use a .safetensors file here") } else { error }
@@ -66,10 +62,8 @@ impl Snapshot {
     }
 
     pub(crate) fn from_bytes(bytes: &[u8]) -> Result<Self> {
-        let damaged = |cause| Error::format(format!("it is damaged, or not a safetensors file ({cause})"));
         let (_, header) = SafeTensors::read_metadata(bytes).map_err(damaged)?;
-        let json = header.metadata().as_ref().and_then(|entries| entries.get(METADATA_KEY));
-        let metadata = Metadata::parse(json.ok_or_else(|| Error::format("it was not written by autodidact"))?)?;
+        let (snapshot, checksum) = described_by(&header)?;
         let arrays = SafeTensors::deserialize(bytes)
             .map_err(damaged)?
             .iter()
@@ -80,27 +74,71 @@ impl Snapshot {
                 )
             })
             .collect();
-        let snapshot = Self { scope: metadata.kind, values: metadata.values, arrays };
-        if snapshot.checksum() != metadata.checksum {
-            return Err(Error::format("it is damaged: its checksum does not match its contents"));
-        }
-        Ok(snapshot)
+        let snapshot = Self { arrays, ..snapshot };
+        Checksum(snapshot.checksum()).ensure_is(checksum).map(|()| snapshot)
     }
 
     pub(crate) fn checksum(&self) -> u32 {
-        let mut checksum = 0;
-        let mut add = |bytes: &[u8]| checksum = crc32c::crc32c_append(checksum, bytes);
-        for (name, value) in &self.values {
-            add(name.as_bytes());
-            add(value.get().as_bytes());
-        }
+        let mut checksum = Checksum::of_values(self);
         for (name, array) in &self.arrays {
-            add(name.as_bytes());
-            add(array.dtype.to_string().as_bytes());
-            array.shape.iter().for_each(|&size| add(&(size as u64).to_le_bytes()));
-            add(&array.bytes);
+            checksum.begin_array(name, array.dtype, &array.shape);
+            checksum.add(&array.bytes);
         }
+        checksum.0
+    }
+}
+
+/// Gives the file's length.
+pub(super) fn ensure_readable(path: &Path) -> Result<u64> {
+    let file = std::fs::metadata(path).map_err(|cause| Error::io("read", path, cause))?;
+    if !file.is_file() || file.len() > MAX_FILE_BYTES {
+        let fault = if file.is_file() { "is over the limit of 16 GiB" } else { "is not a file" };
+        return Err(Error::format(format!("{} {fault}", path.display())));
+    }
+    Ok(file.len())
+}
+
+pub(super) fn damaged(cause: impl std::fmt::Display) -> Error {
+    Error::format(format!("it is damaged, or not a safetensors file ({cause})"))
+}
+
+/// A snapshot without its arrays, and the checksum that it should have with them.
+pub(super) fn described_by(header: &safetensors::tensor::Metadata) -> Result<(Snapshot, u32)> {
+    let json = header.metadata().as_ref().and_then(|entries| entries.get(METADATA_KEY));
+    let metadata = Metadata::parse(json.ok_or_else(|| Error::format("it was not written by autodidact"))?)?;
+    Ok((Snapshot { values: metadata.values, ..Snapshot::empty(metadata.kind) }, metadata.checksum))
+}
+
+/// Over a snapshot's values and then its arrays, each in the order of their names.
+pub(super) struct Checksum(u32);
+
+impl Checksum {
+    pub fn of_values(snapshot: &Snapshot) -> Self {
+        let mut checksum = Self(0);
+        snapshot
+            .values
+            .iter()
+            .flat_map(|(name, value)| [name, value.get()])
+            .for_each(|text| checksum.add(text.as_bytes()));
         checksum
+    }
+
+    pub fn begin_array(&mut self, name: &str, dtype: Dtype, shape: &[usize]) {
+        self.add(name.as_bytes());
+        self.add(dtype.to_string().as_bytes());
+        shape.iter().for_each(|&size| self.add(&(size as u64).to_le_bytes()));
+    }
+
+    pub fn add(&mut self, bytes: &[u8]) {
+        self.0 = crc32c::crc32c_append(self.0, bytes);
+    }
+
+    pub fn ensure_is(&self, stored: u32) -> Result<()> {
+        if self.0 == stored {
+            Ok(())
+        } else {
+            Err(Error::format("it is damaged: its checksum does not match its contents"))
+        }
     }
 }
 

@@ -26,6 +26,7 @@
 mod archive;
 mod file;
 mod footprint;
+mod open_file;
 mod parts;
 mod snapshot;
 mod store;
@@ -35,6 +36,7 @@ pub use archive::{Archive, Checkpoint};
 pub(crate) use file::{put_in_place, unfinished_file};
 pub(crate) use file::{remove_unfinished, write_atomically};
 pub(crate) use footprint::Footprint;
+pub(crate) use open_file::OpenFile;
 pub(crate) use snapshot::Scope;
 pub use snapshot::{Element, Snapshot};
 pub(crate) use store::Store;

@@ -22,14 +22,15 @@ mod tune;
 mod watch;
 
 use std::process::ExitCode;
+use std::sync::Arc;
 
 use clap::{Parser, Subcommand};
 
-use self::registry::Registry;
+use self::registry::{CallbackMaker, Registry};
 use crate::Result;
 use crate::approximation::{CustomTrunk, Role};
 use crate::environments::EnvironmentFactory;
-use crate::experiments::survive_file_size_limit;
+use crate::experiments::{Callback, survive_file_size_limit};
 use crate::presets::PresetBuilder;
 
 /// Deep reinforcement learning, batteries included.
@@ -64,7 +65,7 @@ enum Command {
     Sweep(Box<sweep::Sweep>),
     /// Search for good settings, and write them as a preset file
     #[command(
-        after_help = "Example:\n  autodidact tune CartPole-v1 ppo --space learning_rate=1e-5..1e-2:log epochs=2,4,8"
+        after_help = "Example:\n  autodidact tune CartPole-v1 ppo --space 'learning_rate=log(1e-5,1e-2)' epochs=2,4,8"
     )]
     Tune(Box<tune::Tune>),
     /// Sum up runs as a table with intervals, and draw their learning curves
@@ -135,6 +136,12 @@ impl CommandLine {
     /// Adds a trunk, which `--network` then takes by its name.
     pub fn network(mut self, role: Role, trunk: CustomTrunk) -> Self {
         self.0.networks.push((role, trunk));
+        self
+    }
+
+    /// Gives every run a [callback](crate::experiments::ExperimentBuilder::callback) that `make` makes.
+    pub fn callback<C: Callback + 'static>(mut self, name: &str, make: impl Fn() -> C + Send + Sync + 'static) -> Self {
+        self.0.callbacks.push(CallbackMaker { name: name.to_owned(), make: Arc::new(move || Box::new(make())) });
         self
     }
 

@@ -63,6 +63,18 @@ pub(super) struct TrainOptions {
     /// The episodes of each such evaluation
     #[arg(long, value_name = "N", default_value = "10", value_parser = count, requires = "eval_every")]
     eval_episodes: u64,
+    /// Options of the environment for evaluations and the final test, laid over --env-options
+    #[arg(long, value_name = "KEY=VALUE", num_args = 1..)]
+    eval_env_options: Vec<String>,
+    /// Stop at this mean return: of an evaluation, or without --eval-every of the last 100 episodes
+    #[arg(long, value_name = "SCORE", allow_negative_numbers = true)]
+    stop_at_score: Option<f64>,
+    /// Stop after this many evaluations in a row with no new best mean
+    #[arg(long, value_name = "N", value_parser = count, requires = "eval_every")]
+    stop_without_improvement: Option<u64>,
+    /// Start an off-policy agent's replay buffer with these episodes, from `rollout --out`. iql learns from them alone
+    #[arg(long, value_name = "DIR")]
+    pub dataset: Option<PathBuf>,
     /// Keep a numbered model every so many steps
     #[arg(long, value_name = "STEPS", value_parser = count)]
     save_every: Option<u64>,
@@ -117,15 +129,30 @@ impl TrainOptions {
         environment: &EnvironmentFactory,
     ) -> Result<PresetBuilder<AnyAlgorithm>> {
         let steps = self.steps.or(self.frames.map(|frames| frames.div_ceil(environment.frames_per_step())));
-        self.agent_options.preset(registry, agent, environment, steps)
+        let builder = self.agent_options.preset(registry, agent, environment, steps)?;
+        Ok(self.dataset.iter().fold(builder, PresetBuilder::dataset))
     }
 
-    pub fn experiment(&self) -> Result<impl Fn(ExperimentBuilder) -> ExperimentBuilder + Send + Sync + use<>> {
+    pub fn eval_environment(
+        &self,
+        registry: &Registry,
+        training: &EnvironmentFactory,
+    ) -> Result<Option<EnvironmentFactory>> {
+        (!self.eval_env_options.is_empty()).then(|| registry.variant(training, &self.eval_env_options)).transpose()
+    }
+
+    pub fn experiment(
+        &self,
+        registry: &Registry,
+    ) -> Result<impl Fn(ExperimentBuilder) -> ExperimentBuilder + Send + Sync + use<>> {
         let writers = self.writer.iter().filter(|name| !name.eq_ignore_ascii_case("none")).map(|name| name.parse());
-        let (writers, options) = (writers.collect::<Result<Vec<Writer>>>()?, self.clone());
+        let (writers, options, registry) = (writers.collect::<Result<Vec<Writer>>>()?, self.clone(), registry.clone());
         Ok(move |builder: ExperimentBuilder| {
             let mut builder = builder.writers(writers.clone()).logdir(&options.logdir).handle_signals();
-            builder = builder.test_episodes(options.test_episodes);
+            builder = registry.with_callbacks(builder).test_episodes(options.test_episodes);
+            builder = options.stop_at_score.into_iter().fold(builder, ExperimentBuilder::stop_at_score);
+            builder =
+                options.stop_without_improvement.into_iter().fold(builder, ExperimentBuilder::stop_without_improvement);
             builder = options
                 .eval_every
                 .iter()
@@ -135,9 +162,15 @@ impl TrainOptions {
         })
     }
 
-    pub fn runner(&self, jobs: Option<usize>) -> Result<Runner> {
+    pub fn runner(&self, registry: &Registry, jobs: Option<usize>) -> Result<Runner> {
         let runner = Runner::new().logdir(&self.logdir).test_episodes(self.test_episodes).handle_signals();
         let runner = self.agent_options.threads.into_iter().fold(runner, Runner::threads);
-        Ok(jobs.into_iter().fold(runner, Runner::jobs).experiment(self.experiment()?))
+        let runner = jobs.into_iter().fold(runner, Runner::jobs).experiment(self.experiment(registry)?);
+        let (registry, options) = (registry.clone(), self.eval_env_options.clone());
+        Ok(if options.is_empty() {
+            runner
+        } else {
+            runner.eval_env(move |training| registry.variant(training, &options))
+        })
     }
 }

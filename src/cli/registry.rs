@@ -1,10 +1,12 @@
 //! What the names on a command line stand for: the user's own things first, then the built-in ones.
 
 use std::path::Path;
+use std::sync::Arc;
 
 use crate::approximation::{CustomTrunk, Role, not_exportable};
 use crate::environments::{self, EnvironmentFactory};
 use crate::error::{nearest, say};
+use crate::experiments::{Callback, ExperimentBuilder};
 use crate::policies::{Policy, TestAgent};
 use crate::presets::{self, AnyAlgorithm, Family, Preset, PresetBuilder};
 use crate::{Device, Error, ErrorKind, Result};
@@ -14,11 +16,39 @@ pub(super) struct Registry {
     pub environments: Vec<EnvironmentFactory>,
     pub agents: Vec<PresetBuilder<AnyAlgorithm>>,
     pub networks: Vec<(Role, CustomTrunk)>,
+    pub callbacks: Vec<CallbackMaker>,
     /// Every environment is then an Atari game.
     pub is_for_atari: bool,
 }
 
+#[derive(Clone)]
+pub(super) struct CallbackMaker {
+    pub name: String,
+    pub make: Arc<dyn Fn() -> Box<dyn Callback> + Send + Sync>,
+}
+
+impl std::fmt::Debug for CallbackMaker {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.name.fmt(formatter)
+    }
+}
+
 impl Registry {
+    pub fn with_callbacks(&self, builder: ExperimentBuilder) -> ExperimentBuilder {
+        self.callbacks.iter().fold(builder, |builder, CallbackMaker { name, make }| builder.callback(name, make()))
+    }
+
+    pub fn has_own(&self, environment: &str) -> bool {
+        self.environments.iter().any(|own| own.name() == environment)
+    }
+
+    /// The same environment with these options laid over its own.
+    pub fn variant(&self, environment: &EnvironmentFactory, options: &[String]) -> Result<EnvironmentFactory> {
+        let own = environment.options().iter().map(|(key, value)| format!("{key}={value}"));
+        let variant = self.environment(environment.name(), &Vec::from_iter(own.chain(options.iter().cloned())));
+        variant.map_err(|error| error.context("`--eval-env-options`"))
+    }
+
     pub fn environment(&self, name: &str, options: &[String]) -> Result<EnvironmentFactory> {
         if self.is_for_atari {
             return environments::atari_game(name, options);

@@ -21,6 +21,12 @@ pub(super) struct Report {
     /// Score runs by their final test, or by the end of their training [default: test, if all have one]
     #[arg(long, value_name = "test|training")]
     score: Option<Scoring>,
+    /// Plot and rank by a number of the environment's info, or any column of progress.csv, in place of the return
+    #[arg(long, value_name = "NAME")]
+    metric: Option<String>,
+    /// Count the lowest score as the best
+    #[arg(long)]
+    lowest: bool,
     /// Print the table as one JSON object
     #[arg(long)]
     json: bool,
@@ -30,6 +36,8 @@ impl Report {
     pub fn run(self) -> Result<()> {
         self.out.iter().try_for_each(|path| out_file::check(path, None))?;
         let report = studies::Report::load(&self.paths)?.against(self.against);
+        let report = self.metric.iter().try_fold(report, |report, name| report.of_metric(name))?;
+        let report = if self.lowest { report.lowest_first() } else { report };
         let report = self.score.into_iter().fold(report, studies::Report::scored_by);
         self.out.iter().try_for_each(|path| report.save(path))?;
         if self.json {

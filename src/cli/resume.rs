@@ -42,13 +42,17 @@ impl Resume {
         run = self.device.into_iter().fold(run, SavedRun::device);
         run = self.threads.into_iter().fold(run, SavedRun::threads);
         let name = run.environment_name();
-        let environment = match registry.environments.iter().any(|own| own.name() == name) {
+        let environment = match registry.has_own(name) {
             true => registry.environment(name, &run.environment_options())?,
             false => run.environment()?,
         };
         let preset = run.preset_among(&registry.agents, |builder, name| registry.with_network(builder, name))?;
         let episodes = self.test_episodes.or(run.test_episodes()).unwrap_or(100);
         let builder = run.resume_with(preset, &environment)?.test_episodes(episodes).handle_signals();
-        train_and_test(builder.build()?, episodes, self.json)
+        let builder = match run.eval_environment().filter(|(name, ..)| registry.has_own(name)) {
+            Some((name, options, _)) => builder.eval_env(&registry.environment(name, &options)?),
+            None => builder,
+        };
+        train_and_test(registry.with_callbacks(builder).build()?, episodes, self.json)
     }
 }

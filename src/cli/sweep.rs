@@ -51,7 +51,7 @@ fn seeds(text: &str) -> Result<RangeInclusive<u64>> {
 
 impl Sweep {
     pub fn run(self, registry: &Registry) -> Result<()> {
-        let (sweep, runner) = (self.sweep(registry)?, self.options.runner(self.jobs)?);
+        let (sweep, runner) = (self.sweep(registry)?, self.options.runner(registry, self.jobs)?);
         if !self.slurm {
             let outcomes = if self.options.dry_run { sweep.dry_run(&runner) } else { sweep.run(&runner) }?;
             return self.conclude(&outcomes, &[]);
@@ -96,7 +96,10 @@ impl Sweep {
             sweep = sweep.agent_for(agent.clone(), move |environment| options.preset(&registry, &agent, environment));
         }
         for (key, values) in &self.grid {
-            ensure!(!values.contains(".."), "a grid takes a list, and `{key}={values}` is a range; `tune` takes those");
+            ensure!(
+                values.parse().is_ok_and(|values: studies::Values| values.is_list()),
+                "a grid takes a list, and `{key}={values}` is a range; `tune` takes those"
+            );
             sweep = sweep.grid(key, split_list(values));
         }
         Ok(sweep)

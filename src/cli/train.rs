@@ -7,6 +7,8 @@ use super::options::TrainOptions;
 use super::output::{evaluation_json, print};
 use super::registry::Registry;
 use super::watch::usual_fps;
+use crate::datasets::Source;
+use crate::environments::EnvironmentFactory;
 use crate::experiments::{DryRun, Experiment, ExperimentBuilder, Needs};
 use crate::machine::variable;
 use crate::presets::PresetBuilder;
@@ -47,11 +49,19 @@ impl Train {
     /// Gives what there is to print.
     fn train(&self, registry: &Registry, ranks: Ranks) -> Result<Option<String>> {
         let (EnvironmentArguments { env, env_options }, options) = (&self.environment, &self.options);
-        let environment = options.agent_options.environment(registry, env, env_options)?;
+        let recorded =
+            options.dataset.as_deref().filter(|_| env.eq_ignore_ascii_case("dataset")).map(Source::open).transpose()?;
+        let (environment, test_episodes) = match recorded {
+            Some(dataset) => (EnvironmentFactory::stand_in(dataset.task), 0),
+            None => (options.agent_options.environment(registry, env, env_options)?, options.test_episodes),
+        };
         let builder = options.preset(registry, &self.agent, &environment)?.ranks(ranks);
         let preset = self.seed.into_iter().fold(builder, PresetBuilder::seed).build()?;
         let needs = Needs::of_budget(&preset)?;
-        let builder = options.experiment()?(Experiment::builder(preset, &environment));
+        let builder =
+            options.experiment(registry)?(Experiment::builder(preset, &environment)).test_episodes(test_episodes);
+        let builder =
+            options.eval_environment(registry, &environment)?.iter().fold(builder, ExperimentBuilder::eval_env);
         let builder = self.run_dir.iter().fold(builder, ExperimentBuilder::run_dir);
         // Slurm gives a requeued job the same command, and that must go on.
         let is_requeued = variable("SLURM_RESTART_COUNT").is_some_and(|count| count > 0);
@@ -62,7 +72,7 @@ impl Train {
             return self.describe(&builder.dry_run()?).map(Some);
         }
         needs.check()?;
-        train_and_test(builder.build()?, options.test_episodes, options.json)
+        train_and_test(builder.build()?, test_episodes, options.json)
     }
 
     /// As text it is a preset file, with the rest in comments.

@@ -18,7 +18,7 @@ pub(super) struct Tune {
     /// An agent, such as ppo
     #[arg(index = 2)]
     agent: String,
-    /// What to search: a list (epochs=2,4,8), a range (gae_lambda=0.8..1) or a logarithmic one (learning_rate=1e-5..1e-2:log)
+    /// What to search: a list (epochs=2,4,8), a range ('gae_lambda=uniform(0.8,1)') or a logarithmic one ('learning_rate=log(1e-5,1e-2)')
     #[arg(long, value_name = "KEY=VALUES", num_args = 1.., required = true, value_parser = key_and_values)]
     space: Vec<(String, String)>,
     /// genetic or random
@@ -45,6 +45,9 @@ pub(super) struct Tune {
     /// The runs, on fresh seeds, that check the winner
     #[arg(long, value_name = "N", default_value = "5", value_parser = count)]
     check_seeds: u64,
+    /// Train every candidate to the end. Otherwise the worse half stop a third of the way
+    #[arg(long)]
+    no_pruning: bool,
     /// The seed of the search
     #[arg(long, value_name = "N", default_value = "0", value_parser = count)]
     seed: u64,
@@ -60,7 +63,7 @@ pub(super) struct Tune {
 
 impl Tune {
     pub fn run(self, registry: &Registry) -> Result<()> {
-        let (search, runner) = (self.search(registry)?, self.options.runner(self.jobs)?);
+        let (search, runner) = (self.search(registry)?, self.options.runner(registry, self.jobs)?);
         let folder = search.folder(&runner);
         if self.options.dry_run {
             let (runs, folder) = (search.dry_run()?, folder.to_string_lossy());
@@ -86,6 +89,9 @@ impl Tune {
             return print(summary);
         }
         print(format!("The best of {} candidates: {}", result.candidates.len(), result.winner.settings.join(" ")))?;
+        if let pruned @ 1.. = result.candidates.iter().filter(|candidate| candidate.pruned_at.is_some()).count() {
+            say(format!("{pruned} of them were stopped early"));
+        }
         print(format!("In the search:   {}", scores(&result.candidates[0])))?;
         print(format!("On fresh seeds:  {}", scores(&result.winner)))?;
         print(format!("The start there: {}", scores(&result.start)))?;
@@ -104,6 +110,7 @@ impl Tune {
             .mutation_rate(self.mutation_rate)
             .scoring_seeds(self.scoring_seeds)
             .check_seeds(self.check_seeds)
+            .pruning(!self.no_pruning)
             .seed(self.seed);
         self.space.iter().try_fold(search, |search, (key, values)| Ok(search.vary(key, values.parse()?)))
     }

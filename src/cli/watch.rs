@@ -30,6 +30,9 @@ pub(super) struct Watch {
     /// Also draw what the network sees
     #[arg(long)]
     show_input: bool,
+    /// Also draw the state's value, and each action's probability and Q-value
+    #[arg(long)]
+    show_values: bool,
 }
 
 /// Atari runs at 60 frames a second.
@@ -43,7 +46,8 @@ impl Watch {
         self.episodes.iter().try_for_each(|&episodes| ensure_within("episodes", episodes, 1..=u64::MAX))?;
         self.steps.iter().try_for_each(|&steps| ensure_within("steps", steps, 1..=u64::MAX))?;
         let playback = Playback::new(agent, &environment, self.player.seed)?;
-        let mut playback = if self.show_input { playback.with_input() } else { playback };
+        let playback = if self.show_input { playback.with_input() } else { playback };
+        let mut playback = if self.show_values { playback.with_values() } else { playback };
         let fps = self.fps.unwrap_or_else(|| usual_fps(&environment));
         if let Some(path) = &self.record {
             return self.record(&mut playback, path, fps);

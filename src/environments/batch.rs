@@ -2,7 +2,7 @@
 
 use ndarray::ArrayView2;
 
-use super::environment::{no_goals, no_pictures};
+use super::environment::{no_goals, no_parameter, no_pictures};
 use super::{Action, Environment, Image, Space, State};
 use crate::checkpoint::Checkpoint;
 use crate::{Error, Result};
@@ -82,6 +82,12 @@ pub trait BatchEnvironment {
         Err(no_goals())
     }
 
+    /// As [`Environment::set_parameter`], for one copy.
+    fn set_parameter(&mut self, copy: usize, name: &str, value: f64) -> Result<()> {
+        let _ = (copy, value);
+        Err(no_parameter(name))
+    }
+
     /// As [`Environment::saved_state`], for all the copies together.
     fn saved_state(&mut self) -> Option<&mut dyn Checkpoint> {
         None
@@ -127,6 +133,10 @@ impl<B: BatchEnvironment> Environment for Single<B> {
 
     fn goal_rewards(&mut self, achieved: ArrayView2<f32>, desired: ArrayView2<f32>) -> Result<Vec<f32>> {
         self.0.goal_rewards(achieved, desired)
+    }
+
+    fn set_parameter(&mut self, name: &str, value: f64) -> Result<()> {
+        self.0.set_parameter(0, name, value)
     }
 
     fn saved_state(&mut self) -> Option<&mut dyn Checkpoint> {

@@ -7,7 +7,7 @@ use crate::{Error, ErrorKind, Result};
 /// A task to learn. It need not be `Send`, `Sync` or `Clone`.
 ///
 /// The contract:
-/// - `reset` depends on its seed alone, and an episode on that seed and its actions alone.
+/// - `reset` depends on its seed and its parameters alone, and an episode on those and its actions alone.
 /// - Observations have the type and shape of the observation space, and hold no NaN or infinity.
 /// - Rewards are raw, and observations are single frames: clipping and stacking belong to the preset.
 /// - After a state that is `done`, `step` gives an error until the next `reset`.
@@ -35,6 +35,13 @@ pub trait Environment {
     fn goal_rewards(&mut self, achieved: ArrayView2<f32>, desired: ArrayView2<f32>) -> Result<Vec<f32>> {
         let _ = (achieved, desired);
         Err(no_goals())
+    }
+
+    /// Takes a value that a [callback](crate::experiments::Control::set_parameter) has sent, such as a curriculum's difficulty. It comes
+    /// between episodes, just before a `reset`, and holds until the next of its name. A wrapper must pass it on.
+    fn set_parameter(&mut self, name: &str, value: f64) -> Result<()> {
+        let _ = value;
+        Err(no_parameter(name))
     }
 
     /// Its own state, if it can save that. A checkpoint then keeps this, and restores it just after a `reset` with
@@ -69,6 +76,10 @@ impl<E: Environment + ?Sized> Environment for Box<E> {
         (**self).goal_rewards(achieved, desired)
     }
 
+    fn set_parameter(&mut self, name: &str, value: f64) -> Result<()> {
+        (**self).set_parameter(name, value)
+    }
+
     fn saved_state(&mut self) -> Option<&mut dyn Checkpoint> {
         (**self).saved_state()
     }
@@ -84,4 +95,9 @@ pub(super) fn no_pictures() -> Error {
 
 pub(super) fn no_goals() -> Error {
     Error::new(ErrorKind::Unavailable, "this environment does not reward goals")
+}
+
+pub(super) fn no_parameter(name: &str) -> Error {
+    let cure = "it, and any wrapper around it, needs a `set_parameter`";
+    Error::new(ErrorKind::Unavailable, format!("this environment takes no parameter `{name}`; {cure}"))
 }

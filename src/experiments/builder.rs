@@ -4,9 +4,10 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::callbacks::Callbacks;
 use super::place::{Place, holds_a_run};
-use super::status::RunOptions;
-use super::{Experiment, Needs, run_folder};
+use super::status::{EvalEnvironment, RunOptions};
+use super::{Callback, Experiment, Needs, run_folder};
 use crate::environments::EnvironmentFactory;
 use crate::error::ensure;
 use crate::logging::Logger;
@@ -32,11 +33,13 @@ impl FromStr for Writer {
     }
 }
 
-/// Makes an [`Experiment`] with other than the usual options. None of them changes what is learned.
+/// Makes an [`Experiment`] with other than the usual options. None but a callback changes what is learned.
 #[must_use]
 pub struct ExperimentBuilder {
     pub(super) preset: Preset,
     pub(super) environment: EnvironmentFactory,
+    pub(super) eval_environment: Option<EnvironmentFactory>,
+    pub(super) callbacks: Callbacks,
     pub(super) place: Place,
     pub(super) is_fresh: bool,
     pub(super) loggers: Vec<Box<dyn Logger>>,
@@ -71,6 +74,8 @@ impl ExperimentBuilder {
         Self {
             environment: environment.in_the_form(|space| space.is_shaped_like(&preset.task().observation_space)),
             preset,
+            eval_environment: None,
+            callbacks: Callbacks::default(),
             place: Place::Under("runs".into()),
             is_fresh: false,
             loggers: Vec::new(),
@@ -78,11 +83,8 @@ impl ExperimentBuilder {
                 quiet: false,
                 stored: RunOptions {
                     writers: vec![Writer::TensorBoard, Writer::Csv],
-                    save_every: None,
-                    eval_every: None,
-                    checkpoint_every: None,
-                    test_episodes: None,
                     is_named_environment: environment.is_named(),
+                    ..RunOptions::default()
                 },
                 checkpoint_period: Duration::from_secs(300),
                 handles_signals: false,
@@ -152,6 +154,32 @@ impl ExperimentBuilder {
         self.storing(|stored| stored.eval_every = Some((steps, episodes)))
     }
 
+    /// Plays evaluations and tests on this environment, which must have the same spaces, and not on more of the training one.
+    pub fn eval_env(self, environment: &EnvironmentFactory) -> Self {
+        let stored = EvalEnvironment::of(environment, &self.environment);
+        Self {
+            eval_environment: Some(environment.clone()),
+            ..self.storing(|options| options.eval_environment = Some(stored))
+        }
+    }
+
+    /// Stops training at this mean return: that of an evaluation if there [are any](Self::eval_every), and otherwise that of the last
+    /// hundred training episodes.
+    pub fn stop_at_score(self, score: f64) -> Self {
+        self.storing(|stored| stored.stop_at_score = Some(score))
+    }
+
+    /// Stops training after so many [evaluations](Self::eval_every) in a row with no new best mean.
+    pub fn stop_without_improvement(self, evaluations: u64) -> Self {
+        self.storing(|stored| stored.stop_without_improvement = Some(evaluations))
+    }
+
+    /// Adds a callback. Its name stands in errors, and is what a checkpoint keeps its state under.
+    pub fn callback(mut self, name: impl Into<String>, callback: impl Callback + 'static) -> Self {
+        self.callbacks.add(name.into(), Box::new(callback));
+        self
+    }
+
     /// Writes a checkpoint every so many steps, as well as by time and at the end.
     pub fn checkpoint_every(self, steps: u64) -> Self {
         self.storing(|stored| stored.checkpoint_every = Some(steps))
@@ -184,6 +212,7 @@ impl ExperimentBuilder {
         let kept = run_dir.as_ref().filter(|folder| !(self.is_fresh && holds_a_run(folder)));
         let saved = kept.map(|folder| run_folder::saved_run(folder, &mut self.preset, &self.environment));
         let (resumes, needs) = (saved.transpose()?.flatten().is_some(), Needs::of_budget(&self.preset)?);
+        (!resumes).then(|| self.preset.ensure_dataset()).transpose()?;
         Ok(DryRun { config: run_folder::config(&self.preset, &self.environment), run_dir, resumes, needs })
     }
 
@@ -201,6 +230,24 @@ impl ExperimentBuilder {
             eval_every.is_none_or(|(steps, episodes)| steps > 0 && episodes > 0),
             "`eval_every` needs at least one step and one episode"
         );
+        let RunOptions { stop_at_score, stop_without_improvement, ref eval_environment, .. } = self.options.stored;
+        ensure!(stop_at_score.is_none_or(f64::is_finite), "`stop_at_score` must be a finite number");
+        ensure!(stop_without_improvement != Some(0), "`stop_without_improvement` must be at least one evaluation");
+        ensure!(
+            eval_every.is_some()
+                || stop_without_improvement.is_none() && (stop_at_score.is_none() || !self.preset.is_offline()),
+            "this run can stop early only by its evaluations, so it needs `eval_every`"
+        );
+        if let (Some(stored), None) = (eval_environment, &self.eval_environment) {
+            let cure = "start its program again, or give that to `ExperimentBuilder::eval_env`";
+            return Err(Error::invalid(format!(
+                "this run is evaluated on an environment of its own, `{}`; {cure}",
+                stored.name
+            )));
+        }
+        self.callbacks.validate()?;
+        let fits = |own| self.preset.check_fits(own).map_err(|error| error.context("the evaluation environment"));
+        self.eval_environment.iter().try_for_each(fits)?;
         self.preset.check_fits(&self.environment)
     }
 }

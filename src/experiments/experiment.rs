@@ -2,16 +2,17 @@ use std::path::Path;
 use std::time::Instant;
 
 use super::builder::Options;
+use super::callbacks::Requests;
 use super::identity::Identity;
 use super::logs::Logs;
 use super::place::move_aside;
 use super::run::Run;
-use super::run_folder::{self, RunFolder};
+use super::run_folder::{self, RunFolder, holds_a_checkpoint};
 #[cfg(feature = "cli")]
 use super::watching::Viewer;
 use super::{ExperimentBuilder, SavedRun, signals};
 use crate::checkpoint::Footprint;
-use crate::environments::EnvironmentFactory;
+use crate::environments::{EnvironmentFactory, VectorEnvironment};
 use crate::error::{ensure, say};
 use crate::presets::{MODEL_FILE, Preset};
 use crate::{Error, Result};
@@ -26,6 +27,8 @@ pub(super) const FRESH: &str = "`--fresh` (in Rust, `ExperimentBuilder::fresh`)"
 pub struct Experiment {
     pub(super) run: Run,
     pub(super) environment: EnvironmentFactory,
+    pub(super) eval_environment: EnvironmentFactory,
+    pub(super) requests: Requests,
     pub(super) folder: Option<RunFolder>,
     pub(super) options: Options,
     pub(super) footprint: Footprint,
@@ -61,7 +64,16 @@ impl Experiment {
     }
 
     pub(super) fn start(builder: ExperimentBuilder) -> Result<Self> {
-        let ExperimentBuilder { preset, environment, place, is_fresh, mut loggers, mut options } = builder;
+        let ExperimentBuilder {
+            preset,
+            environment,
+            eval_environment,
+            callbacks,
+            place,
+            is_fresh,
+            mut loggers,
+            mut options,
+        } = builder;
         options.handles_signals.then(signals::survive_file_size_limit).transpose()?;
         preset.ask_for_goals(&environment);
         let ranks = preset.ranks();
@@ -72,8 +84,11 @@ impl Experiment {
             options.render_fps.filter(|_| ranks.is_first()).map(|fps| Viewer::open(&preset, &environment, fps));
         #[cfg(feature = "cli")]
         let viewer = viewer.transpose()?;
-        let mut run = Run::new(preset, &environment, Logs::new(loggers))?;
+        let mut run = Run::new(preset, &environment, Logs::new(loggers), callbacks)?;
         let path = place.locate(&run.preset, &environment)?.filter(|_| ranks.is_first());
+        if is_fresh || !path.as_deref().is_some_and(holds_a_checkpoint) {
+            run.preset.ensure_dataset()?;
+        }
         let aside = path.as_deref().filter(|_| is_fresh).map(move_aside).transpose()?.flatten();
         if let Some(aside) = aside.filter(|_| !options.quiet) {
             say(format!("the earlier run is now in {}", aside.display()));
@@ -87,10 +102,14 @@ impl Experiment {
             folder.as_mut().zip(saved).map(|(folder, saved)| folder.restore(saved, &mut run)).transpose()?;
             run.deal_ranks()?;
         }
+        (run.steps() == first_step).then(|| run.preset.ensure_dataset()).transpose()?;
+        run.go_on_under(&options.stored);
         let last_checkpoint = Instant::now();
         let mut experiment = Self {
             run,
+            eval_environment: eval_environment.unwrap_or_else(|| environment.clone()),
             environment,
+            requests: Requests::default(),
             folder,
             options,
             footprint,
@@ -137,7 +156,7 @@ impl Experiment {
         if !self.options.quiet {
             self.preset().outline()?.into_iter().for_each(say);
         }
-        if let restarted @ 1.. = self.run.copies.restarted() {
+        if let Some(restarted @ 1..) = self.run.copies.as_ref().map(VectorEnvironment::restarted) {
             let copies = format!("{restarted} of {} copies", self.preset().n_envs());
             self.warn_of_change(&format!(
                 "{copies} could not be replayed and start new episodes, so this resume is not exact"

@@ -1,16 +1,13 @@
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::path::Path;
 
+use super::metrics::{MOST_NAMES, Metrics, RECENT_EPISODES, label};
 use super::{Evaluation, Progress, Writer};
 use crate::Result;
 use crate::agents::Body;
 use crate::checkpoint::{Archive, Checkpoint};
-use crate::environments::{Episode, Info, SUCCESS};
+use crate::environments::{Episode, Info, SUCCESS, State, VectorEnvironment};
 use crate::logging::{CsvLogger, Logger, MONITOR_FILE, Monitor, PROGRESS_FILE, Scalars, TensorBoardLogger};
-
-const RECENT_EPISODES: usize = 100;
-/// Each is a column of `progress.csv`.
-const MOST_INFO_NAMES: usize = 100;
 
 /// All the logs of a run, and the recent episodes that they sum up.
 pub(super) struct Logs {
@@ -22,6 +19,11 @@ pub(super) struct Logs {
     episodes: u64,
     /// Whether each recent episode succeeded, if the environment says.
     successes: VecDeque<bool>,
+    /// The environment's numbers, and those of callbacks.
+    pub info: Metrics,
+    pub custom: Metrics,
+    /// The last finite value under each name that is not a time.
+    latest: BTreeMap<String, f64>,
 }
 
 impl Logs {
@@ -33,6 +35,9 @@ impl Logs {
             recent_return: None,
             episodes: 0,
             successes: VecDeque::new(),
+            info: Metrics::default(),
+            custom: Metrics::default(),
+            latest: BTreeMap::new(),
         }
     }
 
@@ -48,20 +53,32 @@ impl Logs {
         Ok(())
     }
 
-    pub fn episode(&mut self, episode: Episode) -> Result<()> {
+    /// `info` is its last.
+    pub fn episode(&mut self, episode: Episode, info: &Info) -> Result<()> {
         if self.recent.len() == RECENT_EPISODES {
             self.recent.pop_front();
         }
         self.recent.push_back(episode);
         self.recent_return = self.recent_mean(|episode| episode.total_reward);
         self.episodes += 1;
-        self.monitor.iter_mut().try_for_each(|monitor| monitor.episode(episode.total_reward, episode.length))
+        let Some(monitor) = &mut self.monitor else { return Ok(()) };
+        let metrics =
+            info.iter().filter(|(name, _)| self.info.has(name)).map(|(name, value)| (label("info/", name), value));
+        monitor.episode(episode.total_reward, episode.length, &Vec::from_iter(metrics))
     }
 
-    /// `info` is an episode's last.
-    pub fn outcome(&mut self, info: &Info) {
-        self.successes.extend(SUCCESS.iter().find_map(|name| info.get(name)).map(|success| success != 0.0));
-        self.successes.drain(..self.successes.len().saturating_sub(RECENT_EPISODES));
+    /// Takes the state that a step has come to.
+    #[inline]
+    pub fn step(&mut self, State { info, done, .. }: &State) {
+        self.info.add_info(info, *done);
+        if *done {
+            self.successes.extend(SUCCESS.iter().find_map(|name| info.get(name)).map(|success| success != 0.0));
+            self.successes.drain(..self.successes.len().saturating_sub(RECENT_EPISODES));
+        }
+    }
+
+    pub fn latest(&self, name: &str) -> Option<f64> {
+        self.latest.get(name).copied()
     }
 
     pub fn episodes(&self) -> u64 {
@@ -77,7 +94,13 @@ impl Logs {
     }
 
     /// The names are Stable-Baselines3's, so that tools made for its logs read ours.
-    pub fn progress(&mut self, progress: &Progress, seconds: f64, agent: &mut Body) -> Result<()> {
+    pub fn progress(
+        &mut self,
+        progress: &Progress,
+        seconds: f64,
+        agent: &mut Body,
+        copies: Option<&VectorEnvironment>,
+    ) -> Result<()> {
         let mut scalars = Scalars::default();
         scalars.set("time/episodes", progress.episodes as f64);
         scalars.set("time/fps", progress.steps_per_second.round());
@@ -92,21 +115,28 @@ impl Logs {
         }
         scalars.set("train/n_updates", progress.updates as f64);
         agent.diagnostics(&mut scalars)?;
+        self.info.report_recent("rollout/info/", &mut scalars);
+        self.info.report_means("rollout/step_info/", &mut scalars);
+        self.custom.report_means("custom/", &mut scalars);
+        let parameters = copies.into_iter().flat_map(VectorEnvironment::parameters);
+        parameters.for_each(|(name, value)| scalars.set(&label("parameters/", name), value));
         self.scalars(progress.steps, &scalars)
     }
 
-    pub fn evaluation(&mut self, step: u64, label: &str, evaluation: &Evaluation) -> Result<()> {
+    pub fn evaluation(&mut self, step: u64, stage: &str, evaluation: &Evaluation) -> Result<()> {
         let mut scalars = Scalars::default();
-        scalars.set(&format!("{label}/mean_reward"), evaluation.mean());
-        scalars.set(&format!("{label}/std_reward"), evaluation.std());
-        scalars.set(&format!("{label}/mean_ep_length"), evaluation.mean_length());
-        evaluation.success_rate().iter().for_each(|&rate| scalars.set(&format!("{label}/success_rate"), rate));
-        let info = evaluation.info().iter().take(MOST_INFO_NAMES);
-        info.for_each(|(name, &mean)| scalars.set(&format!("{label}/info/{name}"), mean));
+        scalars.set(&format!("{stage}/mean_reward"), evaluation.mean());
+        scalars.set(&format!("{stage}/std_reward"), evaluation.std());
+        scalars.set(&format!("{stage}/mean_ep_length"), evaluation.mean_length());
+        evaluation.success_rate().iter().for_each(|&rate| scalars.set(&format!("{stage}/success_rate"), rate));
+        let info = evaluation.info().iter().take(MOST_NAMES);
+        info.for_each(|(name, &mean)| scalars.set(&label(&format!("{stage}/info/"), name), mean));
         self.scalars(step, &scalars)
     }
 
     fn scalars(&mut self, step: u64, scalars: &Scalars) -> Result<()> {
+        let kept = scalars.iter().filter(|(name, value)| value.is_finite() && !name.starts_with("time/"));
+        self.latest.extend(kept.map(|(name, value)| (name.to_owned(), value)));
         self.flush()?;
         self.loggers.iter_mut().try_for_each(|logger| logger.scalars(step, scalars))
     }
@@ -131,6 +161,9 @@ impl Checkpoint for Logs {
         if archive.holds("successes") {
             archive.value("successes", &mut self.successes)?;
         }
+        archive.unless_default("info", &mut self.info)?;
+        archive.unless_default("custom", &mut self.custom)?;
+        archive.unless_default("latest", &mut self.latest)?;
         archive.value("episodes", &mut self.episodes)
     }
 }

@@ -1,13 +1,14 @@
 //! Training and testing an agent, and the folder that records it; watching it, recording its episodes, and imitation.
 
 mod builder;
-mod datasets;
+mod callbacks;
 mod evaluation;
 mod experiment;
 mod goal;
 mod identity;
 mod imitation;
 mod logs;
+mod metrics;
 mod needs;
 mod place;
 mod progress;
@@ -21,8 +22,9 @@ mod time_split;
 mod training;
 mod watching;
 
+pub use crate::datasets::{Dataset, DatasetWriter};
 pub use builder::{DryRun, ExperimentBuilder, Writer};
-pub use datasets::{Dataset, DatasetWriter};
+pub use callbacks::{Callback, Control};
 pub use evaluation::{Evaluation, evaluate};
 pub use experiment::Experiment;
 pub use imitation::{Imitation, ImitationResult};
@@ -37,7 +39,7 @@ pub use saved_run::SavedRun;
 pub(crate) use signals::Listener;
 #[cfg(feature = "cli")]
 pub(crate) use signals::survive_file_size_limit;
-pub(crate) use status::{STATUS_FILE, Status};
+pub(crate) use status::{EvalEnvironment, STATUS_FILE, Status};
 pub use watching::Playback;
 #[cfg(feature = "cli")]
 pub use watching::{Recording, Window};

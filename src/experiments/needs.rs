@@ -38,7 +38,7 @@ impl Needs {
     }
 
     pub(super) fn after(preset: &Preset, footprint: &Footprint, steps: u64) -> Self {
-        let (disk, copies) = (footprint.after(steps), preset.n_envs() as u64);
+        let (disk, copies) = (footprint.after(preset.steps_seen(steps)), preset.n_envs() as u64);
         let experience = disk - footprint.fixed();
         let slack = if experience / copies < COPY_GATHERED_BYTES { 2 * experience } else { experience / 4 };
         let per_copy = COPY_BYTES + COPY_OBSERVATIONS * preset.observation_bytes() as u64;

@@ -2,21 +2,25 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::Evaluation;
+use super::callbacks::Callbacks;
 use super::evaluation::Details;
 use super::goal::Goal;
 use super::logs::Logs;
 use super::signals::Listener;
+use super::status::{EvalEnvironment, RunOptions};
 use super::time_split::{SAMPLING_PERIOD, TimeSplit, timed};
+use super::{Evaluation, Progress};
 use crate::Result;
 use crate::checkpoint::{Archive, Checkpoint, Snapshot};
-use crate::environments::{EnvironmentFactory, Episode, VectorEnvironment};
+use crate::environments::{EnvironmentFactory, Episode, Info, VectorEnvironment};
 use crate::presets::Preset;
 use crate::random::derive_seed;
 
 pub(super) struct Run {
     pub preset: Preset,
-    pub copies: VectorEnvironment,
+    /// An offline agent has none.
+    pub copies: Option<VectorEnvironment>,
+    pub callbacks: Callbacks,
     pub logs: Logs,
     pub goal: Goal,
     pub record: Record,
@@ -36,6 +40,15 @@ pub(super) struct Record {
     test: Vec<Episode>,
     #[serde(default)]
     test_details: Details,
+    /// The evaluations since the best one.
+    #[serde(default)]
+    pub stale_evaluations: u64,
+    /// What the test and the best mean are of, if not the training environment.
+    #[serde(default)]
+    eval_environment: Option<EvalEnvironment>,
+    /// All that could stop the run early, as text.
+    #[serde(default)]
+    stoppers: String,
 }
 
 impl Record {
@@ -49,17 +62,33 @@ impl Record {
 }
 
 impl Run {
-    pub fn new(mut preset: Preset, environment: &EnvironmentFactory, logs: Logs) -> Result<Self> {
+    pub fn new(mut preset: Preset, environment: &EnvironmentFactory, logs: Logs, callbacks: Callbacks) -> Result<Self> {
         let (ranks, threads) = (preset.ranks(), environment.useful_threads(preset.threads()));
         let seed = derive_seed(preset.seed(), "training", ranks.rank() as u64);
+        let make = || VectorEnvironment::with_threads(environment, preset.n_envs(), seed, threads);
         Ok(Self {
-            copies: VectorEnvironment::with_threads(environment, preset.n_envs(), seed, threads)?,
+            copies: (!preset.is_offline()).then(make).transpose()?,
+            callbacks,
             logs,
             goal: Goal::new(preset.agent_mut().steps()),
             record: Record::default(),
             other_ranks: vec![Vec::new(); if ranks.is_first() { ranks.count() - 1 } else { 0 }],
             preset,
         })
+    }
+
+    /// Forgets what held only under other options: scores on another environment, and early stops by other rules.
+    pub fn go_on_under(&mut self, options: &RunOptions) {
+        let record = &mut self.record;
+        if record.eval_environment != options.eval_environment {
+            record.eval_environment.clone_from(&options.eval_environment);
+            (record.test, record.best_mean, record.stale_evaluations) = Default::default();
+        }
+        let callbacks = Vec::from_iter(self.callbacks.names());
+        let stoppers = format!("{:?}", (options.stop_at_score, options.stop_without_improvement, callbacks));
+        if std::mem::replace(&mut record.stoppers, stoppers) != record.stoppers {
+            self.goal.forget_stops();
+        }
     }
 
     pub fn steps(&mut self) -> u64 {
@@ -71,30 +100,37 @@ impl Run {
         let agent = self.preset.agent_mut();
         let steps = agent.steps();
         let weight = if turn.is_multiple_of(SAMPLING_PERIOD) { SAMPLING_PERIOD } else { 0 };
-        let learned = timed(&mut times.acting, weight, || agent.act(self.copies.states())).and_then(|actions| {
-            let usual = times.total / turn as f64;
-            timed(&mut times.environments, weight, || signals.waiting(usual, || self.copies.step(actions).map(drop)))?;
-            agent.observe(self.copies.transitions())
-        });
+        let learned = match &mut self.copies {
+            None => agent.learn_offline(),
+            Some(copies) => timed(&mut times.acting, weight, || agent.act(copies.states())).and_then(|actions| {
+                let usual = times.total / turn as f64;
+                timed(&mut times.environments, weight, || signals.waiting(usual, || copies.step(actions).map(drop)))?;
+                agent.observe(copies.transitions())
+            }),
+        };
         learned.map_err(|error| error.context(format!("after {steps} steps of training")))?;
         self.record.test.clear();
-        if !self.copies.finished().is_empty() {
-            self.copies
-                .transitions()
-                .iter()
-                .filter(|step| step.next.done)
-                .for_each(|step| self.logs.outcome(&step.next.info));
-        }
+        let Some(copies) = &self.copies else { return Ok(()) };
+        copies.transitions().iter().filter(|step| !step.state.idle).for_each(|step| self.logs.step(&step.next));
         if self.preset.ranks().count() > 1 {
-            return self.episodes_of_all_ranks().try_for_each(|episode| self.logs.episode(episode));
+            return self.episodes_of_all_ranks().try_for_each(|episode| self.logs.episode(episode, &Info::default()));
         }
-        self.copies.finished().iter().try_for_each(|&episode| self.logs.episode(episode))
+        ended(copies).try_for_each(|(episode, info)| self.logs.episode(episode, info))
+    }
+
+    /// This rank's episodes that ended in the last step, each with its last `info`.
+    pub fn ended(&self) -> impl Iterator<Item = (Episode, &Info)> {
+        self.copies.iter().flat_map(ended)
+    }
+
+    pub fn log_progress(&mut self, progress: &Progress) -> Result<()> {
+        self.logs.progress(progress, self.record.seconds, self.preset.agent_mut(), self.copies.as_ref())
     }
 
     fn episodes_of_all_ranks(&self) -> impl Iterator<Item = Episode> + use<> {
         let (ranks, copies) = (self.preset.ranks(), self.preset.n_envs());
         let mut places = vec![[0.0; 2]; ranks.count() * copies];
-        for (place, episode) in places[ranks.rank() * copies..].iter_mut().zip(self.copies.finished()) {
+        for (place, (episode, _)) in places[ranks.rank() * copies..].iter_mut().zip(self.ended()) {
             *place = [episode.total_reward, episode.length as f64];
         }
         ranks.sum(places.as_flattened_mut());
@@ -124,8 +160,14 @@ impl Run {
     }
 }
 
+fn ended(copies: &VectorEnvironment) -> impl Iterator<Item = (Episode, &Info)> {
+    let last_steps = copies.transitions().iter().filter(|step| step.next.done && !step.state.idle);
+    copies.finished().iter().copied().zip(last_steps.map(|step| &step.next.info))
+}
+
 impl Checkpoint for Run {
     fn checkpoint(&mut self, archive: &mut Archive) -> Result<()> {
+        archive.child("callbacks", &mut self.callbacks)?;
         archive.child("body", self.preset.agent_mut())?;
         archive.child("environments", &mut self.copies)?;
         archive.child("logs", &mut self.logs)?;

@@ -62,6 +62,10 @@ pub(crate) fn is_record_of_a_run(path: &Path) -> bool {
         || name.ends_with(MONITOR_FILE) && path.exists()
 }
 
+pub(super) fn holds_a_checkpoint(folder: &Path) -> bool {
+    Store::main_file(&folder.join(CHECKPOINT_FOLDER)).exists()
+}
+
 /// The checkpoint in a folder, if it has one, and the identity of its run.
 pub(super) fn read_checkpoint(folder: &Path) -> Result<Option<(Snapshot, Identity)>> {
     let checkpoint = folder.join(CHECKPOINT_FOLDER);
@@ -142,7 +146,7 @@ impl RunFolder {
         }
         let steps = run.steps();
         let status = Status {
-            budget: run.goal.last_step().unwrap_or(steps),
+            budget: run.goal.budget().unwrap_or(steps),
             steps,
             seconds: run.record.seconds,
             finished: run.has_met_goal(),

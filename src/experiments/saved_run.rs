@@ -6,7 +6,7 @@ use serde::Deserialize;
 use toml::Table;
 
 use super::run_folder::{CONFIG_FILE, MANIFEST_FILE, read_checkpoint};
-use super::status::RunOptions;
+use super::status::{EvalEnvironment, RunOptions};
 use super::{Experiment, ExperimentBuilder, Status};
 use crate::environments::{self, EnvironmentFactory};
 use crate::error::ensure;
@@ -123,6 +123,13 @@ impl SavedRun {
         self.resume_with(self.preset_among(&[], |builder, _| Ok(builder))?, &self.environment()?)
     }
 
+    /// The name of its evaluation environment and all its options, if it has one of its own, and whether they make it again.
+    pub(crate) fn eval_environment(&self) -> Option<(&str, Vec<String>, bool)> {
+        let EvalEnvironment { name, options, is_named } = self.options.as_ref()?.eval_environment.as_ref()?;
+        let shared = if *name == self.environment { self.environment_options() } else { Vec::new() };
+        Some((name, [&shared[..], options].concat(), *is_named))
+    }
+
     /// The same with an algorithm, a trunk or an environment of your own. The stored settings replace those of `preset`.
     pub fn resume_with<H>(
         &self,
@@ -137,7 +144,10 @@ impl SavedRun {
         preset.inherit(&self.identity);
         let mut builder = Experiment::builder(preset, environment).run_dir(&self.folder);
         self.options.iter().for_each(|options| builder.options.stored.clone_from(options));
-        Ok(builder)
+        match self.eval_environment() {
+            Some((name, options, true)) => Ok(builder.eval_env(&environments::named_with(name, options)?)),
+            _ => Ok(builder),
+        }
     }
 
     /// As [`find_builder`] finds it.

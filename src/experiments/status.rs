@@ -35,7 +35,7 @@ pub(crate) struct Status {
 }
 
 /// What `resume` keeps besides the settings. None of it shapes learning.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct RunOptions {
     pub writers: Vec<Writer>,
     pub save_every: Option<u64>,
@@ -46,6 +46,32 @@ pub(crate) struct RunOptions {
     pub test_episodes: Option<u64>,
     /// Whether the environment's name and options are enough to make it again.
     pub is_named_environment: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub eval_environment: Option<EvalEnvironment>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stop_at_score: Option<f64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stop_without_improvement: Option<u64>,
+}
+
+/// The environment of a run's evaluations and tests, where it is not the one of training.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct EvalEnvironment {
+    pub name: String,
+    /// Each as `key=value`: those that differ from the training environment's, or all of them if the names differ.
+    pub options: Vec<String>,
+    /// Whether those are enough to make it again.
+    pub is_named: bool,
+}
+
+impl EvalEnvironment {
+    pub fn of(own: &EnvironmentFactory, training: &EnvironmentFactory) -> Self {
+        let differs = |&(key, value): &(&String, &toml::Value)| {
+            own.name() != training.name() || training.options().get(key) != Some(value)
+        };
+        let options = own.options().iter().filter(differs).map(|(key, value)| format!("{key}={value}"));
+        Self { name: own.name().to_owned(), options: options.collect(), is_named: own.is_named() }
+    }
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]

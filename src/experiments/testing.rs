@@ -4,7 +4,7 @@ use super::evaluation::evaluate_until;
 use super::run_folder::BEST_FILE;
 use super::signals::{Listener, interrupt};
 use super::status::TestSummary;
-use super::{Evaluation, Experiment};
+use super::{Evaluation, Experiment, Progress};
 use crate::random::derive_seed;
 use crate::{ErrorKind, Result};
 
@@ -36,14 +36,20 @@ impl Experiment {
     }
 
     /// Its episodes are not the test's, so that choosing the best model does not flatter that.
-    pub(super) fn keep_if_best(&mut self, signals: &Listener) -> Result<()> {
+    pub(super) fn keep_if_best(&mut self, progress: Progress, signals: &Listener) -> Result<()> {
         if let Some((_, episodes)) = self.options.stored.eval_every.filter(|_| self.run.record.evaluation_is_due) {
             let evaluation = self.evaluate(episodes, derive_seed(self.preset().seed(), "evaluation", 0), signals)?;
+            let (options, record) = (&self.options.stored, &mut self.run.record);
+            let is_stale = record.best_mean.is_some_and(|best| evaluation.mean() <= best);
+            record.stale_evaluations = if is_stale { record.stale_evaluations + 1 } else { 0 };
+            self.requests.stop |= options.stop_at_score.is_some_and(|score| evaluation.mean() >= score)
+                || options.stop_without_improvement.is_some_and(|most| record.stale_evaluations >= most);
             if self.run.record.best_mean.is_none_or(|best| evaluation.mean() >= best) {
                 self.save_model(BEST_FILE)?;
                 self.run.record.best_mean = Some(evaluation.mean());
             }
             self.run.logs.evaluation(self.run.preset.agent_mut().steps(), "eval", &evaluation)?;
+            self.call_after_evaluation(progress, &evaluation);
         }
         self.run.record.evaluation_is_due = false;
         Ok(())
@@ -53,7 +59,7 @@ impl Experiment {
     fn evaluate(&self, episodes: u64, seed: u64, signals: &Listener) -> Result<Evaluation> {
         let play = || {
             let (agent, threads) = (self.preset().test_agent()?, self.preset().threads());
-            let play = || evaluate_until(&agent, &self.environment, episodes, seed, threads, &|| signals.check());
+            let play = || evaluate_until(&agent, &self.eval_environment, episodes, seed, threads, &|| signals.check());
             match signals.waiting(0.0, play) {
                 Ok(Evaluation { episodes, details }) => Ok(Ok((episodes, details))),
                 Err(error) => match error.kind() {

@@ -3,7 +3,9 @@
 use std::ops::ControlFlow;
 use std::time::{Duration, Instant};
 
+use super::callbacks::Requests;
 use super::experiment::FRESH;
+use super::metrics::RECENT_EPISODES;
 use super::progress::Display;
 use super::signals::Listener;
 use super::time_split::{TimeSplit, timed};
@@ -28,6 +30,8 @@ struct Due {
     model: bool,
     evaluation: bool,
     checkpoint: bool,
+    /// Of some rank.
+    requests: bool,
 }
 
 impl Experiment {
@@ -44,6 +48,10 @@ impl Experiment {
         callback: impl FnMut(&Progress) -> ControlFlow<()>,
     ) -> Result<Progress> {
         ensure!(self.is_whole, "training has failed; make the experiment again, to go on from its checkpoint");
+        ensure!(
+            !self.preset().is_offline() || !matches!(budget, Budget::Episodes(_)),
+            "an offline agent plays no episodes in training; give it a budget of steps"
+        );
         self.run.goal.begin(budget, self.environment.frames_per_step(), self.run.logs.episodes());
         let start = Start { time: Instant::now(), steps: self.run.steps(), seconds: self.run.record.seconds };
         if self.run.has_met_goal() && !self.run.record.evaluation_is_due {
@@ -63,6 +71,7 @@ impl Experiment {
         if trained.as_ref().err().is_none_or(Error::is_interrupt) {
             self.checkpoint()?;
         }
+        let trained = self.requests.failure.take().map_or(trained, Err);
         let ranks = self.preset().ranks();
         trained.and_then(|progress| signals.check_all(ranks).map(|()| progress)).map_err(|error| self.stopped(error))
     }
@@ -103,20 +112,26 @@ impl Experiment {
     ) -> Result<Progress> {
         let (ranks, log_period) = (self.preset().ranks(), (self.preset().schedule_steps() / 1000).clamp(1000, 10_000));
         let mut display = (!self.options.quiet).then(|| Display::new(start.steps, self.run.goal.last_step()));
-        self.keep_if_best(signals)?;
         let (mut progress, mut times, mut turn) = (self.progress(start), TimeSplit::default(), 0);
-        while !self.run.has_met_goal() {
+        self.call_at_start(progress);
+        self.keep_if_best(progress, signals)?;
+        self.requests.checkpoint = self.grant_requests(progress.steps);
+        while !self.run.has_met_goal() && self.requests.failure.is_none() {
             signals.check_all(ranks)?;
             self.is_whole = false;
             turn += 1;
             self.run.step(turn, &mut times, signals)?;
-            let before = std::mem::replace(&mut progress, self.progress(start)).steps;
-            let has_reached = |period: u64| progress.steps / period > before / period;
+            let before = std::mem::replace(&mut progress, self.progress(start));
+            let has_reached = |period: u64| progress.steps / period > before.steps / period;
             (self.run.record.seconds, times.total) = (start.seconds + progress.seconds, progress.seconds);
             let now = start.time + Duration::from_secs_f64(progress.seconds);
             let is_late = now.saturating_duration_since(self.last_checkpoint) >= self.options.checkpoint_period;
-            let [stops, is_late] = ranks.any([callback(&progress).is_break(), is_late]);
-            if stops {
+            self.call_after_step(&before, progress);
+            self.requests.stop |= self.has_training_score(&progress);
+            let Requests { stop, checkpoint, failure } = &self.requests;
+            let [breaks, is_late, has_requests] =
+                ranks.any([callback(&progress).is_break(), is_late, *stop || *checkpoint || failure.is_some()]);
+            if breaks {
                 self.run.goal.stop_at(progress.steps);
             }
             let due = Due {
@@ -124,6 +139,7 @@ impl Experiment {
                 model: self.options.stored.save_every.is_some_and(has_reached),
                 evaluation: self.options.stored.eval_every.is_some_and(|(period, _)| has_reached(period)),
                 checkpoint: is_late || self.options.stored.checkpoint_every.is_some_and(has_reached),
+                requests: has_requests,
             };
             timed(&mut times.files, u64::from(due != Due::default()), || self.end_step(due, &progress, signals))?;
             #[cfg(feature = "cli")]
@@ -138,7 +154,7 @@ impl Experiment {
 
     fn end_step(&mut self, due: Due, progress: &Progress, signals: &Listener) -> Result<()> {
         if due.log {
-            self.run.logs.progress(progress, self.run.record.seconds, self.run.preset.agent_mut())?;
+            self.run.log_progress(progress)?;
         }
         if due.model {
             self.save_model(&format!("model-{}.safetensors", progress.steps))?;
@@ -146,8 +162,30 @@ impl Experiment {
         }
         self.is_whole = true;
         self.run.record.evaluation_is_due = due.evaluation;
-        self.keep_if_best(signals)?;
-        if due.checkpoint { self.checkpoint() } else { Ok(()) }
+        self.keep_if_best(*progress, signals)?;
+        let is_asked = (due.requests || due.evaluation) && self.grant_requests(progress.steps);
+        if !due.log && due != Due::default() && self.run.has_met_goal() {
+            self.run.log_progress(progress)?;
+        }
+        if due.checkpoint || is_asked { self.checkpoint() } else { Ok(()) }
+    }
+
+    /// Agrees among the ranks on what callbacks and stopping rules have asked for, and says whether that is a checkpoint.
+    fn grant_requests(&mut self, steps: u64) -> bool {
+        let Requests { stop, checkpoint, failure } = std::mem::take(&mut self.requests);
+        let [stop, checkpoint, has_failed] = self.preset().ranks().any([stop, checkpoint, failure.is_some()]);
+        self.requests.failure =
+            failure.or_else(|| has_failed.then(|| Error::invalid("a callback of another rank has failed")));
+        if stop && !self.run.has_met_goal() {
+            self.say(format!("training stops early, at step {steps}"));
+            self.run.goal.finish_at(steps);
+        }
+        checkpoint
+    }
+
+    fn has_training_score(&self, progress: &Progress) -> bool {
+        let (score, counts) = (self.options.stored.stop_at_score, progress.episodes >= RECENT_EPISODES as u64);
+        score.is_some() && counts && self.options.stored.eval_every.is_none() && progress.recent_return >= score
     }
 
     fn progress(&mut self, start: Start) -> Progress {

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use super::{MONITOR_FILE, PROGRESS_FILE, progress_csv, tensorboard};
+use super::{MONITOR_FILE, PROGRESS_FILE, monitor, progress_csv, tensorboard};
 use crate::{Error, Result};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -15,6 +15,9 @@ pub(crate) struct Marks {
     lengths: BTreeMap<String, u64>,
     /// The rows and columns of `progress.csv`, which is rewritten when it gains a column.
     table: Option<(usize, usize)>,
+    /// The metrics that `monitor.csv` had at its length.
+    #[serde(default)]
+    metrics: usize,
 }
 
 /// The names of the logs that only grow.
@@ -22,6 +25,11 @@ fn growing_logs(folder: &Path) -> Result<Vec<String>> {
     let entries = std::fs::read_dir(folder).map_err(|cause| Error::io("read", folder, cause))?;
     let names = entries.filter_map(|entry| entry.ok()?.file_name().into_string().ok());
     Ok(names.filter(|name| name == MONITOR_FILE || tensorboard::is_event_file(name)).collect())
+}
+
+fn monitored(folder: &Path) -> Result<Vec<String>> {
+    let path = folder.join(MONITOR_FILE);
+    if path.exists() { monitor::metrics_in(&path) } else { Ok(Vec::new()) }
 }
 
 impl Marks {
@@ -37,11 +45,14 @@ impl Marks {
         let table = folder.join(PROGRESS_FILE);
         let table =
             table.exists().then(|| synced_length(&table).and_then(|_| progress_csv::size(&table))).transpose()?;
-        Ok(Self { lengths: lengths.collect::<Result<_>>()?, table })
+        Ok(Self { lengths: lengths.collect::<Result<_>>()?, table, metrics: monitored(folder)?.len() })
     }
 
     /// Removes what has been logged since. A log that has been deleted, or is already shorter, is left so.
     pub fn cut_back(&self, folder: &Path) -> Result<()> {
+        if let Some((kept, [_, ..])) = monitored(folder)?.split_at_checked(self.metrics) {
+            monitor::set_metrics(&folder.join(MONITOR_FILE), kept)?;
+        }
         for name in growing_logs(folder)? {
             let path = folder.join(&name);
             let cut = || match self.lengths.get(&name) {

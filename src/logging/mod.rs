@@ -10,7 +10,7 @@ pub use averages::Averages;
 pub(crate) use marks::Marks;
 pub(crate) use monitor::Monitor;
 pub use progress_csv::CsvLogger;
-pub(crate) use progress_csv::episodes_by_step;
+pub(crate) use progress_csv::ProgressTable;
 pub use tensorboard::TensorBoardLogger;
 #[cfg(feature = "cli")]
 pub(crate) use tensorboard::is_event_file;

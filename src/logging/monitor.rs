@@ -2,15 +2,21 @@ use std::fs::File;
 use std::io::{BufRead, BufReader, BufWriter, Write};
 use std::path::{Path, PathBuf};
 
+use super::progress_csv::cell;
 use super::unix_time;
+use crate::checkpoint::write_atomically;
 use crate::{Error, Result};
 
-/// Writes a row for each episode to a `monitor.csv`, which Stable-Baselines3's `load_results` reads.
+const COLUMNS: [&str; 3] = ["r", "l", "t"];
+
+/// Writes a row for each episode to a `monitor.csv`, which Stable-Baselines3's `load_results` reads. A column for each metric follows
+/// the return, the length and the time.
 #[derive(Debug)]
 pub(crate) struct Monitor {
     path: PathBuf,
     file: BufWriter<File>,
     start: f64,
+    metrics: Vec<String>,
 }
 
 impl Monitor {
@@ -21,8 +27,9 @@ impl Monitor {
         let file =
             file.and_then(|file| Ok((BufReader::new(&file).lines().try_fold(None, |_, line| line.map(Some))?, file)));
         let (last_line, file) = file.map_err(|cause| Error::io("open", &path, cause))?;
-        let elapsed = last_line.as_ref().and_then(|row| row.rsplit(',').next()?.parse().ok()).unwrap_or(0.0);
-        let mut monitor = Self { path, file: BufWriter::new(file), start: unix_time() - elapsed };
+        let elapsed = last_line.as_ref().and_then(|row| row.split(',').nth(2)?.parse().ok()).unwrap_or(0.0);
+        let mut monitor =
+            Self { metrics: metrics_in(&path)?, path, file: BufWriter::new(file), start: unix_time() - elapsed };
         if last_line.is_some() {
             return Ok(monitor);
         }
@@ -33,11 +40,25 @@ impl Monitor {
         Ok(monitor)
     }
 
-    /// Adds an episode's raw return and its length in steps.
-    pub fn episode(&mut self, episode_return: f64, length: u64) -> Result<()> {
-        let rounded = |value: f64| (value * 1e6).round() / 1e6;
+    /// Adds an episode's raw return, its length in steps, and its metrics, whose names hold no line break.
+    pub fn episode(&mut self, episode_return: f64, length: u64, metrics: &[(String, f64)]) -> Result<()> {
+        let (rounded, known) = (|value: f64| (value * 1e6).round() / 1e6, self.metrics.len());
+        for (name, _) in metrics {
+            if !self.metrics.contains(name) {
+                self.metrics.push(name.clone());
+            }
+        }
+        if self.metrics.len() > known {
+            self.flush()?;
+            set_metrics(&self.path, &self.metrics)?;
+            let file = File::options().append(true).open(&self.path);
+            self.file = BufWriter::new(file.map_err(|cause| Error::io("open", &self.path, cause))?);
+        }
+        let value = |column: &String| metrics.iter().find(|(name, _)| name == column).map(|&(_, value)| cell(value));
+        let cells =
+            String::from_iter(self.metrics.iter().map(|column| format!(",{}", value(column).unwrap_or_default())));
         let seconds = unix_time() - self.start;
-        self.write(format_args!("{:?},{length},{seconds:.6}\r\n", rounded(episode_return)))
+        self.write(format_args!("{:?},{length},{seconds:.6}{cells}\r\n", rounded(episode_return)))
     }
 
     /// Hands the rows so far to the operating system.
@@ -49,4 +70,28 @@ impl Monitor {
         // One call for the whole row, so that the buffer never spills half of one.
         self.file.write_all(text.to_string().as_bytes()).map_err(|cause| Error::io("write", &self.path, cause))
     }
+}
+
+/// The names of the columns after the first three.
+pub(super) fn metrics_in(path: &Path) -> Result<Vec<String>> {
+    let header =
+        || -> csv::Result<_> { Ok(csv::ReaderBuilder::new().comment(Some(b'#')).from_path(path)?.headers()?.clone()) };
+    let header = header().map_err(|cause| Error::io("read", path, cause))?;
+    Ok(header.iter().skip(COLUMNS.len()).map(str::to_owned).collect())
+}
+
+/// Pads or cuts every row to these columns. Cutting undoes padding to the byte.
+pub(super) fn set_metrics(path: &Path, metrics: &[String]) -> Result<()> {
+    let text = std::fs::read_to_string(path).map_err(|cause| Error::io("read", path, cause))?;
+    let (mut lines, width) = (text.lines(), COLUMNS.len() + metrics.len());
+    let title = format!("{}\n", lines.next().unwrap_or_default());
+    let mut writer = csv::WriterBuilder::new().terminator(csv::Terminator::CRLF).from_writer(title.into_bytes());
+    let header = Vec::from_iter(COLUMNS.into_iter().chain(metrics.iter().map(String::as_str)));
+    let rows = lines.skip(1).map(|row| Vec::from_iter(row.split(',').chain(std::iter::repeat("")).take(width)));
+    [header]
+        .into_iter()
+        .chain(rows)
+        .try_for_each(|row| writer.write_record(row))
+        .map_err(|cause| Error::io("rewrite", path, cause))?;
+    write_atomically(path, &writer.into_inner().map_err(|cause| Error::io("rewrite", path, cause))?)
 }

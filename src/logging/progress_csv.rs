@@ -37,11 +37,26 @@ fn read(path: &Path, count: usize) -> Result<Vec<Vec<String>>> {
     rows().map_err(|cause| Error::io("read", path, cause))
 }
 
-/// Each step that was logged, with the episodes that had ended by then. A file that is missing has none.
-pub(crate) fn episodes_by_step(path: &Path) -> Result<Vec<(u64, u64)>> {
-    let rows = if path.exists() { read(path, usize::MAX)? } else { Vec::new() };
-    let column = rows.first().and_then(|header| header.iter().position(|name| name == "time/episodes"));
-    Ok(rows.iter().filter_map(|row| Some((row.first()?.parse().ok()?, row.get(column?)?.parse().ok()?))).collect())
+/// A `progress.csv` that has been read, ours or Stable-Baselines3's. One that is missing is empty.
+pub(crate) struct ProgressTable(Vec<Vec<String>>);
+
+impl ProgressTable {
+    pub fn read(path: &Path) -> Result<Self> {
+        Ok(Self(if path.exists() { read(path, usize::MAX)? } else { Vec::new() }))
+    }
+
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.0.first().into_iter().flatten().map(String::as_str)
+    }
+
+    /// Each step at which it has a number under this name, with that.
+    pub fn column(&self, name: &str) -> impl Iterator<Item = (u64, f64)> + use<'_> {
+        let [steps, own] = [STEP_COLUMN, name].map(|name| self.names().position(|known| known == name));
+        self.0
+            .iter()
+            .skip(1)
+            .filter_map(move |row| Some((row.get(steps?)?.parse().ok()?, row.get(own?)?.parse().ok()?)))
+    }
 }
 
 /// The rows, with the header, and the columns.
@@ -79,7 +94,7 @@ impl Logger for CsvLogger {
     }
 }
 
-fn cell(value: f64) -> String {
+pub(super) fn cell(value: f64) -> String {
     if value.fract() == 0.0 && value.abs() < 1e15 { format!("{value}") } else { format!("{value:?}").to_lowercase() }
 }
 

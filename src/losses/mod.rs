@@ -2,22 +2,25 @@
 //!
 //! A loss takes a network's outputs, and gives its value and its gradient with respect to them, which is what
 //! [`Approximation::backward`](crate::approximation::Approximation::backward) takes. Sizes that do not agree are an
-//! error: nothing is broadcast.
+//! error: nothing is broadcast. [`differentiate`] works out the gradient of a loss of your own.
 
 #[cfg(feature = "torch")]
 mod autograd;
 mod backup;
 mod categorical;
+mod checking;
 mod imitation;
 mod policy_gradient;
 mod quantiles;
 mod returns;
+mod tape;
 mod temporal_difference;
 
 #[cfg(feature = "torch")]
 pub use autograd::autograd;
 pub use backup::{Backup, Munchausen};
 pub use categorical::{categorical_q_learning, categorical_targets, project};
+pub use checking::check_gradient;
 pub use imitation::imitation;
 use ndarray::Array2;
 pub use policy_gradient::{Experience, PolicyLoss, clipped_surrogate, policy_gradient};
@@ -25,6 +28,7 @@ pub use quantiles::{quantile_q_learning, quantile_regression, truncated_quantile
 #[expect(deprecated, reason = "it was released")]
 pub use returns::standardize;
 pub use returns::{explained_variance, lambda_returns, mean_and_variance, standardize_by};
+pub use tape::{Operand, Variable, differentiate, differentiate_all};
 pub use temporal_difference::{bootstrap, clipped_regression, lowest, q_learning, regression};
 
 use crate::Result;

@@ -1,5 +1,6 @@
 use ndarray::{Array2, s};
 
+use super::critic::Critic;
 use super::{Decision, Distribution, HiddenState, Rule, SquashedSample, Visit, best_action, random_action};
 use crate::approximation::{Approximation, Standalone};
 use crate::environments::{Actions, Observations, Space, State, States};
@@ -13,6 +14,7 @@ pub struct Actor {
     encoder: Option<Approximation>,
     network: Approximation,
     hidden: HiddenState,
+    pub(super) critic: Critic,
     pub(super) rule: Option<Rule>,
     pub(super) decision: Decision,
     pub(super) epsilon: f64,
@@ -26,6 +28,7 @@ impl Actor {
             encoder: None,
             network: network.frozen()?,
             hidden: HiddenState::default(),
+            critic: Critic::None,
             rule: None,
             decision,
             epsilon: 0.0,
@@ -56,6 +59,22 @@ impl Actor {
         Ok(Self { rule: Some(rule), ..self })
     }
 
+    /// The same actor with a copy of the agent's critic, so that it can be [asked for values](super::TestAgent::values). The critic's
+    /// first head gives the state's value, each discrete action's, or that of the continuous action which it is given.
+    pub fn with_critic(self, critic: &Approximation) -> Result<Self> {
+        Ok(Self { critic: Critic::of(critic)?, ..self })
+    }
+
+    /// The same for a network whose last output is the state's value.
+    #[must_use]
+    pub fn with_value_output(self) -> Self {
+        Self { critic: Critic::LastOutput, ..self }
+    }
+
+    pub(crate) fn has_value_output(&self) -> bool {
+        matches!(self.critic, Critic::LastOutput)
+    }
+
     /// Its decision, if that reads the network's outputs as they are.
     pub(crate) fn plain_decision(&self) -> Result<Decision> {
         ensure!(self.rule.is_none(), "this agent acts by a `Rule` of its own, which imitation cannot train through");
@@ -74,6 +93,7 @@ impl Actor {
             encoder,
             network: self.network.frozen()?,
             hidden: HiddenState::default(),
+            critic: self.critic.try_clone()?,
             rule: self.rule.clone(),
             ..*self
         })
@@ -96,15 +116,21 @@ impl Actor {
         self.hidden.predict(&mut self.network, (states, features.as_ref().unwrap_or(&observations)), visit)
     }
 
-    pub(super) fn act(&mut self, states: &States, space: &Space, random: &mut Random) -> Result<Actions> {
-        let (size, distribution) = (space.size(), Distribution::over(space));
-        let outputs = self.outputs(states, Visit::Testing)?;
+    /// The outputs that its decision reads, after its rule.
+    pub(super) fn ruled(&mut self, states: &States, space: &Space, visit: Visit) -> Result<Array2<f32>> {
+        let outputs = self.outputs(states, visit)?;
         let outputs = self.rule.iter().try_fold(outputs, |outputs, rule| rule.apply(&outputs))?;
         if !outputs.iter().all(|output| output.is_finite()) {
             return Err(Error::new(ErrorKind::NonFinite, "the actor's rule gives a number that is not finite"));
         }
         let needed = self.decision.width(space, outputs.ncols())?;
-        let outputs = outputs.slice_move(s![.., ..needed]);
+        Ok(outputs.slice_move(s![.., ..needed]))
+    }
+
+    pub(super) fn act(&mut self, states: &States, space: &Space, random: &mut Random) -> Result<Actions> {
+        let (size, distribution) = (space.size(), Distribution::over(space));
+        let outputs = self.ruled(states, space, Visit::Testing)?;
+        self.critic.follow(states)?;
         let outputs = match self.decision {
             Decision::Squashed if self.sampling => SquashedSample::draw(&outputs, random).actions,
             Decision::Squashed => outputs.slice(s![.., ..size]).mapv(f32::tanh),

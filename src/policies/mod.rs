@@ -2,7 +2,9 @@
 
 mod action_scale;
 mod actor;
+mod asking;
 mod colored_noise;
+mod critic;
 mod decision;
 mod distribution;
 mod exploration;

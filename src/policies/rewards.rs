@@ -23,6 +23,10 @@ impl Rewards {
         Ok(Self { settings: settings.clone(), discount_factor, moments, returns: Vec::new() })
     }
 
+    pub fn discount_factor(&self) -> f64 {
+        self.discount_factor
+    }
+
     /// What a reward is multiplied by, at present, before it is clipped.
     pub fn scale(&self) -> f64 {
         self.settings.reward_scale / self.moments.as_ref().map_or(1.0, |moments| moments.deviation(0))
@@ -52,12 +56,23 @@ impl Rewards {
 
     /// Changes the reward and the mask of the state that copy `copy` has just reached.
     pub fn process(&mut self, copy: usize, next: &mut State) {
+        self.count(copy, next);
+        self.apply(next);
+    }
+
+    /// The half of that which moves the normaliser.
+    #[inline]
+    pub fn count(&mut self, copy: usize, next: &State) {
         if let Some(moments) = self.moments.as_mut().filter(|_| !next.idle) {
             self.returns.resize(self.returns.len().max(copy + 1), 0.0);
             let sum = self.discount_factor * self.returns[copy] + self.settings.reward_scale * f64::from(next.reward);
             moments.add([sum]);
             self.returns[copy] = if next.done { 0.0 } else { sum };
         }
+    }
+
+    #[inline]
+    pub fn apply(&self, next: &mut State) {
         let limit = self.settings.reward_clip;
         next.reward = (self.scale() * f64::from(next.reward)).clamp(-limit, limit) as f32;
         if self.settings.episodic_lives && next.info.flag("life_lost") {

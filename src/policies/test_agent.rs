@@ -13,14 +13,26 @@ use crate::random::Random;
 pub struct TestAgent {
     frames: Frames,
     /// `None` acts at random.
-    actor: Option<Actor>,
-    scale: ActionScale,
+    pub(super) actor: Option<Actor>,
+    pub(super) scale: ActionScale,
+    /// What the rewards that it learned from were multiplied by. An exported policy does not say.
+    pub(super) reward_scale: Option<f64>,
     random: Random,
 }
 
 impl TestAgent {
     pub(crate) fn new(frames: &Frames, actor: Option<Actor>, scale: ActionScale) -> Self {
-        Self { frames: frames.without_history(), actor, scale, random: Random::named(0, "test agent") }
+        Self {
+            frames: frames.without_history(),
+            actor,
+            scale,
+            reward_scale: None,
+            random: Random::named(0, "test agent"),
+        }
+    }
+
+    pub(crate) fn with_reward_scale(self, scale: f64) -> Self {
+        Self { reward_scale: Some(scale), ..self }
     }
 
     /// The baseline: any legal action, each as likely as another.
@@ -46,6 +58,9 @@ impl TestAgent {
     }
 
     /// What the network gives for these states, were they the next to be acted on. The random agent has no outputs.
+    ///
+    /// They are raw: logits before the mask, or values of rewards as the preset scales them. [`probabilities`](Self::probabilities),
+    /// [`action_values`](Self::action_values) and [`values`](Self::values) are in the task's terms.
     pub fn outputs(&mut self, states: &States) -> Result<Array2<f32>> {
         let seen = self.see(states, Visit::Peek)?;
         self.actor
@@ -58,7 +73,7 @@ impl TestAgent {
         Ok(self.frames.process(0, state, Visit::Peek)?.observation)
     }
 
-    fn see(&mut self, states: &States, visit: Visit) -> Result<Vec<State>> {
+    pub(super) fn see(&mut self, states: &States, visit: Visit) -> Result<Vec<State>> {
         let see = |(copy, state)| {
             self.scale.environment_space().check_legal_actions(state)?;
             Ok(self.scale.masked(self.frames.process(copy, state, visit)?))
@@ -92,7 +107,8 @@ impl TestAgent {
 
     /// A copy, with no episode under way.
     pub fn try_clone(&self) -> Result<Self> {
-        Ok(Self::new(&self.frames, self.actor.as_ref().map(Actor::try_clone).transpose()?, self.scale.clone()))
+        let actor = self.actor.as_ref().map(Actor::try_clone).transpose()?;
+        Ok(Self { reward_scale: self.reward_scale, ..Self::new(&self.frames, actor, self.scale.clone()) })
     }
 
     /// The environment in the form that the agent was made for, or the reason why it does not fit.

@@ -4,11 +4,12 @@ use std::path::Path;
 use super::erased::Run;
 use super::file::Scope;
 use super::model::{Description, Model};
-use super::preset::initial_model;
+use super::preset::{initial_dataset, initial_model};
 use super::recipe::Recipe;
 use super::{Preset, PresetFile, catalog};
 use crate::agents::{ActionSupport, Algorithm, Body, Setup};
 use crate::approximation::{CustomTrunk, Device, MAX_THREADS, Role, available_threads};
+use crate::datasets::Source;
 use crate::environments::EnvironmentFactory;
 use crate::policies::{Frames, Preprocessing, Rewards};
 use crate::settings::{from_table, parse_assignment};
@@ -39,6 +40,7 @@ struct Draft {
     threads: usize,
     ranks: Ranks,
     weights: Option<Model>,
+    dataset: Option<Source>,
     trunks: Vec<(Role, CustomTrunk)>,
     /// What has been stored opens even if it would now be refused as a new run.
     is_stored: bool,
@@ -76,6 +78,7 @@ impl<H> PresetBuilder<H> {
             threads: available_threads(),
             ranks: Ranks::ALONE,
             weights: None,
+            dataset: None,
             trunks: Vec::new(),
             is_stored: false,
         };
@@ -156,6 +159,12 @@ impl<H> PresetBuilder<H> {
         self.change(|draft| Model::read(model.as_ref()).map(|model| draft.weights = Some(model)))
     }
 
+    /// Starts an off-policy agent's replay buffer with the episodes of a [`Dataset`](crate::experiments::Dataset) of the same task. An
+    /// offline agent learns from them alone. They are read one at a time, at the run's first step, and its checkpoints then have them.
+    pub fn dataset(self, path: impl AsRef<Path>) -> Self {
+        self.change(|draft| Source::open(path.as_ref()).map(|dataset| draft.dataset = Some(dataset)))
+    }
+
     /// Takes the settings, the spaces and the weights of a saved model. This is how to load one whose algorithm or
     /// trunk is your own; [`Preset::load`] does for the rest.
     pub fn saved(self, model: impl AsRef<Path>) -> Self {
@@ -220,7 +229,7 @@ impl<H> PresetBuilder<H> {
 
     /// Checks the settings, and makes the agent.
     pub fn build(self) -> Result<Preset> {
-        let Draft { recipe, environment, device, threads, ranks, weights, trunks, is_stored } = self.draft?;
+        let Draft { recipe, environment, device, threads, ranks, weights, dataset, trunks, is_stored } = self.draft?;
         let none = || Error::invalid("a preset needs an environment; call `.env(&env)` before `.build()`");
         let environment = environment.ok_or_else(none)?;
         let task = environment.task().clone();
@@ -266,6 +275,11 @@ impl<H> PresetBuilder<H> {
         let family = recipe.family();
         let description = Description { custom_trunks, preset: recipe.path, task, settings };
         let origin = weights.map(|model| model.restore(&description, &mut body)).transpose()?;
+        let past = origin.map(initial_model).into_iter().chain(dataset.as_ref().map(initial_dataset)).collect();
+        if let Some(dataset) = dataset {
+            dataset.ensure_is_of(&description.task)?;
+            body.start_from(dataset)?;
+        }
         Ok(Preset {
             description,
             family,
@@ -275,7 +289,8 @@ impl<H> PresetBuilder<H> {
             schedule_follows_budget,
             n_envs: traits.common.n_envs,
             steps_before_learning: traits.steps_before_learning * ranks.count() as u64,
-            past: origin.map(initial_model).into_iter().collect(),
+            is_offline: traits.is_offline,
+            past,
             body: body.into(),
         })
     }

@@ -84,6 +84,8 @@ families! {
         pqn: PqnHyperparameters,
         /// Trust region policy optimisation.
         trpo: TrpoHyperparameters,
+        /// Implicit Q-learning (IQL), which learns offline, from a dataset alone.
+        iql: IqlHyperparameters,
     }
     /// Presets for tasks with vector observations, and discrete or compound actions.
     classic_control {
@@ -117,6 +119,8 @@ families! {
         pqn: PqnHyperparameters,
         /// Trust region policy optimisation.
         trpo: TrpoHyperparameters,
+        /// Implicit Q-learning (IQL), which learns offline, from a dataset alone.
+        iql: IqlHyperparameters,
     }
     /// Presets for tasks that are seen as images or grids, alone or beside vectors. They keep colours and rewards, and
     /// fit the network to each image's size.
@@ -151,6 +155,8 @@ families! {
         pqn: PqnHyperparameters,
         /// Trust region policy optimisation.
         trpo: TrpoHyperparameters,
+        /// Implicit Q-learning (IQL), which learns offline, from a dataset alone.
+        iql: IqlHyperparameters,
         /// Deep deterministic policy gradient.
         ddpg: DdpgHyperparameters,
         /// Twin delayed DDPG.
@@ -180,6 +186,8 @@ families! {
         ppo_lstm: PpoHyperparameters,
         /// Trust region policy optimisation.
         trpo: TrpoHyperparameters,
+        /// Implicit Q-learning (IQL), which learns offline, from a dataset alone.
+        iql: IqlHyperparameters,
         /// Advantage actor-critic.
         a2c: A2cHyperparameters,
         /// Vanilla policy gradient: REINFORCE with a learned baseline.
@@ -203,6 +211,8 @@ families! {
         ppo_lstm: PpoHyperparameters,
         /// Trust region policy optimisation.
         trpo: TrpoHyperparameters,
+        /// Implicit Q-learning (IQL), which learns offline, from a dataset alone.
+        iql: IqlHyperparameters,
         /// Advantage actor-critic.
         a2c: A2cHyperparameters,
         /// Vanilla policy gradient: REINFORCE with a learned baseline.

@@ -32,6 +32,7 @@ pub(super) struct Traits {
     pub common: CommonHyperparameters,
     pub action_support: ActionSupport,
     pub steps_before_learning: u64,
+    pub is_offline: bool,
     pub borrowed_settings: Option<Vec<String>>,
 }
 
@@ -47,6 +48,7 @@ impl Erased {
                     common: hyperparameters.common().clone(),
                     action_support: hyperparameters.action_support(),
                     steps_before_learning: hyperparameters.steps_before_learning(),
+                    is_offline: hyperparameters.is_offline(),
                     borrowed_settings: borrowed.map(|names| names.iter().map(|&name| name.to_owned()).collect()),
                 })
             },

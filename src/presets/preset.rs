@@ -9,15 +9,22 @@ use super::{AnyAlgorithm, Family, PresetBuilder, catalog};
 use crate::agents::{Body, Setup};
 use crate::approximation::Device;
 use crate::checkpoint::{Footprint, Scope, Snapshot};
+use crate::datasets::Source;
 use crate::environments::{EnvironmentFactory, Task};
+use crate::error::ensure;
 use crate::policies::{Policy, Preprocessing, TestAgent};
 use crate::{Error, Ranks, Result};
 
 const INITIAL_MODEL: &str = "initial_model";
+const DATASET: &str = "dataset";
 const EARLIER_TRAINING: &str = "earlier_training";
 
 pub(super) fn initial_model(checksum: u32) -> (String, toml::Value) {
     (INITIAL_MODEL.to_owned(), format!("{checksum:08x}").into())
+}
+
+pub(super) fn initial_dataset(Source { steps, checksum, .. }: &Source) -> (String, toml::Value) {
+    (DATASET.to_owned(), format!("{steps} steps, {checksum:08x}").into())
 }
 
 /// The builder of a stored `preset`, from among `own` or else the built-in ones. `add_trunk` is given the name of each
@@ -50,6 +57,7 @@ pub struct Preset {
     pub(super) schedule_follows_budget: bool,
     pub(super) n_envs: usize,
     pub(super) steps_before_learning: u64,
+    pub(super) is_offline: bool,
     /// What tells its run from others with the same settings, such as the model that it started from.
     pub(super) past: Table,
     /// Saving shares its walk with loading, so it needs `&mut` even though it changes nothing.
@@ -144,6 +152,31 @@ impl Preset {
         self.n_envs
     }
 
+    /// Whether it learns from a [dataset](PresetBuilder::dataset) alone. Its steps are then rounds of updates.
+    pub fn is_offline(&self) -> bool {
+        self.is_offline
+    }
+
+    /// The steps that its replay buffer has been given once it has taken so many itself.
+    pub(crate) fn steps_seen(&self, steps: u64) -> u64 {
+        let given = self.body.borrow().dataset().map_or(0, |dataset| dataset.steps);
+        if self.is_offline { given } else { given.saturating_add(steps) }
+    }
+
+    /// For a run that is about to take its first step.
+    pub(crate) fn ensure_dataset(&self) -> Result<()> {
+        let (name, has_one) = (self.name(), self.body.borrow().dataset().is_some());
+        ensure!(
+            has_one || !self.past.contains_key(DATASET),
+            "this run has not yet read its dataset; start it as it was first started"
+        );
+        ensure!(
+            has_one || !self.is_offline,
+            "`{name}` learns from a dataset; give one with `--dataset` (in Rust, `PresetBuilder::dataset`)"
+        );
+        Ok(())
+    }
+
     /// Every setting, as the text of a [`PresetFile`](super::PresetFile).
     pub fn config(&self) -> String {
         self.description.settings.to_string()
@@ -184,9 +217,9 @@ impl Preset {
         self.algorithm.former_values(&self.description.settings)
     }
 
-    /// Takes on what a stored run's identity says of the weights that it began with.
+    /// Takes on what a stored run's identity says of the weights and the dataset that it began with.
     pub(crate) fn inherit(&mut self, identity: &Table) {
-        let known = [INITIAL_MODEL, EARLIER_TRAINING].into_iter();
+        let known = [INITIAL_MODEL, DATASET, EARLIER_TRAINING].into_iter();
         self.past = known.filter_map(|key| Some((key.to_owned(), identity.get(key)?.clone()))).collect();
     }
 

@@ -20,6 +20,12 @@ pub struct Candidate {
     pub scores: Vec<Option<f64>>,
     /// The mean of those, unless one failed.
     pub mean: Option<f64>,
+    /// The step at which its runs were stopped and tested, if it was pruned.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pruned_at: Option<u64>,
+    /// The mean training return of its runs when it could have been.
+    #[serde(skip)]
+    pub(super) early_mean: Option<f64>,
     /// The mean return at the end of training, which breaks the ties of a task with a highest score.
     #[serde(skip)]
     pub(super) training_mean: f64,
@@ -51,12 +57,25 @@ impl SearchResult {
 
 impl Candidate {
     pub(super) fn unscored(settings: Vec<String>, genes: Vec<f64>) -> Self {
-        Self { settings, seeds: Vec::new(), scores: Vec::new(), mean: None, training_mean: 0.0, genes }
+        Self {
+            settings,
+            seeds: Vec::new(),
+            scores: Vec::new(),
+            mean: None,
+            pruned_at: None,
+            early_mean: None,
+            training_mean: 0.0,
+            genes,
+        }
     }
 
-    /// The better comes first.
+    /// The better comes first, and one that was pruned after all that were not.
     pub(super) fn order(&self, other: &Self) -> Ordering {
         let [own, theirs] = [self, other].map(|candidate| candidate.mean.unwrap_or(f64::NEG_INFINITY));
-        theirs.total_cmp(&own).then(other.training_mean.total_cmp(&self.training_mean))
+        let standing = |candidate: &Self| (candidate.mean.is_none(), candidate.pruned_at.is_some());
+        standing(self)
+            .cmp(&standing(other))
+            .then(theirs.total_cmp(&own))
+            .then(other.training_mean.total_cmp(&self.training_mean))
     }
 }

@@ -22,6 +22,7 @@ mod display;
 mod human_scores;
 mod length;
 mod outcome;
+mod pruning;
 mod references;
 mod report;
 mod runner;

@@ -1,13 +1,15 @@
-use std::collections::HashSet;
+use std::collections::btree_map::Entry;
+use std::collections::{BTreeMap, HashSet};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, mpsc};
+use std::sync::{Arc, Mutex, PoisonError, mpsc};
 
 use super::Outcomes;
 use super::display::Display;
 use super::trial::{Plan, Trial};
 use crate::approximation::{MAX_THREADS, available_threads};
+use crate::environments::EnvironmentFactory;
 use crate::error::panic_message;
 use crate::experiments::{ExperimentBuilder, Listener, Status};
 use crate::machine::ensure_fits;
@@ -24,7 +26,12 @@ pub struct Runner {
     pub(super) quiet: bool,
     pub(super) handles_signals: bool,
     pub(super) configure: Arc<dyn Fn(ExperimentBuilder) -> ExperimentBuilder + Send + Sync>,
+    eval_env: Option<Arc<MakeEvalEnvironment>>,
+    /// Those that it has made, by the training environment's name and options. Making one may start a process.
+    eval_environments: Arc<Mutex<BTreeMap<String, EnvironmentFactory>>>,
 }
+
+type MakeEvalEnvironment = dyn Fn(&EnvironmentFactory) -> Result<EnvironmentFactory> + Send + Sync;
 
 impl Default for Runner {
     fn default() -> Self {
@@ -43,6 +50,8 @@ impl Runner {
             quiet: false,
             handles_signals: false,
             configure: Arc::new(|builder| builder),
+            eval_env: None,
+            eval_environments: Arc::default(),
         }
     }
 
@@ -82,6 +91,23 @@ impl Runner {
         configure: impl Fn(ExperimentBuilder) -> ExperimentBuilder + Send + Sync + 'static,
     ) -> Self {
         Self { configure: Arc::new(configure), ..self }
+    }
+
+    /// Evaluates and tests each run on what `make` makes of its training environment.
+    pub fn eval_env(
+        self,
+        make: impl Fn(&EnvironmentFactory) -> Result<EnvironmentFactory> + Send + Sync + 'static,
+    ) -> Self {
+        Self { eval_env: Some(Arc::new(make)), eval_environments: Arc::default(), ..self }
+    }
+
+    pub(super) fn eval_environment(&self, training: &EnvironmentFactory) -> Result<Option<EnvironmentFactory>> {
+        let Some(make) = &self.eval_env else { return Ok(None) };
+        let mut made = self.eval_environments.lock().unwrap_or_else(PoisonError::into_inner);
+        Ok(Some(match made.entry(format!("{} {}", training.name(), training.options())) {
+            Entry::Occupied(entry) => entry.get().clone(),
+            Entry::Vacant(entry) => entry.insert(make(training)?).clone(),
+        }))
     }
 
     /// Refuses a study of which no run can start.

@@ -2,6 +2,7 @@ use std::str::FromStr;
 use std::sync::Arc;
 
 use super::breeding::Breeding;
+use super::pruning::{early_score, early_step, threshold};
 use super::statistics::mean;
 use super::sweep::{MAX_RUNS, ensure_varied};
 use super::trial::Trial;
@@ -53,6 +54,7 @@ pub struct Search {
     breeding: Breeding,
     scoring_seeds: u64,
     check_seeds: u64,
+    prunes: bool,
 }
 
 impl Search {
@@ -68,6 +70,7 @@ impl Search {
             breeding: Breeding { tournament_size: 3, crossover_rate: 0.7, mutation_rate: 0.3 },
             scoring_seeds: 3,
             check_seeds: 5,
+            prunes: true,
         }
     }
 
@@ -117,6 +120,12 @@ impl Search {
         Self { check_seeds, ..self }
     }
 
+    /// Whether it stops a candidate whose training returns, a third of the way through its budget, are under the median of all the
+    /// candidates' so far. The default is that it does. Without this, settings that start slowly and end well get their chance.
+    pub fn pruning(self, prunes: bool) -> Self {
+        Self { prunes, ..self }
+    }
+
     /// The seed of its choices. The runs that score have the seeds after it, and those that check the ones after those.
     pub fn seed(self, seed: u64) -> Self {
         Self { start: Trial { seed, ..self.start }, ..self }
@@ -141,9 +150,12 @@ impl Search {
         let (mut random, first_seed) = (Random::named(self.start.seed, "search"), self.start.seed + 1);
         let (mut tried, mut failure): (Vec<Candidate>, _) = (Vec::new(), None);
         for generation in 1..=self.generations {
-            let children = self.generation(&tried, &counts, &mut random);
+            let mut children = self.generation(&tried, &counts, &mut random);
             if children.is_empty() {
                 continue;
+            }
+            if self.prunes {
+                self.prune(&mut children, &tried, first_seed, &runner)?;
             }
             tried.extend(self.score(children, first_seed, self.scoring_seeds, &runner, &mut failure)?);
             tried.sort_by(Candidate::order);
@@ -158,7 +170,8 @@ impl Search {
             let failed = tried.iter().filter(|candidate| candidate.mean.is_none()).count();
             say(format!("{failed} of {} candidates failed, the first of them so: {error}", tried.len()));
         }
-        let finalists = vec![tried[0].clone(), Candidate::unscored(Vec::new(), Vec::new())];
+        let finalists =
+            vec![Candidate { pruned_at: None, ..tried[0].clone() }, Candidate::unscored(Vec::new(), Vec::new())];
         let mut checked =
             self.score(finalists, first_seed + self.scoring_seeds, self.check_seeds, &runner, &mut failure)?;
         let (start, winner) = (checked.remove(1), checked.remove(0));
@@ -228,6 +241,29 @@ impl Search {
         children
     }
 
+    /// Trains the children for the first part of their budgets, and marks those that are to go no further.
+    fn prune(&self, children: &mut [Candidate], tried: &[Candidate], first_seed: u64, runner: &Runner) -> Result<()> {
+        let (untested, seeds) = (runner.clone().test_episodes(0), first_seed..first_seed + self.scoring_seeds);
+        let early = |child: &Candidate| early_step(&self.trial(child, first_seed).preview().ok()?);
+        let mut judged = Vec::from_iter(children.iter_mut().filter_map(|child| Some((early(child)?, child))));
+        let (trials, steps): (Vec<Trial>, Vec<u64>) =
+            judged.iter().flat_map(|(step, child)| seeds.clone().map(|seed| (self.trial(child, seed), *step))).unzip();
+        let plans =
+            trials.iter().zip(steps).map(|(trial, step)| trial.plan_for(&trial.preview()?, &untested, Some(step)));
+        let outcomes = untested.run(&trials, plans.collect())?;
+        for ((step, child), runs) in judged.iter_mut().zip(outcomes.chunks(self.scoring_seeds as usize)) {
+            let scores =
+                runs.iter().map(|run| run.run_dir.as_ref().map_or(Ok(None), |folder| early_score(folder, *step)));
+            child.early_mean = scores.collect::<Result<Option<Vec<f64>>>>()?.map(mean);
+        }
+        let all = tried.iter().chain(judged.iter().map(|(_, child)| &**child));
+        let threshold = threshold(all.filter_map(|candidate| candidate.early_mean).collect());
+        for (step, child) in judged {
+            child.pruned_at = child.early_mean.is_some_and(|score| score < threshold).then_some(step);
+        }
+        Ok(())
+    }
+
     /// `failure` is given the first error of any run.
     fn score(
         &self,
@@ -240,15 +276,15 @@ impl Search {
         let seeds: Vec<u64> = (first_seed..first_seed + count).collect();
         let trials: Vec<Trial> =
             candidates.iter().flat_map(|candidate| seeds.iter().map(|&seed| self.trial(candidate, seed))).collect();
-        let plan = |trial: &Trial| {
+        let plan = |(index, trial): (usize, &Trial)| {
             let preset = trial.preview()?;
             // The starting settings are only compared with, and cannot win.
             if !trial.settings.is_empty() {
                 ensure_updates(&preset)?;
             }
-            trial.plan_for(&preset, runner)
+            trial.plan_for(&preset, runner, candidates[index / seeds.len()].pruned_at)
         };
-        let outcomes = runner.run(&trials, trials.iter().map(plan).collect())?;
+        let outcomes = runner.run(&trials, trials.iter().enumerate().map(plan).collect())?;
         *failure = failure.take().or(outcomes.iter().find_map(|outcome| outcome.error.clone()));
         let scored = candidates.into_iter().zip(outcomes.chunks(seeds.len())).map(|(candidate, runs)| {
             let scores: Vec<Option<f64>> = runs.iter().map(|run| run.test_mean).collect();

@@ -7,8 +7,10 @@ use crate::{Error, Result};
 
 /// What a [`Search`](super::Search) may choose for one setting.
 ///
-/// As text it is a list, `16,64,256` or `[64],[64,64]`; a range, `0.8..1`; or a range that is searched evenly in the
-/// logarithm, `1e-5..1e-2:log`. A range includes both ends, and gives whole numbers to a setting that is a count.
+/// As text it is a list, `16,64,256` or `[64],[64,64]`; a range, `uniform(0.8,1)` or `0.8..1`; or a range that is searched
+/// evenly in the logarithm, `log(1e-5,1e-2)` or `1e-5..1e-2:log`.
+///
+/// A range includes both ends, and gives whole numbers to a setting that is a count.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Values(Kind);
 
@@ -47,7 +49,7 @@ impl Values {
         Ok(())
     }
 
-    pub(super) fn is_list(&self) -> bool {
+    pub(crate) fn is_list(&self) -> bool {
         matches!(self.0, Kind::List(_))
     }
 
@@ -71,12 +73,20 @@ impl FromStr for Values {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        let Some((low, rest)) = text.split_once("..") else { return Ok(Self::list(split_list(text))) };
-        let rest = rest.trim().to_lowercase();
-        let (high, is_logarithmic) = rest.strip_suffix(":log").map_or((&rest[..], false), |high| (high, true));
-        match [low, high.trim_start_matches('=')].map(|end| end.trim().replace('_', "").parse()) {
-            [Ok(low), Ok(high)] => Ok(Self(Kind::Range { low, high, is_logarithmic })),
-            _ => Err(Error::invalid(format!("`{text}` is not a range, such as 0.8..1 or 1e-5..1e-2:log"))),
+        let plain = text.trim().to_lowercase();
+        let within = |name: &str| {
+            plain.strip_prefix(name)?.trim_start().strip_prefix('(').map(|rest| rest.trim_end_matches(')'))
+        };
+        let (ends, is_logarithmic) = match (within("log").or(within("loguniform")), within("uniform")) {
+            (Some(ends), _) => (ends.split_once(','), true),
+            (_, Some(ends)) => (ends.split_once(','), false),
+            _ if plain.contains("..") => (plain.trim_end_matches(":log").split_once(".."), plain.ends_with(":log")),
+            _ => return Ok(Self::list(split_list(text))),
+        };
+        let number = |end: &str| end.trim_start_matches('=').trim().replace('_', "").parse();
+        match ends.map(|(low, high)| [low, high].map(number)) {
+            Some([Ok(low), Ok(high)]) => Ok(Self(Kind::Range { low, high, is_logarithmic })),
+            _ => Err(Error::invalid(format!("`{text}` is not a range, such as uniform(0.8,1) or log(1e-5,1e-2)"))),
         }
     }
 }
@@ -90,6 +100,8 @@ mod tests {
         let at = |text: &str, position, is_count| text.parse::<Values>().unwrap().at(position, is_count);
         assert_eq!(at("1e-5..1e-1:log", 0.5, false), "0.001");
         assert_eq!(at("0.999..0.9999", 0.5, false), "0.99945");
+        assert_eq!([at(" Log (1e-5, 1e-1)", 0.5, false), at("uniform(1,10)", 0.3, true)], ["0.001", "4"]);
+        assert!("log(1e-5)".parse::<Values>().is_err());
         assert_eq!(at("1..10", 0.3, true), "4");
         assert_eq!(at("[64,64], [32]", 0.0, false), "[64,64]");
         assert_eq!(at("[64,64], [32]", 1.0, false), "[32]");

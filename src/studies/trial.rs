@@ -8,7 +8,9 @@ use super::length::Length;
 use super::{Outcome, Runner};
 use crate::environments::EnvironmentFactory;
 use crate::error::ensure;
-use crate::experiments::{Budget, Experiment, Needs, STATUS_FILE, Status, folder_under};
+use crate::experiments::{
+    Budget, EvalEnvironment, Experiment, ExperimentBuilder, Needs, STATUS_FILE, Status, folder_under,
+};
 use crate::presets::{AnyAlgorithm, Preset, PresetBuilder};
 use crate::{Error, Result};
 
@@ -48,15 +50,22 @@ impl Trial {
 
     /// It writes nothing.
     pub fn plan(&self, runner: &Runner) -> Result<Plan> {
-        self.plan_for(&self.preview()?, runner)
+        self.plan_for(&self.preview()?, runner, None)
     }
 
-    pub fn plan_for(&self, preset: &Preset, runner: &Runner) -> Result<Plan> {
-        let (usual, budget) = (folder_under(&runner.logdir, preset, &self.environment)?, preset.steps());
+    /// With `last_step`, it is only the first part of the preset's run.
+    pub fn plan_for(&self, preset: &Preset, runner: &Runner, last_step: Option<u64>) -> Result<Plan> {
+        preset.ensure_dataset()?;
+        let (usual, budget) =
+            (folder_under(&runner.logdir, preset, &self.environment)?, last_step.unwrap_or(preset.steps()));
         let name = usual.file_name().unwrap_or_default().to_string_lossy().into_owned();
         let (folder, status) = place(&runner.logdir, &name, Length::of(preset))?;
         let status = status.map_or_else(|| Status::before_training(preset, &self.environment), Ok)?;
-        let is_tested = runner.test_episodes == 0 || status.test.is_some_and(|test| test.is_of(runner.test_episodes));
+        let evaluated_on =
+            runner.eval_environment(&self.environment)?.map(|own| EvalEnvironment::of(&own, &self.environment));
+        let is_alike = status.options.as_ref().is_none_or(|options| options.eval_environment == evaluated_on);
+        let is_tested =
+            runner.test_episodes == 0 || is_alike && status.test.is_some_and(|test| test.is_of(runner.test_episodes));
         let is_finished = status.finished && status.steps >= budget && is_tested;
         Ok(Plan { needs: Needs::of_budget(preset)?, name, folder, budget, status, is_finished })
     }
@@ -65,6 +74,7 @@ impl Trial {
     pub fn run(&self, plan: &Plan, runner: &Runner, threads: usize, report: Option<&dyn Fn(u64)>) -> Result<()> {
         let preset = self.builder()?.threads(threads).build()?;
         let (wanted, builder) = (Length::of(&preset), Experiment::builder(preset, &self.environment));
+        let builder = runner.eval_environment(&self.environment)?.iter().fold(builder, ExperimentBuilder::eval_env);
         let builder = (runner.configure)(builder).run_dir(&plan.folder);
         let builder = if report.is_some() { builder.quiet() } else { builder };
         let mut experiment = if runner.handles_signals { builder.handle_signals() } else { builder }.build()?;

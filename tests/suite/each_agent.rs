@@ -20,6 +20,7 @@ mod copied {
     pub mod a2c;
     pub mod ddpg;
     pub mod dqn;
+    pub mod iql;
     pub mod ppo;
     pub mod pqn;
     pub mod sac;
@@ -39,6 +40,7 @@ fn a_copy_of_an_agents_file_compiles_on_the_public_api_and_learns_the_same_bits(
         ("CartPole-v1", both::<_, copied::pqn::PqnHyperparameters>(classic_control::pqn())),
         ("CartPole-v1", both::<_, copied::trpo::TrpoHyperparameters>(classic_control::trpo())),
         ("Pendulum-v1", both::<_, copied::ddpg::DdpgHyperparameters>(continuous::td3())),
+        ("Pendulum-v1", both::<_, copied::iql::IqlHyperparameters>(continuous::iql())),
         ("Pendulum-v1", both::<_, copied::sac::SacHyperparameters>(continuous::sac())),
     ] {
         let environment = environments::named(task).unwrap();

@@ -135,6 +135,9 @@ const CHANGES: &[(&str, [&str; 2], &[&str])] = &[
     ("whole_episodes", SWITCH, &[]),
     ("epochs", ["1", "2"], &[]),
     ("clip_range", ["0.2", "1e-5"], &[]),
+    ("offline", SWITCH, &[]),
+    ("expectile", ["0.7", "0.9"], &[]),
+    ("inverse_temperature", ["3", "1"], &[]),
     ("sarsa", SWITCH, &[]),
     ("max_kl", ["0.01", "0.001"], &[]),
     ("conjugate_gradient_steps", ["1", "3"], &[]),
@@ -173,8 +176,15 @@ fn outcome(builder: PresetBuilder<AnyAlgorithm>, environment: &EnvironmentFactor
 
 #[test]
 fn changing_any_setting_of_any_preset_changes_the_run() {
-    let small =
-        ["hidden_layers=[8, 8]", "n_envs=2", "n_steps=8", "minibatch_size=8", "replay_start_size=20", "resize=0"];
+    let small = [
+        "hidden_layers=[8, 8]",
+        "n_envs=2",
+        "n_steps=8",
+        "minibatch_size=8",
+        "replay_start_size=20",
+        "resize=0",
+        "offline=false",
+    ];
     let mut ignored = Vec::new();
     for (family, agent) in Family::ALL.iter().flat_map(|&family| family.agents().map(move |agent| (family, agent))) {
         let is_continuous = [Family::Continuous, Family::Robotics].contains(&family) || NEED_BOUNDS.contains(&agent);
@@ -191,8 +201,8 @@ fn changing_any_setting_of_any_preset_changes_the_run() {
                 "scale_images" => family == Family::Pixels,
                 "time_feature" => !has_images,
                 "normalize_observations" => family != Family::Atari,
-                // A task without goals refuses it.
-                "hindsight_goals" => false,
+                // A task without goals refuses the one, and a run without a dataset the other.
+                "hindsight_goals" | "offline" => false,
                 "precision" => has_bfloat16(),
                 "initial_log_std" | "noise_color" => is_continuous,
                 "shared_layers" => agent != "trpo",

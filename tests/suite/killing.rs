@@ -74,8 +74,15 @@ fn assert_survives(line: &str, steps: u64, random: &mut Random) -> Shell {
 /// The preset's own algorithm, made small. Its replay buffer wraps round, and its rollouts straddle checkpoints.
 fn small(family: Family, agent: &str) -> String {
     let config = family.preset(agent).unwrap().config().unwrap();
-    let all =
-        ["n_envs=3", "n_steps=50", "minibatch_size=16", "replay_start_size=200", "replay_buffer_size=700", "epochs=1"];
+    let all = [
+        "n_envs=3",
+        "n_steps=50",
+        "minibatch_size=16",
+        "replay_start_size=200",
+        "replay_buffer_size=700",
+        "epochs=1",
+        "offline=false",
+    ];
     let own = all.into_iter().filter(|setting| config.contains(&format!("\n{} ", setting.split('=').next().unwrap())));
     let network = if family == Family::Atari {
         "resize=12 convolutions=[[4,3,3]] hidden_layers=16"

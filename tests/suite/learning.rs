@@ -68,8 +68,13 @@ fn faults(family: Family, agent: &str, probe: Probe) -> Vec<String> {
     faults
 }
 
+/// `logged_data.rs` has the other.
+fn online(family: Family) -> impl Iterator<Item = &'static str> {
+    family.agents().filter(|&agent| agent != "iql")
+}
+
 fn assert_learns(family: Family, probes: impl Iterator<Item = Probe>) {
-    let all = probes.flat_map(|probe| family.agents().flat_map(move |agent| faults(family, agent, probe)));
+    let all = probes.flat_map(|probe| online(family).flat_map(move |agent| faults(family, agent, probe)));
     assert_eq!(all.collect::<Vec<_>>().join("\n"), "");
 }
 
@@ -93,7 +98,7 @@ fn every_atari_preset_scaled_down_learns_catch_and_exports() {
     let catch = environments::named("Catch").unwrap();
     let small = ["resize=0", "frame_stack=2", "convolutions=[[8, 3, 3], [16, 3, 1]]", "hidden_layers=[64]"];
     let (mut failures, mut exports) = (Vec::new(), Exports::default());
-    for agent in Family::Atari.agents() {
+    for agent in online(Family::Atari) {
         let (steps, fast): (u64, &[&str]) = match agent {
             "a2c" => (100_000, &["learning_rate=1e-2"]),
             "ppo" => (40_000, &["learning_rate=2e-3", "n_steps=16", "minibatch_size=64"]),

@@ -5,6 +5,7 @@ use autodidact::{Device, Error, Result, agents, approximation, checkpoint, ensur
 use autodidact::{logging, losses, memory, policies, random, schedule};
 
 mod any_task;
+mod asking;
 #[cfg(feature = "atari")]
 mod atari;
 #[cfg(feature = "torch")]
@@ -16,6 +17,7 @@ mod bridge;
 mod bridge_batches;
 #[cfg(all(unix, feature = "cli"))]
 mod bridge_processes;
+mod callbacks;
 mod checker;
 #[cfg(feature = "cli")]
 mod command_line;
@@ -34,6 +36,7 @@ mod imitation;
 mod killing;
 mod layers;
 mod learning;
+mod logged_data;
 mod logs;
 #[cfg(all(unix, feature = "cli"))]
 mod mpi;

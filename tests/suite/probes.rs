@@ -6,6 +6,9 @@ use autodidact::environments::{self, Action, EnvironmentFactory};
 use autodidact::presets::classic_control;
 use autodidact::{Experiment, Preset};
 
+#[path = "../../examples/quantiles/agent.rs"]
+mod written_outside;
+
 const DISCOUNT: f64 = 0.9;
 
 fn trained(preset: Preset, env: &EnvironmentFactory) -> Experiment {
@@ -114,5 +117,26 @@ fn munchausen_targets_widen_the_gap_between_actions_for_every_form_of_return() {
         let values =
             trained(builder.build().unwrap(), &env).into_preset().agent_mut().values(std::slice::from_ref(&state));
         assert_abs_diff_eq!(values.unwrap().as_slice().unwrap(), &[-0.5, 1.0][..], epsilon = 0.03);
+    }
+}
+
+#[test]
+fn a_quantile_agent_of_under_80_lines_with_its_loss_on_the_tape_passes_the_probes() {
+    assert!(include_str!("../../examples/quantiles/agent.rs").lines().count() < 80);
+    let probes = Probe::all_discrete().map(|probe| (probe.environment().unwrap(), probe.cases(DISCOUNT), 0.03));
+    for (env, cases, tolerance) in probes.chain([(Lottery::environment().unwrap(), Lottery::cases(DISCOUNT), 0.1)]) {
+        let builder = classic_control::dqn().env(&env).steps(6000).hyperparameters(|h| {
+            (h.discount_factor, h.replay_start_size, h.target_period_updates) = (DISCOUNT, 200, 25);
+            (h.hidden_layers, h.learning_rate, h.update_frequency, h.return_steps) = (vec![32], 5e-3, 1, 1);
+        });
+        let preset = builder.with_algorithm("outside", written_outside::Settings).build().unwrap();
+        let mut agent = trained(preset, &env).preset().test_agent().unwrap();
+        for case in cases {
+            let learned = agent.action_values(std::slice::from_ref(&case.state)).unwrap();
+            let is_near =
+                |(learned, truth): (&f32, &Option<f32>)| truth.is_none_or(|truth| (learned - truth).abs() < tolerance);
+            assert!(learned.iter().zip(&case.action_values).all(is_near), "{}: {learned}", env.name());
+            assert!(case.best_action.is_none_or(|best| best == agent.act_one(&case.state).unwrap()), "{}", env.name());
+        }
     }
 }

@@ -78,8 +78,9 @@ pub fn model_bytes(preset: &Preset) -> Vec<u8> {
 pub fn timeless_logs(folder: &Path) -> [Vec<Vec<String>>; 2] {
     ["monitor.csv", "progress.csv"].map(|name| {
         let text = std::fs::read_to_string(folder.join(name)).unwrap();
-        let rows: Vec<Vec<&str>> =
-            text.lines().filter(|line| !line.starts_with('#')).map(|line| line.split(',').collect()).collect();
+        let mut reader = csv::ReaderBuilder::new().has_headers(false).comment(Some(b'#')).from_reader(text.as_bytes());
+        let records = Vec::from_iter(reader.records().map(Result::unwrap));
+        let rows: Vec<Vec<&str>> = records.iter().map(|record| record.iter().collect()).collect();
         let is_kept = |column: usize| !["t", "time/fps", "time/time_elapsed"].contains(&rows[0][column]);
         let kept = |row: &Vec<&str>| {
             (0..row.len()).filter(|&column| is_kept(column)).map(|column| row[column].to_owned()).collect()
@@ -108,7 +109,7 @@ pub fn with_any<H: Clone>(builder: PresetBuilder<H>, assignments: &[&str]) -> Pr
 /// Any preset, set to make its first updates within 48 steps.
 pub fn quick<H: Clone>(builder: PresetBuilder<H>) -> PresetBuilder<H> {
     let small = ["n_envs=2", "n_steps=12", "minibatch_size=8", "epochs=1", "conjugate_gradient_steps=2"];
-    with_any(with_any(builder, &small), &["replay_start_size=36", "whole_episodes=false"])
+    with_any(with_any(builder, &small), &["replay_start_size=36", "whole_episodes=false", "offline=false"])
 }
 
 /// Waits until `is_so`, for at most five minutes.

@@ -11,6 +11,8 @@ const AGENT: &str =
     "--device cpu --threads 1 --family classic_control --preset small.toml --hyperparameters epochs=1 --from run";
 const TRAINING: &str = "--writer csv --test-episodes 2 --eval-every 100 --eval-episodes 1 --save-every 100 \
                         --checkpoint-every 100 --env-options max_episode_steps=50";
+const STEERING: &str = "--dataset set --steps 3000 --eval-every 50 --eval-episodes 1 --test-episodes 1 --eval-env-options \
+                        max_episode_steps=5 --stop-at-score 5 --stop-without-improvement 2 --hyperparameters hidden_layers=4";
 const TEST: &str = "cut episodes info max mean mean_length min reward_per_step std success_rate";
 const RUN: &str = "agent environment error finished run_dir seed settings test_mean";
 const CANDIDATE: &str = "mean scores seeds settings";
@@ -58,13 +60,22 @@ fn working_lines() -> Vec<(String, Vec<(&'static str, &'static str)>)> {
             vec![("", "candidates preset start winner"), ("/candidates/0", CANDIDATE), ("/winner", CANDIDATE)],
         ),
         (format!("{search} --frames 200 --dry-run --json"), vec![("", "folder most_runs")]),
+        (format!("train CartPole-v1 iql {STEERING}"), vec![]),
+        ("train dataset iql --dataset set --steps 5".into(), vec![]),
+        (format!("sweep --envs CartPole-v1 --agents dqn {STEERING}"), vec![]),
+        (format!("tune CartPole-v1 iql --space expectile=uniform(0.6,0.9) --no-pruning --dry-run {STEERING}"), vec![]),
+        ("watch CartPole-v1 random --record film.gif --steps 2 --show-values".into(), vec![]),
+        (
+            "report study --metric train/entropy --lowest --out entropy.html --json".into(),
+            vec![("", "comparisons metric overall rows scoring warnings")],
+        ),
         (
             "report study --out table.csv --against time --score training --json".into(),
             vec![("", "comparisons overall rows scoring warnings"), ("/rows/0", ROW), ("/comparisons/0", "against label probability")],
         ),
         (
             format!("{imitate} --minibatch-size 4 --seed 1 {AGENT} --json"),
-            vec![("", "best_epoch epochs training_episodes training_loss validation_accuracy validation_episodes validation_loss")],
+            vec![("", "best_epoch critic_loss epochs training_episodes training_loss validation_accuracy validation_episodes validation_loss")],
         ),
         ("export run --out policy.onnx".into(), vec![]),
         ("export run --out policy.onnx --action-mask".into(), vec![]),

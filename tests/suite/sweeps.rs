@@ -253,3 +253,35 @@ fn a_search_refuses_a_budget_without_an_update_and_no_untrained_candidate_wins()
     assert_eq!((&result["winner"]["settings"], means), (&json!(["n_steps=100"]), vec![true, false, false]));
     assert!(result["start"]["mean"].is_number());
 }
+
+#[test]
+fn a_search_stops_the_worse_half_early_and_the_rest_end_as_without_that() {
+    let shell = Shell::new();
+    let line = |logdir: &str| {
+        let search =
+            "--method random --population 6 --generations 1 --scoring-seeds 1 --check-seeds 1 --test-episodes 5";
+        format!(
+            "autodidact tune CartPole-v1 ppo --space learning_rate=log(1e-6,1e-2) --steps 21000 {search} --logdir {logdir}"
+        )
+    };
+    let [pruned, whole] = [line("pruned"), line("whole") + " --no-pruning"].map(|line| shell.json(&line));
+    let candidates = pruned["candidates"].as_array().unwrap();
+    assert_eq!(
+        Vec::from_iter(candidates.iter().map(|own| own["pruned_at"].as_u64())),
+        [[None; 3], [Some(7000); 3]].concat()
+    );
+    assert!(candidates[..3].iter().all(|own| whole["candidates"].as_array().unwrap().contains(own)));
+    assert_eq!(pruned["winner"], whole["winner"]);
+    assert_eq!(shell.json(&line("pruned")), pruned);
+}
+
+#[test]
+fn a_sweep_tests_again_when_its_evaluation_environment_changes() {
+    let shell = Shell::new();
+    let mean = |options: &str| {
+        let line = format!("autodidact sweep --envs CartPole-v1 --agents a2c --steps 200 --test-episodes 2{options}");
+        shell.json(&line)["runs"][0]["test_mean"].as_f64().unwrap()
+    };
+    assert_eq!([5, 3].map(|steps| mean(&format!(" --eval-env-options max_episode_steps={steps}"))), [5.0, 3.0]);
+    assert!(mean("") > 5.0);
+}

@@ -122,6 +122,15 @@ def method_of(env: Any, name: str) -> Any:
     return env.get_wrapper_attr(name) if env.has_wrapper_attr(name) else None
 
 
+def like(present: Any, value: float) -> Any:
+    """A whole number stays one, so that it can still count and index."""
+    return type(present)(value) if isinstance(present, (int, np.integer)) and value.is_integer() else value
+
+
+def no_parameter(name: str) -> Refusal:
+    return Refusal(UNAVAILABLE, f"this environment takes no parameter `{name}`; give it an attribute or a method of that name")
+
+
 def picture_of(env: Any) -> Any:
     # Asking only now spares an environment that is never rendered from preparing its pictures.
     task = env.unwrapped
@@ -194,6 +203,16 @@ class Separate:
         except Exception:
             check_contract(method, result)
             raise
+
+    def set_parameter(self, index: int, name: str, value: float) -> None:
+        self.turn_to(index)
+        env = self.envs[index]
+        if not env.has_wrapper_attr(name):
+            raise no_parameter(name)
+        if callable(present := env.get_wrapper_attr(name)):
+            present(value)
+        else:
+            env.set_wrapper_attr(name, like(present, value))
 
     def picture(self, index: int) -> Any:
         self.turn_to(index)
@@ -293,6 +312,20 @@ class Vector:
     def encoder(self, index: int) -> Encoder:
         self.marker[0] = index + 1
         return self.encoders[index]
+
+    def set_parameter(self, index: int, name: str, value: float) -> None:
+        """Only Gymnasium's own two can give one copy a value. Any other has it for all of them at once."""
+        task = self.env.unwrapped
+        if isinstance(task, (gymnasium.vector.SyncVectorEnv, gymnasium.vector.AsyncVectorEnv)):
+            values = list(task.get_attr(name))
+            values[index] = like(values[index], value)
+            task.set_attr(name, values)
+        elif not hasattr(task, name):
+            raise no_parameter(name)
+        elif callable(present := getattr(task, name)):
+            present(value)
+        else:
+            setattr(task, name, like(present, value))
 
     def picture(self, index: int) -> Any:
         return picture_of(self.env)[index]

@@ -93,6 +93,13 @@ impl Bridge {
         Ok(Self { connections: connections.collect::<Result<_>>()?, shares, failed_copy: None })
     }
 
+    /// A copy's worker, and its place there.
+    fn turn_to(&mut self, copy: usize) -> (&mut Connection, usize) {
+        let worker = self.shares.partition_point(|share| share.end <= copy);
+        self.failed_copy = Some(copy);
+        (&mut self.connections[worker], copy - self.shares[worker].start)
+    }
+
     /// `ask` sends a worker its request, and says whether there was one. Every reply is read, even after a failure.
     fn gather(&mut self, ask: impl Fn(&mut Connection, Range<usize>) -> bool, states: &mut Vec<State>) -> Result<()> {
         let workers = self.connections.iter_mut().zip(&self.shares);
@@ -146,9 +153,13 @@ impl BatchEnvironment for Bridge {
     }
 
     fn render(&mut self, copy: usize) -> Result<Image> {
-        let worker = self.shares.partition_point(|share| share.end <= copy);
-        self.failed_copy = Some(copy);
-        self.connections[worker].request_picture(copy - self.shares[worker].start)
+        let (connection, place) = self.turn_to(copy);
+        connection.request_picture(place)
+    }
+
+    fn set_parameter(&mut self, copy: usize, name: &str, value: f64) -> Result<()> {
+        let (connection, place) = self.turn_to(copy);
+        connection.set_parameter(place, name, value)
     }
 
     fn goal_rewards(&mut self, achieved: ArrayView2<f32>, desired: ArrayView2<f32>) -> Result<Vec<f32>> {

@@ -8,6 +8,7 @@
 //! | `r`eset | some copies, each with its seed, `u64` | a state for each |
 //! | `s`tep | for every copy, each choice, `u64`, and then each value, `f32` | a state for each |
 //! | `g`oals | the achieved goals, then the desired, `f32` | a reward for each, `f32` |
+//! | `v`alue | the copy, `u64`; a parameter's value, `f64`; its name | nothing |
 //! | `p`icture | the copy, `u64` | width and height, `u32`; RGB bytes |
 //!
 //! A state is its reward, `f64`; a byte each for first, terminated, truncated and whether it has flags of legal actions; the
@@ -147,6 +148,13 @@ impl Connection {
         }
         self.send(b'g', |body| body.extend(goals.iter().flatten().flat_map(|value| value.to_ne_bytes())));
         Ok(bytemuck::pod_collect_to_vec(receive(&mut self.worker, &mut self.buffer, &self.straying)?.0))
+    }
+
+    pub fn set_parameter(&mut self, copy: usize, name: &str, value: f64) -> Result<()> {
+        self.send(b'v', |body| {
+            body.extend([&(copy as u64).to_ne_bytes(), &value.to_ne_bytes(), name.as_bytes()].concat())
+        });
+        receive(&mut self.worker, &mut self.buffer, &self.straying).map(drop)
     }
 
     pub fn request_picture(&mut self, copy: usize) -> Result<Image> {

@@ -17,7 +17,7 @@ import types
 from typing import Any
 
 OK, WARNING = b"k", b"w"
-RESET, STEP, GOALS = b"r", b"s", b"g"
+RESET, STEP, GOALS, VALUE = b"r", b"s", b"g", b"v"
 HEADER = struct.Struct("=cI")
 
 # The environment gets an empty standard input, so that it cannot read our requests.
@@ -136,6 +136,10 @@ class Server:
                     body = b"".join(copies.reset(dict(struct.iter_unpack("=QQ", request))))
                 elif letter == GOALS:
                     body = self.goal_rewards(request)
+                elif letter == VALUE:
+                    index, value = struct.unpack_from("=Qd", request)
+                    copies.set_parameter(index, request[16:].decode(), value)
+                    body = b""
                 else:
                     body = self.picture(int.from_bytes(request, sys.byteorder))
             except Exception as error:  # noqa: BLE001 (every failure is passed on)

@@ -14,7 +14,7 @@ pub(super) struct Batched {
     batch: Box<dyn BatchEnvironment>,
     name: String,
     umpires: Vec<Umpire>,
-    diaries: Vec<Diary>,
+    pub diaries: Vec<Diary>,
     /// What the last step came to.
     nexts: Vec<State>,
 }
@@ -50,9 +50,15 @@ impl Batched {
         seed
     }
 
+    fn deliver(&mut self, copy: usize) -> Result<()> {
+        let set = |name: &str, value| without_panic(|| self.batch.set_parameter(copy, name, value));
+        self.diaries[copy].deliver(set).map_err(|error| self.umpires[copy].locate(error))
+    }
+
     /// The first states of these copies' next episodes.
     pub fn restart(&mut self, copies: impl IntoIterator<Item = usize>) -> Result<Vec<State>> {
-        let seeds = Vec::from_iter(copies.into_iter().map(|copy| (copy, self.begin(copy))));
+        let begin = |copy| self.deliver(copy).map(|()| (copy, self.begin(copy)));
+        let seeds = copies.into_iter().map(begin).collect::<Result<Vec<_>>>()?;
         let mut states = Vec::with_capacity(seeds.len());
         if !seeds.is_empty() {
             self.call(|batch| {
@@ -68,6 +74,9 @@ impl Batched {
         for ((umpire, diary), action) in self.umpires.iter_mut().zip(&mut self.diaries).zip(actions) {
             diary.log(action);
             umpire.allow(action)?;
+        }
+        if self.batch.resets_on_next_step() {
+            (0..states.len()).filter(|&copy| states[copy].idle).try_for_each(|copy| self.deliver(copy))?;
         }
         let mut nexts = std::mem::take(&mut self.nexts);
         nexts.clear();

@@ -1,5 +1,8 @@
 //! The seeds of one copy's episodes, and what brings it back to the middle of one.
 
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
 use super::Episode;
 use crate::Result;
 use crate::checkpoint::{Archive, Checkpoint};
@@ -9,6 +12,8 @@ use crate::random::derive_seed;
 /// The numbers in the longest log of actions, which then takes 16 MiB.
 const MOST_LOGGED: usize = 1 << 22;
 
+pub(super) type Parameters = BTreeMap<String, f64>;
+
 pub(super) struct Diary {
     index: usize,
     seed: u64,
@@ -16,6 +21,9 @@ pub(super) struct Diary {
     episodes: u64,
     /// The actions of this episode: each choice, and then the bits of each axis. It stops growing at its limit.
     actions: Vec<u32>,
+    /// Those that the copy has been given, and those that wait for its next episode.
+    parameters: Arc<Parameters>,
+    sent: Option<Arc<Parameters>>,
 }
 
 #[derive(Clone, Default)]
@@ -23,13 +31,32 @@ pub(super) struct Bookmark {
     episodes: u64,
     pub episode: Episode,
     actions: Vec<u32>,
+    parameters: Parameters,
     /// A snapshot's bytes, from an environment that saves its own state. A batch's is in the bookmark of its first copy.
     pub own_state: Vec<u8>,
 }
 
 impl Diary {
     pub fn new(index: usize, seed: u64) -> Self {
-        Self { index, seed, episodes: 0, actions: Vec::new() }
+        Self { index, seed, episodes: 0, actions: Vec::new(), parameters: Arc::default(), sent: None }
+    }
+
+    pub fn send(&mut self, parameters: Arc<Parameters>) {
+        self.sent = Some(parameters);
+    }
+
+    /// Hands `set` each value that has been sent and is new. This comes just before an episode begins.
+    pub fn deliver(&mut self, mut set: impl FnMut(&str, f64) -> Result<()>) -> Result<()> {
+        let Some(sent) = self.sent.take() else { return Ok(()) };
+        let mut new = sent.iter().filter(|&(name, value)| self.parameters.get(name) != Some(value));
+        new.try_for_each(|(name, &value)| set(name, value))?;
+        self.parameters = sent;
+        Ok(())
+    }
+
+    /// Makes the present episode the next to begin.
+    pub fn turn_back(&mut self) {
+        self.episodes = self.episodes.saturating_sub(1);
     }
 
     /// Gives the new episode's seed.
@@ -54,12 +81,19 @@ impl Diary {
     /// One that has no actions if the state is saved otherwise.
     pub fn bookmark(&self, episode: Episode, is_saved: bool) -> Bookmark {
         let actions = if is_saved { Vec::new() } else { self.actions.clone() };
-        Bookmark { episodes: self.episodes, episode, actions, own_state: Vec::new() }
+        Bookmark {
+            episodes: self.episodes,
+            episode,
+            actions,
+            parameters: (*self.parameters).clone(),
+            own_state: Vec::new(),
+        }
     }
 
     /// Makes the bookmark's episode the next to begin.
     pub fn turn_to(&mut self, bookmark: &Bookmark) {
         self.episodes = bookmark.episodes.saturating_sub(1);
+        self.send(bookmark.parameters.clone().into());
     }
 
     /// Makes the one after it the next.
@@ -90,6 +124,7 @@ impl Checkpoint for Bookmark {
         archive.value("episodes", &mut self.episodes)?;
         archive.value("episode", &mut self.episode)?;
         archive.vec("actions", &mut self.actions)?;
+        archive.unless_default("parameters", &mut self.parameters)?;
         archive.vec("own_state", &mut self.own_state)
     }
 }

@@ -8,7 +8,7 @@ use crate::environments::{Action, Environment, EnvironmentFactory, Image, State}
 
 pub(super) struct Member<E> {
     player: Player<E>,
-    diary: Diary,
+    pub diary: Diary,
 }
 
 impl<E: Environment> Member<E> {
@@ -22,6 +22,7 @@ impl<E: Environment> Member<E> {
     }
 
     pub fn restart(&mut self) -> Result<State> {
+        self.diary.deliver(|name, value| self.player.set_parameter(name, value))?;
         self.player.reset(self.diary.begin())
     }
 

@@ -1,7 +1,9 @@
 //! The copies of a vector environment, on their threads.
 
+use std::sync::Arc;
+
 use super::Outcome;
-use super::diary::Bookmark;
+use super::diary::{Bookmark, Parameters};
 use super::member::Member;
 use super::queue::Queue;
 use super::workers::Workers;
@@ -47,6 +49,10 @@ pub(super) trait Work: Send + Sized + 'static {
 #[derive(Clone)]
 pub(super) struct Restart;
 
+/// Starts the present episode again.
+#[derive(Clone)]
+pub(super) struct Repeat;
+
 #[derive(Clone)]
 pub(super) struct Save;
 
@@ -67,6 +73,14 @@ macro_rules! work {
 
 work! {
     Restart => State, |member, _| member.restart();
+    Repeat => State, |member, _| {
+        member.diary.turn_back();
+        member.restart()
+    };
+    Arc<Parameters> => (), |member, parameters| {
+        member.diary.send(parameters);
+        Ok(())
+    };
     Action => Outcome, |member, action| member.step(action);
     Render => Image, |member, _| member.render();
     Save => Bookmark, |member, _| member.bookmark();

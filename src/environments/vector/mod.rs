@@ -8,10 +8,11 @@ mod umpire;
 mod workers;
 
 use std::iter::repeat_n;
+use std::sync::Arc;
 
 use batched::Batched;
-use diary::Bookmark;
-use members::{Members, Render, Restart, Save};
+use diary::{Bookmark, Diary, Parameters};
+use members::{Members, Render, Repeat, Restart, Save};
 pub(crate) use player::Player;
 use serde::{Deserialize, Serialize};
 
@@ -51,6 +52,7 @@ pub struct VectorEnvironment {
     states: Vec<State>,
     transitions: Vec<Transition>,
     finished: Vec<Episode>,
+    parameters: Parameters,
     failed: bool,
     restarted: usize,
 }
@@ -95,7 +97,8 @@ impl VectorEnvironment {
                 (Copies::Separate(members), states)
             }
         };
-        Ok(Self { copies, states, transitions: Vec::new(), finished: Vec::new(), failed: false, restarted: 0 })
+        let (transitions, finished, parameters) = Default::default();
+        Ok(Self { copies, states, transitions, finished, parameters, failed: false, restarted: 0 })
     }
 
     /// The states to act on next, one for each copy. None of them is `done`.
@@ -135,6 +138,53 @@ impl VectorEnvironment {
         }
         self.failed = false;
         Ok(&self.transitions)
+    }
+
+    /// Sends a value to every copy's [`set_parameter`](super::Environment::set_parameter). An episode that is under way keeps the values
+    /// that it began with, and each copy takes the new one as it next resets. If no copy has yet acted in its episode, all start theirs
+    /// again with it. There may be up to 100 names.
+    pub fn set_parameter(&mut self, name: &str, value: f64) -> Result<()> {
+        ensure!(value.is_finite(), "the parameter `{name}` must be a finite number, not {value}");
+        let has_room = self.parameters.len() < 100 || self.parameters.contains_key(name);
+        ensure!(has_room, "environments can be sent 100 parameters, and `{name}` is one more");
+        if self.parameters.insert(name.to_owned(), value) == Some(value) {
+            return Ok(());
+        }
+        self.send_parameters()?;
+        if self.states.iter().all(|state| state.first && !state.idle) { self.start_again() } else { Ok(()) }
+    }
+
+    /// The value that was last sent under this name.
+    pub fn parameter(&self, name: &str) -> Option<f64> {
+        self.parameters.get(name).copied()
+    }
+
+    pub(crate) fn parameters(&self) -> impl Iterator<Item = (&str, f64)> {
+        self.parameters.iter().map(|(name, &value)| (name.as_str(), value))
+    }
+
+    fn send_parameters(&mut self) -> Result<()> {
+        let parameters = Arc::new(self.parameters.clone());
+        match &mut self.copies {
+            Copies::Separate(members) => members.each(repeat_n(parameters, self.states.len()), |_, ()| {})?,
+            Copies::Together(batch) => batch.diaries.iter_mut().for_each(|diary| diary.send(Arc::clone(&parameters))),
+        }
+        Ok(())
+    }
+
+    fn start_again(&mut self) -> Result<()> {
+        let (count, had_failed) = (self.states.len(), std::mem::replace(&mut self.failed, true));
+        match &mut self.copies {
+            Copies::Separate(members) => {
+                members.each(repeat_n(Repeat, count), |index, state| self.states[index] = state)?
+            }
+            Copies::Together(batch) => {
+                batch.diaries.iter_mut().for_each(Diary::turn_back);
+                self.states = batch.restart(0..count)?;
+            }
+        }
+        self.failed = had_failed;
+        Ok(())
     }
 
     /// A picture of each of the [`states`](Self::states).
@@ -186,6 +236,7 @@ impl Checkpoint for VectorEnvironment {
         }
         archive.child("states", &mut StateList(states.iter_mut().collect()))?;
         archive.child("copies", bookmarks.as_mut_slice())?;
+        archive.unless_default("parameters", &mut self.parameters)?;
         if archive.is_loading() && !archive.is_model() {
             (self.failed, self.restarted) = (true, 0);
             match &mut self.copies {
@@ -200,6 +251,7 @@ impl Checkpoint for VectorEnvironment {
                     self.states = states;
                 }
             }
+            self.send_parameters()?;
             self.failed = false;
         }
         Ok(())

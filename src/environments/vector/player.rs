@@ -33,6 +33,10 @@ impl<E: Environment> Player<E> {
         without_panic(|| self.environment.render()).map_err(|error| self.umpire.locate(error))
     }
 
+    pub(super) fn set_parameter(&mut self, name: &str, value: f64) -> Result<()> {
+        without_panic(|| self.environment.set_parameter(name, value)).map_err(|error| self.umpire.locate(error))
+    }
+
     /// The episode so far.
     pub fn episode(&self) -> Episode {
         self.umpire.episode

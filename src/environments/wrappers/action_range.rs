@@ -19,7 +19,7 @@ impl<E: Environment> ClipActions<E> {
 }
 
 impl<E: Environment> Environment for ClipActions<E> {
-    forward!(observation_space, action_space, reset, render, goal_rewards, saved_state);
+    forward!(observation_space, action_space, reset, render, set_parameter, goal_rewards, saved_state);
 
     fn step(&mut self, action: &Action) -> Result<State> {
         self.inner.step(&map_values(action, &self.space, |value, low, high| value.max(low).min(high))?)
@@ -51,7 +51,7 @@ impl<E: Environment> BoundActions<E> {
 }
 
 impl<E: Environment> Environment for BoundActions<E> {
-    forward!(observation_space, reset, render, goal_rewards, saved_state);
+    forward!(observation_space, reset, render, set_parameter, goal_rewards, saved_state);
 
     fn action_space(&self) -> Space {
         self.space.clone()
@@ -81,7 +81,7 @@ impl<E: Environment> RescaleActions<E> {
 }
 
 impl<E: Environment> Environment for RescaleActions<E> {
-    forward!(observation_space, reset, render, goal_rewards, saved_state);
+    forward!(observation_space, reset, render, set_parameter, goal_rewards, saved_state);
 
     fn action_space(&self) -> Space {
         match self.space.parts() {

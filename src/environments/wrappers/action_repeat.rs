@@ -20,7 +20,7 @@ impl<E: Environment> ActionRepeat<E> {
 }
 
 impl<E: Environment> Environment for ActionRepeat<E> {
-    forward!(observation_space, action_space, reset, render, saved_state);
+    forward!(observation_space, action_space, reset, render, set_parameter, saved_state);
 
     fn step(&mut self, action: &Action) -> Result<State> {
         let mut state = self.inner.step(action)?;

@@ -47,7 +47,7 @@ impl<E: Environment, F: FnMut(Observation, &mut Random) -> Result<Observation>> 
 }
 
 impl<E: Environment, F: FnMut(Observation, &mut Random) -> Result<Observation>> Environment for MapObservations<E, F> {
-    forward!(action_space, render, saved_state_with_own);
+    forward!(action_space, render, set_parameter, saved_state_with_own);
 
     fn observation_space(&self) -> Space {
         self.space.clone()

@@ -20,6 +20,11 @@ macro_rules! forward {
             self.inner.goal_rewards(achieved, desired)
         }
     };
+    (set_parameter) => {
+        fn set_parameter(&mut self, name: &str, value: f64) -> $crate::Result<()> {
+            self.inner.set_parameter(name, value)
+        }
+    };
     (saved_state) => {
         fn saved_state(&mut self) -> Option<&mut dyn $crate::checkpoint::Checkpoint> {
             self.inner.saved_state()

@@ -22,7 +22,7 @@ impl<E: Environment> RandomActions<E> {
 }
 
 impl<E: Environment> Environment for RandomActions<E> {
-    forward!(observation_space, action_space, render, goal_rewards, saved_state_with_own);
+    forward!(observation_space, action_space, render, set_parameter, goal_rewards, saved_state_with_own);
 
     fn reset(&mut self, seed: u64) -> Result<State> {
         self.random = Random::named(seed, "random actions");

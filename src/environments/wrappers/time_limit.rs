@@ -20,7 +20,7 @@ impl<E: Environment> TimeLimit<E> {
 }
 
 impl<E: Environment> Environment for TimeLimit<E> {
-    forward!(observation_space, action_space, render, goal_rewards, saved_state_with_own);
+    forward!(observation_space, action_space, render, set_parameter, goal_rewards, saved_state_with_own);
 
     fn reset(&mut self, seed: u64) -> Result<State> {
         self.steps = Some(0);

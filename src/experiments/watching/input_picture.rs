@@ -2,10 +2,10 @@
 
 use crate::environments::{Image, Observation};
 
-const BACKGROUND: [u8; 3] = [40, 44, 52];
-const POSITIVE: [u8; 3] = [235, 140, 50];
+pub(super) const BACKGROUND: [u8; 3] = [40, 44, 52];
+pub(super) const POSITIVE: [u8; 3] = [235, 140, 50];
 const NEGATIVE: [u8; 3] = [90, 150, 230];
-const AXIS: [u8; 3] = [200, 203, 208];
+pub(super) const AXIS: [u8; 3] = [200, 203, 208];
 const MARGIN: usize = 3;
 
 /// `scene`, with a square on its right that shows `input`.

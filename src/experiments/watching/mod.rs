@@ -5,6 +5,8 @@ mod playback;
 #[cfg(feature = "cli")]
 mod recording;
 #[cfg(feature = "cli")]
+mod values_picture;
+#[cfg(feature = "cli")]
 mod viewer;
 #[cfg(feature = "cli")]
 mod window;

@@ -27,6 +27,7 @@ pub struct Playback {
     player: Player<Box<dyn Environment>>,
     seed: u64,
     shows_input: bool,
+    shows_values: bool,
     /// `None` between episodes.
     state: Option<State>,
     episodes: Vec<Episode>,
@@ -37,7 +38,7 @@ impl Playback {
     pub fn new(agent: TestAgent, environment: &EnvironmentFactory, seed: u64) -> Result<Self> {
         let environment = &agent.fitting(environment)?;
         let player = Player::new(environment, 0, || environment.make())?;
-        Ok(Self { agent, player, seed, shows_input: false, state: None, episodes: Vec::new() })
+        Ok(Self { agent, player, seed, shows_input: false, shows_values: false, state: None, episodes: Vec::new() })
     }
 
     /// Draws what the network is given, beside the environment, or alone if that does not render. An image's channels
@@ -45,6 +46,13 @@ impl Playback {
     #[must_use]
     pub fn with_input(self) -> Self {
         Self { shows_input: true, ..self }
+    }
+
+    /// Draws the state's value, and each discrete action's probability and Q-value, as far as the agent has them.
+    #[cfg(feature = "cli")]
+    #[must_use]
+    pub fn with_values(self) -> Self {
+        Self { shows_values: true, ..self }
     }
 
     /// Starts an episode or takes a step, and draws the state. An episode of n steps has n + 1 pictures.
@@ -58,6 +66,11 @@ impl Playback {
             }
         };
         let picture = self.draw(&state);
+        #[cfg(feature = "cli")]
+        let picture = match self.shows_values {
+            true => picture.and_then(|scene| super::values_picture::beside(&scene, &mut self.agent, &state)),
+            false => picture,
+        };
         match state.done {
             true => self.episodes.push(self.player.episode()),
             false => self.state = Some(state),
@@ -67,7 +80,7 @@ impl Playback {
 
     fn draw(&mut self, state: &State) -> Result<Image> {
         let scene = match self.player.render() {
-            Err(error) if error.kind() == ErrorKind::Unavailable && self.shows_input => {
+            Err(error) if error.kind() == ErrorKind::Unavailable && (self.shows_input || self.shows_values) => {
                 Image::from_fn(0, LONE_HEIGHT, |_, _| [0; 3])
             }
             Err(error) if error.kind() == ErrorKind::Unavailable => {

@@ -146,6 +146,11 @@ impl ReplayBuffer {
         self.entries.len()
     }
 
+    /// The most transitions that it holds.
+    pub fn capacity(&self) -> usize {
+        self.capacity
+    }
+
     /// Whether none is held.
     pub fn is_empty(&self) -> bool {
         self.entries.is_empty()

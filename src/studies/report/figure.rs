@@ -4,7 +4,6 @@ use std::collections::BTreeSet;
 
 use plotters::coord::Shift;
 use plotters::prelude::*;
-use plotters::style::register_font;
 use plotters::style::text_anchor::{HPos, Pos, VPos};
 use rayon::prelude::*;
 
@@ -12,12 +11,11 @@ use super::curves::{Point, curve};
 use super::table::ranks;
 use super::{Axis, Report};
 use crate::environments::Image;
-use crate::{Error, Result};
+use crate::{Error, Result, font};
 
 /// Okabe and Ito's colours, which the colour-blind can tell apart, then three of Paul Tol's.
 const COLOURS: [u32; 10] =
     [0x0072b2, 0xd55e00, 0x009e73, 0xcc79a7, 0xe69f00, 0x56b4e9, 0x222222, 0x882255, 0x999933, 0x332288];
-const FONT: &str = "DejaVu Sans, Verdana, sans-serif";
 const INK: RGBColor = RGBColor(40, 40, 40);
 /// The least that a tick can show. The search for ticks never ends on a range that is all but empty.
 const FINEST: f64 = 1e-6;
@@ -27,6 +25,8 @@ const LETTER: u32 = 8;
 
 pub(super) struct Figure {
     axis: Axis,
+    /// What the curves are of.
+    measure: String,
     /// Those that are drawn, each in the colour of its place here.
     labels: Vec<String>,
     note: Option<String>,
@@ -60,7 +60,7 @@ impl Figure {
         let panels =
             report.groups.par_chunk_by(|left, right| left.environment == right.environment).map(panel).collect();
         let note = (all.len() > labels.len()).then(|| format!("The best {} of {}", labels.len(), all.len()));
-        Self { axis: report.axis, labels, note, panels }
+        Self { axis: report.axis, measure: table.metric.clone().unwrap_or("Return".to_owned()), labels, note, panels }
     }
 
     pub fn svg(&self) -> Result<String> {
@@ -126,8 +126,7 @@ impl Figure {
     }
 
     fn draw<B: DrawingBackend>(&self, whole: &DrawingArea<B, Shift>, scale: u32, rounds_corners: bool) -> Result<()> {
-        register_font(FONT, FontStyle::Normal, dejavu::sans::regular())
-            .map_err(|_| Error::invalid("the font is damaged"))?;
+        font::sans()?;
         let draw = || -> DrawResult<(), B> {
             let ((rows, columns), (_, height)) = self.grid();
             whole.fill(&WHITE)?;
@@ -184,7 +183,7 @@ impl Figure {
             .x_label_formatter(&|&x| tick(x, end / unit))
             .y_label_formatter(&|&y| tick(y, largest))
             .x_desc(title)
-            .y_desc("Return")
+            .y_desc(format!("{:.32}", self.measure))
             .draw()?;
         let opacity = (0.7 / panel.curves.len() as f64).min(0.17);
         for (place, points) in &panel.curves {
@@ -230,7 +229,7 @@ fn colour(place: usize) -> RGBColor {
 }
 
 fn text(size: u32, scale: u32) -> TextStyle<'static> {
-    (FONT, size * scale).into_font().color(&INK)
+    (font::SANS, size * scale).into_font().color(&INK)
 }
 
 /// As in `250k` or `1.5M`, in the unit that suits the axis's largest value.

@@ -42,9 +42,11 @@ pub(super) fn sections(table: &Table) -> Vec<Section> {
         let details = vec![human, steps, time, format!("{best:.decimals$}"), row.best_run.clone()];
         [vec![row.environment.clone()], summarise(row, decimals), details].concat()
     };
-    let scores = match table.scoring {
-        Scoring::Test => "Mean return in the final test",
-        Scoring::Training => "Mean return of the last 100 training episodes",
+    let scores = &match (table.scoring, &table.metric) {
+        (Scoring::Test, None) => "Mean return in the final test".to_owned(),
+        (Scoring::Training, None) => "Mean return of the last 100 training episodes".to_owned(),
+        (Scoring::Test, Some(metric)) => format!("Mean of {} in the final test", metric.replace("rollout/", "")),
+        (Scoring::Training, Some(metric)) => format!("Last value of {metric}"),
     };
     let overall = match table.overall.first().and_then(|row| row.human_normalized) {
         Some(_) => "All games, where random play is 0 and a human 1",

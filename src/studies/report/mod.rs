@@ -5,6 +5,7 @@ mod duplicates;
 mod figure;
 mod groups;
 mod layout;
+mod metric;
 mod monitor;
 mod others;
 #[cfg(feature = "cli")]
@@ -53,9 +54,23 @@ pub struct Report {
     /// Of the rows and runs that were left out as they were read.
     warnings: Vec<String>,
     scoring: Scoring,
+    measure: Measure,
     #[cfg_attr(not(feature = "cli"), expect(dead_code, reason = "only a figure has axes"))]
     axis: Axis,
     table: OnceLock<Table>,
+}
+
+/// What runs are scored by.
+#[derive(Clone, Debug, Default)]
+struct Measure {
+    /// A column of the logs, in place of the return.
+    metric: Option<String>,
+    is_lowest_best: bool,
+}
+
+fn usual_scoring(groups: &[Group]) -> Scoring {
+    let all_tested = groups::counted(groups).all(|(_, runs)| runs.iter().all(|run| run.test_mean.is_some()));
+    if all_tested { Scoring::Test } else { Scoring::Training }
 }
 
 impl Report {
@@ -66,9 +81,24 @@ impl Report {
     pub fn load(paths: impl IntoIterator<Item = impl AsRef<Path>>) -> Result<Self> {
         let (runs, warnings) = runs::read(paths)?;
         let groups = groups::of(runs);
-        let all_tested = groups::counted(&groups).all(|(_, runs)| runs.iter().all(|run| run.test_mean.is_some()));
-        let scoring = if all_tested { Scoring::Test } else { Scoring::Training };
-        Ok(Self { groups, warnings, scoring, axis: Axis::Steps, table: OnceLock::new() })
+        let (scoring, measure) = (usual_scoring(&groups), Measure::default());
+        Ok(Self { groups, warnings, scoring, measure, axis: Axis::Steps, table: OnceLock::new() })
+    }
+
+    /// The same report of a number in the runs' `progress.csv`, in place of the return. `name` is a number of the environment's `info`,
+    /// one that a callback has logged or sent, or a whole column's name, such as `eval/mean_reward`. Runs are scored by its mean in their
+    /// tests if all have that, and otherwise by its last value.
+    pub fn of_metric(mut self, name: &str) -> Result<Self> {
+        let runs = self.groups.iter_mut().flat_map(|group| group.finished.iter_mut().chain(&mut group.unfinished));
+        self.measure.metric = Some(metric::replace_returns(runs.collect(), name)?);
+        let scoring = usual_scoring(&self.groups);
+        Ok(self.scored_by(scoring))
+    }
+
+    /// The same report, in which the lowest score is the best, as for a cost.
+    #[must_use]
+    pub fn lowest_first(self) -> Self {
+        Self { measure: Measure { is_lowest_best: true, ..self.measure }, table: OnceLock::new(), ..self }
     }
 
     /// The same report, with runs scored this way. Those that have no such score are flagged.
@@ -85,7 +115,7 @@ impl Report {
 
     /// Its scores and statistics. They print as a table for a terminal.
     pub fn table(&self) -> &Table {
-        self.table.get_or_init(|| Table::of(&self.groups, self.scoring, &self.warnings))
+        self.table.get_or_init(|| Table::of(&self.groups, self.scoring, &self.measure, &self.warnings))
     }
 
     /// Writes the table as `.csv`. With the `cli` feature, writes the curves as `.png` or `.svg`, or both as `.html`.

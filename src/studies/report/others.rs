@@ -89,6 +89,7 @@ fn run_of(path: &Path, names: &[String], monitors: &[Monitor]) -> Result<Run> {
         steps: episodes.iter().map(|episode| episode.step).fold(0.0, f64::max),
         seconds: episodes.last().map_or(0.0, |last| last.time),
         test_mean: None,
+        training_mean: None,
         episodes,
     })
 }

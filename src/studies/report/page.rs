@@ -24,14 +24,15 @@ tbody tr:nth-child(even) { background: #f6f6f6; } li { color: #8a3b00; }
 </style>
 <h1>Results</h1>
 "#;
-const CAPTION: &str = "Return in training, smoothed over 4% of the run. Each line is the mean over seeds, and \
+const CAPTION: &str = "in training, smoothed over 4% of the run. Each line is the mean over seeds, and \
                        its band the 95% bootstrap interval of that mean.";
 const FOOTER: &str = "IQM is the interquartile mean. Its interval is a percentile bootstrap over runs, stratified by \
                       environment (Agarwal et al. 2021).";
 
 pub(super) fn html(report: &Report) -> Result<String> {
     let (table, svg) = (report.table(), Figure::of(report).svg()?);
-    let mut page = format!("{HEAD}<figure>\n{svg}<figcaption>{CAPTION}</figcaption>\n</figure>\n");
+    let measure = encode_text(table.metric.as_deref().unwrap_or("Return"));
+    let mut page = format!("{HEAD}<figure>\n{svg}<figcaption>{measure} {CAPTION}</figcaption>\n</figure>\n");
     if !table.warnings.is_empty() {
         let items: String = table.warnings.iter().map(|warning| format!("<li>{}\n", encode_text(warning))).collect();
         page += &format!("<h2>Warnings</h2>\n<ul>\n{items}</ul>\n");

@@ -11,7 +11,7 @@ use super::walk::{self, Found};
 use super::{Scoring, duplicates, others};
 use crate::environments::AtariId;
 use crate::experiments::{STATUS_FILE, Status};
-use crate::logging::{PROGRESS_FILE, episodes_by_step};
+use crate::logging::{PROGRESS_FILE, ProgressTable};
 use crate::studies::length::Length;
 use crate::studies::statistics::mean;
 use crate::{Error, Result};
@@ -32,6 +32,8 @@ pub(super) struct Run {
     pub steps: f64,
     pub seconds: f64,
     pub test_mean: Option<f64>,
+    /// What stands for the mean of its last episodes, when a metric is in the place of its returns.
+    pub training_mean: Option<f64>,
     /// In the order of their ends.
     pub episodes: Vec<Episode>,
 }
@@ -39,7 +41,10 @@ pub(super) struct Run {
 impl Run {
     pub fn score(&self, scoring: Scoring) -> Option<f64> {
         let last = self.episodes.iter().rev().take(SCORED_EPISODES).map(|episode| episode.total_reward);
-        if scoring == Scoring::Test { self.test_mean } else { (!self.episodes.is_empty()).then(|| mean(last)) }
+        match scoring {
+            Scoring::Test => self.test_mean,
+            Scoring::Training => self.training_mean.or((!self.episodes.is_empty()).then(|| mean(last))),
+        }
     }
 }
 
@@ -94,7 +99,7 @@ pub(super) fn merged(monitors: &[Monitor]) -> Vec<Episode> {
 /// Our monitor holds every copy's episodes, so its lengths leave out those under way. `progress.csv` has the true steps.
 fn place_episodes(folder: &Path, episodes: &mut [Episode]) -> Result<()> {
     let (mut placed, mut last_step) = (0, 0);
-    for (step, ended) in episodes_by_step(&folder.join(PROGRESS_FILE))? {
+    for (step, ended) in ProgressTable::read(&folder.join(PROGRESS_FILE))?.column("time/episodes") {
         let new = episodes.get_mut(placed..(ended as usize).min(episodes.len())).unwrap_or_default();
         let spacing = step.saturating_sub(last_step) as f64 / new.len() as f64;
         new.iter_mut()
@@ -113,12 +118,16 @@ fn own_run(path: PathBuf, status: Status, mut episodes: Vec<Episode>) -> Result<
     }
     place_episodes(&path, &mut episodes)?;
     let schedule_steps = Length::stored(&path, Some(&status)).map(|length| length.schedule_steps);
-    let Status { environment, agent, seed, budget, steps, seconds, finished, test, mut settings, .. } = status;
+    let Status { environment, agent, seed, budget, steps, seconds, finished, test, mut settings, options, .. } = status;
     settings.retain(|key, _| !["seed", "environment", "observations", "actions", "schedule_steps"].contains(&&key[..]));
     // However it was asked for, a schedule sets a run apart only where it is not as long as the budget.
     let schedule_steps = schedule_steps.filter(|&steps| steps != budget);
     settings.extend(schedule_steps.map(|steps| ("schedule_steps".to_owned(), steps.to_string())));
     settings.insert("steps".to_owned(), budget.to_string());
+    if let Some(own) = options.and_then(|options| options.eval_environment) {
+        let name = (own.name != environment).then_some(own.name);
+        settings.insert("eval_env".to_owned(), Vec::from_iter(name.into_iter().chain(own.options)).join(","));
+    }
     let logged = episodes.last().map_or(0.0, |last| last.step);
     Ok(Run {
         path,
@@ -131,6 +140,7 @@ fn own_run(path: PathBuf, status: Status, mut episodes: Vec<Episode>) -> Result<
         steps: logged.max(steps as f64),
         seconds: if finished { seconds } else { episodes.last().map_or(seconds, |last| last.time) },
         test_mean: test.map(|test| test.mean),
+        training_mean: None,
         episodes,
     })
 }

@@ -5,10 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use rayon::prelude::*;
 use serde::Serialize;
 
-use super::Scoring;
 use super::groups::{self, Group, one_line};
 use super::runs::Run;
 use super::warnings::warnings;
+use super::{Measure, Scoring};
 use crate::studies::human_scores::human_scale;
 use crate::studies::references::reference_scale;
 use crate::studies::statistics::{interquartile_mean, interquartile_mean_interval, mean, probability_of_improvement};
@@ -22,6 +22,9 @@ const MOST_PAIRED: usize = 6;
 pub struct Table {
     /// What a run's score is.
     pub scoring: Scoring,
+    /// The column of the logs that it is of, if it is not the return.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub metric: Option<String>,
     /// A row for each environment and label, the best of each environment first.
     pub rows: Vec<Row>,
     /// Where there are several environments, a row for each label that has them all, the best first. On its scale
@@ -63,7 +66,7 @@ pub struct Row {
     pub interval: Option<(f64, f64)>,
     /// On standard Atari games, the interquartile mean where random play is 0 and a human 1.
     pub human_normalized: Option<f64>,
-    /// The highest score.
+    /// The best score.
     pub best_score: f64,
     /// The folder of the run that has it.
     pub best_run: String,
@@ -99,10 +102,13 @@ type Scored<'a> = Vec<(&'a Run, f64)>;
 type Cells<'a> = BTreeMap<&'a str, BTreeMap<&'a str, Scored<'a>>>;
 
 impl Table {
-    pub(super) fn of(groups: &[Group], scoring: Scoring, left_out: &[String]) -> Self {
+    pub(super) fn of(groups: &[Group], scoring: Scoring, measure: &Measure, left_out: &[String]) -> Self {
+        // Scores are ranked with the highest first, so those of a cost are turned over until that is done.
+        let (sign, is_of_returns) =
+            if measure.is_lowest_best { (-1.0, false) } else { (1.0, measure.metric.is_none()) };
         let mut cells = Cells::new();
         for (group, runs) in groups::counted(groups) {
-            let scored: Scored = runs.iter().filter_map(|run| Some((run, run.score(scoring)?))).collect();
+            let scored: Scored = runs.iter().filter_map(|run| Some((run, sign * run.score(scoring)?))).collect();
             if !scored.is_empty() {
                 cells.entry(&group.label).or_default().insert(&group.environment, scored);
             }
@@ -111,7 +117,12 @@ impl Table {
         let mut rows: Vec<Row> = each
             .map(|(label, (environment, scored))| {
                 let row = Row::of(environment, label, std::slice::from_ref(scored));
-                Row { human_normalized: human_scale(environment).map(|scale| rescale(row.iqm, scale)), ..row }
+                Row {
+                    human_normalized: human_scale(environment)
+                        .filter(|_| is_of_returns)
+                        .map(|scale| rescale(row.iqm, scale)),
+                    ..row
+                }
             })
             .collect();
         rows.sort_by(|left, right| {
@@ -119,20 +130,26 @@ impl Table {
             left.environment.cmp(&right.environment).then(by_score)
         });
         let (environments, ranks) = (BTreeSet::from_iter(rows.iter().map(|row| &row.environment[..])), ranks(&rows));
-        let without_reference = environments.iter().filter(|name| reference_scale(name).is_none());
+        let without_reference = environments.iter().filter(|name| is_of_returns && reference_scale(name).is_none());
         Self {
             scoring,
-            overall: overall(&cells, &environments).unwrap_or_default(),
+            metric: measure.metric.as_deref().map(one_line),
+            overall: overall(&cells, &environments).filter(|_| is_of_returns).unwrap_or_default(),
             without_reference: without_reference.map(|&name| name.to_owned()).collect(),
             comparisons: comparisons(&cells, &ranks),
             ranks: if environments.len() > 1 && ranks.len() > 1 { ranks } else { Vec::new() },
             warnings: [&warnings(groups, scoring), left_out].concat(),
-            rows,
+            rows: rows.into_iter().map(|row| if measure.is_lowest_best { row.negated() } else { row }).collect(),
         }
     }
 }
 
 impl Row {
+    fn negated(self) -> Self {
+        let interval = self.interval.map(|(low, high)| (-high, -low));
+        Self { mean: -self.mean, iqm: -self.iqm, best_score: -self.best_score, interval, ..self }
+    }
+
     fn of(environment: &str, label: &str, strata: &[Scored]) -> Self {
         let (all, scores) = (strata.concat(), strata.iter().map(scores).collect::<Vec<_>>());
         let best = all.iter().copied().reduce(|best, other| if other.1 > best.1 { other } else { best });
@@ -186,9 +203,8 @@ pub(super) fn ranks(rows: &[Row]) -> Vec<Rank> {
     let mut places = BTreeMap::<&str, Vec<f64>>::new();
     for environment in rows.chunk_by(|left, right| left.environment == right.environment) {
         for row in environment {
-            let first = 1 + environment.partition_point(|other| other.iqm > row.iqm);
-            let last = environment.partition_point(|other| other.iqm >= row.iqm);
-            places.entry(&row.label).or_default().push((first + last) as f64 / 2.0);
+            let tied = environment.iter().zip(1..).filter(|(other, _)| other.iqm == row.iqm);
+            places.entry(&row.label).or_default().push(mean(tied.map(|(_, place)| f64::from(place))));
         }
     }
     let rank = |(label, places): (&str, Vec<f64>)| Rank {

@@ -80,3 +80,25 @@ class Globals(gymnasium.Env):
 
 gymnasium.register("Counters-v0", vector_entry_point=Counters)
 gymnasium.register("Globals-v0", Globals)
+
+
+class Levels(gymnasium.Env):
+    """Shows its `level`, for from one to four steps. `set_level` is the same by a method."""
+
+    observation_space, action_space = gymnasium.spaces.Box(0, 100, (1,)), gymnasium.spaces.Discrete(2)
+    level = 0
+
+    def reset(self, *, seed=None, options=None):
+        self.left = 1 + seed % 4
+        return np.float32([self.level]), {}
+
+    def step(self, action):
+        assert isinstance(self.level, int)
+        self.left -= 1
+        return np.float32([self.level]), 0.0, self.left == 0, False, {}
+
+    def set_level(self, level):
+        self.level = int(level)
+
+
+gymnasium.register("Levels-v0", Levels)

@@ -1,16 +1,16 @@
 //! One file of a dataset: whole episodes, as flat arrays.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use safetensors::Dtype;
 
-use crate::checkpoint::{Scope, Snapshot};
+use crate::checkpoint::{OpenFile, Scope, Snapshot};
 use crate::environments::{ElementType, Episode, Observation, State, Task, Transition};
 use crate::{Error, Result};
 
 /// The steps of one episode, as the bytes of its part of each array.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Steps {
+pub(crate) struct Steps {
     observations: Vec<u8>,
     choices: Vec<u8>,
     axes: Vec<u8>,
@@ -55,29 +55,31 @@ impl Steps {
         Episode { total_reward: self.rewards().map(f64::from).sum(), length: self.len() as u64 }
     }
 
-    pub fn transitions<'a>(&'a self, task: &'a Task) -> impl Iterator<Item = Transition> + 'a {
-        let (space, choices, len) = (&task.observation_space, task.action_space.flags(), self.len());
-        let mut rewards = [0.0].into_iter().chain(self.rewards());
-        let frames = self.observations.chunks(self.final_observation.len()).chain([&self.final_observation[..]]);
-        let mut states = frames.enumerate().map(move |(step, bytes)| {
-            let mut observation = Observation::zeros(space.element(), space.shape());
-            observation.raw_mut().copy_from_slice(bytes);
-            let make = match step {
-                _ if step < len => State::running,
-                _ if self.is_terminal => State::terminal,
-                _ => State::truncated,
-            };
-            let flags = self.legal_actions.get(step * choices..(step + 1) * choices).filter(|_| choices > 0);
-            let legal_actions = flags.map(|flags| flags.iter().map(|&flag| flag != 0).collect());
-            State { first: step == 0, legal_actions, ..make(observation, rewards.next().unwrap_or_default()) }
-        });
-        let mut state = states.next();
-        states.enumerate().filter_map(move |(step, next)| {
+    fn state(&self, task: &Task, step: usize) -> State {
+        let (space, choices, size) = (&task.observation_space, task.action_space.flags(), self.final_observation.len());
+        let mut observation = Observation::zeros(space.element(), space.shape());
+        let bytes = self.observations.get(step * size..(step + 1) * size);
+        observation.raw_mut().copy_from_slice(bytes.unwrap_or(&self.final_observation));
+        let make = match step {
+            _ if step < self.len() => State::running,
+            _ if self.is_terminal => State::terminal,
+            _ => State::truncated,
+        };
+        let reward = step.checked_sub(1).map_or(0.0, |before| f32::from_le_bytes(self.rewards.as_chunks().0[before]));
+        let flags = self.legal_actions.get(step * choices..(step + 1) * choices).filter(|_| choices > 0);
+        let legal_actions = flags.map(|flags| flags.iter().map(|&flag| flag != 0).collect());
+        State { first: step == 0, legal_actions, ..make(observation, reward) }
+    }
+
+    pub fn into_transitions(self, task: &Task) -> impl Iterator<Item = Transition> {
+        let (mut state, len) = (self.state(task, 0), self.len());
+        (0..len).map(move |step| {
             let [choices, axes] =
                 [&self.choices, &self.axes].map(|all| &all[step * (all.len() / len)..][..all.len() / len]);
             let choices = choices.as_chunks().0.iter().map(|&bytes| i64::from_le_bytes(bytes) as usize);
             let action = task.action_space.action(choices, axes.as_chunks().0.iter().copied().map(f32::from_le_bytes));
-            Some(Transition::new(state.replace(next.clone())?, action, next))
+            let next = self.state(task, step + 1);
+            Transition::new(std::mem::replace(&mut state, next.clone()), action, next)
         })
     }
 }
@@ -136,41 +138,70 @@ pub(super) fn write(path: &Path, task: &Task, episodes: &[Steps]) -> Result<()> 
     snapshot.save(path)
 }
 
-pub(super) fn read(path: &Path) -> Result<(Task, Vec<Steps>)> {
-    let mut snapshot = Snapshot::load(path)?;
-    let task = snapshot.take_description(Scope::Dataset);
-    task.and_then(|task| split(snapshot, &task).map(|episodes| (task, episodes)))
-        .map_err(|error| error.context(path.display()))
+/// A file of which only the header has been read.
+pub(super) struct Shard {
+    path: PathBuf,
+    file: OpenFile,
+    pub task: Task,
 }
 
-fn split(mut snapshot: Snapshot, task: &Task) -> Result<Vec<Steps>> {
-    task.observation_space.validate_for_observations().and_then(|()| task.action_space.validate_for_actions())?;
-    let (columns, mut arrays) = (columns(task), <[Vec<u8>; 9]>::default());
-    for ((name, dtype, row), bytes) in columns.iter().zip(&mut arrays) {
-        *bytes = match snapshot.take_array(name) {
-            Err(_) if *name == "legal_actions" || row == &[0] => Vec::new(),
-            Ok(array) if array.dtype != *dtype || array.shape.get(1..) != Some(row) => {
-                return Err(Error::format(format!("`{name}` must hold rows of {dtype} {row:?}")));
+impl Shard {
+    pub fn open(path: &Path) -> Result<Self> {
+        let file = OpenFile::new(path)?;
+        let check = || {
+            let task: Task = file.snapshot.clone().take_description(Scope::Dataset)?;
+            task.observation_space
+                .validate_for_observations()
+                .and_then(|()| task.action_space.validate_for_actions())?;
+            for (name, dtype, row) in columns(&task) {
+                match file.arrays.get(name) {
+                    None if name != "legal_actions" && row != [0] => {
+                        return Err(Error::format(format!("it lacks `{name}`")));
+                    }
+                    Some(array) if array.dtype != dtype || array.shape.get(1..) != Some(&row) => {
+                        return Err(Error::format(format!("`{name}` must hold rows of {dtype} {row:?}")));
+                    }
+                    _ => {}
+                }
             }
-            array => array?.bytes,
+            Ok(task)
         };
+        let task = check().map_err(|error: Error| error.context(path.display()))?;
+        Ok(Self { path: path.to_owned(), file, task })
     }
-    let mut rest = arrays.each_ref().map(Vec::as_slice);
-    let uneven = || Error::format("its arrays do not agree with `episode_lengths`");
-    let episode = |&length: &[u8; 8]| {
-        let length = usize::try_from(i64::from_le_bytes(length)).ok().filter(|&length| length > 0)?;
-        let mut take = |column: usize, rows: usize| {
-            rest[column].split_off(..rows.checked_mul(row_bytes(&columns[column]))?).map(Vec::from)
-        };
-        Some(Steps {
-            observations: take(0, length)?,
-            choices: take(1, length)?,
-            axes: take(8, length)?,
-            rewards: take(2, length)?,
-            legal_actions: take(3, if arrays[3].is_empty() { 0 } else { length })?,
-            is_terminal: take(4, length)?.last() != Some(&0),
-            final_observation: take(6, 1)?,
-        })
-    };
-    arrays[7].as_chunks().0.iter().map(episode).collect::<Option<_>>().ok_or_else(uneven)
+
+    pub fn steps(&self) -> u64 {
+        self.file.arrays["rewards"].shape[0] as u64
+    }
+
+    pub fn checksum(&self) -> u32 {
+        self.file.checksum
+    }
+
+    pub fn episodes(self) -> Result<impl Iterator<Item = Result<Steps>>> {
+        self.file.verify()?;
+        let (columns, mut first_step) = (columns(&self.task), 0_usize);
+        let uneven = Error::format("its arrays do not agree with `episode_lengths`").context(self.path.display());
+        Ok((0..self.file.arrays["episode_lengths"].shape[0]).map(move |episode| {
+            let read = |column: usize, first: usize, rows: usize| {
+                let (name, size) = (columns[column].0, row_bytes(&columns[column]));
+                let size = if self.file.arrays.contains_key(name) { size } else { 0 };
+                let end = first.saturating_add(rows).saturating_mul(size);
+                self.file.read(name, first.saturating_mul(size)..end)?.ok_or_else(|| uneven.clone())
+            };
+            let length = usize::try_from(i64::from_le_bytes(read(7, episode, 1)?.as_chunks().0[0]));
+            let length = length.ok().filter(|&length| length > 0).ok_or_else(|| uneven.clone())?;
+            let steps = Steps {
+                observations: read(0, first_step, length)?,
+                choices: read(1, first_step, length)?,
+                axes: read(8, first_step, length)?,
+                rewards: read(2, first_step, length)?,
+                legal_actions: read(3, first_step, length)?,
+                is_terminal: read(4, first_step, length)?.last() != Some(&0),
+                final_observation: read(6, episode, 1)?,
+            };
+            first_step += length;
+            Ok(steps)
+        }))
+    }
 }

@@ -1,24 +1,24 @@
 //! Behaviour cloning.
 
+mod pupil;
+
 use std::ops::ControlFlow;
 
 use serde::Serialize;
 
-use super::Dataset;
+use self::pupil::{Lesson, Means, Pupil};
 use crate::approximation::Approximation;
-use crate::environments::{Action, Observations, State, Transition};
+use crate::datasets::Dataset;
 use crate::error::{ensure, say};
-use crate::policies::{ActionScale, Decision, Frames, Visit};
 use crate::presets::Preset;
 use crate::random::Random;
-use crate::{Error, Result, ensure_within, losses};
+use crate::{Error, Result, ensure_within};
 
-/// Stacked frames take several times the room of recorded ones, so only episodes of about this size are at a time.
-const GROUP_BYTES: usize = 256 << 20;
 /// A validation loss must fall by this share to count as better.
 const IMPROVEMENT: f64 = 0.001;
 
-/// Teaches a preset's actor to do what was done in a [`Dataset`]. Its critic, if it has one, learns nothing.
+/// Teaches a preset's actor to do what was done in a [`Dataset`]. Its critic, if it has one, learns the discounted returns there, so
+/// that training on from the clone does not begin with advantages that are noise.
 ///
 /// Some episodes are held out, whole. Training stops when the loss on them no longer falls, and the best weights are kept.
 ///
@@ -55,12 +55,14 @@ pub struct ImitationResult {
     pub training_episodes: usize,
     /// The episodes that were held out.
     pub validation_episodes: usize,
-    /// The mean of [`losses::imitation`] during that pass.
+    /// The mean of [`losses::imitation`](crate::losses::imitation) during that pass.
     pub training_loss: f64,
     /// The same on the episodes held out, after it.
     pub validation_loss: f64,
     /// The share of their actions that are the clone's best, where actions are discrete.
     pub validation_accuracy: Option<f64>,
+    /// The mean squared error of the critic on those episodes, in the units of the preset's scaled rewards, if it has one.
+    pub critic_loss: Option<f64>,
 }
 
 impl Default for Imitation {
@@ -105,7 +107,7 @@ impl Imitation {
         Self { quiet: true, ..self }
     }
 
-    /// Trains the preset's actor and its normaliser. The split and the order of examples follow from its seed.
+    /// Trains the preset's actor, its critic and its normalisers. The split and the order of examples follow from its seed.
     pub fn run(&self, preset: &mut Preset, dataset: &Dataset) -> Result<ImitationResult> {
         self.run_with(preset, dataset, |_| ControlFlow::Continue(()))
     }
@@ -115,7 +117,7 @@ impl Imitation {
         &self,
         preset: &mut Preset,
         dataset: &Dataset,
-        callback: impl FnMut(&ImitationResult) -> ControlFlow<()>,
+        mut callback: impl FnMut(&ImitationResult) -> ControlFlow<()>,
     ) -> Result<ImitationResult> {
         preset.check_fits(&dataset.environment())?;
         if !self.quiet {
@@ -123,19 +125,35 @@ impl Imitation {
         }
         let (mut random, threads) = (Random::named(preset.seed(), "imitation"), preset.threads());
         let (mut training, mut validation) = self.split(dataset.episodes().len(), &mut random)?;
-        let (own_frames, agent, scale) = preset.agent_mut().parts();
-        let decision = agent.actor()?.plain_decision()?;
+        let (own_frames, agent, scale, own_rewards) = preset.agent_mut().parts();
+        let acting = agent.actor()?;
+        let lesson = Lesson::Actions { decision: acting.plain_decision()?, has_value: acting.has_value_output() };
         let unable = || Error::invalid("this agent has no network of its own for imitation to train; try ppo");
+        let sibling = |original: &Approximation| {
+            let mut network = original.sibling().threads(threads).learning_rate(self.learning_rate).build()?;
+            network.set_parameters(&original.parameters()?).map(|()| network)
+        };
         let actor = agent.acting_network().ok_or_else(unable)?;
-        let mut network = actor.sibling().threads(threads).learning_rate(self.learning_rate).build()?;
-        network.set_parameters(&actor.parameters()?)?;
-        let (frames, minibatch_size) = (own_frames.without_history(), self.minibatch_size);
-        let mut pupil = Pupil { network, decision, frames, scale, dataset, minibatch_size, random };
-        training.iter().try_for_each(|&episode| pupil.examples(episode, Visit::Training).map(drop))?;
+        let (network, frames, rewards) = (sibling(actor)?, own_frames.without_history(), own_rewards.clone());
+        let minibatch_size = self.minibatch_size;
+        let mut pupil = Pupil { network, lesson, frames, rewards, scale, dataset, minibatch_size, random };
+        pupil.learn_statistics(&training)?;
 
-        let (result, parameters) = self.fit(&mut pupil, &mut training, &mut validation, callback)?;
+        let mut is_stopped = false;
+        let mut watch = |result: &ImitationResult| {
+            is_stopped = callback(result).is_break();
+            !is_stopped
+        };
+        let (mut result, parameters) = self.fit(&mut pupil, &mut training, &mut validation, &mut watch)?;
         actor.start_from(&parameters)?;
-        *own_frames = pupil.frames.without_history();
+        if let Some(critic) = agent.critic_network().filter(|_| !is_stopped) {
+            (pupil.network, pupil.lesson) = (sibling(critic)?, Lesson::Values);
+            let watch = |_: &ImitationResult| callback(&result).is_continue();
+            let (fitted, parameters) = self.fit(&mut pupil, &mut training, &mut validation, watch)?;
+            critic.start_from(&parameters)?;
+            result.critic_loss = fitted.critic_loss;
+        }
+        (*own_frames, *own_rewards) = (pupil.frames.without_history(), pupil.rewards);
         preset.mark_as_pretrained().map(|()| result)
     }
 
@@ -161,14 +179,15 @@ impl Imitation {
         pupil: &mut Pupil,
         training: &mut [usize],
         validation: &mut [usize],
-        mut callback: impl FnMut(&ImitationResult) -> ControlFlow<()>,
+        mut goes_on: impl FnMut(&ImitationResult) -> bool,
     ) -> Result<(ImitationResult, Vec<f32>)> {
         let mut pass = |epoch| {
-            let (training_loss, _) = pupil.pass(training, true)?;
-            let (validation_loss, error) = pupil.pass(validation, false)?;
+            let training_loss = pupil.pass(training, true)?.loss;
+            let Means { loss: validation_loss, error, critic_loss } = pupil.pass(validation, false)?;
             if !self.quiet {
+                let whose = if matches!(pupil.lesson, Lesson::Values) { "the critic's " } else { "" };
                 say(format!(
-                    "epoch {epoch}: loss {training_loss:.5}, and {validation_loss:.5} on the episodes held out"
+                    "{whose}epoch {epoch}: loss {training_loss:.5}, and {validation_loss:.5} on the episodes held out"
                 ));
             }
             let result = ImitationResult {
@@ -179,11 +198,12 @@ impl Imitation {
                 training_loss,
                 validation_loss,
                 validation_accuracy: pupil.scale.environment_space().choice_sizes().next().map(|_| 1.0 - error),
+                critic_loss,
             };
             pupil.network.parameters().map(|parameters| (result, parameters))
         };
         let mut best = pass(1)?;
-        while callback(&best.0).is_continue() && best.0.epochs < self.epochs.min(best.0.best_epoch + self.patience) {
+        while goes_on(&best.0) && best.0.epochs < self.epochs.min(best.0.best_epoch + self.patience) {
             best.0.epochs += 1;
             let latest = pass(best.0.epochs)?;
             if latest.0.validation_loss < (1.0 - IMPROVEMENT) * best.0.validation_loss {
@@ -191,56 +211,6 @@ impl Imitation {
             }
         }
         Ok(best)
-    }
-}
-
-struct Pupil<'a> {
-    network: Approximation,
-    decision: Decision,
-    frames: Frames,
-    scale: &'a ActionScale,
-    dataset: &'a Dataset,
-    minibatch_size: usize,
-    random: Random,
-}
-
-impl Pupil<'_> {
-    /// An episode as the agent would have seen and done it.
-    fn examples(&mut self, episode: usize, visit: Visit) -> Result<Vec<(State, Action)>> {
-        let steps = self.dataset.transitions(episode);
-        let see = |step: Transition| {
-            Ok((self.scale.masked(self.frames.process(0, &step.state, visit)?), self.scale.to_agent(&step.action)))
-        };
-        steps.map(see).collect()
-    }
-
-    /// Gives the mean loss and the mean error.
-    fn pass(&mut self, episodes: &mut [usize], learns: bool) -> Result<(f64, f64)> {
-        let (actions, seen) = (self.scale.agent_space(), self.frames.output());
-        let group_size = GROUP_BYTES / (size_of::<(State, Action)>() + seen.size() * seen.element().bytes());
-        let (mut group, mut loss_sum, mut error_sum, mut count) = (Vec::new(), 0.0, 0.0, 0.0);
-        self.random.shuffle(episodes);
-        for (place, &episode) in episodes.iter().enumerate() {
-            group.extend(self.examples(episode, Visit::Testing)?);
-            if group.len() < group_size && place + 1 < episodes.len() {
-                continue;
-            }
-            let mut order: Vec<&(State, Action)> = group.iter().collect();
-            self.random.shuffle(&mut order);
-            for batch in order.chunks(self.minibatch_size) {
-                let states = Observations::stack(batch.iter().map(|(state, _)| &state.observation))?;
-                let outputs = if learns { self.network.forward(&states) } else { self.network.predict(&states) }?;
-                let loss = losses::imitation(self.decision, actions, &outputs, batch)?;
-                if learns {
-                    self.network.backward(&loss.gradient).and_then(|()| self.network.step())?;
-                }
-                loss_sum += f64::from(loss.value) * batch.len() as f64;
-                error_sum += f64::from(loss.errors.iter().sum::<f32>());
-                count += batch.len() as f64;
-            }
-            group.clear();
-        }
-        Ok((loss_sum / count, error_sum / count))
     }
 }
 

@@ -1,0 +1,78 @@
+//! Fills an agent's replay buffer from a dataset, through its preprocessing.
+
+use super::Agent;
+use crate::datasets::Source;
+use crate::environments::{State, Transition};
+use crate::error::ensure;
+use crate::memory::ReplayBuffer;
+use crate::policies::{ActionScale, Frames, Rewards, Visit};
+use crate::{Error, Result};
+
+/// The buffer that a dataset would go into, or the reason why it cannot.
+pub(super) fn replay_for<'a>(agent: &'a mut dyn Agent, dataset: &Source) -> Result<&'a mut ReplayBuffer> {
+    let none = || Error::invalid("this agent has no replay buffer to start from a dataset; `imitate` can teach it one");
+    let (replay, steps) = (agent.replay().ok_or_else(none)?, dataset.steps);
+    ensure!(
+        steps <= replay.capacity() as u64,
+        "the dataset has {steps} steps, and `replay_buffer_size` is {}; raise that, or use some of its files",
+        replay.capacity()
+    );
+    Ok(replay)
+}
+
+pub(super) struct Demonstrations<'a> {
+    pub dataset: &'a Source,
+    pub frames: &'a mut Frames,
+    pub rewards: &'a mut Rewards,
+    pub scale: &'a ActionScale,
+}
+
+impl Demonstrations<'_> {
+    /// A buffer takes a step of so many parallel environments at a time, so the episodes are dealt out to as many places.
+    pub fn store(mut self, replay: &mut ReplayBuffer, places: usize) -> Result<()> {
+        self.learn_statistics()?;
+        let (mut episodes, task) = (self.dataset.episodes(), &self.dataset.task);
+        let (mut playing, mut row) = (Vec::from_iter((0..places).map(|_| None)), Vec::<Option<Transition>>::new());
+        loop {
+            row.clear();
+            for (place, steps) in playing.iter_mut().enumerate() {
+                let mut step = steps.as_mut().and_then(Iterator::next);
+                if step.is_none() {
+                    *steps = episodes.next().transpose()?.map(|episode| episode.into_transitions(task));
+                    step = steps.as_mut().and_then(Iterator::next);
+                }
+                row.push(step.map(|step| self.seen(place, step)).transpose()?);
+            }
+            let Some(any) = row.iter().flatten().next() else { return Ok(()) };
+            let idle = |Transition { state, action, .. }: &Transition| {
+                let state = State { first: true, idle: true, ..state.clone() };
+                Transition::new(state.clone(), action.clone(), State { first: false, done: true, ..state })
+            };
+            let filler = row.iter().any(Option::is_none).then(|| idle(any));
+            replay.store(&Vec::from_iter(row.drain(..).filter_map(|step| step.or_else(|| filler.clone()))))?;
+        }
+    }
+
+    /// Normalisers see all the data first, so that its first steps are stored in the same units as its last.
+    fn learn_statistics(&mut self) -> Result<()> {
+        let settings = self.frames.settings();
+        if !(settings.normalize_observations || settings.normalize_rewards) {
+            return Ok(());
+        }
+        for episode in self.dataset.episodes() {
+            for step in episode?.into_transitions(&self.dataset.task) {
+                self.frames.process(0, &step.state, Visit::Training)?;
+                self.rewards.count(0, &step.next);
+            }
+        }
+        Ok(())
+    }
+
+    fn seen(&mut self, place: usize, Transition { state, action, next }: Transition) -> Result<Transition> {
+        let state = self.scale.masked(self.frames.process(place, &state, Visit::Testing)?);
+        let mut next = self.scale.masked(self.frames.process(place, &next, Visit::Peek)?);
+        self.rewards.apply(&mut next);
+        self.scale.environment_space().check_action(&action)?;
+        Ok(Transition::new(state, self.scale.to_agent(&action), next))
+    }
+}

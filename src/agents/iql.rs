@@ -1,0 +1,245 @@
+//! Implicit Q-learning (Kostrikov et al. 2022), which never asks for the value of an action that is not in its data.
+
+use derive_more::{Deref, DerefMut};
+use ndarray::{Array2, Axis};
+use serde::{Deserialize, Serialize};
+
+use crate::agents::{Agent, Algorithm, CommonHyperparameters, OffPolicyHyperparameters, Setup};
+use crate::approximation::{Approximation, Inputs, Layer, Network, Pending, Role, Target};
+use crate::checkpoint::{Archive, Checkpoint};
+use crate::environments::{Actions, Observations, States, Transitions};
+use crate::logging::{Averages, Scalars};
+use crate::losses::{Variable, differentiate};
+use crate::memory::{Batch, ReplayBuffer};
+use crate::policies::{Actor, Decision, Distribution, random_action};
+use crate::random::Random;
+use crate::{Result, ensure_within};
+
+/// As in the paper.
+const HEAVIEST_WEIGHT: f32 = 100.0;
+const LOG_DEVIATIONS: [f32; 2] = [-5.0, 2.0];
+
+/// The hyperparameters of [`Iql`].
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, Deref, DerefMut)]
+#[non_exhaustive]
+pub struct IqlHyperparameters {
+    /// Those of every algorithm with a replay buffer.
+    #[serde(flatten)]
+    #[deref]
+    #[deref_mut]
+    pub off_policy: OffPolicyHyperparameters,
+    /// Learn from a dataset alone. A step is then `gradient_steps` updates, and the environment is only for evaluation. Otherwise it
+    /// also plays and learns from that, as in fine-tuning.
+    pub offline: bool,
+    /// The share of the way that the target critics move with each update.
+    pub polyak_rate: f64,
+    /// Which expectile of its actions' values a state is worth: 0.5 is their mean, and towards 1 it is the best of them.
+    pub expectile: f64,
+    /// The policy copies each action with a weight of exp(this · advantage), where a batch's advantages have a root mean square of 1.
+    /// 0 is behaviour cloning.
+    pub inverse_temperature: f64,
+    /// In tests, draw actions from the policy, and do not take the likeliest.
+    pub test_sampling: bool,
+}
+
+impl Algorithm for IqlHyperparameters {
+    fn common(&self) -> &CommonHyperparameters {
+        self
+    }
+
+    fn is_offline(&self) -> bool {
+        self.offline
+    }
+
+    fn steps_before_learning(&self) -> u64 {
+        if self.offline { 0 } else { self.steps_before_updates() }
+    }
+
+    fn agent(self, setup: &Setup) -> Result<Box<dyn Agent>> {
+        Ok(Box::new(Iql::new(self, setup)?))
+    }
+}
+
+/// Values each state as the better of the actions that were taken there, and copies those actions.
+#[derive(Debug)]
+pub struct Iql {
+    settings: IqlHyperparameters,
+    setup: Setup,
+    actor: Approximation,
+    /// Twins, each with an output for every discrete action, or with one for the continuous action that it is given.
+    critic: Approximation,
+    value: Approximation,
+    replay: ReplayBuffer,
+    exploration: Random,
+    sampling: Random,
+    steps: u64,
+    averages: Averages,
+}
+
+impl Iql {
+    /// An untrained agent.
+    pub fn new(settings: IqlHyperparameters, setup: &Setup) -> Result<Self> {
+        ensure_within("expectile", settings.expectile, 0.5..=0.999)?;
+        ensure_within("inverse_temperature", settings.inverse_temperature, 0.0..=1000.0)?;
+        let (space, size, axes) = (&setup.observation_space, setup.action_space.size(), setup.action_space.axes());
+        let [of_actor, of_critic] = [Role::Actor, Role::Critic].map(|role| settings.architecture(setup, role));
+        let actor = Network::new(space, of_actor.trunk()).head([of_actor.output(Layer::dense(size), 0.01)]);
+        let actor = if axes > 0 { actor.head([Layer::constant(axes, 0.0)]) } else { actor };
+        let output = |width| vec![of_critic.output(Layer::dense(width), 1.0)];
+        let twin = [of_critic.dense(&settings.hidden_layers), output(if axes > 0 { 1 } else { size })].concat();
+        let critic = Network::new(space, of_critic.encoder()).with_actions(axes).head(twin.clone()).head(twin);
+        let value = Network::new(space, of_critic.trunk()).head(output(1));
+        Ok(Self {
+            actor: settings.approximation(setup, "actor", actor).build()?,
+            critic: settings
+                .approximation(setup, "critic", critic)
+                .target(Target::polyak(settings.polyak_rate))
+                .build()?,
+            value: settings.approximation(setup, "value", value).build()?,
+            replay: settings.replay_buffer(setup)?,
+            exploration: setup.random("exploration"),
+            sampling: setup.random("replay"),
+            steps: 0,
+            averages: Averages::default(),
+            setup: setup.clone(),
+            settings,
+        })
+    }
+
+    fn update(&mut self) -> Result<()> {
+        let batch = self.replay.sample(self.settings.minibatch_size, &mut self.sampling)?;
+        let taken = match batch.actions.is_empty() {
+            true => Inputs::from((&batch.states, &batch.continuous_actions)),
+            false => Inputs::from(&batch.states),
+        };
+        let [old_q, q, next_values, values, policy] = Pending::read([
+            self.critic.start_target(taken)?,
+            self.critic.start_forward(taken)?,
+            self.value.start_predict(&batch.next_states)?,
+            self.value.start_forward(&batch.states)?,
+            self.actor.start_forward(&batch.states)?,
+        ])?;
+        let mut advantages = Array2::zeros(values.dim());
+        let value_loss = differentiate(&values, |values| {
+            let [first, second] = twins(values.lift(&old_q), &batch);
+            let gaps = first.min(second) - values;
+            advantages = gaps.to_array();
+            (gaps.is_negative() - self.settings.expectile).abs() * gaps.square()
+        })?;
+        let critic_loss = differentiate(&q, |q| {
+            let targets = q.lift(&next_values) * &batch.discounts + &batch.rewards;
+            let [first, second] = twins(q, &batch);
+            (first - targets).square() + (second - targets).square()
+        })?;
+        let sharpness =
+            self.settings.inverse_temperature as f32 / (advantages.pow2().mean().unwrap_or(0.0) + 1e-12).sqrt();
+        let weights = advantages.mapv(|advantage| (sharpness * advantage).exp().min(HEAVIEST_WEIGHT));
+        let actor_loss = differentiate(&policy, |policy| -log_probabilities(policy, &batch) * &weights)?;
+
+        self.averages.add("train/q_value", q.mean().unwrap_or_default());
+        for (network, name, loss) in [
+            (&mut self.value, "train/value_loss", value_loss),
+            (&mut self.critic, "train/critic_loss", critic_loss),
+            (&mut self.actor, "train/policy_loss", actor_loss),
+        ] {
+            self.averages.add(name, loss.value);
+            network.set_learning_rate(self.settings.learning_rate_at(self.steps, &self.setup));
+            network.backward(&loss.gradient)?;
+            network.step()?;
+        }
+        Ok(())
+    }
+}
+
+/// Each critic's value of the action taken.
+fn twins<'t>(outputs: Variable<'t>, batch: &Batch) -> [Variable<'t>; 2] {
+    let width = outputs.shape().1 / 2;
+    [0, width].map(|start| outputs.columns(start..start + width)).map(|own| match batch.actions.is_empty() {
+        true => own,
+        false => own.pick(&batch.actions),
+    })
+}
+
+/// Of the actions taken, up to a constant.
+fn log_probabilities<'t>(policy: Variable<'t>, batch: &Batch) -> Variable<'t> {
+    let axes = batch.continuous_actions.ncols();
+    if axes == 0 {
+        return policy.masked(|row| batch.legal_actions(row)).log_softmax().pick(&batch.actions);
+    }
+    let log_deviations = policy.columns(axes..2 * axes).clamp(LOG_DEVIATIONS[0], LOG_DEVIATIONS[1]);
+    let standardised = (policy.columns(0..axes) - &batch.continuous_actions) / log_deviations.exp();
+    -(standardised.square() / 2.0 + log_deviations).row_sums()
+}
+
+impl Agent for Iql {
+    fn act(&mut self, states: &States) -> Result<Actions> {
+        let (space, random) = (&self.setup.action_space, &mut self.exploration);
+        if self.settings.is_warming_up(self.steps) {
+            return Ok(states.iter().map(|state| random_action(space, state, random)).collect());
+        }
+        let (outputs, distribution) = (self.actor.predict(&Observations::of(states)?)?, Distribution::over(space));
+        let rows = states.iter().zip(outputs.outer_iter());
+        Ok(rows
+            .map(|(state, row)| distribution.sample(&row.to_vec(), state.legal_actions.as_deref(), random))
+            .collect())
+    }
+
+    fn observe(&mut self, transitions: &Transitions) -> Result<()> {
+        self.replay.store(transitions)?;
+        let before = self.steps;
+        self.steps += transitions.len() as u64;
+        (0..self.settings.updates_due(before, self.steps)).try_for_each(|_| self.update())
+    }
+
+    fn learn_offline(&mut self) -> Result<()> {
+        self.steps += 1;
+        (0..self.settings.gradient_steps).try_for_each(|_| self.update())
+    }
+
+    fn replay(&mut self) -> Option<&mut ReplayBuffer> {
+        Some(&mut self.replay)
+    }
+
+    fn actor(&self) -> Result<Actor> {
+        Actor::new(&self.actor, Decision::Distribution)?
+            .with_sampling(self.settings.test_sampling)
+            .with_critic(&self.critic)
+    }
+
+    fn acting_network(&mut self) -> Option<&mut Approximation> {
+        Some(&mut self.actor)
+    }
+
+    fn updates(&self) -> u64 {
+        self.actor.updates()
+    }
+
+    fn diagnostics(&mut self, scalars: &mut Scalars) -> Result<()> {
+        self.averages.report(scalars);
+        self.actor.report("train/actor_", scalars)?;
+        self.critic.report("train/critic_", scalars)
+    }
+
+    fn values(&mut self, states: &States) -> Result<Array2<f32>> {
+        let (observations, size) = (Observations::of(states)?, self.setup.action_space.size());
+        let first = |outputs: Array2<f32>, count| outputs.select(Axis(1), &Vec::from_iter(0..count));
+        if self.setup.action_space.axes() == 0 {
+            return Ok(first(self.critic.predict(&observations)?, size));
+        }
+        let means = first(self.actor.predict(&observations)?, size);
+        Ok(first(self.critic.predict((&observations, &means))?, 1))
+    }
+}
+
+impl Checkpoint for Iql {
+    fn checkpoint(&mut self, archive: &mut Archive) -> Result<()> {
+        archive.child("actor", &mut self.actor)?;
+        archive.child("critic", &mut self.critic)?;
+        archive.child("value", &mut self.value)?;
+        archive.child("replay", &mut self.replay)?;
+        archive.child("exploration", &mut self.exploration)?;
+        archive.child("sampling", &mut self.sampling)?;
+        archive.child("averages", &mut self.averages)?;
+        archive.value("steps", &mut self.steps)
+    }
+}

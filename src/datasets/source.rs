@@ -1,0 +1,76 @@
+//! A dataset on the disk, whose episodes are read one at a time.
+
+use std::path::{Path, PathBuf};
+
+use super::shard::{Shard, Steps};
+use crate::environments::Task;
+use crate::error::ensure;
+use crate::{Error, Result};
+
+#[derive(Clone, Debug)]
+pub(crate) struct Source {
+    pub path: PathBuf,
+    pub files: Vec<PathBuf>,
+    pub task: Task,
+    pub steps: u64,
+    /// Of all the files' contents, in their order.
+    pub checksum: u32,
+}
+
+impl Source {
+    /// Reads the headers of every `episodes-*.safetensors` under a folder, or of one such file.
+    pub fn open(path: &Path) -> Result<Self> {
+        let files = files(path)?;
+        let none =
+            || Error::invalid(format!("{} holds no episodes; `autodidact rollout --out` records some", path.display()));
+        let task = Shard::open(files.first().ok_or_else(none)?)?.task;
+        let (mut steps, mut checksum) = (0, 0);
+        for file in &files {
+            let shard = Shard::open(file)?;
+            let (own, [first, file]) = (&shard.task, [&files[0], file].map(|path| path.display()));
+            let is_alike = own.environment == task.environment && own.action_space == task.action_space;
+            ensure!(is_alike && own.is_shaped_like(&task), "{first} is of {task}, but {file} is of {own}");
+            (steps, checksum) =
+                (steps + shard.steps(), crc32c::crc32c_append(checksum, &shard.checksum().to_le_bytes()));
+        }
+        Ok(Self { path: path.to_owned(), files, task, steps, checksum })
+    }
+
+    /// Refuses a task other than the one that it was recorded on. A time limit may differ, since it changes no step.
+    pub fn ensure_is_of(&self, task: &Task) -> Result<()> {
+        let (own, path) = (&self.task, self.path.display());
+        let [name, other] = [own, task].map(|task| task.environment.trim_start_matches("gymnasium:"));
+        ensure!(name == other, "the dataset {path} is of {}, not of {}", own.environment, task.environment);
+        ensure!(own.is_shaped_like(task), "the dataset {path} is of {own}, but this is {task}");
+        for (key, there) in own.environment_options.iter().filter(|(key, _)| !key.starts_with("max_episode_")) {
+            let here = task.environment_options.get(key).unwrap_or(there);
+            ensure!(here == there, "the dataset {path} is of another task: `{key}` is {there} there and {here} here");
+        }
+        Ok(())
+    }
+
+    /// Each file is checked before any of its episodes is given.
+    pub fn episodes(&self) -> impl Iterator<Item = Result<Steps>> {
+        self.files.iter().flat_map(|file| {
+            let (episodes, fault) = match Shard::open(file).and_then(Shard::episodes) {
+                Ok(episodes) => (Some(episodes), None),
+                Err(error) => (None, Some(Err(error))),
+            };
+            episodes.into_iter().flatten().chain(fault)
+        })
+    }
+}
+
+fn files(path: &Path) -> Result<Vec<PathBuf>> {
+    let is_part = |name: &str| name.starts_with("episodes-") && name.ends_with(".safetensors");
+    let mut files = Vec::new();
+    for entry in walkdir::WalkDir::new(path).follow_links(true).sort_by_file_name() {
+        let entry = entry.map_err(|cause| {
+            Error::io("read", path, cause.io_error().map_or(cause.to_string(), ToString::to_string))
+        })?;
+        if entry.file_type().is_file() && (entry.depth() == 0 || is_part(&entry.file_name().to_string_lossy())) {
+            files.push(entry.into_path());
+        }
+    }
+    Ok(files)
+}

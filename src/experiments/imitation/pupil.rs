@@ -1,0 +1,136 @@
+//! A network's passes over a dataset.
+
+use ndarray::{Array2, s};
+
+use crate::approximation::{Approximation, Inputs};
+use crate::datasets::Dataset;
+use crate::environments::{Action, Observations, State};
+use crate::policies::{ActionScale, Decision, Frames, Rewards, Visit};
+use crate::random::Random;
+use crate::{Result, losses};
+
+/// Stacked frames take several times the room of recorded ones, so only episodes of about this size are at a time.
+const GROUP_BYTES: usize = 256 << 20;
+/// The weight of the value's squared error, where one network learns both.
+const VALUE_COEFFICIENT: f32 = 0.25;
+
+#[derive(Clone, Copy)]
+pub(super) enum Lesson {
+    /// With `has_value`, the last output learns the return too.
+    Actions { decision: Decision, has_value: bool },
+    /// Every output learns the return.
+    Values,
+}
+
+pub(super) struct Pupil<'a> {
+    pub network: Approximation,
+    pub lesson: Lesson,
+    pub frames: Frames,
+    pub rewards: Rewards,
+    pub scale: &'a ActionScale,
+    pub dataset: &'a Dataset,
+    pub minibatch_size: usize,
+    pub random: Random,
+}
+
+/// Over the steps of a pass.
+#[derive(Default)]
+pub(super) struct Means {
+    pub loss: f64,
+    pub error: f64,
+    pub critic_loss: Option<f64>,
+}
+
+/// A step as the agent would have seen and done it, and the discounted return from there.
+type Example = ((State, Action), f32);
+
+impl Pupil<'_> {
+    pub fn learn_statistics(&mut self, episodes: &[usize]) -> Result<()> {
+        for step in episodes.iter().flat_map(|&episode| self.dataset.transitions(episode)) {
+            self.frames.process(0, &step.state, Visit::Training)?;
+            self.rewards.count(0, &step.next);
+        }
+        Ok(())
+    }
+
+    fn learns_values(&self) -> bool {
+        !matches!(self.lesson, Lesson::Actions { has_value: false, .. })
+    }
+
+    fn examples(&mut self, episode: usize) -> Result<Vec<Example>> {
+        let (mut examples, mut future) = (Vec::new(), 0.0);
+        for mut step in self.dataset.transitions(episode) {
+            let state = self.scale.masked(self.frames.process(0, &step.state, Visit::Testing)?);
+            let action = self.scale.to_agent(&step.action);
+            self.rewards.apply(&mut step.next);
+            if step.next.done && step.next.mask != 0.0 && self.learns_values() {
+                // What would have followed a time limit is what the critic expects so far.
+                let last = (self.frames.process(0, &step.next, Visit::Peek)?, action.clone());
+                future = self.outputs(&[&last], false)?.last().copied().unwrap_or_default();
+            }
+            examples.push(((state, action), step.next.reward));
+        }
+        for (_, reward) in examples.iter_mut().rev() {
+            *reward += self.rewards.discount_factor() as f32 * future;
+            future = *reward;
+        }
+        Ok(examples)
+    }
+
+    fn outputs(&mut self, batch: &[&(State, Action)], learns: bool) -> Result<Array2<f32>> {
+        let states = Observations::stack(batch.iter().map(|(state, _)| &state.observation))?;
+        let shape = (batch.len(), self.scale.agent_space().axes());
+        let actions =
+            self.network.takes_actions().then(|| Array2::from_shape_fn(shape, |(row, axis)| batch[row].1.axes()[axis]));
+        let inputs = actions.as_ref().map_or(Inputs::from(&states), |actions| (&states, actions).into());
+        if learns { self.network.forward(inputs) } else { self.network.predict(inputs) }
+    }
+
+    pub fn pass(&mut self, episodes: &mut [usize], learns: bool) -> Result<Means> {
+        let seen = self.frames.output();
+        let group_size = GROUP_BYTES / (size_of::<Example>() + seen.size() * seen.element().bytes());
+        let (mut group, mut sums, mut count) = (Vec::new(), [0.0; 3], 0.0);
+        self.random.shuffle(episodes);
+        for (place, &episode) in episodes.iter().enumerate() {
+            group.extend(self.examples(episode)?);
+            if group.len() < group_size && place + 1 < episodes.len() {
+                continue;
+            }
+            let mut order: Vec<&Example> = group.iter().collect();
+            self.random.shuffle(&mut order);
+            for batch in order.chunks(self.minibatch_size) {
+                sums.iter_mut()
+                    .zip(self.step(batch, learns)?)
+                    .for_each(|(sum, own)| *sum += f64::from(own) * batch.len() as f64);
+                count += batch.len() as f64;
+            }
+            group.clear();
+        }
+        let [loss, error, critic_loss] = sums.map(|sum| sum / count);
+        Ok(Means { loss, error, critic_loss: self.learns_values().then_some(critic_loss) })
+    }
+
+    /// Gives the minibatch's loss, its error and the critic's loss.
+    fn step(&mut self, batch: &[&Example], learns: bool) -> Result<[f32; 3]> {
+        let (steps, returns): (Vec<_>, Vec<_>) = batch.iter().map(|(step, target)| (step, *target)).unzip();
+        let outputs = self.outputs(&steps, learns)?;
+        let (mut loss, mut critic_loss) = match self.lesson {
+            Lesson::Actions { decision, .. } => {
+                (losses::imitation(decision, self.scale.agent_space(), &outputs, &steps)?, 0.0)
+            }
+            Lesson::Values => {
+                let loss = losses::regression(&outputs, &returns, (outputs.ncols() as f64).recip())?;
+                (loss.clone(), loss.value)
+            }
+        };
+        if let Lesson::Actions { has_value: true, .. } = self.lesson {
+            let own = losses::regression(&outputs.slice(s![.., -1..]).to_owned(), &returns, 1.0)?;
+            loss.gradient.slice_mut(s![.., -1..]).scaled_add(VALUE_COEFFICIENT, &own.gradient);
+            critic_loss = own.value;
+        }
+        if learns {
+            self.network.backward(&loss.gradient).and_then(|()| self.network.step())?;
+        }
+        Ok([loss.value, loss.errors.iter().sum::<f32>() / batch.len() as f32, critic_loss])
+    }
+}

@@ -1,0 +1,88 @@
+//! The numbers that an environment or a callback reports, summed up for the logs.
+
+use std::collections::VecDeque;
+
+use serde::{Deserialize, Serialize};
+
+use crate::environments::Info;
+use crate::error::say;
+use crate::logging::Scalars;
+
+pub(super) const RECENT_EPISODES: usize = 100;
+/// Each is a column of the CSV files.
+pub(super) const MOST_NAMES: usize = 100;
+const LONGEST_NAME: usize = 200;
+
+#[derive(Default, PartialEq, Serialize, Deserialize)]
+pub(super) struct Metrics {
+    all: Vec<Metric>,
+    is_overfull: bool,
+}
+
+#[derive(PartialEq, Serialize, Deserialize)]
+struct Metric {
+    name: String,
+    /// Its values at the ends of the latest episodes that had one.
+    at_ends: VecDeque<f64>,
+    /// Of its values since the last row of the logs.
+    sum: f64,
+    count: u64,
+}
+
+/// A user's name as the logs have it. After the prefix, no spreadsheet takes it for a formula.
+pub(super) fn label(prefix: &str, name: &str) -> String {
+    let plain = name.chars().take(LONGEST_NAME).map(|letter| if letter.is_control() { ' ' } else { letter });
+    prefix.chars().chain(plain).collect()
+}
+
+impl Metrics {
+    pub fn add_info(&mut self, info: &Info, ends_episode: bool) {
+        info.iter().for_each(|(name, value)| self.add(name, value, ends_episode));
+    }
+
+    /// A value that is not finite in 32 bits is passed over, so that no sum overflows.
+    pub fn add(&mut self, name: &str, value: f64, ends_episode: bool) {
+        let Some(metric) = (value as f32).is_finite().then(|| self.find(name)).flatten() else { return };
+        (metric.sum, metric.count) = (metric.sum + value, metric.count + 1);
+        if ends_episode {
+            metric.at_ends.drain(..(metric.at_ends.len() + 1).saturating_sub(RECENT_EPISODES));
+            metric.at_ends.push_back(value);
+        }
+    }
+
+    fn find(&mut self, name: &str) -> Option<&mut Metric> {
+        let place = self.all.iter().position(|metric| metric.name == name).unwrap_or(self.all.len());
+        if place == MOST_NAMES && !std::mem::replace(&mut self.is_overfull, true) {
+            say(format!(
+                "warning: {MOST_NAMES} metrics is the limit, so {:?} and any others are not logged",
+                label("", name)
+            ));
+        } else if place == self.all.len() && place < MOST_NAMES {
+            self.all.push(Metric { name: name.to_owned(), at_ends: VecDeque::new(), sum: 0.0, count: 0 });
+        }
+        self.all.get_mut(place)
+    }
+
+    pub fn has(&self, name: &str) -> bool {
+        self.all.iter().any(|metric| metric.name == name)
+    }
+
+    /// Its mean over the ends of the recent episodes.
+    pub fn recent(&self, name: &str) -> Option<f64> {
+        let values = &self.all.iter().find(|metric| metric.name == name)?.at_ends;
+        (!values.is_empty()).then(|| values.iter().sum::<f64>() / values.len() as f64)
+    }
+
+    pub fn report_recent(&self, prefix: &str, scalars: &mut Scalars) {
+        for Metric { name, .. } in &self.all {
+            self.recent(name).into_iter().for_each(|mean| scalars.set(&label(prefix, name), mean));
+        }
+    }
+
+    /// Moves the mean of every value since the last call into `scalars`.
+    pub fn report_means(&mut self, prefix: &str, scalars: &mut Scalars) {
+        for Metric { name, sum, count, .. } in self.all.iter_mut().filter(|metric| metric.count > 0) {
+            scalars.set(&label(prefix, name), std::mem::take(sum) / std::mem::take(count) as f64);
+        }
+    }
+}

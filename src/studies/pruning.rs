@@ -1,0 +1,40 @@
+//! The median rule: a candidate that is in the worse half after a third of its budget goes no further.
+
+use std::path::Path;
+
+use super::statistics::mean;
+use crate::checkpoint::write_atomically;
+use crate::experiments::Status;
+use crate::presets::Preset;
+use crate::settings::read_text;
+use crate::{Error, Result};
+
+/// In a run's folder, since its status moves on.
+const EARLY_FILE: &str = "early.json";
+/// With fewer early scores than this, their median says little.
+const FEWEST_SCORES: usize = 4;
+
+/// The step at which a run is judged, unless it would hardly have learned by then.
+pub(super) fn early_step(preset: &Preset) -> Option<u64> {
+    Some(preset.steps() / 3).filter(|&step| step > 2 * preset.steps_before_learning())
+}
+
+/// The mean return of a run's recent training episodes when it had come to `step`.
+pub(super) fn early_score(folder: &Path, step: u64) -> Result<Option<f64>> {
+    let path = folder.join(EARLY_FILE);
+    if let Some(status) = Status::read(folder)?.filter(|status| status.finished && status.budget == step) {
+        write_atomically(&path, serde_json::json!([step, status.recent_return]).to_string().as_bytes())?;
+    }
+    let read = || serde_json::from_str(&read_text(&path, 1000)?).map_err(|cause| Error::io("read", &path, cause));
+    let stored: Option<(u64, Option<f64>)> = path.exists().then(read).transpose()?;
+    Ok(stored.filter(|&(at, _)| at == step).and_then(|(_, score)| score))
+}
+
+/// The early score under which a candidate is stopped.
+pub(super) fn threshold(mut scores: Vec<f64>) -> f64 {
+    scores.sort_by(f64::total_cmp);
+    match scores.len() {
+        ..FEWEST_SCORES => f64::NEG_INFINITY,
+        count => mean([scores[(count - 1) / 2], scores[count / 2]]),
+    }
+}
