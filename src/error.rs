@@ -150,7 +150,10 @@ pub(crate) fn nearest<S: AsRef<str>>(name: &str, known: impl IntoIterator<Item =
 /// Unlike `eprintln!`, this does not panic if nobody is reading, so a closed terminal does not end a run.
 pub(crate) fn say(message: impl Display) {
     use std::io::Write;
-    std::io::stderr().write_all(format!("{message}\n").as_bytes()).ok();
+    match crate::host::host() {
+        Some(host) => host.say(&message.to_string()),
+        None => _ = std::io::stderr().write_all(format!("{message}\n").as_bytes()),
+    }
 }
 
 /// The text that a thread panicked with.

@@ -31,6 +31,9 @@
 
 pub mod agents;
 pub mod approximation;
+#[cfg(all(feature = "cli", unix))]
+#[doc(hidden)]
+pub mod bindings;
 pub mod checkpoint;
 #[cfg(feature = "cli")]
 pub mod cli;
@@ -41,6 +44,7 @@ pub mod experiments;
 mod features;
 #[cfg(feature = "cli")]
 mod font;
+mod host;
 pub mod logging;
 pub mod losses;
 mod machine;

@@ -5,6 +5,7 @@ use clap::{Args, Command, Parser};
 
 use super::registry::Registry;
 use crate::environments::EnvironmentFactory;
+use crate::host::arguments;
 use crate::{Error, Result, settings};
 
 #[derive(Args)]
@@ -34,7 +35,7 @@ pub(super) fn key_and_values(text: &str) -> Result<(String, String)> {
 
 /// Parses this process's arguments. Help ends the process; a mistake becomes an error of one line.
 pub(super) fn parse<Arguments: Parser>() -> Result<Arguments> {
-    Arguments::try_parse().map_err(|error| {
+    Arguments::try_parse_from(arguments()).map_err(|error| {
         if !error.use_stderr() || error.kind() == ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand {
             error.exit();
         }
@@ -44,7 +45,7 @@ pub(super) fn parse<Arguments: Parser>() -> Result<Arguments> {
 
 fn one_line(error: &clap::Error, program: &Command) -> Error {
     let context = |kind| error.get(kind).map(ToString::to_string).unwrap_or_default();
-    let command = std::env::args_os().nth(1).and_then(|name| program.find_subcommand(name)).unwrap_or(program);
+    let command = arguments().get(1).and_then(|name| program.find_subcommand(name)).unwrap_or(program);
     match (error.kind(), context(ContextKind::InvalidArg)) {
         (ErrorKind::InvalidSubcommand, _) => {
             let name = context(ContextKind::InvalidSubcommand);

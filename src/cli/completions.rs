@@ -25,7 +25,7 @@ pub(super) struct Completions {
 impl Completions {
     pub fn run(self, registry: &Registry) -> Result<()> {
         // A user's own binary has a name of its own.
-        let program = PathBuf::from(std::env::args_os().next().unwrap_or_default());
+        let program = PathBuf::from(crate::host::arguments().into_iter().next().unwrap_or_default());
         let (mut command, name) = if self.atari_benchmark {
             let (games, agents) = (words(atari_games()), words(Family::Atari.agents()));
             (with_names(AtariBenchmark::command(), &games, &agents), "atari_benchmark".into())

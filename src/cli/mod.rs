@@ -26,6 +26,8 @@ use std::sync::Arc;
 
 use clap::{Parser, Subcommand};
 
+#[cfg(unix)]
+pub(crate) use self::out_file::check as check_out_file;
 use self::registry::{CallbackMaker, Registry};
 use crate::Result;
 use crate::approximation::{CustomTrunk, Role};
@@ -147,6 +149,10 @@ impl CommandLine {
 
     /// Does what this process's arguments say.
     pub fn main(self) -> ExitCode {
+        self.exit_status().into()
+    }
+
+    pub(crate) fn exit_status(self) -> u8 {
         let registry = &self.0;
         run(|Autodidact { command }| match command {
             Command::Train(train) => train.run(registry),
@@ -169,12 +175,12 @@ impl CommandLine {
 /// The `atari_benchmark` program, on this process's arguments.
 #[doc(hidden)]
 pub fn atari_benchmark() -> ExitCode {
-    run(|AtariBenchmark { train }| train.run(&Registry { is_for_atari: true, ..Registry::default() }))
+    run(|AtariBenchmark { train }| train.run(&Registry { is_for_atari: true, ..Registry::default() })).into()
 }
 
-fn run<Arguments: Parser>(command: impl FnOnce(Arguments) -> Result<()>) -> ExitCode {
+fn run<Arguments: Parser>(command: impl FnOnce(Arguments) -> Result<()>) -> u8 {
     match survive_file_size_limit().and_then(|()| arguments::parse()).and_then(command) {
-        Ok(()) => ExitCode::SUCCESS,
+        Ok(()) => 0,
         Err(error) => output::fail(&error),
     }
 }

@@ -2,7 +2,6 @@
 
 use std::fmt::Display;
 use std::io::Write;
-use std::process::ExitCode;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use crate::error::say;
@@ -25,9 +24,10 @@ pub(super) fn reader_has_gone() -> bool {
     READER_HAS_GONE.load(Ordering::Relaxed)
 }
 
-pub(super) fn fail(error: &Error) -> ExitCode {
+/// Gives the exit status.
+pub(super) fn fail(error: &Error) -> u8 {
     say(if error.is_interrupt() { error.to_string() } else { format!("error: {error}") });
-    ExitCode::from(error.exit_status())
+    error.exit_status()
 }
 
 pub(super) fn evaluation_json(evaluation: &Evaluation) -> serde_json::Value {

@@ -63,9 +63,8 @@ impl Sweep {
             return self.conclude(&runs, &job_ids);
         }
         // The script is for submitting as it is, so its tasks must not be dry runs too.
-        let program = std::env::current_exe().map_err(|cause| Error::io("find", "this program".as_ref(), cause))?;
-        let arguments = std::env::args_os().skip(1).filter(|argument| argument != "--dry-run");
-        let experiment = experiment.command([program.into()].into_iter().chain(arguments));
+        let command = crate::host::own_command().map_err(|cause| Error::io("find", "this program".as_ref(), cause))?;
+        let experiment = experiment.command(command.into_iter().filter(|argument| argument != "--dry-run"));
         let (scripts, outcomes) = (experiment.scripts()?, sweep.dry_run(&runner)?);
         if self.options.json {
             let runs: Vec<_> = outcomes.iter().map(outcome_json).collect();

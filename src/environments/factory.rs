@@ -61,13 +61,9 @@ impl EnvironmentFactory {
         sample: &mut E,
         make: impl Fn() -> Result<E> + Send + Sync + 'static,
     ) -> Result<Self> {
-        let (observation_space, action_space) = (sample.observation_space(), sample.action_space());
-        let valid = observation_space.validate_for_observations().and_then(|()| action_space.validate_for_actions());
-        valid.map_err(|error| error.context(&name))?;
+        let task = Task::new(name, sample.observation_space(), sample.action_space())?;
         let make: Arc<Make> = Arc::new(move || Ok(Box::new(make()?)));
-        let (environment_options, has_goals) = (toml::Table::new(), rewards_goals(sample));
-        let task = Task { environment: name, environment_options, observation_space, action_space, has_goals };
-        Ok(Self { make, ..Self::stand_in(task) })
+        Ok(Self { make, ..Self::stand_in(Task { has_goals: rewards_goals(sample), ..task }) })
     }
 
     /// One that has a name and spaces, and makes no copies.
@@ -146,6 +142,12 @@ impl EnvironmentFactory {
         Self { flattened: Some(make), ..self }
     }
 
+    #[cfg(unix)]
+    pub(super) fn with_portraits(mut self, observations: Option<String>, actions: Option<String>) -> Self {
+        (self.task.gymnasium_observations, self.task.gymnasium_actions) = (observations, actions);
+        self
+    }
+
     /// A Python task with its observations as release 0.1 laid them out: a dictionary, or a stack of colour images, as
     /// one vector. Models from then are tested and resumed on this without asking. Any other environment stays as it is.
     pub fn flattened(&self) -> Result<Self> {
@@ -167,7 +169,7 @@ impl EnvironmentFactory {
         is_game && self.observation_space().is_image() && self.action_space().choices().is_some()
     }
 
-    pub(super) fn by_name(self) -> Self {
+    pub(crate) fn by_name(self) -> Self {
         Self { is_named: true, ..self }
     }
 
@@ -175,7 +177,7 @@ impl EnvironmentFactory {
         self.is_named
     }
 
-    pub(super) fn with_options(mut self, options: toml::Table) -> Self {
+    pub(crate) fn with_options(mut self, options: toml::Table) -> Self {
         let limits = ["max_episode_steps", "max_episode_frames"].map(|key| options.get(key)?.as_integer());
         self.longest_episode =
             limits.into_iter().flatten().fold(self.longest_episode, |most, limit| most.max(limit as u64));

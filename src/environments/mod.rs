@@ -23,7 +23,7 @@ mod classic_control;
 mod environment;
 mod factory;
 mod goals;
-mod gymnasium;
+pub(crate) mod gymnasium;
 mod image;
 mod info;
 mod lunar_lander;

@@ -13,9 +13,28 @@ pub(crate) struct Task {
     /// Whether it rewards goals, so that hindsight can.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub has_goals: bool,
+    /// Gymnasium's own spaces, as `autodidact_portraits.py` writes them. With these, Python gives and takes values in its forms.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub gymnasium_observations: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub gymnasium_actions: Option<String>,
 }
 
 impl Task {
+    pub fn new(environment: String, observation_space: Space, action_space: Space) -> crate::Result<Self> {
+        let valid = observation_space.validate_for_observations().and_then(|()| action_space.validate_for_actions());
+        valid.map_err(|error| error.context(&environment))?;
+        Ok(Self {
+            environment,
+            environment_options: toml::Table::new(),
+            observation_space,
+            action_space,
+            has_goals: false,
+            gymnasium_observations: None,
+            gymnasium_actions: None,
+        })
+    }
+
     /// Whether a network made for one fits the other.
     pub fn is_shaped_like(&self, other: &Self) -> bool {
         self.observation_space.is_shaped_like(&other.observation_space)

@@ -205,10 +205,15 @@ impl ExperimentBuilder {
         Self { options: Options { render_fps: Some(fps), ..self.options }, ..self }
     }
 
+    /// The folder that it would take.
+    pub(crate) fn folder(&self) -> Result<Option<PathBuf>> {
+        self.place.locate(&self.preset, &self.environment)
+    }
+
     /// Checks all that [`build`](Self::build) would without making the environments, and writes nothing.
     pub fn dry_run(mut self) -> Result<DryRun> {
         self.validate()?;
-        let run_dir = self.place.locate(&self.preset, &self.environment)?;
+        let run_dir = self.folder()?;
         let kept = run_dir.as_ref().filter(|folder| !(self.is_fresh && holds_a_run(folder)));
         let saved = kept.map(|folder| run_folder::saved_run(folder, &mut self.preset, &self.environment));
         let (resumes, needs) = (saved.transpose()?.flatten().is_some(), Needs::of_budget(&self.preset)?);

@@ -226,6 +226,12 @@ impl Experiment {
         &self.run.preset
     }
 
+    /// What its calls of `train` have left of the preset's budget.
+    #[cfg(all(feature = "cli", unix))]
+    pub(crate) fn budget_left(&self) -> u64 {
+        self.preset().steps().saturating_sub(self.run.goal.last_step().unwrap_or(0))
+    }
+
     /// Ends the experiment, and gives the preset back.
     pub fn into_preset(self) -> Preset {
         self.run.preset

@@ -3,6 +3,7 @@ use std::time::{Duration, Instant};
 
 use super::time_split::TimeSplit;
 use crate::error::say;
+use crate::host::{Host, host};
 
 /// How much more to train.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -38,15 +39,17 @@ pub struct Progress {
 pub(crate) struct StatusLine {
     #[cfg(feature = "cli")]
     bar: Option<indicatif::ProgressBar>,
+    /// The host that draws the bar instead, and the bar's end.
+    hosted: Option<(&'static dyn Host, u64)>,
 }
 
-#[cfg_attr(not(feature = "cli"), expect(unused_variables, reason = "only a bar shows a position"))]
 impl StatusLine {
     /// Without an end there is no bar.
     pub fn new(end: Option<u64>) -> Self {
         Self {
             #[cfg(feature = "cli")]
-            bar: end.and_then(bar),
+            bar: end.filter(|_| host().is_none()).and_then(bar),
+            hosted: host().filter(|host| host.has_bar()).zip(end),
         }
     }
 
@@ -56,7 +59,7 @@ impl StatusLine {
         if self.bar.is_some() {
             return Duration::from_millis(200);
         }
-        Duration::from_secs(10)
+        Duration::from_millis(if self.hosted.is_some() { 200 } else { 10_000 })
     }
 
     pub fn show(&self, position: u64, line: String) {
@@ -65,7 +68,10 @@ impl StatusLine {
             bar.set_position(position);
             return bar.set_message(line);
         }
-        say(line);
+        match self.hosted {
+            Some((host, end)) => host.show_bar(position as f64 / end as f64, &line),
+            None => say(line),
+        }
     }
 
     /// Prints a line that stays.

@@ -188,7 +188,7 @@ fn manifest(preset: &Preset, environment: &EnvironmentFactory) -> serde_json::Va
         "ranks": preset.ranks().count(),
         "system": format!("{} {}", std::env::consts::OS, std::env::consts::ARCH),
         "processor": crate::machine::processor(),
-        "command": std::env::args_os().map(|argument| argument.to_string_lossy().into_owned()).collect::<Vec<_>>(),
+        "command": crate::host::arguments().iter().map(|argument| argument.to_string_lossy().into_owned()).collect::<Vec<_>>(),
         "commit": commit(),
     })
 }

@@ -106,10 +106,15 @@ impl SavedRun {
         self.options.as_ref()?.test_episodes
     }
 
+    /// Whether its environment's name and options make that again.
+    pub(crate) fn has_named_environment(&self) -> bool {
+        self.options.as_ref().is_none_or(|options| options.is_named_environment)
+    }
+
     /// Its environment, made again from its name and its options. One of your own cannot be.
     pub fn environment(&self) -> Result<EnvironmentFactory> {
         ensure!(
-            self.options.as_ref().is_none_or(|options| options.is_named_environment),
+            self.has_named_environment(),
             "the run in {} is on an environment of its program's own, `{}`; start that program again, or give the \
              environment to `SavedRun::resume_with`",
             self.folder.display(),

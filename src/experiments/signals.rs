@@ -4,8 +4,10 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicI32, AtomicU32};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use crate::host::{Host, host};
 use crate::{Error, ErrorKind, Ranks, Result};
 
+const SIGINT: i32 = 2;
 /// How long after a signal an environment may stay silent, beyond the time that its steps usually take.
 const PATIENCE_SECONDS: u32 = 5;
 
@@ -48,6 +50,7 @@ impl Listener {
     /// An error of kind [`ErrorKind::Interrupted`], once a signal has come.
     pub fn check(&self) -> Result<()> {
         match PENDING.load(SeqCst) {
+            _ if host().is_some_and(Host::is_interrupted) => Err(interrupt(SIGINT)),
             signal if signal == 0 || !self.is_on => Ok(()),
             signal => Err(interrupt(signal)),
         }

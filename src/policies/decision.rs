@@ -71,6 +71,10 @@ impl Decision {
         Ok(needed)
     }
 
+    pub(super) fn is_stochastic(self) -> bool {
+        matches!(self, Self::Distribution | Self::Squashed)
+    }
+
     /// One that gives the same best action from no more outputs.
     pub(super) fn greedy(self, actions: &Space) -> Self {
         if self == Self::Distribution && actions.is_continuous() { Self::Action } else { self }

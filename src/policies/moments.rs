@@ -12,9 +12,20 @@ pub(crate) struct Moments {
 impl Moments {
     /// The weight of the mean 0 and variance 1 that stand in until there are samples.
     pub const PRIOR_COUNT: f64 = 1e-4;
+    const EPSILON: f64 = 1e-8;
 
     pub fn new(size: usize) -> Self {
         Self { count: Self::PRIOR_COUNT, means: vec![0.0; size], variances: vec![1.0; size] }
+    }
+
+    /// Takes on another library's statistics.
+    #[cfg(all(feature = "cli", unix))]
+    pub fn set(&mut self, means_and_deviations: &mut impl Iterator<Item = (f64, f64)>) {
+        for ((mean, variance), (to, deviation)) in
+            self.means.iter_mut().zip(&mut self.variances).zip(means_and_deviations)
+        {
+            (*mean, *variance) = (to, deviation.powi(2) - Self::EPSILON);
+        }
     }
 
     /// Before the first sample, moves the prior's mean to it. Values far from 0 would otherwise seem widely spread.
@@ -51,7 +62,7 @@ impl Moments {
 
     /// Never zero.
     pub fn deviation(&self, index: usize) -> f64 {
-        (self.variances[index] + 1e-8).sqrt()
+        (self.variances[index] + Self::EPSILON).sqrt()
     }
 
     #[cfg(test)]

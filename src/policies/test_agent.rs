@@ -1,6 +1,6 @@
 use ndarray::Array2;
 
-use super::{ActionScale, Actor, Decision, Frames, Preprocessing, Visit, random_action};
+use super::{ActionScale, Actor, Frames, Preprocessing, Visit, random_action};
 use crate::Result;
 use crate::environments::{Action, Actions, EnvironmentFactory, Observation, Space, State, States};
 use crate::error::{ensure, ensure_within};
@@ -93,11 +93,17 @@ impl TestAgent {
     pub fn set_sampling(&mut self, sampling: bool) -> Result<()> {
         let Some(actor) = &mut self.actor else { return Ok(()) };
         ensure!(
-            !sampling || matches!(actor.decision, Decision::Distribution | Decision::Squashed),
+            !sampling || actor.decision.is_stochastic(),
             "this agent has no distribution to sample actions from; `epsilon` makes some of them random"
         );
         actor.sampling = sampling;
         Ok(())
+    }
+
+    /// Whether it has a distribution to draw from, and its chance of a random action.
+    #[cfg(all(feature = "cli", unix))]
+    pub(crate) fn ways_to_vary(&self) -> (bool, f64) {
+        self.actor.as_ref().map_or((false, 0.0), |actor| (actor.decision.is_stochastic(), actor.epsilon))
     }
 
     /// Starts its random choices again from a seed.

@@ -126,8 +126,7 @@ impl SlurmExperiment {
 
     fn script_for(&self, waiting: &[(usize, Plan)]) -> Result<String> {
         let unknown = |cause| Error::new(ErrorKind::Io, format!("cannot tell how this program was started: {cause}"));
-        let own = || Ok([std::env::current_exe()?.into()].into_iter().chain(std::env::args_os().skip(1)).collect());
-        let command: Vec<OsString> = self.command.clone().map_or_else(own, Ok).map_err(unknown)?;
+        let command: Vec<OsString> = self.command.clone().map_or_else(crate::host::own_command, Ok).map_err(unknown)?;
         let word = |word: &OsString| word.to_str().map_or_else(|| quoted(word.as_encoded_bytes()), quoted);
         let runs = waiting.iter().map(|(index, plan)| format!("  {}\n", quoted(&run_name(*index, plan))));
         Ok(format!(

@@ -52,7 +52,7 @@ def wrong_count(method: str, given: str) -> str:
 def explain(method: str, error: Exception) -> None:
     """Gymnasium's wrappers trip over the old API before we see what the task returned."""
     message, frames = str(error), traceback.extract_tb(error.__traceback__)
-    if not frames[-1].filename.startswith((os.path.dirname(gymnasium.__file__), "autodidact")):
+    if not frames[-1].filename.startswith((os.path.dirname(gymnasium.__file__), "autodidact_")):
         return
     if given := re.fullmatch(rf"not enough values to unpack \(expected {len(RESULTS[method])}, got (\d+)\)", message):
         raise Refusal(FAILED, wrong_count(method, f"{given[1]} values"))

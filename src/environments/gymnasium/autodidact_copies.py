@@ -2,67 +2,23 @@
 
 from __future__ import annotations
 
-import copy
 import functools
 import os
-import random
 import struct
 import sys
-from collections.abc import Callable, Mapping
-from typing import Any, ClassVar
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
 
 import gymnasium
 import numpy as np
 from autodidact_contract import FAILED, NUMBERS, UNAVAILABLE, Refusal, check_contract, explain
+from autodidact_generators import Generators
 from autodidact_making import Maker
-from autodidact_spaces import Actions, Observations, flat_mask, leaves, part_of
+from autodidact_spaces import Actions, Observations, Pieces, flat_mask, leaves, part_of
 from gymnasium.vector.utils import concatenate, create_empty_array, iterate
 
 STATE, ENTRY = struct.Struct("=d????I"), struct.Struct("=?d")
 FLAGS = (bool, np.bool_)
-
-
-class Generators:
-    """The global generators of random numbers, of which each copy has its own. A task that draws from them, and not from its
-    `np_random`, then still depends on its own seed alone."""
-
-    current: ClassVar[Generators]
-
-    def __init__(self) -> None:
-        self.python, self.numpy = random.Random(), np.random.MT19937()
-        self.torch: Any = None
-
-    @classmethod
-    def install(cls) -> None:
-        """This comes before the task's imports. The state of `random` takes longer to swap than many steps do."""
-
-        def forwarded(name: str) -> Any:
-            def call(*arguments: Any, **keywords: Any) -> Any:
-                return getattr(cls.current.python, name)(*arguments, **keywords)
-
-            call.__module__, call.__name__, call.__qualname__ = "random", name, name
-            return call
-
-        cls.current = cls()
-        cls.current.take_over()
-        for name in random.__all__:
-            if isinstance(getattr(getattr(random, name), "__self__", None), random.Random):
-                setattr(random, name, forwarded(name))
-
-    def take_over(self) -> None:
-        np.random.set_bit_generator(self.numpy)  # type: ignore[attr-defined]
-        if self is not Generators.current and (torch := sys.modules.get("torch")):
-            Generators.current.torch = torch.default_generator.get_state()
-            if self.torch is not None:
-                torch.default_generator.set_state(self.torch)
-        Generators.current = self
-
-
-def seed_globals(seed: int) -> None:
-    random.seed(seed)
-    np.random.seed(seed)
-    if torch := sys.modules.get("torch"):
-        torch.default_generator.manual_seed(seed)
 
 
 @functools.lru_cache(maxsize=1024, typed=True)
@@ -90,13 +46,13 @@ class Encoder:
             raise Refusal(FAILED, f"the action mask has {flags.size} flags for {self.actions.flags} actions")
         return flags
 
-    def first(self, observation: Any, info: Mapping[Any, Any]) -> bytes:
+    def first(self, observation: Any, info: Mapping[Any, Any]) -> Pieces:
         self.lives = None
         return self.state(observation, 0.0, False, False, info, is_first=True)
 
     def state(
         self, observation: Any, reward: Any, terminated: Any, truncated: Any, info: Any, *, is_first: bool = False
-    ) -> bytes:
+    ) -> Pieces:
         flags = self.mask(observation, info) if self.actions.flags else None
         if not isinstance(reward, float) and np.size(reward) == 1 and not isinstance(reward, str):
             reward = np.asarray(reward).item()
@@ -113,9 +69,7 @@ class Encoder:
             if isinstance(value, NUMBERS):
                 entries.append(name_of_entry(key) + ENTRY.pack(isinstance(value, FLAGS), value))
         head = STATE.pack(reward, is_first, terminated, truncated, flags is not None, len(entries))
-        return b"".join(
-            [head, self.observations.encode(observation), b"" if flags is None else flags.tobytes(), *entries]
-        )
+        return [head, *self.observations.encode(observation), b"" if flags is None else flags.tobytes(), *entries]
 
 
 def method_of(env: Any, name: str) -> Any:
@@ -128,7 +82,9 @@ def like(present: Any, value: float) -> Any:
 
 
 def no_parameter(name: str) -> Refusal:
-    return Refusal(UNAVAILABLE, f"this environment takes no parameter `{name}`; give it an attribute or a method of that name")
+    return Refusal(
+        UNAVAILABLE, f"this environment takes no parameter `{name}`; give it an attribute or a method of that name"
+    )
 
 
 def picture_of(env: Any) -> Any:
@@ -146,16 +102,16 @@ def picture_of(env: Any) -> Any:
 
 
 class Separate:
-    """`marker[0]` is kept at the copy that is at work, plus one."""
+    """`marker[0]` is kept at the copy that is at work, plus one. A state may be a view of a task's own array, so each is taken
+    before the next copy works."""
 
     resets_on_next_step = False
 
     def __init__(
-        self, maker: Maker, count: int, is_alone: bool, marker: Any, lay_out: Callable[[Any], Observations]
+        self, maker: Maker, generators: list[Generators], marker: Any, lay_out: Callable[[Any], Observations]
     ) -> None:
-        self.marker, self.envs = marker, []
-        self.generators = [] if is_alone else [copy.deepcopy(Generators.current) for _ in range(count)]
-        for index in range(count):
+        self.marker, self.generators, self.envs = marker, generators, []
+        for index in range(len(generators)):
             self.turn_to(index)
             self.envs.append(maker.make())
         first = self.envs[0]
@@ -166,32 +122,27 @@ class Separate:
 
     def turn_to(self, index: int) -> None:
         self.marker[0] = index + 1
-        if self.generators:
-            self.generators[index].take_over()
+        self.generators[index].take_over()
 
-    def reset(self, seeds: dict[int, int]) -> list[bytes]:
-        return [
-            self.call(index, "reset", self.seeded, self.encoders[index].first, (index, seed))
-            for index, seed in seeds.items()
-        ]
+    def reset(self, seeds: dict[int, int]) -> Iterator[Pieces]:
+        for index, seed in seeds.items():
+            yield self.call(index, "reset", self.seeded, self.encoders[index].first, (index, seed))
 
     def seeded(self, start: tuple[int, int]) -> Any:
         env, seed = self.envs[start[0]], start[1]
-        seed_globals(seed)
+        self.generators[start[0]].seed(seed)
         # Some tasks draw from their spaces. The seed is not the task's own, whose numbers these would repeat.
         for offset, space in enumerate((env.unwrapped.observation_space, env.unwrapped.action_space), 1):
             space.seed(seed + (offset << 32))
         return env.reset(seed=seed)
 
-    def step(self, actions: list[Any]) -> list[bytes]:
-        return [
-            self.call(index, "step", self.envs[index].step, self.encoders[index].state, action)
-            for index, action in enumerate(actions)
-        ]
+    def step(self, actions: list[Any]) -> Iterator[Pieces]:
+        for index, action in enumerate(actions):
+            yield self.call(index, "step", self.envs[index].step, self.encoders[index].state, action)
 
     def call(
-        self, index: int, method: str, function: Callable[[Any], Any], encode: Callable[..., bytes], argument: Any
-    ) -> bytes:
+        self, index: int, method: str, function: Callable[[Any], Any], encode: Callable[..., Pieces], argument: Any
+    ) -> Pieces:
         self.turn_to(index)
         try:
             result = function(argument)
@@ -244,8 +195,11 @@ def info_of(infos: Mapping[Any, Any], index: int, count: int) -> dict[Any, Any]:
 class Vector:
     """Whatever its autoreset mode, a state that is done is the true final one."""
 
-    def __init__(self, maker: Maker, count: int, marker: Any, lay_out: Callable[[Any], Observations]) -> None:
-        self.env, self.count, self.marker = maker.make_vector(count), count, marker
+    def __init__(
+        self, maker: Maker, count: int, generators: Generators, marker: Any, lay_out: Callable[[Any], Observations]
+    ) -> None:
+        generators.take_over()
+        self.env, self.count, self.generators, self.marker = maker.make_vector(count), count, generators, marker
         if self.env.num_envs != count:
             raise Refusal(FAILED, f"it was asked for a batch of {count}, and has {self.env.num_envs} as its `num_envs`")
         self.observations, self.actions = (
@@ -260,7 +214,7 @@ class Vector:
         mode = modes(self.env.metadata.get("autoreset_mode", modes.NEXT_STEP))
         self.resets_on_next_step, self.resets_on_same_step = mode == modes.NEXT_STEP, mode == modes.SAME_STEP
         # The copies whose last step was final, each with its new first state if it has one already.
-        self.ended: dict[int, bytes] = {}
+        self.ended: dict[int, Pieces] = {}
 
     def split(self, method: str, observations: Any, infos: Mapping[Any, Any], **columns: Any) -> list[tuple[Any, Any]]:
         parts = [("observations", part_of(observations, path)) for path, _ in leaves(self.env.single_observation_space)]
@@ -270,7 +224,8 @@ class Vector:
         rows = iterate(self.batch_space, observations)
         return [(row, info_of(infos, index, self.count) if infos else {}) for index, row in enumerate(rows)]
 
-    def reset(self, seeds: dict[int, int]) -> list[bytes]:
+    def reset(self, seeds: dict[int, int]) -> list[Pieces]:
+        self.generators.take_over()
         is_whole, first_seed = len(seeds) == self.count, next(iter(seeds.values()))
         if not is_whole and self.resets_on_same_step:
             if not seeds.keys() <= self.ended.keys():
@@ -281,13 +236,14 @@ class Vector:
         if isinstance(self.env.unwrapped, (gymnasium.vector.SyncVectorEnv, gymnasium.vector.AsyncVectorEnv)):
             seed = [seeds.get(index) for index in range(self.count)]
         if is_whole:
-            seed_globals(first_seed)
+            self.generators.seed(first_seed)
             self.ended.clear()
         options = None if is_whole else {"reset_mask": np.isin(np.arange(self.count), list(seeds))}
         rows = self.split("reset", *self.env.reset(seed=seed, options=options))
         return [self.encoder(index).first(*rows[index]) for index in seeds]
 
-    def step(self, actions: list[Any]) -> list[bytes]:
+    def step(self, actions: list[Any]) -> list[Pieces]:
+        self.generators.take_over()
         room: Any = create_empty_array(self.env.single_action_space, self.count)
         observations, rewards, terminated, truncated, infos = self.env.step(
             concatenate(self.env.single_action_space, actions, room)
@@ -306,7 +262,7 @@ class Vector:
             else:
                 states.append(encoder.state(observation, rewards[index], *ends, info))
                 if any(ends):
-                    self.ended[index] = b""
+                    self.ended[index] = []
         return states
 
     def encoder(self, index: int) -> Encoder:

@@ -59,8 +59,8 @@ def register(module: str, env_id: str) -> None:
 class Maker:
     """Imports the task's module, which `make` then needs only to call."""
 
-    def __init__(self, name: str, order: dict[str, Any]) -> None:
-        module, _, self.id = name.rpartition(":")
+    def __init__(self, order: dict[str, Any]) -> None:
+        module, _, self.id = order["id"].rpartition(":")
         register(module, self.id)
         spec, self.order, self.keywords = gymnasium.registry.get(self.id), order, as_python(order["keywords"])
         self.is_vector = "vectorization_mode" in self.keywords or bool(spec and not spec.entry_point)

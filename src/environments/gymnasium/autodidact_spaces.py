@@ -14,11 +14,14 @@ from gymnasium import spaces
 MOST_VALUES, MOST_PARTS = 1 << 26, 4096
 # Beyond this many values, an observation's bounds are sent as their lowest and their highest.
 MOST_BOUNDS = 1 << 16
+# An array of fewer values is quicker to copy than to view.
+LEAST_VIEWED = 1024
 ARRAYS = (spaces.Box, spaces.Discrete, spaces.MultiBinary, spaces.MultiDiscrete)
 
 Path = tuple[Any, ...]
 Written = dict[str, Any]
-Encode = Callable[[Any], bytes]
+Pieces = list[Any]
+Encode = Callable[[Any], Any]
 
 
 class Unsupported(Exception):
@@ -66,7 +69,8 @@ class Observations:
     """`flatten` lays them out as release 0.1 did. `warn` is told of bytes that are out of range."""
 
     def __init__(self, space: Any, flatten: bool, warn: Callable[[str], None]) -> None:
-        self.flatten, self.warn = flatten, warn
+        self.space, self.flatten, self.warn = space, flatten, warn
+        self.encode: Callable[[Any], Pieces]
         parts = [(path, part) for path, part in leaves(space) if isinstance(part, ARRAYS)]
         self.left_out = [
             f"{place_of('observation', path)} is a {type(part).__name__} space, which no network takes"
@@ -81,13 +85,14 @@ class Observations:
         codecs = [(path, *self.codec(path, part)) for path, part in parts]
         self.spaces = {} if flatten else dict(parts)
         if not parts[0][0]:
-            _, self.written, self.encode = codecs[0]
+            _, self.written, encode_whole = codecs[0]
+            self.encode = lambda whole: [encode_whole(whole)]
             return
         self.written = {"parts": [[name_of(path), written] for path, written, _ in codecs]}
         if flatten:
             flat: Any = spaces.flatten_space(space)
             self.written = floats_like(flat, flat.shape)
-        self.encode = lambda whole: b"".join([encode(part_of(whole, path)) for path, _, encode in codecs])
+        self.encode = lambda whole: [encode(part_of(whole, path)) for path, _, encode in codecs]
 
     def codec(self, path: Path, space: Any) -> tuple[Written, Encode]:
         place = place_of("observation", path)
@@ -150,7 +155,7 @@ def one_hot_encoder(space: Any, place: str) -> Encode:
 def array_encoder(shape: tuple[int, ...], axes: Any, place: str, warn: Callable[[str], None] | None) -> Encode:
     """It gives bytes if there is a `warn`, and otherwise floats."""
 
-    def encode(observation: Any) -> bytes:
+    def encode(observation: Any) -> bytes | memoryview:
         array = np.asarray(observation, None if warn else np.float32)
         if array.shape != shape and (observation is None or np.squeeze(array).shape != squeezed):
             raise Misfit(f"{place} has shape {array.shape}, but its space has shape {shape}")
@@ -158,7 +163,9 @@ def array_encoder(shape: tuple[int, ...], axes: Any, place: str, warn: Callable[
             if array.min() < 0 or array.max() > 255:
                 warn(f"{place} has values from {array.min()} to {array.max()}, outside its bounds 0 to 255")
             array = array.clip(0, 255).astype(np.uint8)
-        return (array.reshape(shape).transpose(axes) if axes else array).tobytes()
+        if axes:
+            return array.reshape(shape).transpose(axes).tobytes()
+        return array.tobytes() if array.size < LEAST_VIEWED else array.ravel().data.cast("B")
 
     squeezed = tuple(size for size in shape if size != 1)
     return encode

@@ -6,8 +6,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 use toml::Table;
 
+use super::connection::{Connection, Straying};
 use super::process::Worker;
-use super::protocol::{Connection, Straying};
+use super::protocol::{Description, Link};
 use crate::environments::batch::Single;
 use crate::environments::wrappers::WrapperOptions;
 use crate::environments::{Action, BatchEnvironment, EnvironmentFactory, Image, Space, State};
@@ -19,31 +20,54 @@ const PROCESS_PER_COPY: &str = "process_per_copy";
 
 /// `id` is `ID` or `module:ID`. Options that are not ours are keyword arguments of `gymnasium.make`.
 pub(crate) fn factory(id: &str, options: Table) -> Result<EnvironmentFactory> {
-    let (factory, id) = (laid_out(id, options.clone(), false)?, id.to_owned());
-    Ok(factory.with_flattened(Arc::new(move || laid_out(&id, options.clone(), true))))
-}
-
-fn laid_out(id: &str, options: Table, flatten: bool) -> Result<EnvironmentFactory> {
     let name = format!("gymnasium:{id}");
     let well_formed = id.split(':').count() <= 2 && id.split(':').all(|part| !part.is_empty());
     ensure!(well_formed, "`{name}` is not of the form `gymnasium:ID` or `gymnasium:module:ID`");
+    factory_at(Venue::Workers(None), name, options)
+}
 
+/// It is given the order, as JSON, and the number of copies.
+type Open = dyn Fn(&str, usize) -> Result<Box<dyn Link>> + Send + Sync;
+
+/// Where a task's copies run.
+#[derive(Clone)]
+pub enum Venue {
+    /// In processes of ours. They make the task by its id, or by the pickle in this file.
+    Workers(Option<String>),
+    /// In the interpreter that has loaded us.
+    Here(Arc<Open>),
+}
+
+impl std::fmt::Debug for Venue {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        formatter.write_str(if matches!(self, Self::Here(_)) { "Here" } else { "Workers" })
+    }
+}
+
+pub(crate) fn factory_at(venue: Venue, name: String, options: Table) -> Result<EnvironmentFactory> {
+    let factory = laid_out(&venue, &name, options.clone(), false)?;
+    Ok(factory.with_flattened(Arc::new(move || laid_out(&venue, &name, options.clone(), true))))
+}
+
+fn laid_out(venue: &Venue, name: &str, options: Table, flatten: bool) -> Result<EnvironmentFactory> {
     let defaults = Options { wrappers: WrapperOptions::with_limit(0), process_per_copy: false };
     let our_names = settings::to_table(&defaults)?;
     let (ours, keywords): (Table, Table) =
         options.into_iter().partition(|(key, _)| our_names.contains_key(&settings::normal_key(key)));
     let replaces_limit = ours.keys().any(|key| settings::normal_key(key) == "max_episode_steps");
-    let Options { mut wrappers, process_per_copy } = settings::overridden(&defaults, ours, &name)?;
+    let Options { mut wrappers, process_per_copy } = settings::overridden(&defaults, ours, name)?;
     let order = json!({
         "keywords": settings::to_json(&keywords.clone().into()),
         "max_episode_steps": replaces_limit.then_some(wrappers.max_episode_steps),
         "flatten": flatten,
+        "id": name.split_once(':').map_or(name, |(_, id)| id),
+        "pickle": if let Venue::Workers(pickle) = venue { pickle.as_deref() } else { None },
         "other_options": Vec::from_iter(our_names.keys()),
     });
 
-    let launch = Arc::new(Launch { id: id.to_owned(), order: order.to_string(), straying: Straying::new(&name) });
-    let sample = Bridge::open(&launch, 1, 1).map_err(|error| error.context(&name))?;
-    let &Connection { ref left_out, max_episode_steps, is_vector, .. } = &sample.connections[0];
+    let launch = Arc::new(Launch { venue: venue.clone(), order: order.to_string(), straying: Straying::new(name) });
+    let sample = Bridge::open(&launch, 1, 1).map_err(|error| error.context(name))?;
+    let Description { spaces, left_out, max_episode_steps, is_vector, .. } = sample.connections[0].description.clone();
     left_out.iter().for_each(|reason| say(format!("{name}: {reason}, so it is left out")));
     wrappers.max_episode_steps = max_episode_steps.unwrap_or(0);
     let (mut recorded, repeat) = (wrappers.recorded()?, wrappers.action_repeat);
@@ -52,13 +76,17 @@ fn laid_out(id: &str, options: Table, flatten: bool) -> Result<EnvironmentFactor
     let shares_processes = !process_per_copy && wrappers == WrapperOptions::with_limit(wrappers.max_episode_steps);
     let (mut sample, launch_one) = (wrappers.apply(Single(sample))?, Arc::clone(&launch));
     let make = move || wrappers.apply(Single(Bridge::open(&launch_one, 1, 1)?));
-    let mut factory = EnvironmentFactory::from_sample(name, &mut sample, make)?;
+    let mut factory = EnvironmentFactory::from_sample(name.to_owned(), &mut sample, make)?;
+    let has_own_actions = *factory.action_space() == spaces.actions;
+    let [observations, actions] = spaces.portraits;
+    factory = factory.with_portraits((!flatten).then_some(observations), has_own_actions.then_some(actions));
+    let has_processes = matches!(venue, Venue::Workers(_));
     if shares_processes {
         // A vector environment has its own way of using the cores.
         let open = move |copies, threads| Bridge::open(&launch, copies, if is_vector { 1 } else { threads });
         factory = factory.with_batch(Arc::new(move |copies, threads| Ok(Box::new(open(copies, threads)?))));
     }
-    Ok(factory.with_options(keywords).with_options(recorded).with_frames_per_step(repeat).threaded(true))
+    Ok(factory.with_options(keywords).with_options(recorded).with_frames_per_step(repeat).threaded(has_processes))
 }
 
 #[derive(Serialize, Deserialize)]
@@ -70,7 +98,7 @@ struct Options {
 
 /// What starts a worker.
 struct Launch {
-    id: String,
+    venue: Venue,
     order: String,
     straying: Arc<Straying>,
 }
@@ -84,10 +112,15 @@ struct Bridge {
 }
 
 impl Bridge {
-    fn open(Launch { id, order, straying }: &Launch, copies: usize, processes: usize) -> Result<Self> {
+    fn open(Launch { venue, order, straying }: &Launch, copies: usize, processes: usize) -> Result<Self> {
         let shares =
             Vec::from_iter((0..processes).map(|index| index * copies / processes..(index + 1) * copies / processes));
-        let start = |share: &Range<usize>| Worker::start(&[id, order, &share.len().to_string(), &copies.to_string()]);
+        let start = |share: &Range<usize>| match venue {
+            Venue::Workers(_) => {
+                Ok(Box::new(Worker::start(&[order, &share.len().to_string(), &copies.to_string()])?) as _)
+            }
+            Venue::Here(open) => open(order, share.len()),
+        };
         let workers = shares.iter().map(start).collect::<Result<Vec<_>>>()?;
         let connections = workers.into_iter().map(|worker| Connection::open(worker, Arc::clone(straying)));
         Ok(Self { connections: connections.collect::<Result<_>>()?, shares, failed_copy: None })
@@ -118,11 +151,11 @@ impl Bridge {
 
 impl BatchEnvironment for Bridge {
     fn observation_space(&self) -> Space {
-        self.connections[0].observation_space.clone()
+        self.connections[0].description.spaces.observations.clone()
     }
 
     fn action_space(&self) -> Space {
-        self.connections[0].action_space.clone()
+        self.connections[0].description.spaces.actions.clone()
     }
 
     fn reset(&mut self, seeds: &[(usize, u64)], states: &mut Vec<State>) -> Result<()> {
@@ -136,7 +169,8 @@ impl BatchEnvironment for Bridge {
     }
 
     fn step(&mut self, actions: &[Action], states: &mut Vec<State>) -> Result<()> {
-        actions.iter().try_for_each(|action| self.connections[0].action_space.check_action(action))?;
+        let space = &self.connections[0].description.spaces.actions;
+        actions.iter().try_for_each(|action| space.check_action(action))?;
         let ask = |connection: &mut Connection, share: Range<usize>| {
             connection.send_step(&actions[share]);
             true
@@ -145,7 +179,7 @@ impl BatchEnvironment for Bridge {
     }
 
     fn resets_on_next_step(&self) -> bool {
-        self.connections[0].resets_on_next_step
+        self.connections[0].description.resets_on_next_step
     }
 
     fn failed_copy(&self) -> Option<usize> {

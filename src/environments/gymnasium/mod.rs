@@ -1,13 +1,16 @@
-//! The bridge to Gymnasium: Python processes that run `worker.py`, each with a share of the copies of an environment.
+//! The bridge to Gymnasium: Python processes that run `worker.py`, each with a share of the copies of an environment, or the
+//! interpreter that has loaded us.
 
 #[cfg(unix)]
-mod environment;
+mod connection;
+#[cfg(unix)]
+pub mod environment;
 #[cfg(unix)]
 mod patience;
 #[cfg(unix)]
-mod process;
+pub mod process;
 #[cfg(unix)]
-mod protocol;
+pub mod protocol;
 
 #[cfg(unix)]
 pub(super) use environment::factory;
@@ -21,5 +24,6 @@ pub(super) fn factory(id: &str, _: toml::Table) -> crate::Result<super::Environm
 /// The interpreter that runs the workers.
 #[cfg(any(unix, feature = "cli"))]
 pub(crate) fn python() -> std::path::PathBuf {
-    std::env::var_os("AUTODIDACT_PYTHON").filter(|path| !path.is_empty()).unwrap_or("python3".into()).into()
+    let chosen = std::env::var_os("AUTODIDACT_PYTHON").filter(|path| !path.is_empty());
+    chosen.map(Into::into).or_else(|| crate::host::PYTHON.get().cloned()).unwrap_or("python3".into())
 }

@@ -15,6 +15,8 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use tempfile::{NamedTempFile, TempPath};
 
 use super::patience::Patience;
+use super::protocol::{Link, Reader};
+use crate::host::{Host, host};
 use crate::{Error, ErrorKind, Result};
 
 /// The source travels in a variable, which keeps the worker's line in `ps` short.
@@ -25,23 +27,29 @@ const PULSE: Duration = Duration::from_millis(100);
 const GRACE: Duration = Duration::from_secs(2);
 /// The variable that has the seconds for which a worker may be silent, and their default. 0 is no limit.
 const TIMEOUT: (&str, f64) = ("AUTODIDACT_PYTHON_TIMEOUT", 600.0);
-/// Each may import those before it.
-const MODULES: [(&str, &str); 4] = [
-    ("AUTODIDACT_SPACES", include_str!("autodidact_spaces.py")),
-    ("AUTODIDACT_CONTRACT", include_str!("autodidact_contract.py")),
-    ("AUTODIDACT_MAKING", include_str!("autodidact_making.py")),
-    ("AUTODIDACT_COPIES", include_str!("autodidact_copies.py")),
+/// The bridge's Python, by name. Each may import those before it.
+pub const MODULES: [(&str, &str); 7] = [
+    ("autodidact_spaces", include_str!("autodidact_spaces.py")),
+    ("autodidact_portraits", include_str!("autodidact_portraits.py")),
+    ("autodidact_contract", include_str!("autodidact_contract.py")),
+    ("autodidact_generators", include_str!("autodidact_generators.py")),
+    ("autodidact_making", include_str!("autodidact_making.py")),
+    ("autodidact_copies", include_str!("autodidact_copies.py")),
+    ("autodidact_server", include_str!("autodidact_server.py")),
 ];
+/// On the socket, a message starts with its letter and the length of its body, as a `u32`.
+const HEADER: usize = 5;
 
 pub(super) struct Worker {
     socket: BufReader<UnixStream>,
+    buffer: Vec<u8>,
     python: Child,
     group: ProcessGroup,
     patience: Patience,
     timeout: f64,
     /// The worker keeps the number of the copy that it is busy with here, plus one, where it outlasts a crash.
     marker: File,
-    /// Until the worker has started.
+    /// Until the worker has started, which may take any time, as it may fetch or compile something.
     marker_path: Option<TempPath>,
 }
 
@@ -52,7 +60,8 @@ impl Worker {
         command.args(["-u", "-c", LAUNCHER]).args(arguments).env("AUTODIDACT_WORKER", include_str!("worker.py"));
         let marker = NamedTempFile::new().and_then(|marker| marker.as_file().set_len(4).map(|()| marker));
         let marker = marker.map_err(|cause| Error::io("write in", &std::env::temp_dir(), cause))?;
-        command.envs(MODULES).env("AUTODIDACT_MARKER", marker.path());
+        command.envs(MODULES).env("AUTODIDACT_MODULES", MODULES.map(|(name, _)| name).join(" "));
+        command.env("AUTODIDACT_MARKER", marker.path());
         // Otherwise the order of a set of strings differs from one process to the next.
         command.env("PYTHONHASHSEED", std::env::var_os("PYTHONHASHSEED").unwrap_or("0".into()));
         Self::spawn(command, marker, timeout()?).map_err(|cause| {
@@ -69,22 +78,21 @@ impl Worker {
         // The socket is its standard input, so nothing that it prints can get into the protocol or into our results.
         let python = command.stdin(OwnedFd::from(theirs)).stdout(io::stderr()).process_group(group.id()).spawn()?;
         let ((marker, path), patience) = (marker.into_parts(), Patience::default());
-        Ok(Self { socket: BufReader::new(ours), python, group, patience, timeout, marker, marker_path: Some(path) })
+        let (socket, buffer) = (BufReader::new(ours), Vec::new());
+        Ok(Self { socket, buffer, python, group, patience, timeout, marker, marker_path: Some(path) })
     }
 
-    /// Until now it could take any time, as a task may that fetches or compiles something.
-    pub fn has_started(&mut self) {
-        self.marker_path = None;
-    }
-
-    pub fn busy_copy(&self) -> Option<usize> {
-        let mut bytes = [0; 4];
-        self.marker.read_exact_at(&mut bytes, 0).ok()?;
-        (u32::from_ne_bytes(bytes) as usize).checked_sub(1)
+    /// Gives the letter, and leaves the body in `body`.
+    fn read_message(&mut self, body: &mut Vec<u8>) -> io::Result<u8> {
+        let mut header = [0; HEADER];
+        self.read_exact(&mut header)?;
+        let [letter, length @ ..] = header;
+        body.resize(u32::from_ne_bytes(length) as usize, 0);
+        self.read_exact(body).map(|()| letter)
     }
 
     /// The error for a worker that no longer answers.
-    pub fn lost(&mut self, cause: &io::Error) -> Error {
+    fn lost(&mut self, cause: &io::Error) -> Error {
         self.stop();
         if cause.kind() == IoKind::TimedOut {
             let (seconds, variable) = (self.timeout, TIMEOUT.0);
@@ -105,6 +113,9 @@ impl Worker {
                     if self.python.try_wait()?.is_some() {
                         // Its last words may have arrived just now.
                         return call(&mut self.socket);
+                    }
+                    if host().is_some_and(Host::is_abandoned) {
+                        return Err(IoKind::Other.into());
                     }
                 }
                 result => return result,
@@ -134,6 +145,36 @@ fn timeout() -> Result<f64> {
     seconds.ok_or_else(|| {
         Error::invalid(format!("{variable} is `{text}`; it must be a number of seconds, or 0 for no limit"))
     })
+}
+
+impl Link for Worker {
+    fn send(&mut self, letter: u8, body: &[u8]) {
+        let mut message = std::mem::take(&mut self.buffer);
+        message.clear();
+        message.extend([letter].into_iter().chain((body.len() as u32).to_ne_bytes()));
+        message.extend_from_slice(body);
+        // A worker that cannot be written to will not answer either.
+        self.write_all(&message).ok();
+        self.buffer = message;
+    }
+
+    fn receive(&mut self, read: &mut Reader) -> Result<()> {
+        loop {
+            let mut body = std::mem::take(&mut self.buffer);
+            let letter = self.read_message(&mut body).map_err(|cause| self.lost(&cause))?;
+            (self.buffer, self.marker_path) = (body, None);
+            read(letter, &[&self.buffer])?;
+            if letter != b'w' {
+                return Ok(());
+            }
+        }
+    }
+
+    fn busy_copy(&self) -> Option<usize> {
+        let mut bytes = [0; 4];
+        self.marker.read_exact_at(&mut bytes, 0).ok()?;
+        (u32::from_ne_bytes(bytes) as usize).checked_sub(1)
+    }
 }
 
 impl Read for Worker {

@@ -1,6 +1,6 @@
-//! What we and `worker.py` say to each other. Both run on one machine, so numbers are in its own byte order.
+//! What we and `autodidact_server.py` say to each other. Both run on one machine, so numbers are in its own byte order.
 //!
-//! A message is a letter, the length of its body as a `u32`, and the body. A copy is known by its place in its own worker.
+//! A message is a letter and a body. A copy is known by its place in its own worker.
 //!
 //! | Request | Its body | Body of the reply |
 //! |---|---|---|
@@ -16,31 +16,52 @@
 //! `u32`, the name, a byte for whether it is a flag, and its value, `f64`. A reply whose letter is `w` is a warning, and the true
 //! one follows. Any other but `k` is an error. The body of either is the message.
 
-use std::io::{self, Read, Write};
-use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::Relaxed;
-
 use bytemuck::AnyBitPattern;
-use ndarray::ArrayView2;
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer};
 
-use super::process::Worker;
-use crate::environments::{Action, Image, Observation, Space, State};
-use crate::error::say;
-use crate::{Error, ErrorKind, Result};
+use crate::environments::{Action, Observation, Space, State};
+use crate::{Error, Result};
 
-const HEADER: usize = 5;
+/// It is given a reply's letter, and some of its body in pieces.
+pub type Reader<'a> = dyn FnMut(u8, &[&[u8]]) -> Result<()> + 'a;
 
-#[derive(Deserialize)]
-struct Description {
-    observations: WrittenSpace,
-    actions: WrittenSpace,
-    left_out: Vec<String>,
-    rewards_goals: bool,
-    max_episode_steps: Option<u64>,
-    is_vector: bool,
-    resets_on_next_step: bool,
+/// What carries messages to a worker and back.
+pub trait Link {
+    /// A failure shows at the reply.
+    fn send(&mut self, letter: u8, body: &[u8]);
+
+    /// Hands `read` each warning, and the reply: whole, or a state at a time.
+    fn receive(&mut self, read: &mut Reader) -> Result<()>;
+
+    /// The copy that the worker was busy with when it failed.
+    fn busy_copy(&self) -> Option<usize>;
+}
+
+#[derive(Clone, Deserialize)]
+pub(super) struct Description {
+    pub spaces: Spaces,
+    /// What is wrong with each part of the observation that is not sent.
+    pub left_out: Vec<String>,
+    pub rewards_goals: bool,
+    /// The time limit that Gymnasium applies.
+    pub max_episode_steps: Option<u64>,
+    /// Whether it runs one of Gymnasium's vector environments.
+    pub is_vector: bool,
+    pub resets_on_next_step: bool,
+}
+
+#[derive(Clone, Deserialize)]
+pub(crate) struct Spaces {
+    #[serde(deserialize_with = "space")]
+    pub observations: Space,
+    #[serde(deserialize_with = "space")]
+    pub actions: Space,
+    /// Of Gymnasium's own two.
+    pub portraits: [String; 2],
+}
+
+fn space<'de, D: Deserializer<'de>>(written: D) -> Result<Space, D::Error> {
+    WrittenSpace::deserialize(written).map(Space::from)
 }
 
 /// JSON has no infinity, so a missing bound is `null`.
@@ -70,168 +91,56 @@ impl From<WrittenSpace> for Space {
     }
 }
 
-/// A worker whose environment is made.
-pub(super) struct Connection {
-    worker: Worker,
-    buffer: Vec<u8>,
-    pub observation_space: Space,
-    pub action_space: Space,
-    /// The time limit that Gymnasium applies.
-    pub max_episode_steps: Option<u64>,
-    /// What is wrong with each part of the observation that is not sent.
-    pub left_out: Vec<String>,
-    /// Whether it runs one of Gymnasium's vector environments.
-    pub is_vector: bool,
-    pub resets_on_next_step: bool,
-    rewards_goals: bool,
-    straying: Arc<Straying>,
-}
-
-/// Warns of observations outside their space, once for all the copies of a task.
-pub(super) struct Straying {
-    task: String,
-    has_warned: AtomicBool,
-}
-
-impl Straying {
-    pub fn new(task: &str) -> Arc<Self> {
-        Arc::new(Self { task: task.to_owned(), has_warned: AtomicBool::new(false) })
-    }
-
-    fn warn(&self, find: impl FnOnce() -> Option<String>) {
-        let excess = (!self.has_warned.load(Relaxed)).then(find).flatten();
-        if let Some(excess) = excess.filter(|_| !self.has_warned.swap(true, Relaxed)) {
-            say(format!("warning: {} leaves its observation space: {excess}", self.task));
-        }
+pub(crate) fn write_actions(actions: &[Action], body: &mut Vec<u8>) {
+    for action in actions {
+        body.extend(action.choices().iter().flat_map(|&choice| (choice as u64).to_ne_bytes()));
+        body.extend(bytemuck::cast_slice(action.axes()));
     }
 }
 
-impl Connection {
-    pub fn open(mut worker: Worker, straying: Arc<Straying>) -> Result<Self> {
-        let mut buffer = Vec::new();
-        let Body(json) = receive(&mut worker, &mut buffer, &straying)?;
-        let described: Description = serde_json::from_slice(json).map_err(|cause| garbled().context(cause))?;
-        worker.has_started();
-        Ok(Self {
-            worker,
-            buffer,
-            observation_space: described.observations.into(),
-            action_space: described.actions.into(),
-            max_episode_steps: described.max_episode_steps,
-            left_out: described.left_out,
-            is_vector: described.is_vector,
-            resets_on_next_step: described.resets_on_next_step,
-            rewards_goals: described.rewards_goals,
-            straying,
-        })
-    }
-
-    pub fn send_reset(&mut self, seeds: &[[u64; 2]]) {
-        self.send(b'r', |body| body.extend(bytemuck::cast_slice(seeds)));
-    }
-
-    pub fn send_step(&mut self, actions: &[Action]) {
-        self.send(b's', |body| {
-            for action in actions {
-                body.extend(action.choices().iter().flat_map(|&choice| (choice as u64).to_ne_bytes()));
-                body.extend(bytemuck::cast_slice(action.axes()));
-            }
-        });
-    }
-
-    pub fn request_goal_rewards(&mut self, goals: [ArrayView2<f32>; 2]) -> Result<Vec<f32>> {
-        if !self.rewards_goals {
-            return Err(Error::new(ErrorKind::Unavailable, "this environment has no `compute_reward` for its goals"));
-        }
-        if goals[0].is_empty() {
-            return Ok(Vec::new());
-        }
-        self.send(b'g', |body| body.extend(goals.iter().flatten().flat_map(|value| value.to_ne_bytes())));
-        Ok(bytemuck::pod_collect_to_vec(receive(&mut self.worker, &mut self.buffer, &self.straying)?.0))
-    }
-
-    pub fn set_parameter(&mut self, copy: usize, name: &str, value: f64) -> Result<()> {
-        self.send(b'v', |body| {
-            body.extend([&(copy as u64).to_ne_bytes(), &value.to_ne_bytes(), name.as_bytes()].concat())
-        });
-        receive(&mut self.worker, &mut self.buffer, &self.straying).map(drop)
-    }
-
-    pub fn request_picture(&mut self, copy: usize) -> Result<Image> {
-        self.send(b'p', |body| body.extend((copy as u64).to_ne_bytes()));
-        let mut body = receive(&mut self.worker, &mut self.buffer, &self.straying)?;
-        let [width, height]: [u32; 2] = body.read()?;
-        Image::new(width as usize, height as usize, body.0.to_vec())
-    }
-
-    /// A worker that cannot be written to will not answer either, and that is when it is reported.
-    fn send(&mut self, letter: u8, write_body: impl FnOnce(&mut Vec<u8>)) {
-        self.buffer.clear();
-        self.buffer.resize(HEADER, letter);
-        write_body(&mut self.buffer);
-        let length = (self.buffer.len() - HEADER) as u32;
-        self.buffer[1..HEADER].copy_from_slice(&length.to_ne_bytes());
-        self.worker.write_all(&self.buffer).ok();
-    }
-
-    pub fn receive_states(&mut self, states: &mut Vec<State>) -> Result<()> {
-        let mut body = receive(&mut self.worker, &mut self.buffer, &self.straying)?;
-        while !body.0.is_empty() {
-            let state = body.state(&self.observation_space, self.action_space.flags())?;
-            self.straying.warn(|| self.observation_space.find_excess(&state.observation));
-            states.push(state);
-        }
-        Ok(())
-    }
-
-    /// The copy that the worker was busy with when it failed.
-    pub fn busy_copy(&self) -> Option<usize> {
-        self.worker.busy_copy()
-    }
+/// The part of a message that is still to be read. Only an observation may span pieces.
+pub(crate) struct Body<'a> {
+    piece: &'a [u8],
+    later: &'a [&'a [u8]],
 }
-
-/// Reads the next reply into `buffer`.
-fn receive<'a>(worker: &mut Worker, buffer: &'a mut Vec<u8>, straying: &Straying) -> Result<Body<'a>> {
-    let mut converse = || -> io::Result<u8> {
-        loop {
-            let mut header = [0; HEADER];
-            worker.read_exact(&mut header)?;
-            let [letter, length @ ..] = header;
-            buffer.resize(u32::from_ne_bytes(length) as usize, 0);
-            worker.read_exact(buffer)?;
-            if letter != b'w' {
-                return Ok(letter);
-            }
-            straying.warn(|| Some(String::from_utf8_lossy(buffer).into_owned()));
-        }
-    };
-    let kind = match converse().map_err(|cause| worker.lost(&cause))? {
-        b'k' => return Ok(Body(buffer)),
-        b'i' => ErrorKind::InvalidInput,
-        b'u' => ErrorKind::Unavailable,
-        _ => ErrorKind::Environment,
-    };
-    Err(Error::new(kind, String::from_utf8_lossy(buffer).trim_end()))
-}
-
-/// The part of a reply that is still to be read.
-struct Body<'a>(&'a [u8]);
 
 impl<'a> Body<'a> {
-    fn take(&mut self, count: usize) -> Result<&'a [u8]> {
-        self.0.split_off(..count).ok_or_else(garbled)
+    pub fn new(pieces: &'a [&'a [u8]]) -> Self {
+        Self { piece: &[], later: pieces }
     }
 
-    fn read<T: AnyBitPattern>(&mut self) -> Result<T> {
+    pub fn is_empty(&mut self) -> bool {
+        while self.piece.is_empty()
+            && let Some(next) = self.later.split_off_first()
+        {
+            self.piece = next;
+        }
+        self.piece.is_empty()
+    }
+
+    fn take(&mut self, count: usize) -> Result<&'a [u8]> {
+        self.is_empty();
+        self.piece.split_off(..count).ok_or_else(garbled)
+    }
+
+    pub fn read<T: AnyBitPattern>(&mut self) -> Result<T> {
         self.take(size_of::<T>()).map(bytemuck::pod_read_unaligned)
     }
 
-    fn state(&mut self, space: &Space, flags: usize) -> Result<State> {
+    pub fn fill(&mut self, mut room: &mut [u8]) -> Result<()> {
+        while !room.is_empty() && !self.is_empty() {
+            let (start, rest) = room.split_at_mut(room.len().min(self.piece.len()));
+            start.copy_from_slice(self.take(start.len())?);
+            room = rest;
+        }
+        if room.is_empty() { Ok(()) } else { Err(garbled()) }
+    }
+
+    pub fn state(&mut self, space: &Space, flags: usize) -> Result<State> {
         let reward = self.read::<f64>()? as f32;
         let [first, terminated, truncated, has_legal_actions] = self.read::<[u8; 4]>()?.map(|byte| byte != 0);
         let (entries, mut observation) = (self.read::<u32>()?, Observation::zeros(space.element(), space.shape()));
-        let bytes = self.take(observation.raw().len())?;
-        observation.raw_mut().copy_from_slice(bytes);
+        self.fill(observation.raw_mut())?;
 
         let mut state = State::after_step(observation, reward, terminated);
         (state.first, state.done) = (first, terminated || truncated);
@@ -250,6 +159,6 @@ impl<'a> Body<'a> {
     }
 }
 
-fn garbled() -> Error {
+pub(super) fn garbled() -> Error {
     Error::environment("the Python worker's reply is garbled")
 }

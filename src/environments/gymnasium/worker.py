@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
+import importlib
 import io
 import json
 import mmap
 import os
+import pickle
 import select
 import signal
 import socket
@@ -16,8 +19,6 @@ import traceback
 import types
 from typing import Any
 
-OK, WARNING = b"k", b"w"
-RESET, STEP, GOALS, VALUE = b"r", b"s", b"g", b"v"
 HEADER = struct.Struct("=cI")
 
 # The environment gets an empty standard input, so that it cannot read our requests.
@@ -53,21 +54,19 @@ def reply(letter: bytes, body: bytes) -> None:
 
 
 try:
-    import numpy as np
-    from gymnasium import spaces
+    importlib.import_module("gymnasium")
 except ImportError as missing:
     advice = "run `pip install gymnasium` for it, or set AUTODIDACT_PYTHON to another Python"
     reply(b"u", f"{sys.executable} cannot import gymnasium ({missing}); {advice}".encode())
     sys.exit()
 
-for sibling in ("spaces", "contract", "making", "copies"):
-    sys.modules[f"autodidact_{sibling}"] = module = types.ModuleType(f"autodidact_{sibling}")
-    source = compile(os.environ.pop(f"AUTODIDACT_{sibling.upper()}"), f"autodidact {sibling}", "exec")
-    exec(source, vars(module))  # noqa: S102 (it is ours, and arrives as this file does)
-from autodidact_contract import FAILED, INVALID, Refusal
-from autodidact_copies import Generators, Separate, Vector, seed_globals
+for name in os.environ.pop("AUTODIDACT_MODULES").split():
+    sys.modules[name] = module = types.ModuleType(name)
+    exec(compile(os.environ.pop(name), name, "exec"), vars(module))  # noqa: S102 (it is ours, and arrives as this file does)
+from autodidact_contract import FAILED
+from autodidact_generators import Generators, OwnGenerators
 from autodidact_making import Maker
-from autodidact_spaces import Misfit, Observations, Unsupported
+from autodidact_server import OK, REFUSALS, WARNING, Server, refusal
 
 with open(os.environ.pop("AUTODIDACT_MARKER"), "r+b") as file:
     marker = memoryview(mmap.mmap(file.fileno(), 0)).cast("I")
@@ -95,103 +94,65 @@ class Patience:
         self.rests = self.rests * 3 // 4
 
 
-class Server:
-    def __init__(self, name: str, order: dict[str, Any], count: int, is_alone: bool) -> None:
-        def lay_out(space: Any) -> Observations:
-            return Observations(space, order["flatten"], lambda text: reply(WARNING, text.encode()))
-
-        if not is_alone:
-            Generators.install()
-        seed_globals(0)
-        maker = Maker(name, order)
-        self.copies = copies = (
-            Vector(maker, count, marker, lay_out)
-            if maker.is_vector
-            else Separate(maker, count, is_alone, marker, lay_out)
-        )
-        self.goal: Any = copies.observations.spaces.get(("achieved_goal",))
-        self.description = {
-            "observations": copies.observations.written,
-            "actions": copies.actions.written,
-            "left_out": copies.observations.left_out,
-            "rewards_goals": bool(copies.compute_reward) and isinstance(self.goal, (spaces.Box, spaces.MultiBinary)),
-            "max_episode_steps": copies.max_episode_steps,
-            "is_vector": maker.is_vector,
-            "resets_on_next_step": copies.resets_on_next_step,
-        }
-
-    def serve(self) -> None:
+def serve(server: Server) -> None:
+    marker[0] = 0
+    reply(OK, server.description)
+    read, patience = channel.makefile("rb").read, Patience()
+    while len(header := read(HEADER.size)) == HEADER.size:
+        letter, size = HEADER.unpack(header)
+        if len(request := read(size)) < size:
+            return
         marker[0] = 0
-        reply(OK, json.dumps(self.description, default=int).encode())
-        read, patience, copies = channel.makefile("rb").read, Patience(), self.copies
-        while len(header := read(HEADER.size)) == HEADER.size:
-            letter, size = HEADER.unpack(header)
-            if len(request := read(size)) < size:
-                return
+        try:
+            body = b"".join(map(b"".join, server.answer(letter, request)))
+        except Exception as error:  # noqa: BLE001 (every failure is passed on)
+            report(error)
+        else:
             marker[0] = 0
-            try:
-                if letter == STEP:
-                    body = b"".join(copies.step(copies.actions.decode(request)))
-                elif letter == RESET:
-                    body = b"".join(copies.reset(dict(struct.iter_unpack("=QQ", request))))
-                elif letter == GOALS:
-                    body = self.goal_rewards(request)
-                elif letter == VALUE:
-                    index, value = struct.unpack_from("=Qd", request)
-                    copies.set_parameter(index, request[16:].decode(), value)
-                    body = b""
-                else:
-                    body = self.picture(int.from_bytes(request, sys.byteorder))
-            except Exception as error:  # noqa: BLE001 (every failure is passed on)
-                report(error)
-            else:
-                marker[0] = 0
-                reply(OK, body)
-            patience.poll()
-
-    def goal_rewards(self, goals: bytes) -> bytes:
-        achieved, desired = np.frombuffer(goals, np.float32).reshape(2, -1, *self.goal.shape).astype(self.goal.dtype)
-        rewards = self.copies.compute_reward(achieved, desired, np.array([{} for _ in achieved]))
-        if np.size(rewards) != len(achieved):
-            raise Refusal(
-                FAILED,
-                f"`compute_reward` gave {np.size(rewards)} for a batch of {len(achieved)} goals; it must take batches",
-            )
-        return np.asarray(rewards, np.float32).tobytes()
-
-    def picture(self, index: int) -> bytes:
-        frame = np.asarray(self.copies.picture(index))
-        if frame.ndim != 3 or frame.shape[2] < 3:
-            message = f"`render` gave shape {frame.shape}, not (height, width, 3); try the option render_mode=rgb_array"
-            raise Refusal(FAILED, message)
-        return struct.pack("=II", frame.shape[1], frame.shape[0]) + frame[:, :, :3].astype(np.uint8).tobytes()
+            reply(OK, body)
+        patience.poll()
 
 
 def report(error: Exception) -> None:
-    if isinstance(error, Refusal):
-        letter, message = error.letter, str(error)
-    elif isinstance(error, (Unsupported, Misfit)):
-        letter, message = INVALID if isinstance(error, Unsupported) else FAILED, " ".join(str(error).split())
-    else:
-        letter, message = FAILED, f"Python raised {type(error).__name__}: {error}\n{traceback.format_exc()}"
-    reply(letter, message.encode(errors="replace"))
+    if isinstance(error, REFUSALS):
+        reply(*refusal(error))
+        return
+    if order["pickle"]:
+        # The Python package raises it again, if it is one that can be pickled.
+        with contextlib.suppress(Exception), open(order["pickle"] + ".error", "wb") as file:
+            importlib.import_module("cloudpickle").dump(error, file)
+    message = f"Python raised {type(error).__name__}: {error}\n{traceback.format_exc()}"
+    reply(FAILED, message.encode(errors="replace"))
+
+
+def new_maker() -> Any:
+    if not order["pickle"]:
+        return Maker(order)
+    # The Python package has just written it, for a task that has no id.
+    with open(order["pickle"], "rb") as file:
+        sys.path[:] = pickle.load(file)
+        return pickle.load(file)(order)
 
 
 def main() -> None:
-    name, order, count, total = sys.argv[1:]
-    # A module that parses the command line as it is imported must not find ours.
-    del sys.argv[1:]
     try:
-        server = Server(name, json.loads(order), int(count), total == "1")
+        if not is_alone:
+            OwnGenerators.install()
+        Generators().seed(0)
+        generators = Generators if is_alone else OwnGenerators.like_current
+        server = Server(new_maker(), count, generators, marker, lambda text: reply(WARNING, text.encode()))
     except Exception as error:  # noqa: BLE001 (every failure is passed on)
         report(error)
         return
     try:
-        server.serve()
+        serve(server)
     except ConnectionError:
         pass  # The other side has gone, so nobody is left to tell.
     finally:
         server.copies.close()
 
 
+order, count, is_alone = json.loads(sys.argv[1]), int(sys.argv[2]), sys.argv[3] == "1"
+# A module that parses the command line as it is imported must not find ours.
+del sys.argv[1:]
 main()

@@ -106,6 +106,12 @@ impl Frames {
         self.stages.iter_mut().flat_map(|stage| &mut stage.moments).for_each(|moments| moments.average(ranks));
     }
 
+    /// Sets the mean and the deviation of each value that is normalised.
+    #[cfg(all(feature = "cli", unix))]
+    pub fn set_statistics(&mut self, mut statistics: impl Iterator<Item = (f64, f64)>) {
+        self.stages.iter_mut().flat_map(|stage| &mut stage.moments).for_each(|moments| moments.set(&mut statistics));
+    }
+
     /// The same statistics, with no episode under way.
     pub fn without_history(&self) -> Self {
         Self { histories: Vec::new(), ..self.clone() }

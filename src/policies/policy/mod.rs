@@ -149,6 +149,16 @@ impl Policy {
         &self.actor.task
     }
 
+    /// Whether an action depends on the episode's earlier steps.
+    #[cfg(all(feature = "cli", unix))]
+    pub(crate) fn remembers(&self) -> bool {
+        let settings = self.frames.settings();
+        self.actor.network.memory_size() > 0
+            || settings.frame_stack > 1
+            || settings.frame_difference
+            || settings.time_feature
+    }
+
     /// The observations that it takes.
     pub fn observation_space(&self) -> &Space {
         self.frames.input()

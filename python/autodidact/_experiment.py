@@ -1,0 +1,243 @@
+from __future__ import annotations
+
+import tomllib
+import weakref
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self, TypeAlias
+
+from . import _console, _native
+from ._callbacks import Callback, adapters
+from ._policy import Policy
+from ._results import Evaluation, Progress, evaluation_of
+from ._source import Source, source_of
+from ._values import AnyPath, assignments, count
+
+if TYPE_CHECKING:
+    import gymnasium
+
+Made: TypeAlias = "gymnasium.Env[Any, Any] | gymnasium.vector.VectorEnv[Any, Any, Any]"
+Environment: TypeAlias = "str | Made | Callable[..., Made]"
+
+# A notebook's cell that is run again makes its new experiment while the old one still has the folder.
+OPEN: weakref.WeakValueDictionary[Path, Experiment] = weakref.WeakValueDictionary()
+
+
+class Experiment:
+    """Trains an agent on an environment, tests it, and records both in a folder.
+
+    If that folder holds a checkpoint of the same run, the experiment goes on from there. Budgets add up from the start of
+    the run, so a script that is started again trains only for what it had not finished.
+
+    Args:
+        agent: Such as "ppo", "dqn" or "sac". Its family of presets follows from the environment's spaces.
+        env: A name, built in or Gymnasium's; a function or a class that makes a Gymnasium environment; an environment, which
+            is copied for each use; or a vector environment, which training steps itself.
+        seed: That of the whole run. The default is 0.
+        steps: The budget, over which schedules run. The default is the preset's.
+        env_options: Keyword arguments of the environment, and options such as `max_episode_steps`.
+        name: What to file an environment of your own under. The default is its id or its class.
+        processes: Run Python environments in a process for each thread, which pays for heavy ones.
+        threads: The most threads. The default is the number of cores, up to eight.
+        family: "atari", "pixels", "classic_control", "continuous" or "robotics", in place of the one that the spaces suggest.
+        preset: A TOML file of settings to lay over the preset's.
+        weights_from: A model, or a run's folder, to start from.
+        dataset: Episodes for an off-policy agent's replay buffer to start with. "iql" learns from them alone.
+        logdir: The folder under which the run's own is made. With None, nothing is written.
+        run_dir: The run's own folder, exactly.
+        fresh: Start again. An earlier run in the folder is moved aside, and never deleted.
+        writers: The logs to write.
+        eval_every: Evaluate every so many steps, and keep the best model.
+        eval_episodes: The episodes of each such evaluation.
+        eval_env: The environment of evaluations and tests, if it is not more of `env`.
+        eval_env_options: Its options. Without `eval_env` they are laid over `env_options`.
+        stop_at_score: Stop at this mean return: of an evaluation, or without those of the last 100 episodes.
+        stop_without_improvement: Stop after this many evaluations in a row with no new best mean.
+        save_every: Keep a numbered model every so many steps.
+        checkpoint_every: Write a checkpoint every so many steps, as well as every five minutes and at the end.
+        callbacks: One `Callback`, or several.
+        quiet: Print nothing. Otherwise progress goes to `sys.stderr`.
+        **settings: Any hyperparameter or preprocessing setting, such as `learning_rate=3e-4`. `autodidact list AGENT` has them.
+    """
+
+    run_dir: Path | None
+    """The run's folder, unless it has none."""
+
+    def __init__(
+        self,
+        agent: str,
+        env: Environment,
+        *,
+        seed: int | None = None,
+        steps: float | None = None,
+        env_options: dict[str, Any] | None = None,
+        name: str | None = None,
+        processes: bool = False,
+        threads: int | None = None,
+        family: str | None = None,
+        preset: AnyPath | None = None,
+        weights_from: AnyPath | None = None,
+        dataset: AnyPath | None = None,
+        logdir: AnyPath | None = "runs",
+        run_dir: AnyPath | None = None,
+        fresh: bool = False,
+        writers: Iterable[str] = ("tensorboard", "csv"),
+        eval_every: float | None = None,
+        eval_episodes: int = 10,
+        eval_env: Environment | None = None,
+        eval_env_options: dict[str, Any] | None = None,
+        stop_at_score: float | None = None,
+        stop_without_improvement: int | None = None,
+        save_every: float | None = None,
+        checkpoint_every: float | None = None,
+        callbacks: Callback | Iterable[Callback] = (),
+        quiet: bool = False,
+        **settings: Any,
+    ) -> None:
+        if not isinstance(agent, str):
+            raise TypeError(f'the first argument is the agent\'s name, such as "ppo", not {agent!r:.80}')
+        if str(settings.pop("device", "cpu")) not in ("cpu", "auto"):
+            raise ValueError(
+                "the Python package trains on the CPU; a GPU needs the Rust crate, with its `torch` feature"
+            )
+        self._sources: list[Source] = []
+        task = self._task(env, env_options or {}, name, processes, preset)
+        if eval_env is None and eval_env_options:
+            eval_env, eval_env_options = env, (env_options or {}) | eval_env_options
+        own_name = name if eval_env is env else None
+        eval_task = (
+            None if eval_env is None else self._task(eval_env, eval_env_options or {}, own_name, processes, preset)
+        )
+        if self._sources[0].n_envs:
+            settings.setdefault("n_envs", self._sources[0].n_envs)
+        chosen = counts(seed=seed, steps=steps, threads=threads) | {"agent": agent, "family": family, "preset": preset}
+        chosen |= {"weights_from": weights_from, "dataset": dataset, "settings": assignments(settings)}
+        options = counts(eval_every=eval_every, eval_episodes=eval_episodes, save_every=save_every)
+        options |= counts(checkpoint_every=checkpoint_every, stop_without_improvement=stop_without_improvement)
+        # The program may change its working folder while the run goes on.
+        folders = {"logdir": logdir, "run_dir": run_dir}
+        options |= {key: None if path is None else Path(path).absolute() for key, path in folders.items()}
+        options |= {"fresh": bool(fresh), "stop_at_score": stop_at_score}
+        options["writers"] = [writers] if isinstance(writers, str) else list(writers)
+        self._build(_native.Builder(task, chosen, options), eval_task, callbacks, quiet)
+
+    @classmethod
+    def resume(
+        cls,
+        run_dir: AnyPath,
+        env: Environment | None = None,
+        *,
+        steps: float | None = None,
+        env_options: dict[str, Any] | None = None,
+        processes: bool = False,
+        threads: int | None = None,
+        eval_env: Environment | None = None,
+        callbacks: Callback | Iterable[Callback] = (),
+        quiet: bool = False,
+    ) -> Self:
+        """Goes on with the run in a folder, under the settings that it stored. `train()` then finishes its budget, or `steps`.
+
+        An environment that was not given by its name must be given again, and so must callbacks.
+        """
+        self = cls.__new__(cls)
+        self._sources = []
+        run = _native.SavedRun(Path(run_dir).absolute(), count("steps", steps), count("threads", threads))
+        name, stored = run.environment()
+        if env is not None:
+            task = self._task(env, env_options or {}, None if isinstance(env, str) else name, processes)
+        elif stored is not None:
+            task = self._task(name, {}, None, processes, stored=stored)
+        else:
+            raise ValueError(
+                f"the run in {run_dir} is on an environment of its program's own, `{name}`; give it as `env`"
+            )
+        eval_task = None if eval_env is None else self._task(eval_env, {}, None, processes)
+        self._build(run.resume(task), eval_task, callbacks, quiet)
+        return self
+
+    def _task(
+        self,
+        env: Environment,
+        options: dict[str, Any],
+        name: str | None,
+        processes: bool,
+        preset: AnyPath | None = None,
+        stored: Iterable[str] = (),
+    ) -> _native.Task:
+        _console.embed()
+        texts = [*stored, *assignments(options)]
+        self._sources.append(source := source_of(env, options, name, processes))
+        with self._raising_again():
+            task = source.task(texts)
+            # The file goes by the environment's proper name, which is known only now.
+            if preset is not None and (own := _native.preset_environment_options(preset, task.name)):
+                return source.task(own + texts)
+            return task
+
+    def _build(
+        self,
+        builder: _native.Builder,
+        eval_task: _native.Task | None,
+        callbacks: Callback | Iterable[Callback],
+        quiet: bool,
+    ) -> None:
+        named, self.run_dir = adapters(callbacks), builder.folder()
+        if self.run_dir and (earlier := OPEN.get(self.run_dir.resolve())):
+            earlier.close()
+        with self._raising_again():
+            self._native = builder.build(eval_task, named, bool(quiet))
+        if self.run_dir:
+            OPEN[self.run_dir.resolve()] = self
+
+    @contextmanager
+    def _raising_again(self) -> Iterator[None]:
+        """Raises what an environment has raised in another process, in place of our message about that."""
+        try:
+            yield
+        except ValueError as error:
+            for exception in filter(None, [source.exception() for source in self._sources]):
+                if f"Python raised {type(exception).__name__}" in str(error):
+                    exception.add_note(f"autodidact: {error}")
+                    raise exception from None
+            raise
+
+    def train(self, steps: float | None = None) -> Progress:
+        """Trains for this many more steps, or to the end of the budget, and saves the model and a checkpoint.
+
+        Ctrl-C saves them too, and raises `KeyboardInterrupt`.
+        """
+        with _console.interruptible(), self._raising_again():
+            return Progress(*self._native.train(count("steps", steps)))
+
+    def test(self, episodes: int = 100) -> Evaluation:
+        """Plays whole episodes with the agent as it is now, on environments of their own. Training is not disturbed."""
+        with _console.interruptible(), self._raising_again():
+            return evaluation_of(self._native.test(count("episodes", episodes)))
+
+    def save(self, path: AnyPath) -> None:
+        """Writes the model, for `load`, Rust or the command line."""
+        self._native.save(path)
+
+    def policy(self) -> Policy:
+        """A copy of the agent as it is now, which acts and does not learn."""
+        return Policy(self._native.policy())
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """Every hyperparameter and preprocessing setting, as resolved for this environment."""
+        return tomllib.loads(self._native.config())
+
+    def close(self) -> None:
+        """Closes the environments and frees the folder. `save` and `policy` still work."""
+        self._native.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+def counts(**values: Any) -> dict[str, Any]:
+    return {name: count(name, value) for name, value in values.items()}

@@ -1,0 +1,3 @@
+"""All that needs Gymnasium or NumPy, which take longer to import than the rest of the package."""
+
+from .. import _bridge  # noqa: F401

@@ -1,0 +1,148 @@
+"""Between Gymnasium's values and the bridge's bytes, for a policy or a dataset, which has spaces and no environment."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from autodidact_copies import Encoder
+from autodidact_portraits import described, space_of
+from autodidact_server import REFUSALS
+from autodidact_spaces import ARRAYS, Actions, Observations, leaves, part_of
+from gymnasium import spaces
+from gymnasium.vector.utils import concatenate, create_empty_array
+from numpy.typing import NDArray
+
+from .._native import Task
+
+
+class Codec:
+    def __init__(self, observation_space: Any, action_space: Any, is_laid_out: bool = False) -> None:
+        try:
+            kind = LaidOut if is_laid_out else Observations
+            self.observations, self.actions = kind(observation_space, False, lambda _: None), Actions(action_space)
+        except REFUSALS as error:
+            raise ValueError(str(error)) from None
+        self.encoder = Encoder(self.observations, self.actions, None)
+        self.arrays = [(path, part) for path, part in leaves(observation_space) if isinstance(part, ARRAYS)]
+        self.has_images = any(len(part.shape) == 3 for _, part in self.arrays)
+
+    @classmethod
+    def of_task(cls, task: dict[str, Any]) -> Codec:
+        observations, actions = task.get("gymnasium_observations"), task.get("gymnasium_actions")
+        return cls(
+            space_of(json.loads(observations)) if observations else native_space(task["observation_space"]),
+            space_of(json.loads(actions)) if actions else native_actions(task["action_space"]),
+            is_laid_out=not observations,
+        )
+
+    def stand_in(self, name: str, options: list[str]) -> Task:
+        return Task.stand_in(name, json.dumps(described(self.observations, self.actions), default=int), options)
+
+    def state(self, observation: Any, mask: Any, is_first: bool, outcome: Any = (0.0, False, False)) -> bytes:
+        info = {} if mask is None else {"action_mask": mask}
+        try:
+            observation = turned(observation, self.observations.space) if self.has_images else observation
+            return b"".join(self.encoder.state(observation, *outcome, info, is_first=is_first))  # type: ignore[call-arg]
+        except REFUSALS as error:
+            raise ValueError(str(error)) from None
+
+    def states(self, observation: Any, masks: Any, starts: Any) -> tuple[bytes, int | None]:
+        """With them comes the number of rows, or None if it is one observation."""
+        path, part = self.arrays[0]
+        try:
+            shape = np.shape(part_of(observation, path))
+        except REFUSALS as error:
+            raise ValueError(str(error)) from None
+        if len(shape) <= len(part.shape):
+            return self.state(observation, masks, bool(np.any(starts))), None
+        if not (rows := shape[0]):
+            raise ValueError("the batch has no observations")
+        starts = np.zeros(rows, bool) if starts is None else np.ravel(starts)
+        masks = [None] * rows if masks is None else masks
+        for name, column in (("episode_start", starts), ("action_masks", masks)):
+            if len(column) != rows:
+                raise ValueError(f"`{name}` has {len(column)} rows for {rows} observations")
+        space = self.observations.space
+        return b"".join(
+            self.state(row_of(observation, space, at), masks[at], bool(starts[at])) for at in range(rows)
+        ), rows
+
+    def batch_of_actions(self, actions: bytes, rows: int | None) -> Any:
+        space, each = self.actions.space, self.actions.decode(actions)
+        if rows is None:
+            return np.asarray(each[0]) if isinstance(space, ARRAYS) else each[0]
+        return concatenate(space, each, create_empty_array(space, rows))
+
+    def array(self, values: list[Any], rows: int | None) -> NDArray[Any]:
+        return np.asarray(values[0] if rows is None else values, np.float32)
+
+    def numbers_of(self, action: Any) -> tuple[list[int], list[float]]:
+        """An action's choices, each counted from 0, and its continuous values."""
+        choices, axes = [], []
+        for path, part in leaves(self.actions.space):
+            value = np.asarray(part_of(action, path))
+            if isinstance(part, spaces.Box):
+                axes += value.ravel().tolist()
+            else:
+                choices += np.ravel(value.astype(np.int64) - getattr(part, "start", 0)).tolist()
+        if min(choices, default=0) < 0:
+            raise ValueError(f"the action {action!r:.80} is outside its space, {self.actions.space}")
+        return choices, axes
+
+
+class LaidOut(Observations):
+    """Of a task that Rust has described, whose images have their channels first whatever their sizes."""
+
+    def image_layout(self, shape: tuple[int, ...], is_bytes: bool) -> tuple[tuple[int, ...], None] | None:
+        return (shape, None) if len(shape) == 3 or is_bytes else None
+
+
+def row_of(batch: Any, space: Any, row: int) -> Any:
+    try:
+        if isinstance(space, spaces.Dict):
+            return {key: row_of(batch[key], part, row) for key, part in space.spaces.items() if key in batch}
+        if isinstance(space, spaces.Tuple):
+            return tuple(row_of(column, part, row) for column, part in zip(batch, space.spaces, strict=False))
+        return batch[row]
+    except (IndexError, TypeError):
+        raise ValueError(f"a part of the batch of observations has no row {row}") from None
+
+
+def turned(observation: Any, space: Any) -> Any:
+    """The observation with each image's channels where its space has them."""
+    if isinstance(space, spaces.Dict) and isinstance(observation, Mapping):
+        return {key: turned(value, space.spaces.get(key)) for key, value in observation.items()}
+    if isinstance(space, spaces.Box) and len(space.shape) == np.ndim(observation) == 3:
+        for axes in [(0, 1, 2), (2, 0, 1), (1, 2, 0)]:
+            if (image := np.transpose(observation, axes)).shape == space.shape:
+                return image
+    return observation
+
+
+def native_space(stored: dict[str, Any]) -> Any:
+    if stored["kind"] == "parts":
+        return spaces.Dict([(part["name"], native_space(part["space"])) for part in stored["parts"]])
+    if stored["kind"] == "discrete":
+        return spaces.Discrete(stored["choices"])
+    if stored["kind"] == "bytes":
+        return spaces.Box(0, 255, stored["shape"], np.uint8)
+    # JSON has no infinity.
+    low = np.resize(
+        np.array([-np.inf if bound is None else bound for bound in stored["low"]], np.float32), stored["shape"]
+    )
+    high = np.resize(
+        np.array([np.inf if bound is None else bound for bound in stored["high"]], np.float32), stored["shape"]
+    )
+    return spaces.Box(low, high)
+
+
+def native_actions(stored: dict[str, Any]) -> Any:
+    space = native_space(stored)
+    if isinstance(space, spaces.Dict) and list(space) == [str(place) for place in range(len(space))]:
+        parts: list[Any] = list(space.values())
+        is_discrete = all(isinstance(part, spaces.Discrete) for part in parts)
+        return spaces.MultiDiscrete([part.n for part in parts]) if is_discrete else spaces.Tuple(parts)
+    return space

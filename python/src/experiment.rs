@@ -1,0 +1,213 @@
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use autodidact::environments::EnvironmentFactory;
+use autodidact::experiments::{self, Evaluation, ExperimentBuilder, Progress, Writer};
+use autodidact::presets::{self, Family, PresetBuilder, PresetFile};
+use autodidact::{Error, Preset, Result, bindings};
+use pyo3::prelude::*;
+
+use crate::boundary::{Exclusive, call};
+use crate::callback::PythonCallback;
+use crate::policy::Policy;
+use crate::task::Task;
+
+/// Those of `results.py`'s classes, in their order.
+pub type ProgressFields = (u64, u64, u64, Option<f64>, f64, f64);
+pub type EvaluationFields = (Vec<(f64, u64)>, [f64; 5], Option<f64>, BTreeMap<String, f64>, bool, String);
+
+pub fn progress_fields(progress: Progress) -> ProgressFields {
+    let Progress { steps, updates, episodes, recent_return, seconds, steps_per_second, .. } = progress;
+    (steps, updates, episodes, recent_return, seconds, steps_per_second)
+}
+
+pub fn evaluation_fields(test: &Evaluation) -> EvaluationFields {
+    let episodes = test.episodes().iter().map(|episode| (episode.total_reward, episode.length)).collect();
+    let numbers = [test.mean(), test.std(), test.min(), test.max(), test.mean_length()];
+    (episodes, numbers, test.success_rate(), test.info().clone(), test.is_cut(), test.to_string())
+}
+
+/// What makes an agent.
+#[derive(FromPyObject)]
+#[pyo3(from_item_all)]
+struct Agent {
+    agent: String,
+    family: Option<String>,
+    preset: Option<PathBuf>,
+    seed: Option<u64>,
+    steps: Option<u64>,
+    threads: Option<usize>,
+    weights_from: Option<PathBuf>,
+    dataset: Option<PathBuf>,
+    /// Each `key=value`.
+    settings: Vec<String>,
+}
+
+impl Agent {
+    fn build(self, environment: &EnvironmentFactory) -> Result<Preset> {
+        let mut builder = match self.family {
+            Some(family) => family.parse::<Family>()?.preset(&self.agent)?.env(environment),
+            None => presets::named(&self.agent, environment)?,
+        };
+        builder = self.preset.map(PresetFile::load).transpose()?.iter().fold(builder, PresetBuilder::file);
+        builder = self.seed.into_iter().fold(builder, PresetBuilder::seed);
+        builder = self.steps.into_iter().fold(builder, PresetBuilder::steps);
+        builder = self.threads.into_iter().fold(builder, PresetBuilder::threads);
+        builder = self.weights_from.iter().fold(builder, PresetBuilder::weights_from);
+        builder = self.dataset.iter().fold(builder, PresetBuilder::dataset);
+        self.settings.iter().fold(builder, |builder, setting| builder.set(setting)).build()
+    }
+}
+
+/// The options of a new run.
+#[derive(FromPyObject)]
+#[pyo3(from_item_all)]
+struct Options {
+    logdir: Option<PathBuf>,
+    run_dir: Option<PathBuf>,
+    fresh: bool,
+    writers: Vec<String>,
+    eval_every: Option<u64>,
+    eval_episodes: u64,
+    stop_at_score: Option<f64>,
+    stop_without_improvement: Option<u64>,
+    save_every: Option<u64>,
+    checkpoint_every: Option<u64>,
+}
+
+impl Options {
+    fn apply(self, builder: ExperimentBuilder) -> Result<ExperimentBuilder> {
+        let mut builder = match (self.run_dir, self.logdir) {
+            (Some(folder), _) => builder.run_dir(folder),
+            (None, Some(parent)) => builder.logdir(parent),
+            (None, None) => builder.without_files(),
+        };
+        builder = builder.writers(self.writers.iter().map(|name| name.parse()).collect::<Result<Vec<Writer>>>()?);
+        builder = self.eval_every.into_iter().fold(builder, |own, steps| own.eval_every(steps, self.eval_episodes));
+        builder = self.stop_at_score.into_iter().fold(builder, ExperimentBuilder::stop_at_score);
+        builder = self.stop_without_improvement.into_iter().fold(builder, ExperimentBuilder::stop_without_improvement);
+        builder = self.save_every.into_iter().fold(builder, ExperimentBuilder::save_every);
+        builder = self.checkpoint_every.into_iter().fold(builder, ExperimentBuilder::checkpoint_every);
+        Ok(if self.fresh { builder.fresh() } else { builder })
+    }
+}
+
+#[pyclass(frozen)]
+pub struct SavedRun(experiments::SavedRun);
+
+#[pymethods]
+impl SavedRun {
+    #[new]
+    fn new(py: Python, folder: PathBuf, steps: Option<u64>, threads: Option<usize>) -> PyResult<Self> {
+        let run = call(py, || experiments::SavedRun::open(folder))?;
+        let run = steps.into_iter().fold(run, experiments::SavedRun::steps);
+        Ok(Self(threads.into_iter().fold(run, experiments::SavedRun::threads)))
+    }
+
+    /// Its name, and its options if they make it again.
+    fn environment(&self) -> (&str, Option<Vec<String>>) {
+        (self.0.environment_name(), bindings::environment_options(&self.0))
+    }
+
+    fn resume(&self, py: Python, task: &Task) -> PyResult<Builder> {
+        call(py, || bindings::resume(&self.0, &task.0).map(Builder::of))
+    }
+}
+
+#[pyclass(frozen)]
+pub struct Builder(Exclusive<Option<ExperimentBuilder>>);
+
+impl Builder {
+    fn of(builder: ExperimentBuilder) -> Self {
+        Self(Exclusive::new(Some(builder)))
+    }
+}
+
+#[pymethods]
+impl Builder {
+    #[new]
+    fn new(py: Python, task: &Task, agent: Agent, options: Options) -> PyResult<Self> {
+        call(py, || options.apply(experiments::Experiment::builder(agent.build(&task.0)?, &task.0)).map(Self::of))
+    }
+
+    fn folder(&self, py: Python) -> PyResult<Option<PathBuf>> {
+        call(py, || self.0.with(|builder| builder.as_ref().map_or(Ok(None), bindings::folder)))
+    }
+
+    fn build(
+        &self,
+        py: Python,
+        eval_task: Option<&Task>,
+        adapters: Vec<(String, Bound<PyAny>)>,
+        quiet: bool,
+    ) -> PyResult<Experiment> {
+        let callbacks = adapters.into_iter().map(|(name, adapter)| Ok((name, PythonCallback::new(adapter)?)));
+        let callbacks = callbacks.collect::<PyResult<Vec<_>>>()?;
+        call(py, || {
+            let mut builder =
+                self.0.with(|builder| builder.take().ok_or_else(|| Error::invalid("it is built already")))?;
+            builder = callbacks.into_iter().fold(builder, |builder, (name, callback)| builder.callback(name, callback));
+            builder = eval_task.iter().fold(builder, |builder, task| builder.eval_env(&task.0));
+            let experiment = if quiet { builder.quiet() } else { builder }.build()?;
+            Ok(Experiment(Exclusive::new((Some(experiment), None))))
+        })
+    }
+}
+
+/// Once it is closed, its preset alone is left.
+#[pyclass(frozen)]
+pub struct Experiment(Exclusive<(Option<experiments::Experiment>, Option<Preset>)>);
+
+impl Experiment {
+    fn open<T: Send>(
+        &self,
+        py: Python,
+        work: impl FnOnce(&mut experiments::Experiment) -> Result<T> + Send,
+    ) -> PyResult<T> {
+        call(py, || self.0.with(|(experiment, _)| work(experiment.as_mut().ok_or_else(closed)?)))
+    }
+
+    fn preset<T: Send>(&self, py: Python, work: impl FnOnce(&Preset) -> Result<T> + Send) -> PyResult<T> {
+        call(py, || {
+            self.0.with(|(experiment, left)| {
+                work(experiment.as_ref().map(experiments::Experiment::preset).or(left.as_ref()).ok_or_else(closed)?)
+            })
+        })
+    }
+}
+
+fn closed() -> Error {
+    Error::invalid("this experiment is closed, by `close` or by a later one in the same folder")
+}
+
+#[pymethods]
+impl Experiment {
+    fn train(&self, py: Python, steps: Option<u64>) -> PyResult<ProgressFields> {
+        self.open(py, |run| run.train(steps.unwrap_or_else(|| bindings::budget_left(run))).map(progress_fields))
+    }
+
+    fn test(&self, py: Python, episodes: u64) -> PyResult<EvaluationFields> {
+        self.open(py, |run| Ok(evaluation_fields(&run.test(episodes)?)))
+    }
+
+    fn save(&self, py: Python, path: PathBuf) -> PyResult<()> {
+        self.preset(py, |preset| preset.save(path))
+    }
+
+    fn policy(&self, py: Python) -> PyResult<Policy> {
+        self.preset(py, Policy::of)
+    }
+
+    fn config(&self, py: Python) -> PyResult<String> {
+        self.preset(py, |preset| Ok(preset.config()))
+    }
+
+    fn close(&self, py: Python) -> PyResult<()> {
+        call(py, || {
+            self.0.with(|(experiment, left)| {
+                *left = experiment.take().map(experiments::Experiment::into_preset).or(left.take());
+                Ok(())
+            })
+        })
+    }
+}

@@ -1,0 +1,44 @@
+//! `autodidact._native`: conversions between the library and Python. `_native.pyi` has its types, and the modules beside that
+//! are what users call.
+
+mod boundary;
+mod callback;
+mod dataset;
+mod experiment;
+mod host;
+mod link;
+mod policy;
+mod task;
+
+#[pyo3::pymodule]
+mod _native {
+    use std::ffi::OsString;
+    use std::path::PathBuf;
+
+    use autodidact::bindings;
+    use pyo3::prelude::*;
+
+    #[pymodule_export]
+    use crate::{
+        callback::Control,
+        dataset::DatasetWriter,
+        experiment::{Builder, Experiment, SavedRun},
+        host::{embed, listen, request_stop},
+        policy::{Actor, Policy},
+        task::{Task, preset_environment_options},
+    };
+
+    #[pymodule_export]
+    const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+    /// The name and the source of each module of the bridge.
+    #[pyfunction]
+    fn bridge_modules() -> Vec<(&'static str, &'static str)> {
+        bindings::MODULES.to_vec()
+    }
+
+    #[pyfunction]
+    fn command_line(py: Python, python: PathBuf, arguments: Vec<OsString>) -> PyResult<u8> {
+        crate::boundary::call(py, || Ok(bindings::command_line(python, arguments)))
+    }
+}

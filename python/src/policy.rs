@@ -1,0 +1,155 @@
+use std::path::PathBuf;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use autodidact::approximation::Layer;
+use autodidact::environments::State;
+use autodidact::ndarray::Array2;
+use autodidact::policies::TestAgent;
+use autodidact::{Device, Preset, Result, bindings};
+use pyo3::prelude::*;
+
+use crate::boundary::call;
+use crate::task::Task;
+
+fn lock<T>(value: &Mutex<T>) -> MutexGuard<'_, T> {
+    value.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// States come and actions go as the bridge's bytes.
+#[pyclass(frozen)]
+pub struct Policy {
+    policy: Mutex<autodidact::Policy>,
+    /// What each `Actor` is a copy of. A model's has its distribution and its critic.
+    agent: Mutex<TestAgent>,
+}
+
+impl Policy {
+    pub fn of(preset: &Preset) -> Result<Self> {
+        Ok(Self { policy: preset.policy()?.into(), agent: preset.test_agent()?.into() })
+    }
+
+    fn exported(policy: autodidact::Policy) -> Result<Self> {
+        Ok(Self { agent: policy.test_agent(Device::Cpu)?.into(), policy: policy.into() })
+    }
+}
+
+#[pymethods]
+impl Policy {
+    #[staticmethod]
+    fn load(py: Python, path: PathBuf) -> PyResult<Self> {
+        call(py, || autodidact::Policy::load(&path).map_or_else(|_| Self::of(&Preset::load(&path)?), Self::exported))
+    }
+
+    /// `parameters` are floats, in the order of the layers.
+    #[staticmethod]
+    fn assemble(
+        py: Python,
+        task: &Task,
+        encoders: Vec<(String, Vec<String>)>,
+        layers: Vec<String>,
+        parameters: &[u8],
+        statistics: Vec<(f64, f64)>,
+    ) -> PyResult<Self> {
+        call(py, || {
+            let parse = |texts: Vec<String>| texts.iter().map(|text| text.parse()).collect::<Result<Vec<Layer>>>();
+            let encoders =
+                encoders.into_iter().map(|(part, own)| Ok((part, parse(own)?))).collect::<Result<Vec<_>>>()?;
+            let layers = (!encoders.is_empty()).then(|| Layer::parts(encoders)).into_iter().chain(parse(layers)?);
+            let parameters = Vec::from_iter(parameters.as_chunks().0.iter().map(|&bytes| f32::from_ne_bytes(bytes)));
+            Self::exported(bindings::assemble(&task.0, (layers.collect(), &parameters), statistics)?)
+        })
+    }
+
+    fn task(&self, py: Python) -> PyResult<String> {
+        call(py, || bindings::task(&lock(&self.policy)))
+    }
+
+    fn remembers(&self) -> bool {
+        bindings::remembers(&lock(&self.policy))
+    }
+
+    fn act(&self, py: Python, state: &[u8]) -> PyResult<Vec<u8>> {
+        call(py, || {
+            let mut policy = lock(&self.policy);
+            let states = bindings::read_states(state, policy.observation_space(), policy.action_space())?;
+            let actions = states.iter().map(|state| policy.act_on(state).cloned()).collect::<Result<Vec<_>>>()?;
+            Ok(bindings::write_actions(&actions))
+        })
+    }
+
+    fn reset(&self) {
+        lock(&self.policy).reset();
+    }
+
+    fn actor(&self, py: Python, seed: u64) -> PyResult<Actor> {
+        call(py, || {
+            let mut agent = lock(&self.agent).try_clone()?;
+            agent.reseed(seed);
+            let policy = lock(&self.policy);
+            let spaces = [policy.observation_space(), policy.action_space()].map(Clone::clone);
+            Ok(Actor { ways_to_vary: bindings::ways_to_vary(&agent), agent: agent.into(), spaces })
+        })
+    }
+
+    fn export(&self, py: Python, path: PathBuf, is_onnx: bool, takes_mask: bool) -> PyResult<()> {
+        call(py, || {
+            bindings::check_export(&path, is_onnx)?;
+            let policy = lock(&self.policy);
+            match (is_onnx, takes_mask) {
+                (true, true) => policy.save_onnx_with_mask(&path),
+                (true, false) => policy.save_onnx(&path),
+                (false, _) => policy.save(&path),
+            }
+        })
+    }
+}
+
+/// Acts on batches, each row of which has an episode of its own.
+#[pyclass(frozen)]
+pub struct Actor {
+    agent: Mutex<TestAgent>,
+    spaces: [autodidact::environments::Space; 2],
+    ways_to_vary: (bool, f64),
+}
+
+impl Actor {
+    fn ask<T: Send>(
+        &self,
+        py: Python,
+        states: &[u8],
+        is_deterministic: bool,
+        question: impl FnOnce(&mut TestAgent, &[State]) -> Result<T> + Send,
+    ) -> PyResult<T> {
+        call(py, || {
+            let (mut agent, (can_sample, epsilon)) = (lock(&self.agent), self.ways_to_vary);
+            agent.set_sampling(can_sample && !is_deterministic)?;
+            agent.set_epsilon(if is_deterministic { 0.0 } else { epsilon })?;
+            let states = bindings::read_states(states, &self.spaces[0], &self.spaces[1])?;
+            states.iter().try_for_each(|state| bindings::check_finite(state, &self.spaces[0]))?;
+            question(&mut agent, &states)
+        })
+    }
+}
+
+fn rows(array: Array2<f32>) -> Vec<Vec<f32>> {
+    array.outer_iter().map(|row| row.to_vec()).collect()
+}
+
+#[pymethods]
+impl Actor {
+    fn act(&self, py: Python, states: &[u8], is_deterministic: bool) -> PyResult<Vec<u8>> {
+        self.ask(py, states, is_deterministic, |agent, states| Ok(bindings::write_actions(&agent.act(states)?)))
+    }
+
+    fn probabilities(&self, py: Python, states: &[u8]) -> PyResult<Vec<Vec<f32>>> {
+        self.ask(py, states, false, |agent, states| agent.probabilities(states).map(rows))
+    }
+
+    fn action_values(&self, py: Python, states: &[u8]) -> PyResult<Vec<Vec<f32>>> {
+        self.ask(py, states, false, |agent, states| agent.action_values(states).map(rows))
+    }
+
+    fn values(&self, py: Python, states: &[u8]) -> PyResult<Vec<f32>> {
+        self.ask(py, states, false, TestAgent::values)
+    }
+}

@@ -1,0 +1,62 @@
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use autodidact::bindings::{self, Venue};
+use autodidact::environments::{self, EnvironmentFactory};
+use autodidact::presets::PresetFile;
+use pyo3::prelude::*;
+
+use crate::boundary::{call, in_python};
+use crate::link::PythonLink;
+
+/// An environment's factory. Options and traits are each `key=value`.
+#[pyclass(frozen)]
+pub struct Task(pub EnvironmentFactory);
+
+#[pymethods]
+impl Task {
+    #[staticmethod]
+    fn built_in(py: Python, name: &str, options: Vec<String>) -> PyResult<Self> {
+        call(py, || environments::named_with(name, options).map(Self))
+    }
+
+    #[staticmethod]
+    fn here(
+        py: Python,
+        open: Py<PyAny>,
+        name: String,
+        options: Vec<String>,
+        traits: Option<Vec<String>>,
+    ) -> PyResult<Self> {
+        let venue = Venue::Here(Arc::new(move |order, copies| {
+            Ok(Box::new(PythonLink::new(in_python(|py| open.call1(py, (order, copies)))?)))
+        }));
+        call(py, || bindings::python_task(venue, name, &options, traits.as_deref()).map(Self))
+    }
+
+    #[staticmethod]
+    fn in_workers(
+        py: Python,
+        pickle: Option<String>,
+        name: String,
+        options: Vec<String>,
+        traits: Option<Vec<String>>,
+    ) -> PyResult<Self> {
+        call(py, || bindings::python_task(Venue::Workers(pickle), name, &options, traits.as_deref()).map(Self))
+    }
+
+    #[staticmethod]
+    fn stand_in(py: Python, name: String, spaces: &str, options: Vec<String>) -> PyResult<Self> {
+        call(py, || bindings::stand_in(name, spaces, &options).map(Self))
+    }
+
+    #[getter]
+    fn name(&self) -> &str {
+        self.0.name()
+    }
+}
+
+#[pyfunction]
+pub fn preset_environment_options(py: Python, preset: PathBuf, name: &str) -> PyResult<Vec<String>> {
+    call(py, || Ok(PresetFile::load(preset)?.environment_options(name)))
+}

@@ -1,0 +1,63 @@
+"""The global generators of random numbers. A task that draws from them, and not from its `np_random`, should still depend on
+its own seed alone."""
+
+from __future__ import annotations
+
+import copy
+import random
+import sys
+from typing import Any, ClassVar
+
+import numpy as np
+
+DRAWS = [name for name in random.__all__ if isinstance(getattr(getattr(random, name), "__self__", None), random.Random)]
+
+
+class Generators:
+    """Those of a copy that has its process to itself."""
+
+    def take_over(self) -> None:
+        """Makes them the global ones."""
+
+    def seed(self, seed: int) -> None:
+        random.seed(seed)
+        np.random.seed(seed)
+        if torch := sys.modules.get("torch"):
+            torch.default_generator.manual_seed(seed)
+
+
+class OwnGenerators(Generators):
+    """Those of one of several copies in a worker."""
+
+    current: ClassVar[OwnGenerators]
+
+    def __init__(self) -> None:
+        self.python, self.numpy = random.Random(), np.random.MT19937()
+        self.torch: Any = None
+
+    @classmethod
+    def install(cls) -> None:
+        """This comes before the task's imports. The state of `random` takes longer to swap than many steps do."""
+
+        def forwarded(name: str) -> Any:
+            def call(*arguments: Any, **keywords: Any) -> Any:
+                return getattr(cls.current.python, name)(*arguments, **keywords)
+
+            call.__module__, call.__name__, call.__qualname__ = "random", name, name
+            return call
+
+        cls.current = cls()
+        cls.current.take_over()
+        vars(random).update({name: forwarded(name) for name in DRAWS})
+
+    @classmethod
+    def like_current(cls) -> OwnGenerators:
+        return copy.deepcopy(cls.current)
+
+    def take_over(self) -> None:
+        np.random.set_bit_generator(self.numpy)  # type: ignore[attr-defined]
+        if self is not OwnGenerators.current and (torch := sys.modules.get("torch")):
+            OwnGenerators.current.torch = torch.default_generator.get_state()
+            if self.torch is not None:
+                torch.default_generator.set_state(self.torch)
+        OwnGenerators.current = self

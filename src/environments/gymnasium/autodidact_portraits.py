@@ -1,0 +1,49 @@
+"""Gymnasium's own spaces as text, which a model keeps so that Python can give it values in their first form."""
+
+from __future__ import annotations
+
+import json
+from typing import Any
+
+import numpy as np
+from autodidact_spaces import MOST_BOUNDS, Actions, Observations
+from gymnasium import spaces
+
+
+def described(observations: Observations, actions: Actions) -> dict[str, Any]:
+    """The `Spaces` of protocol.rs."""
+    portraits = [json.dumps(portrait(own.space), default=str) for own in (observations, actions)]
+    return {"observations": observations.written, "actions": actions.written, "portraits": portraits}
+
+
+def portrait(space: Any) -> list[Any]:
+    if isinstance(space, spaces.Dict):
+        return ["Dict", [[key, portrait(part)] for key, part in space.spaces.items()]]
+    if isinstance(space, spaces.Tuple):
+        return ["Tuple", [portrait(part) for part in space.spaces]]
+    if isinstance(space, spaces.Box):
+        low, high = space.low, space.high
+        if low.size and (low.size > MOST_BOUNDS or (low == low.min()).all() and (high == high.max()).all()):
+            low, high = low.min(), high.max()
+        return ["Box", low.tolist(), high.tolist(), space.shape, str(space.dtype)]
+    if isinstance(space, spaces.Discrete):
+        return ["Discrete", int(space.n), int(space.start)]
+    if isinstance(space, spaces.MultiDiscrete):
+        return ["MultiDiscrete", space.nvec.tolist(), space.start.tolist(), str(space.dtype)]
+    return ["MultiBinary", np.asarray(space.n).tolist()] if isinstance(space, spaces.MultiBinary) else ["Space"]
+
+
+def space_of(portrayed: list[Any]) -> Any:
+    kind, *fields = portrayed
+    if kind == "Dict":
+        return spaces.Dict([(key, space_of(part)) for key, part in fields[0]])
+    if kind == "Tuple":
+        return spaces.Tuple(map(space_of, fields[0]))
+    if kind == "Box":
+        low, high, shape, dtype = fields
+        return spaces.Box(np.full(shape, low, dtype), np.full(shape, high, dtype), shape, dtype)
+    if kind == "Discrete":
+        return spaces.Discrete(fields[0], start=fields[1])
+    if kind == "MultiDiscrete":
+        return spaces.MultiDiscrete(fields[0], fields[2], start=fields[1])
+    return spaces.MultiBinary(*fields) if kind == "MultiBinary" else spaces.Space()

@@ -1,0 +1,122 @@
+//! Requests to a worker whose environment is made, and its replies.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+
+use ndarray::ArrayView2;
+
+use super::protocol::{Body, Description, Link, garbled, write_actions};
+use crate::environments::{Action, Image, State};
+use crate::error::say;
+use crate::{Error, ErrorKind, Result};
+
+pub(super) struct Connection {
+    link: Box<dyn Link>,
+    request: Vec<u8>,
+    pub description: Description,
+    straying: Arc<Straying>,
+}
+
+/// Warns of observations outside their space, once for all the copies of a task.
+pub(super) struct Straying {
+    task: String,
+    has_warned: AtomicBool,
+}
+
+impl Straying {
+    pub fn new(task: &str) -> Arc<Self> {
+        Arc::new(Self { task: task.to_owned(), has_warned: AtomicBool::new(false) })
+    }
+
+    fn warn(&self, find: impl FnOnce() -> Option<String>) {
+        let excess = (!self.has_warned.load(Relaxed)).then(find).flatten();
+        if let Some(excess) = excess.filter(|_| !self.has_warned.swap(true, Relaxed)) {
+            say(format!("warning: {} leaves its observation space: {excess}", self.task));
+        }
+    }
+}
+
+impl Connection {
+    pub fn open(mut link: Box<dyn Link>, straying: Arc<Straying>) -> Result<Self> {
+        let json = receive_whole(&mut *link, &straying)?;
+        let description = serde_json::from_slice(&json).map_err(|cause| garbled().context(cause))?;
+        Ok(Self { link, request: Vec::new(), description, straying })
+    }
+
+    pub fn send_reset(&mut self, seeds: &[[u64; 2]]) {
+        self.link.send(b'r', bytemuck::cast_slice(seeds));
+    }
+
+    pub fn send_step(&mut self, actions: &[Action]) {
+        self.request.clear();
+        write_actions(actions, &mut self.request);
+        self.link.send(b's', &self.request);
+    }
+
+    pub fn receive_states(&mut self, states: &mut Vec<State>) -> Result<()> {
+        let (spaces, straying) = (&self.description.spaces, &self.straying);
+        receive(&mut *self.link, straying, |pieces| {
+            let mut body = Body::new(pieces);
+            while !body.is_empty() {
+                let state = body.state(&spaces.observations, spaces.actions.flags())?;
+                straying.warn(|| spaces.observations.find_excess(&state.observation));
+                states.push(state);
+            }
+            Ok(())
+        })
+    }
+
+    fn request(&mut self, letter: u8, body: &[u8]) -> Result<Vec<u8>> {
+        self.link.send(letter, body);
+        receive_whole(&mut *self.link, &self.straying)
+    }
+
+    pub fn request_goal_rewards(&mut self, goals: [ArrayView2<f32>; 2]) -> Result<Vec<f32>> {
+        if !self.description.rewards_goals {
+            return Err(Error::new(ErrorKind::Unavailable, "this environment has no `compute_reward` for its goals"));
+        }
+        if goals[0].is_empty() {
+            return Ok(Vec::new());
+        }
+        let goals = Vec::from_iter(goals.iter().flatten().copied());
+        Ok(bytemuck::pod_collect_to_vec(&self.request(b'g', bytemuck::cast_slice(&goals))?))
+    }
+
+    pub fn set_parameter(&mut self, copy: usize, name: &str, value: f64) -> Result<()> {
+        self.request(b'v', &[&(copy as u64).to_ne_bytes(), &value.to_ne_bytes(), name.as_bytes()].concat()).map(drop)
+    }
+
+    pub fn request_picture(&mut self, copy: usize) -> Result<Image> {
+        let mut reply = self.request(b'p', &(copy as u64).to_ne_bytes())?;
+        let [width, height]: [u32; 2] = Body::new(&[&reply]).read()?;
+        Image::new(width as usize, height as usize, reply.split_off(size_of::<[u32; 2]>()))
+    }
+
+    pub fn busy_copy(&self) -> Option<usize> {
+        self.link.busy_copy()
+    }
+}
+
+fn receive(link: &mut dyn Link, straying: &Straying, mut read: impl FnMut(&[&[u8]]) -> Result<()>) -> Result<()> {
+    link.receive(&mut |letter, pieces| {
+        let message = || String::from_utf8_lossy(&pieces.concat()).trim_end().to_owned();
+        match letter {
+            b'k' => return read(pieces),
+            b'w' => straying.warn(|| Some(message())),
+            b'i' => return Err(Error::invalid(message())),
+            b'u' => return Err(Error::new(ErrorKind::Unavailable, message())),
+            _ => return Err(Error::environment(message())),
+        }
+        Ok(())
+    })
+}
+
+fn receive_whole(link: &mut dyn Link, straying: &Straying) -> Result<Vec<u8>> {
+    let mut whole = Vec::new();
+    receive(link, straying, |pieces| {
+        whole.extend(pieces.concat());
+        Ok(())
+    })?;
+    Ok(whole)
+}
