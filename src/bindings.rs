@@ -15,7 +15,7 @@ pub use crate::host::Host;
 use crate::host::{ARGUMENTS, HOST, PYTHON};
 use crate::policies::{ActionScale, Actor, Decision, Frames, Preprocessing, TestAgent};
 use crate::settings::parse_assignments;
-use crate::{Error, Experiment, Policy, Result};
+use crate::{Error, Experiment, Policy, Preset, Result};
 
 /// From now on `host` has the terminal, and workers run on this Python.
 pub fn embed(host: &'static dyn Host, python: PathBuf) {
@@ -30,14 +30,15 @@ pub fn command_line(python: PathBuf, arguments: Vec<OsString>) -> u8 {
     CommandLine::new().exit_status()
 }
 
-/// A Gymnasium task. One that has `traits`, which tell its runs from others, cannot be made again from its name.
+/// A Gymnasium task, or a PettingZoo game. One that has `traits`, which tell its runs from others, cannot be made again from its name.
 pub fn python_task(
-    venue: Venue,
+    (venue, is_game): (Venue, bool),
     name: String,
     options: &[String],
     traits: Option<&[String]>,
 ) -> Result<EnvironmentFactory> {
-    let factory = factory_at(venue, name, parse_assignments(options)?)?;
+    let make = if is_game { crate::environments::gymnasium::games::factory_at } else { factory_at };
+    let factory = make(venue, name, parse_assignments(options)?)?;
     Ok(match traits {
         Some(traits) => factory.with_options(parse_assignments(traits)?),
         None => factory.by_name(),
@@ -99,6 +100,12 @@ pub fn resume(run: &SavedRun, environment: &EnvironmentFactory) -> Result<Experi
 /// A policy's task, as JSON.
 pub fn task(policy: &Policy) -> Result<String> {
     serde_json::to_string(policy.task()).map_err(Error::invalid)
+}
+
+/// The agent of one player of a game.
+pub fn player(preset: &Preset, name: &str) -> Result<TestAgent> {
+    let game = preset.task().game.as_ref().ok_or_else(|| Error::invalid("it is not of a game for several players"))?;
+    preset.test_agent()?.seated(game, game.place_of(name)?)
 }
 
 /// Whether a policy's action depends on the episode's earlier steps.

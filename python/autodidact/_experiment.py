@@ -5,7 +5,7 @@ import weakref
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self, TypeAlias
+from typing import TYPE_CHECKING, Any, Protocol, Self, TypeAlias
 
 from . import _console, _native
 from ._callbacks import Callback, adapters
@@ -17,8 +17,15 @@ from ._values import AnyPath, assignments, count
 if TYPE_CHECKING:
     import gymnasium
 
+
+class Game(Protocol):
+    """One of PettingZoo's, of either API."""
+
+    possible_agents: Any
+
+
 Made: TypeAlias = "gymnasium.Env[Any, Any] | gymnasium.vector.VectorEnv[Any, Any, Any]"
-Environment: TypeAlias = "str | Made | Callable[..., Made]"
+Environment: TypeAlias = "str | Made | Game | Callable[..., Made | Game]"
 
 # A notebook's cell that is run again makes its new experiment while the old one still has the folder.
 OPEN: weakref.WeakValueDictionary[Path, Experiment] = weakref.WeakValueDictionary()
@@ -33,7 +40,8 @@ class Experiment:
     Args:
         agent: Such as "ppo", "dqn" or "sac". Its family of presets follows from the environment's spaces.
         env: A name, built in or Gymnasium's; a function or a class that makes a Gymnasium environment; an environment, which
-            is copied for each use; or a vector environment, which training steps itself.
+            is copied for each use; or a vector environment, which training steps itself. Or a PettingZoo game, in any of
+            the first three ways.
         seed: That of the whole run. The default is 0.
         steps: The budget, over which schedules run. The default is the preset's.
         env_options: Keyword arguments of the environment, and options such as `max_episode_steps`.
@@ -219,9 +227,9 @@ class Experiment:
         """Writes the model, for `load`, Rust or the command line."""
         self._native.save(path)
 
-    def policy(self) -> Policy:
-        """A copy of the agent as it is now, which acts and does not learn."""
-        return Policy(self._native.policy())
+    def policy(self, player: str | None = None) -> Policy:
+        """A copy of the agent as it is now, which acts and does not learn. In a game, it is this player's or the first's."""
+        return Policy(self._native.policy(player))
 
     @property
     def settings(self) -> dict[str, Any]:

@@ -124,7 +124,10 @@ class Policy:
         return f"<autodidact.Policy for {self.environment_name}>"
 
 
-def load(path: AnyPath) -> Policy:
-    """Reads a model, a run's folder or an exported policy, whether Python, Rust or the command line wrote it."""
+def load(path: AnyPath, player: str | None = None) -> Policy:
+    """Reads a model, a run's folder or an exported policy, whether Python, Rust or the command line wrote it.
+
+    In a game whose players have an agent each, `player` says whose. The default is the first's.
+    """
     _console.embed()
-    return Policy(_native.Policy.load(path))
+    return Policy(_native.Policy.load(path, player))

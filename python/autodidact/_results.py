@@ -42,6 +42,10 @@ class Evaluation:
     """The mean of each number in the last `info` of an episode."""
     cut: bool
     """Whether an episode that would not end cut the test short."""
+    wins: int | None
+    """In a zero-sum game of two, those of the episodes that the agent won against random play."""
+    draws: int | None
+    losses: int | None
     _summary: str = field(repr=False)
 
     def __str__(self) -> str:
@@ -49,5 +53,5 @@ class Evaluation:
 
 
 def evaluation_of(fields: tuple[Any, ...]) -> Evaluation:
-    episodes, numbers, *rest = fields
-    return Evaluation([Episode(*episode) for episode in episodes], *numbers, *rest)
+    episodes, numbers, *rest, standings, summary = fields
+    return Evaluation(*[[Episode(*episode) for episode in episodes], *numbers, *rest, *standings, summary])

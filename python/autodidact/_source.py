@@ -6,8 +6,6 @@ from typing import Any
 
 from ._native import Task
 
-GYMNASIUM = "gymnasium:"
-
 
 class Source:
     # Those of a vector environment.
@@ -28,10 +26,11 @@ class Named(Source):
         self.name, self.processes = name, processes
 
     def task(self, options: list[str]) -> Task:
-        if self.name.lower().startswith(GYMNASIUM):
+        library, _, rest = self.name.partition(":")
+        if library.lower() in ("gymnasium", "pettingzoo"):
             from ._gymnasium.tasks import Registered
 
-            return Registered(GYMNASIUM + self.name[len(GYMNASIUM) :], self.processes).task(options)
+            return Registered(f"{library.lower()}:{rest}", self.processes).task(options)
         try:
             return Task.built_in(self.name, options)
         except ValueError as error:
@@ -39,7 +38,7 @@ class Named(Source):
 
             if not (str(error).startswith("unknown environment") and is_registered(self.name)):
                 raise
-        return Named(GYMNASIUM + self.name, self.processes).task(options)
+        return Named(f"gymnasium:{self.name}", self.processes).task(options)
 
 
 def source_of(env: Any, options: dict[str, Any], name: str | None, processes: bool) -> Source:

@@ -14,7 +14,8 @@ use crate::task::Task;
 
 /// Those of `results.py`'s classes, in their order.
 pub type ProgressFields = (u64, u64, u64, Option<f64>, f64, f64);
-pub type EvaluationFields = (Vec<(f64, u64)>, [f64; 5], Option<f64>, BTreeMap<String, f64>, bool, String);
+pub type EvaluationFields =
+    (Vec<(f64, u64)>, [f64; 5], Option<f64>, BTreeMap<String, f64>, bool, [Option<u64>; 3], String);
 
 pub fn progress_fields(progress: Progress) -> ProgressFields {
     let Progress { steps, updates, episodes, recent_return, seconds, steps_per_second, .. } = progress;
@@ -24,7 +25,15 @@ pub fn progress_fields(progress: Progress) -> ProgressFields {
 pub fn evaluation_fields(test: &Evaluation) -> EvaluationFields {
     let episodes = test.episodes().iter().map(|episode| (episode.total_reward, episode.length)).collect();
     let numbers = [test.mean(), test.std(), test.min(), test.max(), test.mean_length()];
-    (episodes, numbers, test.success_rate(), test.info().clone(), test.is_cut(), test.to_string())
+    (
+        episodes,
+        numbers,
+        test.success_rate(),
+        test.info().clone(),
+        test.is_cut(),
+        [test.wins(), test.draws(), test.losses()],
+        test.to_string(),
+    )
 }
 
 /// What makes an agent.
@@ -194,8 +203,8 @@ impl Experiment {
         self.preset(py, |preset| preset.save(path))
     }
 
-    fn policy(&self, py: Python) -> PyResult<Policy> {
-        self.preset(py, Policy::of)
+    fn policy(&self, py: Python, player: Option<&str>) -> PyResult<Policy> {
+        self.preset(py, |preset| Policy::of_player(preset, player))
     }
 
     fn config(&self, py: Python) -> PyResult<String> {

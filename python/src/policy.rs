@@ -28,6 +28,11 @@ impl Policy {
         Ok(Self { policy: preset.policy()?.into(), agent: preset.test_agent()?.into() })
     }
 
+    pub fn of_player(preset: &Preset, player: Option<&str>) -> Result<Self> {
+        let Some(name) = player else { return Self::of(preset) };
+        Ok(Self { policy: preset.policy_of(name)?.into(), agent: bindings::player(preset, name)?.into() })
+    }
+
     fn exported(policy: autodidact::Policy) -> Result<Self> {
         Ok(Self { agent: policy.test_agent(Device::Cpu)?.into(), policy: policy.into() })
     }
@@ -36,8 +41,11 @@ impl Policy {
 #[pymethods]
 impl Policy {
     #[staticmethod]
-    fn load(py: Python, path: PathBuf) -> PyResult<Self> {
-        call(py, || autodidact::Policy::load(&path).map_or_else(|_| Self::of(&Preset::load(&path)?), Self::exported))
+    fn load(py: Python, path: PathBuf, player: Option<&str>) -> PyResult<Self> {
+        call(py, || match autodidact::Policy::load(&path) {
+            Ok(policy) if player.is_none() => Self::exported(policy),
+            _ => Self::of_player(&Preset::load(&path)?, player),
+        })
     }
 
     /// `parameters` are floats, in the order of the layers.

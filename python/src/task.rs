@@ -25,13 +25,14 @@ impl Task {
         py: Python,
         open: Py<PyAny>,
         name: String,
+        is_game: bool,
         options: Vec<String>,
         traits: Option<Vec<String>>,
     ) -> PyResult<Self> {
         let venue = Venue::Here(Arc::new(move |order, copies| {
             Ok(Box::new(PythonLink::new(in_python(|py| open.call1(py, (order, copies)))?)))
         }));
-        call(py, || bindings::python_task(venue, name, &options, traits.as_deref()).map(Self))
+        call(py, || bindings::python_task((venue, is_game), name, &options, traits.as_deref()).map(Self))
     }
 
     #[staticmethod]
@@ -39,10 +40,13 @@ impl Task {
         py: Python,
         pickle: Option<String>,
         name: String,
+        is_game: bool,
         options: Vec<String>,
         traits: Option<Vec<String>>,
     ) -> PyResult<Self> {
-        call(py, || bindings::python_task(Venue::Workers(pickle), name, &options, traits.as_deref()).map(Self))
+        call(py, || {
+            bindings::python_task((Venue::Workers(pickle), is_game), name, &options, traits.as_deref()).map(Self)
+        })
     }
 
     #[staticmethod]

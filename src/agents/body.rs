@@ -47,6 +47,8 @@ pub struct Body {
     seen: Vec<State>,
     chosen: Actions,
     transitions: Vec<Transition>,
+    /// In a game whose players have an agent each, those of the players after the first.
+    pub(crate) others: Vec<Self>,
 }
 
 impl Body {
@@ -69,6 +71,7 @@ impl Body {
             seen: Vec::new(),
             chosen: Vec::new(),
             transitions: Vec::new(),
+            others: Vec::new(),
         }
     }
 
@@ -201,8 +204,14 @@ impl Body {
     }
 
     pub(crate) fn test_agent(&self) -> Result<TestAgent> {
-        Ok(TestAgent::new(&self.frames, Some(self.agent.actor()?), self.scale.clone())
-            .with_reward_scale(self.rewards.scale()))
+        let mut agent = TestAgent::new(&self.frames, Some(self.agent.actor()?), self.scale.clone());
+        agent.others = self.others.iter().map(Self::test_agent).collect::<Result<_>>()?;
+        Ok(agent.with_reward_scale(self.rewards.scale()))
+    }
+
+    /// The one that a player of a game has.
+    pub(crate) fn of_player(&mut self, player: usize) -> &mut Self {
+        if (1..=self.others.len()).contains(&player) { &mut self.others[player - 1] } else { self }
     }
 }
 
@@ -213,6 +222,10 @@ impl Checkpoint for Body {
         archive.child("averages", &mut self.averages)?;
         archive.child("observations", &mut self.frames)?;
         archive.child("rewards", &mut self.rewards)?;
+        self.others
+            .iter_mut()
+            .zip(1..)
+            .try_for_each(|(other, player)| archive.child(format!("player{player}"), other))?;
         archive.child("agent", self.agent.as_mut())
     }
 }

@@ -119,9 +119,13 @@ impl Archive {
 
     /// The state of a part, under its name.
     pub fn child(&mut self, name: impl Display, part: &mut (impl Checkpoint + ?Sized)) -> Result<()> {
+        self.within(name, |archive| part.checkpoint(archive))
+    }
+
+    pub(crate) fn within(&mut self, name: impl Display, walk: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
         let inner = format!("{}{name}.", self.prefix);
         let outer = std::mem::replace(&mut self.prefix, inner);
-        let result = part.checkpoint(self);
+        let result = walk(self);
         self.prefix = outer;
         result
     }

@@ -33,6 +33,10 @@ pub(super) fn key_and_values(text: &str) -> Result<(String, String)> {
     Ok((key.trim().to_owned(), values.to_owned()))
 }
 
+pub(super) fn player_and_agent(text: &str) -> Result<(String, String)> {
+    key_and_values(text).map_err(|_| Error::invalid("write it as PLAYER=AGENT"))
+}
+
 /// Parses this process's arguments. Help ends the process; a mistake becomes an error of one line.
 pub(super) fn parse<Arguments: Parser>() -> Result<Arguments> {
     Arguments::try_parse_from(arguments()).map_err(|error| {

@@ -31,7 +31,8 @@ impl Completions {
             (with_names(AtariBenchmark::command(), &games, &agents), "atari_benchmark".into())
         } else {
             let own = registry.environments.iter().map(EnvironmentFactory::name);
-            let built_in = environments::names().chain(atari_games()).map(|name| name as &str);
+            let built_in =
+                environments::names().chain(environments::game_names()).chain(atari_games()).map(|name| name as &str);
             let (environments, agents) = (words(built_in.chain(own)), words(registry.agent_names()));
             let command = Autodidact::command().mut_subcommands(|command| with_names(command, &environments, &agents));
             (command, program.file_stem().unwrap_or_default().to_string_lossy())

@@ -18,11 +18,14 @@ pub(super) struct Export {
     /// Give the ONNX graph an input for the action mask
     #[arg(long)]
     action_mask: bool,
+    /// In a game whose players have an agent each, whose it is [default: the first's]
+    #[arg(long, value_name = "NAME")]
+    player: Option<String>,
 }
 
 impl Export {
     pub fn run(self, registry: &Registry) -> Result<()> {
-        let (policy, out) = (registry.policy(&self.model)?, self.out.display());
+        let (policy, out) = (registry.policy(&self.model, self.player.as_deref())?, self.out.display());
         out_file::check(&self.out, Some(Scope::Policy))?;
         match &out_file::extension(&self.out)[..] {
             "safetensors" => policy.save(&self.out)?,

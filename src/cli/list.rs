@@ -30,7 +30,8 @@ impl List {
         let mut environments = Groups::from([
             ("atari".to_owned(), atari_games().collect()),
             ("built_in".to_owned(), environments::names().collect()),
-            ("python".to_owned(), vec!["gymnasium:ID", "gymnasium:module:ID"]),
+            ("games".to_owned(), environments::game_names().collect()),
+            ("python".to_owned(), vec!["gymnasium:ID", "gymnasium:module:ID", "pettingzoo:ID", "pettingzoo:module:ID"]),
         ]);
         let mut agents: Groups =
             Family::ALL.iter().map(|family| (family.to_string(), family.agents().collect())).collect();

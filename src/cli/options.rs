@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use clap::Args;
 
-use super::arguments::count;
+use super::arguments::{count, player_and_agent};
 use super::registry::Registry;
 use crate::environments::EnvironmentFactory;
 use crate::experiments::{ExperimentBuilder, Writer};
@@ -48,6 +48,9 @@ pub(super) struct TrainOptions {
     frames: Option<u64>,
     #[command(flatten)]
     pub agent_options: AgentOptions,
+    /// Give players of a game agents of their own, such as listener_0=dqn
+    #[arg(long, value_name = "PLAYER=AGENT", num_args = 1.., value_parser = player_and_agent)]
+    player: Vec<(String, String)>,
     /// The folder under which each run's own is made
     #[arg(long, value_name = "DIR", default_value = "runs")]
     logdir: PathBuf,
@@ -130,6 +133,7 @@ impl TrainOptions {
     ) -> Result<PresetBuilder<AnyAlgorithm>> {
         let steps = self.steps.or(self.frames.map(|frames| frames.div_ceil(environment.frames_per_step())));
         let builder = self.agent_options.preset(registry, agent, environment, steps)?;
+        let builder = self.player.iter().fold(builder, |builder, (name, agent)| builder.player(name, agent));
         Ok(self.dataset.iter().fold(builder, PresetBuilder::dataset))
     }
 

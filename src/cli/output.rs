@@ -31,7 +31,7 @@ pub(super) fn fail(error: &Error) -> u8 {
 }
 
 pub(super) fn evaluation_json(evaluation: &Evaluation) -> serde_json::Value {
-    serde_json::json!({
+    let mut json = serde_json::json!({
         "episodes": evaluation.episodes().len(),
         "mean": evaluation.mean(),
         "std": evaluation.std(),
@@ -42,5 +42,9 @@ pub(super) fn evaluation_json(evaluation: &Evaluation) -> serde_json::Value {
         "cut": evaluation.is_cut(),
         "success_rate": evaluation.success_rate(),
         "info": evaluation.info(),
-    })
+    });
+    for (key, count) in [("wins", evaluation.wins()), ("draws", evaluation.draws()), ("losses", evaluation.losses())] {
+        count.into_iter().for_each(|count| json[key] = count.into());
+    }
+    json
 }

@@ -17,6 +17,9 @@ pub(super) struct PlayerArguments {
     /// A model file, a run's folder, an exported policy, or `random`
     #[arg(index = 2)]
     model: PathBuf,
+    /// In a game of two, the other player: a model, `random`, or for ConnectFour `lookahead` [default: random, if it is zero-sum]
+    #[arg(long, value_name = "MODEL")]
+    opponent: Option<PathBuf>,
     /// The seed of the episodes
     #[arg(long, value_name = "N", default_value = "0", value_parser = count)]
     pub seed: u64,
@@ -44,7 +47,9 @@ pub(super) struct Manner {
 impl PlayerArguments {
     pub fn open(&self, registry: &Registry) -> Result<(TestAgent, EnvironmentFactory)> {
         let environment = self.environment.factory(registry)?;
-        Ok((self.manner.apply(registry.test_agent(&self.model, &environment, self.device)?)?, environment))
+        let open = |model: &PathBuf| self.manner.apply(registry.test_agent(model, &environment, self.device)?);
+        let (agent, opponent) = (open(&self.model)?, self.opponent.as_ref().map(open).transpose()?);
+        Ok((opponent.into_iter().fold(agent, TestAgent::against), environment))
     }
 }
 

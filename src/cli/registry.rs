@@ -4,7 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use crate::approximation::{CustomTrunk, Role, not_exportable};
-use crate::environments::{self, EnvironmentFactory};
+use crate::environments::{self, EnvironmentFactory, connect_four};
 use crate::error::{nearest, say};
 use crate::experiments::{Callback, ExperimentBuilder};
 use crate::policies::{Policy, TestAgent};
@@ -115,6 +115,9 @@ impl Registry {
         if source.as_os_str().eq_ignore_ascii_case("random") {
             return TestAgent::random(environment);
         }
+        if source.as_os_str().eq_ignore_ascii_case("lookahead") && environment.name() == connect_four::NAME {
+            return TestAgent::scripted(environment, connect_four::lookahead);
+        }
         let with_network = |builder, name: &str| self.with_network(builder, name);
         let (agent, task) = match Policy::load(source) {
             Ok(policy) => (policy.test_agent(device)?, policy.task().clone()),
@@ -130,10 +133,14 @@ impl Registry {
         Ok(agent)
     }
 
-    pub fn policy(&self, source: &Path) -> Result<Policy> {
+    pub fn policy(&self, source: &Path, player: Option<&str>) -> Result<Policy> {
         // A trunk that only the critic has is no obstacle, if this program knows it.
         let with_network = |builder, name: &str| self.with_network(builder, name).map_err(|_| not_exportable(name));
-        Policy::load(source).or_else(|_| Preset::load_among(source, Device::Cpu, &self.agents, with_network)?.policy())
+        let preset = || Preset::load_among(source, Device::Cpu, &self.agents, with_network);
+        match player {
+            Some(player) => preset()?.policy_of(player),
+            None => Policy::load(source).or_else(|_| preset()?.policy()),
+        }
     }
 }
 

@@ -13,7 +13,8 @@ const MAX_STEPS: usize = 1000;
 /// Plays a few episodes at random, and fails at the first breach of the [`Environment`] contract, saying what to mend.
 ///
 /// It tries shapes, bounds, NaN, the flags of legal actions, that a seed and its actions give the same episode again
-/// and on another copy, and that a step after the end is an error. A panic comes back as an error too.
+/// and on another copy, and that a step after the end is an error. A panic comes back as an error too. A game for several
+/// players is also held to the rules of [`Turn`](super::Turn), and to what it says of itself.
 ///
 /// ```
 /// use autodidact::environments;
@@ -22,6 +23,10 @@ const MAX_STEPS: usize = 1000;
 /// # Ok::<(), autodidact::Error>(())
 /// ```
 pub fn check(factory: &EnvironmentFactory) -> Result<()> {
+    if let Some(game) = &factory.task().game {
+        let failed = |error| Error::environment(error).context(format!("{} fails its check", factory.name()));
+        return super::games::check(factory, game, &SEEDS, MAX_STEPS as u64).map_err(failed);
+    }
     let mut checker = Checker { factory, place: "while making a copy".to_owned() };
     let outcome = catch_unwind(AssertUnwindSafe(|| checker.run())).unwrap_or_else(|payload| {
         Err(Error::invalid(format!("it panicked ({}); return an error instead", panic_message(&*payload))))

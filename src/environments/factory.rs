@@ -2,9 +2,10 @@ use std::fmt;
 use std::sync::Arc;
 
 use super::batch::Single;
+use super::games::{Games, Lone, Separate};
 use super::goals::rewards_goals;
 use super::wrappers::TimeLimit;
-use super::{BatchEnvironment, Environment, Space, Task};
+use super::{BatchEnvironment, Environment, Game, MultiAgentEnvironment, Space, Tables, Task};
 use crate::Result;
 use crate::error::ensure;
 
@@ -12,6 +13,8 @@ type Make = dyn Fn() -> Result<Box<dyn Environment>> + Send + Sync;
 type MakeMovable = dyn Fn() -> Result<Box<dyn Environment + Send>> + Send + Sync;
 /// It is given the copies, and the threads or processes that they may use.
 type MakeBatch = dyn Fn(usize, usize) -> Result<Box<dyn BatchEnvironment>> + Send + Sync;
+/// It is given the copies, and the processes that they may use.
+type MakeGames = dyn Fn(usize, usize) -> Result<Box<dyn Games>> + Send + Sync;
 type MakeFactory = dyn Fn() -> Result<EnvironmentFactory> + Send + Sync;
 
 /// The steps after which an episode is taken to be endless, unless the environment says otherwise.
@@ -32,6 +35,7 @@ pub struct EnvironmentFactory {
     /// Makes many of the same copies at once.
     batch: Option<Arc<MakeBatch>>,
     flattened: Option<Arc<MakeFactory>>,
+    games: Option<Arc<MakeGames>>,
 }
 
 impl EnvironmentFactory {
@@ -54,6 +58,44 @@ impl EnvironmentFactory {
         // Even with no limit, that wrapper refuses a step after the end.
         let factory = Self::new(name, move || Ok(TimeLimit::new(Single(make_one(1)?), u64::MAX)))?;
         Ok(factory.with_batch(Arc::new(move |copies, _| Ok(Box::new(make(copies)?)))))
+    }
+
+    /// A factory of a game for several players. It calls `make` once now, to learn who they are. Its spaces are the first one's.
+    pub fn game<E: MultiAgentEnvironment + 'static>(
+        name: impl Into<String>,
+        make: impl Fn() -> Result<E> + Send + Sync + 'static,
+    ) -> Result<Self> {
+        let name = name.into();
+        let game = Game::of(&name, &make()?)?;
+        let make_all =
+            move |copies, _| Ok(Box::new(Separate((0..copies).map(|_| make()).collect::<Result<_>>()?, 0)) as _);
+        Ok(Self::of_games(game, Arc::new(make_all)))
+    }
+
+    pub(super) fn of_games(game: Game, make: Arc<MakeGames>) -> Self {
+        let task = game.players[0].task.clone();
+        let refusal = crate::Error::invalid(format!(
+            "{} is a game for several players, and this needs an environment for one",
+            task.environment
+        ));
+        let stand_in = Self::stand_in(Task { game: Some(game), ..task });
+        Self { make: Arc::new(move || Err(refusal.clone())), games: Some(make), ..stand_in }
+    }
+
+    pub(super) fn games(&self) -> Result<(&Game, &MakeGames)> {
+        let refusal = || crate::Error::invalid(format!("{} is not a game for several players", self.name()));
+        self.task.game.as_ref().zip(self.games.as_deref()).ok_or_else(refusal)
+    }
+
+    /// A new copy of a game for several players. It refuses a move that the mask forbids, and each state that it shows has all
+    /// of that player's rewards since its last move.
+    pub fn make_game(&self) -> Result<Box<dyn MultiAgentEnvironment>> {
+        Ok(Box::new(Lone(Tables::new(self, 1, 0, 1)?, self.games()?.0.clone())))
+    }
+
+    /// The names of a game's players. An environment for one has none.
+    pub fn players(&self) -> impl Iterator<Item = &str> {
+        self.task.game.iter().flat_map(|game| &game.players).map(|seat| seat.name.as_str())
     }
 
     pub(super) fn from_sample<E: Environment + 'static>(
@@ -82,6 +124,7 @@ impl EnvironmentFactory {
             movable: None,
             batch: None,
             flattened: None,
+            games: None,
         }
     }
 

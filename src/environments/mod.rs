@@ -22,6 +22,7 @@ mod check;
 mod classic_control;
 mod environment;
 mod factory;
+mod games;
 mod goals;
 pub(crate) mod gymnasium;
 mod image;
@@ -49,6 +50,10 @@ pub use check::check;
 pub use environment::Environment;
 pub use factory::EnvironmentFactory;
 pub(crate) use factory::LONGEST_EPISODE;
+#[cfg(feature = "cli")]
+pub(crate) use games::connect_four;
+pub(crate) use games::{Game, Referee, Tables};
+pub use games::{MultiAgentEnvironment, Turn};
 pub use goals::GoalRewards;
 pub(crate) use goals::goal_places;
 #[cfg(feature = "cli")]
@@ -62,7 +67,7 @@ pub use observation_view::ObservationView;
 pub use observations::Observations;
 #[cfg(feature = "cli")]
 pub(crate) use registry::{atari_game, with_wrappers};
-pub use registry::{named, named_with, names};
+pub use registry::{game_names, named, named_with, names};
 pub(crate) use resize::{AreaResize, Tap};
 pub use space::{Part, Space};
 pub(crate) use state::StateList;

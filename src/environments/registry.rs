@@ -6,6 +6,7 @@ use super::atari::{self, AtariProtocol};
 use super::bit_flipping::BitFlipping;
 use super::catch::Catch;
 use super::classic_control::{Acrobot, CartPole, ContinuousMountainCar, MountainCar, Pendulum};
+use super::games::connect_four::{self, ConnectFour};
 use super::lunar_lander::LunarLander;
 use super::probes::Challenge;
 use super::wrappers::{MapObservations, WrapperOptions};
@@ -45,8 +46,13 @@ pub fn names() -> impl Iterator<Item = &'static str> + Clone {
     TASKS.iter().map(|task| task.id)
 }
 
+/// The ids of the built-in games for several players.
+pub fn game_names() -> impl Iterator<Item = &'static str> + Clone {
+    [connect_four::NAME].into_iter()
+}
+
 /// A built-in environment, such as `CartPole-v1` or `Breakout`, in any letter case; or one that runs in Python, as
-/// `gymnasium:ID` or `gymnasium:module:ID`.
+/// `gymnasium:ID`, `gymnasium:module:ID`, `pettingzoo:ID` or `pettingzoo:module:ID`.
 pub fn named(name: &str) -> Result<EnvironmentFactory> {
     named_with(name, [""; 0])
 }
@@ -60,8 +66,16 @@ pub fn named_with<S: AsRef<str>>(name: &str, options: impl IntoIterator<Item = S
 }
 
 fn make_factory(name: &str, options: toml::Table) -> Result<EnvironmentFactory> {
-    if let Some((_, id)) = name.split_once(':').filter(|(prefix, _)| prefix.eq_ignore_ascii_case("gymnasium")) {
-        return gymnasium::factory(id, options);
+    if let Some((library, id)) = name.split_once(':')
+        && let Some(library) = ["gymnasium", "pettingzoo"].into_iter().find(|known| known.eq_ignore_ascii_case(library))
+    {
+        return gymnasium::factory(library, id, options);
+    }
+    if name.eq_ignore_ascii_case(connect_four::NAME) {
+        return wrapped(
+            &EnvironmentFactory::game(connect_four::NAME, || Ok(ConnectFour::default()))?.threaded(false),
+            options,
+        );
     }
     if let Some(task) = TASKS.iter().find(|task| task.id.eq_ignore_ascii_case(name)) {
         let wrappers = settings::overridden(&WrapperOptions::with_limit(task.max_episode_steps), options, task.id)?;
@@ -87,6 +101,12 @@ pub(crate) fn with_wrappers(factory: &EnvironmentFactory, options: &[String]) ->
 }
 
 fn wrapped(factory: &EnvironmentFactory, options: toml::Table) -> Result<EnvironmentFactory> {
+    if let Some(key) = options.keys().next().filter(|_| factory.task().game.is_some()) {
+        return Err(Error::invalid(format!(
+            "{} is a game for several players, and takes no option `{key}`",
+            factory.name()
+        )));
+    }
     let plain = WrapperOptions::with_limit(0);
     let wrappers = settings::overridden(&plain, options, factory.name())?;
     if wrappers == plain {
@@ -137,7 +157,7 @@ fn unknown(name: &str) -> Error {
         }
         (Some(today), _) => Error::unknown(subject, name, [today]),
         (None, _) => {
-            let known = names().map(str::to_owned).chain(atari::Id::all().map(|id| id.to_string()));
+            let known = names().chain(game_names()).map(str::to_owned).chain(atari::Id::all().map(|id| id.to_string()));
             let hint =
                 if version.is_some() { format!(" (Python's would be `gymnasium:{name}`)") } else { String::new() };
             Error::unknown(subject + &hint, name, known)

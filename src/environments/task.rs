@@ -1,6 +1,6 @@
 use serde::{Deserialize, Serialize};
 
-use super::Space;
+use super::{Game, Space};
 
 /// What a file records of the environment that it came from.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -18,6 +18,9 @@ pub(crate) struct Task {
     pub gymnasium_observations: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub gymnasium_actions: Option<String>,
+    /// If it is for several players. The spaces above are then the first one's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub game: Option<Game>,
 }
 
 impl Task {
@@ -32,7 +35,15 @@ impl Task {
             has_goals: false,
             gymnasium_observations: None,
             gymnasium_actions: None,
+            game: None,
         })
+    }
+
+    /// The same game, as if this player were its first.
+    pub fn of_player(&self, player: usize) -> Self {
+        let own = self.game.as_ref().map_or(self, |game| &game.players[player].task);
+        let (environment, environment_options) = (self.environment.clone(), self.environment_options.clone());
+        Self { environment, environment_options, game: self.game.clone(), ..own.clone() }
     }
 
     /// Whether a network made for one fits the other.

@@ -133,6 +133,7 @@ impl Control<'_> {
     /// [`VectorEnvironment::set_parameter`]: crate::environments::VectorEnvironment::set_parameter
     pub fn set_parameter(&mut self, name: &str, value: impl Into<f64>) -> Result<()> {
         let (value, Experiment { run, environment, .. }) = (value.into(), &mut *self.experiment);
+        ensure!(environment.task().game.is_none(), "a game for several players takes no parameters");
         let copies = run.copies.as_mut().ok_or_else(|| Error::invalid("an offline run has no training environment"))?;
         if copies.parameter(name).is_none() {
             // A wrong name would otherwise show only at the next reset, and by then it may be in a checkpoint.

@@ -4,10 +4,10 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use serde::{Deserialize, Serialize};
 
-use crate::environments::{EnvironmentFactory, Episode, Info, Player, SUCCESS};
+use super::stage::{Outcome, Stage};
+use crate::environments::{EnvironmentFactory, Episode, SUCCESS};
 use crate::error::{panic_message, say};
 use crate::policies::TestAgent;
-use crate::random::derive_seed;
 use crate::{Error, Result, ensure_within};
 
 const MAX_EPISODES: u64 = 10_000_000;
@@ -23,14 +23,16 @@ pub struct Evaluation {
 pub(super) struct Details {
     is_cut: bool,
     info: BTreeMap<String, f64>,
+    /// The losses, the draws and the wins against an opponent.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    standings: Option<[u64; 3]>,
 }
 
 /// An episode, and the state that it came to.
 struct Played {
     number: u64,
-    episode: Episode,
     is_cut: bool,
-    info: Info,
+    outcome: Outcome,
 }
 
 impl Evaluation {
@@ -39,13 +41,18 @@ impl Evaluation {
         let cut = played.iter().position(|played| played.is_cut);
         played.truncate(cut.map_or(usize::MAX, |cut| cut + 1));
         let mut sums = BTreeMap::<&str, (f64, f64)>::new();
-        for (name, value) in played.iter().flat_map(|played| played.info.iter()) {
+        for (name, value) in played.iter().flat_map(|played| played.outcome.info.iter()) {
             let (sum, count) = sums.entry(name).or_default();
             (*sum, *count) = (*sum + value, *count + 1.0);
         }
         let means = sums.into_iter().map(|(name, (sum, count))| (name.to_owned(), sum / count));
-        let details = Details { is_cut: cut.is_some(), info: means.filter(|(_, mean)| mean.is_finite()).collect() };
-        Self { episodes: played.iter().map(|played| played.episode).collect(), details }
+        let mut standings = None;
+        for standing in played.iter().filter_map(|played| played.outcome.standing) {
+            standings.get_or_insert([0; 3])[(standing as i8 + 1) as usize] += 1;
+        }
+        let details =
+            Details { is_cut: cut.is_some(), info: means.filter(|(_, mean)| mean.is_finite()).collect(), standings };
+        Self { episodes: played.iter().map(|played| played.outcome.episode).collect(), details }
     }
 
     /// Whether its last episode was cut at the [longest](EnvironmentFactory::with_longest_episode) that is played,
@@ -64,12 +71,27 @@ impl Evaluation {
         SUCCESS.iter().find_map(|&name| self.info().get(name).copied())
     }
 
+    /// In how many games the agent's return was higher than its [opponent](TestAgent::against)'s, if it had one.
+    pub fn wins(&self) -> Option<u64> {
+        self.details.standings.map(|[_, _, wins]| wins)
+    }
+
+    /// In how many it was the same.
+    pub fn draws(&self) -> Option<u64> {
+        self.details.standings.map(|[_, draws, _]| draws)
+    }
+
+    /// In how many it was lower.
+    pub fn losses(&self) -> Option<u64> {
+        self.details.standings.map(|[losses, ..]| losses)
+    }
+
     /// Each episode, in the order of their seeds.
     pub fn episodes(&self) -> &[Episode] {
         &self.episodes
     }
 
-    /// The mean return.
+    /// The mean return. In a game it is the agent's own against an opponent, and otherwise the mean over the players.
     pub fn mean(&self) -> f64 {
         self.average(|episode| episode.total_reward)
     }
@@ -111,6 +133,9 @@ impl fmt::Display for Evaluation {
         write!(formatter, " (min {:.2}, max {:.2}, mean length {:.1}", self.min(), self.max(), self.mean_length())?;
         self.success_rate().iter().try_for_each(|rate| write!(formatter, ", success rate {rate:.2}"))?;
         write!(formatter, ", reward per step {:.4})", self.reward_per_step())?;
+        if let Some([losses, draws, wins]) = self.details.standings {
+            write!(formatter, "; won {wins}, drew {draws}, lost {losses}")?;
+        }
         if self.is_cut() { formatter.write_str("; the last was cut short") } else { Ok(()) }
     }
 }
@@ -147,19 +172,18 @@ pub(super) fn evaluate_until(
     // Episodes from the number `end` on are not wanted, once one has failed or has been cut.
     let (next, end) = (AtomicU64::new(0), AtomicU64::new(episodes));
     let is_wanted = |number: &u64| *number < end.load(Ordering::Relaxed);
-    let work = |copy: usize, mut agent: TestAgent| {
-        let mut player = Player::new(environment, copy, || environment.make())?;
+    let work = |copy: usize, agent: TestAgent| {
+        let mut stage = Stage::new(agent, environment, copy)?;
         let play = |number| {
-            agent.reseed(episode_seed(seed, number));
-            let mut state = player.reset(episode_seed(seed, number))?;
-            while !state.done && player.episode().length < environment.longest_episode() && is_wanted(&number) {
+            stage.begin(seed, number)?;
+            while !stage.is_over() && stage.steps() < environment.longest_episode() && is_wanted(&number) {
                 check()?;
-                state = player.step(&agent.act_one(&state)?)?;
+                stage.step()?;
             }
-            if !state.done {
+            if !stage.is_over() {
                 end.fetch_min(number + 1, Ordering::Relaxed);
             }
-            Ok(Played { number, episode: player.episode(), is_cut: !state.done, info: state.info })
+            Ok(Played { number, is_cut: !stage.is_over(), outcome: stage.outcome() })
         };
         let numbers = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed)).take_while(is_wanted);
         numbers.map(play).collect::<Result<Vec<_>>>().inspect_err(|_| end.store(0, Ordering::Relaxed))
@@ -180,8 +204,4 @@ pub(super) fn evaluate_until(
         say(format!("warning: the test ends at episode {number} of {episodes}, which {}", environment.describe_cut()));
     }
     Ok(evaluation)
-}
-
-pub(super) fn episode_seed(seed: u64, number: u64) -> u64 {
-    derive_seed(seed, "test", number)
 }

@@ -12,7 +12,7 @@ use super::run_folder::{self, RunFolder, holds_a_checkpoint};
 use super::watching::Viewer;
 use super::{ExperimentBuilder, SavedRun, signals};
 use crate::checkpoint::Footprint;
-use crate::environments::{EnvironmentFactory, VectorEnvironment};
+use crate::environments::EnvironmentFactory;
 use crate::error::{ensure, say};
 use crate::presets::{MODEL_FILE, Preset};
 use crate::{Error, Result};
@@ -156,7 +156,7 @@ impl Experiment {
         if !self.options.quiet {
             self.preset().outline()?.into_iter().for_each(say);
         }
-        if let Some(restarted @ 1..) = self.run.copies.as_ref().map(VectorEnvironment::restarted) {
+        if let restarted @ 1.. = self.run.restarted() {
             let copies = format!("{restarted} of {} copies", self.preset().n_envs());
             self.warn_of_change(&format!(
                 "{copies} could not be replayed and start new episodes, so this resume is not exact"

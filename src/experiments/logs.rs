@@ -4,9 +4,8 @@ use std::path::Path;
 use super::metrics::{MOST_NAMES, Metrics, RECENT_EPISODES, label};
 use super::{Evaluation, Progress, Writer};
 use crate::Result;
-use crate::agents::Body;
 use crate::checkpoint::{Archive, Checkpoint};
-use crate::environments::{Episode, Info, SUCCESS, State, VectorEnvironment};
+use crate::environments::{Episode, Info, SUCCESS, VectorEnvironment};
 use crate::logging::{CsvLogger, Logger, MONITOR_FILE, Monitor, PROGRESS_FILE, Scalars, TensorBoardLogger};
 
 /// All the logs of a run, and the recent episodes that they sum up.
@@ -67,11 +66,11 @@ impl Logs {
         monitor.episode(episode.total_reward, episode.length, &Vec::from_iter(metrics))
     }
 
-    /// Takes the state that a step has come to.
+    /// Takes the `info` that a step has come to.
     #[inline]
-    pub fn step(&mut self, State { info, done, .. }: &State) {
-        self.info.add_info(info, *done);
-        if *done {
+    pub fn step(&mut self, info: &Info, ends_episode: bool) {
+        self.info.add_info(info, ends_episode);
+        if ends_episode {
             self.successes.extend(SUCCESS.iter().find_map(|name| info.get(name)).map(|success| success != 0.0));
             self.successes.drain(..self.successes.len().saturating_sub(RECENT_EPISODES));
         }
@@ -98,7 +97,7 @@ impl Logs {
         &mut self,
         progress: &Progress,
         seconds: f64,
-        agent: &mut Body,
+        diagnose: impl FnOnce(&mut Scalars) -> Result<()>,
         copies: Option<&VectorEnvironment>,
     ) -> Result<()> {
         let mut scalars = Scalars::default();
@@ -114,7 +113,7 @@ impl Logs {
             scalars.set("rollout/success_rate", succeeded as f64 / self.successes.len() as f64);
         }
         scalars.set("train/n_updates", progress.updates as f64);
-        agent.diagnostics(&mut scalars)?;
+        diagnose(&mut scalars)?;
         self.info.report_recent("rollout/info/", &mut scalars);
         self.info.report_means("rollout/step_info/", &mut scalars);
         self.custom.report_means("custom/", &mut scalars);

@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::callbacks::Callbacks;
 use super::evaluation::Details;
+use super::games::Arena;
 use super::goal::Goal;
 use super::logs::Logs;
 use super::signals::Listener;
@@ -13,13 +14,15 @@ use super::{Evaluation, Progress};
 use crate::Result;
 use crate::checkpoint::{Archive, Checkpoint, Snapshot};
 use crate::environments::{EnvironmentFactory, Episode, Info, VectorEnvironment};
+use crate::logging::Scalars;
 use crate::presets::Preset;
 use crate::random::derive_seed;
 
 pub(super) struct Run {
     pub preset: Preset,
-    /// An offline agent has none.
+    /// An offline agent has none, and a game has an arena instead.
     pub copies: Option<VectorEnvironment>,
+    arena: Option<Arena>,
     pub callbacks: Callbacks,
     pub logs: Logs,
     pub goal: Goal,
@@ -65,9 +68,12 @@ impl Run {
     pub fn new(mut preset: Preset, environment: &EnvironmentFactory, logs: Logs, callbacks: Callbacks) -> Result<Self> {
         let (ranks, threads) = (preset.ranks(), environment.useful_threads(preset.threads()));
         let seed = derive_seed(preset.seed(), "training", ranks.rank() as u64);
+        let arena =
+            environment.task().game.as_ref().map(|game| Arena::new(&mut preset, environment, game, seed, threads));
         let make = || VectorEnvironment::with_threads(environment, preset.n_envs(), seed, threads);
         Ok(Self {
-            copies: (!preset.is_offline()).then(make).transpose()?,
+            copies: (!preset.is_offline() && arena.is_none()).then(make).transpose()?,
+            arena: arena.transpose()?,
             callbacks,
             logs,
             goal: Goal::new(preset.agent_mut().steps()),
@@ -97,21 +103,30 @@ impl Run {
 
     /// Steps every copy once, for the `turn`th time in this call of `train`.
     pub fn step(&mut self, turn: u64, times: &mut TimeSplit, signals: &Listener) -> Result<()> {
-        let agent = self.preset.agent_mut();
-        let steps = agent.steps();
+        let (steps, usual) = (self.steps(), times.total / turn as f64);
         let weight = if turn.is_multiple_of(SAMPLING_PERIOD) { SAMPLING_PERIOD } else { 0 };
-        let learned = match &mut self.copies {
-            None => agent.learn_offline(),
-            Some(copies) => timed(&mut times.acting, weight, || agent.act(copies.states())).and_then(|actions| {
-                let usual = times.total / turn as f64;
+        let agent = self.preset.agent_mut();
+        let learned = match (&mut self.copies, &mut self.arena) {
+            (_, Some(arena)) => arena.step(&mut self.preset, times, weight, (signals, usual)),
+            (None, _) => agent.learn_offline(),
+            (Some(copies), _) => timed(&mut times.acting, weight, || agent.act(copies.states())).and_then(|actions| {
                 timed(&mut times.environments, weight, || signals.waiting(usual, || copies.step(actions).map(drop)))?;
                 agent.observe(copies.transitions())
             }),
         };
         learned.map_err(|error| error.context(format!("after {steps} steps of training")))?;
         self.record.test.clear();
+        if let Some(Arena { transitions, finished, .. }) = &self.arena {
+            transitions.iter().filter(|step| !step.next.done).for_each(|step| self.logs.step(&step.next.info, false));
+            finished.iter().for_each(|(_, info)| self.logs.step(info, true));
+            return finished.iter().try_for_each(|(episode, info)| self.logs.episode(*episode, info));
+        }
         let Some(copies) = &self.copies else { return Ok(()) };
-        copies.transitions().iter().filter(|step| !step.state.idle).for_each(|step| self.logs.step(&step.next));
+        copies
+            .transitions()
+            .iter()
+            .filter(|step| !step.state.idle)
+            .for_each(|step| self.logs.step(&step.next.info, step.next.done));
         if self.preset.ranks().count() > 1 {
             return self.episodes_of_all_ranks().try_for_each(|episode| self.logs.episode(episode, &Info::default()));
         }
@@ -120,11 +135,22 @@ impl Run {
 
     /// This rank's episodes that ended in the last step, each with its last `info`.
     pub fn ended(&self) -> impl Iterator<Item = (Episode, &Info)> {
-        self.copies.iter().flat_map(ended)
+        let games = self.arena.iter().flat_map(|arena| &arena.finished).map(|(episode, info)| (*episode, info));
+        self.copies.iter().flat_map(ended).chain(games)
+    }
+
+    /// How many copies could not be brought back to the middle of their episodes.
+    pub fn restarted(&self) -> usize {
+        self.copies.as_ref().map_or(0, VectorEnvironment::restarted) + self.arena.as_ref().map_or(0, Arena::restarted)
     }
 
     pub fn log_progress(&mut self, progress: &Progress) -> Result<()> {
-        self.logs.progress(progress, self.record.seconds, self.preset.agent_mut(), self.copies.as_ref())
+        let agent = self.preset.agent_mut();
+        let diagnose = |scalars: &mut Scalars| {
+            agent.diagnostics(scalars)?;
+            self.arena.iter_mut().try_for_each(|arena| arena.report(agent, scalars))
+        };
+        self.logs.progress(progress, self.record.seconds, diagnose, self.copies.as_ref())
     }
 
     fn episodes_of_all_ranks(&self) -> impl Iterator<Item = Episode> + use<> {
@@ -170,6 +196,7 @@ impl Checkpoint for Run {
         archive.child("callbacks", &mut self.callbacks)?;
         archive.child("body", self.preset.agent_mut())?;
         archive.child("environments", &mut self.copies)?;
+        archive.child("arena", &mut self.arena)?;
         archive.child("logs", &mut self.logs)?;
         archive.child("goal", &mut self.goal)?;
         for (state, rank) in self.other_ranks.iter_mut().zip(1..) {

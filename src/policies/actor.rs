@@ -3,6 +3,7 @@ use ndarray::{Array2, s};
 use super::critic::Critic;
 use super::{Decision, Distribution, HiddenState, Rule, SquashedSample, Visit, best_action, random_action};
 use crate::approximation::{Approximation, Standalone};
+use crate::checkpoint::{Archive, Checkpoint};
 use crate::environments::{Actions, Observations, Space, State, States};
 use crate::error::ensure;
 use crate::random::Random;
@@ -127,6 +128,22 @@ impl Actor {
         Ok(outputs.slice_move(s![.., ..needed]))
     }
 
+    /// As `act`, for states that are at these places of a larger batch.
+    pub(super) fn act_at(
+        &mut self,
+        places: &[usize],
+        states: &States,
+        space: &Space,
+        random: &mut Random,
+    ) -> Result<Actions> {
+        let (mut all, size) = (std::mem::take(&mut self.hidden), self.network.memory_size());
+        all.exchange(&mut self.hidden, places, size);
+        let actions = self.act(states, space, random);
+        all.exchange(&mut self.hidden, places, size);
+        self.hidden = all;
+        actions
+    }
+
     pub(super) fn act(&mut self, states: &States, space: &Space, random: &mut Random) -> Result<Actions> {
         let (size, distribution) = (space.size(), Distribution::over(space));
         let outputs = self.ruled(states, space, Visit::Testing)?;
@@ -147,5 +164,19 @@ impl Actor {
             }
         };
         Ok(states.iter().zip(outputs.outer_iter()).map(choose).collect())
+    }
+}
+
+impl Actor {
+    /// Its weights and its memory. Its networks do not learn, so they have nothing else to keep.
+    pub(super) fn checkpoint(&mut self, archive: &mut Archive) -> Result<()> {
+        for (name, network) in
+            self.encoder.iter_mut().map(|own| ("encoder", own)).chain([("network", &mut self.network)])
+        {
+            let mut parameters = network.parameters()?;
+            archive.array(name, &mut parameters)?;
+            archive.is_loading().then(|| network.set_parameters(&parameters)).transpose()?;
+        }
+        self.hidden.checkpoint(archive)
     }
 }

@@ -18,6 +18,15 @@ impl HiddenState {
         Array2::from_shape_vec((copies, network.memory_size()), self.0[..size].to_vec()).map_err(Error::invalid)
     }
 
+    /// Swaps the memories at these places with those of `other`'s first rows.
+    pub fn exchange(&mut self, other: &mut Self, places: &[usize], size: usize) {
+        self.0.resize(self.0.len().max(places.iter().max().map_or(0, |last| (last + 1) * size)), 0.0);
+        other.0.resize(places.len() * size, 0.0);
+        for (row, place) in places.iter().enumerate() {
+            self.0[place * size..][..size].swap_with_slice(&mut other.0[row * size..][..size]);
+        }
+    }
+
     /// The network's outputs for `inputs`, which it is given for these states.
     pub fn predict(
         &mut self,

@@ -13,6 +13,7 @@ mod frames;
 mod hidden_state;
 mod moments;
 mod noise;
+mod players;
 mod policy;
 mod preprocessing;
 mod rewards;

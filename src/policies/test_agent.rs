@@ -1,8 +1,9 @@
 use ndarray::Array2;
 
+use super::players::Script;
 use super::{ActionScale, Actor, Frames, Preprocessing, Visit, random_action};
 use crate::Result;
-use crate::environments::{Action, Actions, EnvironmentFactory, Observation, Space, State, States};
+use crate::environments::{Action, Actions, EnvironmentFactory, Observation, Space, State, States, Task};
 use crate::error::{ensure, ensure_within};
 use crate::random::Random;
 
@@ -11,13 +12,17 @@ use crate::random::Random;
 /// With many, keep each copy at its place in the batch: frames are stacked, and memory is kept, by place.
 #[derive(Debug)]
 pub struct TestAgent {
-    frames: Frames,
-    /// `None` acts at random.
+    pub(super) frames: Frames,
+    /// `None` acts by the script, or else at random.
     pub(super) actor: Option<Actor>,
     pub(super) scale: ActionScale,
     /// What the rewards that it learned from were multiplied by. An exported policy does not say.
     pub(super) reward_scale: Option<f64>,
-    random: Random,
+    pub(super) random: Random,
+    pub(super) script: Option<Script>,
+    /// In a game whose players have an agent each, those of the players after the first.
+    pub(crate) others: Vec<Self>,
+    pub(crate) opponent: Option<Box<Self>>,
 }
 
 impl TestAgent {
@@ -28,6 +33,9 @@ impl TestAgent {
             scale,
             reward_scale: None,
             random: Random::named(0, "test agent"),
+            script: None,
+            others: Vec::new(),
+            opponent: None,
         }
     }
 
@@ -37,8 +45,12 @@ impl TestAgent {
 
     /// The baseline: any legal action, each as likely as another.
     pub fn random(environment: &EnvironmentFactory) -> Result<Self> {
-        let frames = Frames::new(&Preprocessing::default(), environment.observation_space())?;
-        Ok(Self::new(&frames, None, ActionScale::new(environment.action_space())))
+        let of = |task: &Task| {
+            let frames = Frames::new(&Preprocessing::default(), &task.observation_space)?;
+            Ok(Self::new(&frames, None, ActionScale::new(&task.action_space)))
+        };
+        let others = environment.task().game.iter().flat_map(|game| &game.players[1..]).map(|seat| of(&seat.task));
+        Ok(Self { others: others.collect::<Result<_>>()?, ..of(environment.task())? })
     }
 
     /// An action for each state.
@@ -46,7 +58,11 @@ impl TestAgent {
         let seen = self.see(states, Visit::Testing)?;
         let Some(actor) = &mut self.actor else {
             let space = self.scale.environment_space();
-            return Ok(states.iter().map(|state| random_action(space, state, &mut self.random)).collect());
+            let act = |state| match &self.script {
+                Some(Script(script)) => script(state, &mut self.random),
+                None => random_action(space, state, &mut self.random),
+            };
+            return Ok(states.iter().map(act).collect());
         };
         let actions = actor.act(&seen, self.scale.agent_space(), &mut self.random)?;
         Ok(actions.iter().map(|action| self.scale.to_environment(action)).collect())
@@ -85,7 +101,7 @@ impl TestAgent {
     pub fn set_epsilon(&mut self, epsilon: f64) -> Result<()> {
         ensure_within("epsilon", epsilon, 0.0..=1.0)?;
         self.actor.iter_mut().for_each(|actor| actor.epsilon = epsilon);
-        Ok(())
+        self.others.iter_mut().try_for_each(|other| other.set_epsilon(epsilon))
     }
 
     /// Draws from a stochastic policy, or takes its likeliest action, whatever the preset's `test_sampling`. An agent
@@ -97,7 +113,7 @@ impl TestAgent {
             "this agent has no distribution to sample actions from; `epsilon` makes some of them random"
         );
         actor.sampling = sampling;
-        Ok(())
+        self.others.iter_mut().try_for_each(|other| other.set_sampling(sampling))
     }
 
     /// Whether it has a distribution to draw from, and its chance of a random action.
@@ -113,8 +129,16 @@ impl TestAgent {
 
     /// A copy, with no episode under way.
     pub fn try_clone(&self) -> Result<Self> {
+        let others = self.others.iter().map(Self::try_clone).collect::<Result<_>>()?;
+        let opponent = self.opponent.as_ref().map(|opponent| opponent.try_clone().map(Box::new)).transpose()?;
+        Ok(Self { others, opponent, ..self.alone()? })
+    }
+
+    /// The same with no other player's agent.
+    pub(super) fn alone(&self) -> Result<Self> {
+        let script = self.script.clone();
         let actor = self.actor.as_ref().map(Actor::try_clone).transpose()?;
-        Ok(Self { reward_scale: self.reward_scale, ..Self::new(&self.frames, actor, self.scale.clone()) })
+        Ok(Self { reward_scale: self.reward_scale, script, ..Self::new(&self.frames, actor, self.scale.clone()) })
     }
 
     /// The environment in the form that the agent was made for, or the reason why it does not fit.

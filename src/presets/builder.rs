@@ -4,15 +4,17 @@ use std::path::Path;
 use super::erased::Run;
 use super::file::Scope;
 use super::model::{Description, Model};
+use super::players::{self, Learner};
 use super::preset::{initial_dataset, initial_model};
 use super::recipe::Recipe;
-use super::{Preset, PresetFile, catalog};
+use super::{GameSettings, Preset, PresetFile, catalog};
 use crate::agents::{ActionSupport, Algorithm, Body, Setup};
 use crate::approximation::{CustomTrunk, Device, MAX_THREADS, Role, available_threads};
 use crate::datasets::Source;
 use crate::environments::EnvironmentFactory;
+use crate::error::ensure;
 use crate::policies::{Frames, Preprocessing, Rewards};
-use crate::settings::{from_table, parse_assignment};
+use crate::settings::{from_table, parse_assignment, to_table};
 use crate::{Error, Ranks, Result, ensure_within};
 
 const MAX_STEPS: u64 = 1_000_000_000_000_000;
@@ -149,6 +151,17 @@ impl<H> PresetBuilder<H> {
         })
     }
 
+    /// Gives a player of a game an agent of its own, which is this built-in one. The first player has the preset's.
+    pub fn player(self, name: &str, agent: &str) -> Self {
+        self.change(|draft| {
+            draft.recipe.edit(|game: &mut GameSettings| _ = game.player_agents.insert(name.to_owned(), agent.into()))
+        })
+    }
+
+    pub(super) fn recipe(self) -> Result<Recipe> {
+        Ok(self.draft?.recipe)
+    }
+
     /// Lays a file's settings over the present ones.
     pub fn file(self, file: &PresetFile) -> Self {
         self.change(|draft| draft.recipe.apply(file))
@@ -224,7 +237,9 @@ impl<H> PresetBuilder<H> {
 
     /// The settings for an environment that has no values of its own, as the text of a [`PresetFile`].
     pub fn config(self) -> Result<String> {
-        Ok(self.draft?.recipe.general().to_string())
+        let (mut settings, for_games) = (self.draft?.recipe.general().clone(), to_table(&GameSettings::default())?);
+        settings.retain(|key, value| for_games.get(key) != Some(value));
+        Ok(settings.to_string())
     }
 
     /// Checks the settings, and makes the agent.
@@ -241,36 +256,53 @@ impl<H> PresetBuilder<H> {
         }
         ensure_within("steps", run.steps, 1..=MAX_STEPS)?;
         ensure_within("threads", threads, 1..=MAX_THREADS)?;
-        settings.extend(crate::settings::to_table(&run)?);
-        let (traits, preprocessing) = ((recipe.algorithm.traits)(&settings)?, from_table::<Preprocessing>(&settings)?);
-        task.action_space.validate_for_actions()?;
-
-        let misfit = |cause| catalog::misfit(recipe.agent_name(), cause, &environment);
-        let scale = traits.action_support.scale(&task.action_space).map_err(misfit)?;
-        let frames = Frames::new(&preprocessing, &task.observation_space)?;
-        if !is_stored {
-            recipe.check_borrowed(&task, traits.borrowed_settings.as_deref())?;
-            (traits.action_support == ActionSupport::Bounded)
-                .then(|| scale.ensure_bounded(recipe.agent_name()))
-                .transpose()?;
-        }
-        let rewards = Rewards::new(&preprocessing, traits.common.discount_factor)?;
-        let setup = Setup {
-            observation_space: frames.output().clone(),
-            action_space: scale.agent_space().clone(),
-            frame_stack: preprocessing.frame_stack,
-            device: match spread(device, ranks.local_rank(), Device::gpu_count).resolve()? {
-                Device::Cpu if device == Device::Auto && !trunks.is_empty() => Device::TorchCpu,
-                resolved => resolved,
-            },
-            threads,
-            seed: run.seed,
-            schedule_steps: run.schedule_steps,
-            ranks,
-            trunks,
-            goal_rewards: rewards.of_goals(&environment),
+        settings.extend(to_table(&run)?);
+        let learners = players::learners(&recipe, &mut settings, &task)?;
+        ensure!(
+            task.game.is_none() || ranks.count() == 1,
+            "a game for several players cannot be learned over several processes"
+        );
+        let device = match spread(device, ranks.local_rank(), Device::gpu_count).resolve()? {
+            Device::Cpu if device == Device::Auto && !trunks.is_empty() => Device::TorchCpu,
+            resolved => resolved,
         };
-        let mut body = Body::new((recipe.algorithm.agent)(&settings, &setup)?, frames, rewards, scale, ranks);
+        let make = |Learner { name, algorithm, settings, task }: &Learner, environment: &EnvironmentFactory| {
+            let (traits, preprocessing) = ((algorithm.traits)(settings)?, from_table::<Preprocessing>(settings)?);
+            task.action_space.validate_for_actions()?;
+            let scale = traits.action_support.scale(&task.action_space);
+            let scale = scale.map_err(|cause| catalog::misfit(name, cause, environment))?;
+            let frames = Frames::new(&preprocessing, &task.observation_space)?;
+            if !is_stored {
+                recipe.check_borrowed(task, traits.borrowed_settings.as_deref())?;
+                (traits.action_support == ActionSupport::Bounded).then(|| scale.ensure_bounded(name)).transpose()?;
+            }
+            ensure!(
+                task.game.is_none() || !traits.is_offline,
+                "`{name}` learns from a dataset, which a game cannot have"
+            );
+            let rewards = Rewards::new(&preprocessing, traits.common.discount_factor)?;
+            let setup = Setup {
+                observation_space: frames.output().clone(),
+                action_space: scale.agent_space().clone(),
+                frame_stack: preprocessing.frame_stack,
+                device,
+                threads,
+                seed: from_table::<Run>(settings)?.seed,
+                schedule_steps: run.schedule_steps,
+                ranks,
+                trunks: trunks.clone(),
+                goal_rewards: rewards.of_goals(environment),
+            };
+            Ok((Body::new((algorithm.agent)(settings, &setup)?, frames, rewards, scale, ranks), setup, traits))
+        };
+        let (mut body, setup, traits) = make(&learners[0], &environment)?;
+        let mut setups = vec![setup.clone()];
+        for (learner, name) in learners.iter().zip(environment.players()).skip(1) {
+            let made = make(learner, &EnvironmentFactory::stand_in(learner.task.clone()));
+            let (other, setup, _) = made.map_err(|error| error.context(format!("the player `{name}`")))?;
+            body.others.push(other);
+            setups.push(setup);
+        }
         let custom_trunks = setup.trunks.iter().map(|(_, trunk)| trunk.name().to_owned()).collect();
         let family = recipe.family();
         let description = Description { custom_trunks, preset: recipe.path, task, settings };
@@ -285,6 +317,7 @@ impl<H> PresetBuilder<H> {
             family,
             algorithm: recipe.algorithm,
             setup,
+            learners: learners.into_iter().zip(setups).collect(),
             steps: run.steps,
             schedule_follows_budget,
             n_envs: traits.common.n_envs,

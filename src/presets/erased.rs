@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 use toml::Table;
 
+use super::GameSettings;
 use crate::Result;
 use crate::agents::{ActionSupport, Agent, Algorithm, CommonHyperparameters, Setup};
 use crate::error::ensure;
@@ -39,7 +40,7 @@ pub(super) struct Traits {
 impl Erased {
     pub fn of<H: Algorithm>() -> Self {
         Self {
-            respell: |table| flatten(&from_table(table)?, &from_table::<H>(table)?, &from_table(table)?),
+            respell: |table| flatten(table, &from_table::<H>(table)?),
             traits: |table| {
                 let hyperparameters: H = from_table(table)?;
                 hyperparameters.common().validate()?;
@@ -74,9 +75,11 @@ impl Erased {
     }
 }
 
-pub(super) fn flatten(run: &Run, hyperparameters: &impl Algorithm, preprocessing: &Preprocessing) -> Result<Table> {
-    let mut flat = Table::new();
-    for (key, value) in to_table(run)?.into_iter().chain(to_table(hyperparameters)?).chain(to_table(preprocessing)?) {
+/// The hyperparameters, among those of the `others` that every preset has.
+pub(super) fn flatten(others: &Table, hyperparameters: &impl Algorithm) -> Result<Table> {
+    let (run, mut flat) = (to_table(&from_table::<Run>(others)?)?, Table::new());
+    let rest = [to_table(&from_table::<Preprocessing>(others)?)?, to_table(&from_table::<GameSettings>(others)?)?];
+    for (key, value) in [run, to_table(hyperparameters)?].into_iter().chain(rest).flatten() {
         ensure!(
             flat.insert(key.clone(), value).is_none(),
             "a hyperparameter cannot be called `{key}`: every preset has that setting"

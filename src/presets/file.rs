@@ -3,6 +3,7 @@ use std::path::Path;
 use toml::{Table, Value};
 
 use super::catalog;
+use crate::environments::Task;
 use crate::error::ensure;
 use crate::settings::{normal_key, parse_document, read_text};
 use crate::{Error, Result};
@@ -19,6 +20,9 @@ const MAX_BYTES: u64 = 1 << 20;
 ///
 /// [goals]                             # for tasks with goals
 /// hindsight_goals = 8
+///
+/// [self_play]                         # for zero-sum games of two; `[games]` is for all others
+/// opponent_pool_size = 8
 ///
 /// [environments.CartPole-v1]          # for this environment alone
 /// hidden_layers = [64, 64]
@@ -45,8 +49,26 @@ pub(super) struct Section {
 #[derive(Clone, Debug, PartialEq)]
 pub(super) enum Scope {
     All,
-    Goals,
+    Kind(Kind),
     Environment(String),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Kind {
+    Goals,
+    /// Zero-sum games of two.
+    SelfPlay,
+    /// Any other game.
+    Games,
+}
+
+impl Kind {
+    const TABLES: [(&str, Self); 3] = [("goals", Self::Goals), ("self_play", Self::SelfPlay), ("games", Self::Games)];
+
+    pub fn of(task: &Task) -> Option<Self> {
+        let of_game = task.game.as_ref().map(|game| if game.is_duel() { Self::SelfPlay } else { Self::Games });
+        of_game.or(task.has_goals.then_some(Self::Goals))
+    }
 }
 
 impl PresetFile {
@@ -86,9 +108,16 @@ fn sections(text: &str) -> Result<Vec<Section>> {
         None => Vec::new(),
     };
     let environments = take_table(&mut values, "environments")?;
-    let for_goals = with_normal_keys(take_table(&mut values, "goals")?)?;
+    let mut of_kinds = Vec::new();
+    for (name, kind) in Kind::TABLES {
+        // A user's own hyperparameter may have such a name.
+        if kind == Kind::Goals || values.get(name).is_some_and(Value::is_table) {
+            let values = with_normal_keys(take_table(&mut values, name)?)?;
+            of_kinds.push(Section { scope: Scope::Kind(kind), values, options: Table::new() });
+        }
+    }
     sections.push(Section { scope: Scope::All, values, options: Table::new() });
-    sections.push(Section { scope: Scope::Goals, values: for_goals, options: Table::new() });
+    sections.extend(of_kinds);
     for (name, overrides) in environments {
         let mut values = with_normal_keys(as_table(&format!("environments.{name}"), overrides)?)?;
         let options = take_table(&mut values, "options")?;

@@ -18,6 +18,7 @@ mod device_read_tests;
 mod erased;
 mod file;
 mod model;
+mod players;
 mod preset;
 mod recipe;
 
@@ -25,5 +26,6 @@ pub use builder::{AnyAlgorithm, PresetBuilder};
 pub use catalog::{Family, atari, classic_control, continuous, named, pixels, robotics};
 pub use file::PresetFile;
 pub(crate) use model::MODEL_FILE;
+pub(crate) use players::GameSettings;
 pub use preset::Preset;
 pub(crate) use preset::find_builder;

@@ -5,7 +5,8 @@ use toml::Table;
 
 use super::erased::Erased;
 use super::model::{Description, Model};
-use super::{AnyAlgorithm, Family, PresetBuilder, catalog};
+use super::players::Learner;
+use super::{AnyAlgorithm, Family, GameSettings, PresetBuilder, catalog};
 use crate::agents::{Body, Setup};
 use crate::approximation::Device;
 use crate::checkpoint::{Footprint, Scope, Snapshot};
@@ -53,6 +54,8 @@ pub struct Preset {
     pub(super) family: Option<Family>,
     pub(super) algorithm: Erased,
     pub(super) setup: Setup,
+    /// What the agent is made from, and then each other player's if it has its own.
+    pub(super) learners: Vec<(Learner, Setup)>,
     pub(super) steps: u64,
     pub(super) schedule_follows_budget: bool,
     pub(super) n_envs: usize,
@@ -107,6 +110,17 @@ impl Preset {
         self.body.borrow().policy(self.task())
     }
 
+    /// The same for one player of a game, where each has an agent of its own. [`policy`](Self::policy) is the first one's.
+    pub fn policy_of(&self, player: &str) -> Result<Policy> {
+        let none = || Error::invalid(format!("{} is not a game for several players", self.task().environment));
+        let player = self.task().game.as_ref().ok_or_else(none)?.place_of(player)?;
+        self.body.borrow_mut().of_player(player).policy(&self.task().of_player(player))
+    }
+
+    pub(crate) fn game_settings(&self) -> Result<GameSettings> {
+        crate::settings::from_table(&self.description.settings)
+    }
+
     /// The agent's name, such as `dqn`.
     pub fn name(&self) -> &str {
         self.description.preset.rsplit('/').next().unwrap_or_default()
@@ -147,7 +161,7 @@ impl Preset {
         self.setup.schedule_steps
     }
 
-    /// The copies of the environment that it trains on.
+    /// The copies of the environment that it trains on. Where the players of a game share the agent and move at once, each counts.
     pub fn n_envs(&self) -> usize {
         self.n_envs
     }
@@ -190,7 +204,20 @@ impl Preset {
         let steps = Vec::from_iter(steps.map(|(key, value)| format!("{key}={value}")));
         let steps = if steps.is_empty() { "none".to_owned() } else { steps.join(" ") };
         let network = self.body.borrow_mut().parts().1.actor().map(|actor| format!("network: {}", actor.describe()));
-        Ok([format!("preprocessing: {steps}")].into_iter().chain(network).collect())
+        let players = self.task().game.as_ref().map(|game| {
+            let agents = Vec::from_iter(self.learners.iter().map(|(learner, _)| learner.name.as_str()));
+            let agents = if agents.len() == 1 {
+                "one agent".to_owned()
+            } else {
+                format!("an agent each ({})", agents.join(", "))
+            };
+            format!(
+                "players: {} with {agents}{}",
+                game.players.len(),
+                if game.is_duel() { ", by self-play" } else { "" }
+            )
+        });
+        Ok([format!("preprocessing: {steps}")].into_iter().chain(network).chain(players).collect())
     }
 
     /// It first updates when its run has more steps than this.
@@ -265,12 +292,26 @@ impl Preset {
         if steps != self.setup.schedule_steps {
             self.setup.schedule_steps = steps;
             self.description.settings.insert("schedule_steps".to_owned(), (steps as i64).into());
-            self.body.get_mut().replace_agent((self.algorithm.agent)(&self.description.settings, &self.setup)?);
+            for (player, (learner, setup)) in self.learners.iter_mut().enumerate() {
+                setup.schedule_steps = steps;
+                self.body
+                    .get_mut()
+                    .of_player(player)
+                    .replace_agent((learner.algorithm.agent)(&learner.settings, setup)?);
+            }
         }
         Ok(())
     }
 
     pub(crate) fn check_fits(&self, environment: &EnvironmentFactory) -> Result<()> {
+        let [own, other] = [self.task(), environment.task()]
+            .map(|task| task.game.as_ref().map(|game| (game.players.len(), game.has_rows_for_all(), game.is_duel())));
+        ensure!(
+            own == other,
+            "the agent is for {}, and {} has other players or rules",
+            self.task().environment,
+            environment.name()
+        );
         environment.check_spaces(&self.task().observation_space, &self.task().action_space)
     }
 }

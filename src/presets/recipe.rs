@@ -7,12 +7,11 @@ use serde::Serialize;
 use toml::{Table, Value};
 
 use super::erased::{Erased, Run, flatten};
-use super::file::{Scope, same_name};
+use super::file::{Kind, Scope, same_name};
 use super::{Family, PresetFile, borrowed};
 use crate::Result;
 use crate::agents::Algorithm;
 use crate::environments::Task;
-use crate::policies::Preprocessing;
 use crate::settings::{assign, from_table, to_table};
 
 /// Every setting in one flat table, and another such table for each kind of task that has values of its own. An
@@ -32,11 +31,11 @@ pub(super) struct Recipe {
     borrowed: Vec<String>,
 }
 
-/// The settings for an environment, for tasks with goals, or for an environment if it has goals.
+/// The settings for an environment, for a kind of task, or for an environment if it is of that kind.
 #[derive(Clone, Debug)]
 struct Variant {
     environment: Option<String>,
-    for_goals: bool,
+    kind: Option<Kind>,
     table: Table,
 }
 
@@ -44,7 +43,7 @@ impl Variant {
     fn is_in(&self, scope: &Scope) -> bool {
         match scope {
             Scope::All => true,
-            Scope::Goals => self.for_goals,
+            Scope::Kind(kind) => self.kind == Some(*kind),
             Scope::Environment(name) => self.environment.as_ref().is_some_and(|own| same_name(own, name)),
         }
     }
@@ -53,7 +52,7 @@ impl Variant {
 impl Recipe {
     pub fn new<H: Algorithm>(path: &str, hyperparameters: &H) -> Result<Self> {
         let run = Run { seed: 0, steps: 100_000, schedule_steps: 0 };
-        let general = flatten(&run, hyperparameters, &Preprocessing::default())?;
+        let general = flatten(&to_table(&run)?, hyperparameters)?;
         Ok(Self {
             path: path.to_owned(),
             origin: path.to_owned(),
@@ -88,7 +87,7 @@ impl Recipe {
             self.borrowed = borrowed::own_settings::<H>(&self.general)?;
         }
         for table in self.tables() {
-            *table = flatten(&from_table(table)?, &convert(from_table(table)?), &from_table(table)?)?;
+            *table = flatten(table, &convert(from_table(table)?))?;
         }
         Ok(Self { path: path.to_owned(), algorithm: Erased::of::<New>(), ..self })
     }
@@ -124,12 +123,13 @@ impl Recipe {
 
     /// Gives the tasks of a new scope tables of their own, from those that they have had so far.
     fn divide_by(&mut self, scope: &Scope) {
-        let general = Variant { environment: None, for_goals: false, table: self.general.clone() };
+        let general = Variant { environment: None, kind: None, table: self.general.clone() };
         let narrowed = [&general].into_iter().chain(&self.variants).filter_map(|wider| match scope {
             Scope::Environment(name) => {
                 wider.environment.is_none().then(|| Variant { environment: Some(name.clone()), ..wider.clone() })
             }
-            _ => Some(Variant { for_goals: true, ..wider.clone() }),
+            Scope::Kind(kind) => wider.kind.is_none().then(|| Variant { kind: Some(*kind), ..wider.clone() }),
+            Scope::All => None,
         });
         self.variants.extend(Vec::from_iter(narrowed));
     }
@@ -161,6 +161,11 @@ impl Recipe {
         self.tables().for_each(|table| table.extend(former.clone()));
     }
 
+    pub fn into_stored(mut self) -> Self {
+        self.forget_added_settings();
+        self
+    }
+
     /// Refuses a change to a stock algorithm's setting that is not among those that the agent has `read`.
     pub fn check_borrowed(&self, task: &Task, read: Option<&[String]>) -> Result<()> {
         let Some(stock) = &self.stock else { return Ok(()) };
@@ -176,13 +181,14 @@ impl Recipe {
     pub fn settings(&self, task: &Task) -> &Table {
         let own = Scope::Environment(task.environment.clone());
         let applies = |variant: &&Variant| {
-            (task.has_goals || !variant.for_goals) && (variant.environment.is_none() || variant.is_in(&own))
+            variant.kind.is_none_or(|kind| Kind::of(task) == Some(kind))
+                && (variant.environment.is_none() || variant.is_in(&own))
         };
         let narrowest = self
             .variants
             .iter()
             .filter(applies)
-            .max_by_key(|variant| (variant.environment.is_some(), variant.for_goals));
+            .max_by_key(|variant| (variant.environment.is_some(), variant.kind.is_some()));
         narrowest.map_or(&self.general, |variant| &variant.table)
     }
 }

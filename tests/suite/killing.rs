@@ -225,3 +225,9 @@ fn two_seeds_started_together_and_killed_each_resume_their_own_run() {
     }
     assert_ne!(timeless_logs(&shell.path(&folders[0])), timeless_logs(&shell.path(&folders[1])));
 }
+
+#[test]
+fn self_play_survives_sigkill_with_its_pool() {
+    let line = format!("autodidact train ConnectFour {} opponent_pool_size=4", small(Family::Pixels, "ppo"));
+    assert_survives(&format!("{line} --test-episodes 3"), 12_000, &mut Random::new(5));
+}

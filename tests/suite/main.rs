@@ -29,6 +29,7 @@ mod endless;
 mod every_preset;
 mod exports;
 mod fixtures;
+mod games;
 mod growth;
 mod hyperparameters;
 mod imitation;
@@ -45,6 +46,8 @@ mod native_tasks;
 mod odd_tasks;
 mod optimizers;
 mod own_agent;
+#[cfg(all(unix, feature = "cli"))]
+mod pettingzoo;
 mod precision;
 mod preset_sources;
 mod probes;

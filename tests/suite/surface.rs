@@ -13,6 +13,7 @@ const TRAINING: &str = "--writer csv --test-episodes 2 --eval-every 100 --eval-e
                         --checkpoint-every 100 --env-options max_episode_steps=50";
 const STEERING: &str = "--dataset set --steps 3000 --eval-every 50 --eval-episodes 1 --test-episodes 1 --eval-env-options \
                         max_episode_steps=5 --stop-at-score 5 --stop-without-improvement 2 --hyperparameters hidden_layers=4";
+const GAME: &str = "ConnectFour ppo --steps 10 --test-episodes 1 --player player_1=dqn";
 const TEST: &str = "cut episodes info max mean mean_length min reward_per_step std success_rate";
 const RUN: &str = "agent environment error finished run_dir seed settings test_mean";
 const CANDIDATE: &str = "mean scores seeds settings";
@@ -77,6 +78,15 @@ fn working_lines() -> Vec<(String, Vec<(&'static str, &'static str)>)> {
             format!("{imitate} --minibatch-size 4 --seed 1 {AGENT} --json"),
             vec![("", "best_epoch critic_loss epochs training_episodes training_loss validation_accuracy validation_episodes validation_loss")],
         ),
+        (format!("train {GAME} --run-dir game"), vec![]),
+        (format!("sweep --envs ConnectFour --agents {}", &GAME["ConnectFour ".len()..]), vec![]),
+        (format!("tune {GAME} --space epochs=1,2 --dry-run"), vec![]),
+        (
+            "eval ConnectFour game --opponent lookahead --episodes 2 --json".into(),
+            vec![("", "cut draws episodes info losses max mean mean_length min reward_per_step std success_rate wins")],
+        ),
+        ("watch ConnectFour game --opponent random --record film.gif --steps 2".into(), vec![]),
+        ("export game --player player_1 --out policy.onnx".into(), vec![]),
         ("export run --out policy.onnx".into(), vec![]),
         ("export run --out policy.onnx --action-mask".into(), vec![]),
         ("completions bash --atari-benchmark".into(), vec![]),

@@ -41,7 +41,14 @@ class Codec:
     def stand_in(self, name: str, options: list[str]) -> Task:
         return Task.stand_in(name, json.dumps(described(self.observations, self.actions), default=int), options)
 
+    def unpaired(self, observation: Any, mask: Any) -> tuple[Any, Any]:
+        """PettingZoo pairs a board with its mask, and a player's space is the board alone."""
+        if isinstance(observation, dict) and not isinstance(self.observations.space, spaces.Dict):
+            return observation.get("observation"), observation.get("action_mask") if mask is None else mask
+        return observation, mask
+
     def state(self, observation: Any, mask: Any, is_first: bool, outcome: Any = (0.0, False, False)) -> bytes:
+        observation, mask = self.unpaired(observation, mask)
         info = {} if mask is None else {"action_mask": mask}
         try:
             observation = turned(observation, self.observations.space) if self.has_images else observation
@@ -51,6 +58,7 @@ class Codec:
 
     def states(self, observation: Any, masks: Any, starts: Any) -> tuple[bytes, int | None]:
         """With them comes the number of rows, or None if it is one observation."""
+        observation, masks = self.unpaired(observation, masks)
         path, part = self.arrays[0]
         try:
             shape = np.shape(part_of(observation, path))

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
+from autodidact_games import GameServer
 from autodidact_generators import DRAWS, Generators
 from autodidact_server import OK, REFUSALS, WARNING, Server, refusal
 from autodidact_spaces import Pieces
@@ -40,9 +41,10 @@ class Link:
     def __init__(self, new_maker: Callable[[dict[str, Any], int], Any], order: str, count: int) -> None:
         self.marker = [0]
         self.warnings: list[str] = []
-        self.server: Server | None = None
+        self.server: Server | GameServer | None = None
         marker, warn = self.marker, self.warnings.append
-        self.start = lambda: Server(new_maker(json.loads(order), count), count, LentGenerators, marker, warn)
+        kind = GameServer if json.loads(order).get("is_game") else Server
+        self.start = lambda: kind(new_maker(json.loads(order), count), count, LentGenerators, marker, warn)
 
     def replies(self, letter: bytes, request: bytes) -> Iterable[Pieces]:
         self.marker[0] = 0
@@ -69,4 +71,4 @@ class Link:
 
     def close(self) -> None:
         if self.server:
-            self.server.copies.close()
+            self.server.close()

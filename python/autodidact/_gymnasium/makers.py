@@ -30,7 +30,7 @@ class FunctionMaker:
         self.function, self.order = function, order
 
     def make(self) -> Any:
-        env, limit = self.function(**as_python(self.order["keywords"])), self.order["max_episode_steps"]
+        env, limit = self.function(**as_python(self.order["keywords"])), self.order.get("max_episode_steps")
         return gymnasium.wrappers.TimeLimit(env, limit) if limit else env
 
 

@@ -14,6 +14,7 @@ from typing import Any
 
 import cloudpickle
 import gymnasium
+from autodidact_games import GameMaker
 from autodidact_making import Maker
 from gymnasium.vector import VectorEnv
 
@@ -32,6 +33,7 @@ OUR_OPTIONS = {
     "rescale_actions",
     "clip_actions",
     "process_per_copy",
+    "zero_sum",
 }
 
 
@@ -44,9 +46,11 @@ class Registered(Source):
         self.name, self.processes = name, processes
 
     def task(self, options: list[str]) -> Task:
+        is_game = self.name.startswith("pettingzoo:")
         if self.processes:
-            return Task.in_workers(None, self.name, options, None)
-        return Task.here(partial(Link, lambda order, _: Maker(order)), self.name, options, None)
+            return Task.in_workers(None, self.name, is_game, options, None)
+        maker = GameMaker if is_game else Maker
+        return Task.here(partial(Link, lambda order, _: maker(order)), self.name, is_game, options, None)
 
 
 class Own(Source):
@@ -54,7 +58,7 @@ class Own(Source):
 
     def __init__(self, env: Any, options: dict[str, Any], name: str | None, processes: bool) -> None:
         keywords = {key: value for key, value in options.items() if key not in OUR_OPTIONS}
-        is_object = isinstance(env, (gymnasium.Env, VectorEnv))
+        is_object = is_made(env)
         if is_object and keywords:
             raise ValueError(f"an environment that is already made takes no option `{next(iter(keywords))}`")
         sample = env if is_object else made_by(env, keywords)
@@ -72,6 +76,7 @@ class Own(Source):
                 second.close()
                 sample.close()
             self.new_maker = partial(FunctionMaker, function)
+        self.is_game = hasattr(sample, "possible_agents")
         own_name, self.traits = identity(sample)
         self.name, self.folder = name or own_name, None
         if processes:
@@ -81,8 +86,8 @@ class Own(Source):
 
     def task(self, options: list[str]) -> Task:
         if self.folder:
-            return Task.in_workers(str(self.pickle), self.name, options, self.traits)
-        return Task.here(partial(Link, self.new_maker), self.name, options, self.traits)
+            return Task.in_workers(str(self.pickle), self.name, self.is_game, options, self.traits)
+        return Task.here(partial(Link, self.new_maker), self.name, self.is_game, options, self.traits)
 
     def exception(self) -> BaseException | None:
         if self.folder:
@@ -94,12 +99,17 @@ class Own(Source):
         return None
 
 
+def is_made(env: Any) -> bool:
+    is_game = hasattr(env, "possible_agents") and not isinstance(env, type)
+    return is_game or isinstance(env, (gymnasium.Env, VectorEnv))
+
+
 def made_by(function: Any, keywords: dict[str, Any]) -> Any:
     env = function(**keywords) if callable(function) else function
-    if not isinstance(env, (gymnasium.Env, VectorEnv)):
+    if not is_made(env):
         raise TypeError(
-            "the environment must be a name, a `gymnasium.Env`, a `gymnasium.vector.VectorEnv` or a function that "
-            f"makes one, not a {type(env).__name__}"
+            "the environment must be a name, a `gymnasium.Env`, a `gymnasium.vector.VectorEnv`, a PettingZoo game or a "
+            f"function that makes one, not a {type(env).__name__}"
         )
     return env
 
@@ -114,13 +124,14 @@ def pickled(maker: Any) -> bytes:
 def identity(env: Any) -> tuple[str, list[str]]:
     """Its name, and what tells it from others of that name: its wrappers, and the plain arguments that made it."""
     task, traits, wrappers = env.unwrapped, {}, []
-    if spec := task.spec:
+    if spec := getattr(task, "spec", None):
         name, traits = f"gymnasium:{spec.id}", dict(spec.kwargs)
     else:
         name = type(getattr(task, "envs", [task])[0].unwrapped).__name__
+        name = getattr(task, "metadata", {}).get("name", name)
         for key in inspect.signature(type(task).__init__).parameters.keys() & vars(task).keys():
             traits[key] = vars(task)[key]
-    while env is not task:
+    while env is not task and hasattr(env, "env"):
         if not type(env).__module__.endswith(("wrappers.common", "common.monitor")):
             wrappers.append(type(env).__name__)
         env = env.env

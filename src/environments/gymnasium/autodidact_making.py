@@ -42,15 +42,19 @@ def parameters_of(env_id: str) -> Mapping[str, inspect.Parameter]:
     return inspect.signature(creator).parameters if callable(creator) else {}
 
 
-def register(module: str, env_id: str) -> None:
-    if not module and env_id not in gymnasium.registry:
-        module = next((package for prefix, package in PACKAGES.items() if env_id.startswith(prefix)), "")
+def import_module(module: str) -> Any:
     try:
-        imported = importlib.import_module(module) if module else None
+        return importlib.import_module(module) if module else None
     except ModuleNotFoundError as error:
         if not f"{module}.".startswith(f"{error.name}."):
             raise
         raise Refusal(INVALID, f"no module `{module}` is in the current folder or in {sys.executable}") from None
+
+
+def register(module: str, env_id: str) -> None:
+    if not module and env_id not in gymnasium.registry:
+        module = next((package for prefix, package in PACKAGES.items() if env_id.startswith(prefix)), "")
+    imported = import_module(module)
     # MinAtar registers its ids only when asked to.
     if module == "minatar.gym" and env_id not in gymnasium.registry:
         vars(imported)["register_envs"]()

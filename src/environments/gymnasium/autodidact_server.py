@@ -68,7 +68,7 @@ class Server:
             index, value = struct.unpack_from("=Qd", request)
             copies.set_parameter(index, request[16:].decode(), value)
             return []
-        return [[self.picture(int.from_bytes(request, sys.byteorder))]]
+        return [[picture(copies.picture(int.from_bytes(request, sys.byteorder)))]]
 
     def goal_rewards(self, goals: bytes) -> bytes:
         achieved, desired = np.frombuffer(goals, np.float32).reshape(2, -1, *self.goal.shape).astype(self.goal.dtype)
@@ -80,9 +80,13 @@ class Server:
             )
         return np.asarray(rewards, np.float32).tobytes()
 
-    def picture(self, index: int) -> bytes:
-        frame = np.asarray(self.copies.picture(index))
-        if frame.ndim != 3 or frame.shape[2] < 3:
-            message = f"`render` gave shape {frame.shape}, not (height, width, 3); try the option render_mode=rgb_array"
-            raise Refusal(FAILED, message)
-        return struct.pack("=II", frame.shape[1], frame.shape[0]) + frame[:, :, :3].astype(np.uint8).tobytes()
+    def close(self) -> None:
+        self.copies.close()
+
+
+def picture(rendered: Any) -> bytes:
+    frame = np.asarray(rendered)
+    if frame.ndim != 3 or frame.shape[2] < 3:
+        message = f"`render` gave shape {frame.shape}, not (height, width, 3); try the option render_mode=rgb_array"
+        raise Refusal(FAILED, message)
+    return struct.pack("=II", frame.shape[1], frame.shape[0]) + frame[:, :, :3].astype(np.uint8).tobytes()

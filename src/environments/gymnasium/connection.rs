@@ -1,5 +1,6 @@
 //! Requests to a worker whose environment is made, and its replies.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
@@ -7,7 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use ndarray::ArrayView2;
 
 use super::protocol::{Body, Description, Link, garbled, write_actions};
-use crate::environments::{Action, Image, State};
+use crate::environments::{Action, Image, State, Turn};
 use crate::error::say;
 use crate::{Error, ErrorKind, Result};
 
@@ -44,8 +45,39 @@ impl Connection {
         Ok(Self { link, request: Vec::new(), description, straying })
     }
 
-    pub fn send_reset(&mut self, seeds: &[[u64; 2]]) {
-        self.link.send(b'r', bytemuck::cast_slice(seeds));
+    /// Sends those of its `share` of the copies, and says whether there were any.
+    pub fn send_reset(&mut self, seeds: &[(usize, u64)], share: Range<usize>) -> bool {
+        // Many environments hand their seed to `numpy.random.seed` or to C, which take only 32 bits.
+        let own = seeds.iter().filter(|(copy, _)| share.contains(copy));
+        let own = Vec::from_iter(own.map(|&(copy, seed)| [(copy - share.start) as u64, seed % (1 << 32)]));
+        (!own.is_empty()).then(|| self.link.send(b'r', bytemuck::cast_slice(&own))).is_some()
+    }
+
+    /// The same for the moves of games.
+    pub fn send_moves(&mut self, moves: &[(usize, &[(usize, Action)])], share: Range<usize>) -> bool {
+        self.request.clear();
+        for (copy, moves) in moves.iter().filter(|(copy, _)| share.contains(copy)) {
+            self.request.extend(((copy - share.start) as u64).to_ne_bytes());
+            moves.iter().for_each(|(_, action)| write_actions(std::slice::from_ref(action), &mut self.request));
+        }
+        (!self.request.is_empty()).then(|| self.link.send(b's', &self.request)).is_some()
+    }
+
+    pub fn receive_turns(&mut self, turns: &mut Vec<Turn>) -> Result<()> {
+        let players = &self.description.game.as_ref().ok_or_else(garbled)?.players;
+        receive(&mut *self.link, &self.straying, |pieces| {
+            let mut body = Body::new(pieces);
+            while !body.is_empty() {
+                let mut turn = Turn::new();
+                for _ in 0..body.read::<u32>()? {
+                    let player = body.read::<u32>()? as usize;
+                    let (_, spaces) = players.get(player).ok_or_else(garbled)?;
+                    turn = turn.show(player, body.state(&spaces.observations, spaces.actions.flags())?);
+                }
+                turns.push(turn);
+            }
+            Ok(())
+        })
     }
 
     pub fn send_step(&mut self, actions: &[Action]) {

@@ -18,12 +18,13 @@ use crate::{Result, settings};
 /// The option for a task whose copies cannot share a process.
 const PROCESS_PER_COPY: &str = "process_per_copy";
 
-/// `id` is `ID` or `module:ID`. Options that are not ours are keyword arguments of `gymnasium.make`.
-pub(crate) fn factory(id: &str, options: Table) -> Result<EnvironmentFactory> {
-    let name = format!("gymnasium:{id}");
+/// `id` is `ID` or `module:ID`. Options that are not ours are keyword arguments of the library's `make`.
+pub(crate) fn factory(library: &str, id: &str, options: Table) -> Result<EnvironmentFactory> {
+    let name = format!("{library}:{id}");
     let well_formed = id.split(':').count() <= 2 && id.split(':').all(|part| !part.is_empty());
-    ensure!(well_formed, "`{name}` is not of the form `gymnasium:ID` or `gymnasium:module:ID`");
-    factory_at(Venue::Workers(None), name, options)
+    ensure!(well_formed, "`{name}` is not of the form `{library}:ID` or `{library}:module:ID`");
+    let make = if library == "pettingzoo" { super::games::factory_at } else { factory_at };
+    make(Venue::Workers(None), name, options)
 }
 
 /// It is given the order, as JSON, and the number of copies.
@@ -60,12 +61,10 @@ fn laid_out(venue: &Venue, name: &str, options: Table, flatten: bool) -> Result<
         "keywords": settings::to_json(&keywords.clone().into()),
         "max_episode_steps": replaces_limit.then_some(wrappers.max_episode_steps),
         "flatten": flatten,
-        "id": name.split_once(':').map_or(name, |(_, id)| id),
-        "pickle": if let Venue::Workers(pickle) = venue { pickle.as_deref() } else { None },
         "other_options": Vec::from_iter(our_names.keys()),
     });
 
-    let launch = Arc::new(Launch { venue: venue.clone(), order: order.to_string(), straying: Straying::new(name) });
+    let launch = Arc::new(Launch::new(venue, name, order));
     let sample = Bridge::open(&launch, 1, 1).map_err(|error| error.context(name))?;
     let Description { spaces, left_out, max_episode_steps, is_vector, .. } = sample.connections[0].description.clone();
     left_out.iter().for_each(|reason| say(format!("{name}: {reason}, so it is left out")));
@@ -97,22 +96,30 @@ struct Options {
 }
 
 /// What starts a worker.
-struct Launch {
+pub(super) struct Launch {
     venue: Venue,
     order: String,
     straying: Arc<Straying>,
 }
 
+impl Launch {
+    pub fn new(venue: &Venue, name: &str, mut order: serde_json::Value) -> Self {
+        order["id"] = name.split_once(':').map_or(name, |(_, id)| id).into();
+        order["pickle"] = if let Venue::Workers(pickle) = venue { pickle.as_deref() } else { None }.into();
+        Self { venue: venue.clone(), order: order.to_string(), straying: Straying::new(name) }
+    }
+}
+
 /// Every worker is sent its request before any is waited for, so they run side by side with no threads of ours.
-struct Bridge {
-    connections: Vec<Connection>,
+pub(super) struct Bridge {
+    pub connections: Vec<Connection>,
     /// The copies of each.
     shares: Vec<Range<usize>>,
     failed_copy: Option<usize>,
 }
 
 impl Bridge {
-    fn open(Launch { venue, order, straying }: &Launch, copies: usize, processes: usize) -> Result<Self> {
+    pub fn open(Launch { venue, order, straying }: &Launch, copies: usize, processes: usize) -> Result<Self> {
         let shares =
             Vec::from_iter((0..processes).map(|index| index * copies / processes..(index + 1) * copies / processes));
         let start = |share: &Range<usize>| match venue {
@@ -134,14 +141,18 @@ impl Bridge {
     }
 
     /// `ask` sends a worker its request, and says whether there was one. Every reply is read, even after a failure.
-    fn gather(&mut self, ask: impl Fn(&mut Connection, Range<usize>) -> bool, states: &mut Vec<State>) -> Result<()> {
+    pub fn gather(
+        &mut self,
+        ask: impl Fn(&mut Connection, Range<usize>) -> bool,
+        mut receive: impl FnMut(&mut Connection) -> Result<()>,
+    ) -> Result<()> {
         let workers = self.connections.iter_mut().zip(&self.shares);
         let asked =
             Vec::from_iter(workers.filter_map(|(worker, share)| ask(worker, share.clone()).then_some((worker, share))));
         let mut outcome = Ok(());
         self.failed_copy = None;
         for (connection, share) in asked {
-            if let (Err(error), Ok(())) = (connection.receive_states(states), &outcome) {
+            if let (Err(error), Ok(())) = (receive(connection), &outcome) {
                 (outcome, self.failed_copy) = (Err(error), connection.busy_copy().map(|copy| share.start + copy));
             }
         }
@@ -159,13 +170,10 @@ impl BatchEnvironment for Bridge {
     }
 
     fn reset(&mut self, seeds: &[(usize, u64)], states: &mut Vec<State>) -> Result<()> {
-        let ask = |connection: &mut Connection, share: Range<usize>| {
-            // Many environments hand their seed to `numpy.random.seed` or to C, which take only 32 bits.
-            let own = seeds.iter().filter(|(copy, _)| share.contains(copy));
-            let own = Vec::from_iter(own.map(|&(copy, seed)| [(copy - share.start) as u64, seed % (1 << 32)]));
-            (!own.is_empty()).then(|| connection.send_reset(&own)).is_some()
-        };
-        self.gather(ask, states)
+        self.gather(
+            |connection, share| connection.send_reset(seeds, share),
+            |connection| connection.receive_states(states),
+        )
     }
 
     fn step(&mut self, actions: &[Action], states: &mut Vec<State>) -> Result<()> {
@@ -175,7 +183,7 @@ impl BatchEnvironment for Bridge {
             connection.send_step(&actions[share]);
             true
         };
-        self.gather(ask, states)
+        self.gather(ask, |connection| connection.receive_states(states))
     }
 
     fn resets_on_next_step(&self) -> bool {

@@ -1,10 +1,12 @@
-//! The bridge to Gymnasium: Python processes that run `worker.py`, each with a share of the copies of an environment, or the
+//! The bridge to Gymnasium and PettingZoo: Python processes that run `worker.py`, each with a share of the copies of an environment, or the
 //! interpreter that has loaded us.
 
 #[cfg(unix)]
 mod connection;
 #[cfg(unix)]
 pub mod environment;
+#[cfg(unix)]
+pub mod games;
 #[cfg(unix)]
 mod patience;
 #[cfg(unix)]
@@ -16,8 +18,8 @@ pub mod protocol;
 pub(super) use environment::factory;
 
 #[cfg(not(unix))]
-pub(super) fn factory(id: &str, _: toml::Table) -> crate::Result<super::EnvironmentFactory> {
-    let message = format!("`gymnasium:{id}` needs Linux, macOS or another Unix; on Windows, use WSL");
+pub(super) fn factory(library: &str, id: &str, _: toml::Table) -> crate::Result<super::EnvironmentFactory> {
+    let message = format!("`{library}:{id}` needs Linux, macOS or another Unix; on Windows, use WSL");
     Err(crate::Error::new(crate::ErrorKind::Unavailable, message))
 }
 

@@ -28,7 +28,7 @@ const GRACE: Duration = Duration::from_secs(2);
 /// The variable that has the seconds for which a worker may be silent, and their default. 0 is no limit.
 const TIMEOUT: (&str, f64) = ("AUTODIDACT_PYTHON_TIMEOUT", 600.0);
 /// The bridge's Python, by name. Each may import those before it.
-pub const MODULES: [(&str, &str); 7] = [
+pub const MODULES: [(&str, &str); 8] = [
     ("autodidact_spaces", include_str!("autodidact_spaces.py")),
     ("autodidact_portraits", include_str!("autodidact_portraits.py")),
     ("autodidact_contract", include_str!("autodidact_contract.py")),
@@ -36,6 +36,7 @@ pub const MODULES: [(&str, &str); 7] = [
     ("autodidact_making", include_str!("autodidact_making.py")),
     ("autodidact_copies", include_str!("autodidact_copies.py")),
     ("autodidact_server", include_str!("autodidact_server.py")),
+    ("autodidact_games", include_str!("autodidact_games.py")),
 ];
 /// On the socket, a message starts with its letter and the length of its body, as a `u32`.
 const HEADER: usize = 5;

@@ -15,6 +15,9 @@
 //! number of entries of `info`, `u32`; the observation; those flags, a byte each; and for each entry the length of its name,
 //! `u32`, the name, a byte for whether it is a flag, and its value, `f64`. A reply whose letter is `w` is a warning, and the true
 //! one follows. Any other but `k` is an error. The body of either is the message.
+//!
+//! In a game, a step is for some copies: each one's number, `u64`, and then the actions of those who are to move. In place of a
+//! copy's state comes a turn: the number of its states, `u32`, and before each state its player, `u32`.
 
 use bytemuck::AnyBitPattern;
 use serde::{Deserialize, Deserializer};
@@ -48,6 +51,15 @@ pub(super) struct Description {
     /// Whether it runs one of Gymnasium's vector environments.
     pub is_vector: bool,
     pub resets_on_next_step: bool,
+    #[serde(default)]
+    pub game: Option<WrittenGame>,
+}
+
+#[derive(Clone, Deserialize)]
+pub(super) struct WrittenGame {
+    pub players: Vec<(String, Spaces)>,
+    pub is_simultaneous: bool,
+    pub is_zero_sum: bool,
 }
 
 #[derive(Clone, Deserialize)]

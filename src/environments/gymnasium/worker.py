@@ -64,6 +64,7 @@ for name in os.environ.pop("AUTODIDACT_MODULES").split():
     sys.modules[name] = module = types.ModuleType(name)
     exec(compile(os.environ.pop(name), name, "exec"), vars(module))  # noqa: S102 (it is ours, and arrives as this file does)
 from autodidact_contract import FAILED
+from autodidact_games import GameMaker, GameServer
 from autodidact_generators import Generators, OwnGenerators
 from autodidact_making import Maker
 from autodidact_server import OK, REFUSALS, WARNING, Server, refusal
@@ -94,7 +95,7 @@ class Patience:
         self.rests = self.rests * 3 // 4
 
 
-def serve(server: Server) -> None:
+def serve(server: Server | GameServer) -> None:
     marker[0] = 0
     reply(OK, server.description)
     read, patience = channel.makefile("rb").read, Patience()
@@ -127,7 +128,7 @@ def report(error: Exception) -> None:
 
 def new_maker() -> Any:
     if not order["pickle"]:
-        return Maker(order)
+        return GameMaker(order) if order.get("is_game") else Maker(order)
     # The Python package has just written it, for a task that has no id.
     with open(order["pickle"], "rb") as file:
         sys.path[:] = pickle.load(file)
@@ -140,7 +141,8 @@ def main() -> None:
             OwnGenerators.install()
         Generators().seed(0)
         generators = Generators if is_alone else OwnGenerators.like_current
-        server = Server(new_maker(), count, generators, marker, lambda text: reply(WARNING, text.encode()))
+        kind = GameServer if order.get("is_game") else Server
+        server = kind(new_maker(), count, generators, marker, lambda text: reply(WARNING, text.encode()))
     except Exception as error:  # noqa: BLE001 (every failure is passed on)
         report(error)
         return
@@ -149,7 +151,7 @@ def main() -> None:
     except ConnectionError:
         pass  # The other side has gone, so nobody is left to tell.
     finally:
-        server.copies.close()
+        server.close()
 
 
 order, count, is_alone = json.loads(sys.argv[1]), int(sys.argv[2]), sys.argv[3] == "1"

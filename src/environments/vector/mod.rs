@@ -15,6 +15,7 @@ use diary::{Bookmark, Diary, Parameters};
 use members::{Members, Render, Repeat, Restart, Save};
 pub(crate) use player::Player;
 use serde::{Deserialize, Serialize};
+pub(super) use umpire::without_panic;
 
 use super::{Action, EnvironmentFactory, Image, State, StateList, States, Transition, Transitions};
 use crate::Result;

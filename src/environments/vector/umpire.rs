@@ -71,7 +71,7 @@ fn check_finite(state: &State, space: &Space) -> Result<()> {
 }
 
 /// An environment that panicked is never stepped again, so the state that it was left in does not matter.
-pub(super) fn without_panic<T>(call: impl FnOnce() -> Result<T>) -> Result<T> {
+pub(crate) fn without_panic<T>(call: impl FnOnce() -> Result<T>) -> Result<T> {
     catch_unwind(AssertUnwindSafe(call))
         .unwrap_or_else(|payload| Err(Error::environment(format!("it panicked: {}", panic_message(&*payload)))))
 }

@@ -1,6 +1,6 @@
 use super::input_picture;
-use crate::environments::{Environment, EnvironmentFactory, Episode, Image, Player, State};
-use crate::experiments::evaluation::episode_seed;
+use crate::environments::{EnvironmentFactory, Episode, Image, State};
+use crate::experiments::stage::Stage;
 use crate::policies::TestAgent;
 use crate::{Error, ErrorKind, Result};
 
@@ -23,13 +23,10 @@ const LONE_HEIGHT: usize = 256;
 /// # Ok::<(), autodidact::Error>(())
 /// ```
 pub struct Playback {
-    agent: TestAgent,
-    player: Player<Box<dyn Environment>>,
+    stage: Stage,
     seed: u64,
     shows_input: bool,
     shows_values: bool,
-    /// `None` between episodes.
-    state: Option<State>,
     episodes: Vec<Episode>,
 }
 
@@ -37,8 +34,13 @@ impl Playback {
     /// Makes a copy of the environment for the agent to play.
     pub fn new(agent: TestAgent, environment: &EnvironmentFactory, seed: u64) -> Result<Self> {
         let environment = &agent.fitting(environment)?;
-        let player = Player::new(environment, 0, || environment.make())?;
-        Ok(Self { agent, player, seed, shows_input: false, shows_values: false, state: None, episodes: Vec::new() })
+        Ok(Self {
+            stage: Stage::new(agent, environment, 0)?,
+            seed,
+            shows_input: false,
+            shows_values: false,
+            episodes: Vec::new(),
+        })
     }
 
     /// Draws what the network is given, beside the environment, or alone if that does not render. An image's channels
@@ -57,29 +59,22 @@ impl Playback {
 
     /// Starts an episode or takes a step, and draws the state. An episode of n steps has n + 1 pictures.
     pub fn next_picture(&mut self) -> Result<Image> {
-        let state = match self.state.take() {
-            Some(state) => self.player.step(&self.agent.act_one(&state)?)?,
-            None => {
-                let seed = episode_seed(self.seed, self.episodes.len() as u64);
-                self.agent.reseed(seed);
-                self.player.reset(seed)?
-            }
-        };
-        let picture = self.draw(&state);
-        #[cfg(feature = "cli")]
-        let picture = match self.shows_values {
-            true => picture.and_then(|scene| super::values_picture::beside(&scene, &mut self.agent, &state)),
-            false => picture,
-        };
-        match state.done {
-            true => self.episodes.push(self.player.episode()),
-            false => self.state = Some(state),
+        if self.stage.is_over() { self.stage.begin(self.seed, self.episodes.len() as u64) } else { self.stage.step() }?;
+        self.episodes.extend(self.stage.is_over().then(|| self.stage.outcome().episode));
+        let mut picture = self.scene()?;
+        let Some((agent, state)) = self.stage.view() else { return Ok(picture) };
+        if self.shows_input {
+            picture = with_input(picture, agent, state)?;
         }
-        picture
+        #[cfg(feature = "cli")]
+        if self.shows_values {
+            picture = super::values_picture::beside(&picture, agent, state)?;
+        }
+        Ok(picture)
     }
 
-    fn draw(&mut self, state: &State) -> Result<Image> {
-        let scene = match self.player.render() {
+    fn scene(&mut self) -> Result<Image> {
+        Ok(match self.stage.render() {
             Err(error) if error.kind() == ErrorKind::Unavailable && (self.shows_input || self.shows_values) => {
                 Image::from_fn(0, LONE_HEIGHT, |_, _| [0; 3])
             }
@@ -90,16 +85,7 @@ impl Playback {
                 ));
             }
             scene => scene?,
-        };
-        if !self.shows_input {
-            return Ok(scene);
-        }
-        let (input, space) = (self.agent.input(state)?, self.agent.input_space());
-        if space.parts().is_empty() || !space.has_images() && !space.has_bytes_among_parts() {
-            return Ok(input_picture::beside(&scene, &input));
-        }
-        Ok((0..space.parts().len())
-            .fold(scene, |scene, index| input_picture::beside(&scene, &space.part_at(index, &input))))
+        })
     }
 
     /// The episodes that have ended.
@@ -110,11 +96,17 @@ impl Playback {
     /// Frames are stacked by the agent, so it is changed only between episodes.
     #[cfg(feature = "cli")]
     pub(super) fn renew_agent(&mut self, latest: impl FnOnce() -> Result<TestAgent>) -> Result<()> {
-        if self.state.is_none() {
-            self.agent = latest()?;
-        }
-        Ok(())
+        if self.stage.is_over() { self.stage.replace_agent(latest()?) } else { Ok(()) }
     }
+}
+
+fn with_input(scene: Image, agent: &mut TestAgent, state: &State) -> Result<Image> {
+    let (input, space) = (agent.input(state)?, agent.input_space());
+    if space.parts().is_empty() || !space.has_images() && !space.has_bytes_among_parts() {
+        return Ok(input_picture::beside(&scene, &input));
+    }
+    Ok((0..space.parts().len())
+        .fold(scene, |scene, index| input_picture::beside(&scene, &space.part_at(index, &input))))
 }
 
 impl std::fmt::Debug for Playback {

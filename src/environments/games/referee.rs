@@ -1,0 +1,151 @@
+//! Turns one game into a stream of states for each player, and holds both the game and the players to the rules.
+
+use std::sync::Arc;
+
+use super::{Game, Turn};
+use crate::environments::{Action, Episode, ObservationView, State};
+use crate::error::ensure;
+use crate::{Error, ErrorKind, Result};
+
+pub(crate) struct Referee {
+    game: Arc<Game>,
+    label: String,
+    seed: u64,
+    pub turns: u64,
+    players: Vec<Player>,
+    /// Those who are to move, in order.
+    movers: Vec<usize>,
+    /// What some of them have chosen.
+    pub(super) moves: Vec<(usize, Action)>,
+}
+
+#[derive(Clone, Default)]
+struct Player {
+    /// What it is to move on, or has left on.
+    state: Option<State>,
+    /// Its rewards since its last move.
+    owed: f32,
+    episode: Episode,
+}
+
+impl Referee {
+    pub(super) fn new(game: Arc<Game>, label: String) -> Self {
+        let players = vec![Player::default(); game.players.len()];
+        Self { game, label, seed: 0, turns: 0, players, movers: Vec::new(), moves: Vec::new() }
+    }
+
+    pub(super) fn begin(&mut self, seed: u64) {
+        (self.seed, self.turns) = (seed, 0);
+        self.players.fill(Player::default());
+        self.moves.clear();
+    }
+
+    pub fn is_over(&self) -> bool {
+        self.movers.is_empty()
+    }
+
+    /// Those who are to move and have not yet chosen.
+    pub fn undecided(&self) -> impl Iterator<Item = usize> {
+        self.movers.iter().copied().filter(|&player| self.is_undecided(player))
+    }
+
+    pub fn is_undecided(&self, player: usize) -> bool {
+        self.state(player).is_some_and(|state| !state.done)
+    }
+
+    /// What a player is to move on, or has left on. Its reward is all that has come since the player's last move.
+    pub fn state(&self, player: usize) -> Option<&State> {
+        self.players[player].state.as_ref()
+    }
+
+    /// A player's return and its moves so far.
+    pub fn episode(&self, player: usize) -> Episode {
+        self.players[player].episode
+    }
+
+    pub fn returns(&self) -> impl Iterator<Item = f64> {
+        self.players.iter().map(|player| player.episode.total_reward)
+    }
+
+    pub fn choose(&mut self, player: usize, action: Action) -> Result<()> {
+        let (seat, own) = (&self.game.players[player], &mut self.players[player]);
+        let (space, state) = (&seat.task.action_space, own.state.take());
+        let checked = space.check_action(&action).and_then(|()| {
+            let is_allowed = state.is_some_and(|state| space.allows(&state, &action));
+            ensure!(is_allowed, "the move {action} is one that the action mask forbids");
+            Ok(())
+        });
+        own.episode.length += 1;
+        self.moves.insert(self.moves.partition_point(|&(other, _)| other < player), (player, action));
+        checked.map_err(|error| self.locate(error.context(format!("the player `{}`", self.game.players[player].name))))
+    }
+
+    /// Takes what the game has come to, after its reset or after the moves.
+    pub(super) fn take(&mut self, turn: Turn) -> Result<()> {
+        self.turns += u64::from(!self.moves.is_empty());
+        self.moves.clear();
+        self.deal(turn).map_err(|error| {
+            self.locate(if error.kind() == ErrorKind::InvalidInput { Error::environment(error) } else { error })
+        })
+    }
+
+    fn deal(&mut self, Turn { states, rewards }: Turn) -> Result<()> {
+        rewards.into_iter().try_for_each(|(player, reward)| self.pay(player, reward))?;
+        self.movers.clear();
+        for (player, mut state) in states {
+            self.pay(player, state.reward)?;
+            let (seat, own) = (&self.game.players[player], &mut self.players[player]);
+            ensure!(
+                own.state.is_none(),
+                "the player `{}` is shown two states in one turn, or one after it has left",
+                seat.name
+            );
+            let (observations, actions) = (&seat.task.observation_space, &seat.task.action_space);
+            let checked = observations.check_observation(&state.observation).and_then(|()| {
+                actions.check_legal_actions(&state)?;
+                ObservationView::from(&state.observation).check_finite(observations)
+            });
+            checked.map_err(|error| error.context(format!("the player `{}`", seat.name)))?;
+            let (owed, has_moved) = (std::mem::take(&mut own.owed), own.episode.length > 0);
+            (state.first, state.reward) = (!has_moved, if has_moved { owed } else { 0.0 });
+            self.movers.extend((!state.done).then_some(player));
+            own.state = Some(state);
+        }
+        self.movers.sort_unstable();
+        let is_waiting = |own: &Player| own.state.is_none() && own.episode.length > 0;
+        let must_be_shown = self.is_over() || self.game.is_simultaneous;
+        if let Some(player) = self.players.iter().position(is_waiting).filter(|_| must_be_shown) {
+            let when = if self.is_over() { "nobody is to move" } else { "the game is simultaneous" };
+            let name = &self.game.players[player].name;
+            return Err(Error::invalid(format!(
+                "{when}, and the player `{name}` is shown no state, to move or to leave on"
+            )));
+        }
+        Ok(())
+    }
+
+    fn pay(&mut self, player: usize, reward: f32) -> Result<()> {
+        let count = self.players.len();
+        ensure!(player < count, "the game names an unknown player, {player}; its {count} players count from 0");
+        let (name, own) = (&self.game.players[player].name, &mut self.players[player]);
+        if !reward.is_finite() {
+            return Err(Error::new(ErrorKind::NonFinite, format!("the reward of the player `{name}` is {reward}")));
+        }
+        ensure!(reward == 0.0 || own.state.is_none(), "the player `{name}` is rewarded after it has left");
+        own.owed += reward;
+        own.episode.total_reward += f64::from(reward);
+        Ok(())
+    }
+
+    pub fn locate(&self, error: Error) -> Error {
+        error.context(format!("{} (seed {}, turn {})", self.label, self.seed, self.turns))
+    }
+
+    /// Tells whether a game that is played again has come to the same place.
+    pub(super) fn fingerprint(&self) -> u32 {
+        self.players.iter().fold(0, |hash, own| {
+            let hash = crc32c::crc32c_append(hash, &own.episode.total_reward.to_le_bytes());
+            own.state.iter().fold(hash, |hash, state| crc32c::crc32c_append(hash, state.observation.raw()))
+        })
+    }
+}

@@ -1,0 +1,216 @@
+"""Answers the requests of protocol.rs for some copies of a PettingZoo game, of either API."""
+
+from __future__ import annotations
+
+import difflib
+import json
+import struct
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from copy import deepcopy
+from typing import Any
+
+import numpy as np
+from autodidact_contract import FAILED, INVALID, UNAVAILABLE, Refusal
+from autodidact_copies import Encoder, picture_of
+from autodidact_generators import Generators
+from autodidact_making import as_python, import_module
+from autodidact_portraits import described
+from autodidact_server import RESET, STEP, picture
+from autodidact_spaces import Actions, Observations, Pieces
+from gymnasium import spaces
+
+COUNT = struct.Struct("=I")
+# How much is played to see whether a game is zero-sum.
+TRIAL_GAMES, TRIAL_TURNS = 5, 300
+# A player, with its observation, reward, terminated, truncated and info.
+Shown = tuple[Any, Any, Any, Any, Any, Any]
+
+
+class GameMaker:
+    def __init__(self, order: dict[str, Any]) -> None:
+        try:
+            self.library = import_module("pettingzoo")
+        except Refusal:
+            raise Refusal(UNAVAILABLE, f"{sys.executable} has no PettingZoo; run `pip install pettingzoo`") from None
+        module, _, self.id = order["id"].rpartition(":")
+        import_module(module or ("mpe2" if self.id.startswith("mpe/") else ""))
+        self.order, self.keywords = order, as_python(order["keywords"])
+        registries = {"parallel": self.library.parallel_registry, "aec": self.library.aec_registry}
+        apis = [api for api, registry in registries.items() if self.id in registry]
+        if not apis:
+            (nearest,) = difflib.get_close_matches(self.id, {*registries["aec"], *registries["parallel"]}, 1, 0)
+            raise Refusal(INVALID, f"PettingZoo has no `{self.id}`; did you mean `{nearest}`?")
+        self.api = self.keywords.pop("api", apis[0])
+        if self.api not in apis:
+            raise Refusal(INVALID, f"`api` is {self.api!r}, and this game has {' and '.join(apis)}")
+
+    def make(self) -> Any:
+        try:
+            return self.library.make(self.api, self.id, **deepcopy(self.keywords))
+        except self.library.env_registry.exceptions.FailedToImport as error:
+            raise Refusal(UNAVAILABLE, f"{error} ({error.__cause__})") from None
+
+
+def is_board(space: Any) -> bool:
+    """Whether it is PettingZoo's pair of an observation and a mask, of which networks need only the first."""
+    return isinstance(space, spaces.Dict) and set(space.spaces) == {"observation", "action_mask"}
+
+
+class Player:
+    def __init__(self, env: Any, name: Any, warn: Callable[[str], None]) -> None:
+        space = env.observation_space(name)
+        self.is_board = is_board(space)
+        self.observations = Observations(space["observation"] if self.is_board else space, False, warn)
+        self.actions = Actions(env.action_space(name))
+        self.encoder = Encoder(self.observations, self.actions, None)
+
+    def state(self, observation: Any, reward: Any, terminated: Any, truncated: Any, info: Any) -> Pieces:
+        if self.is_board:
+            observation, info = observation["observation"], {**info, "action_mask": observation["action_mask"]}
+        return self.encoder.state(observation, reward, terminated, truncated, info)
+
+
+class InTurn:
+    def __init__(self, env: Any) -> None:
+        self.env = env
+
+    def reset(self, seed: int) -> Iterator[Shown]:
+        self.env.reset(seed=seed)
+        return self.shown()
+
+    def step(self, moves: dict[Any, Any]) -> Iterator[Shown]:
+        self.env.step(*moves.values())
+        return self.shown()
+
+    def shown(self) -> Iterator[Shown]:
+        while self.env.agents:
+            observation, reward, terminated, truncated, info = self.env.last()
+            yield self.env.agent_selection, observation, reward, terminated, truncated, info
+            if not (terminated or truncated):
+                return
+            self.env.step(None)
+
+
+class AtOnce:
+    def __init__(self, env: Any) -> None:
+        self.env = env
+
+    def reset(self, seed: int) -> Iterator[Shown]:
+        observations, infos = self.env.reset(seed=seed)
+        return ((name, observations[name], 0.0, False, False, infos.get(name, {})) for name in self.env.agents)
+
+    def step(self, moves: dict[Any, Any]) -> Iterator[Shown]:
+        observations, rewards, terminated, truncated, infos = self.env.step(moves)
+        for name in {**moves, **dict.fromkeys(self.env.agents)}:
+            if name not in observations:
+                raise Refusal(FAILED, f"`step` gave no observation for the player {name!r}")
+            ends = terminated.get(name, False), truncated.get(name, False)
+            yield name, observations[name], rewards.get(name, 0.0), *ends, infos.get(name, {})
+
+
+class GameServer:
+    def __init__(
+        self, maker: Any, count: int, generators: Callable[[], Generators], marker: Any, warn: Callable[[str], None]
+    ) -> None:
+        self.marker, self.generators = marker, [generators() for _ in range(count)]
+        self.games: list[InTurn | AtOnce] = []
+        for index in range(count):
+            self.turn_to(index)
+            env = maker.make()
+            self.games.append(InTurn(env) if hasattr(env, "agent_iter") else AtOnce(env))
+        first = self.games[0].env
+        self.names = list(first.possible_agents)
+        if not self.names:
+            raise Refusal(INVALID, "its `possible_agents` is empty")
+        self.places = {name: place for place, name in enumerate(self.names)}
+        self.players = [Player(first, name, warn) for name in self.names]
+        self.movers: list[list[int]] = [[] for _ in range(count)]
+        written = [described(player.observations, player.actions) for player in self.players]
+        is_zero_sum = maker.order["zero_sum"]
+        game = {
+            "players": list(zip(map(str, self.names), written, strict=True)),
+            "is_simultaneous": isinstance(self.games[0], AtOnce),
+            "is_zero_sum": self.seems_zero_sum() if is_zero_sum is None else is_zero_sum,
+        }
+        description = {"spaces": written[0], "left_out": self.players[0].observations.left_out, "game": game}
+        description |= {"rewards_goals": False, "is_vector": False, "resets_on_next_step": False}
+        self.description = json.dumps(description, default=int).encode()
+
+    def turn_to(self, index: int) -> None:
+        self.marker[0] = index + 1
+        self.generators[index].take_over()
+
+    def place_of(self, name: Any) -> int:
+        if name not in self.places:
+            raise Refusal(FAILED, f"the game names an unknown player, {name!r}, who is not among its `possible_agents`")
+        return self.places[name]
+
+    def seems_zero_sum(self) -> bool:
+        if len(self.names) != 2:
+            return False
+        played = [self.rewards_at_random(seed) for seed in range(TRIAL_GAMES)]
+        ended = [rewards for rewards in played if rewards is not None]
+        # Random play seldom wins at chess.
+        is_decided = any(map(any, ended)) or type(self.games[0].env.unwrapped).__module__.startswith(
+            "pettingzoo.classic"
+        )
+        return is_decided and all(abs(sum(rewards)) <= 1e-6 * sum(map(abs, rewards)) for rewards in ended)
+
+    def rewards_at_random(self, seed: int) -> list[float] | None:
+        """All the rewards of one game. None if it does not end, unless all move at once and so have had the same turns."""
+        self.turn_to(0)
+        self.generators[0].seed(seed)
+        game, rewards = self.games[0], []
+        shown = game.reset(seed)
+        for turn in range(TRIAL_TURNS):
+            moves = {}
+            for name, observation, reward, terminated, truncated, info in shown:
+                rewards.append(float(reward))
+                if not (terminated or truncated):
+                    player = self.players[self.place_of(name)]
+                    space, mask = (
+                        deepcopy(player.actions.space),
+                        (observation if player.is_board else info).get("action_mask"),
+                    )
+                    space.seed(seed * TRIAL_TURNS + len(rewards) + turn)
+                    is_masked = mask is not None and isinstance(space, spaces.Discrete)
+                    moves[name] = space.sample(np.asarray(mask, np.int8) if is_masked else None)
+            if not moves:
+                return rewards
+            shown = game.step(moves)
+        return rewards if isinstance(game, AtOnce) else None
+
+    def turn(self, index: int, shown: Iterable[Shown]) -> Pieces:
+        states, movers = [], []
+        for name, *state in shown:
+            place = self.place_of(name)
+            # The game may write over one player's observation as it shows the next.
+            states.append(b"".join([COUNT.pack(place), *self.players[place].state(*state)]))
+            movers += [] if state[2] or state[3] else [place]
+        self.movers[index] = sorted(movers)
+        return [COUNT.pack(len(states)), *states]
+
+    def answer(self, letter: bytes, request: bytes) -> Iterator[Pieces]:
+        if letter == RESET:
+            for index, seed in struct.iter_unpack("=QQ", request):
+                self.turn_to(index)
+                self.generators[index].seed(seed)
+                yield self.turn(index, self.games[index].reset(seed))
+        elif letter == STEP:
+            at = 0
+            while at < len(request):
+                index, moves, at = int.from_bytes(request[at : at + 8], sys.byteorder), {}, at + 8
+                for place in self.movers[index]:
+                    actions = self.players[place].actions
+                    (moves[self.names[place]],) = actions.decode(request[at : at + actions.size])
+                    at += actions.size
+                self.turn_to(index)
+                yield self.turn(index, self.games[index].step(moves))
+        else:
+            self.turn_to(index := int.from_bytes(request, sys.byteorder))
+            yield [picture(picture_of(self.games[index].env.unwrapped))]
+
+    def close(self) -> None:
+        for game in self.games:
+            game.env.close()

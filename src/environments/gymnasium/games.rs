@@ -1,0 +1,66 @@
+//! PettingZoo's games, through the bridge.
+
+use std::sync::Arc;
+
+use serde_json::json;
+use toml::Table;
+
+use super::environment::{Bridge, Launch, Venue};
+use super::protocol::{Description, garbled};
+use crate::environments::games::{Games, Seat};
+use crate::environments::{Action, BatchEnvironment, EnvironmentFactory, Game, Image, Task, Turn};
+use crate::error::say;
+use crate::{Error, Result, settings};
+
+/// PettingZoo does not say, so without this option a few games at random decide.
+const ZERO_SUM: &str = "zero_sum";
+
+pub(crate) fn factory_at(venue: Venue, name: String, mut keywords: Table) -> Result<EnvironmentFactory> {
+    let flag = |value: toml::Value| {
+        value.as_bool().ok_or_else(|| Error::invalid(format!("`{ZERO_SUM}` must be true or false")))
+    };
+    let declared = keywords.remove(ZERO_SUM).map(flag).transpose()?;
+    let launch = |is_zero_sum: Option<bool>| {
+        let keywords = settings::to_json(&keywords.clone().into());
+        Launch::new(&venue, &name, json!({ "is_game": true, "keywords": keywords, ZERO_SUM: is_zero_sum }))
+    };
+    let sample = Bridge::open(&launch(declared), 1, 1).map_err(|error| error.context(&name))?;
+    let Description { left_out, game, .. } = sample.connections[0].description.clone();
+    left_out.iter().for_each(|reason| say(format!("{name}: {reason}, so it is left out")));
+    let written = game.ok_or_else(garbled)?;
+    let seat = |(player, spaces): (String, super::protocol::Spaces)| {
+        let [gymnasium_observations, gymnasium_actions] = spaces.portraits.map(Some);
+        let task = Task::new(name.clone(), spaces.observations, spaces.actions)?;
+        Ok(Seat { name: player, task: Task { gymnasium_observations, gymnasium_actions, ..task } })
+    };
+    let players = written.players.into_iter().map(seat).collect::<Result<_>>()?;
+    let game = Game { players, is_simultaneous: written.is_simultaneous, is_zero_sum: written.is_zero_sum };
+    let launch = launch(Some(game.is_zero_sum));
+    keywords.insert(ZERO_SUM.to_owned(), game.is_zero_sum.into());
+    let make = Arc::new(move |copies, processes| Ok(Box::new(Bridge::open(&launch, copies, processes)?) as _));
+    Ok(EnvironmentFactory::of_games(game, make).with_options(keywords).threaded(matches!(venue, Venue::Workers(_))))
+}
+
+impl Games for Bridge {
+    fn reset(&mut self, seeds: &[(usize, u64)], turns: &mut Vec<Turn>) -> Result<()> {
+        self.gather(
+            |connection, share| connection.send_reset(seeds, share),
+            |connection| connection.receive_turns(turns),
+        )
+    }
+
+    fn step(&mut self, moves: &[(usize, &[(usize, Action)])], turns: &mut Vec<Turn>) -> Result<()> {
+        self.gather(
+            |connection, share| connection.send_moves(moves, share),
+            |connection| connection.receive_turns(turns),
+        )
+    }
+
+    fn render(&mut self, copy: usize) -> Result<Image> {
+        BatchEnvironment::render(self, copy)
+    }
+
+    fn failed_copy(&self) -> Option<usize> {
+        BatchEnvironment::failed_copy(self)
+    }
+}

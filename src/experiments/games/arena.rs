@@ -1,0 +1,268 @@
+//! Makes the players of many games into the rows of batches, so that any agent can learn them.
+//!
+//! Where all move at once, each player of each game is a row, which is idle while that player is out of the game. Otherwise a
+//! player's next state waits for others' moves, which one `act` cannot give. So one player of each game is a row, and copies
+//! from the pool play the rest.
+
+use std::collections::BTreeMap;
+
+use super::pool::Pool;
+use super::{result, standing};
+use crate::agents::Body;
+use crate::checkpoint::{Archive, Checkpoint};
+use crate::environments::{
+    Action, EnvironmentFactory, Episode, Game, Info, Observation, State, Tables, Transition, VectorEnvironment,
+};
+use crate::error::ensure;
+use crate::experiments::Listener;
+use crate::experiments::metrics::label;
+use crate::experiments::time_split::{TimeSplit, timed};
+use crate::logging::Scalars;
+use crate::presets::Preset;
+use crate::{Error, Result, ensure_within};
+
+/// The games in a row that may end before a learner's first move.
+const MOST_MISSED: usize = 1000;
+
+pub(in crate::experiments) struct Arena {
+    tables: Tables,
+    game: Game,
+    longest_game: u64,
+    /// The states of each agent's rows.
+    states: Vec<Vec<State>>,
+    /// Absent if every player is a row.
+    pool: Option<Pool>,
+    /// The member of the pool at each table.
+    members: Vec<usize>,
+    /// What the first agent's last step came to.
+    pub transitions: Vec<Transition>,
+    pub finished: Vec<(Episode, Info)>,
+    /// The seconds that the pool's members have taken to act, while they are being timed.
+    thinking: Option<f64>,
+}
+
+impl Arena {
+    pub fn new(
+        preset: &mut Preset,
+        environment: &EnvironmentFactory,
+        game: &Game,
+        seed: u64,
+        threads: usize,
+    ) -> Result<Self> {
+        let (rows, settings) = (preset.n_envs(), preset.game_settings()?);
+        let agent = preset.agent_mut();
+        let agents = 1 + agent.others.len();
+        let count = if game.has_rows_for_all() { rows * agents / game.players.len() } else { rows * agents };
+        ensure_within("n_envs", count, 1..=VectorEnvironment::MAX_COPIES)?;
+        let mut arena = Self {
+            tables: Tables::new(environment, count, seed, threads)?,
+            game: game.clone(),
+            longest_game: environment.longest_episode(),
+            states: vec![Vec::new(); agents],
+            pool: (!game.has_rows_for_all()).then(|| Pool::new(settings, environment, agent, seed)).transpose()?,
+            members: vec![0; count],
+            transitions: Vec::new(),
+            finished: Vec::new(),
+            thinking: None,
+        };
+        arena.restart(Vec::from_iter(0..count))?;
+        arena.show();
+        Ok(arena)
+    }
+
+    fn rows(&self) -> usize {
+        let players = if self.pool.is_none() { self.game.players.len() } else { 1 };
+        self.members.len() * players / self.states.len()
+    }
+
+    /// The player who learns at a table, unless all do. One agent takes the seats in turn.
+    fn learner_at(&self, table: usize) -> Option<usize> {
+        self.pool.as_ref().map(|_| match self.states.len() {
+            1 => (table + self.tables.games_begun(table) as usize) % self.game.players.len(),
+            _ => table / self.rows(),
+        })
+    }
+
+    /// The table and the player of an agent's row.
+    fn seat_of(&self, agent: usize, row: usize) -> (usize, usize) {
+        let table = agent * self.rows() + row;
+        match (&self.pool, self.states.len()) {
+            (Some(_), _) => (table, self.learner_at(table).unwrap_or(0)),
+            (None, 1) => (row / self.game.players.len(), row % self.game.players.len()),
+            (None, _) => (row, agent),
+        }
+    }
+
+    /// Every row moves once. A step has so far taken the `usual` seconds.
+    pub fn step(
+        &mut self,
+        preset: &mut Preset,
+        times: &mut TimeSplit,
+        weight: u64,
+        (signals, usual): (&Listener, f64),
+    ) -> Result<()> {
+        let (schedule_steps, body) = (preset.schedule_steps(), preset.agent_mut());
+        let (agents, before) = (0..self.states.len(), body.steps());
+        let act = |agent| timed(&mut times.acting, weight, || body.of_player(agent).act(&self.states[agent]));
+        let actions = agents.clone().map(act).collect::<Result<Vec<_>>>()?;
+        self.thinking = (weight > 0).then_some(0.0);
+        let mut all = timed(&mut times.environments, weight, || signals.waiting(usual, || self.play(actions)))?;
+        let thinking = weight as f64 * self.thinking.unwrap_or(0.0);
+        (times.acting, times.environments) = (times.acting + thinking, times.environments - thinking);
+        agents.zip(&all).try_for_each(|(agent, transitions)| body.of_player(agent).observe(transitions))?;
+        self.transitions = all.swap_remove(0);
+        self.pool.iter_mut().try_for_each(|pool| pool.follow(body, before, schedule_steps))
+    }
+
+    /// Gives each agent's transitions.
+    fn play(&mut self, actions: Vec<Vec<Action>>) -> Result<Vec<Vec<Transition>>> {
+        for (agent, own) in actions.iter().enumerate() {
+            for (row, action) in own.iter().enumerate().filter(|&(row, _)| !self.states[agent][row].idle) {
+                let (table, player) = self.seat_of(agent, row);
+                self.tables.referees[table].choose(player, action.clone())?;
+            }
+        }
+        self.play_on(Vec::from_iter(0..self.members.len()))?;
+        let mut all = Vec::new();
+        for (agent, own) in actions.into_iter().enumerate() {
+            let states = std::mem::take(&mut self.states[agent]);
+            let transition = |(row, (state, action)): (usize, (State, _))| {
+                let (table, player) = self.seat_of(agent, row);
+                let next = self.tables.referees[table].state(player).filter(|_| !state.idle).cloned();
+                let next = next.unwrap_or_else(|| State { first: false, done: true, ..state.clone() });
+                Transition::new(state, action, next)
+            };
+            all.push(states.into_iter().zip(own).enumerate().map(transition).collect());
+        }
+        let over = Vec::from_iter((0..self.members.len()).filter(|&table| self.tables.referees[table].is_over()));
+        self.finished.clear();
+        over.iter().for_each(|&table| self.record(table));
+        self.restart(over)?;
+        self.show();
+        Ok(all)
+    }
+
+    /// The logs count the first agent's steps, so they have its games, and their lengths are in those steps.
+    fn record(&mut self, table: usize) {
+        let (own, referee) = (self.learner_at(table), &self.tables.referees[table]);
+        if own.is_some() && table >= self.rows() {
+            return;
+        }
+        let (mut episode, info) = result(&self.game, referee, own);
+        episode.length *= (self.rows() / self.members.len()).max(1) as u64;
+        self.finished.push((episode, info));
+        if let (Some(pool), Some(player), true) = (&mut self.pool, own, self.game.is_duel()) {
+            pool.rate(self.members[table], standing(referee, player));
+        }
+    }
+
+    /// Plays at these tables until a learner is to move, or the game is over.
+    fn play_on(&mut self, mut tables: Vec<usize>) -> Result<()> {
+        loop {
+            tables.retain(|&table| {
+                let referee = &self.tables.referees[table];
+                let waits = self
+                    .learner_at(table)
+                    .map_or(referee.undecided().next().is_some(), |own| referee.is_undecided(own));
+                !referee.is_over() && !waits
+            });
+            if tables.is_empty() {
+                return Ok(());
+            }
+            if let Some(&table) = tables.iter().find(|&&table| self.tables.referees[table].turns >= self.longest_game) {
+                let cure = "give it a limit, or allow more with `EnvironmentFactory::with_longest_episode`";
+                return Err(
+                    self.tables.referees[table].locate(Error::environment(format!("the game does not end; {cure}")))
+                );
+            }
+            self.choose_for_pool(&tables)?;
+            self.tables.step(&tables)?;
+        }
+    }
+
+    /// Each member acts once for each player, on all its tables together.
+    fn choose_for_pool(&mut self, tables: &[usize]) -> Result<()> {
+        let Some(pool) = &mut self.pool else { return Ok(()) };
+        let (referees, players) = (&mut self.tables.referees, self.game.players.len());
+        let mut batches = BTreeMap::<_, (Vec<usize>, Vec<State>)>::new();
+        for &table in tables {
+            for player in referees[table].undecided() {
+                let member = self.members[table];
+                let agent = if pool.members[member].others.is_empty() { 0 } else { player };
+                let (places, states) = batches.entry((member, agent)).or_default();
+                places.push(table * players + player);
+                states.extend(referees[table].state(player).cloned());
+            }
+        }
+        for ((member, agent), (places, states)) in batches {
+            let weight = u64::from(self.thinking.is_some());
+            let act = || pool.members[member].act_as(agent, &places, &states);
+            let actions = timed(self.thinking.as_mut().unwrap_or(&mut 0.0), weight, act)?;
+            places
+                .iter()
+                .zip(actions)
+                .try_for_each(|(place, action)| referees[place / players].choose(place % players, action))?;
+        }
+        Ok(())
+    }
+
+    fn restart(&mut self, mut tables: Vec<usize>) -> Result<()> {
+        for _ in 0..MOST_MISSED {
+            if tables.is_empty() {
+                return Ok(());
+            }
+            self.tables.restart(&tables)?;
+            tables.iter().for_each(|&table| self.members[table] = self.pool.as_mut().map_or(0, Pool::draw));
+            self.play_on(tables.clone())?;
+            tables.retain(|&table| self.tables.referees[table].is_over());
+        }
+        let message = format!("{MOST_MISSED} games in a row have ended before a player who learns has had a move");
+        Err(self.tables.referees[tables.first().copied().unwrap_or(0)].locate(Error::environment(message)))
+    }
+
+    fn show(&mut self) {
+        for agent in 0..self.states.len() {
+            let state = |row| {
+                let (table, player) = self.seat_of(agent, row);
+                self.tables.referees[table].state(player).filter(|state| !state.done).cloned().unwrap_or_else(|| {
+                    let space = &self.game.players[player].task.observation_space;
+                    State { idle: true, ..State::first(Observation::zeros(space.element(), space.shape())) }
+                })
+            };
+            self.states[agent] = (0..self.rows()).map(state).collect();
+        }
+    }
+
+    /// The pool's numbers, and the other agents' under their players' names.
+    pub fn report(&mut self, body: &mut Body, scalars: &mut Scalars) -> Result<()> {
+        self.pool.iter_mut().for_each(|pool| pool.report(scalars));
+        for (other, seat) in body.others.iter_mut().zip(&self.game.players[1..]) {
+            let (mut own, prefix) = (Scalars::default(), label("players/", &seat.name));
+            other.diagnostics(&mut own)?;
+            own.iter().for_each(|(name, value)| scalars.set(&format!("{prefix}/{name}"), value));
+        }
+        Ok(())
+    }
+
+    /// How many games had to start anew when they were restored from a checkpoint.
+    pub fn restarted(&self) -> usize {
+        self.tables.restarted.len()
+    }
+}
+
+impl Checkpoint for Arena {
+    fn checkpoint(&mut self, archive: &mut Archive) -> Result<()> {
+        archive.child("pool", &mut self.pool)?;
+        archive.child("tables", &mut self.tables)?;
+        archive.value("members", &mut self.members)?;
+        if archive.is_loading() {
+            let size = self.pool.as_ref().map_or(1, |pool| pool.members.len());
+            let fits =
+                self.members.len() == self.tables.referees.len() && self.members.iter().all(|&member| member < size);
+            ensure!(fits, "its games do not go with its pool");
+            self.restart(self.tables.restarted.clone())?;
+            self.show();
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,165 @@
+//! The settings that only games for several players have, and who learns under them.
+
+use serde::{Deserialize, Serialize};
+use toml::{Table, Value};
+
+use super::erased::Erased;
+use super::recipe::Recipe;
+use super::{catalog, file::Scope};
+use crate::environments::{EnvironmentFactory, Game, Task};
+use crate::error::ensure;
+use crate::random::derive_seed;
+use crate::settings::{from_table, to_table};
+use crate::{Error, Result, ensure_within};
+
+/// Among a player's settings, the name of its preset.
+const AGENT: &str = "agent";
+/// Every player has the run's.
+const OF_THE_RUN: [&str; 4] = ["seed", "steps", "schedule_steps", "n_envs"];
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct GameSettings {
+    pub share_agent: Sharing,
+    /// By a player's name: that of an agent, or a table of settings which may have an `agent`.
+    pub player_agents: Table,
+    pub opponent_pool_size: usize,
+    /// The steps between two copies for the pool. 0 is a hundredth of the schedule.
+    pub opponent_pool_period: u64,
+    pub latest_opponent_chance: f64,
+    pub opponent_exploration: f64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase", expecting = "it must be true, false or \"auto\"")]
+pub(crate) enum Sharing {
+    /// If their spaces match, and none has an agent of its own.
+    Auto,
+    #[serde(untagged)]
+    Is(bool),
+}
+
+impl Default for GameSettings {
+    fn default() -> Self {
+        Self {
+            share_agent: Sharing::Auto,
+            player_agents: Table::new(),
+            opponent_pool_size: 16,
+            opponent_pool_period: 0,
+            latest_opponent_chance: 0.5,
+            opponent_exploration: 0.05,
+        }
+    }
+}
+
+/// What one agent of a run is made from.
+#[derive(Clone, Debug)]
+pub(super) struct Learner {
+    pub name: String,
+    pub algorithm: Erased,
+    pub settings: Table,
+    pub task: Task,
+}
+
+/// The run's agents: one, or one for each player. `settings` become what the run stores: with no setting for games if the task
+/// is none, and with every setting of a player who has another kind of agent.
+pub(super) fn learners(recipe: &Recipe, settings: &mut Table, task: &Task) -> Result<Vec<Learner>> {
+    let (mut chosen, defaults) = (from_table::<GameSettings>(settings)?, to_table(&GameSettings::default())?);
+    let mut first = Learner {
+        name: recipe.agent_name().to_owned(),
+        algorithm: recipe.algorithm,
+        settings: settings.clone(),
+        task: task.clone(),
+    };
+    let Some(game) = &task.game else {
+        for (key, default) in defaults {
+            let is_default = settings.remove(&key) == Some(default);
+            ensure!(is_default, "`{key}` is for games of several players, and {} is none", task.environment);
+        }
+        return Ok(vec![first]);
+    };
+    chosen.validate(game)?;
+    if chosen.shares(game)? {
+        // Each player of each game is then a row of its batch.
+        let players = if game.has_rows_for_all() { game.players.len() as i64 } else { 1 };
+        first.settings["n_envs"] = settings["n_envs"].as_integer().unwrap_or(1).saturating_mul(players).into();
+        return Ok(vec![first]);
+    }
+    let mut all = vec![first];
+    for (player, seat) in game.players.iter().enumerate().skip(1) {
+        let own = chosen.player_agents.get_mut(&seat.name);
+        let learner = other_learner(recipe, settings, task.of_player(player), own);
+        let mut learner = learner.map_err(|error| error.context(format!("the player `{}`", seat.name)))?;
+        let seed = settings["seed"].as_integer().unwrap_or(0).cast_unsigned();
+        learner.settings["seed"] = (derive_seed(seed, "player", player as u64) >> 1).cast_signed().into();
+        all.push(learner);
+    }
+    settings["player_agents"] = chosen.player_agents.into();
+    Ok(all)
+}
+
+impl GameSettings {
+    fn validate(&self, game: &Game) -> Result<()> {
+        ensure_within("opponent_pool_size", self.opponent_pool_size, 1..=1000)?;
+        ensure_within("latest_opponent_chance", self.latest_opponent_chance, 0.0..=1.0)?;
+        ensure_within("opponent_exploration", self.opponent_exploration, 0.0..=1.0)?;
+        self.player_agents.keys().try_for_each(|name| {
+            ensure!(game.place_of(name)? > 0, "`{name}` is the first player, whose agent is the run's own");
+            Ok(())
+        })
+    }
+
+    fn shares(&self, game: &Game) -> Result<bool> {
+        if self.share_agent != Sharing::Is(true) {
+            return Ok(self.share_agent == Sharing::Auto
+                && game.odd_player().is_none()
+                && self.player_agents.is_empty());
+        }
+        ensure!(
+            self.player_agents.is_empty(),
+            "`share_agent` leaves no player an agent of its own, in `player_agents`"
+        );
+        let Some(odd) = game.odd_player() else { return Ok(true) };
+        let [first, odd] = [&game.players[0], odd].map(|seat| {
+            format!(
+                "`{}` has observations of {} and actions of {}",
+                seat.name, seat.task.observation_space, seat.task.action_space
+            )
+        });
+        Err(Error::invalid(format!(
+            "`share_agent` needs players with the same spaces, but {first}, and {odd}; leave it out"
+        )))
+    }
+}
+
+/// It has the `run`'s settings, unless `own` names an agent; and over those, the rest of `own`.
+fn other_learner(recipe: &Recipe, run: &Table, task: Task, own: Option<&mut Value>) -> Result<Learner> {
+    let mut changes = match own.as_deref() {
+        None => Table::new(),
+        Some(Value::Table(table)) => table.clone(),
+        Some(name @ Value::String(_)) => Table::from_iter([(AGENT.to_owned(), name.clone())]),
+        Some(other) => {
+            return Err(Error::invalid(format!("{other} is neither an agent's name nor a table of settings")));
+        }
+    };
+    let agent = changes.remove(AGENT).map(|name| name.as_str().map_or_else(|| name.to_string(), str::to_owned));
+    let mut recipe = match &agent {
+        // As a run has stored it.
+        Some(path) if path.contains('/') => (catalog::entry(path)?.builder)().recipe().map(Recipe::into_stored)?,
+        Some(name) => catalog::named(name, &EnvironmentFactory::stand_in(task.clone()))?.recipe()?,
+        None => recipe.clone(),
+    };
+    let shared = to_table(&GameSettings::default())?;
+    let is_shared = |key: &str| OF_THE_RUN.contains(&key) || shared.contains_key(key);
+    for (key, value) in &changes {
+        ensure!(!is_shared(key), "`{key}` is a setting of the whole run");
+        recipe.set(&Scope::All, key, value)?;
+    }
+    let mut settings = (recipe.algorithm.respell)(recipe.settings(&task))?;
+    if let Some(own) = own.filter(|_| agent.is_some()) {
+        let stored = settings.clone().into_iter().filter(|(key, _)| !is_shared(key));
+        *own = Table::from_iter([(AGENT.to_owned(), recipe.path.clone().into())].into_iter().chain(stored)).into();
+    }
+    settings.extend(OF_THE_RUN.map(|key| (key.to_owned(), run[key].clone())));
+    Ok(Learner { name: recipe.agent_name().to_owned(), algorithm: recipe.algorithm, settings, task })
+}
