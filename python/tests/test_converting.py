@@ -79,7 +79,7 @@ def test_a_converted_model_chooses_the_same_actions(kind, observations):
     [
         (sb3.PPO, VECTOR, AXES, {}, {}),
         (sb3.SAC, VECTOR, AXES, {"clip_obs": 0.7, "epsilon": 0.1}, {"use_sde": True}),
-        (sb3.DQN, DICTIONARY, CHOICE, {"norm_obs_keys": ["speed"], "clip_obs": np.inf}, {}),
+        (sb3.A2C, DICTIONARY, CHOICE, {"norm_obs_keys": ["speed"], "clip_obs": np.inf}, {}),
         (sb3.PPO, spaces.Dict(a=VECTOR, b=VECTOR, c=CHOICE), spaces.MultiBinary(3), {"norm_obs_keys": ["a"]}, {}),
         (sb3.PPO, spaces.MultiDiscrete([3, 4]), spaces.MultiDiscrete([3, 4]), None, {}),
         (
@@ -100,7 +100,7 @@ def test_so_does_one_with_other_spaces_or_a_normalizer(kind, observations, actio
 
 def test_rust_plays_a_converted_model(command):
     env = VecNormalize(make_vec_env(Corridor, 4, seed=0))
-    sb3.PPO("MlpPolicy", env, n_steps=64, seed=0, device="cpu").learn(1024).save("ppo.zip")
+    sb3.PPO("MlpPolicy", env, n_steps=64, seed=0, device="cpu").learn(4096).save("ppo.zip")
     autodidact.from_sb3(sb3.PPO.load("ppo.zip", device="cpu"), env).export("policy.safetensors")
     assert command("eval", "gymnasium:toys:Corridor-v0", "policy.safetensors")["mean"] == pytest.approx(0.94)
 

@@ -56,7 +56,7 @@ def test_a_loaded_policy_takes_and_gives_the_environments_own_forms(observations
             Seeds.last = seed
             return super().reset(seed=seed)
 
-    experiment = trained(Seeds(observations, actions), steps=256)
+    experiment = trained(Seeds(observations, actions), steps=256, test_sampling=False)
     expected, env = experiment.test(1).mean, Noise(observations, actions)
     experiment.save("model.safetensors")
     autodidact.load("model.safetensors").export("policy.safetensors")

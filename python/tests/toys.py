@@ -85,4 +85,4 @@ class Noise(gymnasium.Env):
         )
 
 
-gymnasium.register("Corridor-v0", Corridor)
+gymnasium.register("Corridor-v0", f"{__name__}:Corridor")

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use autodidact::environments::probes::{Kind, Probe};
 use autodidact::environments::{self, Action, EnvironmentFactory, VectorEnvironment};
-use autodidact::experiments::{Dataset, DatasetWriter, Imitation};
+use autodidact::experiments::{Dataset, DatasetWriter, Imitation, SavedRun};
 use autodidact::policies::TestAgent;
 use autodidact::presets::{self, classic_control};
 use autodidact::{Experiment, Preset};
@@ -98,7 +98,7 @@ fn a_run_from_a_dataset_resumes_to_the_same_bits_without_it_and_is_another_run_t
         assert_ne!(start(&other).dry_run().unwrap().run_dir.unwrap(), run);
         whole.train(100).and_then(|_| start(&data).build()?.train(40)).unwrap();
         std::fs::remove_dir_all(&data).unwrap();
-        let mut resumed = Experiment::resume(&run).unwrap();
+        let mut resumed = SavedRun::open(&run).unwrap().steps(100).resume().unwrap().build().unwrap();
         resumed.train(100).unwrap();
         assert!(model_bytes(resumed.preset()) == model_bytes(whole.preset()), "{agent}");
     }

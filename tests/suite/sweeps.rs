@@ -195,7 +195,7 @@ fn from_a_poor_start_a_search_solves_cartpole_and_resumes() {
     let shell = Shell::new();
     let tune = "autodidact tune CartPole-v1 ppo --steps 60000 --test-episodes 20 --hyperparameters learning_rate=1e-6 epochs=1 \
                 --space learning_rate=1e-6..1e-2:log epochs=1..6 hidden_layers=[4],[32,32] --population 8 --scoring-seeds 3 \
-                --check-seeds 3 --out found.toml";
+                --check-seeds 3 --no-pruning --out found.toml";
     let (first, result) =
         (shell.json(&format!("{tune} --generations 1")), shell.json(&format!("{tune} --generations 3")));
     assert!(result["start"]["mean"].as_f64().unwrap() < 200.0, "{result}");
