@@ -1,6 +1,6 @@
 //! Brings a simulator of your own, checks it, and trains PPO on it until it beats a rule written by hand. Its observation
 //! is a dictionary, and its action a choice under a mask beside a continuous value. It holds an `Rc`, so it is not `Send`:
-//! the factory makes each copy on the thread that steps it.
+//! the factory makes each instance on the thread that steps it.
 
 use std::cell::Cell;
 use std::rc::Rc;

@@ -33,7 +33,7 @@ impl nn::Module for Residual {
 
 fn main() -> autodidact::Result<()> {
     let env = environments::named("CartPole-v1")?;
-    // With a custom trunk, `Auto` takes a GPU if there is one, and otherwise libtorch on the processor.
+    // With a custom trunk, `Auto` takes a GPU if there is one, and otherwise libtorch on the CPU.
     let builder =
         classic_control::dqn().device(Device::Auto).trunk(Role::Both, CustomTrunk::new("residual", Residual::new));
 

@@ -1,15 +1,17 @@
-//! Trains the agent of `quantiles/agent.rs`, whose loss is plain arithmetic, under the stock DQN's settings.
+//! Compares the agent of `quantiles/agent.rs` with the stock DQN, over five seeds. docs/tutorial-agent.md goes through it.
 
 #[path = "quantiles/agent.rs"]
 mod agent;
 
-use autodidact::{Experiment, Result, environments, presets::classic_control};
+use autodidact::studies::{Report, Runner, Sweep};
+use autodidact::{Result, environments, presets::classic_control};
 
 fn main() -> Result<()> {
-    let env = environments::named("CartPole-v1")?;
-    let preset = classic_control::dqn().with_algorithm("my_qrdqn", agent::Settings).env(&env).build()?;
-    let mut experiment = Experiment::new(preset, &env)?;
-    experiment.train(50_000)?;
-    println!("{}", experiment.test(100)?);
-    Ok(())
+    let stock = classic_control::dqn().steps(20_000);
+    let own = stock.clone().with_algorithm("my_qrdqn", agent::Settings);
+    let sweep = Sweep::new().env(&environments::named("CartPole-v1")?).agent(stock).agent(own).seeds(1..=5);
+    sweep.run(&Runner::new().logdir("study"))?.check()?;
+    let report = Report::load(["study"])?;
+    println!("{}", report.table());
+    report.save("curves.png")
 }

@@ -1,4 +1,4 @@
-//! The processor, and how much memory this process may have, so that what cannot fit is refused before it is begun.
+//! The CPU, and how much memory this process may have, so that what cannot fit is refused before it is begun.
 
 use std::fmt;
 use std::path::Path;

@@ -54,4 +54,5 @@ class Evaluation:
 
 def evaluation_of(fields: tuple[Any, ...]) -> Evaluation:
     episodes, numbers, *rest, standings, summary = fields
-    return Evaluation(*[[Episode(*episode) for episode in episodes], *numbers, *rest, *standings, summary])
+    values: list[Any] = [*numbers, *rest, *standings, summary]
+    return Evaluation([Episode(*episode) for episode in episodes], *values)

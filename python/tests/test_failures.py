@@ -18,7 +18,7 @@ def test_an_environments_exception_comes_back_with_its_traceback_and_its_place()
     with pytest.raises(BrokenError, match="the motor is on fire") as caught:
         trained(Breaks)
     assert traceback.extract_tb(caught.tb)[-1].line == 'raise BrokenError("the motor is on fire")'
-    assert "copy 0 of Breaks (seed " in caught.value.__notes__[0]
+    assert "environment 0 of Breaks (seed " in caught.value.__notes__[0]
 
 
 def test_one_from_another_process_comes_back_as_its_own_type():

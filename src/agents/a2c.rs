@@ -52,8 +52,11 @@ impl Algorithm for A2cHyperparameters {
     }
 }
 
-/// Takes one step of the policy gradient from each rollout.
+/// Advantage actor-critic (A2C), and as its settings VPG and VAC. It takes one step of the policy gradient from each rollout.
+///
+/// The preset `vpg`, vanilla policy gradient or REINFORCE, has `whole_episodes`. `vac`, vanilla actor-critic, has `n_steps = 1`.
 #[derive(Debug)]
+#[doc(alias("VPG", "VAC", "REINFORCE"))]
 pub struct A2c {
     settings: A2cHyperparameters,
     setup: Setup,

@@ -11,7 +11,7 @@ use crate::memory::ReplayBuffer;
 use crate::policies::{ActionScale, Actor};
 use crate::{Error, ErrorKind, Result};
 
-/// An update rule. It works on batches, with one row for each copy of the environment.
+/// An update rule. It works on batches, with one row for each parallel environment.
 ///
 /// An agent sits inside a [`Body`](super::Body). It therefore sees preprocessed states, acts from −1 to 1 on each
 /// continuous axis, and can count on each `act` being followed by one `observe`. Its [`Checkpoint`] walk is what

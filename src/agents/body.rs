@@ -75,7 +75,7 @@ impl Body {
         }
     }
 
-    /// Chooses an action for each copy of the environment. [`observe`](Self::observe) must come next.
+    /// Chooses an action for each parallel environment. [`observe`](Self::observe) must come next.
     pub fn act(&mut self, states: &States) -> Result<Actions> {
         ensure!(self.chosen.is_empty(), "`act` was called twice; `observe` must come between");
         ensure!(!states.is_empty(), "`act` needs at least one state");
@@ -174,7 +174,7 @@ impl Body {
         Ok(self.agent.values(&seen)? / self.rewards.scale() as f32)
     }
 
-    /// The environment steps observed so far, over all copies and all ranks.
+    /// The environment steps observed so far, over all environments and all ranks.
     pub fn steps(&self) -> u64 {
         self.steps
     }

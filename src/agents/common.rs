@@ -15,7 +15,7 @@ use crate::schedule::Schedule;
 pub struct CommonHyperparameters {
     /// How much a reward counts for each step that it lies ahead.
     pub discount_factor: f64,
-    /// The copies of the environment that step together.
+    /// The parallel environments that step together.
     pub n_envs: usize,
     /// The learning rate, before its schedule.
     pub learning_rate: f64,

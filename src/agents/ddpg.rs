@@ -58,8 +58,11 @@ impl Algorithm for DdpgHyperparameters {
     }
 }
 
-/// Learns the value of continuous actions, and a policy that climbs it.
+/// Deep deterministic policy gradient (DDPG), and as its settings TD3. It is off-policy, with a policy that climbs a Q-function.
+///
+/// The preset `td3` has `twin_critics`, `actor_period_updates` and `target_noise`.
 #[derive(Debug)]
+#[doc(alias("TD3"))]
 pub struct Ddpg {
     settings: DdpgHyperparameters,
     setup: Setup,

@@ -139,8 +139,27 @@ impl DqnHyperparameters {
     }
 }
 
-/// Learns action values from replayed transitions, towards targets from an older copy of its network.
+/// Deep Q-network (DQN), and as its settings DDQN, C51, Rainbow, QR-DQN and IQN. It is off-policy, with a target network.
+///
+/// | Preset | Is this with |
+/// |---|---|
+/// | `ddqn` | `double`, `dueling` and `prioritized` (PER) |
+/// | `c51` | `categorical` |
+/// | `rainbow` | all four, `noisy`, and three `return_steps` |
+/// | `qrdqn`, `iqn` | `quantiles`; and `implicit_quantiles` |
 #[derive(Debug)]
+#[doc(alias(
+    "DDQN",
+    "double DQN",
+    "dueling DQN",
+    "C51",
+    "Rainbow",
+    "QR-DQN",
+    "QRDQN",
+    "IQN",
+    "Munchausen",
+    "NoisyNet"
+))]
 pub struct Dqn {
     settings: DqnHyperparameters,
     setup: Setup,

@@ -60,8 +60,9 @@ impl Algorithm for IqlHyperparameters {
     }
 }
 
-/// Values each state as the better of the actions that were taken there, and copies those actions.
+/// Implicit Q-learning (IQL), for offline RL. It values each state as the better of the actions that were taken there, and copies those actions.
 #[derive(Debug)]
+#[doc(alias("offline RL"))]
 pub struct Iql {
     settings: IqlHyperparameters,
     setup: Setup,

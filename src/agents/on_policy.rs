@@ -14,7 +14,7 @@ pub struct OnPolicyHyperparameters {
     #[deref]
     #[deref_mut]
     pub common: CommonHyperparameters,
-    /// The steps of each copy of the environment in one rollout.
+    /// The steps of each parallel environment in one rollout.
     pub n_steps: usize,
     /// From 0, for one-step advantages, to 1, for all the rewards of the rollout.
     pub gae_lambda: f64,

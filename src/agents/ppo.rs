@@ -64,8 +64,10 @@ impl Algorithm for PpoHyperparameters {
     }
 }
 
-/// Learns from each rollout several times over, gaining nothing by moving far from the policy that gathered it.
+/// Proximal policy optimisation (PPO), with GAE. It is on-policy, and learns from each rollout several times over, gaining nothing
+/// by moving far from the policy that gathered it. The preset `ppo_lstm` is this with `recurrent`.
 #[derive(Debug)]
+#[doc(alias("RecurrentPPO", "MaskablePPO", "ppo_lstm"))]
 pub struct Ppo {
     settings: PpoHyperparameters,
     setup: Setup,

@@ -25,7 +25,7 @@ pub struct PqnHyperparameters {
     #[deref]
     #[deref_mut]
     pub common: CommonHyperparameters,
-    /// The steps of each copy of the environment in one rollout.
+    /// The steps of each parallel environment in one rollout.
     pub n_steps: usize,
     /// From 0, for one-step targets, to 1, for all the rewards of the rollout.
     pub q_lambda: f64,
@@ -63,14 +63,17 @@ impl Algorithm for PqnHyperparameters {
     }
 }
 
-/// Learns action values from each rollout, towards λ-returns that are worked out once.
+/// Parallelised Q-network (PQN), and as its settings VQN and VSARSA. It learns Q(λ) from rollouts, with no replay or target network.
+///
+/// The preset `vqn`, vanilla Q-network, has `n_steps = 1`, and `vsarsa` has `sarsa` too.
 #[derive(Debug)]
+#[doc(alias("VQN", "VSARSA", "SARSA"))]
 pub struct Pqn {
     settings: PqnHyperparameters,
     setup: Setup,
     q: Approximation,
     rollout: Rollout,
-    /// For each copy, the action that SARSA has already bootstrapped from and so must take.
+    /// For each environment, the action that SARSA has already bootstrapped from and so must take.
     promised: Actions,
     exploration: Random,
     shuffling: Random,

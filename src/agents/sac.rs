@@ -120,8 +120,11 @@ impl SacHyperparameters {
     }
 }
 
-/// Learns a policy that is as random as it can be while it earns well, and the value of that.
+/// Soft actor-critic (SAC), and as its settings TQC and CrossQ. It is off-policy, and maximises the return plus the policy's entropy.
+///
+/// The preset `tqc` has `quantiles`, and `crossq` has `batch_norm`.
 #[derive(Debug)]
+#[doc(alias("TQC", "CrossQ", "SimBa"))]
 pub struct Sac {
     settings: SacHyperparameters,
     setup: Setup,

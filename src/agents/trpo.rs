@@ -64,7 +64,8 @@ impl Algorithm for TrpoHyperparameters {
     }
 }
 
-/// Takes the longest step of the natural gradient that improves the policy within a bound on its divergence.
+/// Trust region policy optimisation (TRPO): the longest step of the natural gradient that improves the policy within a bound on its
+/// KL divergence.
 #[derive(Debug)]
 pub struct Trpo {
     settings: TrpoHyperparameters,

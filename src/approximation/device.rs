@@ -19,7 +19,7 @@ pub enum Device {
     /// `cpu`: our own kernels, in pure Rust. For small networks this is the fastest choice.
     #[default]
     Cpu,
-    /// `torch-cpu`: libtorch, on the processor.
+    /// `torch-cpu`: libtorch, on the CPU.
     TorchCpu,
     /// `cuda` or `cuda:N`: libtorch, on an NVIDIA GPU.
     Cuda(usize),

@@ -108,7 +108,7 @@ struct AtariBenchmark {
 /// use autodidact::environments::{self, wrappers::ActionRepeat};
 ///
 /// fn main() -> autodidact::Result<std::process::ExitCode> {
-///     let slow = environments::named("Acrobot-v1")?.wrap(|copy| ActionRepeat::new(copy, 4))?.renamed("SlowAcrobot");
+///     let slow = environments::named("Acrobot-v1")?.wrap(|env| ActionRepeat::new(env, 4))?.renamed("SlowAcrobot");
 ///     Ok(CommandLine::new().env(&slow).main())
 /// }
 /// ```

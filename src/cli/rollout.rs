@@ -29,10 +29,10 @@ pub(super) struct Rollout {
     /// A file with one JSON action a line, played until it or the first episode ends
     #[arg(long, value_name = "FILE", conflicts_with_all = ["policy", "envs", "episodes", "epsilon", "greedy", "sample"])]
     actions: Option<PathBuf>,
-    /// The steps to take, over all copies [default: 1000, or as many as --actions or --episodes take]
+    /// The steps to take, over all environments [default: 1000, or as many as --actions or --episodes take]
     #[arg(long, value_name = "N", value_parser = count)]
     steps: Option<u64>,
-    /// Stop when this many episodes have ended. It takes one copy, so that short episodes are not favoured
+    /// Stop when this many episodes have ended. It takes one environment, so that short episodes are not favoured
     #[arg(long, value_name = "N", value_parser = count, conflicts_with = "envs")]
     episodes: Option<u64>,
     /// Record the episodes in this folder, as a dataset
@@ -41,7 +41,7 @@ pub(super) struct Rollout {
     /// Also keep a picture of each step, in a folder for each episode
     #[arg(long, requires = "out")]
     png: bool,
-    /// The copies of the environment
+    /// The parallel environments
     #[arg(long, value_name = "N", default_value = "1")]
     envs: usize,
     /// The most threads to step them on [default: the cores, up to 8]

@@ -23,10 +23,10 @@ use crate::machine::ensure_fits;
 ///
 /// # let folder = tempfile::tempdir().unwrap();
 /// let env = environments::named("CartPole-v1")?;
-/// let (mut copies, mut agent) = (VectorEnvironment::new(&env, 1, 0)?, TestAgent::random(&env)?);
+/// let (mut envs, mut agent) = (VectorEnvironment::new(&env, 1, 0)?, TestAgent::random(&env)?);
 /// let mut writer = DatasetWriter::create(&folder, &env)?;
 /// for _ in 0..100 {
-///     writer.add(copies.step(agent.act(copies.states())?)?)?;
+///     writer.add(envs.step(agent.act(envs.states())?)?)?;
 /// }
 /// writer.finish()?;
 /// assert_eq!(Dataset::load(&folder)?.steps(), 100);
@@ -47,7 +47,7 @@ impl Dataset {
         Ok(Self { episodes: source.episodes().collect::<Result<_>>()?, task: source.task })
     }
 
-    /// A stand-in for the environment, with its name and its spaces, to choose and build a preset by. It makes no copies.
+    /// A stand-in for the environment, with its name and its spaces, to choose and build a preset by. It makes no instances.
     pub fn environment(&self) -> EnvironmentFactory {
         EnvironmentFactory::stand_in(self.task.clone())
     }

@@ -16,7 +16,7 @@ const EPISODE_BYTES: usize = 1 << 30;
 pub struct DatasetWriter {
     folder: PathBuf,
     task: Task,
-    /// An episode for each copy of the environment.
+    /// An episode for each parallel environment.
     under_way: Vec<Steps>,
     unwritten: Vec<Steps>,
     unwritten_bytes: usize,
@@ -43,7 +43,7 @@ impl DatasetWriter {
         })
     }
 
-    /// Adds a raw transition of each copy of the environment. Each copy must keep its place in the batch.
+    /// Adds a raw transition of each parallel environment. Each environment must keep its place in the batch.
     pub fn add(&mut self, transitions: &Transitions) -> Result<()> {
         let Task { observation_space, action_space, .. } = &self.task;
         for step in transitions {
@@ -65,7 +65,7 @@ impl DatasetWriter {
         Ok(())
     }
 
-    /// Keeps a picture of each copy's state as a PNG, before the transitions from those states are added.
+    /// Keeps a picture of each environment's state as a PNG, before the transitions from those states are added.
     #[cfg(feature = "cli")]
     pub fn add_pictures(&mut self, pictures: &[crate::environments::Image]) -> Result<()> {
         for (copy, picture) in pictures.iter().enumerate() {

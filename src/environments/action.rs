@@ -40,7 +40,7 @@ impl FromIterator<f32> for Axes {
     }
 }
 
-/// An action for each copy of an environment.
+/// An action for each parallel environment.
 pub type Actions = Vec<Action>;
 
 impl Action {

@@ -1,4 +1,4 @@
-//! Simulators that step many copies of a task in one call.
+//! Simulators that step many environments in one call.
 
 use ndarray::ArrayView2;
 
@@ -9,13 +9,13 @@ use crate::{Error, Result};
 
 /// A vectorised simulator: many parallel environments behind one call. [`EnvironmentFactory::batched`] makes a task of it.
 ///
-/// Each copy keeps to the contract of an [`Environment`], so its episode depends on its own seed and actions alone. A copy whose
+/// Each environment keeps to the contract of an [`Environment`], so its episode depends on its own seed and actions alone. An environment whose
 /// state is `done` is reset before the next step. Both methods are given an empty buffer, and add their states to it in order.
 ///
 /// ```
 /// use autodidact::environments::{Action, BatchEnvironment, EnvironmentFactory, Space, State, VectorEnvironment};
 ///
-/// /// Each copy walks along a line, and is done at 3.
+/// /// Each one walks along a line, and is done at 3.
 /// struct Walkers(Vec<f32>);
 ///
 /// impl BatchEnvironment for Walkers {
@@ -23,8 +23,8 @@ use crate::{Error, Result};
 ///     fn action_space(&self) -> Space { Space::discrete(2) }
 ///
 ///     fn reset(&mut self, seeds: &[(usize, u64)], states: &mut Vec<State>) -> autodidact::Result<()> {
-///         for &(copy, _seed) in seeds {
-///             self.0[copy] = 0.0;
+///         for &(index, _seed) in seeds {
+///             self.0[index] = 0.0;
 ///             states.push(State::first([0.0]));
 ///         }
 ///         Ok(())
@@ -39,40 +39,40 @@ use crate::{Error, Result};
 ///     }
 /// }
 ///
-/// let task = EnvironmentFactory::batched("Walkers", |copies| Ok(Walkers(vec![0.0; copies])))?;
-/// let mut copies = VectorEnvironment::new(&task, 1000, 0)?;
-/// assert_eq!(copies.step(vec![Action::Discrete(1); 1000])?.len(), 1000);
+/// let task = EnvironmentFactory::batched("Walkers", |envs| Ok(Walkers(vec![0.0; envs])))?;
+/// let mut envs = VectorEnvironment::new(&task, 1000, 0)?;
+/// assert_eq!(envs.step(vec![Action::Discrete(1); 1000])?.len(), 1000);
 /// # Ok::<(), autodidact::Error>(())
 /// ```
 ///
 /// [`EnvironmentFactory::batched`]: super::EnvironmentFactory::batched
 pub trait BatchEnvironment {
-    /// The observations that each copy gives.
+    /// The observations that each environment gives.
     fn observation_space(&self) -> Space;
 
-    /// The actions that each copy takes.
+    /// The actions that each environment takes.
     fn action_space(&self) -> Space;
 
-    /// Starts an episode in each of these copies from its seed, and adds a [`State::first`] for each. The others stay as they are.
+    /// Starts an episode in each of these environments from its seed, and adds a [`State::first`] for each. The others stay as they are.
     fn reset(&mut self, seeds: &[(usize, u64)], states: &mut Vec<State>) -> Result<()>;
 
-    /// Takes an action in every copy, and adds the state that each comes to.
+    /// Takes an action in every environment, and adds the state that each comes to.
     fn step(&mut self, actions: &[Action], states: &mut Vec<State>) -> Result<()>;
 
-    /// Whether it has next-step autoreset, as EnvPool does: the step after a copy's last ignores its action, and gives a
-    /// [`State::first`]. Agents learn nothing from that step. `reset` is then asked only for all the copies at once.
+    /// Whether it has next-step autoreset, as EnvPool does: the step after an environment's last ignores its action, and gives a
+    /// [`State::first`]. Agents learn nothing from that step. `reset` is then asked only for all the environments at once.
     fn resets_on_next_step(&self) -> bool {
         false
     }
 
-    /// The copy that the last error came from, if that is known. The error's message then names it.
-    fn failed_copy(&self) -> Option<usize> {
+    /// The environment that the last error came from, if that is known. The error's message then names it.
+    fn failed_env(&self) -> Option<usize> {
         None
     }
 
-    /// As [`Environment::render`], for one copy.
-    fn render(&mut self, copy: usize) -> Result<Image> {
-        let _ = copy;
+    /// As [`Environment::render`], for one environment.
+    fn render(&mut self, index: usize) -> Result<Image> {
+        let _ = index;
         Err(no_pictures())
     }
 
@@ -82,13 +82,13 @@ pub trait BatchEnvironment {
         Err(no_goals())
     }
 
-    /// As [`Environment::set_parameter`], for one copy.
-    fn set_parameter(&mut self, copy: usize, name: &str, value: f64) -> Result<()> {
-        let _ = (copy, value);
+    /// As [`Environment::set_parameter`], for one environment.
+    fn set_parameter(&mut self, index: usize, name: &str, value: f64) -> Result<()> {
+        let _ = (index, value);
         Err(no_parameter(name))
     }
 
-    /// As [`Environment::saved_state`], for all the copies together.
+    /// As [`Environment::saved_state`], for all the environments together.
     fn saved_state(&mut self) -> Option<&mut dyn Checkpoint> {
         None
     }
@@ -101,7 +101,7 @@ pub(super) fn check_count(method: &str, states: &[State], copies: usize) -> Resu
     }
 }
 
-/// A batch of one copy, as tests and wrappers take it.
+/// A batch of one environment, as tests and wrappers take it.
 pub(super) struct Single<B>(pub B);
 
 fn only_state(method: &str, call: impl FnOnce(&mut Vec<State>) -> Result<()>) -> Result<State> {

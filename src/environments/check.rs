@@ -13,7 +13,7 @@ const MAX_STEPS: usize = 1000;
 /// Plays a few episodes at random, and fails at the first breach of the [`Environment`] contract, saying what to mend.
 ///
 /// It tries shapes, bounds, NaN, the flags of legal actions, that a seed and its actions give the same episode again
-/// and on another copy, and that a step after the end is an error. A panic comes back as an error too. A game for several
+/// and on another instance, and that a step after the end is an error. A panic comes back as an error too. A game for several
 /// players is also held to the rules of [`Turn`](super::Turn), and to what it says of itself.
 ///
 /// ```
@@ -27,7 +27,7 @@ pub fn check(factory: &EnvironmentFactory) -> Result<()> {
         let failed = |error| Error::environment(error).context(format!("{} fails its check", factory.name()));
         return super::games::check(factory, game, &SEEDS, MAX_STEPS as u64).map_err(failed);
     }
-    let mut checker = Checker { factory, place: "while making a copy".to_owned() };
+    let mut checker = Checker { factory, place: "while making an instance".to_owned() };
     let outcome = catch_unwind(AssertUnwindSafe(|| checker.run())).unwrap_or_else(|payload| {
         Err(Error::invalid(format!("it panicked ({}); return an error instead", panic_message(&*payload))))
     });
@@ -55,8 +55,8 @@ impl Checker<'_> {
             let advice = "make `reset` set every field, and take all randomness from its seed";
             self.replay(&mut copy, recording, "when the episode is played again", advice)?;
         }
-        let advice = "take all randomness from the seed of `reset`, and share no state between copies";
-        self.replay(&mut other_copy, &recordings[1], "on another copy", advice)
+        let advice = "take all randomness from the seed of `reset`, and share no state between instances";
+        self.replay(&mut other_copy, &recordings[1], "on another instance", advice)
     }
 
     fn make(&self) -> Result<Box<dyn Environment>> {
@@ -64,7 +64,7 @@ impl Checker<'_> {
         ensure!(
             copy.observation_space() == *self.factory.observation_space()
                 && copy.action_space() == *self.factory.action_space(),
-            "its copies have different spaces; give them all the same"
+            "its instances have different spaces; give them all the same"
         );
         Ok(copy)
     }

@@ -31,7 +31,7 @@ pub trait Environment {
 
     /// For a goal-conditioned task: the reward of arriving at each row of `achieved` while the goal is that row of
     /// `desired`. With this, and observations that have the parts `achieved_goal` and `desired_goal`, off-policy agents
-    /// learn by hindsight experience replay (HER). It is called on a copy of its own, which is never reset.
+    /// learn by hindsight experience replay (HER). It is called on an instance of its own, which is never reset.
     fn goal_rewards(&mut self, achieved: ArrayView2<f32>, desired: ArrayView2<f32>) -> Result<Vec<f32>> {
         let _ = (achieved, desired);
         Err(no_goals())

@@ -11,16 +11,16 @@ use crate::error::ensure;
 
 type Make = dyn Fn() -> Result<Box<dyn Environment>> + Send + Sync;
 type MakeMovable = dyn Fn() -> Result<Box<dyn Environment + Send>> + Send + Sync;
-/// It is given the copies, and the threads or processes that they may use.
+/// It is given the environments, and the threads or processes that they may use.
 type MakeBatch = dyn Fn(usize, usize) -> Result<Box<dyn BatchEnvironment>> + Send + Sync;
-/// It is given the copies, and the processes that they may use.
+/// It is given the environments, and the processes that they may use.
 type MakeGames = dyn Fn(usize, usize) -> Result<Box<dyn Games>> + Send + Sync;
 type MakeFactory = dyn Fn() -> Result<EnvironmentFactory> + Send + Sync;
 
 /// The steps after which an episode is taken to be endless, unless the environment says otherwise.
 pub(crate) const LONGEST_EPISODE: u64 = 100_000;
 
-/// Makes copies of an environment, each on the thread that will step it.
+/// Makes instances of an environment, each on the thread that will step it.
 #[derive(Clone)]
 pub struct EnvironmentFactory {
     task: Task,
@@ -30,9 +30,9 @@ pub struct EnvironmentFactory {
     /// Whether its name and its options make it again.
     is_named: bool,
     make: Arc<Make>,
-    /// Makes the same copies, if they can move between threads.
+    /// Makes the same environments, if they can move between threads.
     movable: Option<Arc<MakeMovable>>,
-    /// Makes many of the same copies at once.
+    /// Makes many of the same environments at once.
     batch: Option<Arc<MakeBatch>>,
     flattened: Option<Arc<MakeFactory>>,
     games: Option<Arc<MakeGames>>,
@@ -47,7 +47,7 @@ impl EnvironmentFactory {
         Self::from_sample(name.into(), &mut make()?, make)
     }
 
-    /// A factory of a vectorised simulator. `make` is given the number of copies: `n_envs` for training, which steps them in one
+    /// A factory of a vectorised simulator. `make` is given the number of environments: `n_envs` for training, which steps them in one
     /// call on its own thread, and 1 for a test, for a [wrapper](Self::wrap), and now, to learn the spaces.
     pub fn batched<B: BatchEnvironment + 'static>(
         name: impl Into<String>,
@@ -108,7 +108,7 @@ impl EnvironmentFactory {
         Ok(Self { make, ..Self::stand_in(Task { has_goals: rewards_goals(sample), ..task }) })
     }
 
-    /// One that has a name and spaces, and makes no copies.
+    /// One that has a name and spaces, and makes no instances.
     pub(crate) fn stand_in(task: Task) -> Self {
         let absent = crate::Error::invalid(format!(
             "this only stands in for {}; make that by its own factory",
@@ -128,12 +128,12 @@ impl EnvironmentFactory {
         }
     }
 
-    /// A factory whose every copy has gone through `wrap`. The name stays, so a preset's overrides still apply.
+    /// A factory whose every instance has gone through `wrap`. The name stays, so a preset's overrides still apply.
     ///
     /// ```
     /// use autodidact::environments::{self, wrappers::ActionRepeat};
     ///
-    /// let slow_handed = environments::named("Acrobot-v1")?.wrap(|copy| ActionRepeat::new(copy, 4))?;
+    /// let slow_handed = environments::named("Acrobot-v1")?.wrap(|env| ActionRepeat::new(env, 4))?;
     /// assert_eq!(slow_handed.name(), "Acrobot-v1");
     /// # Ok::<(), autodidact::Error>(())
     /// ```
@@ -152,7 +152,7 @@ impl EnvironmentFactory {
         Self { task: Task { environment: name.into(), ..self.task }, is_named: false, ..self }
     }
 
-    /// Says whether experiments should step copies on worker threads, which pays once a step takes some tens
+    /// Says whether experiments should step environments on worker threads, which pays once a step takes some tens
     /// of microseconds. Unless told, they do so for environments whose observations are images.
     #[must_use]
     pub fn threaded(self, threaded: bool) -> Self {
@@ -248,7 +248,7 @@ impl EnvironmentFactory {
         self.batch.as_deref()
     }
 
-    /// A new copy.
+    /// A new instance.
     pub fn make(&self) -> Result<Box<dyn Environment>> {
         (self.make)()
     }
@@ -258,12 +258,12 @@ impl EnvironmentFactory {
         &self.task.environment
     }
 
-    /// The observations that each copy gives.
+    /// The observations that each environment gives.
     pub fn observation_space(&self) -> &Space {
         &self.task.observation_space
     }
 
-    /// The actions that each copy takes.
+    /// The actions that each environment takes.
     pub fn action_space(&self) -> &Space {
         &self.task.action_space
     }
@@ -297,7 +297,7 @@ impl EnvironmentFactory {
         fitted.check_spaces(observations, actions).map(|()| fitted)
     }
 
-    /// How many of the `available` threads are worth using on copies of this environment.
+    /// How many of the `available` threads are worth using on parallel environments.
     pub(crate) fn useful_threads(&self, available: usize) -> usize {
         if self.threaded { available } else { 1 }
     }

@@ -1,4 +1,4 @@
-//! Tasks to learn: the [`Environment`] trait, the built-in tasks, and ways to run many copies at once.
+//! Tasks to learn: the [`Environment`] trait, the built-in tasks, and ways to run many environments at once.
 //!
 //! ```
 //! use autodidact::environments::{self, Action};

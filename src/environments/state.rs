@@ -28,12 +28,12 @@ pub struct State {
     /// The action mask: for each discrete action, whether it may be taken here. A compound action has a flag for each
     /// option of each choice, one choice after another. `None` allows them all.
     pub legal_actions: Option<Vec<bool>>,
-    /// Whether the copy is between episodes, and ignores its action, as under next-step autoreset. That step looks like an
+    /// Whether the environment is between episodes, and ignores its action, as under next-step autoreset. That step looks like an
     /// episode of one step with no reward. It is not logged, and nothing should be learned from it.
     pub idle: bool,
 }
 
-/// A state for each copy of an environment. One state is a batch of one.
+/// A state for each parallel environment. One state is a batch of one.
 pub type States = [State];
 
 impl State {
@@ -142,7 +142,7 @@ pub struct Transition {
     pub next: State,
 }
 
-/// A transition for each copy of an environment.
+/// A transition for each parallel environment.
 pub type Transitions = [Transition];
 
 impl Transition {

@@ -157,7 +157,7 @@ impl Experiment {
             self.preset().outline()?.into_iter().for_each(say);
         }
         if let restarted @ 1.. = self.run.restarted() {
-            let copies = format!("{restarted} of {} copies", self.preset().n_envs());
+            let copies = format!("{restarted} of {} parallel environments", self.preset().n_envs());
             self.warn_of_change(&format!(
                 "{copies} could not be replayed and start new episodes, so this resume is not exact"
             ));

@@ -7,17 +7,17 @@ use crate::presets::Preset;
 
 /// The program itself.
 const PROGRAM_BYTES: u64 = 10 << 20;
-/// What each copy of the environment takes besides its observations, most of it while a checkpoint lists its state.
+/// What each parallel environment takes besides its observations, most of it while a checkpoint lists its state.
 const COPY_BYTES: u64 = 12 << 10;
-/// The observations that are in hand for each copy: its state, its transition, and those as the agent sees them.
+/// The observations that are in hand for each environment: its state, its transition, and those as the agent sees them.
 const COPY_OBSERVATIONS: u64 = 8;
-/// Each copy's frames lie in blocks, of which two can be partly unused.
+/// Each environment's frames lie in blocks, of which two can be partly unused.
 const COPY_SLACK_BYTES: u64 = 2 << 20;
-/// A copy with fewer bytes of frames has blocks so small that a checkpoint gathers them in memory.
+/// An environment with fewer bytes of frames has blocks so small that a checkpoint gathers them in memory.
 const COPY_GATHERED_BYTES: u64 = 128 << 10;
 
 /// An estimate of what a run takes at its largest: its networks, its optimisers, its replay buffer or rollout, and its
-/// part of each copy of the environment. A simulator's own memory, and a network's while it works on a batch, come on top.
+/// part of each parallel environment. A simulator's own memory, and a network's while it works on a batch, come on top.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Needs {

@@ -9,11 +9,11 @@ use crate::host::{Host, host};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Budget {
-    /// Actions, over all copies of the environment.
+    /// Actions, over all parallel environments.
     Steps(u64),
     /// Emulator frames: 4 to a step on Atari, and 1 elsewhere.
     Frames(u64),
-    /// Episodes that end, over all copies.
+    /// Episodes that end, over all environments.
     Episodes(u64),
 }
 

@@ -41,7 +41,7 @@ impl Experiment {
         self.train_with(Budget::Steps(steps), |_| ControlFlow::Continue(()))
     }
 
-    /// Trains for any kind of budget. `callback` sees the progress after each step of the copies, and can stop the run.
+    /// Trains for any kind of budget. `callback` sees the progress after each step of the environments, and can stop the run.
     pub fn train_with(
         &mut self,
         budget: Budget,

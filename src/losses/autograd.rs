@@ -8,7 +8,7 @@ use crate::error::ensure;
 
 /// A loss of your own, written in `tch` over a network's outputs, with its gradient found by autograd.
 ///
-/// The outputs are small, so they are given on the processor, and the network may be on any device, `cpu` included.
+/// The outputs are small, so they are given on the CPU, and the network may be on any device, `cpu` included.
 ///
 /// ```
 /// use autodidact::ndarray::array;

@@ -2,11 +2,12 @@ use super::ensure_rows;
 use crate::memory::Rollout;
 use crate::{Ranks, Result};
 
-/// The λ-return of each transition (Sutton 1988). Less the value of its state, that is its generalised advantage
-/// (Schulman et al. 2016). With λ = 0 it is a one-step target, and with λ = 1 it sums every reward that is at hand.
+/// The λ-return of each transition (Sutton 1988). Less the value of its state, that is its generalised advantage estimate
+/// (GAE; Schulman et al. 2016). With λ = 0 it is a one-step target, and with λ = 1 it sums every reward that is at hand.
 ///
 /// The mask decides whether to bootstrap, and the episode's end cuts the trace, so a truncation does the one
 /// without the other.
+#[doc(alias("GAE", "generalized advantage estimation"))]
 pub fn lambda_returns(rollout: &Rollout, next_values: &[f32], discount_factor: f64, lambda: f64) -> Result<Vec<f32>> {
     ensure_rows(rollout.len(), [("next values", next_values.len())])?;
     let (discount, lambda) = (discount_factor as f32, lambda as f32);

@@ -14,6 +14,7 @@ const TIME_CONSTANTS: [f32; 6] = [0.35, 1.4, 5.6, 22.4, 89.6, 358.4];
 ///
 /// It is a sum of Ornstein-Uhlenbeck processes, so unlike a filtered sequence it need not know an episode's length.
 #[derive(Clone, Debug)]
+#[doc(alias("gSDE", "pink noise"))]
 pub struct ColoredNoise {
     /// Of each process. There are none for white noise.
     deviations: Vec<f32>,

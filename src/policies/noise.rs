@@ -5,7 +5,7 @@ use crate::checkpoint::{Archive, Checkpoint};
 use crate::environments::States;
 use crate::random::Random;
 
-/// Noise on continuous actions that lingers: an Ornstein-Uhlenbeck process for each axis of each copy, which starts
+/// Noise on continuous actions that lingers: an Ornstein-Uhlenbeck process for each axis of each environment, which starts
 /// from zero with every episode. If all of it decays at each step, it is plain Gaussian noise.
 #[derive(Clone, Debug)]
 pub struct ActionNoise {

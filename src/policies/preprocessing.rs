@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 #[non_exhaustive]
+#[doc(alias("VecNormalize", "VecFrameStack"))]
 pub struct Preprocessing {
     /// Turn an RGB image into a grey one. Images with another number of channels stay as they are.
     pub grey: bool,

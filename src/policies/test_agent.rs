@@ -9,7 +9,7 @@ use crate::random::Random;
 
 /// A trained agent that only acts, with its preprocessing. It takes raw states, of one environment or of many.
 ///
-/// With many, keep each copy at its place in the batch: frames are stacked, and memory is kept, by place.
+/// With many, keep each environment at its place in the batch: frames are stacked, and memory is kept, by place.
 #[derive(Debug)]
 pub struct TestAgent {
     pub(super) frames: Frames,

@@ -111,7 +111,7 @@ impl<H> PresetBuilder<H> {
         self.update(|draft| draft.threads = threads)
     }
 
-    /// The processes that learn as one. Each has `n_envs` copies of the environment, and steps count over them all.
+    /// The processes that learn as one. Each has `n_envs` parallel environments, and steps count over them all.
     pub fn ranks(self, ranks: Ranks) -> Self {
         self.update(|draft| draft.ranks = ranks)
     }

@@ -161,7 +161,7 @@ impl Preset {
         self.setup.schedule_steps
     }
 
-    /// The copies of the environment that it trains on. Where the players of a game share the agent and move at once, each counts.
+    /// The parallel environments that it trains on. Where the players of a game share the agent and move at once, each counts.
     pub fn n_envs(&self) -> usize {
         self.n_envs
     }

@@ -205,5 +205,5 @@ fn a_batch_of_the_wrong_size_is_refused_and_a_nan_names_its_copy() {
         |habit| VectorEnvironment::new(&counters(habit), 4, 0).unwrap().step(vec![Action::Discrete(0); 4]).unwrap_err();
     assert_eq!(error(Habit::LosesACopy).to_string(), "Counters: `step` gave 3 states for a batch of 4");
     let nan = error(Habit::GivesNan);
-    assert!(nan.kind() == ErrorKind::NonFinite && nan.to_string().starts_with("copy 2 of Counters"), "{nan}");
+    assert!(nan.kind() == ErrorKind::NonFinite && nan.to_string().starts_with("environment 2 of Counters"), "{nan}");
 }

@@ -28,7 +28,7 @@ fn without_info(transitions: Vec<Transition>) -> Vec<Transition> {
 #[test]
 fn each_thread_gets_a_process_and_their_number_changes_nothing() {
     let Some(_) = Python::with(&["gymnasium"]) else { return };
-    let (shared, apart) = (task("Globals-v0", &[]), task("Globals-v0", &["process_per_copy=true"]));
+    let (shared, apart) = (task("Globals-v0", &[]), task("Globals-v0", &["process_per_env=true"]));
     let [one, two, five] = [(&shared, 1, None), (&shared, 2, Some(33)), (&apart, 1, None)]
         .map(|(task, threads, at)| play(task, threads, at).0);
     let processes = |steps: &[Transition]| {
@@ -117,7 +117,7 @@ fn a_copy_that_dies_hangs_raises_or_gives_nan_is_named_and_the_run_can_go_on() {
             .unwrap();
         let said = String::from_utf8_lossy(&output.stderr);
         assert!(
-            said.contains(&format!("copy 3 of {TASKS}:Globals-v0 (seed {third_episode}, step 3)"))
+            said.contains(&format!("environment 3 of {TASKS}:Globals-v0 (seed {third_episode}, step 3)"))
                 && said.contains(cause),
             "{said}"
         );

@@ -84,7 +84,7 @@ fn each_fault_is_found_with_its_place_and_its_cure() {
         ),
         (
             |task, state| at_step_3(task, state, State::running([task.copy as f32 / 10.0], 0.0)),
-            "the observation differs on another copy",
+            "the observation differs on another instance",
         ),
         (
             |task, state| {

@@ -90,7 +90,7 @@ fn every_versions_models_act_and_its_checkpoints_learn_on_as_they_did() {
     for (version, (agent, task)) in (1..=LATEST_VERSION).flat_map(|version| RUNS.map(|run| (version, run))) {
         let (environment, source) = (environments::named(task).unwrap(), fixture(version, agent));
         let [saved, later] = stored_outputs(&source);
-        // Another processor rounds otherwise.
+        // Another CPU rounds otherwise.
         let assert_gives = |preset: &Preset, expected: &[f32]| {
             approx::assert_abs_diff_eq!(outputs(preset, &environment).as_slice(), expected, epsilon = 1e-3);
         };

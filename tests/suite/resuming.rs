@@ -182,7 +182,8 @@ fn a_bad_number_stops_the_run_with_its_source_and_step_and_the_checkpoint_stays(
     assert_eq!(error.kind(), ErrorKind::NonFinite);
     let message = error.to_string();
     assert!(
-        message.starts_with("after 250 steps of training: copy 0 of Tally") && message.ends_with("the reward is NaN"),
+        message.starts_with("after 250 steps of training: environment 0 of Tally")
+            && message.ends_with("the reward is NaN"),
         "{error}"
     );
     assert!(experiment.test(1).is_ok() && experiment.train(1).unwrap_err().to_string().contains("training has failed"));

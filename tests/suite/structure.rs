@@ -70,8 +70,11 @@ fn each_module_uses_only_those_above_it_in_the_architecture() {
 #[test]
 fn every_rust_snippet_of_the_manual_is_compiled() {
     let (readme, lib, examples) = (read("README.md"), read("src/lib.rs"), texts("examples", "rs"));
-    let snippets = Vec::from_iter(readme.split("```rust\n").skip(1).flat_map(|rest| rest.split("```").next()));
-    assert!(!snippets.is_empty());
+    // The tests run these, as examples.
+    let programs = [&*readme, &read("docs/tutorial-simulator.md"), &read("docs/tutorial-agent.md")].concat();
+    let snippets =
+        Vec::from_iter(programs.split("```rust").skip(1).flat_map(|rest| rest.split_once('\n')?.1.split("```").next()));
+    assert_eq!(snippets.len(), 3);
     let dense = |code: &str| String::from_iter(code.split_whitespace());
     for snippet in snippets {
         assert!(examples.values().any(|example| dense(example).ends_with(&dense(snippet))), "no example is {snippet}");
@@ -80,7 +83,7 @@ fn every_rust_snippet_of_the_manual_is_compiled() {
         let name = path.file_name().unwrap().to_str().unwrap();
         assert!(readme.contains(&format!("(docs/{name})")), "the README does not list {name}");
         assert!(
-            !page.contains("```rust") || lib.contains(&format!("\"{name}\"")),
+            !page.contains("```rust") || name.starts_with("tutorial-") || lib.contains(&format!("\"{name}\"")),
             "src/lib.rs does not compile {name}"
         );
     }

@@ -136,7 +136,7 @@ fn a_failure_in_one_copy_names_its_index_seed_and_step() {
             let error = (0..3).find_map(|_| copies.step(&actions).err()).unwrap();
             assert_eq!(
                 (error.kind(), error.to_string()),
-                (kind, format!("copy {copy} of Fragile (seed {seed}, step 3): {cause}"))
+                (kind, format!("environment {copy} of Fragile (seed {seed}, step 3): {cause}"))
             );
             assert!(copies.step(&actions).unwrap_err().to_string().contains("has failed"));
         }

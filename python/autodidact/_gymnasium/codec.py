@@ -26,7 +26,7 @@ class Codec:
         except REFUSALS as error:
             raise ValueError(str(error)) from None
         self.encoder = Encoder(self.observations, self.actions, None)
-        self.arrays = [(path, part) for path, part in leaves(observation_space) if isinstance(part, ARRAYS)]
+        self.arrays: list[Any] = [(path, part) for path, part in leaves(observation_space) if isinstance(part, ARRAYS)]
         self.has_images = any(len(part.shape) == 3 for _, part in self.arrays)
 
     @classmethod
@@ -52,7 +52,8 @@ class Codec:
         info = {} if mask is None else {"action_mask": mask}
         try:
             observation = turned(observation, self.observations.space) if self.has_images else observation
-            return b"".join(self.encoder.state(observation, *outcome, info, is_first=is_first))  # type: ignore[call-arg]
+            reward, terminated, truncated = outcome
+            return b"".join(self.encoder.state(observation, reward, terminated, truncated, info, is_first=is_first))
         except REFUSALS as error:
             raise ValueError(str(error)) from None
 
@@ -82,7 +83,8 @@ class Codec:
         space, each = self.actions.space, self.actions.decode(actions)
         if rows is None:
             return np.asarray(each[0]) if isinstance(space, ARRAYS) else each[0]
-        return concatenate(space, each, create_empty_array(space, rows))
+        room: Any = create_empty_array(space, rows)
+        return concatenate(space, each, room)
 
     def array(self, values: list[Any], rows: int | None) -> NDArray[Any]:
         return np.asarray(values[0] if rows is None else values, np.float32)

@@ -44,7 +44,9 @@ class Link:
         self.server: Server | GameServer | None = None
         marker, warn = self.marker, self.warnings.append
         kind = GameServer if json.loads(order).get("is_game") else Server
-        self.start = lambda: kind(new_maker(json.loads(order), count), count, LentGenerators, marker, warn)
+        self.start: Callable[[], Server | GameServer] = lambda: kind(
+            new_maker(json.loads(order), count), count, LentGenerators, marker, warn
+        )
 
     def replies(self, letter: bytes, request: bytes) -> Iterable[Pieces]:
         self.marker[0] = 0

@@ -82,9 +82,8 @@ class First(gymnasium.Env[Any, Any]):
     def step(self, action: Any) -> Any:
         vector: Any = self.vector
         space, count = self.action_space, vector.num_envs
-        observations, rewards, *ends, infos = vector.step(
-            concatenate(space, [action] * count, create_empty_array(space, count))
-        )
+        room: Any = create_empty_array(space, count)
+        observations, rewards, *ends, infos = vector.step(concatenate(space, [action] * count, room))
         observation, info = self.first(observations, infos)
         ended = np.logical_or(*ends)
         if ended[0] and "final_obs" in info:

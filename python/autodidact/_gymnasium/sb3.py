@@ -114,11 +114,12 @@ class Reader:
         space, (shape, is_bytes) = self.parts[path], self.layout(path)
         factor = 255.0 if is_bytes and not (self.scales_images and is_image_space(space)) else 1.0
         order = np.arange(spaces.flatdim(space))
-        if len(shape) == 3 and (axes := self.observations.image_layout(space.shape, is_bytes)[1]):
+        _, axes = self.observations.image_layout(space.shape, is_bytes) or (None, None)
+        if len(shape) == 3 and axes:
             order = order.reshape(space.shape).transpose(axes).ravel()
         chain = Chain(self.names, order, factor * self.clip(path) / OUR_CLIP, shape)
         if type(extractor) is torch_layers.NatureCNN:
-            modules = [extractor.cnn, extractor.linear]
+            modules: list[Any] = [extractor.cnn, extractor.linear]
         else:
             modules = [extractor.flatten if type(extractor) is torch_layers.FlattenExtractor else extractor]
         for module in modules:

@@ -32,7 +32,7 @@ OUR_OPTIONS = {
     "action_bounds",
     "rescale_actions",
     "clip_actions",
-    "process_per_copy",
+    "process_per_env",
     "zero_sum",
 }
 

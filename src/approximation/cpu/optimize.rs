@@ -41,7 +41,7 @@ fn step_share(
     means: &mut [f32],
     squares: &mut [f32],
 ) {
-    // The moments of an idle unit decay into denormals, on which many processors are a hundred times slower.
+    // The moments of an idle unit decay into denormals, on which many CPUs are a hundred times slower.
     let flush = |value: f32| if value.abs() < 1e-30 { 0.0 } else { value };
     let (mean_decay, mean_rate) = (step.mean_decay as f32, (1.0 - step.mean_decay) as f32);
     let (square_decay, square_rate) = (step.square_decay as f32, (1.0 - step.square_decay) as f32);

@@ -12,7 +12,7 @@ use super::affine::Affine;
 use super::prelude::*;
 use crate::approximation::cpu::matrix::{Write, multiply, rows, rows_mut, transpose};
 
-/// A gradient that fades over many steps would end in denormals, on which many processors are far slower.
+/// A gradient that fades over many steps would end in denormals, on which many CPUs are far slower.
 const NEGLIGIBLE: f32 = 1e-20;
 
 /// The equations of one step of one sequence. Every slice is some blocks of the layer's width.

@@ -20,8 +20,8 @@ pub(crate) fn check(factory: &EnvironmentFactory, game: &Game, seeds: &[u64], mo
         );
         ensure!(
             play(1, seed)? == *first,
-            "the game of seed {seed} goes otherwise on another copy; take all randomness from the seed of `reset`, and share \
-             no state between copies"
+            "the game of seed {seed} goes otherwise on another instance; take all randomness from the seed of `reset`, and share \
+             no state between instances"
         );
     }
     Ok(())

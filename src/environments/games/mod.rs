@@ -59,6 +59,7 @@ use crate::Result;
 /// ```
 ///
 /// [`EnvironmentFactory::game`]: super::EnvironmentFactory::game
+#[doc(alias("MARL", "PettingZoo", "self-play"))]
 pub trait MultiAgentEnvironment {
     /// The names of all who may take part, up to 1,000.
     fn players(&self) -> Vec<String>;

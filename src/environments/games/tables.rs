@@ -21,7 +21,7 @@ pub(crate) trait Games {
     fn render(&mut self, copy: usize) -> Result<Image>;
 
     /// The copy that the last error came from, if that is known.
-    fn failed_copy(&self) -> Option<usize>;
+    fn failed_env(&self) -> Option<usize>;
 }
 
 /// Copies that step one after another, and the last that did.
@@ -47,7 +47,7 @@ impl<E: MultiAgentEnvironment> Games for Separate<E> {
         self.copy(copy).render()
     }
 
-    fn failed_copy(&self) -> Option<usize> {
+    fn failed_env(&self) -> Option<usize> {
         Some(self.1)
     }
 }
@@ -80,7 +80,7 @@ impl Tables {
         let games = without_panic(|| make(count, threads.clamp(1, count))).map_err(|error| error.context(&name))?;
         let game = Arc::new(game.clone());
         let referees =
-            (0..count).map(|copy| Referee::new(Arc::clone(&game), format!("copy {copy} of {name}"))).collect();
+            (0..count).map(|copy| Referee::new(Arc::clone(&game), format!("environment {copy} of {name}"))).collect();
         Ok(Self {
             games,
             name,
@@ -129,7 +129,7 @@ impl Tables {
     }
 
     fn deal(&mut self, outcome: Result<()>, tables: impl Iterator<Item = usize>) -> Result<()> {
-        outcome.map_err(|error| match self.games.failed_copy() {
+        outcome.map_err(|error| match self.games.failed_env() {
             Some(table) => self.referees[table].locate(error),
             None => error.context(&self.name),
         })?;

@@ -229,7 +229,7 @@ class Vector:
         is_whole, first_seed = len(seeds) == self.count, next(iter(seeds.values()))
         if not is_whole and self.resets_on_same_step:
             if not seeds.keys() <= self.ended.keys():
-                raise Refusal(FAILED, "its copies can only start all together")
+                raise Refusal(FAILED, "its environments can only start all together")
             return [self.ended.pop(index) for index in seeds]
         seed: Any = first_seed if is_whole else None
         # Only these are known to take a seed for each copy.

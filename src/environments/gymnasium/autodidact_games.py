@@ -133,7 +133,11 @@ class GameServer:
             "is_simultaneous": isinstance(self.games[0], AtOnce),
             "is_zero_sum": self.seems_zero_sum() if is_zero_sum is None else is_zero_sum,
         }
-        description = {"spaces": written[0], "left_out": self.players[0].observations.left_out, "game": game}
+        description: dict[str, Any] = {
+            "spaces": written[0],
+            "left_out": self.players[0].observations.left_out,
+            "game": game,
+        }
         description |= {"rewards_goals": False, "is_vector": False, "resets_on_next_step": False}
         self.description = json.dumps(description, default=int).encode()
 

@@ -16,7 +16,7 @@ use crate::error::{ensure, say};
 use crate::{Result, settings};
 
 /// The option for a task whose copies cannot share a process.
-const PROCESS_PER_COPY: &str = "process_per_copy";
+const PROCESS_PER_ENV: &str = "process_per_env";
 
 /// `id` is `ID` or `module:ID`. Options that are not ours are keyword arguments of the library's `make`.
 pub(crate) fn factory(library: &str, id: &str, options: Table) -> Result<EnvironmentFactory> {
@@ -51,12 +51,12 @@ pub(crate) fn factory_at(venue: Venue, name: String, options: Table) -> Result<E
 }
 
 fn laid_out(venue: &Venue, name: &str, options: Table, flatten: bool) -> Result<EnvironmentFactory> {
-    let defaults = Options { wrappers: WrapperOptions::with_limit(0), process_per_copy: false };
+    let defaults = Options { wrappers: WrapperOptions::with_limit(0), process_per_env: false };
     let our_names = settings::to_table(&defaults)?;
     let (ours, keywords): (Table, Table) =
         options.into_iter().partition(|(key, _)| our_names.contains_key(&settings::normal_key(key)));
     let replaces_limit = ours.keys().any(|key| settings::normal_key(key) == "max_episode_steps");
-    let Options { mut wrappers, process_per_copy } = settings::overridden(&defaults, ours, name)?;
+    let Options { mut wrappers, process_per_env } = settings::overridden(&defaults, ours, name)?;
     let order = json!({
         "keywords": settings::to_json(&keywords.clone().into()),
         "max_episode_steps": replaces_limit.then_some(wrappers.max_episode_steps),
@@ -70,9 +70,9 @@ fn laid_out(venue: &Venue, name: &str, options: Table, flatten: bool) -> Result<
     left_out.iter().for_each(|reason| say(format!("{name}: {reason}, so it is left out")));
     wrappers.max_episode_steps = max_episode_steps.unwrap_or(0);
     let (mut recorded, repeat) = (wrappers.recorded()?, wrappers.action_repeat);
-    recorded.extend(process_per_copy.then(|| (PROCESS_PER_COPY.to_owned(), true.into())));
+    recorded.extend(process_per_env.then(|| (PROCESS_PER_ENV.to_owned(), true.into())));
     // Gymnasium keeps the time limit, and our other wrappers each take one environment.
-    let shares_processes = !process_per_copy && wrappers == WrapperOptions::with_limit(wrappers.max_episode_steps);
+    let shares_processes = !process_per_env && wrappers == WrapperOptions::with_limit(wrappers.max_episode_steps);
     let (mut sample, launch_one) = (wrappers.apply(Single(sample))?, Arc::clone(&launch));
     let make = move || wrappers.apply(Single(Bridge::open(&launch_one, 1, 1)?));
     let mut factory = EnvironmentFactory::from_sample(name.to_owned(), &mut sample, make)?;
@@ -92,7 +92,7 @@ fn laid_out(venue: &Venue, name: &str, options: Table, flatten: bool) -> Result<
 struct Options {
     #[serde(flatten)]
     wrappers: WrapperOptions,
-    process_per_copy: bool,
+    process_per_env: bool,
 }
 
 /// What starts a worker.
@@ -115,7 +115,7 @@ pub(super) struct Bridge {
     pub connections: Vec<Connection>,
     /// The copies of each.
     shares: Vec<Range<usize>>,
-    failed_copy: Option<usize>,
+    failed_env: Option<usize>,
 }
 
 impl Bridge {
@@ -130,13 +130,13 @@ impl Bridge {
         };
         let workers = shares.iter().map(start).collect::<Result<Vec<_>>>()?;
         let connections = workers.into_iter().map(|worker| Connection::open(worker, Arc::clone(straying)));
-        Ok(Self { connections: connections.collect::<Result<_>>()?, shares, failed_copy: None })
+        Ok(Self { connections: connections.collect::<Result<_>>()?, shares, failed_env: None })
     }
 
     /// A copy's worker, and its place there.
     fn turn_to(&mut self, copy: usize) -> (&mut Connection, usize) {
         let worker = self.shares.partition_point(|share| share.end <= copy);
-        self.failed_copy = Some(copy);
+        self.failed_env = Some(copy);
         (&mut self.connections[worker], copy - self.shares[worker].start)
     }
 
@@ -150,10 +150,10 @@ impl Bridge {
         let asked =
             Vec::from_iter(workers.filter_map(|(worker, share)| ask(worker, share.clone()).then_some((worker, share))));
         let mut outcome = Ok(());
-        self.failed_copy = None;
+        self.failed_env = None;
         for (connection, share) in asked {
             if let (Err(error), Ok(())) = (receive(connection), &outcome) {
-                (outcome, self.failed_copy) = (Err(error), connection.busy_copy().map(|copy| share.start + copy));
+                (outcome, self.failed_env) = (Err(error), connection.busy_copy().map(|copy| share.start + copy));
             }
         }
         outcome
@@ -190,8 +190,8 @@ impl BatchEnvironment for Bridge {
         self.connections[0].description.resets_on_next_step
     }
 
-    fn failed_copy(&self) -> Option<usize> {
-        self.failed_copy
+    fn failed_env(&self) -> Option<usize> {
+        self.failed_env
     }
 
     fn render(&mut self, copy: usize) -> Result<Image> {

@@ -60,7 +60,7 @@ impl Games for Bridge {
         BatchEnvironment::render(self, copy)
     }
 
-    fn failed_copy(&self) -> Option<usize> {
-        BatchEnvironment::failed_copy(self)
+    fn failed_env(&self) -> Option<usize> {
+        BatchEnvironment::failed_env(self)
     }
 }

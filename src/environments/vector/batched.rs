@@ -37,7 +37,7 @@ impl Batched {
 
     fn call<T>(&mut self, call: impl FnOnce(&mut dyn BatchEnvironment) -> Result<T>) -> Result<T> {
         without_panic(|| call(&mut *self.batch)).map_err(|error| {
-            match self.batch.failed_copy().and_then(|copy| self.umpires.get(copy)) {
+            match self.batch.failed_env().and_then(|copy| self.umpires.get(copy)) {
                 Some(umpire) => umpire.locate(error),
                 None => error.context(&self.name),
             }
@@ -168,7 +168,7 @@ impl Batched {
 
     fn restart_some(&mut self, copies: &[usize]) -> Result<Vec<State>> {
         let is_possible = !self.batch.resets_on_next_step() || [0, self.umpires.len()].contains(&copies.len());
-        ensure!(is_possible, "its copies can only start all together");
+        ensure!(is_possible, "its environments can only start all together");
         self.restart(copies.iter().copied())
     }
 

@@ -32,22 +32,23 @@ pub struct Episode {
     pub length: u64,
 }
 
-/// Copies of an environment that step together, and start their next episodes by themselves.
+/// Parallel environments that step together, and start their next episodes by themselves.
 ///
-/// A copy resets in the very step that ends its episode, so there are two views of a step: the
+/// An environment resets in the very step that ends its episode, so there are two views of a step: the
 /// [`transitions`](Self::transitions), which end in the true final state, and the [`states`](Self::states) to act on
 /// next. No transition joins two episodes.
 ///
 /// ```
 /// use autodidact::environments::{self, Action, VectorEnvironment};
 ///
-/// let mut copies = VectorEnvironment::new(&environments::named("CartPole-v1")?, 4, 0)?;
-/// while copies.finished().is_empty() {
-///     copies.step(vec![Action::Discrete(0); 4])?;
+/// let mut envs = VectorEnvironment::new(&environments::named("CartPole-v1")?, 4, 0)?;
+/// while envs.finished().is_empty() {
+///     envs.step(vec![Action::Discrete(0); 4])?;
 /// }
-/// assert!(copies.states().iter().any(|state| state.first));
+/// assert!(envs.states().iter().any(|state| state.first));
 /// # Ok::<(), autodidact::Error>(())
 /// ```
+#[doc(alias("VecEnv", "VectorEnv"))]
 pub struct VectorEnvironment {
     copies: Copies,
     states: Vec<State>,
@@ -63,7 +64,7 @@ enum Copies {
     Together(Batched),
 }
 
-/// What came of one copy's step.
+/// What came of one environment's step.
 struct Outcome {
     action: Action,
     next: State,
@@ -72,18 +73,18 @@ struct Outcome {
 }
 
 impl VectorEnvironment {
-    /// The most copies that one vector environment holds.
+    /// The most environments that one vector environment holds.
     pub(crate) const MAX_COPIES: usize = 16_384;
 
-    /// Copies that step one after another on this thread.
+    /// Environments that step one after another on this thread.
     pub fn new(factory: &EnvironmentFactory, copies: usize, seed: u64) -> Result<Self> {
         Self::with_threads(factory, copies, seed, 1)
     }
 
-    /// Copies shared out among `threads` threads, of which this is one. Their number never changes a trajectory. A
+    /// Environments shared out among `threads` threads, of which this is one. Their number never changes a trajectory. A
     /// Gymnasium task gets so many Python processes, and a [`BatchEnvironment`](super::BatchEnvironment) steps on this thread.
     ///
-    /// The first episode of the first copy starts from `seed` itself, and every other from a seed derived from it.
+    /// The first episode of the first environment starts from `seed` itself, and every other from a seed derived from it.
     pub fn with_threads(factory: &EnvironmentFactory, copies: usize, seed: u64, threads: usize) -> Result<Self> {
         ensure_within("n_envs", copies, 1..=Self::MAX_COPIES)?;
         let (copies, states) = match factory.batch().filter(|_| copies > 1) {
@@ -102,18 +103,18 @@ impl VectorEnvironment {
         Ok(Self { copies, states, transitions, finished, parameters, failed: false, restarted: 0 })
     }
 
-    /// The states to act on next, one for each copy. None of them is `done`.
+    /// The states to act on next, one for each environment. None of them is `done`.
     pub fn states(&self) -> &States {
         &self.states
     }
 
-    /// Takes one action in each copy.
+    /// Takes one action in each environment.
     pub fn step(&mut self, actions: impl AsRef<[Action]>) -> Result<&Transitions> {
         let actions = actions.as_ref();
-        ensure!(!self.failed, "a copy of this environment has failed, so the copies are out of step; make them anew");
+        ensure!(!self.failed, "one of the parallel environments has failed, so they are out of step; make them anew");
         ensure!(
             actions.len() == self.states.len(),
-            "{} copies were given {} actions",
+            "{} environments were given {} actions",
             self.states.len(),
             actions.len()
         );
@@ -141,8 +142,8 @@ impl VectorEnvironment {
         Ok(&self.transitions)
     }
 
-    /// Sends a value to every copy's [`set_parameter`](super::Environment::set_parameter). An episode that is under way keeps the values
-    /// that it began with, and each copy takes the new one as it next resets. If no copy has yet acted in its episode, all start theirs
+    /// Sends a value to every environment's [`set_parameter`](super::Environment::set_parameter). An episode that is under way keeps the values
+    /// that it began with, and each environment takes the new one as it next resets. If no environment has yet acted in its episode, all start theirs
     /// again with it. There may be up to 100 names.
     pub fn set_parameter(&mut self, name: &str, value: f64) -> Result<()> {
         ensure!(value.is_finite(), "the parameter `{name}` must be a finite number, not {value}");
@@ -199,7 +200,7 @@ impl VectorEnvironment {
         }
     }
 
-    /// The transitions of the last step, one for each copy.
+    /// The transitions of the last step, one for each environment.
     pub fn transitions(&self) -> &Transitions {
         &self.transitions
     }
@@ -209,7 +210,7 @@ impl VectorEnvironment {
         &self.finished
     }
 
-    /// How many copies had to start a new episode when they were restored from a checkpoint.
+    /// How many environments had to start a new episode when they were restored from a checkpoint.
     pub fn restarted(&self) -> usize {
         self.restarted
     }
@@ -221,11 +222,11 @@ impl std::fmt::Debug for VectorEnvironment {
     }
 }
 
-/// A copy comes back to the middle of its episode by its [`saved_state`](super::Environment::saved_state), or else by
+/// An environment comes back to the middle of its episode by its [`saved_state`](super::Environment::saved_state), or else by
 /// playing the episode's actions again. One that does not then give the same observation starts a new episode.
 impl Checkpoint for VectorEnvironment {
     fn checkpoint(&mut self, archive: &mut Archive) -> Result<()> {
-        ensure!(!self.failed, "a copy of this environment has failed, so the copies cannot be saved or restored");
+        ensure!(!self.failed, "one of the parallel environments has failed, so they cannot be saved or restored");
         let (count, mut states) = (self.states.len(), self.states.clone());
         let mut bookmarks = vec![Bookmark::default(); count];
         match &mut self.copies {

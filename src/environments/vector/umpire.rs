@@ -19,7 +19,7 @@ impl Umpire {
         Self {
             observation_space: factory.observation_space().clone(),
             action_space: factory.action_space().clone(),
-            label: format!("copy {index} of {}", factory.name()),
+            label: format!("environment {index} of {}", factory.name()),
             seed: 0,
             episode: Episode::default(),
         }

@@ -9,8 +9,8 @@ use crate::random::Random;
 /// ```
 /// use autodidact::environments::{self, Space, wrappers::MapObservations};
 ///
-/// let without_speeds = environments::named("CartPole-v1")?.wrap(|copy| {
-///     let positions = MapObservations::new(copy, |observation, _| {
+/// let without_speeds = environments::named("CartPole-v1")?.wrap(|env| {
+///     let positions = MapObservations::new(env, |observation, _| {
 ///         let values = observation.to_vec();
 ///         Ok([values[0], values[2]].into())
 ///     });

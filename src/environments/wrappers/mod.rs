@@ -1,5 +1,5 @@
 //! Environments that change another environment. [`EnvironmentFactory::wrap`](super::EnvironmentFactory::wrap) puts
-//! one around every copy.
+//! one around every instance.
 //!
 //! A wrapper changes the task, and so the score. What only helps an agent to learn, such as stacking frames or
 //! clipping rewards, is a preset's [`Preprocessing`](crate::policies::Preprocessing).

@@ -34,6 +34,7 @@ const IMPROVEMENT: f64 = 0.001;
 /// ```
 #[derive(Clone, Debug)]
 #[must_use]
+#[doc(alias("BC", "behavior cloning"))]
 pub struct Imitation {
     epochs: usize,
     patience: usize,

@@ -42,9 +42,11 @@ struct Term {
 }
 
 impl ReplayBuffer {
-    /// Replays with hindsight (HER). For each transition that is drawn as it happened, `goals` are drawn as if their
+    /// Hindsight experience replay (HER), which the setting `hindsight_goals` turns on.
+    /// For each transition that is drawn as it happened, `goals` are drawn as if their
     /// `desired_goal` had been the `achieved_goal` of a later step of their episode, with their `rewards` worked out again.
     /// Once an episode has ended by success, a relabelled step that pays as much ends too. The goals must be stored as the environment gives them.
+    #[doc(alias("HER", "hindsight experience replay"))]
     pub fn with_hindsight(self, goals: usize, rewards: GoalRewards) -> Result<Self> {
         let space = &self.observation_space;
         let none = || {

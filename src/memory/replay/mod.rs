@@ -16,7 +16,7 @@ use crate::random::Random;
 use crate::threads::{share_out, threads_at_hand};
 
 const BYTES_FOR_THREADS: usize = 1 << 18;
-/// The `choice` of an entry that only keeps the place of an idle copy.
+/// The `choice` of an entry that only keeps the place of an idle environment.
 const IDLE: u32 = u32::MAX;
 
 /// The latest transitions, to be drawn at random.
@@ -37,10 +37,10 @@ pub struct ReplayBuffer {
     continuous_actions: Vec<f32>,
     /// A flag for each action in each slot's state, and then in its next state. Empty until some action is illegal.
     legal: Vec<u8>,
-    /// One for each copy of the environment.
+    /// One for each parallel environment.
     frames: Vec<FrameLog>,
     block_shift: u32,
-    /// For each copy, what its next entry will have as `frame` and `earlier`, unless its episode has ended.
+    /// For each environment, what its next entry will have as `frame` and `earlier`, unless its episode has ended.
     open_episodes: Vec<Option<(u64, u32)>>,
     priorities: Option<Priorities>,
     importance_exponent: f64,
@@ -128,8 +128,9 @@ impl ReplayBuffer {
         Self { return_steps, ..self }
     }
 
-    /// Draws each transition in proportion to its last error to the power of `exponent`.
+    /// Prioritised experience replay (PER), which the setting `prioritized` turns on. It draws each transition in proportion to its last error to the power of `exponent`.
     #[must_use]
+    #[doc(alias("PER", "prioritized experience replay"))]
     pub fn with_priorities(self, exponent: f64) -> Self {
         let mut priorities = Priorities::new(exponent);
         (0..self.len()).for_each(|slot| priorities.set_new(slot));
@@ -173,7 +174,7 @@ impl ReplayBuffer {
         self.frame_bytes() + size_of::<Entry>() + axes * size_of::<f32>() + priority
     }
 
-    /// Stores one step of each copy of the environment. The copies must come in the same order every time. A step from an
+    /// Stores one step of each parallel environment. The environments must come in the same order every time. A step from an
     /// [`idle`](crate::environments::State::idle) state is never drawn.
     pub fn store(&mut self, transitions: &Transitions) -> Result<()> {
         if self.stored == 0 {
@@ -289,7 +290,7 @@ impl ReplayBuffer {
         (start..self.len()).chain(0..start).find(|&slot| self.entries[slot].choice != IDLE).unwrap_or(idle)
     }
 
-    /// How many transitions of the same copy have been stored after a slot's, and that copy's frames.
+    /// How many transitions of the same environment have been stored after a slot's, and that environment's frames.
     fn locate(&self, slot: usize) -> (usize, &FrameLog) {
         let copies = self.frames.len();
         let newest_slot = ((self.stored - 1) % self.capacity as u64) as usize;

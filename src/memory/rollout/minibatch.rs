@@ -44,7 +44,7 @@ impl Minibatch<'_> {
 
 impl Rollout {
     /// The indices of each minibatch of some passes over the rollout, each pass in a new order. If it
-    /// [has memory](Self::remember_memory), a minibatch is as many copies' whole sequences as fit in `size`, or one.
+    /// [has memory](Self::remember_memory), a minibatch is as many environments' whole sequences as fit in `size`, or one.
     pub fn minibatches(&self, epochs: usize, size: usize, random: &mut Random) -> impl Iterator<Item = Vec<usize>> {
         let sequences = self.sequences();
         let (count, size) = match &sequences {
@@ -109,7 +109,7 @@ impl Rollout {
         Ok([all, next_rows].map(|rows| outputs.select(Axis(0), &rows)))
     }
 
-    /// The indices of each copy's transitions, if it has memory.
+    /// The indices of each environment's transitions, if it has memory.
     fn sequences(&self) -> Option<Vec<Vec<usize>>> {
         (!self.memories.is_empty() && !self.is_empty()).then(|| {
             let mut sequences = vec![Vec::new(); self.open.len()];

@@ -18,15 +18,16 @@ const CHUNK: usize = 256;
 
 /// The transitions since an on-policy agent last learned, in the order in which they came.
 #[derive(Clone, Debug)]
+#[doc(alias("RolloutBuffer"))]
 pub struct Rollout {
     observation_space: Space,
     size: usize,
     transitions: Vec<Transition>,
-    /// The copy of the environment that each came from.
+    /// The parallel environment that each came from.
     copies: Vec<usize>,
     /// For each, the index of the next of the same episode, if that is here.
     successors: Vec<Option<usize>>,
-    /// For each copy, the index of its last transition, unless its episode has ended.
+    /// For each environment, the index of its last transition, unless its episode has ended.
     open: Vec<Option<usize>>,
     remembered: Vec<f32>,
     remembered_width: usize,
@@ -50,13 +51,13 @@ impl Rollout {
         }
     }
 
-    /// Adds one step of each copy of the environment.
+    /// Adds one step of each parallel environment.
     pub fn store(&mut self, transitions: &Transitions) {
         self.transitions.extend_from_slice(transitions);
         (0..transitions.len()).for_each(|copy| self.link(copy));
     }
 
-    /// Joins the first transition that has no copy yet to this copy's episode.
+    /// Joins the first transition that has no environment yet to this environment's episode.
     fn link(&mut self, copy: usize) {
         let index = self.copies.len();
         let Transition { state, next, .. } = &self.transitions[index];

@@ -1,4 +1,4 @@
-//! Products on processors that have no tiles of ours.
+//! Products on CPUs that have no tiles of ours.
 #![allow(unsafe_code)]
 
 use ndarray::{ArrayView2, ArrayViewMut2, Axis};

@@ -36,12 +36,12 @@ pub(super) fn suits(precision: Precision, left: ArrayView2<f32>, right: ArrayVie
 
 pub(super) fn multiply(left: ArrayView2<f32>, right: ArrayView2<f32>, write: Write, result: &mut ArrayViewMut2<f32>) {
     assert!(is_supported());
-    // SAFETY: the processor has those features, and that unit.
+    // SAFETY: the CPU has those features, and that unit.
     PACKED.with_borrow_mut(|packed| unsafe { in_panels(Unit::fastest(), left, right, write, result, packed) });
 }
 
 /// # Safety
-/// The processor must have the unit.
+/// The CPU must have the unit.
 #[target_feature(enable = "avx512bf16,avx512bw")]
 unsafe fn in_panels(
     unit: Unit,
@@ -140,7 +140,7 @@ mod tests {
             for (write, expected) in [(Write::Add, &product + &before), (layer, rectified), (Write::Replace, product)] {
                 for unit in [Unit::Vectors, Unit::fastest()] {
                     let (mut found, packed) = (before.clone(), &mut Default::default());
-                    // SAFETY: the processor has the features, and both units.
+                    // SAFETY: the CPU has the features, and both units.
                     unsafe { in_panels(unit, left.view(), right.view(), write, &mut found.view_mut(), packed) };
                     let close = (found - &expected).iter().all(|error| error.abs() < 2e-4);
                     assert!(close, "case {case} on {unit:?}: {height} × {depth} × {width}");

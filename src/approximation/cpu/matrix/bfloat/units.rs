@@ -23,7 +23,7 @@ pub enum Unit {
 pub struct Running(Unit);
 
 impl Unit {
-    /// Of a processor that has AVX-512 BF16.
+    /// Of a CPU that has AVX-512 BF16.
     pub fn fastest() -> Self {
         static HAS_AMX: LazyLock<bool> = LazyLock::new(|| {
             const BF16_AND_TILES: u32 = 1 << 22 | 1 << 24;
@@ -33,7 +33,7 @@ impl Unit {
     }
 
     /// # Safety
-    /// The processor must have the unit, and the thread no other that is running.
+    /// The CPU must have the unit, and the thread no other that is running.
     pub unsafe fn start(self) -> Running {
         if self == Self::Matrices {
             // The first palette, and eight registers of 16 rows of 64 bytes.
@@ -103,7 +103,7 @@ impl Drop for Running {
     /// Registers that are in use would be saved at every switch of threads.
     fn drop(&mut self) {
         if self.0 == Unit::Matrices {
-            // SAFETY: the processor has the unit.
+            // SAFETY: the CPU has the unit.
             unsafe { asm!("tilerelease", options(nostack, nomem, preserves_flags)) };
         }
     }

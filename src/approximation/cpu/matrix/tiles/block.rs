@@ -54,7 +54,7 @@ impl Ahead {
 
 impl Block {
     /// # Safety
-    /// The processor must have the register `L`, and the pointers must be valid for the block's sizes.
+    /// The CPU must have the register `L`, and the pointers must be valid for the block's sizes.
     #[inline(always)]
     pub unsafe fn sum<L: Lanes>(mut self, mut ahead: Ahead) {
         let runs = if ahead.runs == 0 { 0 } else { ahead.runs.div_ceil(self.height.div_ceil(6)) };
@@ -216,7 +216,7 @@ impl Block {
 /// A bit for each of up to 64 values that is not zero.
 ///
 /// # Safety
-/// The processor must have the register `L`, and the values must be valid.
+/// The CPU must have the register `L`, and the values must be valid.
 #[inline(always)]
 pub unsafe fn nonzero<L: Lanes>(values: *const f32, len: usize) -> u64 {
     let mut bits = 0;

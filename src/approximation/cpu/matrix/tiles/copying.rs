@@ -14,7 +14,7 @@ pub fn has_whole_rows(matrix: ArrayView2<f32>) -> bool {
 pub fn copy_rows(matrix: ArrayView2<f32>, copy: &mut [f32], stride: usize) {
     let (height, width) = matrix.dim();
     assert!(super::is_supported() && width <= stride && (height == 0 || (height - 1) * stride + width <= copy.len()));
-    // SAFETY: the processor has the features, and the copy has room.
+    // SAFETY: the CPU has the features, and the copy has room.
     unsafe {
         if is_x86_feature_detected!("avx512f") {
             in_avx512(matrix, copy.as_mut_ptr(), stride)
@@ -37,7 +37,7 @@ unsafe fn in_avx512(matrix: ArrayView2<f32>, copy: *mut f32, stride: usize) {
 }
 
 /// # Safety
-/// The processor must have the register `L`, and `copy` must have room for the matrix.
+/// The CPU must have the register `L`, and `copy` must have room for the matrix.
 #[inline(always)]
 unsafe fn in_registers<L: Lanes>(matrix: ArrayView2<f32>, copy: *mut f32, stride: usize) {
     let ((height, width), steps) = (matrix.dim(), (matrix.stride_of(Axis(0)), matrix.stride_of(Axis(1))));
@@ -85,7 +85,7 @@ mod tests {
         for view in [matrix.view(), matrix.t()].into_iter().filter(|_| super::super::is_supported()) {
             let [mut narrow, mut widest] = [(); 2].map(|()| Array2::zeros(view.dim()));
             copy_rows(view, widest.as_slice_mut().unwrap(), view.ncols());
-            // SAFETY: the processor has the features, and the copy has the same size.
+            // SAFETY: the CPU has the features, and the copy has the same size.
             unsafe { in_avx2(view, narrow.as_mut_ptr(), view.ncols()) };
             assert!(narrow == view && widest == view);
         }

@@ -3,7 +3,7 @@
 use std::arch::x86_64::*;
 
 /// # Safety
-/// Every method needs a processor with the register's instructions, and is meant to be inlined into a function that is
+/// Every method needs a CPU with the register's instructions, and is meant to be inlined into a function that is
 /// compiled for them. A pointer must be valid for the lanes that are read or written.
 pub(super) trait Lanes: Copy {
     const COUNT: usize;

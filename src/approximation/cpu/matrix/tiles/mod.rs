@@ -27,7 +27,7 @@ pub(super) fn is_supported() -> bool {
 
 pub(super) fn multiply(left: ArrayView2<f32>, right: ArrayView2<f32>, write: Write, result: &mut ArrayViewMut2<f32>) {
     assert!(is_supported());
-    // SAFETY: the processor has those features.
+    // SAFETY: the CPU has those features.
     SCRATCH.with_borrow_mut(|(scratch, transposed)| unsafe {
         match narrow::suits(left, result.ncols()) {
             true => narrow::multiply(left, right, write, result, (scratch, transposed)),
@@ -44,7 +44,7 @@ pub(super) fn multiply_in_place(
     result: &mut ArrayViewMut2<f32>,
 ) {
     assert!(is_supported());
-    // SAFETY: the processor has those features.
+    // SAFETY: the CPU has those features.
     unsafe { panels::multiply(left, right, write, result, None) }
 }
 

@@ -37,7 +37,7 @@ pub fn multiply(
     scratch: Option<&mut Scratch>,
 ) {
     if result.ncols() > __m256::COUNT && is_x86_feature_detected!("avx512f") {
-        // SAFETY: the processor has that feature.
+        // SAFETY: the CPU has that feature.
         unsafe { in_panels::<__m512>(left, right, write, result, scratch) }
     } else {
         // SAFETY: this function has the register's features.
@@ -51,7 +51,7 @@ trait Routines: Lanes {
     /// As for [`Block::sum`], or for [`Block::sum_sparse`].
     unsafe fn sum(block: &Block, is_sparse: bool, ahead: &Ahead);
     /// # Safety
-    /// The processor must have the register.
+    /// The CPU must have the register.
     unsafe fn count_nonzero(values: &[f32]) -> u32;
 }
 
@@ -81,7 +81,7 @@ routines! {
 /// Judged by a few of its runs in memory, spread evenly.
 ///
 /// # Safety
-/// The processor must have the register `L`.
+/// The CPU must have the register `L`.
 unsafe fn is_mostly_zeros<L: Routines>(matrix: ArrayView2<f32>) -> bool {
     let matrix = if has_whole_rows(matrix) { matrix } else { matrix.t() };
     let runs = matrix.axis_iter(Axis(0)).step_by(matrix.nrows().div_ceil(8)).filter_map(|run| run.to_slice());
@@ -92,7 +92,7 @@ unsafe fn is_mostly_zeros<L: Routines>(matrix: ArrayView2<f32>) -> bool {
 }
 
 /// # Safety
-/// The processor must have the register `L`.
+/// The CPU must have the register `L`.
 unsafe fn in_panels<L: Routines>(
     left: ArrayView2<f32>,
     right: ArrayView2<f32>,
@@ -240,7 +240,7 @@ mod tests {
                 write.finish(&mut expected.view_mut());
                 for (routine, _) in routines.iter().filter(|(_, is_present)| *is_present) {
                     let mut found = before.clone();
-                    // SAFETY: the processor has its register.
+                    // SAFETY: the CPU has its register.
                     unsafe {
                         routine(left.view(), right.view(), write, &mut found.view_mut(), Some(&mut Scratch::default()))
                     };
