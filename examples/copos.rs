@@ -82,22 +82,23 @@ impl Copos {
             eta * max_kl + omega * (max_entropy_loss - entropy) + (eta + omega) * normaliser
         };
         let best_omega = |eta| minimum(|omega| dual(eta, omega));
-        let eta = minimum(|eta| dual(eta, best_omega(eta)));
-        let omega = best_omega(eta);
+        let least_eta = minimum(|eta| dual(eta, best_omega(eta)));
 
-        // The last layer is log-linear, so its update is exact. The others' is to first order, so their step is searched for.
+        // The last layer is log-linear, so its update is exact. The others' is to first order, so η is raised until both bounds hold.
         let start = Array1::from(model.actor.parameters()?);
         let last_layer =
             model.actor.parameter_ranges().find(|(name, _)| name.starts_with("head")).map_or(0, |(_, at)| at.start);
-        for share in [1.0, 0.7, 0.5, 0.3, 0.1, 0.0] {
+        for eta in (0..30).map(|tries| least_eta * 1.5_f32.powi(tries)) {
+            let omega = best_omega(eta);
             let moved = |at: usize| match at < last_layer {
-                true => start[at] + share * w[at] / eta,
+                true => start[at] + w[at] / eta,
                 false => (eta * start[at] + w[at]) / (eta + omega),
             };
             model.actor.set_parameters(&Vec::from_iter((0..start.len()).map(moved)))?;
             let logits = batch.with_inputs(0..0, |inputs| model.actor.predict(inputs))?;
             let new = &logits - log_sum_exp(&logits);
-            if mean(new.exp() * (&new - &old)) <= max_kl {
+            let (kl, entropy_loss) = (mean(new.exp() * (&new - &old)), entropy + mean(new.exp() * &new));
+            if kl <= max_kl && entropy_loss <= 1.5 * max_entropy_loss {
                 break;
             }
         }
@@ -142,7 +143,7 @@ impl Checkpoint for Copos {
 fn main() -> Result<()> {
     let env = environments::named("CartPole-v1")?;
     let copos =
-        classic_control::trpo().with_algorithm("copos", |trpo| Hyperparameters { trpo, max_entropy_loss: 0.005 });
+        classic_control::trpo().with_algorithm("copos", |trpo| Hyperparameters { trpo, max_entropy_loss: 0.01 });
     let mut experiment = Experiment::new(copos.env(&env).steps(100_000).build()?, &env)?;
     experiment.train(100_000)?;
     let test = experiment.test(100)?;

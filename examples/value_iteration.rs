@@ -19,23 +19,27 @@ const ITERATIONS: usize = 12;
 struct ValueIteration {
     features: nn::Conv2D,
     reward: nn::Conv2D,
-    /// From a cell's neighbours' rewards and values to the values of ten abstract actions there.
-    backup: nn::Conv2D,
+    /// From a cell's neighbours' rewards, and from their values, to the values of ten abstract actions there.
+    from_rewards: nn::Conv2D,
+    from_values: nn::Conv2D,
 }
 
 impl ValueIteration {
     fn new(path: &nn::Path, _: &[i64]) -> Self {
-        let convolution = |name, inputs, outputs, kernel| {
-            nn::conv2d(
-                path / name,
-                inputs,
-                outputs,
-                kernel,
-                nn::ConvConfig { padding: kernel / 2, ..Default::default() },
-            )
-        };
-        let backup = convolution("backup", 2, 10, 3);
-        Self { features: convolution("features", 2, 32, 3), reward: convolution("reward", 32, 1, 1), backup }
+        let usual = nn::ConvConfig { padding: 1, bias: false, ..Default::default() };
+        Self {
+            features: nn::conv2d(path / "features", 2, 32, 3, nn::ConvConfig { bias: true, ..usual }),
+            reward: nn::conv2d(path / "reward", 32, 1, 1, nn::ConvConfig { padding: 0, ..usual }),
+            from_rewards: nn::conv2d(path / "from_rewards", 1, 10, 3, usual),
+            // Random weights, applied a dozen times over, would start it on values that explode.
+            from_values: nn::conv2d(
+                path / "from_values",
+                1,
+                10,
+                3,
+                nn::ConvConfig { ws_init: nn::Init::Const(0.0), ..usual },
+            ),
+        }
     }
 }
 
@@ -43,7 +47,8 @@ impl nn::Module for ValueIteration {
     fn forward(&self, planes: &Tensor) -> Tensor {
         let (map, position) = (planes.narrow(1, 0, 2), planes.narrow(1, 2, 1));
         let rewards = map.apply(&self.features).apply(&self.reward);
-        let backup = |values: Tensor| Tensor::cat(&[&rewards, &values], 1).apply(&self.backup);
+        let immediate = rewards.apply(&self.from_rewards);
+        let backup = |values: Tensor| &immediate + values.apply(&self.from_values);
         let values = (0..ITERATIONS).fold(rewards.zeros_like(), |values, _| backup(values).max_dim(1, true).0);
         // Attention: only the values where the agent stands are passed on.
         (backup(values) * position).sum_dim_intlist(&[2, 3][..], false, Kind::Float)
@@ -128,7 +133,7 @@ fn main() -> Result<()> {
         pixels::dqn().device(Device::TorchCpu).trunk(Role::Both, CustomTrunk::new("vin", ValueIteration::new));
     let plain = pixels::dqn().set(&format!("layers={:?}", ["convolution(32, 3, 1, padding=1)", "relu"].repeat(4)));
     let mut solved = Vec::new();
-    for (name, builder, learning_rate) in [("VIN", planner, 5e-3), ("convolutions", plain, 1e-3)] {
+    for (name, builder, learning_rate) in [("VIN", planner, 1e-2), ("convolutions", plain, 1e-3)] {
         let mut preset = builder.env(&env).threads(1).set("test_exploration=0").build()?;
         let result =
             Imitation::new().learning_rate(learning_rate).epochs(30).patience(5).quiet().run(&mut preset, &dataset)?;
