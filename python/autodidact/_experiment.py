@@ -179,7 +179,11 @@ class Experiment:
         with self._raising_again():
             task = source.task(texts)
             # The file goes by the environment's proper name, which is known only now.
-            if preset is not None and (own := _native.preset_environment_options(preset, task.name)):
+            if (
+                isinstance(env, str)
+                and preset is not None
+                and (own := _native.preset_environment_options(preset, task.name))
+            ):
                 return source.task(own + texts)
             return task
 

@@ -208,3 +208,9 @@ def test_progress_goes_to_pythons_stderr_and_a_terminal_gets_a_bar(capsys, monke
 def test_importing_it_imports_nothing_heavy():
     check = "import sys, autodidact; print({'numpy', 'gymnasium', 'torch'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", check], text=True) == "set()\n"
+
+
+def test_a_runs_config_repeats_it():
+    first = Experiment("ppo", lambda: Corridor(3), learning_rate=0.01, **SMALL)
+    again = Experiment("ppo", lambda: Corridor(3), preset=first.run_dir / "config.toml", logdir=None, quiet=True)
+    assert again.settings == first.settings
