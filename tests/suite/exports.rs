@@ -100,6 +100,7 @@ fn every_vector_preset_exports_with_and_without_normalisation() {
                 "whole_episodes=false",
                 "replay_start_size=1000",
                 "normalize_observations=false",
+                "offline=false",
             ],
         );
         let normalizing = with_any(plain.clone(), &["normalize_observations=true", "frame_stack=2"]);
