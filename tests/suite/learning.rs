@@ -16,8 +16,6 @@ fn faults(family: Family, agent: &str, probe: Probe) -> Vec<String> {
     let (environment, builder) = (probe.environment().unwrap(), family.preset(agent).unwrap());
     // The endless task is then worth 50, where an agent that takes its time limit for an end would learn under 8.
     let (discount, value_max, longer) = if probe.kind() == Kind::Endless { (0.98, 60, 2) } else { (0.9, 2, 1) };
-    // Random fractions add noise to the targets, which a maximum over actions and a long horizon turn into a slowly fading bias.
-    let longer = if agent == "iqn" { longer * longer } else { longer };
     let steps = longer * if replays(&builder) { 4000 } else { 40_000 };
     let suited = [
         &format!("discount_factor={discount}"),

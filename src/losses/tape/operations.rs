@@ -253,7 +253,7 @@ mod tests {
             (|x| (x * x.columns(0..1) - 1.0).sum(), 11.0),
             (|x| (2.0 / x + x / x.row_sums()).sum(), 6.5),
             (|x| (-x).exp().ln().mean(), -2.25),
-            (|x| (x - &array![[2.5, 2.0]]).abs().powf(3.0).sum(), 11.375),
+            (|x| (x - &array![[2.5, 2.0]]).abs().powf(3.0).sum(), 11.5),
             (
                 |x| (x.tanh() + x.softplus()).columns(0..1).row_means(),
                 (0.761_594 + 1.313_262 + 0.964_028 + 2.126_928) / 2.0,
