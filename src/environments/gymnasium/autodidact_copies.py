@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import os
 import struct
 import sys
@@ -17,14 +16,30 @@ from autodidact_making import Maker
 from autodidact_spaces import Actions, Observations, Pieces, flat_mask, leaves, part_of
 from gymnasium.vector.utils import concatenate, create_empty_array, iterate
 
-STATE, ENTRY = struct.Struct("=d????I"), struct.Struct("=?d")
+STATE = struct.Struct("=d????I")
 FLAGS = (bool, np.bool_)
 
 
-@functools.lru_cache(maxsize=1024, typed=True)
-def name_of_entry(key: Any) -> bytes:
-    name = str(key).encode()
-    return len(name).to_bytes(4, sys.byteorder) + name
+class Entries:
+    """Packs, in one call, any `info` of numbers that has the keys and the types of this one."""
+
+    def __init__(self, numbers: Mapping[Any, Any]) -> None:
+        self.keys, self.types = list(numbers), list(map(type, numbers.values()))
+        self.fields: list[Any] = []
+        for key, value in numbers.items():
+            name = str(key).encode()
+            self.fields += [len(name).to_bytes(4, sys.byteorder) + name + bytes([isinstance(value, FLAGS)]), 0.0]
+        self.pack = struct.Struct("=" + "".join(f"{len(start)}sd" for start in self.fields[::2])).pack
+
+    def fits(self, info: Mapping[Any, Any]) -> bool:
+        return list(info) == self.keys and list(map(type, info.values())) == self.types
+
+
+def numbers_of(info: Mapping[Any, Any]) -> dict[Any, Any]:
+    plain = {
+        key: value.item() if isinstance(value, np.ndarray) and value.ndim == 0 else value for key, value in info.items()
+    }
+    return {key: value for key, value in plain.items() if isinstance(value, NUMBERS)}
 
 
 class Encoder:
@@ -34,6 +49,7 @@ class Encoder:
         self.observations, self.actions, self.action_masks = observations, actions, action_masks
         self.shows_mask = any(path[:1] == ("action_mask",) for path in observations.spaces)
         self.lives: Any = None
+        self.entries = Entries({})
 
     def mask(self, observation: Any, info: Mapping[Any, Any]) -> Any:
         mask = info.get("action_mask")
@@ -59,17 +75,16 @@ class Encoder:
         if (lives := info.get("lives")) is not None and isinstance(lives, NUMBERS):
             info = {"life_lost": bool(self.lives is not None and lives < self.lives), **info}
             self.lives = lives
-        entries = []
-        for key, value in info.items():
-            if isinstance(value, float):
-                entries.append(name_of_entry(key) + ENTRY.pack(False, value))
-                continue
-            if isinstance(value, np.ndarray) and value.ndim == 0:
-                value = value.item()
-            if isinstance(value, NUMBERS):
-                entries.append(name_of_entry(key) + ENTRY.pack(isinstance(value, FLAGS), value))
-        head = STATE.pack(reward, is_first, terminated, truncated, flags is not None, len(entries))
-        return [head, *self.observations.encode(observation), b"" if flags is None else flags.tobytes(), *entries]
+        if not self.entries.fits(info) and not self.entries.fits(info := numbers_of(info)):
+            self.entries = Entries(info)
+        fields = self.entries.fields
+        fields[1::2] = info.values()
+        return [
+            STATE.pack(reward, is_first, terminated, truncated, flags is not None, len(info)),
+            *self.observations.encode(observation),
+            b"" if flags is None else flags.tobytes(),
+            self.entries.pack(*fields),
+        ]
 
 
 def method_of(env: Any, name: str) -> Any:

@@ -178,12 +178,15 @@ class Actions:
         self.space = space
         self.parts: list[tuple[str, Written]] = []
         self.choices, self.axes, self.flags = 0, 0, 0
+        self.is_plain_floats = False
         self.build = self.builder(space, ())
         is_plain = isinstance(space, (spaces.Box, spaces.Discrete))
         self.written = self.parts[0][1] if is_plain else {"parts": self.parts}
         self.size = 8 * self.choices + 4 * self.axes
 
     def decode(self, request: bytes) -> list[Any]:
+        if self.is_plain_floats:
+            return list(np.frombuffer(request, np.float32).astype(self.space.dtype).reshape(-1, *self.space.shape))
         body, split = memoryview(request), 8 * self.choices
         starts = range(0, len(request), self.size)
         return [self.build(body[at : at + split].cast("Q"), body[at + split : at + self.size]) for at in starts]
@@ -237,6 +240,7 @@ class Actions:
         self.parts.append((name_of(path), {"vector": written}))
         self.axes += size
         is_exact = not ((low < box.low) | (high > box.high)).any()
+        self.is_plain_floats = box is self.space and is_exact and dtype.kind == "f" and bool(shape)
 
         def build(_: Any, floats: Any) -> Any:
             values = np.frombuffer(floats, np.float32, size, offset).reshape(shape)
