@@ -1,12 +1,14 @@
 //! Files of each format version, which every later release must open.
 //!
-//! `tests/fixtures/version-N` holds a small run of each algorithm, with its exported policy and a dataset. They are never edited. A new format version adds
-//! a folder, by `cargo test --test suite -- --ignored write_fixtures`.
+//! `tests/fixtures/version-N` holds a small run of each algorithm and each kind of task, with its exported policy and a dataset. They are
+//! never edited. `cargo test --test suite -- --ignored write_fixtures` writes those that the latest version lacks.
 
 use std::path::{Path, PathBuf};
 
-use autodidact::environments::{self, EnvironmentFactory, Transition, VectorEnvironment};
+use autodidact::environments::probes::Challenge;
+use autodidact::environments::{self, EnvironmentFactory, Observation, State, Transition, VectorEnvironment};
 use autodidact::experiments::{Dataset, DatasetWriter};
+use autodidact::policies::random_action;
 use autodidact::presets::{self, PresetFile};
 use autodidact::random::Random;
 use autodidact::{Device, Experiment, Policy, Preset};
@@ -15,22 +17,62 @@ use crate::support::{files_under, quick, sample_states, with_any};
 
 const LATEST_VERSION: u32 = 1;
 pub const STEPS: u64 = 110;
-const RUNS: [(&str, &str); 7] = [
-    ("rainbow", "Catch"),
-    ("vsarsa", "CartPole-v1"),
-    ("a2c", "CartPole-v1"),
-    ("trpo", "CartPole-v1"),
-    ("ppo", "Pendulum-v1"),
-    ("td3", "Pendulum-v1"),
-    ("sac", "Pendulum-v1"),
+const SMALL_BOARD: &str = "convolutions=[[2, 4, 1]]";
+/// A folder's name, which starts with its agent's; its task; and settings of its own.
+const RUNS: [(&str, &str, &[&str]); 18] = [
+    ("rainbow", "Catch", &["resize=18", "convolutions=[[2, 6, 6]]"]),
+    ("vsarsa", "CartPole-v1", &[]),
+    ("a2c", "CartPole-v1", &[]),
+    ("trpo", "CartPole-v1", &[]),
+    ("ppo", "Pendulum-v1", &[]),
+    ("td3", "Pendulum-v1", &[]),
+    ("sac", "Pendulum-v1", &[]),
+    ("iqn", "CartPole-v1", &["munchausen=0.9"]),
+    ("tqc", "Pendulum-v1", &["simba=true", "quantiles=4", "noise_color=1"]),
+    ("crossq", "Pendulum-v1", &[]),
+    ("iql", "Pendulum-v1", &[]),
+    ("ppo_lstm", "probe/Recall", &["recurrent_width=3"]),
+    ("a2c-gru", "probe/Recall", &["recurrent=gru", "recurrent_width=3"]),
+    ("ppo-dictionary", "probe/Parts", &["convolutions=[[2, 8, 8]]"]),
+    ("ppo-masked-mixed-actions", "probe/Mixed", &[]),
+    ("qrdqn-hindsight", "probe/Goal", &["quantiles=3"]),
+    ("ppo-self-play", "ConnectFour", &[SMALL_BOARD, "opponent_pool_size=2"]),
+    ("dqn-agent-each", "ConnectFour", &[SMALL_BOARD, "opponent_pool_size=2", "share_agent=false"]),
 ];
 
-pub fn fixture(version: u32, agent: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("tests/fixtures/version-{version}/{agent}"))
+pub fn fixture(version: u32, name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("tests/fixtures/version-{version}/{name}"))
+}
+
+fn agent_of(name: &str) -> &str {
+    name.split('-').next().unwrap()
+}
+
+fn task_named(name: &str) -> EnvironmentFactory {
+    let mut challenges = Challenge::ALL.iter().map(|challenge| challenge.environment().unwrap());
+    challenges.find(|task| task.name() == name).unwrap_or_else(|| environments::named(name).unwrap())
+}
+
+fn is_game(environment: &EnvironmentFactory) -> bool {
+    environment.players().next().is_some()
+}
+
+/// Catch's would be large, and a game cannot be recorded.
+fn has_dataset(environment: &EnvironmentFactory) -> bool {
+    environment.name() != "Catch" && !is_game(environment)
+}
+
+fn some_states(environment: &EnvironmentFactory) -> Vec<State> {
+    if !is_game(environment) {
+        return sample_states(environment, 2);
+    }
+    let space = environment.observation_space();
+    let board = (0..space.size()).map(|cell| f32::from(cell % 5 == 0)).collect();
+    vec![State::first(Observation::from_floats(space.shape(), board).unwrap())]
 }
 
 pub fn outputs(preset: &Preset, environment: &EnvironmentFactory) -> Vec<f32> {
-    preset.test_agent().unwrap().outputs(&sample_states(environment, 2)).unwrap().into_iter().collect()
+    preset.test_agent().unwrap().outputs(&some_states(environment)).unwrap().into_iter().collect()
 }
 
 /// What the agent gave when it was stored, and after as many steps again.
@@ -47,20 +89,21 @@ pub fn copy_run(source: &Path, folder: &Path) {
 
 fn some_steps(environment: &EnvironmentFactory) -> Vec<Transition> {
     let (mut copies, mut random) = (VectorEnvironment::new(environment, 1, 0).unwrap(), Random::new(0));
-    (0..30).map(|_| copies.step([environment.action_space().sample(&mut random)]).unwrap()[0].clone()).collect()
+    let mut step = || {
+        let action = random_action(environment.action_space(), &copies.states()[0], &mut random);
+        copies.step([action]).unwrap()[0].clone()
+    };
+    (0..30).map(|_| step()).collect()
 }
 
 #[test]
-#[ignore = "it writes the fixtures of a new format version"]
+#[ignore = "it writes the fixtures of a new format version, or of a new kind of run"]
 fn write_fixtures() {
-    for (agent, task) in RUNS {
-        let (environment, folder) = (environments::named(task).unwrap(), fixture(LATEST_VERSION, agent));
-        assert!(!folder.exists(), "the fixtures of a version are never written again");
-        let mut builder =
-            with_any(quick(presets::named(agent, &environment).unwrap()), &["hidden_layers=[3]", "atoms=3"]);
-        if task == "Catch" {
-            builder = builder.set("resize=18").set("convolutions=[[2, 6, 6]]");
-        }
+    for (name, task, settings) in RUNS.into_iter().filter(|(name, ..)| !fixture(LATEST_VERSION, name).exists()) {
+        let (environment, folder) = (task_named(task), fixture(LATEST_VERSION, name));
+        let small =
+            with_any(quick(presets::named(agent_of(name), &environment).unwrap()), &["hidden_layers=[3]", "atoms=3"]);
+        let builder = settings.iter().fold(small, |builder, setting| builder.set(setting));
         let builder = Experiment::builder(builder.steps(2 * STEPS).build().unwrap(), &environment);
         let mut experiment = builder.run_dir(&folder).writers([]).quiet().build().unwrap();
         experiment.train(STEPS).unwrap();
@@ -75,7 +118,7 @@ fn write_fixtures() {
             std::fs::write(path, bytes).unwrap();
         }
         policy.save(folder.join("policy.safetensors")).unwrap();
-        if task != "Catch" {
+        if has_dataset(&environment) {
             let mut writer = DatasetWriter::create(folder.join("dataset"), &environment).unwrap();
             some_steps(&environment).chunks(1).try_for_each(|step| writer.add(step)).unwrap();
             writer.finish().unwrap();
@@ -87,8 +130,8 @@ fn write_fixtures() {
 
 #[test]
 fn every_versions_models_act_and_its_checkpoints_learn_on_as_they_did() {
-    for (version, (agent, task)) in (1..=LATEST_VERSION).flat_map(|version| RUNS.map(|run| (version, run))) {
-        let (environment, source) = (environments::named(task).unwrap(), fixture(version, agent));
+    for (version, (name, task, _)) in (1..=LATEST_VERSION).flat_map(|version| RUNS.map(|run| (version, run))) {
+        let (environment, source) = (task_named(task), fixture(version, name));
         let [saved, later] = stored_outputs(&source);
         // Another CPU rounds otherwise.
         let assert_gives = |preset: &Preset, expected: &[f32]| {
@@ -99,7 +142,7 @@ fn every_versions_models_act_and_its_checkpoints_learn_on_as_they_did() {
         let copy = tempfile::tempdir().unwrap();
         copy_run(&source, copy.path());
         let config = PresetFile::load(source.join("config.toml")).unwrap();
-        let preset = presets::named(agent, &environment).unwrap().file(&config).build().unwrap();
+        let preset = presets::named(agent_of(name), &environment).unwrap().file(&config).build().unwrap();
         let mut experiment = Experiment::builder(preset, &environment).run_dir(copy.path()).quiet().build().unwrap();
         assert_gives(experiment.preset(), &saved);
         experiment.train(2 * STEPS).unwrap();
@@ -109,16 +152,20 @@ fn every_versions_models_act_and_its_checkpoints_learn_on_as_they_did() {
 
 #[test]
 fn every_versions_policies_and_datasets_open_whole() {
-    for (version, (agent, task)) in (1..=LATEST_VERSION).flat_map(|version| RUNS.map(|run| (version, run))) {
-        let (environment, source) = (environments::named(task).unwrap(), fixture(version, agent));
+    for (version, (name, task, _)) in (1..=LATEST_VERSION).flat_map(|version| RUNS.map(|run| (version, run))) {
+        let (environment, source) = (task_named(task), fixture(version, name));
         let mut exported = Policy::load(source.join("policy.safetensors")).unwrap().test_agent(Device::Cpu).unwrap();
-        let found = exported.outputs(&sample_states(&environment, 2)[..1]).unwrap();
+        let found = exported.outputs(&some_states(&environment)[..1]).unwrap();
         let expected = outputs(&Preset::load(&source).unwrap(), &environment);
         approx::assert_abs_diff_eq!(found.as_slice().unwrap(), &expected[..found.len()], epsilon = 1e-5);
-        if task != "Catch" {
+        if has_dataset(&environment) {
             let dataset = Dataset::load(source.join("dataset")).unwrap();
-            let numbers =
-                |step: Transition| [step.next.observation.to_vec(), vec![step.next.reward, step.next.mask]].concat();
+            let numbers = |Transition { state, action, next, .. }| {
+                let choices = action.choices().iter().map(|&choice| choice as f32).collect();
+                let legal = state.legal_actions.iter().flatten().map(|&is_legal| f32::from(is_legal)).collect();
+                [next.observation.to_vec(), vec![next.reward, next.mask], choices, action.axes().to_vec(), legal]
+                    .concat()
+            };
             let found =
                 (0..dataset.episodes().len()).flat_map(|episode| dataset.transitions(episode)).flat_map(numbers);
             let expected = some_steps(&environment).into_iter().flat_map(numbers);
