@@ -1,9 +1,13 @@
 import json
+import signal
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+
+# A job that a script starts in the background ignores Ctrl-C, and the tests that send it would never end.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(autouse=True)

@@ -123,4 +123,5 @@ def test_the_first_releases_models_and_policies_load():
     files = sorted(Path(__file__).parents[2].glob("tests/fixtures/version-1/**/model.safetensors"))
     assert files
     for policy in map(autodidact.load, files):
-        assert policy.action_space.contains(policy.act(np.zeros_like(policy.observation_space.sample())))
+        policy.observation_space.seed(0)
+        assert policy.action_space.contains(policy.act(policy.observation_space.sample()))
