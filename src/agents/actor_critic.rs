@@ -147,7 +147,7 @@ impl ActorCritic {
         self.averages.add("train/explained_variance", losses::explained_variance(&values, &returns));
         let mut advantages: Vec<f32> = returns.iter().zip(&values).map(|(target, value)| target - value).collect();
         if self.settings.normalize_advantages && advantages.len() * self.ranks.count() > 1 {
-            let moments = self.ranks.pool(losses::mean_and_variance(&advantages));
+            let moments = self.ranks.pool_moments(losses::mean_and_variance(&advantages));
             losses::standardize_by(&mut advantages, moments);
         }
         let score = |(step, row): (&Transition, _)| {

@@ -84,7 +84,7 @@ impl Algorithm for DqnHyperparameters {
     }
 
     fn steps_before_learning(&self) -> u64 {
-        self.steps_before_updates()
+        self.off_policy.steps_before_learning()
     }
 
     fn agent(self, setup: &Setup) -> Result<Box<dyn Agent>> {

@@ -52,7 +52,7 @@ impl Algorithm for IqlHyperparameters {
     }
 
     fn steps_before_learning(&self) -> u64 {
-        if self.offline { 0 } else { self.steps_before_updates() }
+        if self.offline { 0 } else { self.off_policy.steps_before_learning() }
     }
 
     fn agent(self, setup: &Setup) -> Result<Box<dyn Agent>> {

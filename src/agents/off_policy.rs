@@ -80,7 +80,7 @@ impl OffPolicyHyperparameters {
     }
 
     /// The most steps that the agent can take with no update.
-    pub fn steps_before_updates(&self) -> u64 {
+    pub fn steps_before_learning(&self) -> u64 {
         let (period, copies) = (self.update_frequency.max(1), self.n_envs.max(1) as u64);
         let first_round = (self.replay_start_size as u64 / period + 1) * period;
         (first_round - 1) / copies * copies

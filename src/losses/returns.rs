@@ -34,10 +34,12 @@ pub fn standardize_by(values: &mut [f32], [mean, variance]: [f32; 2]) {
 
 /// Moves values to a mean of 0 and a deviation of 1, taken over those of all `ranks`, which must each have as many. A
 /// single value is left as it is.
-#[deprecated(note = "it talks to other processes; use `standardize_by`, with `mean_and_variance` and `Ranks::pool`")]
+#[deprecated(
+    note = "it talks to other processes; use `standardize_by`, with `mean_and_variance` and `Ranks::pool_moments`"
+)]
 pub fn standardize(values: &mut [f32], ranks: Ranks) {
     if values.len() * ranks.count() > 1 {
-        standardize_by(values, ranks.pool(mean_and_variance(values)));
+        standardize_by(values, ranks.pool_moments(mean_and_variance(values)));
     }
 }
 

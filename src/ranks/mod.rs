@@ -78,7 +78,7 @@ impl Ranks {
 
     /// The mean and the variance of all the processes' values together, from those of its own. All of them must make
     /// this call, each for as many values.
-    pub fn pool(self, [own_mean, own_variance]: [f32; 2]) -> [f32; 2] {
+    pub fn pool_moments(self, [own_mean, own_variance]: [f32; 2]) -> [f32; 2] {
         let mut mean = [own_mean];
         self.average(&mut mean);
         let mut variance = [own_variance + (own_mean - mean[0]).powi(2)];

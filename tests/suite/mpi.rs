@@ -50,7 +50,8 @@ mod with_the_feature {
         let mut targets: Vec<f32> = (0..10).map(|row| row as f32 + random.normal()).collect();
         let own_rows = 5 * ranks.rank()..5 * ranks.rank() + 5;
         let mut own_targets = targets[own_rows.clone()].to_vec();
-        let moments = [losses::mean_and_variance(&targets), ranks.pool(losses::mean_and_variance(&own_targets))];
+        let moments =
+            [losses::mean_and_variance(&targets), ranks.pool_moments(losses::mean_and_variance(&own_targets))];
         losses::standardize_by(&mut targets, moments[0]);
         losses::standardize_by(&mut own_targets, moments[1]);
         assert_eq!(ranks.local_rank(), ranks.rank());
