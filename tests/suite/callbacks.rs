@@ -52,7 +52,7 @@ impl Environment for Levels {
     }
 }
 
-fn levels(level: f32) -> EnvironmentFactory {
+pub fn levels(level: f32) -> EnvironmentFactory {
     EnvironmentFactory::new("Levels", move || Ok(TimeLimit::new(Levels { level, left: 0 }, 10))).unwrap()
 }
 

@@ -5,21 +5,25 @@
 
 use std::path::{Path, PathBuf};
 
+use autodidact::checkpoint::{Archive, Checkpoint};
 use autodidact::environments::probes::Challenge;
-use autodidact::environments::{self, EnvironmentFactory, Observation, State, Transition, VectorEnvironment};
-use autodidact::experiments::{Dataset, DatasetWriter};
+use autodidact::environments::{
+    self, EnvironmentFactory, Episode, Info, Observation, State, Transition, VectorEnvironment,
+};
+use autodidact::experiments::{Callback, Control, Dataset, DatasetWriter, ExperimentBuilder};
 use autodidact::policies::random_action;
 use autodidact::presets::{self, PresetFile};
 use autodidact::random::Random;
-use autodidact::{Device, Experiment, Policy, Preset};
+use autodidact::{Device, Experiment, Policy, Preset, Result};
 
+use crate::callbacks::levels;
 use crate::support::{files_under, quick, sample_states, with_any};
 
 const LATEST_VERSION: u32 = 1;
 pub const STEPS: u64 = 110;
 const SMALL_BOARD: &str = "convolutions=[[2, 4, 1]]";
 /// A folder's name, which starts with its agent's; its task; and settings of its own.
-const RUNS: [(&str, &str, &[&str]); 18] = [
+const RUNS: [(&str, &str, &[&str]); 19] = [
     ("rainbow", "Catch", &["resize=18", "convolutions=[[2, 6, 6]]"]),
     ("vsarsa", "CartPole-v1", &[]),
     ("a2c", "CartPole-v1", &[]),
@@ -38,7 +42,42 @@ const RUNS: [(&str, &str, &[&str]); 18] = [
     ("qrdqn-hindsight", "probe/Goal", &["quantiles=3"]),
     ("ppo-self-play", "ConnectFour", &[SMALL_BOARD, "opponent_pool_size=2"]),
     ("dqn-agent-each", "ConnectFour", &[SMALL_BOARD, "opponent_pool_size=2", "share_agent=false"]),
+    ("a2c-curriculum", "Levels", &[]),
 ];
+
+/// Raises the level at every tenth episode, and fails if a checkpoint has lost its count or the level.
+#[derive(Default)]
+struct Curriculum {
+    episodes: u64,
+}
+
+impl Callback for Curriculum {
+    fn on_episode(&mut self, run: &mut Control, _: Episode, _: &Info) -> Result<()> {
+        assert_eq!(run.parameter("level").unwrap_or(0.0), (self.episodes / 10) as f64);
+        self.episodes += 1;
+        run.set_parameter("level", (self.episodes / 10) as f64)
+    }
+
+    fn on_update(&mut self, run: &mut Control) -> Result<()> {
+        assert_eq!(self.episodes, run.progress().episodes);
+        Ok(())
+    }
+
+    fn saved_state(&mut self) -> Option<&mut dyn Checkpoint> {
+        Some(self)
+    }
+}
+
+impl Checkpoint for Curriculum {
+    fn checkpoint(&mut self, archive: &mut Archive) -> Result<()> {
+        archive.value("episodes", &mut self.episodes)
+    }
+}
+
+fn run_in(folder: &Path, preset: Preset, environment: &EnvironmentFactory) -> ExperimentBuilder {
+    let builder = Experiment::builder(preset, environment).run_dir(folder).quiet();
+    if environment.name() == "Levels" { builder.callback("curriculum", Curriculum::default()) } else { builder }
+}
 
 pub fn fixture(version: u32, name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("tests/fixtures/version-{version}/{name}"))
@@ -49,8 +88,11 @@ fn agent_of(name: &str) -> &str {
 }
 
 fn task_named(name: &str) -> EnvironmentFactory {
-    let mut challenges = Challenge::ALL.iter().map(|challenge| challenge.environment().unwrap());
-    challenges.find(|task| task.name() == name).unwrap_or_else(|| environments::named(name).unwrap())
+    let challenges = Challenge::ALL.iter().map(|challenge| challenge.environment().unwrap());
+    challenges
+        .chain([levels(0.0)])
+        .find(|task| task.name() == name)
+        .unwrap_or_else(|| environments::named(name).unwrap())
 }
 
 fn is_game(environment: &EnvironmentFactory) -> bool {
@@ -104,8 +146,8 @@ fn write_fixtures() {
         let small =
             with_any(quick(presets::named(agent_of(name), &environment).unwrap()), &["hidden_layers=[3]", "atoms=3"]);
         let builder = settings.iter().fold(small, |builder, setting| builder.set(setting));
-        let builder = Experiment::builder(builder.steps(2 * STEPS).build().unwrap(), &environment);
-        let mut experiment = builder.run_dir(&folder).writers([]).quiet().build().unwrap();
+        let preset = builder.steps(2 * STEPS).build().unwrap();
+        let mut experiment = run_in(&folder, preset, &environment).writers([]).build().unwrap();
         experiment.train(STEPS).unwrap();
         let policy = experiment.preset().policy().unwrap();
         let (files, now) = (files_under(&folder), outputs(experiment.preset(), &environment));
@@ -143,7 +185,7 @@ fn every_versions_models_act_and_its_checkpoints_learn_on_as_they_did() {
         copy_run(&source, copy.path());
         let config = PresetFile::load(source.join("config.toml")).unwrap();
         let preset = presets::named(agent_of(name), &environment).unwrap().file(&config).build().unwrap();
-        let mut experiment = Experiment::builder(preset, &environment).run_dir(copy.path()).quiet().build().unwrap();
+        let mut experiment = run_in(copy.path(), preset, &environment).build().unwrap();
         assert_gives(experiment.preset(), &saved);
         experiment.train(2 * STEPS).unwrap();
         assert_gives(experiment.preset(), &later);
