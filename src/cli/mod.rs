@@ -92,7 +92,7 @@ enum Command {
     Doctor(doctor::Doctor),
 }
 
-/// Train an agent on an Atari game, for 40 million frames unless told, then test it.
+/// Train an agent on an Atari game, then test it. Unless told, `quick` runs for 4 million frames, and most agents for 40 million.
 #[derive(Parser)]
 #[command(name = "atari_benchmark", version, after_help = "Example:\n  atari_benchmark Breakout dqn --frames 4e6")]
 #[command(mut_arg("env", |game| game.value_name("GAME").help("A game, such as Breakout or ALE/Breakout-v5")))]

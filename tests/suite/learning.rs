@@ -40,6 +40,8 @@ fn faults(family: Family, agent: &str, probe: Probe) -> Vec<String> {
         "max_kl=0.01",
     ];
     let builder = with_any(builder.steps(steps), &[&suited[..], &for_vectors, &small, &fast].concat());
+    // Munchausen targets lower an action's value only where a better one is legal, and this probe's observations do not show where.
+    let builder = if probe.kind() == Kind::IllegalAction { with_any(builder, &["munchausen=0"]) } else { builder };
     let mut experiment = silent(builder, &environment);
     experiment.train(steps).unwrap();
     let (mut preset, mut faults) = (experiment.into_preset(), Vec::new());
