@@ -56,7 +56,7 @@ pub(crate) use games::{Game, Referee, Tables};
 pub use games::{MultiAgentEnvironment, Turn};
 pub use goals::GoalRewards;
 pub(crate) use goals::goal_places;
-#[cfg(feature = "cli")]
+#[cfg(any(feature = "cli", test))]
 pub(crate) use gymnasium::python;
 pub use image::Image;
 pub use info::Info;

@@ -36,6 +36,7 @@ pub enum Venue {
     /// In processes of ours. They make the task by its id, or by the pickle in this file.
     Workers(Option<String>),
     /// In the interpreter that has loaded us.
+    #[cfg_attr(not(feature = "cli"), expect(dead_code, reason = "only `bindings` makes one"))]
     Here(Arc<Open>),
 }
 
