@@ -156,6 +156,14 @@ const ALL_DDQN: &str = "
 /// With its source's initial weights, `ddqn` did not learn Breakout.
 const BREAKOUT_DDQN: &str = "orthogonal_init = true";
 
+/// Tianshou's atari_iqn.py.
+const TIANSHOU_IQN: &str = "
+    quantiles = 8                       # online_sample_size, target_sample_size
+    return_steps = 3                    # n_step
+    learning_rate = 1e-4                # lr
+    optimizer_epsilon = 1e-8            # PyTorch's default
+";
+
 /// What vac.py, vpg.py, vqn.py and vsarsa.py share.
 const ALL_VANILLA: &str = "
     discount_factor = 0.99
@@ -234,6 +242,7 @@ const SOURCES: &[(Family, &str, &[&str])] = &[
     (Family::Atari, "ddqn", &[ALL_DDQN, BREAKOUT_DDQN]),
     (Family::Atari, "c51", &[ATARI_PREPROCESSING, NATURE_CNN, CLEANRL_OFF_POLICY, CLEANRL_C51]),
     (Family::Atari, "rainbow", &[ATARI_PREPROCESSING, NATURE_CNN, CLEANRL_OFF_POLICY, CLEANRL_RAINBOW]),
+    (Family::Atari, "iqn", &[TIANSHOU_IQN]),
     (Family::Atari, "pqn", &[ATARI_PREPROCESSING, NATURE_CNN, CLEANRL_PQN]),
     (Family::Atari, "a2c", &[ATARI_PREPROCESSING, NATURE_CNN, ZOO_ON_POLICY, ZOO_A2C]),
     (Family::Atari, "ppo", &[ATARI_PREPROCESSING, NATURE_CNN, ZOO_ON_POLICY, ZOO_PPO]),
