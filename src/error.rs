@@ -156,6 +156,14 @@ pub(crate) fn say(message: impl Display) {
     }
 }
 
+/// Prints a warning. In Python it goes through `warnings.warn`.
+pub(crate) fn warn(message: impl Display) {
+    match crate::host::host() {
+        Some(host) => host.warn(&message.to_string()),
+        None => say(format!("warning: {message}")),
+    }
+}
+
 /// The text that a thread panicked with.
 pub(crate) fn panic_message(payload: &(dyn std::any::Any + Send)) -> &str {
     let owned = payload.downcast_ref::<String>().map(String::as_str);

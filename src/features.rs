@@ -51,9 +51,9 @@ impl Feature {
 /// Speaks at most once in a process.
 pub(crate) fn warn_if_unoptimized() {
     static ONCE: std::sync::Once = std::sync::Once::new();
-    let warning = "warning: this build is not optimised, so training will be many times slower; add `--release`";
+    let warning = "this build is not optimised, so training will be many times slower; add `--release`";
     if cfg!(unoptimized) {
-        ONCE.call_once(|| crate::error::say(warning));
+        ONCE.call_once(|| crate::error::warn(warning));
     }
 }
 

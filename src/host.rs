@@ -3,11 +3,16 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::sync::OnceLock;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 
 /// The terminal and the Ctrl-C of a program that embeds the library.
 pub trait Host: Sync {
     /// Prints a line that stays, in place of any bar.
     fn say(&self, line: &str);
+
+    /// Reports a warning in the program's own way.
+    fn warn(&self, message: &str);
 
     /// Whether it can redraw a line.
     fn has_bar(&self) -> bool;
@@ -29,6 +34,27 @@ pub(crate) static ARGUMENTS: OnceLock<Vec<OsString>> = OnceLock::new();
 
 pub(crate) fn host() -> Option<&'static dyn Host> {
     HOST.get().copied()
+}
+
+/// How the user has called the library.
+#[derive(Clone, Copy)]
+#[cfg_attr(not(feature = "cli"), expect(dead_code, reason = "only `cli` and `bindings` name one"))]
+pub(crate) enum Interface {
+    CommandLine,
+    Rust,
+    Python,
+}
+
+static INTERFACE: AtomicUsize = AtomicUsize::new(Interface::Rust as usize);
+
+#[cfg(feature = "cli")]
+pub(crate) fn set_interface(interface: Interface) {
+    INTERFACE.store(interface as usize, Relaxed);
+}
+
+/// Of three ways to name a remedy, the one that belongs to the interface that the user has called.
+pub(crate) fn by_interface<'a>(command_line: &'a str, rust: &'a str, python: &'a str) -> &'a str {
+    [command_line, rust, python][INTERFACE.load(Relaxed)]
 }
 
 /// The program's name, and its arguments.

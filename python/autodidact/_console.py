@@ -6,6 +6,7 @@ import shutil
 import signal
 import sys
 import threading
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -38,6 +39,18 @@ class Console:
     def say(self, line: str) -> None:
         self.clear()
         print(line, file=sys.stderr, flush=True)
+
+    def warn(self, message: str) -> None:
+        self.clear()
+        warnings.warn(message, RuntimeWarning, stacklevel=frames_of_ours())
+
+
+def frames_of_ours() -> int:
+    """The `stacklevel` at which a warning points to the user's own line."""
+    level, frame = 1, sys._getframe(1)
+    while frame.f_back and frame.f_globals.get("__package__") == __package__:
+        level, frame = level + 1, frame.f_back
+    return level
 
 
 CONSOLE = Console()

@@ -2,8 +2,7 @@ from __future__ import annotations
 
 import tomllib
 import weakref
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, Self, TypeAlias
 
@@ -11,7 +10,7 @@ from . import _console, _native
 from ._callbacks import Callback, adapters
 from ._policy import Policy
 from ._results import Evaluation, Progress, evaluation_of
-from ._source import Source, source_of
+from ._source import Sources
 from ._values import AnyPath, assignments, count
 
 if TYPE_CHECKING:
@@ -109,16 +108,16 @@ class Experiment:
             raise ValueError(
                 "the Python package trains on the CPU; a GPU needs the Rust crate, with its `torch` feature"
             )
-        self._sources: list[Source] = []
-        task = self._task(env, env_options or {}, name, processes, preset)
+        self._sources = Sources()
+        task = self._sources.task(env, env_options or {}, name, processes, preset)
         if eval_env is None and eval_env_options:
             eval_env, eval_env_options = env, (env_options or {}) | eval_env_options
         own_name = name if eval_env is env else None
         eval_task = (
-            None if eval_env is None else self._task(eval_env, eval_env_options or {}, own_name, processes, preset)
+            None if eval_env is None else self._sources.task(eval_env, eval_env_options or {}, own_name, processes, preset)
         )
-        if self._sources[0].n_envs:
-            settings.setdefault("n_envs", self._sources[0].n_envs)
+        if self._sources.n_envs:
+            settings.setdefault("n_envs", self._sources.n_envs)
         chosen = counts(seed=seed, steps=steps, threads=threads) | {"agent": agent, "family": family, "preset": preset}
         chosen |= {"weights_from": weights_from, "dataset": dataset, "settings": assignments(settings)}
         options = counts(eval_every=eval_every, eval_episodes=eval_episodes, save_every=save_every)
@@ -149,43 +148,20 @@ class Experiment:
         An environment that was not given by its name must be given again, and so must callbacks.
         """
         self = cls.__new__(cls)
-        self._sources = []
+        self._sources = Sources()
         run = _native.SavedRun(Path(run_dir).absolute(), count("steps", steps), count("threads", threads))
         name, stored = run.environment()
         if env is not None:
-            task = self._task(env, env_options or {}, None if isinstance(env, str) else name, processes)
+            task = self._sources.task(env, env_options or {}, None if isinstance(env, str) else name, processes)
         elif stored is not None:
-            task = self._task(name, {}, None, processes, stored=stored)
+            task = self._sources.task(name, {}, None, processes, stored=stored)
         else:
             raise ValueError(
                 f"the run in {run_dir} is on an environment of its program's own, `{name}`; give it as `env`"
             )
-        eval_task = None if eval_env is None else self._task(eval_env, {}, None, processes)
+        eval_task = None if eval_env is None else self._sources.task(eval_env, {}, None, processes)
         self._build(run.resume(task), eval_task, callbacks, quiet)
         return self
-
-    def _task(
-        self,
-        env: Environment,
-        options: dict[str, Any],
-        name: str | None,
-        processes: bool,
-        preset: AnyPath | None = None,
-        stored: Iterable[str] = (),
-    ) -> _native.Task:
-        _console.embed()
-        texts = [*stored, *assignments(options)]
-        self._sources.append(source := source_of(env, options, name, processes))
-        with self._raising_again():
-            task = source.task(texts)
-            # The file goes by the environment's proper name, which is known only now.
-            if (
-                isinstance(env, str)
-                and preset is not None
-                and (own := _native.preset_environment_options(preset, task.name))
-            ):
-                return source.task(own + texts)
-            return task
 
     def _build(
         self,
@@ -197,34 +173,22 @@ class Experiment:
         named, self.run_dir = adapters(callbacks), builder.folder()
         if self.run_dir and (earlier := OPEN.get(self.run_dir.resolve())):
             earlier.close()
-        with self._raising_again():
+        with self._sources.raising_again():
             self._native = builder.build(eval_task, named, bool(quiet))
         if self.run_dir:
             OPEN[self.run_dir.resolve()] = self
-
-    @contextmanager
-    def _raising_again(self) -> Iterator[None]:
-        """Raises what an environment has raised in another process, in place of our message about that."""
-        try:
-            yield
-        except ValueError as error:
-            for exception in filter(None, [source.exception() for source in self._sources]):
-                if f"Python raised {type(exception).__name__}" in str(error):
-                    exception.add_note(f"autodidact: {error}")
-                    raise exception from None
-            raise
 
     def train(self, steps: float | None = None) -> Progress:
         """Trains for this many more steps, or to the end of the budget, and saves the model and a checkpoint.
 
         Ctrl-C saves them too, and raises `KeyboardInterrupt`.
         """
-        with _console.interruptible(), self._raising_again():
+        with _console.interruptible(), self._sources.raising_again():
             return Progress(*self._native.train(count("steps", steps)))
 
     def test(self, episodes: int = 100) -> Evaluation:
         """Plays whole episodes with the agent as it is now, on environments of their own. Training is not disturbed."""
-        with _console.interruptible(), self._raising_again():
+        with _console.interruptible(), self._sources.raising_again():
             return evaluation_of(self._native.test(count("episodes", episodes)))
 
     def save(self, path: AnyPath) -> None:

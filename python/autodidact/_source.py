@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
+from . import _console, _native
 from ._native import Task
+from ._values import AnyPath, assignments
 
 
 class Source:
@@ -49,3 +53,49 @@ def source_of(env: Any, options: dict[str, Any], name: str | None, processes: bo
     from ._gymnasium.tasks import Own
 
     return Own(env, options, name, processes)
+
+
+class Sources:
+    """Those of one experiment: the training environment's first."""
+
+    def __init__(self) -> None:
+        self.all: list[Source] = []
+
+    @property
+    def n_envs(self) -> int | None:
+        return self.all[0].n_envs
+
+    def task(
+        self,
+        env: Any,
+        options: dict[str, Any],
+        name: str | None,
+        processes: bool,
+        preset: AnyPath | None = None,
+        stored: Iterable[str] = (),
+    ) -> Task:
+        _console.embed()
+        texts = [*stored, *assignments(options)]
+        self.all.append(source := source_of(env, options, name, processes))
+        with self.raising_again():
+            task = source.task(texts)
+            # The file goes by the environment's proper name, which is known only now.
+            if (
+                isinstance(env, str)
+                and preset is not None
+                and (own := _native.preset_environment_options(preset, task.name))
+            ):
+                return source.task(own + texts)
+            return task
+
+    @contextmanager
+    def raising_again(self) -> Iterator[None]:
+        """Raises what an environment has raised in another process, in place of our message about that."""
+        try:
+            yield
+        except ValueError as error:
+            for exception in filter(None, [source.exception() for source in self.all]):
+                if f"Python raised {type(exception).__name__}" in str(error):
+                    exception.add_note(f"autodidact: {error}")
+                    raise exception from None
+            raise

@@ -24,7 +24,11 @@ pub fn call<T: Send>(py: Python, work: impl FnOnce() -> Result<T> + Send) -> PyR
         let text = payload.downcast_ref::<String>().map(String::as_str).or(payload.downcast_ref::<&str>().copied());
         Err(Error::invalid(format!("autodidact has a fault: {}", text.unwrap_or("it panicked"))))
     };
-    py.detach(|| catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(panicked)).map_err(|error| exception(py, &error))
+    let outcome = py.detach(|| catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(panicked));
+    match host::take_exception() {
+        Some(exception) => Err(exception),
+        None => outcome.map_err(|error| exception(py, &error)),
+    }
 }
 
 /// Runs users' code for the library.
@@ -44,9 +48,6 @@ pub fn in_python<T>(work: impl FnOnce(Python) -> PyResult<T>) -> Result<T> {
 }
 
 fn exception(py: Python, error: &Error) -> PyErr {
-    if let Some(exception) = host::take_exception() {
-        return exception;
-    }
     let message = error.to_string();
     let own = {
         let mut kept = raised();

@@ -48,14 +48,25 @@ pub fn take_exception() -> Option<PyErr> {
 /// Says whether a handler has raised an exception.
 fn poll() -> bool {
     let Some(Err(exception)) = Python::try_attach(|py| py.check_signals()) else { return false };
+    stop_with(exception);
+    true
+}
+
+fn stop_with(exception: PyErr) {
     EXCEPTION.set(Some(exception));
     STOPS.set(LAST_POLL.get().is_some());
-    true
 }
 
 impl Host for Console {
     fn say(&self, line: &str) {
         Python::try_attach(|py| self.0.call_method1(py, "say", (line,)).ok());
+    }
+
+    fn warn(&self, message: &str) {
+        // A filter may have made the warning an error, which then stops the run as Ctrl-C does.
+        if let Some(Err(exception)) = Python::try_attach(|py| self.0.call_method1(py, "warn", (message,))) {
+            stop_with(exception);
+        }
     }
 
     fn has_bar(&self) -> bool {

@@ -31,6 +31,12 @@ mod _native {
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");
 
+    #[pymodule_init]
+    fn init(_: &Bound<PyModule>) -> PyResult<()> {
+        bindings::word_messages_for_python();
+        Ok(())
+    }
+
     /// The name and the source of each module of the bridge.
     #[pyfunction]
     fn bridge_modules() -> Vec<(&'static str, &'static str)> {

@@ -1,5 +1,3 @@
-use std::panic::{RefUnwindSafe, UnwindSafe};
-
 use serde::{Deserialize, Serialize};
 
 use super::Setup;
@@ -57,10 +55,6 @@ pub struct CommonHyperparameters {
 fn adam_beta1() -> f64 {
     0.9
 }
-
-// A `Layer` may hold the function that makes a custom trunk, which a panic leaves as it was.
-impl UnwindSafe for CommonHyperparameters {}
-impl RefUnwindSafe for CommonHyperparameters {}
 
 impl CommonHyperparameters {
     /// Starts to make an approximation that runs and learns as `setup` and these hyperparameters say.

@@ -33,6 +33,7 @@ use crate::Result;
 use crate::approximation::{CustomTrunk, Role};
 use crate::environments::EnvironmentFactory;
 use crate::experiments::{Callback, survive_file_size_limit};
+use crate::host::{Interface, set_interface};
 use crate::presets::PresetBuilder;
 
 /// Deep reinforcement learning, batteries included.
@@ -179,6 +180,7 @@ pub fn atari_benchmark() -> ExitCode {
 }
 
 fn run<Arguments: Parser>(command: impl FnOnce(Arguments) -> Result<()>) -> u8 {
+    set_interface(Interface::CommandLine);
     match survive_file_size_limit().and_then(|()| arguments::parse()).and_then(command) {
         Ok(()) => 0,
         Err(error) => output::fail(&error),

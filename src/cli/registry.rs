@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use crate::approximation::{CustomTrunk, Role, not_exportable};
 use crate::environments::{self, EnvironmentFactory, connect_four};
-use crate::error::{nearest, say};
+use crate::error::{nearest, warn};
 use crate::experiments::{Callback, ExperimentBuilder};
 use crate::policies::{Policy, TestAgent};
 use crate::presets::{self, AnyAlgorithm, Family, Preset, PresetBuilder};
@@ -79,10 +79,7 @@ impl Registry {
                 .map_or_else(|| presets::named(name, environment), |family| Ok(family.preset(name)?.env(environment)));
         };
         if let Some(other) = own.family().filter(|&other| other != family) {
-            say(format!(
-                "warning: `{name}` has the settings of {other}, and {} is a task for {family}",
-                environment.name()
-            ));
+            warn(format!("`{name}` has the settings of {other}, and {} is a task for {family}", environment.name()));
         }
         Ok(own.clone().env(environment))
     }
@@ -128,7 +125,7 @@ impl Registry {
         };
         agent.fitting(environment).map_err(|error| error.context(source.display()))?;
         if let Some(other) = task.difference_from(environment.task()) {
-            say(format!("warning: {} was trained on another environment: {other}", source.display()));
+            warn(format!("{} was trained on another environment: {other}", source.display()));
         }
         Ok(agent)
     }

@@ -11,7 +11,7 @@ use super::player::Manner;
 use super::registry::Registry;
 use crate::approximation::{MAX_THREADS, available_threads};
 use crate::environments::{Action, Actions, EnvironmentFactory, Observation, Space, State, States, VectorEnvironment};
-use crate::error::say;
+use crate::error::{say, warn};
 use crate::experiments::{DatasetWriter, Listener};
 use crate::{Device, Result, ensure_within};
 
@@ -107,11 +107,7 @@ impl Rollout {
         while steps < budget && (returns.len() as u64) < episodes && (writer.is_some() || !reader_has_gone()) {
             signals.check()?;
             if budget == u64::MAX && steps - last_end == environment.longest_episode() {
-                say(format!(
-                    "warning: it stops at episode {}, which {}",
-                    returns.len() + 1,
-                    environment.describe_cut()
-                ));
+                warn(format!("it stops at episode {}, which {}", returns.len() + 1, environment.describe_cut()));
                 break;
             }
             if steps > 0 {

@@ -7,7 +7,7 @@ use super::options::TrainOptions;
 use super::out_file;
 use super::output::print;
 use super::registry::Registry;
-use crate::error::{ensure, say};
+use crate::error::{ensure, say, warn};
 use crate::studies::{Candidate, Method, Search};
 use crate::{Error, Result};
 
@@ -68,7 +68,7 @@ impl Tune {
         if self.options.dry_run {
             let (runs, folder) = (search.dry_run()?, folder.to_string_lossy());
             if let Err(refusal) = search.ensure_some_update() {
-                say(format!("warning: this search would be refused: {refusal}"));
+                warn(format!("this search would be refused: {refusal}"));
             }
             let summary = serde_json::json!({ "most_runs": runs, "folder": folder });
             return if self.options.json { print(summary) } else { print(format!("up to {runs} runs, in {folder}")) };

@@ -29,6 +29,8 @@ pub struct EnvironmentFactory {
     longest_episode: u64,
     /// Whether its name and its options make it again.
     is_named: bool,
+    /// A hash of the source of a task that runs in Python.
+    source_digest: Option<String>,
     make: Arc<Make>,
     /// Makes the same environments, if they can move between threads.
     movable: Option<Arc<MakeMovable>>,
@@ -120,6 +122,7 @@ impl EnvironmentFactory {
             frames_per_step: 1,
             longest_episode: LONGEST_EPISODE,
             is_named: false,
+            source_digest: None,
             make: Arc::new(move || Err(absent.clone())),
             movable: None,
             batch: None,
@@ -141,9 +144,9 @@ impl EnvironmentFactory {
         self,
         wrap: impl Fn(Box<dyn Environment>) -> Result<E> + Send + Sync + 'static,
     ) -> Result<Self> {
-        let Self { task, frames_per_step, threaded, longest_episode, make, .. } = self;
+        let Self { task, frames_per_step, threaded, longest_episode, source_digest, make, .. } = self;
         let wrapped = Self::new(task.environment, move || wrap(make()?))?.with_options(task.environment_options);
-        Ok(Self { frames_per_step, longest_episode, threaded: threaded || wrapped.threaded, ..wrapped })
+        Ok(Self { frames_per_step, longest_episode, source_digest, threaded: threaded || wrapped.threaded, ..wrapped })
     }
 
     /// The same factory under another name, which gives its runs folders of their own.
@@ -218,6 +221,15 @@ impl EnvironmentFactory {
 
     pub(crate) fn is_named(&self) -> bool {
         self.is_named
+    }
+
+    /// Whether all of its code is this crate's, so that its name and its options say what it does.
+    pub(crate) fn is_built_in(&self) -> bool {
+        self.is_named && !["gymnasium:", "pettingzoo:"].iter().any(|library| self.name().starts_with(library))
+    }
+
+    pub(crate) fn source_digest(&self) -> Option<&str> {
+        self.source_digest.as_deref()
     }
 
     pub(crate) fn with_options(mut self, options: toml::Table) -> Self {

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::stage::{Outcome, Stage};
 use crate::environments::{EnvironmentFactory, Episode, SUCCESS};
-use crate::error::{panic_message, say};
+use crate::error::{panic_message, warn};
 use crate::policies::TestAgent;
 use crate::{Error, Result, ensure_within};
 
@@ -201,7 +201,7 @@ pub(super) fn evaluate_until(
     let evaluation = Evaluation::of(played.into_iter().flatten().collect());
     if evaluation.is_cut() {
         let number = evaluation.episodes.len();
-        say(format!("warning: the test ends at episode {number} of {episodes}, which {}", environment.describe_cut()));
+        warn(format!("the test ends at episode {number} of {episodes}, which {}", environment.describe_cut()));
     }
     Ok(evaluation)
 }

@@ -13,12 +13,15 @@ use super::watching::Viewer;
 use super::{ExperimentBuilder, SavedRun, signals};
 use crate::checkpoint::Footprint;
 use crate::environments::EnvironmentFactory;
-use crate::error::{ensure, say};
+use crate::error::{ensure, say, warn};
+use crate::host::by_interface;
 use crate::presets::{MODEL_FILE, Preset};
 use crate::{Error, Result};
 
 /// How messages name the way to start a run again.
-pub(super) const FRESH: &str = "`--fresh` (in Rust, `ExperimentBuilder::fresh`)";
+pub(super) fn fresh() -> &'static str {
+    by_interface("`--fresh`", "`ExperimentBuilder::fresh`", "`fresh=True`")
+}
 
 /// Trains a preset on an environment, tests it, and records both in a folder.
 ///
@@ -166,10 +169,11 @@ impl Experiment {
     }
 
     pub(super) fn warn_of_change(&self, evidence: &str) {
-        self.say(format!(
-            "warning: {} has changed since this run was saved, or does not repeat itself: {evidence}. To train on it as \
-             it is now, start again with {FRESH}",
-            self.environment.name()
+        self.warn(format!(
+            "{} has changed since this run was saved, or does not repeat itself: {evidence}. To train on it as \
+             it is now, start again with {}",
+            self.environment.name(),
+            fresh()
         ));
     }
 
@@ -240,6 +244,13 @@ impl Experiment {
     /// The run's folder, unless it has none.
     pub fn run_dir(&self) -> Option<&Path> {
         self.folder.as_ref().map(RunFolder::path)
+    }
+
+    /// Warnings are given however quiet the run is, by the first rank alone.
+    pub(super) fn warn(&self, message: String) {
+        if self.preset().ranks().is_first() {
+            warn(message);
+        }
     }
 
     pub(super) fn say(&self, message: String) {

@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use serde::{Deserialize, Serialize};
 
 use crate::environments::Info;
-use crate::error::say;
+use crate::error::warn;
 use crate::logging::Scalars;
 
 pub(super) const RECENT_EPISODES: usize = 100;
@@ -53,10 +53,7 @@ impl Metrics {
     fn find(&mut self, name: &str) -> Option<&mut Metric> {
         let place = self.all.iter().position(|metric| metric.name == name).unwrap_or(self.all.len());
         if place == MOST_NAMES && !std::mem::replace(&mut self.is_overfull, true) {
-            say(format!(
-                "warning: {MOST_NAMES} metrics is the limit, so {:?} and any others are not logged",
-                label("", name)
-            ));
+            warn(format!("{MOST_NAMES} metrics is the limit, so {:?} and any others are not logged", label("", name)));
         } else if place == self.all.len() && place < MOST_NAMES {
             self.all.push(Metric { name: name.to_owned(), at_ends: VecDeque::new(), sum: 0.0, count: 0 });
         }

@@ -4,7 +4,7 @@ use std::ops::ControlFlow;
 use std::time::{Duration, Instant};
 
 use super::callbacks::Requests;
-use super::experiment::FRESH;
+use super::experiment::fresh;
 use super::metrics::RECENT_EPISODES;
 use super::progress::Display;
 use super::signals::Listener;
@@ -56,9 +56,10 @@ impl Experiment {
         let start = Start { time: Instant::now(), steps: self.run.steps(), seconds: self.run.record.seconds };
         if self.run.has_met_goal() && !self.run.record.evaluation_is_due {
             self.say(format!(
-                "the run is finished, at step {}, and nothing was trained now; a larger budget extends it, and {FRESH} \
+                "the run is finished, at step {}, and nothing was trained now; a larger budget extends it, and {} \
                  starts it again",
-                start.steps
+                start.steps,
+                fresh()
             ));
             if self.run_dir().is_some_and(|folder| !folder.join(MODEL_FILE).exists()) {
                 self.save_model(MODEL_FILE)?;
@@ -86,8 +87,8 @@ impl Experiment {
         if last_step > Some(schedule_steps) {
             self.say(format!("schedules end at step {schedule_steps}, and hold their last values from there"));
             if self.preset().final_learning_rate()? == 0.0 {
-                self.say(format!(
-                    "warning: the learning rate is then 0, so nothing is learned past step {schedule_steps}; start a run with a \
+                self.warn(format!(
+                    "the learning rate is then 0, so nothing is learned past step {schedule_steps}; start a run with a \
                      larger budget in another folder, from this one's model if you like (`--from`, `weights_from`)"
                 ));
             }
@@ -95,8 +96,8 @@ impl Experiment {
         if let (Some(last), idle) = (last_step, self.preset().steps_before_learning())
             && last <= idle
         {
-            self.say(format!(
-                "warning: the agent first updates after step {idle}, and this budget ends at step {last}, so nothing is \
+            self.warn(format!(
+                "the agent first updates after step {idle}, and this budget ends at step {last}, so nothing is \
                  learned by then; raise it, or lower `replay_start_size` or `n_steps`"
             ));
         }

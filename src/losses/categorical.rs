@@ -6,7 +6,7 @@ use ndarray::{Array2, s};
 use super::{Loss, ensure_actions, ensure_rows};
 use crate::Result;
 use crate::error::ensure;
-use crate::policies::{Support, log_softmax, softmax};
+use crate::policies::{Support, log_softmax};
 
 /// Moves each atom to reward + discount · atom, and shares its probability between the two atoms around it.
 pub fn project(support: Support, probabilities: &[f32], reward: f32, discount: f32) -> Vec<f32> {
@@ -20,26 +20,6 @@ pub fn project(support: Support, probabilities: &[f32], reward: f32, discount: f
         projected[below + 1] += probability * share;
     }
     projected
-}
-
-/// For each row, the distribution of its next action, projected through its reward and discount.
-pub fn categorical_targets(
-    support: Support,
-    next_logits: &Array2<f32>,
-    next_actions: &[usize],
-    rewards: &[f32],
-    discounts: &[f32],
-) -> Result<Array2<f32>> {
-    let lengths = [("actions", next_actions.len()), ("rewards", rewards.len()), ("discounts", discounts.len())];
-    ensure_rows(next_logits.nrows(), lengths)?;
-    ensure_actions(next_actions, next_logits.ncols() / support.atoms())?;
-    let mut targets = Array2::zeros((next_actions.len(), support.atoms()));
-    for (row, (mut target, &action)) in targets.outer_iter_mut().zip(next_actions).enumerate() {
-        let mut probabilities = atoms_of(next_logits, row, action, support.atoms());
-        softmax(&mut probabilities);
-        target.assign(&ndarray::aview1(&project(support, &probabilities, rewards[row], discounts[row])));
-    }
-    Ok(targets)
 }
 
 /// The weighted KL divergence from the target distributions to those of the actions taken.

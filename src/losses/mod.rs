@@ -19,14 +19,12 @@ mod temporal_difference;
 #[cfg(feature = "torch")]
 pub use autograd::autograd;
 pub use backup::{Backup, Munchausen};
-pub use categorical::{categorical_q_learning, categorical_targets, project};
+pub use categorical::{categorical_q_learning, project};
 pub use checking::check_gradient;
 pub use imitation::imitation;
 use ndarray::Array2;
 pub use policy_gradient::{Experience, PolicyLoss, clipped_surrogate, policy_gradient};
 pub use quantiles::{quantile_q_learning, quantile_regression, truncated_quantiles};
-#[expect(deprecated, reason = "it was released")]
-pub use returns::standardize;
 pub use returns::{explained_variance, lambda_returns, mean_and_variance, standardize_by};
 pub use tape::{Operand, Variable, differentiate, differentiate_all};
 pub use temporal_difference::{bootstrap, clipped_regression, lowest, q_learning, regression};

@@ -1,6 +1,6 @@
 use super::ensure_rows;
 use crate::memory::Rollout;
-use crate::{Ranks, Result};
+use crate::Result;
 
 /// The λ-return of each transition (Sutton 1988). Less the value of its state, that is its generalised advantage estimate
 /// (GAE; Schulman et al. 2016). With λ = 0 it is a one-step target, and with λ = 1 it sums every reward that is at hand.
@@ -30,17 +30,6 @@ pub fn mean_and_variance(values: &[f32]) -> [f32; 2] {
 /// Takes a mean from each value, and divides by the deviation.
 pub fn standardize_by(values: &mut [f32], [mean, variance]: [f32; 2]) {
     values.iter_mut().for_each(|value| *value = (*value - mean) / (variance.sqrt() + 1e-8));
-}
-
-/// Moves values to a mean of 0 and a deviation of 1, taken over those of all `ranks`, which must each have as many. A
-/// single value is left as it is.
-#[deprecated(
-    note = "it talks to other processes; use `standardize_by`, with `mean_and_variance` and `Ranks::pool_moments`"
-)]
-pub fn standardize(values: &mut [f32], ranks: Ranks) {
-    if values.len() * ranks.count() > 1 {
-        standardize_by(values, ranks.pool_moments(mean_and_variance(values)));
-    }
 }
 
 /// The share of the returns' variance that the values account for: 1 at best. It is not finite if they do not vary.

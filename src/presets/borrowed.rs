@@ -3,7 +3,7 @@
 use toml::Table;
 
 use crate::agents::{Algorithm, CommonHyperparameters, OffPolicyHyperparameters, OnPolicyHyperparameters};
-use crate::error::{ensure, say};
+use crate::error::{ensure, warn};
 use crate::settings::{from_table, to_table};
 use crate::{Error, Result};
 
@@ -29,8 +29,8 @@ pub(super) fn check(
     let mut changed = changed.filter(|&(key, value)| stock.get(key) != Some(value));
     let Some(read) = read else {
         for (key, _) in changed.filter(|(_, value)| value.is_bool()) {
-            say(format!(
-                "warning: `{key}` is a switch of the stock agent, and does nothing unless `{agent}` reads it; \
+            warn(format!(
+                "`{key}` is a switch of the stock agent, and does nothing unless `{agent}` reads it; \
                  `Algorithm::borrowed_settings` says which it reads"
             ));
         }

@@ -4,7 +4,6 @@
 //! product is made step by step.
 
 use std::marker::PhantomData;
-use std::panic::{RefUnwindSafe, UnwindSafe};
 
 use ndarray::{ArrayView2, ArrayViewMut2, Axis};
 
@@ -16,7 +15,7 @@ use crate::approximation::cpu::matrix::{Write, multiply, rows, rows_mut, transpo
 const NEGLIGIBLE: f32 = 1e-20;
 
 /// The equations of one step of one sequence. Every slice is some blocks of the layer's width.
-pub trait Cell: Clone + Send + Sync + UnwindSafe + RefUnwindSafe + 'static {
+pub trait Cell: Clone + Send + Sync + 'static {
     const NAME: &str;
     /// The blocks in each of the two products.
     const GATES: usize;

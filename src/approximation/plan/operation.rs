@@ -1,7 +1,6 @@
 //! What a node of a plan can do: its three passes on the `cpu` back end, and its form in libtorch and in ONNX.
 
 use std::ops::Range;
-use std::panic::{RefUnwindSafe, UnwindSafe};
 
 use crate::Result;
 use crate::approximation::cpu::{Context, Floats, Given, Motion, Seen, Value, Wanted};
@@ -15,7 +14,7 @@ use crate::onnx::Tensor;
 /// On that back end every value is a row-major matrix. A vector has a row for each observation, and an image one for
 /// each distinct cell, so most operations need not know which they have. In libtorch and in ONNX an image is (batch,
 /// row, column, channel).
-pub trait Operation: Duplicate + Send + Sync + UnwindSafe + RefUnwindSafe {
+pub trait Operation: Duplicate + Send + Sync {
     /// An image's map is left empty if it is that of the first input.
     fn forward(&mut self, context: Context, given: Given, output: &mut Value);
 

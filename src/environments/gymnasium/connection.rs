@@ -9,7 +9,7 @@ use ndarray::ArrayView2;
 
 use super::protocol::{Body, Description, Link, garbled, write_actions};
 use crate::environments::{Action, Image, State, Turn};
-use crate::error::say;
+use crate::error::warn;
 use crate::{Error, ErrorKind, Result};
 
 pub(super) struct Connection {
@@ -33,7 +33,7 @@ impl Straying {
     fn warn(&self, find: impl FnOnce() -> Option<String>) {
         let excess = (!self.has_warned.load(Relaxed)).then(find).flatten();
         if let Some(excess) = excess.filter(|_| !self.has_warned.swap(true, Relaxed)) {
-            say(format!("warning: {} leaves its observation space: {excess}", self.task));
+            warn(format!("{} leaves its observation space: {excess}", self.task));
         }
     }
 }

@@ -10,7 +10,7 @@ use crate::checkpoint::{Archive, Checkpoint};
 use crate::environments::{
     Action, LONGEST_EPISODE, Observation, Observations, Space, State, StateList, Transition, Transitions,
 };
-use crate::error::{ensure, say};
+use crate::error::{ensure, warn};
 use crate::{Error, Result};
 
 /// The most observations that go through a network at once.
@@ -103,8 +103,8 @@ impl Rollout {
         if self.is_overdue() {
             static WARNED: Once = Once::new();
             WARNED.call_once(|| {
-                say(format!(
-                    "warning: episodes that have not ended after {LONGEST_EPISODE} steps in all are cut for learning, and \
+                warn(format!(
+                    "episodes that have not ended after {LONGEST_EPISODE} steps in all are cut for learning, and \
                      the critic's value stands in for the rest; give the task a time limit, or use `ppo`"
                 ));
             });

@@ -1,0 +1,55 @@
+//! Python's environments as the library's, and their states and actions as bytes.
+
+use crate::environments::gymnasium::environment::factory_at;
+use crate::environments::gymnasium::protocol::{self, Body, Spaces};
+pub use crate::environments::gymnasium::{environment::Venue, process::MODULES, protocol::Link, protocol::Reader};
+use crate::environments::{Action, EnvironmentFactory, ObservationView, Space, State, Task};
+use crate::settings::parse_assignments;
+use crate::{Error, Result};
+
+/// A Gymnasium task, or a PettingZoo game. One that has `traits`, which tell its runs from others, cannot be made again from its name.
+pub fn python_task(
+    (venue, is_game): (Venue, bool),
+    name: String,
+    options: &[String],
+    traits: Option<&[String]>,
+) -> Result<EnvironmentFactory> {
+    let make = if is_game { crate::environments::gymnasium::games::factory_at } else { factory_at };
+    let factory = make(venue, name, parse_assignments(options)?)?;
+    Ok(match traits {
+        Some(traits) => factory.with_options(parse_assignments(traits)?),
+        None => factory.by_name(),
+    })
+}
+
+/// A task that makes no copies, from the JSON of its spaces that a worker would send.
+pub fn stand_in(name: String, spaces: &str, options: &[String]) -> Result<EnvironmentFactory> {
+    let Spaces { observations, actions, portraits } = serde_json::from_str(spaces).map_err(Error::invalid)?;
+    let [gymnasium_observations, gymnasium_actions] = portraits.map(Some);
+    let task = Task { gymnasium_observations, gymnasium_actions, ..Task::new(name, observations, actions)? };
+    Ok(EnvironmentFactory::stand_in(task).with_options(parse_assignments(options)?))
+}
+
+/// States, from the bytes that a worker would send.
+pub fn read_states(bytes: &[u8], observations: &Space, actions: &Space) -> Result<Vec<State>> {
+    let pieces = [bytes];
+    let mut body = Body::new(&pieces);
+    std::iter::from_fn(|| (!body.is_empty()).then(|| body.state(observations, actions.flags()))).collect()
+}
+
+/// Refuses an observation with a NaN or an infinity in it.
+pub fn check_finite(state: &State, observations: &Space) -> Result<()> {
+    ObservationView::from(&state.observation).check(observations)
+}
+
+/// The bytes that a worker would be sent.
+pub fn write_actions(actions: &[Action]) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    protocol::write_actions(actions, &mut bytes);
+    bytes
+}
+
+/// The action of a space that has these choices and continuous values.
+pub fn action(space: &Space, choices: Vec<usize>, axes: Vec<f32>) -> Action {
+    space.action(choices, axes)
+}
