@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::{env, fs, io};
 
-const SHIM: &str = "src/approximation/torch/stream.cpp";
+const SHIM: &str = "src/approximation/torch/context.cpp";
 
 pub fn link() -> io::Result<()> {
     // `torch-sys` names the folder, except on Windows, which finds libraries by PATH, and when it only builds docs.
@@ -39,7 +39,7 @@ fn compile_shim(root: &Path) -> io::Result<()> {
     let mut build = cc::Build::new();
     build.cpp(true).std("c++17").opt_level(0).warnings(false).include(root.join("include")).file(SHIM);
     build.define("_GLIBCXX_USE_CXX11_ABI", abi.as_str()).define("GLOG_USE_GLOG_EXPORT", None);
-    build.try_compile("autodidact_stream").map_err(io::Error::other)
+    build.try_compile("autodidact_context").map_err(io::Error::other)
 }
 
 #[cfg(unix)]

@@ -114,7 +114,9 @@ class Experiment:
             eval_env, eval_env_options = env, (env_options or {}) | eval_env_options
         own_name = name if eval_env is env else None
         eval_task = (
-            None if eval_env is None else self._sources.task(eval_env, eval_env_options or {}, own_name, processes, preset)
+            None
+            if eval_env is None
+            else self._sources.task(eval_env, eval_env_options or {}, own_name, processes, preset)
         )
         if self._sources.n_envs:
             settings.setdefault("n_envs", self._sources.n_envs)

@@ -21,7 +21,7 @@ pub struct DeviceComparison {
 }
 
 impl DeviceComparison {
-    /// Whether the difference is within 1e-4. On CUDA that needs TF32 to be off.
+    /// Whether the difference is within 1e-4.
     pub fn agrees(&self) -> bool {
         self.difference <= 1e-4
     }

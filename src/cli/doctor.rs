@@ -107,7 +107,5 @@ fn compare(device: Device) -> Result<()> {
     if comparisons.iter().all(|comparison| comparison.agrees()) {
         return Ok(());
     }
-    let message =
-        format!("{device} differs from cpu by more than 1e-4; on CUDA, turn TF32 off with NVIDIA_TF32_OVERRIDE=0");
-    Err(Error::new(ErrorKind::Device, message))
+    Err(Error::new(ErrorKind::Device, format!("{device} differs from cpu by more than 1e-4, so do not train on it")))
 }

@@ -129,7 +129,8 @@ impl Operation for PoolingNode {
         let [kernel, stride, padding] = [kernel, stride, padding].map(|size| [size as i64; 2]);
         crate::approximation::torch::channels_first(inputs[0], |images| match self.takes {
             Statistic::Max => images.f_max_pool2d(kernel, stride, padding, [1; 2], false),
-            Statistic::Average => images.f_avg_pool2d(kernel, stride, padding, false, true, None),
+            // With padding, PyTorch 2.11 gives a channels-last view a wrong gradient on CUDA (its issue 188344).
+            Statistic::Average => images.f_contiguous()?.f_avg_pool2d(kernel, stride, padding, false, true, None),
         })
     }
 

@@ -34,6 +34,15 @@ static RUNTIME_COMPILER: LazyLock<Vec<libloading::Library>> = LazyLock::new(|| {
     files.filter(is_wanted).flat_map(|path| load(&path)).collect()
 });
 
+/// By default cuDNN rounds the factors of a convolution to TF32's ten bits, and may sum them in an order that varies from run
+/// to run. That is turned off once, so a program that wants it can turn it on again.
+static HAS_EXACT_KERNELS: LazyLock<bool> = LazyLock::new(|| autodidact_choose_exact_kernels());
+
+#[allow(unsafe_code)]
+unsafe extern "C" {
+    safe fn autodidact_choose_exact_kernels() -> bool;
+}
+
 #[allow(unsafe_code)]
 fn load(library: &Path) -> Result<libloading::Library, String> {
     // SAFETY: these libraries come with the libtorch that is loaded, and their initialisers only register kernels with
@@ -70,6 +79,9 @@ pub(crate) fn open(device: Device) -> Result<tch::Device> {
     };
     if device.is_cuda() {
         LazyLock::force(&RUNTIME_COMPILER);
+        if !*HAS_EXACT_KERNELS {
+            return Err(unavailable("libtorch has refused to use deterministic kernels".to_owned()));
+        }
     }
     let _turn = (device == tch::Device::Mps).then(take_turn);
     // Zeros alone are made without a kernel, and so even on a GPU that this libtorch has none for.

@@ -1,5 +1,5 @@
 //! A module draws its initial weights and its dropout from libtorch's global generators, which are also the user's.
-//! We borrow them, and put back their state. `tch` cannot read that state, so `stream.cpp` does.
+//! We borrow them, and put back their state. `tch` cannot read that state, so `context.cpp` does.
 #![allow(unsafe_code)]
 
 use std::ffi::c_void;

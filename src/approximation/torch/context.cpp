@@ -1,4 +1,5 @@
-// Saves, seeds and restores one of libtorch's global generators, for stream.rs. No exception may reach Rust.
+// What `tch` cannot reach of libtorch's global context: its generators, for stream.rs, and its choice of kernels, for
+// runtime.rs. No exception may reach Rust.
 
 #include <ATen/Context.h>
 
@@ -40,5 +41,21 @@ extern "C" void autodidact_return_generator(void* borrowed) {
         loan->generator.getIntrusivePtr()->set_state(*loan->state);
     } catch (...) {
         // A generator refuses only a state that is not of its kind, and this one is its own.
+    }
+}
+
+// Returns whether it has worked.
+extern "C" bool autodidact_choose_exact_kernels() {
+    try {
+        at::Context& context = at::globalContext();
+        context.setAllowTF32CuDNN(false);
+        context.setBenchmarkCuDNN(false);
+        context.setDeterministicCuDNN(true);
+        // An operation of a custom trunk that has no deterministic kernel still runs, and libtorch warns of it.
+        context.setDeterministicAlgorithms(true, /*warn_only=*/true);
+        context.setDeterministicFillUninitializedMemory(false);
+        return true;
+    } catch (...) {
+        return false;
     }
 }
