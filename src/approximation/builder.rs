@@ -163,7 +163,7 @@ impl ApproximationBuilder {
             state,
             training,
             updates: 0,
-            remembered_rows: None,
+            remembered: None,
             memory: Vec::new(),
             sequences: 0,
         })

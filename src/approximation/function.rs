@@ -8,6 +8,7 @@ use super::backend::{Backend, Buffer, Inputs, Mode, Pass, SeededMode};
 use super::builder::{self, Training};
 use super::optimizer::Step;
 use super::plan::Plan;
+use super::remembered::RememberedPass;
 use super::state::{LazyState, State};
 use super::{ApproximationBuilder, Device, Network};
 use crate::environments::Observations;
@@ -26,8 +27,8 @@ pub struct Approximation {
     pub(super) state: RefCell<LazyState>,
     pub(super) training: Training,
     pub(super) updates: u64,
-    /// The batch size of the last `forward`, until the parameters or the noise change.
-    pub(super) remembered_rows: Option<usize>,
+    /// The last `forward`, until the parameters or the noise change.
+    pub(super) remembered: Option<RememberedPass>,
     /// The state that the latest pass ended with, as a row for each of its sequences.
     pub(super) memory: Vec<f32>,
     pub(super) sequences: usize,
@@ -40,15 +41,18 @@ impl Approximation {
     }
 
     /// The outputs in [`Mode::Learning`], remembered for [`backward`](Self::backward) and the other derivatives.
+    ///
+    /// Only the last pass is remembered. For a loss on two batches, follow each `forward` with its own `backward`: their
+    /// gradients add up until the next [`step`](Self::step). Two passes and then two gradients are an error.
     pub fn forward<'a>(&mut self, inputs: impl Into<Inputs<'a>>) -> Result<Array2<f32>> {
         self.forward_as(Mode::Learning, inputs)
     }
 
     /// The same in either mode. A critic that is only asked for its gradient is run in [`Mode::Acting`].
     pub fn forward_as<'a>(&mut self, mode: Mode, inputs: impl Into<Inputs<'a>>) -> Result<Array2<f32>> {
-        self.remembered_rows = None;
+        let previous = self.remembered.take();
         let outputs = self.evaluate(Pass::Remembered, mode, inputs.into())?;
-        self.remembered_rows = Some(outputs.nrows());
+        self.remembered = Some(RememberedPass::new(outputs.nrows(), previous));
         Ok(outputs)
     }
 
@@ -141,7 +145,7 @@ impl Approximation {
 
     /// The rate at which the last `forward`'s outputs change as the parameters move in `direction`.
     pub fn jacobian_vector_product(&mut self, direction: &[f32]) -> Result<Array2<f32>> {
-        self.rows()?;
+        self.remembered_rows()?;
         self.check_flat(direction)?;
         self.backend()?.jacobian_vector_product(direction)
     }
@@ -149,7 +153,7 @@ impl Approximation {
     /// Clips the gradients, takes an optimiser step, clears them, and moves the target if that is due.
     pub fn step(&mut self) -> Result<()> {
         let Training { target, ranks, .. } = self.training;
-        self.remembered_rows = None;
+        self.remembered = None;
         if ranks.count() > 1 {
             self.set_gradients(&self.gradients()?)?;
         }
@@ -171,7 +175,7 @@ impl Approximation {
         if self.plan.noise_len == 0 {
             return Ok(());
         }
-        self.remembered_rows = None;
+        self.remembered = None;
         let State { backend, random } = self.state.get_mut().get()?;
         for buffer in [Buffer::Noise, Buffer::TargetNoise] {
             let normals = (0..self.plan.noise_len).map(|_| random.normal());
@@ -246,7 +250,7 @@ impl Approximation {
     /// Replaces the parameters. The target stays as it is.
     pub fn set_parameters(&mut self, parameters: &[f32]) -> Result<()> {
         self.check_flat(parameters)?;
-        self.remembered_rows = None;
+        self.remembered = None;
         if self.training.target.is_some() {
             return self.backend()?.write(Buffer::Parameters, parameters);
         }
@@ -285,7 +289,7 @@ impl Approximation {
             state: LazyState::started(State { backend, random }).into(),
             training: Training { target: None, ..self.training },
             updates: 0,
-            remembered_rows: None,
+            remembered: None,
             memory: Vec::new(),
             sequences: 0,
             ..*self
@@ -300,7 +304,7 @@ impl Approximation {
     /// Replaces the parameters, and those of the target.
     pub(crate) fn start_from(&mut self, parameters: &[f32]) -> Result<()> {
         self.check_flat(parameters)?;
-        self.remembered_rows = None;
+        self.remembered = None;
         self.state.get_mut().replace_weights(parameters, self.training.target.is_some())
     }
 
@@ -312,15 +316,10 @@ impl Approximation {
         self.state.borrow_mut().get()?.backend.read(buffer)
     }
 
-    fn rows(&self) -> Result<usize> {
-        let missing = || Error::invalid(format!("`{}` needs a `forward` with its present weights first", self.name));
-        self.remembered_rows.ok_or_else(missing)
-    }
-
-    fn check_output_gradient(&self, gradient: &Array2<f32>) -> Result<()> {
-        let (needed, given) = ((self.rows()?, self.plan.outputs), gradient.dim());
+    fn check_output_gradient(&mut self, gradient: &Array2<f32>) -> Result<()> {
+        let (needed, given) = ((self.remembered_rows()?, self.plan.outputs), gradient.dim());
         ensure!(given == needed, "the outputs of `{}` are {needed:?}, but their gradient is {given:?}", self.name);
-        if all_finite(gradient) { Ok(()) } else { Err(self.not_finite("the loss")) }
+        if all_finite(gradient) { self.note_gradient() } else { Err(self.not_finite("the loss")) }
     }
 
     fn check_flat(&self, values: &[f32]) -> Result<()> {

@@ -33,6 +33,7 @@ mod optimizer;
 mod pending;
 mod plan;
 mod precision;
+mod remembered;
 mod samples;
 mod saving;
 mod standalone;

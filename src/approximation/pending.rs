@@ -3,6 +3,7 @@
 use ndarray::Array2;
 
 use super::backend::{Outputs, Pass};
+use super::remembered::RememberedPass;
 use super::{Approximation, Inputs, Mode};
 use crate::Result;
 
@@ -70,9 +71,9 @@ impl Approximation {
     /// Starts a [`forward`](Self::forward).
     pub fn start_forward<'a>(&mut self, inputs: impl Into<Inputs<'a>>) -> Result<Pending> {
         let inputs = inputs.into();
-        self.remembered_rows = None;
+        let previous = self.remembered.take();
         let pending = self.start(Pass::Remembered, Mode::Learning, inputs)?;
-        self.remembered_rows = Some(inputs.observations.len());
+        self.remembered = Some(RememberedPass::new(inputs.observations.len(), previous));
         Ok(pending)
     }
 
