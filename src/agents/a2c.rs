@@ -89,10 +89,11 @@ impl A2c {
         let estimates = self.model.estimate(rollout)?;
         let batch = rollout.whole()?;
         let ((policy, values), advantages) = (self.model.forward_on(&batch)?, batch.pick(&estimates.advantages));
-        let experience = Experience::new(&batch.steps, &advantages);
+        let (weights, targets) = (batch.pick(&estimates.weights), estimates.value_targets(&batch, &values));
+        let experience = Experience::new(&batch.steps, &advantages).with_weights(&weights);
         let policy_loss =
             losses::policy_gradient(&self.model.distribution, &policy, experience, self.settings.entropy_coefficient)?;
-        let value_loss = losses::regression(&values, &batch.pick(&estimates.returns), self.settings.value_coefficient)?;
+        let value_loss = losses::regression(&values, &targets, self.settings.value_coefficient)?;
         self.model.learn(&policy_loss, &value_loss)
     }
 }

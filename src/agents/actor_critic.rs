@@ -32,6 +32,8 @@ pub struct ActorCritic {
     noise: ColoredNoise,
     axes: usize,
     ranks: Ranks,
+    /// Whether idle steps have no weight. A run that began by weighing them goes on so.
+    skips_idle: bool,
 }
 
 /// What an [`ActorCritic`] makes of a rollout before it learns from it. Each has an entry for every transition.
@@ -48,6 +50,16 @@ pub struct Estimates {
     pub returns: Vec<f32>,
     /// That less the critic's value, standardised if the hyperparameters say so.
     pub advantages: Vec<f32>,
+    /// 0 for a step from an [`idle`](State::idle) state, which teaches nothing, and otherwise 1.
+    pub weights: Vec<f32>,
+}
+
+impl Estimates {
+    /// The critic's targets for a minibatch, to which it now gives `values`. A step without weight has no error.
+    pub fn value_targets(&self, batch: &Minibatch, values: &Array2<f32>) -> Vec<f32> {
+        let target = |(&row, &value): (&usize, &f32)| if self.weights[row] == 0.0 { value } else { self.returns[row] };
+        batch.rows.iter().zip(values).map(target).collect()
+    }
 }
 
 impl ActorCritic {
@@ -86,6 +98,7 @@ impl ActorCritic {
             noise: ColoredNoise::new(settings.noise_color)?,
             axes,
             ranks,
+            skips_idle: true,
         })
     }
 
@@ -144,18 +157,29 @@ impl ActorCritic {
         for (row, _) in rollout.transitions().iter().enumerate().filter(|(_, step)| step.state.idle) {
             returns[row] = values[row];
         }
-        self.averages.add("train/explained_variance", losses::explained_variance(&values, &returns));
+        let weights = Vec::from_iter(rollout.transitions().iter().map(|step| self.weight(step)));
+        let counted = |all: &[f32]| {
+            Vec::from_iter(all.iter().zip(&weights).filter(|&(_, &weight)| weight > 0.0).map(|(&value, _)| value))
+        };
+        self.averages
+            .add("train/explained_variance", losses::explained_variance(&counted(&values), &counted(&returns)));
         let mut advantages: Vec<f32> = returns.iter().zip(&values).map(|(target, value)| target - value).collect();
-        if self.settings.normalize_advantages && advantages.len() * self.ranks.count() > 1 {
-            let moments = self.ranks.pool_moments(losses::mean_and_variance(&advantages));
-            losses::standardize_by(&mut advantages, moments);
+        let sample = counted(&advantages);
+        if self.settings.normalize_advantages && (sample.len() > 1 || self.ranks.count() > 1) {
+            let own = if sample.is_empty() { [0.0; 2] } else { losses::mean_and_variance(&sample) };
+            losses::standardize_by(&mut advantages, self.ranks.pool_moments(own));
+            advantages.iter_mut().zip(&weights).for_each(|(advantage, weight)| *advantage *= weight);
         }
         let score = |(step, row): (&Transition, _)| {
             self.distribution.score(row, step.state.legal_actions.as_deref(), &step.action).log_probability
         };
         let log_probabilities =
             rollout.transitions().iter().zip(row_major(&outputs).chunks_exact(outputs.ncols())).map(score).collect();
-        Ok(Estimates { policy: self.split(&outputs).0, log_probabilities, values, returns, advantages })
+        Ok(Estimates { policy: self.split(&outputs).0, log_probabilities, values, returns, advantages, weights })
+    }
+
+    pub(super) fn weight(&self, step: &Transition) -> f32 {
+        f32::from(!(step.state.idle && self.skips_idle))
     }
 
     /// The policy's outputs and the values, remembered for [`learn`](Self::learn).
@@ -251,6 +275,7 @@ impl Checkpoint for ActorCritic {
             archive.child("actor_memory", &mut self.hidden[0])?;
             archive.child("critic_memory", &mut self.hidden[1])?;
         }
+        archive.unless_default("skips_idle", &mut self.skips_idle)?;
         archive.child("noise", &mut self.noise)?;
         archive.child("averages", &mut self.averages)?;
         archive.child("exploration", &mut self.exploration)

@@ -97,15 +97,16 @@ impl Ppo {
             let batch = rollout.minibatch(rows)?;
             let (policy, values) = self.model.forward_on(&batch)?;
             let (advantages, old) = (batch.pick(&estimates.advantages), batch.pick(&estimates.log_probabilities));
+            let weights = batch.pick(&estimates.weights);
             let policy_loss = losses::clipped_surrogate(
                 &self.model.distribution,
                 &policy,
-                Experience::new(&batch.steps, &advantages),
+                Experience::new(&batch.steps, &advantages).with_weights(&weights),
                 &old,
                 clip_range,
                 settings.entropy_coefficient,
             )?;
-            let (returns, old) = (batch.pick(&estimates.returns), batch.pick(&estimates.values));
+            let (returns, old) = (estimates.value_targets(&batch, &values), batch.pick(&estimates.values));
             let value_loss = losses::clipped_regression(
                 &values,
                 &returns,

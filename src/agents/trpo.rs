@@ -108,7 +108,9 @@ impl Trpo {
         let batch = rollout.whole()?;
         let (steps, advantages, old_scores) =
             (&batch.steps, batch.pick(&old.advantages), batch.pick(&old.log_probabilities));
-        let (experience, count) = (Experience::new(steps, &advantages), steps.len() as f32);
+        let weights = batch.pick(&old.weights);
+        let experience = Experience::new(steps, &advantages).with_weights(&weights);
+        let count = weights.iter().sum::<f32>().max(1.0);
         let old_policy = |row: usize| old.policy.row(batch.rows[row]).to_vec();
         let legal = |row: usize| steps[row].state.legal_actions.as_deref();
         let surrogate = |outputs: &Array2<f32>| {
@@ -138,7 +140,9 @@ impl Trpo {
         for length in (0..BACKTRACKS).map(|tries| longest * SHRINKAGE.powi(tries)).filter(|length| length.is_finite()) {
             actor.set_parameters(&(&start - length * &direction).to_vec())?;
             let outputs = batch.with_inputs(of_actor.clone(), |inputs| actor.predict(inputs))?;
-            let of_row = |row| distribution.divergence(&old_policy(row), &outputs.row(row).to_vec(), legal(row));
+            let of_row = |row: usize| {
+                weights[row] * distribution.divergence(&old_policy(row), &outputs.row(row).to_vec(), legal(row))
+            };
             let mut verdict =
                 [(0..steps.len()).map(of_row).sum::<f32>() / count, before.value - surrogate(&outputs)?.value];
             self.setup.ranks.average(&mut verdict);

@@ -18,13 +18,13 @@ impl ActorCritic {
         iterations: usize,
         damping: f64,
     ) -> Result<Array1<f32>> {
-        let count = batch.steps.len() as f32;
+        let count = batch.steps.iter().map(|step| self.weight(step)).sum::<f32>().max(1.0);
         conjugate_gradients(gradient, iterations, |vector| {
             let mut changes = self.actor.jacobian_vector_product(&vector.to_vec())?;
             for ((mut change, row), step) in changes.outer_iter_mut().zip(policy.outer_iter()).zip(&batch.steps) {
                 let mut product = change.to_vec();
                 self.distribution.times_fisher(&row.to_vec(), step.state.legal_actions.as_deref(), &mut product);
-                change.assign(&(Array1::from(product) / count));
+                change.assign(&(Array1::from(product) * self.weight(step) / count));
             }
             self.actor.backward(&changes)?;
             Ok(Array1::from(self.actor.take_gradients()?) + damping as f32 * vector)
@@ -43,7 +43,7 @@ impl ActorCritic {
         for rows in minibatches {
             let batch = rollout.minibatch(rows)?;
             let values = batch.with_inputs(memory.clone(), |inputs| critic.forward(inputs))?;
-            let loss = losses::regression(&values, &batch.pick(&estimates.returns), weight)?;
+            let loss = losses::regression(&values, &estimates.value_targets(&batch, &values), weight)?;
             self.averages.add("train/value_loss", f64::from(loss.value) / weight);
             critic.backward(&loss.gradient)?;
             critic.step()?;

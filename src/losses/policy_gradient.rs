@@ -16,16 +16,33 @@ pub struct Experience<'a> {
     pub steps: &'a [&'a Transition],
     /// How much better than expected each step turned out.
     pub advantages: &'a [f32],
+    weights: Option<&'a [f32]>,
 }
 
 impl<'a> Experience<'a> {
-    /// Some steps, and an advantage for each.
+    /// Some steps, and an advantage for each. A step from an [`idle`](crate::environments::State::idle) state does not count.
     pub fn new(steps: &'a [&'a Transition], advantages: &'a [f32]) -> Self {
-        Self { steps, advantages }
+        Self { steps, advantages, weights: None }
+    }
+
+    /// The same steps, each of which counts as much as its weight says.
+    #[must_use]
+    pub fn with_weights(self, weights: &'a [f32]) -> Self {
+        Self { weights: Some(weights), ..self }
+    }
+
+    fn weight(&self, row: usize) -> f32 {
+        self.weights.map_or_else(|| f32::from(!self.steps[row].state.idle), |weights| weights[row])
+    }
+
+    /// What a weighted sum over the steps is divided by to make a mean. It is never 0.
+    fn total_weight(&self) -> f32 {
+        let total: f32 = (0..self.steps.len()).map(|row| self.weight(row)).sum();
+        if total > 0.0 { total } else { 1.0 }
     }
 }
 
-/// A policy's loss over a batch. Every number is a mean over its rows.
+/// A policy's loss over a batch. Every number is a mean over the rows that count.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct PolicyLoss {
@@ -86,12 +103,12 @@ pub fn clipped_surrogate(
         with_objective(distribution, outputs, experience, entropy_coefficient, |row, log_probability, advantage| {
             let log_ratio = log_probability - old_log_probabilities[row];
             let ratio = log_ratio.exp();
-            divergence += ratio - 1.0 - log_ratio;
-            clipped_rows += f32::from((ratio - 1.0).abs() > range);
+            divergence += experience.weight(row) * (ratio - 1.0 - log_ratio);
+            clipped_rows += experience.weight(row) * f32::from((ratio - 1.0).abs() > range);
             let (plain, clipped) = (ratio * advantage, ratio.clamp(1.0 - range, 1.0 + range) * advantage);
             if clipped < plain { (clipped, 0.0) } else { (plain, plain) }
         })?;
-    let rows = outputs.nrows() as f32;
+    let rows = experience.total_weight();
     Ok(PolicyLoss { divergence: divergence / rows, clip_fraction: clipped_rows / rows, ..loss })
 }
 
@@ -100,17 +117,23 @@ pub fn clipped_surrogate(
 fn with_objective(
     distribution: &Distribution,
     outputs: &Array2<f32>,
-    Experience { steps, advantages }: Experience,
+    experience: Experience,
     entropy_coefficient: f64,
     mut objective: impl FnMut(usize, f32, f32) -> (f32, f32),
 ) -> Result<PolicyLoss> {
-    ensure_rows(outputs.nrows(), [("steps", steps.len()), ("advantages", advantages.len())])?;
+    let Experience { steps, advantages, weights } = experience;
+    let weights = weights.map_or(steps.len(), <[f32]>::len);
+    ensure_rows(outputs.nrows(), [("steps", steps.len()), ("advantages", advantages.len()), ("weights", weights)])?;
     let width = distribution.parameters();
     ensure!(outputs.ncols() == width, "{distribution:?} has {width} parameters, not {}", outputs.ncols());
-    let (share, bonus) = ((steps.len() as f32).recip(), entropy_coefficient as f32);
+    let (unit_share, bonus) = (experience.total_weight().recip(), entropy_coefficient as f32);
     let (flat, mut gradient) = (row_major(outputs), vec![0.0; outputs.len()]);
     let (mut value, mut entropy) = (0.0, 0.0);
     for (index, (row, gradient)) in flat.chunks_exact(width).zip(gradient.chunks_exact_mut(width)).enumerate() {
+        let share = unit_share * experience.weight(index);
+        if share == 0.0 {
+            continue;
+        }
         let (legal, action) = (steps[index].state.legal_actions.as_deref(), &steps[index].action);
         let score = distribution.score(row, legal, action);
         let (gain, slope) = objective(index, score.log_probability, advantages[index]);

@@ -1,6 +1,6 @@
 use super::ensure_rows;
-use crate::memory::Rollout;
 use crate::Result;
+use crate::memory::Rollout;
 
 /// The λ-return of each transition (Sutton 1988). Less the value of its state, that is its generalised advantage estimate
 /// (GAE; Schulman et al. 2016). With λ = 0 it is a one-step target, and with λ = 1 it sums every reward that is at hand.
