@@ -5,12 +5,13 @@ use super::demonstrations::{Demonstrations, replay_for};
 use crate::approximation::Approximation;
 use crate::checkpoint::{Archive, Checkpoint};
 use crate::datasets::Source;
-use crate::environments::{Action, Actions, State, States, Task, Transition, Transitions};
+use crate::environments::{Action, Actions, ObservationView, State, States, Task, Transition, Transitions};
 use crate::error::ensure;
+use crate::host::by_interface;
 use crate::logging::{Averages, Scalars};
 use crate::memory::ReplayBuffer;
 use crate::policies::{ActionScale, Frames, Policy, Rewards, TestAgent, Visit};
-use crate::{Ranks, Result};
+use crate::{Error, ErrorKind, Ranks, Result};
 
 /// An [`Agent`] inside its preprocessing: it takes raw states, and gives actions in the environment's units.
 ///
@@ -47,6 +48,12 @@ pub struct Body {
     seen: Vec<State>,
     chosen: Actions,
     transitions: Vec<Transition>,
+    /// Whether `observe` has refused what followed from those actions.
+    was_refused: bool,
+    /// The states in the last `act`, or 0 before the first.
+    rows: usize,
+    /// Whether idle states are kept out of the normaliser. A run that began with them in it goes on so.
+    skips_idle: bool,
     /// In a game whose players have an agent each, those of the players after the first.
     pub(crate) others: Vec<Self>,
 }
@@ -71,25 +78,30 @@ impl Body {
             seen: Vec::new(),
             chosen: Vec::new(),
             transitions: Vec::new(),
+            was_refused: false,
+            rows: 0,
+            skips_idle: true,
             others: Vec::new(),
         }
     }
 
     /// Chooses an action for each parallel environment. [`observe`](Self::observe) must come next.
+    ///
+    /// Each environment keeps its place in the batch. States that are refused, as for a number that is not finite, change nothing.
     pub fn act(&mut self, states: &States) -> Result<Actions> {
-        ensure!(self.chosen.is_empty(), "`act` was called twice; `observe` must come between");
-        ensure!(!states.is_empty(), "`act` needs at least one state");
-        ensure!(
-            !states.iter().any(|state| state.done),
-            "`act` was given a state that is done; reset the environment first"
-        );
+        ensure!(self.chosen.is_empty() || self.was_refused, "`act` was called twice; `observe` must come between");
+        self.check_batch(states)?;
+        self.finish_idle()?;
         if self.steps == 0 {
+            // Weights from a task with masks may go on to one without.
+            self.frames.masks = Default::default();
             self.read_dataset(states.len())?;
         }
+        self.rows = states.len();
         self.seen.clear();
         for (copy, state) in states.iter().enumerate() {
-            self.scale.environment_space().check_legal_actions(state)?;
-            self.seen.push(self.scale.masked(self.frames.process(copy, state, Visit::Training)?));
+            let visit = if state.idle && self.skips_idle { Visit::Testing } else { Visit::Training };
+            self.seen.push(self.scale.masked(self.frames.process(copy, state, visit)?));
         }
         let chosen = self.agent.act(&self.seen)?;
         ensure!(chosen.len() == states.len(), "the agent gave {} actions for {} states", chosen.len(), states.len());
@@ -98,21 +110,64 @@ impl Body {
         Ok(self.chosen.iter().map(|action| self.scale.to_environment(action)).collect())
     }
 
+    fn check_batch(&mut self, states: &States) -> Result<()> {
+        let (rows, given) = (self.rows, states.len());
+        ensure!(given > 0, "`act` needs at least one state");
+        ensure!(
+            !states.iter().any(|state| state.done),
+            "`act` was given a state that is done; reset the environment first"
+        );
+        // Episodes are followed by their places, and a replay buffer has a log of frames for each place.
+        ensure!(
+            rows == given || rows == 0 || states.iter().all(|state| state.first) && self.agent.replay().is_none(),
+            "this agent takes {rows} states at a time, and was given {given}; keep each environment at its place in the \
+             batch, and mark the state of one that has finished as `idle`"
+        );
+        for (copy, state) in states.iter().enumerate() {
+            self.check_state(state).map_err(|error| error.context(format!("state {copy} of `act`")))?;
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn check_state(&self, state: &State) -> Result<()> {
+        self.frames.check(state)?;
+        ObservationView::from(&state.observation).check_finite(self.frames.input())?;
+        self.scale.environment_space().check_legal_actions(state)
+    }
+
+    fn check_transitions(&self, transitions: &Transitions) -> Result<()> {
+        let (acted, given) = (self.chosen.len(), transitions.len());
+        ensure!(given == acted, "`act` chose {acted} actions, and `observe` was given {given} transitions");
+        let check = |Transition { action, next, .. }: &Transition| {
+            if !(next.reward.is_finite() && next.mask.is_finite()) {
+                let message = format!("the reward is {}, and the mask is {}", next.reward, next.mask);
+                return Err(Error::new(ErrorKind::NonFinite, message));
+            }
+            self.scale.environment_space().check_action(action)?;
+            self.check_state(next)
+        };
+        for (copy, transition) in transitions.iter().enumerate() {
+            check(transition).map_err(|error| error.context(format!("transition {copy} of `observe`")))?;
+        }
+        Ok(())
+    }
+
     /// Chooses the action for a single environment.
     pub fn act_one(&mut self, state: &State) -> Result<Action> {
         Ok(self.act(std::slice::from_ref(state))?.remove(0))
     }
 
     /// Takes in the transitions that followed the last [`act`](Self::act), and learns if that is due.
+    ///
+    /// Transitions that are refused change nothing. Give them again, mended, or go on to the next `act`: nothing is then
+    /// learned from that step.
     pub fn observe(&mut self, transitions: &Transitions) -> Result<()> {
         ensure!(!self.chosen.is_empty(), "`observe` must follow an `act`");
-        let (acted, given) = (self.chosen.len(), transitions.len());
-        ensure!(given == acted, "`act` chose {acted} actions, and `observe` was given {given} transitions");
+        self.check_transitions(transitions).inspect_err(|_| self.was_refused = true)?;
         self.transitions.clear();
         let pending = self.seen.drain(..).zip(self.chosen.drain(..));
         for (copy, ((state, chosen), raw)) in pending.zip(transitions).enumerate() {
-            self.scale.environment_space().check_action(&raw.action)?;
-            self.scale.environment_space().check_legal_actions(&raw.next)?;
             let mut next = self.scale.masked(self.frames.process(copy, &raw.next, Visit::Peek)?);
             // A final state may have no legal action, and an agent should not have to take a maximum over none.
             next.legal_actions.take_if(|legal| self.scale.agent_space().check_some_legal(legal).is_err());
@@ -121,7 +176,28 @@ impl Body {
             let action = if self.scale.gives(&chosen, &raw.action) { chosen } else { self.scale.to_agent(&raw.action) };
             self.transitions.push(Transition::new(state, action, next));
         }
-        self.steps += (given * self.ranks.count()) as u64;
+        self.learn()
+    }
+
+    /// Ends a step whose `observe` will not come, for every player's agent. Nothing is learned from it.
+    pub(crate) fn abandon_step(&mut self) -> Result<()> {
+        self.others.iter_mut().try_for_each(Self::finish_idle)?;
+        self.finish_idle()
+    }
+
+    /// An agent counts on an `observe` after each `act`, so one that has had none is given idle transitions.
+    fn finish_idle(&mut self) -> Result<()> {
+        if self.chosen.is_empty() {
+            return Ok(());
+        }
+        let pending = self.seen.drain(..).zip(self.chosen.drain(..));
+        self.transitions = pending.map(|(state, action)| Transition::idle(state, action)).collect();
+        self.learn()
+    }
+
+    fn learn(&mut self) -> Result<()> {
+        self.was_refused = false;
+        self.steps += (self.transitions.len() * self.ranks.count()) as u64;
         let updates = self.agent.updates();
         self.agent.observe(&self.transitions)?;
         if self.ranks.count() > 1 && self.agent.updates() > updates {
@@ -190,12 +266,28 @@ impl Body {
         self.agent.diagnostics(scalars)
     }
 
-    pub(crate) fn replace_agent(&mut self, agent: Box<dyn Agent>) {
-        self.agent = agent;
+    pub(crate) fn replace_agent(&mut self, agent: Box<dyn Agent>) -> Box<dyn Agent> {
+        std::mem::replace(&mut self.agent, agent)
     }
 
     pub(crate) fn policy(&self, task: &Task) -> Result<Policy> {
-        Policy::of(task, &self.frames, &self.scale, &self.agent.actor()?)
+        let mut frames = self.frames.without_history();
+        if let Some(player) = task.player {
+            frames.set_seat(player);
+        }
+        if let Some(game) = task.game.as_ref().filter(|_| frames.needs_seat()) {
+            return Err(Error::invalid(format!(
+                "the players of {} share an agent that acts by its seat, so each has a policy of its own; name one, such as \
+                 `{}`, with {}",
+                task.environment,
+                game.players[0].name,
+                by_interface("`--player`", "`Preset::policy_of`", "the argument `player`")
+            )));
+        }
+        // The agent's own spaces have any huge bounds open, and its policy must scale as it does.
+        let (observation_space, action_space) = (frames.input().clone(), self.scale.environment_space().clone());
+        let task = Task { observation_space, action_space, ..task.clone() };
+        Policy::of(&task, &frames, &self.scale, &self.agent.actor()?)
     }
 
     /// The agent, and what comes before and after it.
@@ -219,6 +311,8 @@ impl Checkpoint for Body {
     fn checkpoint(&mut self, archive: &mut Archive) -> Result<()> {
         ensure!(self.chosen.is_empty() || archive.is_model(), "a checkpoint cannot come between `act` and `observe`");
         archive.value("steps", &mut self.steps)?;
+        archive.unless_default("rows", &mut self.rows)?;
+        archive.unless_default("skips_idle", &mut self.skips_idle)?;
         archive.child("averages", &mut self.averages)?;
         archive.child("observations", &mut self.frames)?;
         archive.child("rewards", &mut self.rewards)?;

@@ -2,7 +2,7 @@
 
 use super::Agent;
 use crate::datasets::Source;
-use crate::environments::{State, Transition};
+use crate::environments::Transition;
 use crate::error::ensure;
 use crate::memory::ReplayBuffer;
 use crate::policies::{ActionScale, Frames, Rewards, Visit};
@@ -44,11 +44,8 @@ impl Demonstrations<'_> {
                 row.push(step.map(|step| self.seen(place, step)).transpose()?);
             }
             let Some(any) = row.iter().flatten().next() else { return Ok(()) };
-            let idle = |Transition { state, action, .. }: &Transition| {
-                let state = State { first: true, idle: true, ..state.clone() };
-                Transition::new(state.clone(), action.clone(), State { first: false, done: true, ..state })
-            };
-            let filler = row.iter().any(Option::is_none).then(|| idle(any));
+            let filler =
+                row.iter().any(Option::is_none).then(|| Transition::idle(any.state.clone(), any.action.clone()));
             replay.store(&Vec::from_iter(row.drain(..).filter_map(|step| step.or_else(|| filler.clone()))))?;
         }
     }
@@ -69,6 +66,7 @@ impl Demonstrations<'_> {
     }
 
     fn seen(&mut self, place: usize, Transition { state, action, next }: Transition) -> Result<Transition> {
+        self.frames.masks.note(&state);
         let state = self.scale.masked(self.frames.process(place, &state, Visit::Testing)?);
         let mut next = self.scale.masked(self.frames.process(place, &next, Visit::Peek)?);
         self.rewards.apply(&mut next);

@@ -28,7 +28,7 @@ impl<'a> ObservationView<'a> {
 
     /// It has the size of `space`.
     #[inline]
-    pub(super) fn check_finite(self, space: &Space) -> Result<()> {
+    pub(crate) fn check_finite(self, space: &Space) -> Result<()> {
         for part in space.parts().iter().filter(|part| part.space().element() == ElementType::F32) {
             let mut values = self.bytes[part.place()].as_chunks().0.iter().map(|&bytes| f32::from_ne_bytes(bytes));
             if let Some(value) = values.find(|value| !value.is_finite()) {
@@ -37,7 +37,11 @@ impl<'a> ObservationView<'a> {
             }
         }
         let values: &[f32] = if self.element == ElementType::F32 { bytemuck::cast_slice(self.bytes) } else { &[] };
-        let Some(index) = values.iter().position(|value| !value.is_finite()) else { return Ok(()) };
+        // Without an early exit, this loop uses vector instructions.
+        if values.iter().fold(true, |finite, value| finite & value.is_finite()) {
+            return Ok(());
+        }
+        let index = values.iter().take_while(|value| value.is_finite()).count();
         Err(Error::new(ErrorKind::NonFinite, format!("value {index} of the observation is {}", values[index])))
     }
 }

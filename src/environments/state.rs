@@ -31,6 +31,8 @@ pub struct State {
     /// Whether the environment is between episodes, and ignores its action, as under next-step autoreset. That step looks like an
     /// episode of one step with no reward. It is not logged, and nothing should be learned from it.
     pub idle: bool,
+    /// Its 16 bits fit in what would be padding.
+    pub(crate) player: Option<u16>,
 }
 
 /// A state for each parallel environment. One state is a batch of one.
@@ -54,6 +56,7 @@ impl State {
             info: Info::default(),
             legal_actions: None,
             idle: false,
+            player: None,
         }
     }
 
@@ -68,8 +71,8 @@ impl State {
     }
 
     /// The idle state that follows this final one.
-    pub(super) fn to_idle(&self) -> Self {
-        Self { idle: true, ..Self::first(self.observation.clone()) }
+    pub(crate) fn to_idle(&self) -> Self {
+        Self { idle: true, player: self.player, ..Self::first(self.observation.clone()) }
     }
 
     /// A terminal state if the task has `ended`, and otherwise a running one.
@@ -88,6 +91,17 @@ impl State {
     pub fn with_info(mut self, name: &'static str, value: impl Into<f64>) -> Self {
         self.info.set(name, value);
         self
+    }
+
+    /// The same state, as shown to the player who has this place among a game's. A game's own states say so already.
+    #[must_use]
+    pub fn with_player(self, player: usize) -> Self {
+        Self { player: Some(u16::try_from(player).unwrap_or(u16::MAX)), ..self }
+    }
+
+    /// In a game, the place of the player that it is shown to.
+    pub fn player(&self) -> Option<usize> {
+        self.player.map(usize::from)
     }
 
     /// The same state, seen otherwise.
@@ -149,5 +163,11 @@ impl Transition {
     /// The step from `state` to `next`.
     pub fn new(state: State, action: Action, next: State) -> Self {
         Self { state, action, next }
+    }
+
+    /// A step that keeps the place of an environment in a batch, and teaches nothing.
+    pub(crate) fn idle(state: State, action: Action) -> Self {
+        let state = State { first: true, idle: true, reward: 0.0, mask: 1.0, ..state };
+        Self::new(state.clone(), action, State { first: false, done: true, ..state })
     }
 }

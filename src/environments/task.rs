@@ -21,6 +21,12 @@ pub(crate) struct Task {
     /// If it is for several players. The spaces above are then the first one's.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub game: Option<Game>,
+    /// The player whose spaces they are, if one has been named.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub player: Option<usize>,
+    /// For a player of a game, whether its observations say which player it is.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub shows_seat: bool,
 }
 
 impl Task {
@@ -36,6 +42,8 @@ impl Task {
             gymnasium_observations: None,
             gymnasium_actions: None,
             game: None,
+            player: None,
+            shows_seat: false,
         })
     }
 
@@ -43,7 +51,7 @@ impl Task {
     pub fn of_player(&self, player: usize) -> Self {
         let own = self.game.as_ref().map_or(self, |game| &game.players[player].task);
         let (environment, environment_options) = (self.environment.clone(), self.environment_options.clone());
-        Self { environment, environment_options, game: self.game.clone(), ..own.clone() }
+        Self { environment, environment_options, game: self.game.clone(), player: Some(player), ..own.clone() }
     }
 
     /// Whether a network made for one fits the other.

@@ -16,6 +16,7 @@ pub(crate) struct ActionScale {
     bounds: Vec<(f32, f32)>,
     /// The options of each choice, if they are joined. The last changes fastest.
     joined: Option<Vec<usize>>,
+    is_unscaled: bool,
 }
 
 impl ActionScale {
@@ -27,7 +28,18 @@ impl ActionScale {
             true if bounds.iter().copied().any(is_open) => Space::vector(bounds.len()).with_axis_bounds(seen),
             true => Space::floats(&[bounds.len()], -1.0, 1.0),
         };
-        Self { space: space.clone(), agent_space, bounds, joined: None }
+        Self { space: space.clone(), agent_space, bounds, joined: None, is_unscaled: false }
+    }
+
+    /// For a network whose outputs are in the environment's units. They are only clipped to the bounds.
+    pub fn unscaled(space: &Space) -> Self {
+        let scaled = Self::new(space);
+        let agent_space = scaled.agent_space.with_axis_bounds(space.axis_bounds());
+        Self { agent_space, is_unscaled: true, ..scaled }
+    }
+
+    pub fn is_unscaled(&self) -> bool {
+        self.is_unscaled
     }
 
     /// For an agent that takes no compound actions. An error completes "the agent …".
@@ -106,7 +118,7 @@ impl ActionScale {
     pub fn to_environment(&self, action: &Action) -> Action {
         match action {
             Action::Discrete(joint) if self.joins() => Action::compound(self.split(*joint), []),
-            _ => self.map(action, stretch),
+            _ => self.map(action, |value, low, high| self.stretch(value, low, high)),
         }
     }
 
@@ -119,12 +131,12 @@ impl ActionScale {
 
     /// Each axis as `to_environment` gives it.
     pub fn stretched(&self, values: &[f32]) -> impl Iterator<Item = f32> {
-        values.iter().zip(&self.bounds).map(|(&value, &(low, high))| stretch(value, low, high))
+        values.iter().zip(&self.bounds).map(|(&value, &(low, high))| self.stretch(value, low, high))
     }
 
     /// What is added to each axis, and what it is multiplied by before that.
     pub fn centres_and_reaches(&self) -> impl Iterator<Item = (f32, f32)> {
-        self.bounds.iter().map(|&(low, high)| centre_and_reach(low, high).unwrap_or((0.0, 1.0)))
+        self.bounds.iter().map(|&(low, high)| self.centre_and_reach(low, high).unwrap_or((0.0, 1.0)))
     }
 
     /// The share of the bounded axes of an agent's actions that are at a bound or past it. NaN if there are none.
@@ -132,7 +144,7 @@ impl ActionScale {
         let (mut saturated, mut bounded) = (0_u32, 0_u32);
         for action in actions {
             for (value, &(low, high)) in action.axes().iter().zip(&self.bounds) {
-                let is_bounded = centre_and_reach(low, high).is_some();
+                let is_bounded = self.centre_and_reach(low, high).is_some();
                 bounded += u32::from(is_bounded);
                 saturated += u32::from(is_bounded && value.abs() >= SATURATED);
             }
@@ -145,7 +157,7 @@ impl ActionScale {
             return sizes.iter().zip(action.choices()).fold(0, |joint, (size, choice)| joint * size + choice).into();
         }
         self.map(action, |value, low, high| {
-            centre_and_reach(low, high).map_or(value, |(centre, reach)| (value - centre) / reach)
+            self.centre_and_reach(low, high).map_or(value, |(centre, reach)| (value - centre) / reach)
         })
     }
 
@@ -155,20 +167,19 @@ impl ActionScale {
         axes.for_each(|(value, &(low, high))| *value = convert(*value, low, high));
         mapped
     }
-}
 
-fn stretch(value: f32, low: f32, high: f32) -> f32 {
-    centre_and_reach(low, high).map_or(value, |(centre, reach)| centre + reach * value).clamp(low, high)
+    fn stretch(&self, value: f32, low: f32, high: f32) -> f32 {
+        self.centre_and_reach(low, high).map_or(value, |(centre, reach)| centre + reach * value).clamp(low, high)
+    }
+
+    fn centre_and_reach(&self, low: f32, high: f32) -> Option<(f32, f32)> {
+        let reach = (high - low) / 2.0;
+        (reach.is_finite() && reach > 0.0 && !self.is_unscaled).then_some((low + reach, reach))
+    }
 }
 
 fn is_open((low, high): (f32, f32)) -> bool {
     !(high - low).is_finite() || low == f32::MIN || high == f32::MAX
-}
-
-fn centre_and_reach(low: f32, high: f32) -> Option<(f32, f32)> {
-    // Some environments write "no bound" as the largest float, and then the width overflows.
-    let reach = (high - low) / 2.0;
-    (reach.is_finite() && reach > 0.0).then_some((low + reach, reach))
 }
 
 #[cfg(test)]

@@ -29,7 +29,7 @@ pub use colored_noise::ColoredNoise;
 pub use decision::Decision;
 pub use distribution::{Distribution, Score};
 pub use exploration::{best_action, epsilon_greedy, random_action};
-pub(crate) use frames::{Frames, Visit};
+pub(crate) use frames::{Frames, Seats, Visit};
 pub(crate) use hidden_state::HiddenState;
 pub use noise::{ActionNoise, smoothed};
 pub use policy::Policy;

@@ -52,7 +52,9 @@ impl TestAgent {
             seat.name,
             seat.task
         );
-        agent.alone()
+        let mut seated = agent.alone()?;
+        seated.frames.set_seat(player);
+        Ok(seated)
     }
 
     /// Makes it one to train against, which draws its actions from its policy, and takes a random one with this chance.

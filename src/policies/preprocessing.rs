@@ -1,5 +1,7 @@
 use serde::{Deserialize, Serialize};
 
+use super::Seats;
+
 /// What is done to observations and rewards before an agent sees them, in the order of these fields.
 ///
 /// In a dictionary, each part gets the steps that suit it. It is part of a preset and is saved with the model. Logged returns never pass through it. The default does nothing.
@@ -32,6 +34,9 @@ pub struct Preprocessing {
     pub reward_clip: f64,
     /// Learn as if nothing followed a step whose `info` has `life_lost`. The game itself goes on.
     pub episodic_lives: bool,
+    /// The players whose seat ends each frame. It is no setting: a preset works it out from `observe_seat` and the game.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) observed_seats: Option<Seats>,
 }
 
 impl Preprocessing {
@@ -73,6 +78,7 @@ impl Default for Preprocessing {
             normalize_rewards: false,
             reward_clip: f64::INFINITY,
             episodic_lives: false,
+            observed_seats: None,
         }
     }
 }

@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 use toml::Table;
 
 use super::GameSettings;
+use super::bounds::BoundSettings;
 use crate::Result;
 use crate::agents::{ActionSupport, Agent, Algorithm, CommonHyperparameters, Setup};
 use crate::error::ensure;
@@ -78,7 +79,11 @@ impl Erased {
 /// The hyperparameters, among those of the `others` that every preset has.
 pub(super) fn flatten(others: &Table, hyperparameters: &impl Algorithm) -> Result<Table> {
     let (run, mut flat) = (to_table(&from_table::<Run>(others)?)?, Table::new());
-    let rest = [to_table(&from_table::<Preprocessing>(others)?)?, to_table(&from_table::<GameSettings>(others)?)?];
+    let rest = [
+        to_table(&from_table::<Preprocessing>(others)?)?,
+        to_table(&from_table::<GameSettings>(others)?)?,
+        to_table(&from_table::<BoundSettings>(others)?)?,
+    ];
     for (key, value) in [run, to_table(hyperparameters)?].into_iter().chain(rest).flatten() {
         ensure!(
             flat.insert(key.clone(), value).is_none(),

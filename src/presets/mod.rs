@@ -11,6 +11,7 @@
 //! ```
 
 mod borrowed;
+mod bounds;
 mod builder;
 mod catalog;
 #[cfg(all(test, feature = "torch"))]

@@ -3,11 +3,13 @@
 use serde::{Deserialize, Serialize};
 use toml::{Table, Value};
 
+use super::bounds::{self, OPEN_HUGE_BOUNDS};
 use super::erased::Erased;
 use super::recipe::Recipe;
 use super::{catalog, file::Scope};
-use crate::environments::{EnvironmentFactory, Game, Task};
+use crate::environments::{EnvironmentFactory, Game, Task, VectorEnvironment};
 use crate::error::ensure;
+use crate::policies::Seats;
 use crate::random::derive_seed;
 use crate::settings::{from_table, to_table};
 use crate::{Error, Result, ensure_within};
@@ -15,12 +17,16 @@ use crate::{Error, Result, ensure_within};
 /// Among a player's settings, the name of its preset.
 const AGENT: &str = "agent";
 /// Every player has the run's.
-const OF_THE_RUN: [&str; 4] = ["seed", "steps", "schedule_steps", "n_envs"];
+const OF_THE_RUN: [&str; 5] = ["seed", "steps", "schedule_steps", "n_envs", OPEN_HUGE_BOUNDS];
+const OBSERVE_SEAT: &str = "observe_seat";
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct GameSettings {
     pub share_agent: Sharing,
+    /// Tell a shared agent which player it is. Runs from before this setting did not.
+    #[serde(default)]
+    pub observe_seat: bool,
     /// By a player's name: that of an agent, or a table of settings which may have an `agent`.
     pub player_agents: Table,
     pub opponent_pool_size: usize,
@@ -43,6 +49,7 @@ impl Default for GameSettings {
     fn default() -> Self {
         Self {
             share_agent: Sharing::Auto,
+            observe_seat: true,
             player_agents: Table::new(),
             opponent_pool_size: 16,
             opponent_pool_period: 0,
@@ -61,28 +68,50 @@ pub(super) struct Learner {
     pub task: Task,
 }
 
+impl Learner {
+    fn new(recipe: &Recipe, settings: Table, task: Task) -> Self {
+        Self { name: recipe.agent_name().to_owned(), algorithm: recipe.algorithm, settings, task }
+    }
+}
+
 /// The run's agents: one, or one for each player. `settings` become what the run stores: with no setting for games if the task
 /// is none, and with every setting of a player who has another kind of agent.
 pub(super) fn learners(recipe: &Recipe, settings: &mut Table, task: &Task) -> Result<Vec<Learner>> {
-    let (mut chosen, defaults) = (from_table::<GameSettings>(settings)?, to_table(&GameSettings::default())?);
-    let mut first = Learner {
-        name: recipe.agent_name().to_owned(),
-        algorithm: recipe.algorithm,
-        settings: settings.clone(),
-        task: task.clone(),
-    };
-    let Some(game) = &task.game else {
-        for (key, default) in defaults {
-            let is_default = settings.remove(&key) == Some(default);
-            ensure!(is_default, "`{key}` is for games of several players, and {} is none", task.environment);
+    let mut all = match &task.game {
+        Some(game) => learners_of_game(recipe, settings, task, game)?,
+        None => {
+            // Stored runs have this one at either value.
+            settings.remove(OBSERVE_SEAT);
+            for (key, default) in to_table(&GameSettings::default())? {
+                let is_default = settings.remove(&key).is_none_or(|value| value == default);
+                ensure!(is_default, "`{key}` is for games of several players, and {} is none", task.environment);
+            }
+            vec![Learner::new(recipe, settings.clone(), task.clone())]
         }
-        return Ok(vec![first]);
     };
+    bounds::open(all.iter_mut().map(|learner| &mut learner.task), settings)?;
+    Ok(all)
+}
+
+fn learners_of_game(recipe: &Recipe, settings: &mut Table, task: &Task, game: &Game) -> Result<Vec<Learner>> {
+    let (mut chosen, players) = (from_table::<GameSettings>(settings)?, game.players.len());
     chosen.validate(game)?;
-    if chosen.shares(game)? {
-        // Each player of each game is then a row of its batch.
-        let players = if game.has_rows_for_all() { game.players.len() as i64 } else { 1 };
-        first.settings["n_envs"] = settings["n_envs"].as_integer().unwrap_or(1).saturating_mul(players).into();
+    let shares = chosen.shares(game)?;
+    // A shared agent has a row for each player who moves at once, and agents that take turns have games of their own.
+    let multiplies = shares == game.has_rows_for_all();
+    if multiplies {
+        fit_n_envs(settings, players, recipe.is_unedited(task, "n_envs"))?;
+    }
+    let observes_seat = chosen.observe_seat && shares && players > 1 && !game.observations_show_seat();
+    settings[OBSERVE_SEAT] = observes_seat.into();
+    let mut first = Learner::new(recipe, settings.clone(), task.clone());
+    if shares {
+        if multiplies {
+            first.settings["n_envs"] = (settings["n_envs"].as_integer().unwrap_or(1) * players as i64).into();
+        }
+        if observes_seat {
+            first.settings.insert("observed_seats".to_owned(), to_table(&Seats { players, player: None })?.into());
+        }
         return Ok(vec![first]);
     }
     let mut all = vec![first];
@@ -96,6 +125,19 @@ pub(super) fn learners(recipe: &Recipe, settings: &mut Table, task: &Task) -> Re
     }
     settings["player_agents"] = chosen.player_agents.into();
     Ok(all)
+}
+
+/// Where each player counts as an environment, lowers a preset's own `n_envs` to what fits, and refuses the user's if that does not.
+fn fit_n_envs(settings: &mut Table, players: usize, is_unedited: bool) -> Result<()> {
+    let (games, limit) = (settings["n_envs"].as_integer().unwrap_or(1), VectorEnvironment::MAX_COPIES);
+    let most = (limit / players) as i64;
+    ensure!(
+        games <= most || is_unedited,
+        "`n_envs` is {games}, and each of the game's {players} players counts towards the limit of {limit} parallel \
+         environments; lower it to {most} or fewer"
+    );
+    settings["n_envs"] = games.min(most).into();
+    Ok(())
 }
 
 impl GameSettings {
@@ -161,5 +203,5 @@ fn other_learner(recipe: &Recipe, run: &Table, task: Task, own: Option<&mut Valu
         *own = Table::from_iter([(AGENT.to_owned(), recipe.path.clone().into())].into_iter().chain(stored)).into();
     }
     settings.extend(OF_THE_RUN.map(|key| (key.to_owned(), run[key].clone())));
-    Ok(Learner { name: recipe.agent_name().to_owned(), algorithm: recipe.algorithm, settings, task })
+    Ok(Learner::new(&recipe, settings, task))
 }

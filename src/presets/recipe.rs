@@ -6,9 +6,10 @@ use std::sync::Arc;
 use serde::Serialize;
 use toml::{Table, Value};
 
+use super::bounds::BoundSettings;
 use super::erased::{Erased, Run, flatten};
 use super::file::{Kind, Scope, same_name};
-use super::{Family, PresetFile, borrowed};
+use super::{Family, GameSettings, PresetFile, borrowed};
 use crate::Result;
 use crate::agents::Algorithm;
 use crate::environments::Task;
@@ -52,7 +53,8 @@ impl Variant {
 impl Recipe {
     pub fn new<H: Algorithm>(path: &str, hyperparameters: &H) -> Result<Self> {
         let run = Run { seed: 0, steps: 100_000, schedule_steps: 0 };
-        let general = flatten(&to_table(&run)?, hyperparameters)?;
+        let common = [to_table(&run)?, to_table(&GameSettings::default())?, to_table(&BoundSettings::NEW)?];
+        let general = flatten(&common.into_iter().flatten().collect(), hyperparameters)?;
         Ok(Self {
             path: path.to_owned(),
             origin: path.to_owned(),
@@ -171,6 +173,11 @@ impl Recipe {
         let Some(stock) = &self.stock else { return Ok(()) };
         let tables = [stock.settings(task), self.settings(task)];
         borrowed::check(self.agent_name(), &self.borrowed, read, tables)
+    }
+
+    /// Whether a setting has, for this task, the value that the built-in preset gave it.
+    pub fn is_unedited(&self, task: &Task, key: &str) -> bool {
+        self.stock.as_ref().is_some_and(|stock| stock.settings(task).get(key) == self.settings(task).get(key))
     }
 
     /// The settings for a task that has no values of its own.

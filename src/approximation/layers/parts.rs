@@ -1,5 +1,6 @@
 use super::concatenate;
 use super::prelude::*;
+use crate::environments::SEAT_PART;
 
 impl Layer {
     /// As a network's first layer: an encoder for each of these parts of a dictionary observation. Their outputs are
@@ -34,6 +35,10 @@ impl Blueprint for Parts {
                 Flow::Observation { part: Some(names.iter().position(|known| known == part).ok_or_else(unknown)?) };
             let end = graph.sequence(&format!("{name}.part{number}"), layers, input);
             ends.push(end.map_err(|error| error.context(format!("the part `{part}`")))?);
+        }
+        // Preprocessing adds this part, so no user names it.
+        if let Some(seat) = names.iter().position(|&known| known == SEAT_PART) {
+            ends.push(Flow::Observation { part: Some(seat) });
         }
         concatenate::vectors(graph, &ends)
     }

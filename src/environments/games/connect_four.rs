@@ -73,6 +73,10 @@ impl MultiAgentEnvironment for ConnectFour {
         true
     }
 
+    fn observations_show_seat(&self) -> bool {
+        true
+    }
+
     fn reset(&mut self, _: u64) -> Result<Turn> {
         *self = Self::default();
         self.to_move(0)

@@ -27,7 +27,8 @@ impl Game {
     pub fn of(name: &str, sample: &dyn MultiAgentEnvironment) -> Result<Self> {
         let seat = |(player, own): (usize, String)| {
             let task = Task::new(name.to_owned(), sample.observation_space(player), sample.action_space(player));
-            Ok(Seat { task: task.map_err(|error| error.context(format!("the player `{own}`")))?, name: own })
+            let task = task.map_err(|error| error.context(format!("the player `{own}`")))?;
+            Ok(Seat { task: Task { shows_seat: sample.observations_show_seat(), ..task }, name: own })
         };
         let names = sample.players();
         ensure_within("the number of players", names.len(), 1..=MOST_PLAYERS).map_err(|error| error.context(name))?;
@@ -49,6 +50,10 @@ impl Game {
     /// Whether every player of one game can be a row of a batch. Otherwise one of them learns, and the others are copies of agents.
     pub fn has_rows_for_all(&self) -> bool {
         self.is_simultaneous && !self.is_duel()
+    }
+
+    pub fn observations_show_seat(&self) -> bool {
+        self.players.iter().all(|seat| seat.task.shows_seat)
     }
 
     /// The first player whose spaces are not the first one's.

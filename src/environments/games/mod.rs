@@ -80,6 +80,12 @@ pub trait MultiAgentEnvironment {
         false
     }
 
+    /// Whether an observation says all that a player needs to know of which player it is, as a board that is turned towards
+    /// the mover does. Otherwise an agent that the players share is told its seat, and each player has a policy of its own.
+    fn observations_show_seat(&self) -> bool {
+        false
+    }
+
     /// Starts a game.
     fn reset(&mut self, seed: u64) -> Result<Turn>;
 
@@ -112,7 +118,7 @@ impl Turn {
 
     /// Adds to the [`states`](Self::states).
     pub fn show(mut self, player: usize, state: State) -> Self {
-        self.states.push((player, state));
+        self.states.push((player, state.with_player(player)));
         self
     }
 

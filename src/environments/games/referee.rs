@@ -109,7 +109,7 @@ impl Referee {
             let (owed, has_moved) = (std::mem::take(&mut own.owed), own.episode.length > 0);
             (state.first, state.reward) = (!has_moved, if has_moved { owed } else { 0.0 });
             self.movers.extend((!state.done).then_some(player));
-            own.state = Some(state);
+            own.state = Some(state.with_player(player));
         }
         self.movers.sort_unstable();
         let is_waiting = |own: &Player| own.state.is_none() && own.episode.length > 0;

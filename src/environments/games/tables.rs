@@ -70,6 +70,9 @@ struct Record {
     games: u64,
     moves: Vec<Action>,
     fingerprint: u32,
+    /// Whether the game was given up, and so is not to be played again.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    is_abandoned: bool,
 }
 
 impl Tables {
@@ -111,6 +114,7 @@ impl Tables {
         for &(table, seed) in seeds {
             self.referees[table].begin(seed);
             self.records[table].moves.clear();
+            self.records[table].is_abandoned = false;
         }
         self.turns.clear();
         let outcome = without_panic(|| self.games.reset(seeds, &mut self.turns));
@@ -140,8 +144,17 @@ impl Tables {
         without_panic(|| self.games.render(table)).map_err(|error| self.referees[table].locate(error))
     }
 
+    /// Gives up every game under way. Each table starts a new one when it is restored from a checkpoint.
+    pub fn abandon(&mut self) {
+        self.records.iter_mut().for_each(|record| record.is_abandoned = true);
+    }
+
     /// A game that does not repeat itself may end early, or forbid a move that it allowed before.
     fn replay(&mut self, table: usize, saved: &Record) -> Result<bool> {
+        if saved.is_abandoned {
+            self.records[table].games = saved.games;
+            return Ok(false);
+        }
         self.records[table].games = saved.games.saturating_sub(1);
         self.restart(&[table])?;
         let mut moves = saved.moves.iter().cloned();
@@ -210,6 +223,10 @@ impl MultiAgentEnvironment for Lone {
 
     fn is_zero_sum(&self) -> bool {
         self.1.is_zero_sum
+    }
+
+    fn observations_show_seat(&self) -> bool {
+        self.1.observations_show_seat()
     }
 
     fn reset(&mut self, seed: u64) -> Result<Turn> {

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use super::huge_bounds::opened;
 use super::{Kind, Space};
 use crate::Result;
 use crate::environments::{Action, ElementType, State};
@@ -89,7 +90,8 @@ impl Space {
             .action(action.choices()[choices..].iter().copied(), action.axes()[axes..][..space.axes()].iter().copied()))
     }
 
-    /// A random action: uniform between finite bounds, and otherwise normal, folded at the bound that there is.
+    /// A random action: uniform between finite bounds, and otherwise normal, folded at the bound that there is. A huge
+    /// bound, such as the largest float, counts as none.
     pub fn sample(&self, random: &mut Random) -> Action {
         self.sample_legal(None, random)
     }
@@ -109,7 +111,7 @@ impl Space {
             (false, true) => high - random.normal().abs(),
             (false, false) => random.normal(),
         };
-        self.action(choices, self.axis_bounds().map(draw))
+        self.action(choices, self.axis_bounds().map(opened).map(draw))
     }
 
     /// Refuses an action of the wrong kind or size, a choice that does not exist, and NaN. It allows a

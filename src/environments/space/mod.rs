@@ -1,10 +1,12 @@
 mod actions;
+mod huge_bounds;
 mod parts;
 
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+pub(crate) use self::huge_bounds::is_unbounded;
 pub use self::parts::Part;
 use self::parts::Parts;
 use super::observation::{Shape, shape_of_vector};
@@ -14,6 +16,8 @@ use crate::{Error, Result};
 
 /// The most values in one observation or action, and the most choices of a discrete space.
 const MAX_SIZE: usize = 1 << 26;
+/// The part that preprocessing adds to a dictionary, to tell an agent which of a game's players it is.
+pub(crate) const SEAT_PART: &str = "(seat)";
 
 /// The observations that an environment gives, or the actions that it takes. Spaces nest, as a
 /// [`dictionary`](Self::dictionary) or a [`tuple`](Self::tuple).

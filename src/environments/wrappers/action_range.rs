@@ -1,5 +1,5 @@
 use crate::Result;
-use crate::environments::{Action, Environment, Space, State};
+use crate::environments::{Action, Environment, Space, State, is_unbounded};
 use crate::error::ensure;
 
 /// Moves each value of a continuous action to within its bounds.
@@ -42,8 +42,7 @@ impl<E: Environment> BoundActions<E> {
             low < high && (high - low).is_finite(),
             "`action_bounds` is [{low}, {high}]; give the lower first, and both finite"
         );
-        // Some environments write "no bound" as the largest float.
-        let or = |own: f32, given| if own.abs() < f32::MAX { own } else { given };
+        let or = |own: f32, given| if is_unbounded(own) { given } else { own };
         let space = own.with_axis_bounds(own.axis_bounds().map(|own| (or(own.0, low), or(own.1, high))));
         space.validate_for_actions().map_err(|error| error.context("with `action_bounds`"))?;
         Ok(Self { inner, space })
@@ -74,7 +73,7 @@ impl<E: Environment> RescaleActions<E> {
     pub fn new(inner: E) -> Result<Self> {
         let space = inner.action_space();
         ensure!(space.axes() > 0, "`rescale_actions` needs continuous actions, not {space}");
-        let bounded = space.axis_bounds().all(|(low, high)| low.is_finite() && high.is_finite());
+        let bounded = space.axis_bounds().all(|(low, high)| !is_unbounded(low) && !is_unbounded(high));
         ensure!(bounded, "`rescale_actions` needs actions with finite bounds");
         Ok(Self { inner, space })
     }

@@ -6,6 +6,7 @@
 
 use std::collections::BTreeMap;
 
+use super::best::BestAgent;
 use super::pool::Pool;
 use super::{result, standing};
 use crate::agents::Body;
@@ -32,6 +33,8 @@ pub(in crate::experiments) struct Arena {
     states: Vec<Vec<State>>,
     /// Absent if every player is a row.
     pool: Option<Pool>,
+    /// Present in self-play.
+    pub(super) best: Option<BestAgent>,
     /// The member of the pool at each table.
     members: Vec<usize>,
     /// What the first agent's last step came to.
@@ -60,6 +63,7 @@ impl Arena {
             longest_game: environment.longest_episode(),
             states: vec![Vec::new(); agents],
             pool: (!game.has_rows_for_all()).then(|| Pool::new(settings, environment, agent, seed)).transpose()?,
+            best: if game.is_duel() { Some(BestAgent::new(agent)?) } else { None },
             members: vec![0; count],
             transitions: Vec::new(),
             finished: Vec::new(),
@@ -129,8 +133,10 @@ impl Arena {
             let transition = |(row, (state, action)): (usize, (State, _))| {
                 let (table, player) = self.seat_of(agent, row);
                 let next = self.tables.referees[table].state(player).filter(|_| !state.idle).cloned();
-                let next = next.unwrap_or_else(|| State { first: false, done: true, ..state.clone() });
-                Transition::new(state, action, next)
+                match next {
+                    Some(next) => Transition::new(state, action, next),
+                    None => Transition::idle(state, action),
+                }
             };
             all.push(states.into_iter().zip(own).enumerate().map(transition).collect());
         }
@@ -226,7 +232,7 @@ impl Arena {
                 let (table, player) = self.seat_of(agent, row);
                 self.tables.referees[table].state(player).filter(|state| !state.done).cloned().unwrap_or_else(|| {
                     let space = &self.game.players[player].task.observation_space;
-                    State { idle: true, ..State::first(Observation::zeros(space.element(), space.shape())) }
+                    State::first(Observation::zeros(space.element(), space.shape())).with_player(player).to_idle()
                 })
             };
             self.states[agent] = (0..self.rows()).map(state).collect();
@@ -244,6 +250,11 @@ impl Arena {
         Ok(())
     }
 
+    /// Gives up the games under way, after a step that has failed. Its checkpoint then starts a new game at every table.
+    pub fn abandon_games(&mut self) {
+        self.tables.abandon();
+    }
+
     /// How many games had to start anew when they were restored from a checkpoint.
     pub fn restarted(&self) -> usize {
         self.tables.restarted.len()
@@ -253,6 +264,7 @@ impl Arena {
 impl Checkpoint for Arena {
     fn checkpoint(&mut self, archive: &mut Archive) -> Result<()> {
         archive.child("pool", &mut self.pool)?;
+        archive.child("best", &mut self.best)?;
         archive.child("tables", &mut self.tables)?;
         archive.value("members", &mut self.members)?;
         if archive.is_loading() {

@@ -1,6 +1,7 @@
 //! Training on games for several players.
 
 mod arena;
+mod best;
 mod pool;
 
 pub(super) use self::arena::Arena;

@@ -1,11 +1,17 @@
+mod mask_use;
+mod seat;
 mod stage;
 
+pub(super) use mask_use::MaskUse;
+use seat::SeatCode;
+pub(crate) use seat::Seats;
 pub(super) use stage::{LUMA, NORMALIZED_LIMIT, Stage};
 
 use super::Preprocessing;
 use crate::checkpoint::{Archive, Checkpoint};
 use crate::environments::{ElementType, Observation, Room, Space, State};
 use crate::error::{ensure, ensure_within};
+use crate::onnx::Tensor;
 use crate::{Ranks, Result};
 
 /// Why a state is being processed.
@@ -29,8 +35,10 @@ pub(crate) struct Frames {
     stages: Vec<Stage>,
     /// For each such part, room for it before and after its stage. Within an observation, floats may not be aligned.
     parts: Vec<[Room; 2]>,
+    seat_code: Option<SeatCode>,
     histories: Vec<History>,
     changes_nothing: bool,
+    pub masks: MaskUse,
 }
 
 #[derive(Clone, Debug)]
@@ -55,27 +63,32 @@ impl Frames {
             shape[0] *= settings.frame_stack;
             Space::of(frame.element(), &shape)
         };
-        let names = input.parts().iter().map(|part| part.name().to_owned());
-        let output = match input.parts() {
-            _ if is_split => {
-                Space::stacked(names.zip(stages.iter().map(|stage| stacked(&stage.output))), settings.frame_stack)
-            }
-            parts if parts.is_empty() || settings.time_feature => stacked(&stages[0].output),
-            parts => Space::stacked(
-                names.zip(parts.iter().map(|part| stacked(&part.space().one_hot()))),
-                settings.frame_stack,
-            ),
+        let is_plain = input.parts().is_empty() || settings.time_feature && !is_split;
+        let coded = if is_plain { stages[0].output.clone() } else { Space::vector(1) };
+        let seat_code = settings.observed_seats.map(|seats| SeatCode::new(seats, &coded)).transpose()?;
+        let output = if is_plain {
+            stacked(&seat_code.map_or(coded.clone(), |code| code.after(&coded)))
+        } else {
+            let parts = input.parts().iter().enumerate().map(|(index, part)| {
+                (part.name().to_owned(), if is_split { stages[index].output.clone() } else { part.space().one_hot() })
+            });
+            let parts = parts.chain(seat_code.map(SeatCode::part));
+            Space::stacked(parts.map(|(name, frame)| (name, stacked(&frame))), settings.frame_stack)
         };
         output.validate_for_observations()?;
         let rooms = stages.iter().filter(|_| is_split).map(|stage| [&stage.input, &stage.output].map(Room::of));
         Ok(Self {
-            changes_nothing: settings.frame_stack == 1 && stages.iter().all(Stage::changes_nothing),
+            changes_nothing: settings.frame_stack == 1
+                && seat_code.is_none()
+                && stages.iter().all(Stage::changes_nothing),
             settings: settings.clone(),
             input: input.clone(),
             output,
             parts: rooms.collect(),
             stages,
+            seat_code,
             histories: Vec::new(),
+            masks: MaskUse::default(),
         })
     }
 
@@ -117,15 +130,58 @@ impl Frames {
         Self { histories: Vec::new(), ..self.clone() }
     }
 
+    /// Whether it tells the agent its seat, and has none of its own.
+    pub fn needs_seat(&self) -> bool {
+        self.settings.observed_seats.is_some_and(|seats| seats.player.is_none())
+    }
+
+    /// Takes states that do not say whose they are for this player's.
+    pub fn set_seat(&mut self, player: usize) {
+        self.settings.observed_seats.iter_mut().for_each(|seats| seats.player = Some(player));
+    }
+
+    fn own_seat(&self) -> usize {
+        self.settings.observed_seats.and_then(|seats| seats.player).unwrap_or(0)
+    }
+
+    /// Adds its own seat to what the stages have made of a graph's inputs.
+    pub(super) fn seat_to_onnx<'a>(&self, mut inputs: Vec<Tensor<'a>>) -> Vec<Tensor<'a>> {
+        let Some(code) = self.seat_code else { return inputs };
+        let frames = self.settings.frame_stack;
+        let seat = code.to_onnx(self.own_seat(), frames, &inputs[0]);
+        if self.is_split() {
+            inputs.push(seat);
+            return inputs;
+        }
+        let each_frame = inputs[0].reshape(&[frames, self.stages[0].output.size()]);
+        vec![each_frame.beside(&[seat.reshape(&[frames, code.size()])]).reshape(self.output.shape())]
+    }
+
+    /// Refuses a state that it could not process.
+    #[inline]
+    pub fn check(&self, state: &State) -> Result<()> {
+        self.input.check_observation(&state.observation)?;
+        self.player_of(state).map(drop)
+    }
+
+    #[inline]
+    fn player_of(&self, state: &State) -> Result<usize> {
+        self.settings.observed_seats.map_or(Ok(0), |seats| seats.player_of(state))
+    }
+
     /// The state as the agent of copy `copy` sees it.
     pub fn process(&mut self, copy: usize, state: &State, visit: Visit) -> Result<State> {
         self.input.check_observation(&state.observation)?;
+        let player = self.player_of(state)?;
+        if visit == Visit::Training {
+            self.masks.note(state);
+        }
         if self.changes_nothing {
             return Ok(state.clone());
         }
         self.make_room(copy + 1);
         let mut seen = Observation::zeros(self.output.element(), self.output.shape());
-        self.draw(copy, state.observation.raw(), state.first, visit, &mut seen);
+        self.draw((copy, player), state.observation.raw(), state.first, visit, &mut seen);
         if let Some(stack) = self.histories[copy].stack.as_mut().filter(|_| visit != Visit::Peek) {
             // They share their values, so this copies nothing.
             **stack = seen.clone();
@@ -135,21 +191,32 @@ impl Frames {
 
     /// The same for the only copy of a test, with no allocation, from the bytes of an observation that fits.
     pub(super) fn see(&mut self, input: &[u8], first: bool, seen: &mut Room) {
-        self.draw(0, input, first, Visit::Testing, seen);
+        self.draw((0, self.own_seat()), input, first, Visit::Testing, seen);
         self.histories[0].stack.iter_mut().for_each(|stack| stack.raw_mut().copy_from_slice(seen.raw()));
     }
 
-    fn draw(&mut self, copy: usize, input: &[u8], first: bool, visit: Visit, seen: &mut Observation) {
+    fn draw(
+        &mut self,
+        (copy, player): (usize, usize),
+        input: &[u8],
+        first: bool,
+        visit: Visit,
+        seen: &mut Observation,
+    ) {
         let (stack, history) = (seen.raw_mut(), &mut self.histories[copy]);
         let (older, frame) = stack.split_at_mut(stack.len() - stack.len() / self.settings.frame_stack);
         let (visits, mut pictures) = (if first { 0 } else { history.visits }, history.pictures.iter_mut());
+        let observed = match self.seat_code {
+            Some(code) => code.write(player, frame),
+            None => &mut *frame,
+        };
         if self.parts.is_empty() {
-            self.stages[0].see(input, frame, pictures.next(), visits, visit);
+            self.stages[0].see(input, observed, pictures.next(), visits, visit);
         }
         for (index, (stage, [before, after])) in self.stages.iter_mut().zip(&mut self.parts).enumerate() {
             self.input.read_part(index, input, before.raw_mut());
             stage.see(before.raw(), after.raw_mut(), pictures.next(), visits, visit);
-            frame[self.output.parts()[index].place()].copy_from_slice(after.raw());
+            observed[self.output.parts()[index].place()].copy_from_slice(after.raw());
         }
         match &history.stack {
             Some(previous) if visits > 0 => older.copy_from_slice(&previous.raw()[frame.len()..]),
@@ -205,6 +272,7 @@ impl Checkpoint for Frames {
                 archive.array(&format!("{copy}.{name}"), room.raw_mut())?;
             }
         }
+        archive.child("masks", &mut self.masks)?;
         let mut stages = self.stages.iter_mut().enumerate();
         stages.try_for_each(|(index, stage)| archive.child(of_stage("moments", index), &mut stage.moments))
     }
