@@ -232,6 +232,11 @@ impl EnvironmentFactory {
         self.source_digest.as_deref()
     }
 
+    #[cfg(unix)]
+    pub(super) fn with_source_digest(self, digest: String) -> Self {
+        Self { source_digest: Some(digest), ..self }
+    }
+
     pub(crate) fn with_options(mut self, options: toml::Table) -> Self {
         let limits = ["max_episode_steps", "max_episode_frames"].map(|key| options.get(key)?.as_integer());
         self.longest_episode =
@@ -318,5 +323,18 @@ impl EnvironmentFactory {
 impl fmt::Debug for EnvironmentFactory {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         formatter.debug_struct("EnvironmentFactory").field("name", &self.name()).finish_non_exhaustive()
+    }
+}
+
+#[cfg(all(test, unix))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_hash_of_the_source_outlasts_renaming_wrapping_and_flattening() {
+        let plain = crate::environments::named("CartPole-v1").unwrap();
+        assert_eq!(plain.source_digest(), None);
+        let changed = plain.with_source_digest("1a".to_owned()).renamed("Pole").wrap(Ok).unwrap().flattened().unwrap();
+        assert_eq!(changed.source_digest(), Some("1a"));
     }
 }

@@ -23,11 +23,22 @@ def copy_of(env: Any) -> Any:
         raise TypeError(f"{cause}; give a function that makes one, as training and tests need their own") from error
 
 
-class FunctionMaker:
+class OwnMaker:
+    """The hash of the source is taken beforehand, since a worker has no file for what the user's script defines."""
+
+    def __init__(self, digest: str, order: dict[str, Any]) -> None:
+        self.digest, self.order = digest, order
+
+    def source_digest(self, _env: Any) -> str:
+        return self.digest
+
+
+class FunctionMaker(OwnMaker):
     is_vector = False
 
-    def __init__(self, function: Callable[..., Any], order: dict[str, Any], _count: int = 1) -> None:
-        self.function, self.order = function, order
+    def __init__(self, function: Callable[..., Any], digest: str, order: dict[str, Any], _count: int = 1) -> None:
+        super().__init__(digest, order)
+        self.function = function
 
     def make(self) -> Any:
         env, limit = self.function(**as_python(self.order["keywords"])), self.order.get("max_episode_steps")
@@ -41,11 +52,14 @@ class Kept(VectorWrapper):
         pass
 
 
-class VectorMaker:
+class VectorMaker(OwnMaker):
     """Training steps `vector` itself. A test needs one copy, which is the first of another that `make_another` makes."""
 
-    def __init__(self, vector: Any, make_another: Callable[[], Any], order: dict[str, Any], count: int) -> None:
-        self.vector, self.make_another, self.order, self.is_vector = vector, make_another, order, count > 1
+    def __init__(
+        self, vector: Any, make_another: Callable[[], Any], digest: str, order: dict[str, Any], count: int
+    ) -> None:
+        super().__init__(digest, order)
+        self.vector, self.make_another, self.is_vector = vector, make_another, count > 1
         if count not in (1, vector.num_envs):
             raise Refusal(INVALID, f"`n_envs` is {count}, and this vector environment has {vector.num_envs}")
         if order["max_episode_steps"]:

@@ -14,8 +14,10 @@ from typing import Any
 
 import cloudpickle
 import gymnasium
+from autodidact_digests import source_digest
 from autodidact_games import GameMaker
 from autodidact_making import Maker
+from autodidact_wrappers import layers
 from gymnasium.vector import VectorEnv
 
 from .._native import Task
@@ -63,11 +65,13 @@ class Own(Source):
             raise ValueError(f"an environment that is already made takes no option `{next(iter(keywords))}`")
         sample = env if is_object else made_by(env, keywords)
         function: Callable[..., Any] = partial(copy_of, sample) if is_object else env
+        makers = [] if is_object else [getattr(env, "func", env)]
+        digest = source_digest([*map(type, layers(sample)), *makers, *getattr(sample.unwrapped, "env_fns", ())[:1]])
         if isinstance(sample, VectorEnv):
             if processes:
                 raise ValueError("a vector environment has its own way of using the cores; leave out `processes`")
             self.n_envs = sample.num_envs
-            self.new_maker: Any = partial(VectorMaker, sample, partial(function, **keywords))
+            self.new_maker: Any = partial(VectorMaker, sample, partial(function, **keywords), digest)
         else:
             # As in `lambda: env`, which Stable-Baselines3 has taught many to write.
             if not is_object and (second := made_by(env, keywords)).unwrapped is sample.unwrapped:
@@ -75,7 +79,7 @@ class Own(Source):
             elif not is_object:
                 second.close()
                 sample.close()
-            self.new_maker = partial(FunctionMaker, function)
+            self.new_maker = partial(FunctionMaker, function, digest)
         self.is_game = hasattr(sample, "possible_agents")
         own_name, self.traits = identity(sample)
         self.name, self.folder = name or own_name, None

@@ -14,9 +14,9 @@ import numpy as np
 from autodidact_contract import FAILED, INVALID, UNAVAILABLE, Refusal
 from autodidact_copies import Encoder, picture_of
 from autodidact_generators import Generators
-from autodidact_making import as_python, import_module
+from autodidact_making import as_python, import_module, registered_digest
 from autodidact_portraits import described
-from autodidact_server import RESET, STEP, picture
+from autodidact_server import INSPECT, RESET, STEP, picture
 from autodidact_spaces import Actions, Observations, Pieces
 from gymnasium import spaces
 
@@ -33,8 +33,8 @@ class GameMaker:
             self.library = import_module("pettingzoo")
         except Refusal:
             raise Refusal(UNAVAILABLE, f"{sys.executable} has no PettingZoo; run `pip install pettingzoo`") from None
-        module, _, self.id = order["id"].rpartition(":")
-        import_module(module or ("mpe2" if self.id.startswith("mpe/") else ""))
+        self.module, _, self.id = order["id"].rpartition(":")
+        import_module(self.module or ("mpe2" if self.id.startswith("mpe/") else ""))
         self.order, self.keywords = order, as_python(order["keywords"])
         registries = {"parallel": self.library.parallel_registry, "aec": self.library.aec_registry}
         apis = [api for api, registry in registries.items() if self.id in registry]
@@ -44,12 +44,16 @@ class GameMaker:
         self.api = self.keywords.pop("api", apis[0])
         if self.api not in apis:
             raise Refusal(INVALID, f"`api` is {self.api!r}, and this game has {' and '.join(apis)}")
+        self.spec = registries[self.api][self.id]
 
     def make(self) -> Any:
         try:
             return self.library.make(self.api, self.id, **deepcopy(self.keywords))
         except self.library.env_registry.exceptions.FailedToImport as error:
             raise Refusal(UNAVAILABLE, f"{error} ({error.__cause__})") from None
+
+    def source_digest(self, env: Any) -> str:
+        return registered_digest(env, self.module, [self.spec.entry_point])
 
 
 def is_board(space: Any) -> bool:
@@ -113,7 +117,7 @@ class GameServer:
     def __init__(
         self, maker: Any, count: int, generators: Callable[[], Generators], marker: Any, warn: Callable[[str], None]
     ) -> None:
-        self.marker, self.generators = marker, [generators() for _ in range(count)]
+        self.maker, self.marker, self.generators = maker, marker, [generators() for _ in range(count)]
         self.games: list[InTurn | AtOnce] = []
         for index in range(count):
             self.turn_to(index)
@@ -201,6 +205,8 @@ class GameServer:
                 self.turn_to(index)
                 self.generators[index].seed(seed)
                 yield self.turn(index, self.games[index].reset(seed))
+        elif letter == INSPECT:
+            yield [self.maker.source_digest(self.games[0].env).encode()]
         elif letter == STEP:
             at = 0
             while at < len(request):

@@ -13,6 +13,8 @@ from typing import Any
 
 import gymnasium
 from autodidact_contract import INVALID, UNAVAILABLE, Refusal
+from autodidact_digests import source_digest
+from autodidact_wrappers import layers
 
 # The packages that register well-known ids.
 PACKAGES = {
@@ -60,12 +62,17 @@ def register(module: str, env_id: str) -> None:
         vars(imported)["register_envs"]()
 
 
+def registered_digest(env: Any, module: str, entry_points: list[Any]) -> str:
+    named = [point.partition(":")[0] for point in entry_points if isinstance(point, str)]
+    return source_digest([*map(type, layers(env)), *filter(callable, entry_points)], [module, *named])
+
+
 class Maker:
     """Imports the task's module, which `make` then needs only to call."""
 
     def __init__(self, order: dict[str, Any]) -> None:
-        module, _, self.id = order["id"].rpartition(":")
-        register(module, self.id)
+        self.module, _, self.id = order["id"].rpartition(":")
+        register(self.module, self.id)
         spec, self.order, self.keywords = gymnasium.registry.get(self.id), order, as_python(order["keywords"])
         self.is_vector = "vectorization_mode" in self.keywords or bool(spec and not spec.entry_point)
         if order["max_episode_steps"] is not None:
@@ -84,6 +91,10 @@ class Maker:
         if "num_envs" in self.keywords:
             raise Refusal(INVALID, "the option `num_envs` is the hyperparameter `n_envs` here")
         return self.explained(gymnasium.make_vec, self.id, copies, **self.keywords)
+
+    def source_digest(self, env: Any) -> str:
+        spec = gymnasium.registry.get(self.id)
+        return registered_digest(env, self.module, [spec.entry_point, spec.vector_entry_point] if spec else [])
 
     def explained(self, function: Any, /, *arguments: Any, **keywords: Any) -> Any:
         try:

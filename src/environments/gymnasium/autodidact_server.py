@@ -18,7 +18,7 @@ from autodidact_spaces import Misfit, Observations, Pieces, Unsupported
 from gymnasium import spaces
 
 OK, WARNING = b"k", b"w"
-RESET, STEP, GOALS, VALUE = b"r", b"s", b"g", b"v"
+INSPECT, RESET, STEP, GOALS, VALUE = b"i", b"r", b"s", b"g", b"v"
 # The failures that one line explains.
 REFUSALS = (Refusal, Unsupported, Misfit)
 
@@ -45,6 +45,7 @@ class Server:
             if maker.is_vector
             else Separate(maker, [generators() for _ in range(count)], marker, lay_out)
         )
+        self.maker = maker
         self.goal: Any = copies.observations.spaces.get(("achieved_goal",))
         description = {
             "spaces": described(copies.observations, copies.actions),
@@ -62,6 +63,8 @@ class Server:
             return copies.step(copies.actions.decode(request))
         if letter == RESET:
             return copies.reset(dict(struct.iter_unpack("=QQ", request)))
+        if letter == INSPECT:
+            return [[self.maker.source_digest(copies.env if isinstance(copies, Vector) else copies.envs[0]).encode()]]
         if letter == GOALS:
             return [[self.goal_rewards(request)]]
         if letter == VALUE:

@@ -104,6 +104,11 @@ impl Connection {
         receive_whole(&mut *self.link, &self.straying)
     }
 
+    /// Gives a hash of the task's source.
+    pub fn inspect(&mut self) -> Result<String> {
+        Ok(String::from_utf8_lossy(&self.request(b'i', &[])?).into_owned())
+    }
+
     pub fn request_goal_rewards(&mut self, goals: [ArrayView2<f32>; 2]) -> Result<Vec<f32>> {
         if !self.description.rewards_goals {
             return Err(Error::new(ErrorKind::Unavailable, "this environment has no `compute_reward` for its goals"));

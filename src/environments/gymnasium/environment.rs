@@ -66,7 +66,7 @@ fn laid_out(venue: &Venue, name: &str, options: Table, flatten: bool) -> Result<
     });
 
     let launch = Arc::new(Launch::new(venue, name, order));
-    let sample = Bridge::open(&launch, 1, 1).map_err(|error| error.context(name))?;
+    let (sample, source_digest) = Bridge::sample(&launch).map_err(|error| error.context(name))?;
     let Description { spaces, left_out, max_episode_steps, is_vector, .. } = sample.connections[0].description.clone();
     left_out.iter().for_each(|reason| say(format!("{name}: {reason}, so it is left out")));
     wrappers.max_episode_steps = max_episode_steps.unwrap_or(0);
@@ -76,7 +76,8 @@ fn laid_out(venue: &Venue, name: &str, options: Table, flatten: bool) -> Result<
     let shares_processes = !process_per_env && wrappers == WrapperOptions::with_limit(wrappers.max_episode_steps);
     let (mut sample, launch_one) = (wrappers.apply(Single(sample))?, Arc::clone(&launch));
     let make = move || wrappers.apply(Single(Bridge::open(&launch_one, 1, 1)?));
-    let mut factory = EnvironmentFactory::from_sample(name.to_owned(), &mut sample, make)?;
+    let mut factory =
+        EnvironmentFactory::from_sample(name.to_owned(), &mut sample, make)?.with_source_digest(source_digest);
     let has_own_actions = *factory.action_space() == spaces.actions;
     let [observations, actions] = spaces.portraits;
     factory = factory.with_portraits((!flatten).then_some(observations), has_own_actions.then_some(actions));
@@ -132,6 +133,13 @@ impl Bridge {
         let workers = shares.iter().map(start).collect::<Result<Vec<_>>>()?;
         let connections = workers.into_iter().map(|worker| Connection::open(worker, Arc::clone(straying)));
         Ok(Self { connections: connections.collect::<Result<_>>()?, shares, failed_env: None })
+    }
+
+    /// One environment to learn the spaces from, and a hash of its source.
+    pub fn sample(launch: &Launch) -> Result<(Self, String)> {
+        let mut sample = Self::open(launch, 1, 1)?;
+        let source_digest = sample.connections[0].inspect()?;
+        Ok((sample, source_digest))
     }
 
     /// A copy's worker, and its place there.

@@ -24,7 +24,7 @@ pub(crate) fn factory_at(venue: Venue, name: String, mut keywords: Table) -> Res
         let keywords = settings::to_json(&keywords.clone().into());
         Launch::new(&venue, &name, json!({ "is_game": true, "keywords": keywords, ZERO_SUM: is_zero_sum }))
     };
-    let sample = Bridge::open(&launch(declared), 1, 1).map_err(|error| error.context(&name))?;
+    let (sample, source_digest) = Bridge::sample(&launch(declared)).map_err(|error| error.context(&name))?;
     let Description { left_out, game, .. } = sample.connections[0].description.clone();
     left_out.iter().for_each(|reason| say(format!("{name}: {reason}, so it is left out")));
     let written = game.ok_or_else(garbled)?;
@@ -38,7 +38,8 @@ pub(crate) fn factory_at(venue: Venue, name: String, mut keywords: Table) -> Res
     let launch = launch(Some(game.is_zero_sum));
     keywords.insert(ZERO_SUM.to_owned(), game.is_zero_sum.into());
     let make = Arc::new(move |copies, processes| Ok(Box::new(Bridge::open(&launch, copies, processes)?) as _));
-    Ok(EnvironmentFactory::of_games(game, make).with_options(keywords).threaded(matches!(venue, Venue::Workers(_))))
+    let factory = EnvironmentFactory::of_games(game, make).with_source_digest(source_digest);
+    Ok(factory.with_options(keywords).threaded(matches!(venue, Venue::Workers(_))))
 }
 
 impl Games for Bridge {

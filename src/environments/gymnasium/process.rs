@@ -28,10 +28,12 @@ const GRACE: Duration = Duration::from_secs(2);
 /// The variable that has the seconds for which a worker may be silent, and their default. 0 is no limit.
 const TIMEOUT: (&str, f64) = ("AUTODIDACT_PYTHON_TIMEOUT", 600.0);
 /// The bridge's Python, by name. Each may import those before it.
-pub const MODULES: [(&str, &str); 8] = [
+pub const MODULES: [(&str, &str); 10] = [
     ("autodidact_spaces", include_str!("autodidact_spaces.py")),
     ("autodidact_portraits", include_str!("autodidact_portraits.py")),
     ("autodidact_contract", include_str!("autodidact_contract.py")),
+    ("autodidact_digests", include_str!("autodidact_digests.py")),
+    ("autodidact_wrappers", include_str!("autodidact_wrappers.py")),
     ("autodidact_generators", include_str!("autodidact_generators.py")),
     ("autodidact_making", include_str!("autodidact_making.py")),
     ("autodidact_copies", include_str!("autodidact_copies.py")),

@@ -5,6 +5,7 @@
 //! | Request | Its body | Body of the reply |
 //! |---|---|---|
 //! | none: the worker speaks first | | a [`Description`], as JSON |
+//! | `i`nspect | nothing | a hash of the task's source, as text |
 //! | `r`eset | some copies, each with its seed, `u64` | a state for each |
 //! | `s`tep | for every copy, each choice, `u64`, and then each value, `f32` | a state for each |
 //! | `g`oals | the achieved goals, then the desired, `f32` | a reward for each, `f32` |

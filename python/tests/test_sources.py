@@ -1,0 +1,38 @@
+"""The hash of a task's source, by which a sweep knows that the task has changed."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+TASK = """
+import gymnasium
+from toys import Corridor
+
+class Priced(Corridor):
+    def step(self, action):
+        from shop.prices import COST
+        seen, reward, *rest = super().step(action)
+        return seen, {bonus} * reward - COST, *rest
+
+gymnasium.register("Priced-v0", Priced)
+"""
+DIGEST = """
+import autodidact._bridge
+from autodidact_making import Maker
+maker = Maker({"id": "priced:Priced-v0", "keywords": {}, "max_episode_steps": None})
+print(maker.source_digest(maker.make()))
+"""
+
+
+def digest(bonus=1, cost=0, unused=0):
+    Path("shop").mkdir(exist_ok=True)
+    Path("priced.py").write_text(TASK.format(bonus=bonus))
+    Path("shop/prices.py").write_text(f"COST = {cost}")
+    Path("shop/notes.py").write_text(f"NOTE = {unused}")
+    return subprocess.check_output([sys.executable, "-B", "-c", DIGEST])
+
+
+def test_editing_the_rewards_or_a_module_that_they_import_changes_the_hash_and_nothing_else_does():
+    first = digest()
+    assert digest(unused=1) == first
+    assert len({first, digest(bonus=2), digest(cost=1)}) == 3
