@@ -29,6 +29,7 @@ pub struct EnvironmentFactory {
     longest_episode: u64,
     /// Whether its name and its options make it again.
     is_named: bool,
+    is_stand_in: bool,
     /// A hash of the source of a task that runs in Python.
     source_digest: Option<String>,
     make: Arc<Make>,
@@ -81,7 +82,7 @@ impl EnvironmentFactory {
             task.environment
         ));
         let stand_in = Self::stand_in(Task { game: Some(game), ..task });
-        Self { make: Arc::new(move || Err(refusal.clone())), games: Some(make), ..stand_in }
+        Self { make: Arc::new(move || Err(refusal.clone())), games: Some(make), is_stand_in: false, ..stand_in }
     }
 
     pub(super) fn games(&self) -> Result<(&Game, &MakeGames)> {
@@ -107,7 +108,7 @@ impl EnvironmentFactory {
     ) -> Result<Self> {
         let task = Task::new(name, sample.observation_space(), sample.action_space())?;
         let make: Arc<Make> = Arc::new(move || Ok(Box::new(make()?)));
-        Ok(Self { make, ..Self::stand_in(Task { has_goals: rewards_goals(sample), ..task }) })
+        Ok(Self { make, is_stand_in: false, ..Self::stand_in(Task { has_goals: rewards_goals(sample), ..task }) })
     }
 
     /// One that has a name and spaces, and makes no instances.
@@ -122,6 +123,7 @@ impl EnvironmentFactory {
             frames_per_step: 1,
             longest_episode: LONGEST_EPISODE,
             is_named: false,
+            is_stand_in: true,
             source_digest: None,
             make: Arc::new(move || Err(absent.clone())),
             movable: None,
@@ -226,6 +228,11 @@ impl EnvironmentFactory {
     /// Whether all of its code is this crate's, so that its name and its options say what it does.
     pub(crate) fn is_built_in(&self) -> bool {
         self.is_named && !["gymnasium:", "pettingzoo:"].iter().any(|library| self.name().starts_with(library))
+    }
+
+    /// Whether it has only a name and spaces, and makes no instances.
+    pub(crate) fn is_stand_in(&self) -> bool {
+        self.is_stand_in
     }
 
     pub(crate) fn source_digest(&self) -> Option<&str> {
