@@ -1,7 +1,7 @@
-//! Files of each format version, which every later release must open.
+//! Files that releases have written, which every later release must open.
 //!
-//! `tests/fixtures/version-N` holds a small run of each algorithm and each kind of task, with its exported policy and a dataset. They are
-//! never edited. `cargo test --test suite -- --ignored write_fixtures` writes those that the latest version lacks.
+//! Each of [`FOLDERS`] holds a small run of each algorithm and each kind of task, with its exported policy and a dataset. They are
+//! never edited. `cargo test --test suite -- --ignored write_fixtures` writes those that the last folder lacks.
 
 use std::path::{Path, PathBuf};
 
@@ -19,7 +19,8 @@ use autodidact::{Device, Experiment, Policy, Preset, Result};
 use crate::callbacks::levels;
 use crate::support::{files_under, quick, sample_states, with_any};
 
-const LATEST_VERSION: u32 = 1;
+/// Under `tests/fixtures`, oldest first.
+const FOLDERS: [&str; 2] = ["version-1", "df129d9/rust"];
 pub const STEPS: u64 = 110;
 const SMALL_BOARD: &str = "convolutions=[[2, 4, 1]]";
 /// A folder's name, which starts with its agent's; its task; and settings of its own.
@@ -79,8 +80,25 @@ fn run_in(folder: &Path, preset: Preset, environment: &EnvironmentFactory) -> Ex
     if environment.name() == "Levels" { builder.callback("curriculum", Curriculum::default()) } else { builder }
 }
 
+fn stored(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures").join(path)
+}
+
+/// One of the first runs of a format version.
 pub fn fixture(version: u32, name: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("tests/fixtures/version-{version}/{name}"))
+    stored(&format!("version-{version}/{name}"))
+}
+
+/// Each stored run's folder, its agent and its task. A folder lacks the kinds of run that came after its release.
+fn stored_runs() -> Vec<(PathBuf, &'static str, EnvironmentFactory)> {
+    let mut runs = Vec::new();
+    for (name, task, _) in RUNS {
+        let folders =
+            Vec::from_iter(FOLDERS.map(|folder| stored(folder).join(name)).into_iter().filter(|run| run.exists()));
+        assert!(!folders.is_empty(), "`write_fixtures` has not written {name}");
+        runs.extend(folders.into_iter().map(|folder| (folder, agent_of(name), task_named(task))));
+    }
+    runs
 }
 
 fn agent_of(name: &str) -> &str {
@@ -139,10 +157,11 @@ fn some_steps(environment: &EnvironmentFactory) -> Vec<Transition> {
 }
 
 #[test]
-#[ignore = "it writes the fixtures of a new format version, or of a new kind of run"]
+#[ignore = "it writes the fixtures of a new release, or of a new kind of run"]
 fn write_fixtures() {
-    for (name, task, settings) in RUNS.into_iter().filter(|(name, ..)| !fixture(LATEST_VERSION, name).exists()) {
-        let (environment, folder) = (task_named(task), fixture(LATEST_VERSION, name));
+    let latest = stored(FOLDERS[FOLDERS.len() - 1]);
+    for (name, task, settings) in RUNS.into_iter().filter(|(name, ..)| !latest.join(name).exists()) {
+        let (environment, folder) = (task_named(task), latest.join(name));
         let small =
             with_any(quick(presets::named(agent_of(name), &environment).unwrap()), &["hidden_layers=[3]", "atoms=3"]);
         let builder = settings.iter().fold(small, |builder, setting| builder.set(setting));
@@ -171,9 +190,8 @@ fn write_fixtures() {
 }
 
 #[test]
-fn every_versions_models_act_and_its_checkpoints_learn_on_as_they_did() {
-    for (version, (name, task, _)) in (1..=LATEST_VERSION).flat_map(|version| RUNS.map(|run| (version, run))) {
-        let (environment, source) = (task_named(task), fixture(version, name));
+fn every_releases_models_act_and_its_checkpoints_learn_on_as_they_did() {
+    for (source, agent, environment) in stored_runs() {
         let [saved, later] = stored_outputs(&source);
         // Another CPU rounds otherwise.
         let assert_gives = |preset: &Preset, expected: &[f32]| {
@@ -184,7 +202,7 @@ fn every_versions_models_act_and_its_checkpoints_learn_on_as_they_did() {
         let copy = tempfile::tempdir().unwrap();
         copy_run(&source, copy.path());
         let config = PresetFile::load(source.join("config.toml")).unwrap();
-        let preset = presets::named(agent_of(name), &environment).unwrap().file(&config).build().unwrap();
+        let preset = presets::named(agent, &environment).unwrap().file(&config).build().unwrap();
         let mut experiment = run_in(copy.path(), preset, &environment).build().unwrap();
         assert_gives(experiment.preset(), &saved);
         experiment.train(2 * STEPS).unwrap();
@@ -193,9 +211,8 @@ fn every_versions_models_act_and_its_checkpoints_learn_on_as_they_did() {
 }
 
 #[test]
-fn every_versions_policies_and_datasets_open_whole() {
-    for (version, (name, task, _)) in (1..=LATEST_VERSION).flat_map(|version| RUNS.map(|run| (version, run))) {
-        let (environment, source) = (task_named(task), fixture(version, name));
+fn every_releases_policies_and_datasets_open_whole() {
+    for (source, _, environment) in stored_runs() {
         let mut exported = Policy::load(source.join("policy.safetensors")).unwrap().test_agent(Device::Cpu).unwrap();
         let found = exported.outputs(&some_states(&environment)[..1]).unwrap();
         let expected = outputs(&Preset::load(&source).unwrap(), &environment);
