@@ -3,6 +3,9 @@
 use std::fmt::{self, Display};
 use std::path::Path;
 
+/// The most names that an error lists.
+const MOST_LISTED: usize = 80;
+
 /// The result of any call of this crate that can fail.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -91,15 +94,32 @@ impl Error {
         Self::new(ErrorKind::Io, format!("cannot {action} {}: {cause}", path.display()))
     }
 
-    /// `subject` is, for instance, "unknown game `Brekout`".
+    /// `subject` is, for instance, "unknown game `Brekout`". It offers a name that is near, or else all of them.
     pub(crate) fn unknown<S: AsRef<str>>(
         subject: impl Display,
         name: &str,
         known: impl IntoIterator<Item = S>,
     ) -> Self {
+        let known = Vec::from_iter(known);
+        let listed = Vec::from_iter(known.iter().take(MOST_LISTED).map(AsRef::as_ref)).join(", ");
+        let choices = match known.len() {
+            0 => "there are none to choose from".to_owned(),
+            1..=MOST_LISTED => format!("choose from {listed}"),
+            count => format!("choose from {listed} and {} more", count - MOST_LISTED),
+        };
+        Self::unknown_or(subject, name, known, choices)
+    }
+
+    /// An error that offers a known name which is near `name`, or else gives `advice`.
+    pub(crate) fn unknown_or<S: AsRef<str>>(
+        subject: impl Display,
+        name: &str,
+        known: impl IntoIterator<Item = S>,
+        advice: impl Display,
+    ) -> Self {
         match nearest(name, known) {
             Some(nearest) => Self::invalid(format!("{subject}; did you mean `{}`?", nearest.as_ref())),
-            None => Self::invalid(format!("{subject}; there are none to choose from")),
+            None => Self::invalid(format!("{subject}; {advice}")),
         }
     }
 }
@@ -134,7 +154,7 @@ pub fn ensure_within<T: PartialOrd + Display>(name: &str, value: T, range: std::
     Ok(())
 }
 
-/// The first of the known names that are most like `name`.
+/// The first of the known names that are most like `name`, if any could have been meant by it.
 pub(crate) fn nearest<S: AsRef<str>>(name: &str, known: impl IntoIterator<Item = S>) -> Option<S> {
     // Edit distance is quadratic, and no real name is this long.
     let name: String = name.to_lowercase().chars().take(100).collect();
@@ -144,7 +164,24 @@ pub(crate) fn nearest<S: AsRef<str>>(name: &str, known: impl IntoIterator<Item =
         let likeness = 2.0 * strsim::normalized_damerau_levenshtein(&name, &candidate);
         -likeness - strsim::jaro_winkler(&name, &candidate) - f64::from(candidate.starts_with(&format!("{name}_")))
     };
-    known.into_iter().min_by(|a, b| distance(a).total_cmp(&distance(b)))
+    let near = known.into_iter().filter(|candidate| is_near(&name, &candidate.as_ref().to_lowercase()));
+    near.min_by(|a, b| distance(a).total_cmp(&distance(b)))
+}
+
+/// Whether `typed` is `known` or some of its words with a slip or two, or is the start of `known`, or is `known` with a word more.
+fn is_near(typed: &str, known: &str) -> bool {
+    let [typed, known] = [typed, known].map(|name| {
+        Vec::from_iter(name.split(|letter: char| !letter.is_alphanumeric()).filter(|word| !word.is_empty()))
+    });
+    let (all_typed, all_known) = (typed.concat(), known.concat());
+    let length = all_typed.chars().count();
+    let is_slip_of = |meant: &str, slips| strsim::damerau_levenshtein(&all_typed, meant) <= slips;
+    let slips = (length / 5).clamp(1, 3);
+    length > 0
+        && (is_slip_of(&all_known, slips)
+            || known.windows(typed.len()).any(|words| is_slip_of(&words.concat(), length / 6))
+            || length >= 3 && all_known.starts_with(&all_typed)
+            || all_known.len() >= 4 && typed.windows(known.len()).any(|words| words == known))
 }
 
 /// Unlike `eprintln!`, this does not panic if nobody is reading, so a closed terminal does not end a run.
@@ -179,8 +216,19 @@ mod tests {
         let known = ["learning_rate", "learning_rate_schedule", "discount_factor", "minibatch_size"];
         assert_eq!(nearest("learning_rat", known), Some("learning_rate"));
         assert_eq!(nearest("DISCOUNT", known), Some("discount_factor"));
-        assert_eq!(nearest("batch_size", known), Some("minibatch_size"));
+        assert_eq!(nearest("learning_rates_schedul", known), Some("learning_rate_schedule"));
+        assert_eq!(nearest("minibatch", known), Some("minibatch_size"));
+        assert_eq!(nearest("actor_learning_rate", known), Some("learning_rate"));
         assert_eq!(nearest("dnq", ["ddpg", "ddqn", "dqn", "pqn"]), Some("dqn"));
+    }
+
+    #[test]
+    fn a_far_guess_is_not_offered() {
+        let error = |name, known: &[&str]| Error::unknown("unknown", name, known).to_string();
+        assert_eq!(error("sigmoid", &["lstm", "relu"]), "unknown; choose from lstm, relu");
+        assert_eq!(error("--json", &["--out", "--"]), "unknown; choose from --out, --");
+        assert_eq!(error("", &["gae_lambda"]), "unknown; choose from gae_lambda");
+        assert!(error("gamma", &["gae_lambda"; 83]).ends_with("gae_lambda and 3 more"));
     }
 
     #[test]

@@ -8,6 +8,8 @@ pub(crate) struct Feature {
     /// What it brings, and which version of that.
     pub library: (&'static str, &'static str),
     pub remedy: &'static str,
+    /// The remedy for one who has installed the Python package.
+    python_remedy: &'static str,
 }
 
 pub(crate) const ATARI: Feature = Feature {
@@ -15,6 +17,7 @@ pub(crate) const ATARI: Feature = Feature {
     is_built_in: cfg!(feature = "atari"),
     library: ("ale", "0.12.1"),
     remedy: "build with `cargo build --release --features atari`, or `cargo add autodidact --features atari`",
+    python_remedy: "install the package again with `-C build-args=\"--features atari\"`",
 };
 
 pub(crate) const TORCH: Feature = Feature {
@@ -23,6 +26,7 @@ pub(crate) const TORCH: Feature = Feature {
     library: ("libtorch", "2.11.0"),
     remedy: "build with `scripts/with-torch cargo build --release --features torch`, or set LIBTORCH and \
              `cargo add autodidact --features torch`",
+    python_remedy: "the Python package trains on the CPU, so build the Rust crate with `--features torch`",
 };
 
 pub(crate) const MPI: Feature = Feature {
@@ -31,19 +35,31 @@ pub(crate) const MPI: Feature = Feature {
     library: ("rsmpi", "0.8"),
     remedy: "install an MPI library and libclang (Debian: `apt-get install libopenmpi-dev libclang-dev`), and build \
              with `--features mpi`",
+    python_remedy: "the Python package has no MPI, so build the Rust crate with `--features mpi`",
 };
 
 #[cfg(not(feature = "cli"))]
-pub(crate) const CLI: Feature =
-    Feature { name: "cli", is_built_in: false, library: ("", ""), remedy: "run `cargo add autodidact --features cli`" };
+pub(crate) const CLI: Feature = Feature {
+    name: "cli",
+    is_built_in: false,
+    library: ("", ""),
+    remedy: "run `cargo add autodidact --features cli`",
+    python_remedy: "",
+};
 
 pub(crate) const FEATURES: [Feature; 3] = [ATARI, TORCH, MPI];
 
 impl Feature {
+    /// How to get this feature, for the way in which the program was installed.
+    pub fn how_to_get(&self) -> &'static str {
+        if crate::host::PYTHON.get().is_some() { self.python_remedy } else { self.remedy }
+    }
+
     /// The error for asking a build without this feature for `what`.
     #[allow(dead_code, reason = "a build may have every feature")]
     pub fn missing(&self, what: impl std::fmt::Display) -> crate::Error {
-        let message = format!("{what} needs the `{}` feature, which this build lacks; {}", self.name, self.remedy);
+        let message =
+            format!("{what} needs the `{}` feature, which this build lacks; {}", self.name, self.how_to_get());
         crate::Error::new(crate::ErrorKind::Unavailable, message)
     }
 }

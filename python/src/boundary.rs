@@ -61,9 +61,6 @@ fn exception(py: Python, error: &Error) -> PyErr {
     match error.kind() {
         ErrorKind::Interrupted { .. } => PyKeyboardInterrupt::new_err(message),
         ErrorKind::Io | ErrorKind::Device => PyOSError::new_err(message),
-        ErrorKind::Unavailable if message.contains("--features atari") => PyValueError::new_err(
-            "this build has no Atari; install the package again with `-C build-args=\"--features atari\"`",
-        ),
         _ => PyValueError::new_err(message),
     }
 }

@@ -57,7 +57,18 @@ fn one_line(error: &clap::Error, program: &Command) -> Error {
         }
         (ErrorKind::UnknownArgument, option) if option.starts_with('-') => {
             let known = command.get_arguments().filter_map(|argument| argument.get_long()).chain(["help"]);
-            Error::unknown(format!("unknown option `{option}`"), &option, known.map(|name| format!("--{name}")))
+            let takes_settings = command.get_arguments().any(|argument| argument.get_id() == "hyperparameters");
+            let advice = if takes_settings {
+                "see --help, or give a setting as `--hyperparameters KEY=VALUE`"
+            } else {
+                "see --help"
+            };
+            Error::unknown_or(
+                format!("unknown option `{option}`"),
+                &option,
+                known.map(|name| format!("--{name}")),
+                advice,
+            )
         }
         _ => {
             let text = error.render().to_string();

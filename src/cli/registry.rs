@@ -141,12 +141,12 @@ impl Registry {
     }
 }
 
-/// Adds the nearest of the user's own names to an error about an unknown one.
+/// An error about an unknown environment offers one of the user's own first, if that is near.
 fn or_own<'a>(error: Error, name: &str, own: impl Iterator<Item = &'a str>) -> Error {
     match nearest(name, own)
         .filter(|_| error.kind() == ErrorKind::InvalidInput && error.to_string().starts_with("unknown env"))
     {
-        Some(own) => Error::invalid(format!("{error} This program also has `{own}`")),
+        Some(own) => Error::invalid(format!("unknown environment `{name}`; did you mean `{own}`?")),
         None => error,
     }
 }

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use super::shard::{Shard, Steps};
 use crate::environments::Task;
 use crate::error::ensure;
+use crate::host::by_interface;
 use crate::{Error, Result};
 
 #[derive(Clone, Debug)]
@@ -21,8 +22,12 @@ impl Source {
     /// Reads the headers of every `episodes-*.safetensors` under a folder, or of one such file.
     pub fn open(path: &Path) -> Result<Self> {
         let files = files(path)?;
-        let none =
-            || Error::invalid(format!("{} holds no episodes; `autodidact rollout --out` records some", path.display()));
+        let remedy = by_interface(
+            "`autodidact rollout --out` records some",
+            "a `DatasetWriter` records some",
+            "`from_minari` converts some, and the command `autodidact rollout --out` records some",
+        );
+        let none = || Error::invalid(format!("{} holds no episodes; {remedy}", path.display()));
         let task = Shard::open(files.first().ok_or_else(none)?)?.task;
         let (mut steps, mut checksum) = (0, 0);
         for file in &files {

@@ -11,6 +11,7 @@ use super::lunar_lander::LunarLander;
 use super::probes::Challenge;
 use super::wrappers::{MapObservations, WrapperOptions};
 use super::{Environment, EnvironmentFactory, Space, gymnasium};
+use crate::host::by_interface;
 use crate::{Error, Result, settings};
 
 struct Task {
@@ -155,12 +156,17 @@ fn unknown(name: &str) -> Error {
         (Some(today), Some(version)) if Some(version) < family_and_version(today).1 => {
             Error::invalid(format!("`{name}` is retired; use `{today}`"))
         }
-        (Some(today), _) => Error::unknown(subject, name, [today]),
+        (Some(today), _) => Error::invalid(format!("{subject}; did you mean `{today}`?")),
         (None, _) => {
             let known = names().chain(game_names()).map(str::to_owned).chain(atari::Id::all().map(|id| id.to_string()));
             let hint =
                 if version.is_some() { format!(" (Python's would be `gymnasium:{name}`)") } else { String::new() };
-            Error::unknown(subject + &hint, name, known)
+            let list = by_interface(
+                "`autodidact list environments` names those that are built in",
+                "`environments::names` has those that are built in",
+                "the command `autodidact list environments` names those that are built in",
+            );
+            Error::unknown_or(subject + &hint, name, known, list)
         }
     }
 }

@@ -3,6 +3,7 @@ use super::moments::Moments;
 use crate::checkpoint::{Archive, Checkpoint};
 use crate::environments::{EnvironmentFactory, GoalRewards, State};
 use crate::error::{ensure, ensure_within};
+use crate::host::by_interface;
 use crate::{Ranks, Result};
 
 /// The reward half of [`Preprocessing`].
@@ -37,9 +38,13 @@ impl Rewards {
     pub fn of_goals(&self, environment: &EnvironmentFactory) -> Result<GoalRewards> {
         ensure!(
             environment.task().has_goals,
-            "{} has no goals; that takes the parts `achieved_goal` and `desired_goal`, and `Environment::goal_rewards` or, in \
-             Python, `compute_reward`",
-            environment.name()
+            "{} has no goals; that takes the parts `achieved_goal` and `desired_goal`, and {}",
+            environment.name(),
+            by_interface(
+                "`compute_reward`",
+                "`Environment::goal_rewards` or, in a Python task, `compute_reward`",
+                "`compute_reward`"
+            )
         );
         let Preprocessing { normalize_observations, normalize_rewards, frame_difference, time_feature, .. } =
             self.settings;

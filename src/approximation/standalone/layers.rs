@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 use crate::approximation::Network;
 use crate::approximation::layers::Kind;
 use crate::environments::Space;
+use crate::host::by_interface;
 use crate::{Error, Result};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -31,8 +32,9 @@ impl Layers {
 }
 
 pub(crate) fn not_exportable(trunk: &str) -> Error {
+    let player = by_interface("`eval` or `watch`", "`Preset::test_agent`", "the Rust program that trained it");
     Error::invalid(format!(
-        "the custom trunk `{trunk}` is a `tch` module, which cannot be exported; act with `Preset::test_agent`, or \
+        "the custom trunk `{trunk}` is a `tch` module, which cannot be exported; act with {player}, or \
          train with `convolutions` and `hidden_layers`"
     ))
 }

@@ -74,7 +74,9 @@ impl FromStr for Id {
     type Err = Error;
 
     fn from_str(name: &str) -> Result<Self> {
-        let unknown = || Error::unknown(format!("unknown game `{name}`"), name, Self::all().map(|id| id.to_string()));
+        let list = "the command `autodidact list environments` names them";
+        let unknown =
+            || Error::unknown_or(format!("unknown game `{name}`"), name, Self::all().map(|id| id.to_string()), list);
         Self::parse(name).ok_or_else(unknown)
     }
 }

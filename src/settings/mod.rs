@@ -3,6 +3,8 @@
 //! Each setting has a default, and the default's type decides what the text means: `1e6` is a count where a count
 //! is expected, and `1` a float where a float is.
 
+mod counterparts;
+
 use std::io::Read;
 use std::path::Path;
 
@@ -79,10 +81,20 @@ pub(crate) fn assign(
 ) -> Result<()> {
     match table.get_mut(&normal_key(key)) {
         Some(current) => *current = convert(value.clone(), current),
-        None => return Err(Error::unknown(unknown(), key, table.keys())),
+        None => return Err(unknown_key(unknown(), key, table)),
     }
     check(table)
         .map_err(|error| error.context(format!("`{key}` cannot be {:.100}", value.to_string().replace('\n', " "))))
+}
+
+fn unknown_key(subject: String, key: &str, table: &Table) -> Error {
+    let key = normal_key(key);
+    match counterparts::describe(&key, table) {
+        Some(ours) => Error::invalid(format!("{subject}; here it is {ours}")),
+        // It is no slip, so whatever looks like it is something else.
+        None if counterparts::is_known_elsewhere(&key) => Error::unknown(subject, "", table.keys()),
+        None => Error::unknown(subject, &key, table.keys()),
+    }
 }
 
 /// Gives `value` the type of `example` where that loses nothing. What does not fit is left for serde to refuse.
