@@ -1,6 +1,6 @@
 //! The numbers that an environment or a callback reports, summed up for the logs.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 
 use serde::{Deserialize, Serialize};
 
@@ -27,6 +27,36 @@ struct Metric {
     /// Of its values since the last row of the logs.
     sum: f64,
     count: u64,
+}
+
+/// The sum and the count of the values under each name of some steps' `info`.
+#[derive(Clone, Default)]
+pub(super) struct InfoSums(BTreeMap<String, (f64, f64)>);
+
+impl InfoSums {
+    /// A value that is not finite is passed over.
+    pub fn add(&mut self, info: &Info) {
+        for (name, value) in info.iter().filter(|(_, value)| value.is_finite()) {
+            self.add_sum(name, (value, 1.0));
+        }
+    }
+
+    pub fn merge(&mut self, other: &Self) {
+        other.0.iter().for_each(|(name, &sum)| self.add_sum(name, sum));
+    }
+
+    fn add_sum(&mut self, name: &str, (sum, count): (f64, f64)) {
+        if let Some(total) = self.0.get_mut(name) {
+            *total = (total.0 + sum, total.1 + count);
+        } else if self.0.len() < MOST_NAMES {
+            self.0.insert(name.to_owned(), (sum, count));
+        }
+    }
+
+    pub fn means(self) -> BTreeMap<String, f64> {
+        let means = self.0.into_iter().map(|(name, (sum, count))| (name, sum / count));
+        means.filter(|(_, mean)| mean.is_finite()).collect()
+    }
 }
 
 /// A user's name as the logs have it. After the prefix, no spreadsheet takes it for a formula.
