@@ -1,7 +1,7 @@
 //! A curriculum. A robot must stop on a small pad, and is paid only if it does. A callback starts it close by, and moves it
 //! further off as it succeeds. Evaluations never get the callback's values, so they are always at full difficulty.
 //!
-//! Kill it at any time and start it again: the callback's state and what it has sent are in the checkpoint.
+//! Kill it at any time, and with `.resume()` on its builder it goes on: the callback's state and what it has sent are in the checkpoint.
 
 use autodidact::checkpoint::{Archive, Checkpoint};
 use autodidact::environments::{

@@ -20,8 +20,8 @@ pub trait Host: Sync {
     /// Draws a bar that is this share full.
     fn show_bar(&self, share: f64, line: &str);
 
-    /// Whether this thread should stop at the end of its step.
-    fn is_interrupted(&self) -> bool;
+    /// The signal that asks this thread to stop at the end of its step, if one has come.
+    fn stopping_signal(&self) -> Option<i32>;
 
     /// Whether it should give up on a step, too.
     fn is_abandoned(&self) -> bool;

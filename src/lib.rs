@@ -54,6 +54,7 @@ pub mod policies;
 pub mod presets;
 pub mod random;
 mod ranks;
+mod run_files;
 pub mod schedule;
 mod settings;
 pub mod studies;

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import json
+import weakref
 from collections import Counter
 from collections.abc import Iterable
 from typing import Any
@@ -82,7 +82,7 @@ class Callback:
         """After each evaluation of `eval_every`."""
 
     def state_dict(self) -> dict[str, Any]:
-        """Its own state, for checkpoints to keep as JSON."""
+        """Its own state, for checkpoints to keep: plain values, NumPy arrays, and containers of those."""
         return {}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
@@ -100,7 +100,8 @@ class Adapter:
             )
         if unknown := [name for name in dir(callback) if name.startswith("on_") and name not in METHODS]:
             raise TypeError(f"`{unknown[0]}` would never be called; a callback's events are {', '.join(METHODS[:4])}")
-        self.callback = callback
+        # The collector cannot see what Rust holds, so a strong reference would keep a cycle through the experiment for good.
+        self.callback: Callback = weakref.proxy(callback)
         self.methods = [
             name for name in METHODS if getattr(getattr(callback, name), "__func__", 0) is not vars(Callback)[name]
         ]
@@ -118,22 +119,22 @@ class Adapter:
         self.callback.on_evaluation(Control(run), evaluation_of(fields))
 
     def save(self) -> str:
-        def plain(value: Any) -> Any:
-            if not hasattr(value, "tolist"):
-                raise TypeError(f"`state_dict` gave a {type(value).__name__}, which JSON cannot hold")
-            return value.tolist()
+        # It imports NumPy, which `import autodidact` does without.
+        from ._callback_state import to_json
 
-        return json.dumps(self.callback.state_dict(), default=plain)
+        return to_json(self.callback.state_dict())
 
     def restore(self, state: str) -> None:
-        self.callback.load_state_dict(json.loads(state))
+        from ._callback_state import from_json
+
+        self.callback.load_state_dict(from_json(state))
 
 
-def adapters(callbacks: Callback | Iterable[Callback]) -> list[tuple[str, Adapter]]:
-    """Each is known by its class, and a second of one class by its number too."""
+def adapters(callbacks: Iterable[Callback]) -> list[tuple[str, Adapter]]:
+    """Each is known by its class, and a second of one class by its number too. The caller keeps the callbacks alive."""
     named: list[tuple[str, Adapter]] = []
     seen: Counter[str] = Counter()
-    for callback in callbacks if isinstance(callbacks, Iterable) else [callbacks]:
+    for callback in callbacks:
         seen[name := type(callback).__name__] += 1
         named.append((name if seen[name] == 1 else f"{name} {seen[name]}", Adapter(callback)))
     return named

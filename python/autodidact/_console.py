@@ -1,7 +1,8 @@
-"""The library's messages and its progress bar, on `sys.stderr`; and Ctrl-C."""
+"""The library's messages and its progress bar, on `sys.stderr`; and the signals that stop a run."""
 
 from __future__ import annotations
 
+import os
 import shutil
 import signal
 import sys
@@ -13,8 +14,12 @@ from contextlib import contextmanager
 from . import _native
 
 BAR_WIDTH = 20
-# How long an environment may take over its step after Ctrl-C.
+# How long an environment may take over its step after a signal.
 PATIENCE_SECONDS = 5.0
+# Each signal that stops a run, with the handler that it has unless the program has chosen another.
+DEFAULT_HANDLERS = {signal.SIGINT: signal.default_int_handler} | dict.fromkeys(
+    (signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1), signal.SIG_DFL
+)
 
 
 class Console:
@@ -63,28 +68,50 @@ def embed() -> None:
 
 @contextmanager
 def interruptible() -> Iterator[None]:
-    """Python would raise `KeyboardInterrupt` within an environment's step, where no checkpoint can be made. So the first Ctrl-C
-    asks for a stop at the end of the step, and only a second, or the end of our patience, raises at once."""
+    """A signal would end the process, or raise `KeyboardInterrupt` within an environment's step. So the first asks for a stop at
+    the end of the step, and has its usual effect once the run is saved. A second Ctrl-C, or the end of our patience, gives the
+    step up."""
     if threading.current_thread() is not threading.main_thread():
         yield
         return
     impatience = threading.Timer(PATIENCE_SECONDS, signal.pthread_kill, (threading.get_ident(), signal.SIGINT))
+    process, received = os.getpid(), list[int]()
 
-    def request_stop(*_: object) -> None:
-        signal.signal(signal.SIGINT, signal.default_int_handler)
-        _native.request_stop()
-        impatience.start()
+    def request_stop(number: int, _: object) -> None:
+        if os.getpid() != process:
+            # A process that an environment has forked inherits this handler, and has no run to save.
+            restore_handlers()
+            signal.raise_signal(number)
+            return
+        received.append(number)
+        if len(received) == 1:
+            _native.request_stop(number)
+            impatience.start()
+        elif number == signal.SIGINT:
+            raise KeyboardInterrupt
+
+    def restore_handlers() -> None:
+        for number, default in DEFAULT_HANDLERS.items():
+            if signal.getsignal(number) is request_stop:
+                signal.signal(number, default)
 
     _native.listen(True)
-    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
-        signal.signal(signal.SIGINT, request_stop)
+    for number, default in DEFAULT_HANDLERS.items():
+        if signal.getsignal(number) is default:
+            signal.signal(number, request_stop)
     try:
         yield
+    except KeyboardInterrupt as stop:
+        if received[:1] not in ([], [signal.SIGINT]) and stop.args:
+            CONSOLE.say(str(stop))
+        raise
     finally:
-        if signal.getsignal(signal.SIGINT) is request_stop:
-            signal.signal(signal.SIGINT, signal.default_int_handler)
         impatience.cancel()
+        restore_handlers()
         CONSOLE.clear()
-        was_asked = _native.listen(False)
-    if was_asked:
+        for ending in set(received) - {signal.SIGINT}:
+            sys.stdout.flush()
+            signal.raise_signal(ending)
+        _native.listen(False)
+    if received:
         raise KeyboardInterrupt

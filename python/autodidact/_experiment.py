@@ -27,20 +27,21 @@ Made: TypeAlias = "gymnasium.Env[Any, Any] | gymnasium.vector.VectorEnv[Any, Any
 Environment: TypeAlias = "str | Made | Game | Callable[..., Made | Game]"
 
 # A notebook's cell that is run again makes its new experiment while the old one still has the folder.
-OPEN: weakref.WeakValueDictionary[Path, Experiment] = weakref.WeakValueDictionary()
+OPEN: weakref.WeakSet[Experiment] = weakref.WeakSet()
 
 
 class Experiment:
     """Trains an agent on an environment, tests it, and records both in a folder.
 
-    If that folder holds a checkpoint of the same run, the experiment goes on from there. Budgets add up from the start of
-    the run, so a script that is started again trains only for what it had not finished.
+    On a built-in environment, a script that is started again goes on with its run. On any other it starts a new one, unless it
+    passes `resume=True` or a `run_dir`. Budgets add up from the start of the run, so a resumed script passes over the calls of
+    `train` that it has finished.
 
     Args:
         agent: Such as "ppo", "dqn" or "sac". Its family of presets follows from the environment's spaces.
         env: A name, built in or Gymnasium's; a function or a class that makes a Gymnasium environment; an environment, which
             is copied for each use; or a vector environment, which training steps itself. Or a PettingZoo game, in any of
-            the first three ways.
+            the first three ways. With "dataset", "iql" learns from `dataset` and needs no environment.
         seed: That of the whole run. The default is 0.
         steps: The budget, over which schedules run. The default is the preset's.
         env_options: Keyword arguments of the environment, and options such as `max_episode_steps`.
@@ -49,10 +50,11 @@ class Experiment:
         threads: The most threads. The default is the number of cores, up to eight.
         family: "atari", "pixels", "classic_control", "continuous" or "robotics", in place of the one that the spaces suggest.
         preset: A TOML file of settings to lay over the preset's.
-        weights_from: A model, or a run's folder, to start from.
+        weights_from: A model, or a run's folder, to start from. Its settings come with it, but for those that you give.
         dataset: Episodes for an off-policy agent's replay buffer to start with. "iql" learns from them alone.
         logdir: The folder under which the run's own is made. With None, nothing is written.
-        run_dir: The run's own folder, exactly.
+        run_dir: The run's own folder, exactly. A run that is there goes on.
+        resume: Go on with the latest run that has these settings, if there is one.
         fresh: Start again. An earlier run in the folder is moved aside, and never deleted.
         writers: The logs to write.
         eval_every: Evaluate every so many steps, and keep the best model.
@@ -64,12 +66,9 @@ class Experiment:
         save_every: Keep a numbered model every so many steps.
         checkpoint_every: Write a checkpoint every so many steps, as well as every five minutes and at the end.
         callbacks: One `Callback`, or several.
-        quiet: Print nothing. Otherwise progress goes to `sys.stderr`.
+        quiet: Print no progress, which otherwise goes to `sys.stderr`. Warnings go through `warnings.warn` either way.
         **settings: Any hyperparameter or preprocessing setting, such as `learning_rate=3e-4`. `autodidact list AGENT` has them.
     """
-
-    run_dir: Path | None
-    """The run's folder, unless it has none."""
 
     def __init__(
         self,
@@ -88,6 +87,7 @@ class Experiment:
         dataset: AnyPath | None = None,
         logdir: AnyPath | None = "runs",
         run_dir: AnyPath | None = None,
+        resume: bool = False,
         fresh: bool = False,
         writers: Iterable[str] = ("tensorboard", "csv"),
         eval_every: float | None = None,
@@ -109,7 +109,14 @@ class Experiment:
                 "the Python package trains on the CPU; a GPU needs the Rust crate, with its `torch` feature"
             )
         self._sources = Sources()
-        task = self._sources.task(env, env_options or {}, name, processes, preset)
+        if isinstance(env, str) and env.lower() == "dataset":
+            if dataset is None or env_options:
+                raise ValueError('the environment "dataset" needs `dataset=FOLDER`, and takes no `env_options`')
+            _console.embed()
+            task, n_envs = _native.dataset_task(dataset), None
+        else:
+            task = self._sources.task(env, env_options or {}, name, processes, preset)
+            n_envs = self._sources.n_envs
         if eval_env is None and eval_env_options:
             eval_env, eval_env_options = env, (env_options or {}) | eval_env_options
         own_name = name if eval_env is env else None
@@ -118,8 +125,8 @@ class Experiment:
             if eval_env is None
             else self._sources.task(eval_env, eval_env_options or {}, own_name, processes, preset)
         )
-        if self._sources.n_envs:
-            settings.setdefault("n_envs", self._sources.n_envs)
+        if n_envs:
+            settings.setdefault("n_envs", n_envs)
         chosen = counts(seed=seed, steps=steps, threads=threads) | {"agent": agent, "family": family, "preset": preset}
         chosen |= {"weights_from": weights_from, "dataset": dataset, "settings": assignments(settings)}
         options = counts(eval_every=eval_every, eval_episodes=eval_episodes, save_every=save_every)
@@ -127,7 +134,7 @@ class Experiment:
         # The program may change its working folder while the run goes on.
         folders = {"logdir": logdir, "run_dir": run_dir}
         options |= {key: None if path is None else Path(path).absolute() for key, path in folders.items()}
-        options |= {"fresh": bool(fresh), "stop_at_score": stop_at_score}
+        options |= {"resume": bool(resume), "fresh": bool(fresh), "stop_at_score": stop_at_score}
         options["writers"] = [writers] if isinstance(writers, str) else list(writers)
         self._build(_native.Builder(task, chosen, options), eval_task, callbacks, quiet)
 
@@ -142,11 +149,13 @@ class Experiment:
         processes: bool = False,
         threads: int | None = None,
         eval_env: Environment | None = None,
+        eval_env_options: dict[str, Any] | None = None,
         callbacks: Callback | Iterable[Callback] = (),
         quiet: bool = False,
     ) -> Self:
         """Goes on with the run in a folder, under the settings that it stored. `train()` then finishes its budget, or `steps`.
 
+        A larger `steps` extends the run: its finished model is kept, and its schedules stretch to the new end.
         An environment that was not given by its name must be given again, and so must callbacks.
         """
         self = cls.__new__(cls)
@@ -155,13 +164,17 @@ class Experiment:
         name, stored = run.environment()
         if env is not None:
             task = self._sources.task(env, env_options or {}, None if isinstance(env, str) else name, processes)
+        elif stand_in := run.dataset_task():
+            _console.embed()
+            task = stand_in
         elif stored is not None:
-            task = self._sources.task(name, {}, None, processes, stored=stored)
+            task = self._sources.task(name, env_options or {}, None, processes, stored=stored)
         else:
             raise ValueError(
-                f"the run in {run_dir} is on an environment of its program's own, `{name}`; give it as `env`"
+                f"the run in {run_dir} is on an environment of its program's own, `{name}`; give it as `env`, with its "
+                "`env_options`"
             )
-        eval_task = None if eval_env is None else self._sources.task(eval_env, {}, None, processes)
+        eval_task = None if eval_env is None else self._sources.task(eval_env, eval_env_options or {}, None, processes)
         self._build(run.resume(task), eval_task, callbacks, quiet)
         return self
 
@@ -172,18 +185,25 @@ class Experiment:
         callbacks: Callback | Iterable[Callback],
         quiet: bool,
     ) -> None:
-        named, self.run_dir = adapters(callbacks), builder.folder()
-        if self.run_dir and (earlier := OPEN.get(self.run_dir.resolve())):
-            earlier.close()
+        self._callbacks = list(callbacks) if isinstance(callbacks, Iterable) else [callbacks]
+        named, folder = adapters(self._callbacks), builder.folder()
+        for earlier in list(OPEN):
+            if folder and earlier.run_dir and earlier.run_dir.resolve() == folder.resolve():
+                earlier.close()
         with self._sources.raising_again():
             self._native = builder.build(eval_task, named, bool(quiet))
-        if self.run_dir:
-            OPEN[self.run_dir.resolve()] = self
+        OPEN.add(self)
+
+    @property
+    def run_dir(self) -> Path | None:
+        """The run's folder, unless it has none."""
+        return self._native.run_dir()
 
     def train(self, steps: float | None = None) -> Progress:
         """Trains for this many more steps, or to the end of the budget, and saves the model and a checkpoint.
 
-        Ctrl-C saves them too, and raises `KeyboardInterrupt`.
+        A call that passes the budget raises it, and schedules stretch to the new end. Ctrl-C saves the run too, and raises
+        `KeyboardInterrupt`. SIGTERM and SIGHUP save it before they end the process.
         """
         with _console.interruptible(), self._sources.raising_again():
             return Progress(*self._native.train(count("steps", steps)))
@@ -194,7 +214,7 @@ class Experiment:
             return evaluation_of(self._native.test(count("episodes", episodes)))
 
     def save(self, path: AnyPath) -> None:
-        """Writes the model, for `load`, Rust or the command line."""
+        """Writes the model, for `load`, Rust or the command line. It refuses to replace one of a run's own files."""
         self._native.save(path)
 
     def policy(self, player: str | None = None) -> Policy:

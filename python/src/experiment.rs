@@ -1,5 +1,6 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
+use std::sync::{Mutex, PoisonError};
 
 use autodidact::environments::EnvironmentFactory;
 use autodidact::experiments::{self, Evaluation, ExperimentBuilder, Progress, Writer};
@@ -74,6 +75,7 @@ impl Agent {
 struct Options {
     logdir: Option<PathBuf>,
     run_dir: Option<PathBuf>,
+    resume: bool,
     fresh: bool,
     writers: Vec<String>,
     eval_every: Option<u64>,
@@ -97,8 +99,15 @@ impl Options {
         builder = self.stop_without_improvement.into_iter().fold(builder, ExperimentBuilder::stop_without_improvement);
         builder = self.save_every.into_iter().fold(builder, ExperimentBuilder::save_every);
         builder = self.checkpoint_every.into_iter().fold(builder, ExperimentBuilder::checkpoint_every);
+        builder = if self.resume { builder.resume() } else { builder };
         Ok(if self.fresh { builder.fresh() } else { builder })
     }
+}
+
+/// A dataset's spaces, in the place of an environment.
+#[pyfunction]
+pub fn dataset_task(py: Python, dataset: PathBuf) -> PyResult<Task> {
+    call(py, || bindings::stand_in_for_dataset(&dataset).map(Task))
 }
 
 #[pyclass(frozen)]
@@ -116,6 +125,11 @@ impl SavedRun {
     /// Its name, and its options if they make it again.
     fn environment(&self) -> (&str, Option<Vec<String>>) {
         (self.0.environment_name(), bindings::environment_options(&self.0))
+    }
+
+    /// Its dataset's spaces, if it has no environment.
+    fn dataset_task(&self, py: Python) -> PyResult<Option<Task>> {
+        call(py, || Ok(bindings::dataset_stand_in(&self.0)?.map(Task)))
     }
 
     fn resume(&self, py: Python, task: &Task) -> PyResult<Builder> {
@@ -140,7 +154,7 @@ impl Builder {
     }
 
     fn folder(&self, py: Python) -> PyResult<Option<PathBuf>> {
-        call(py, || self.0.with(|builder| builder.as_ref().map_or(Ok(None), bindings::folder)))
+        call(py, || self.0.with(|builder| builder.as_mut().map_or(Ok(None), bindings::folder)))
     }
 
     fn build(
@@ -158,14 +172,19 @@ impl Builder {
             builder = callbacks.into_iter().fold(builder, |builder, (name, callback)| builder.callback(name, callback));
             builder = eval_task.iter().fold(builder, |builder, task| builder.eval_env(&task.0));
             let experiment = if quiet { builder.quiet() } else { builder }.build()?;
-            Ok(Experiment(Exclusive::new((Some(experiment), None))))
+            let run_dir = Mutex::new(experiment.run_dir().map(Into::into));
+            Ok(Experiment { state: Exclusive::new((Some(experiment), None)), run_dir })
         })
     }
 }
 
-/// Once it is closed, its preset alone is left.
 #[pyclass(frozen)]
-pub struct Experiment(Exclusive<(Option<experiments::Experiment>, Option<Preset>)>);
+pub struct Experiment {
+    /// Once it is closed, its preset alone is left.
+    state: Exclusive<(Option<experiments::Experiment>, Option<Preset>)>,
+    /// A callback may ask for this while the experiment is at work.
+    run_dir: Mutex<Option<PathBuf>>,
+}
 
 impl Experiment {
     fn open<T: Send>(
@@ -173,12 +192,12 @@ impl Experiment {
         py: Python,
         work: impl FnOnce(&mut experiments::Experiment) -> Result<T> + Send,
     ) -> PyResult<T> {
-        call(py, || self.0.with(|(experiment, _)| work(experiment.as_mut().ok_or_else(closed)?)))
+        call(py, || self.state.with(|(experiment, _)| work(experiment.as_mut().ok_or_else(closed)?)))
     }
 
     fn preset<T: Send>(&self, py: Python, work: impl FnOnce(&Preset) -> Result<T> + Send) -> PyResult<T> {
         call(py, || {
-            self.0.with(|(experiment, left)| {
+            self.state.with(|(experiment, left)| {
                 work(experiment.as_ref().map(experiments::Experiment::preset).or(left.as_ref()).ok_or_else(closed)?)
             })
         })
@@ -192,7 +211,16 @@ fn closed() -> Error {
 #[pymethods]
 impl Experiment {
     fn train(&self, py: Python, steps: Option<u64>) -> PyResult<ProgressFields> {
-        self.open(py, |run| run.train(steps.unwrap_or_else(|| bindings::budget_left(run))).map(progress_fields))
+        self.open(py, |run| {
+            let steps = steps.unwrap_or_else(|| bindings::budget_left(run));
+            bindings::choose_run(run, steps)?;
+            *self.run_dir.lock().unwrap_or_else(PoisonError::into_inner) = run.run_dir().map(Into::into);
+            run.train(steps).map(progress_fields)
+        })
+    }
+
+    fn run_dir(&self) -> Option<PathBuf> {
+        self.run_dir.lock().unwrap_or_else(PoisonError::into_inner).clone()
     }
 
     fn test(&self, py: Python, episodes: u64) -> PyResult<EvaluationFields> {
@@ -213,7 +241,7 @@ impl Experiment {
 
     fn close(&self, py: Python) -> PyResult<()> {
         call(py, || {
-            self.0.with(|(experiment, left)| {
+            self.state.with(|(experiment, left)| {
                 *left = experiment.take().map(experiments::Experiment::into_preset).or(left.take());
                 Ok(())
             })

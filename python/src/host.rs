@@ -11,10 +11,13 @@ use pyo3::prelude::*;
 /// Taking the interpreter's lock from a busy thread costs 5 ms.
 const POLLING_PERIOD: Duration = Duration::from_millis(100);
 
+const SIGINT: i32 = 2;
+
 thread_local! {
     /// When Python last ran its signal handlers for us, if we listen.
     static LAST_POLL: Cell<Option<Instant>> = const { Cell::new(None) };
-    static STOPS: Cell<bool> = const { Cell::new(false) };
+    /// The signal that has asked for a stop.
+    static STOP: Cell<Option<i32>> = const { Cell::new(None) };
     /// What a handler has raised.
     static EXCEPTION: Cell<Option<PyErr>> = const { Cell::new(None) };
 }
@@ -28,17 +31,17 @@ pub fn embed(console: Py<PyAny>, python: PathBuf) {
     bindings::embed(CONSOLE.get_or_init(|| Console(console)), python);
 }
 
-/// Starts or ends listening on this thread, and says whether it was asked to stop.
+/// Starts or ends listening on this thread.
 #[pyfunction]
-pub fn listen(is_on: bool) -> PyResult<bool> {
+pub fn listen(is_on: bool) -> PyResult<()> {
     LAST_POLL.set(is_on.then(Instant::now));
-    let stops = STOPS.take();
-    take_exception().map_or(Ok(stops), Err)
+    STOP.set(None);
+    take_exception().map_or(Ok(()), Err)
 }
 
 #[pyfunction]
-pub fn request_stop() {
-    STOPS.set(true);
+pub fn request_stop(signal: i32) {
+    STOP.set(Some(signal));
 }
 
 pub fn take_exception() -> Option<PyErr> {
@@ -54,7 +57,7 @@ fn poll() -> bool {
 
 fn stop_with(exception: PyErr) {
     EXCEPTION.set(Some(exception));
-    STOPS.set(LAST_POLL.get().is_some());
+    STOP.set(LAST_POLL.get().map(|_| SIGINT));
 }
 
 impl Host for Console {
@@ -78,12 +81,12 @@ impl Host for Console {
         Python::try_attach(|py| self.0.call_method1(py, "show_bar", (share, line)).ok());
     }
 
-    fn is_interrupted(&self) -> bool {
+    fn stopping_signal(&self) -> Option<i32> {
         if LAST_POLL.get().is_some_and(|last| last.elapsed() > POLLING_PERIOD) {
             poll();
             LAST_POLL.set(Some(Instant::now()));
         }
-        STOPS.get()
+        STOP.get()
     }
 
     fn is_abandoned(&self) -> bool {

@@ -22,7 +22,7 @@ mod _native {
     use crate::{
         callback::Control,
         dataset::DatasetWriter,
-        experiment::{Builder, Experiment, SavedRun},
+        experiment::{Builder, Experiment, SavedRun, dataset_task},
         host::{embed, listen, request_stop},
         policy::{Actor, Policy},
         task::{Task, preset_environment_options},
@@ -32,7 +32,7 @@ mod _native {
     const VERSION: &str = env!("CARGO_PKG_VERSION");
 
     #[pymodule_init]
-    fn init(_: &Bound<PyModule>) -> PyResult<()> {
+    fn init(_module: &Bound<PyModule>) -> PyResult<()> {
         bindings::word_messages_for_python();
         Ok(())
     }

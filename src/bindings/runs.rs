@@ -1,13 +1,14 @@
 //! Finding a run's folder, and going on with the run in it.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
+use crate::datasets::Source;
 use crate::environments::EnvironmentFactory;
-use crate::experiments::{ExperimentBuilder, SavedRun};
+use crate::experiments::{Budget, ExperimentBuilder, SavedRun};
 use crate::{Experiment, Result};
 
 /// The folder that an experiment would take.
-pub fn folder(builder: &ExperimentBuilder) -> Result<Option<PathBuf>> {
+pub fn folder(builder: &mut ExperimentBuilder) -> Result<Option<PathBuf>> {
     builder.folder()
 }
 
@@ -24,4 +25,19 @@ pub fn environment_options(run: &SavedRun) -> Option<Vec<String>> {
 /// Starts to go on with a run of a built-in preset.
 pub fn resume(run: &SavedRun, environment: &EnvironmentFactory) -> Result<ExperimentBuilder> {
     run.resume_with(run.preset_among(&[], |builder, _| Ok(builder))?, environment)
+}
+
+/// Moves an experiment to the folder that its first call of `train` would move it to.
+pub fn choose_run(experiment: &mut Experiment, steps: u64) -> Result<()> {
+    experiment.choose_run_for(Budget::Steps(steps))
+}
+
+/// What has a dataset's spaces, and makes no environments.
+pub fn stand_in_for_dataset(path: &Path) -> Result<EnvironmentFactory> {
+    Ok(EnvironmentFactory::stand_in(Source::open(path)?.task))
+}
+
+/// The stand-in of a run that has a dataset and no environment.
+pub fn dataset_stand_in(run: &SavedRun) -> Result<Option<EnvironmentFactory>> {
+    if run.is_on_dataset_alone() { run.environment().map(Some) } else { Ok(None) }
 }

@@ -33,8 +33,8 @@ mod store;
 
 pub use archive::{Archive, Checkpoint};
 #[cfg(feature = "cli")]
-pub(crate) use file::{put_in_place, unfinished_file};
-pub(crate) use file::{remove_unfinished, write_atomically};
+pub(crate) use file::put_in_place;
+pub(crate) use file::{remove_unfinished, unfinished_file, write_atomically};
 pub(crate) use footprint::Footprint;
 pub(crate) use open_file::OpenFile;
 pub(crate) use snapshot::Scope;

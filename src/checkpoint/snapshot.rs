@@ -68,7 +68,6 @@ impl Snapshot {
         Archive::new(self, Mode::Loading(Default::default(), Default::default())).load(target)
     }
 
-    #[cfg(feature = "cli")]
     pub(crate) fn scope(&self) -> Scope {
         self.scope
     }

@@ -13,7 +13,7 @@ use crate::{Device, Ranks, Result};
 pub(super) struct Resume {
     /// A run's folder
     run: PathBuf,
-    /// The budget of the whole run, in environment steps. Schedules keep their length [default: the run's own]
+    /// The budget of the whole run, in environment steps. A larger one extends it, and its schedules stretch to the new end [default: the run's own]
     #[arg(long, value_name = "N", value_parser = count)]
     steps: Option<u64>,
     /// cpu, torch-cpu, cuda, cuda:N, mps or auto [default: the one that it began on]
@@ -42,7 +42,7 @@ impl Resume {
         run = self.device.into_iter().fold(run, SavedRun::device);
         run = self.threads.into_iter().fold(run, SavedRun::threads);
         let name = run.environment_name();
-        let environment = match registry.has_own(name) {
+        let environment = match registry.has_own(name) && !run.is_on_dataset_alone() {
             true => registry.environment(name, &run.environment_options())?,
             false => run.environment()?,
         };

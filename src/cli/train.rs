@@ -10,7 +10,6 @@ use super::watch::usual_fps;
 use crate::datasets::Source;
 use crate::environments::EnvironmentFactory;
 use crate::experiments::{DryRun, Experiment, ExperimentBuilder, Needs};
-use crate::machine::variable;
 use crate::presets::PresetBuilder;
 use crate::settings::{parse_document, to_json};
 use crate::{Ranks, Result};
@@ -27,12 +26,15 @@ pub(super) struct Train {
     seed: Option<u64>,
     #[command(flatten)]
     options: TrainOptions,
-    /// The run's own folder, exactly
+    /// The run's own folder, exactly. A run that is there goes on
     #[arg(long, value_name = "DIR", conflicts_with = "logdir")]
     run_dir: Option<PathBuf>,
     /// Start the run again. An earlier one in its folder is moved aside, and never deleted
     #[arg(long)]
     fresh: bool,
+    /// Go on with the latest run that has these settings. On a built-in environment that is the default
+    #[arg(long, conflicts_with = "fresh")]
+    resume: bool,
     /// Show the latest agent at play in a window, while training goes on
     #[arg(long)]
     render: bool,
@@ -63,9 +65,8 @@ impl Train {
         let builder =
             options.eval_environment(registry, &environment)?.iter().fold(builder, ExperimentBuilder::eval_env);
         let builder = self.run_dir.iter().fold(builder, ExperimentBuilder::run_dir);
-        // Slurm gives a requeued job the same command, and that must go on.
-        let is_requeued = variable("SLURM_RESTART_COUNT").is_some_and(|count| count > 0);
-        let builder = if self.fresh && !is_requeued { builder.fresh() } else { builder };
+        let builder = if self.fresh { builder.fresh() } else { builder };
+        let builder = if self.resume { builder.resume() } else { builder };
         let fps = self.render.then(|| self.fps.unwrap_or_else(|| usual_fps(&environment)));
         let builder = fps.into_iter().fold(builder, ExperimentBuilder::render);
         if options.dry_run {

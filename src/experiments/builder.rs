@@ -5,11 +5,13 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::callbacks::Callbacks;
+use super::earlier_runs::{Choice, Request, slurm_job};
 use super::place::{Place, holds_a_run};
 use super::status::{EvalEnvironment, RunOptions};
-use super::{Callback, Experiment, Needs, run_folder};
+use super::{Callback, Experiment, Fingerprint, Needs, run_folder};
 use crate::environments::EnvironmentFactory;
 use crate::error::ensure;
+use crate::host::by_interface;
 use crate::logging::Logger;
 use crate::presets::Preset;
 use crate::{Error, Result};
@@ -40,13 +42,18 @@ pub struct ExperimentBuilder {
     pub(super) environment: EnvironmentFactory,
     pub(super) eval_environment: Option<EnvironmentFactory>,
     pub(super) callbacks: Callbacks,
-    pub(super) place: Place,
-    pub(super) is_fresh: bool,
     pub(super) loggers: Vec<Box<dyn Logger>>,
     pub(super) options: Options,
 }
 
 pub(super) struct Options {
+    pub place: Place,
+    pub is_fresh: bool,
+    /// Whether the user has asked to go on with an earlier run.
+    pub is_resumed: bool,
+    /// Whether the preset was made from the folder's own settings.
+    pub has_stored_settings: bool,
+    pub fingerprint: Fingerprint,
     pub quiet: bool,
     pub stored: RunOptions,
     pub checkpoint_period: Duration,
@@ -71,21 +78,27 @@ pub struct DryRun {
 
 impl ExperimentBuilder {
     pub(super) fn new(preset: Preset, environment: &EnvironmentFactory) -> Self {
+        let stored = RunOptions {
+            writers: vec![Writer::TensorBoard, Writer::Csv],
+            is_named_environment: environment.is_named(),
+            dataset: preset.dataset_path().map(|path| path.to_string_lossy().into_owned()),
+            is_on_dataset_alone: environment.is_stand_in(),
+            ..RunOptions::default()
+        };
         Self {
             environment: environment.in_the_form(|space| space.is_shaped_like(&preset.task().observation_space)),
             preset,
             eval_environment: None,
             callbacks: Callbacks::default(),
-            place: Place::Under("runs".into()),
-            is_fresh: false,
             loggers: Vec::new(),
             options: Options {
+                place: Place::Under("runs".into()),
+                is_fresh: false,
+                is_resumed: false,
+                has_stored_settings: false,
+                fingerprint: Fingerprint::default(),
                 quiet: false,
-                stored: RunOptions {
-                    writers: vec![Writer::TensorBoard, Writer::Csv],
-                    is_named_environment: environment.is_named(),
-                    ..RunOptions::default()
-                },
+                stored,
                 checkpoint_period: Duration::from_secs(300),
                 handles_signals: false,
                 #[cfg(feature = "cli")]
@@ -97,18 +110,30 @@ impl ExperimentBuilder {
     /// Puts the run's folder under this one, and not under `runs`. Its name follows from the environment, the
     /// agent, the seed and the settings that shape learning.
     pub fn logdir(self, folder: impl Into<PathBuf>) -> Self {
-        Self { place: Place::Under(folder.into()), ..self }
+        Self { options: Options { place: Place::Under(folder.into()), ..self.options }, ..self }
     }
 
-    /// Uses exactly this folder.
+    /// Uses exactly this folder, and goes on with the run that is there. A run with other settings is refused.
     pub fn run_dir(self, folder: impl Into<PathBuf>) -> Self {
-        Self { place: Place::Exactly(folder.into()), ..self }
+        Self { options: Options { place: Place::Exactly(folder.into()), ..self.options }, ..self }
     }
 
     /// Starts the run again. A folder that holds an earlier one is first renamed to `NAME.replaced-N`, and nothing is
     /// deleted.
     pub fn fresh(self) -> Self {
-        Self { is_fresh: true, ..self }
+        Self { options: Options { is_fresh: true, ..self.options }, ..self }
+    }
+
+    /// Goes on with the latest run that has the same settings and budget, if there is one. Without this, that is done only where
+    /// the code is known to be the same, which it never is for an environment of your own or one of Python's.
+    pub fn resume(self) -> Self {
+        Self { options: Options { is_resumed: true, ..self.options }, ..self }
+    }
+
+    /// For a study, whose runs are each finished at the step that it trains them to.
+    pub(crate) fn of_study(mut self, behaviour: Option<String>) -> Self {
+        (self.preset.has_stated_budget, self.options.fingerprint.behaviour) = (false, behaviour);
+        self
     }
 
     fn storing(mut self, edit: impl FnOnce(&mut RunOptions)) -> Self {
@@ -124,7 +149,7 @@ impl ExperimentBuilder {
 
     /// Writes no files at all.
     pub fn without_files(self) -> Self {
-        Self { place: Place::Nowhere, ..self }
+        Self { options: Options { place: Place::Nowhere, ..self.options }, ..self }
     }
 
     /// The logs to write. The default is all of them.
@@ -138,7 +163,7 @@ impl ExperimentBuilder {
         self
     }
 
-    /// Prints nothing. Otherwise progress goes to standard error.
+    /// Prints nothing but warnings. Otherwise progress goes to standard error.
     pub fn quiet(self) -> Self {
         Self { options: Options { quiet: true, ..self.options }, ..self }
     }
@@ -149,7 +174,7 @@ impl ExperimentBuilder {
     }
 
     /// Plays `episodes` on environments of their own every so many steps, and keeps the model with the highest mean
-    /// as `best.safetensors`.
+    /// as `best.safetensors`. In self-play, a model must beat the best so far.
     pub fn eval_every(self, steps: u64, episodes: u64) -> Self {
         self.storing(|stored| stored.eval_every = Some((steps, episodes)))
     }
@@ -206,28 +231,50 @@ impl ExperimentBuilder {
     }
 
     /// The folder that it would take.
-    pub(crate) fn folder(&self) -> Result<Option<PathBuf>> {
-        self.place.locate(&self.preset, &self.environment)
+    #[cfg(all(feature = "cli", unix))]
+    pub(crate) fn folder(&mut self) -> Result<Option<PathBuf>> {
+        Ok(self.prepare()?.map(|choice| choice.folder))
+    }
+
+    /// Checks the options, notes what is known of the code, and says which folder it would take.
+    fn prepare(&mut self) -> Result<Option<Choice>> {
+        self.validate()?;
+        self.options.stored.slurm_job = slurm_job();
+        if !matches!(self.options.place, Place::Nowhere) {
+            self.options.fingerprint.code = Fingerprint::of_code(&self.preset, &self.environment).code;
+        }
+        let Self { preset, environment, options, .. } = self;
+        Request { preset, environment, options, has_callbacks: !self.callbacks.is_empty(), first_call: None }
+            .choose_folder(false)
     }
 
     /// Checks all that [`build`](Self::build) would without making the environments, and writes nothing.
     pub fn dry_run(mut self) -> Result<DryRun> {
-        self.validate()?;
-        let run_dir = self.folder()?;
-        let kept = run_dir.as_ref().filter(|folder| !(self.is_fresh && holds_a_run(folder)));
-        let saved = kept.map(|folder| run_folder::saved_run(folder, &mut self.preset, &self.environment));
-        let (resumes, needs) = (saved.transpose()?.flatten().is_some(), Needs::of_budget(&self.preset)?);
-        (!resumes).then(|| self.preset.ensure_dataset()).transpose()?;
+        let choice = self.prepare()?;
+        let resumes = match choice.as_ref().filter(|choice| !(choice.replaces && holds_a_run(&choice.folder))) {
+            Some(kept) => {
+                run_folder::saved_run(&kept.folder, &self.preset, &self.environment, &self.options)?.is_some()
+            }
+            None => false,
+        };
+        if !resumes {
+            self.preset.ensure_dataset()?;
+        }
+        let (run_dir, needs) = (choice.map(|choice| choice.folder), Needs::of_budget(&self.preset)?);
         Ok(DryRun { config: run_folder::config(&self.preset, &self.environment), run_dir, resumes, needs })
     }
 
     /// Makes the environments and the run's folder, or goes on from the checkpoint that is there.
-    pub fn build(self) -> Result<Experiment> {
-        self.validate()?;
+    pub fn build(mut self) -> Result<Experiment> {
+        self.prepare()?;
         Experiment::start(self)
     }
 
     fn validate(&self) -> Result<()> {
+        ensure!(
+            !(self.options.is_fresh && self.options.is_resumed),
+            "`fresh` starts a run again and `resume` goes on with it; choose one"
+        );
         let RunOptions { save_every, eval_every, checkpoint_every, .. } = self.options.stored;
         ensure!(save_every != Some(0), "`save_every` must be at least one step");
         ensure!(checkpoint_every != Some(0), "`checkpoint_every` must be at least one step");
@@ -244,7 +291,11 @@ impl ExperimentBuilder {
             "this run can stop early only by its evaluations, so it needs `eval_every`"
         );
         if let (Some(stored), None) = (eval_environment, &self.eval_environment) {
-            let cure = "start its program again, or give that to `ExperimentBuilder::eval_env`";
+            let cure = by_interface(
+                "its own program can go on with it",
+                "give that to `ExperimentBuilder::eval_env`",
+                "give that as `eval_env`",
+            );
             return Err(Error::invalid(format!(
                 "this run is evaluated on an environment of its own, `{}`; {cure}",
                 stored.name
@@ -259,6 +310,6 @@ impl ExperimentBuilder {
 
 impl std::fmt::Debug for ExperimentBuilder {
     fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        formatter.debug_struct("ExperimentBuilder").field("place", &self.place).finish_non_exhaustive()
+        formatter.debug_struct("ExperimentBuilder").field("place", &self.options.place).finish_non_exhaustive()
     }
 }

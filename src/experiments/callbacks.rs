@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use super::{Evaluation, Experiment, Progress, portable};
-use crate::checkpoint::{Archive, Checkpoint};
+use crate::checkpoint::{Archive, Checkpoint, Snapshot};
 use crate::environments::{Episode, Info};
 use crate::error::{ensure, panic_message};
 use crate::presets::Preset;
+use crate::run_files::BEST_FILE;
 use crate::{Error, Result};
 
 /// Sees a run as it goes, and steers it. [`ExperimentBuilder::callback`](super::ExperimentBuilder::callback) adds one.
@@ -114,7 +115,12 @@ impl Control<'_> {
 
     /// Writes the model as `NAME.safetensors` in the run's folder, if it has one.
     pub fn save_model(&mut self, name: &str) -> Result<()> {
-        self.experiment.save_model(&format!("{}.safetensors", portable(name.trim_end_matches(".safetensors"))))
+        let file = format!("{}.safetensors", portable(name.trim_end_matches(".safetensors")));
+        ensure!(
+            file != BEST_FILE || self.experiment.options.stored.eval_every.is_none(),
+            "{file} is where the run keeps the best model of its evaluations; choose another name"
+        );
+        self.experiment.save_model(&file)
     }
 
     /// Writes a checkpoint at the end of this step.
@@ -177,6 +183,25 @@ impl Callbacks {
         self.0.iter().map(|named| named.name.as_str())
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn states(&mut self) -> Result<Vec<Option<Snapshot>>> {
+        self.0.iter_mut().map(|named| named.callback.saved_state().map(Snapshot::of).transpose()).collect()
+    }
+
+    /// Puts back the [`states`](Self::states) that they had before they started.
+    pub fn start_over(&mut self, states: Vec<Option<Snapshot>>) -> Result<()> {
+        for (named, state) in self.0.iter_mut().zip(states) {
+            (named.has_started, named.has_set_parameters) = (false, false);
+            if let Some((state, target)) = state.zip(named.callback.saved_state()) {
+                state.restore(target)?;
+            }
+        }
+        Ok(())
+    }
+
     pub fn validate(&self) -> Result<()> {
         for (place, name) in self.names().enumerate() {
             ensure!(self.names().take(place).all(|earlier| earlier != name), "two callbacks have the name `{name}`");
@@ -188,7 +213,11 @@ impl Callbacks {
 impl Experiment {
     pub(super) fn call_at_start(&mut self, progress: Progress) {
         self.call(progress, |(has_started, callback), run| match *has_started {
-            false => callback.on_start(run).map(|()| *has_started = true),
+            false => {
+                callback.on_start(run)?;
+                // A state that cannot be saved is found now, and not by the first checkpoint.
+                callback.saved_state().map(Snapshot::of).transpose().map(|_| *has_started = true)
+            }
             true => Ok(()),
         });
     }
@@ -196,7 +225,7 @@ impl Experiment {
     /// `before` is the progress before the step.
     #[inline]
     pub(super) fn call_after_step(&mut self, before: &Progress, progress: Progress) {
-        if self.run.callbacks.0.is_empty() {
+        if self.run.callbacks.is_empty() {
             return;
         }
         for (episode, info) in Vec::from_iter(self.run.ended().map(|(episode, info)| (episode, info.clone()))) {

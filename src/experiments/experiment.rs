@@ -1,38 +1,37 @@
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use super::builder::Options;
 use super::callbacks::Requests;
-use super::identity::Identity;
 use super::logs::Logs;
-use super::place::move_aside;
-use super::run::Run;
-use super::run_folder::{self, RunFolder, holds_a_checkpoint};
+use super::run::{Beginning, Run};
+use super::run_folder::RunFolder;
 #[cfg(feature = "cli")]
 use super::watching::Viewer;
 use super::{ExperimentBuilder, SavedRun, signals};
 use crate::checkpoint::Footprint;
 use crate::environments::EnvironmentFactory;
-use crate::error::{ensure, say, warn};
+use crate::error::{say, warn};
 use crate::host::by_interface;
-use crate::presets::{MODEL_FILE, Preset};
+use crate::presets::Preset;
+use crate::run_files::MODEL_FILE;
 use crate::{Error, Result};
-
-/// How messages name the way to start a run again.
-pub(super) fn fresh() -> &'static str {
-    by_interface("`--fresh`", "`ExperimentBuilder::fresh`", "`fresh=True`")
-}
 
 /// Trains a preset on an environment, tests it, and records both in a folder.
 ///
-/// If that folder holds a checkpoint of the same run, the experiment goes on from there. Budgets add up from the start
-/// of the run, so a program that is started again trains only for what it had not finished.
+/// On a built-in environment, a program that is started again goes on with its run. On any other it starts a new one, unless
+/// it [asks to resume](ExperimentBuilder::resume). Budgets add up from the start of the run, so a resumed program passes over
+/// the calls of `train` that it has finished, and after each of them it has the model that it had then.
 pub struct Experiment {
     pub(super) run: Run,
     pub(super) environment: EnvironmentFactory,
     pub(super) eval_environment: EnvironmentFactory,
     pub(super) requests: Requests,
     pub(super) folder: Option<RunFolder>,
+    /// Every rank knows this, though only the first has the folder.
+    pub(super) folder_path: Option<PathBuf>,
+    /// Kept until the first call of `train` shows whether the run that was found is the one that is wanted.
+    pub(super) beginning: Option<Beginning>,
     pub(super) options: Options,
     pub(super) footprint: Footprint,
     pub(super) last_checkpoint: Instant,
@@ -67,16 +66,7 @@ impl Experiment {
     }
 
     pub(super) fn start(builder: ExperimentBuilder) -> Result<Self> {
-        let ExperimentBuilder {
-            preset,
-            environment,
-            eval_environment,
-            callbacks,
-            place,
-            is_fresh,
-            mut loggers,
-            mut options,
-        } = builder;
+        let ExperimentBuilder { preset, environment, eval_environment, callbacks, mut loggers, mut options } = builder;
         options.handles_signals.then(signals::survive_file_size_limit).transpose()?;
         preset.ask_for_goals(&environment);
         let ranks = preset.ranks();
@@ -87,94 +77,23 @@ impl Experiment {
             options.render_fps.filter(|_| ranks.is_first()).map(|fps| Viewer::open(&preset, &environment, fps));
         #[cfg(feature = "cli")]
         let viewer = viewer.transpose()?;
-        let mut run = Run::new(preset, &environment, Logs::new(loggers), callbacks)?;
-        let path = place.locate(&run.preset, &environment)?.filter(|_| ranks.is_first());
-        if is_fresh || !path.as_deref().is_some_and(holds_a_checkpoint) {
-            run.preset.ensure_dataset()?;
-        }
-        let aside = path.as_deref().filter(|_| is_fresh).map(move_aside).transpose()?.flatten();
-        if let Some(aside) = aside.filter(|_| !options.quiet) {
-            say(format!("the earlier run is now in {}", aside.display()));
-        }
-        let open = |path| RunFolder::open(path, &mut run.preset, &environment, options.stored.clone());
-        let (mut folder, saved) = path.map(open).transpose()?.unzip();
-        let saved = saved.flatten();
-        let resumes = follow_first_rank(&mut run.preset, &environment, saved.is_some())?;
-        let (footprint, first_step) = (run.preset.footprint()?, run.steps());
-        if resumes {
-            folder.as_mut().zip(saved).map(|(folder, saved)| folder.restore(saved, &mut run)).transpose()?;
-            run.deal_ranks()?;
-        }
-        (run.steps() == first_step).then(|| run.preset.ensure_dataset()).transpose()?;
-        run.go_on_under(&options.stored);
-        let last_checkpoint = Instant::now();
         let mut experiment = Self {
-            run,
+            footprint: preset.footprint()?,
+            run: Run::new(preset, &environment, Logs::new(loggers), callbacks)?,
             eval_environment: eval_environment.unwrap_or_else(|| environment.clone()),
             environment,
             requests: Requests::default(),
-            folder,
+            folder: None,
+            folder_path: None,
+            beginning: None,
             options,
-            footprint,
-            last_checkpoint,
+            last_checkpoint: Instant::now(),
             is_whole: true,
             #[cfg(feature = "cli")]
             viewer,
         };
-        if !resumes {
-            experiment.save_state()?;
-        }
-        if let Some(folder) = &experiment.folder {
-            experiment.run.logs.write_to(
-                folder.path(),
-                &experiment.options.stored.writers,
-                experiment.environment.name(),
-            )?;
-        }
-        experiment.introduce(first_step)?;
+        experiment.open_run(None)?;
         Ok(experiment)
-    }
-
-    fn introduce(&mut self, first_step: u64) -> Result<()> {
-        let steps = self.run.steps();
-        let mut line = format!("{} on {}", self.preset().name(), self.environment.name());
-        line.extend(self.preset().family().map(|family| format!(", family {family}")));
-        line += &format!(", device {}", self.preset().device());
-        line += &format!(", threads {}", self.preset().threads());
-        line.extend(
-            Some(self.preset().ranks().count()).filter(|&count| count > 1).map(|count| format!(", {count} ranks")),
-        );
-        line.extend(self.run_dir().map(|folder| format!(", in {}", folder.display())));
-        if steps == first_step {
-            self.describe()?;
-            self.run.logs.text(steps, "config", &run_folder::config(&self.run.preset, &self.environment))?;
-        } else {
-            self.run.logs.resume(steps)?;
-            line += &format!(", from its checkpoint at step {steps}");
-        }
-        if !self.options.quiet {
-            crate::features::warn_if_unoptimized();
-        }
-        self.say(line);
-        if !self.options.quiet {
-            self.preset().outline()?.into_iter().for_each(say);
-        }
-        if let restarted @ 1.. = self.run.restarted() {
-            let copies = format!("{restarted} of {} parallel environments", self.preset().n_envs());
-            self.warn_of_change(&format!(
-                "{copies} could not be replayed and start new episodes, so this resume is not exact"
-            ));
-        }
-        Ok(())
-    }
-
-    pub(super) fn warn_of_change(&self, evidence: &str) {
-        self.warn(format!(
-            "{} has changed since this run was saved, or does not repeat itself: {evidence}. To train on it as \
-             it is now, start again with {}",
-            self.environment.name(),
-            fresh()
-        ));
     }
 
     /// A window that fails is not worth a run.
@@ -209,20 +128,24 @@ impl Experiment {
     }
 
     pub(super) fn save_model(&self, name: &str) -> Result<()> {
-        self.run_dir().map_or(Ok(()), |folder| self.run.preset.save(folder.join(name)))
+        self.run_dir().map_or(Ok(()), |folder| self.run.preset.write_model(&folder.join(name)))
     }
 
     /// Ends the present call where it is, and says in an interrupt's message that nothing is lost.
     pub(super) fn stopped(&mut self, error: Error) -> Error {
         let steps = self.run.steps();
         self.run.goal.stop_at(steps);
-        match self.folder {
-            Some(_) if error.is_interrupt() => Error::new(
-                error.kind(),
-                format!("{error}, and saved at step {steps}; the same command, or `autodidact resume`, goes on"),
-            ),
-            _ => error,
+        if error.is_interrupt() && self.folder.is_some() {
+            return Error::new(error.kind(), format!("{error}, and saved at step {steps}; {}", self.way_to_go_on()));
         }
+        error
+    }
+
+    pub(super) fn way_to_go_on(&self) -> String {
+        let folder = self.folder_path.clone().unwrap_or_default();
+        let command = format!("`autodidact resume {}` goes on", folder.display());
+        let rust = "start the program again with `ExperimentBuilder::resume` to go on";
+        by_interface(&command, rust, "make the experiment again with `resume=True` to go on").to_owned()
     }
 
     /// The preset, with all that it has learned.
@@ -238,10 +161,11 @@ impl Experiment {
 
     /// Ends the experiment, and gives the preset back.
     pub fn into_preset(self) -> Preset {
-        self.run.preset
+        self.run.preset.load_earlier_model().and_then(Result::ok).unwrap_or(self.run.preset)
     }
 
-    /// The run's folder, unless it has none.
+    /// The run's folder, unless it has none. If the first call of `train` asks for another run than the one that was found there,
+    /// the experiment moves to that run's folder.
     pub fn run_dir(&self) -> Option<&Path> {
         self.folder.as_ref().map(RunFolder::path)
     }
@@ -258,19 +182,6 @@ impl Experiment {
             say(message);
         }
     }
-}
-
-/// Only the first rank reads the folder. It tells the others whether the run resumes, and over which schedules.
-fn follow_first_rank(preset: &mut Preset, environment: &EnvironmentFactory, has_checkpoint: bool) -> Result<bool> {
-    if preset.ranks().count() == 1 {
-        return Ok(has_checkpoint);
-    }
-    let own = Identity::of(preset, environment)?;
-    let (first, resumes) = preset.ranks().announce(|| Ok((own.clone(), has_checkpoint)))?;
-    let differences = own.differences_from(&first).join(", ");
-    ensure!(differences.is_empty(), "rank 0 has other settings: {differences}");
-    preset.keep_schedules_over(first.schedule_steps)?;
-    Ok(resumes)
 }
 
 impl std::fmt::Debug for Experiment {

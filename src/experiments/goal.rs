@@ -1,9 +1,43 @@
 //! Where each call of `train` ends. Budgets add up from the start of the run, so a program that is started again
 //! passes over the calls that it has finished, and ends where it would have ended.
 
-use super::Budget;
+use serde::{Deserialize, Serialize};
+
+use super::length::Length;
+use super::{Budget, Progress};
 use crate::Result;
 use crate::checkpoint::{Archive, Checkpoint};
+use crate::presets::Preset;
+
+/// A run's first call of `train`, which settles the length of its schedules.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct FirstCall {
+    /// In steps, or in episodes.
+    pub ends_at: u64,
+    pub counts_episodes: bool,
+    pub schedule_steps: u64,
+    /// The preset's budget before the call.
+    pub preset_steps: u64,
+}
+
+impl FirstCall {
+    /// A budget of frames must have been turned into steps.
+    pub(super) fn of(preset: &Preset, budget: Budget) -> Self {
+        Self::with_length(Length::of(preset), preset.schedule_follows_budget, budget)
+    }
+
+    pub(super) fn with_length(length: Length, schedule_follows_budget: bool, budget: Budget) -> Self {
+        let (Budget::Steps(ends_at) | Budget::Frames(ends_at) | Budget::Episodes(ends_at)) = budget;
+        let counts_episodes = matches!(budget, Budget::Episodes(_));
+        let stretched_to = if schedule_follows_budget && !counts_episodes { ends_at } else { 0 };
+        let schedule_steps = length.schedule_steps.max(stretched_to);
+        Self { ends_at, counts_episodes, schedule_steps, preset_steps: length.budget }
+    }
+
+    pub(super) fn trains_as(self, other: Self) -> bool {
+        Self { preset_steps: other.preset_steps, ..self } == other
+    }
+}
 
 #[derive(Debug, Default)]
 pub(super) struct Goal {
@@ -21,22 +55,55 @@ pub(super) struct Goal {
     stops: Vec<(Call, u64)>,
     /// The step that the present call was to end at, if it is one of those.
     unmet: Option<u64>,
+    /// The largest budget that the run has had, in any process. Training past it extends the run.
+    pub run_budget: u64,
+    /// Runs of release 0.1.1 lack this, and `ends`.
+    pub first_call: Option<FirstCall>,
+    /// For each call that has ended: the run's steps, updates and episodes, and the bits of its recent return.
+    ends: Vec<u64>,
 }
 
 /// Its number, and the step or the count of episodes that it was to end at.
 type Call = (u64, u64);
 
 impl Goal {
-    pub fn new(steps: u64) -> Self {
-        Self { steps, ..Self::default() }
+    pub fn new(steps: u64, run_budget: u64) -> Self {
+        Self { steps, run_budget, ..Self::default() }
     }
 
-    /// `episodes` have ended in the run so far.
-    pub fn begin(&mut self, budget: Budget, frames_per_step: u64, episodes: u64) {
+    pub fn has_begun(&self) -> bool {
+        self.calls > 0
+    }
+
+    /// Whether a callback or a stopping rule has ended the present call.
+    pub fn has_stopped_early(&self) -> bool {
+        self.unmet.is_some()
+    }
+
+    pub fn record_end(&mut self, progress: &Progress) {
+        let recent_return = progress.recent_return.unwrap_or(f64::NAN).to_bits();
+        self.ends.extend([progress.steps, progress.updates, progress.episodes, recent_return]);
+    }
+
+    /// Whether the last call that has ended did so at this step.
+    pub fn has_ended_at(&self, steps: u64) -> bool {
+        self.ends.as_chunks::<4>().0.last().is_some_and(|end| end[0] == steps)
+    }
+
+    /// How the present call ended in an earlier process, if it did.
+    pub fn earlier_end(&self, copies: usize) -> Option<Progress> {
+        let ends = self.ends.as_chunks().0;
+        let &[steps, updates, episodes, bits] = ends.get(ends.partition_point(|end| end[0] < self.steps))?;
+        let recent_return = Some(f64::from_bits(bits)).filter(|mean| !mean.is_nan());
+        let progress = Progress { steps, updates, episodes, recent_return, seconds: 0.0, steps_per_second: 0.0 };
+        (!self.is_behind(steps, copies)).then_some(progress)
+    }
+
+    /// `episodes` have ended in the run so far. A budget of frames must have been turned into steps.
+    pub fn begin(&mut self, budget: Budget, episodes: u64) {
         (self.last_episode, self.unmet, self.calls) = (None, None, self.calls + 1);
         match budget {
-            Budget::Steps(steps) => self.steps = self.steps.saturating_add(steps),
-            Budget::Frames(frames) => self.steps = self.steps.saturating_add(frames.div_ceil(frames_per_step)),
+            Budget::Steps(steps) | Budget::Frames(steps) => self.steps = self.steps.saturating_add(steps),
             Budget::Episodes(count) => {
                 if self.episode_budgets_begun == self.episode_budgets.len() {
                     self.episode_budgets.push((episodes, None));
@@ -100,6 +167,11 @@ impl Goal {
 impl Checkpoint for Goal {
     fn checkpoint(&mut self, archive: &mut Archive) -> Result<()> {
         archive.unless_default("stops", &mut self.stops)?;
+        if archive.holds("run_budget") {
+            archive.value("run_budget", &mut self.run_budget)?;
+            archive.value("first_call", &mut self.first_call)?;
+            archive.vec("ends", &mut self.ends)?;
+        }
         archive.value("episode_budgets", &mut self.episode_budgets)
     }
 }

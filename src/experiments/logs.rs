@@ -11,6 +11,8 @@ use crate::logging::{CsvLogger, Logger, MONITOR_FILE, Monitor, PROGRESS_FILE, Sc
 /// All the logs of a run, and the recent episodes that they sum up.
 pub(super) struct Logs {
     loggers: Vec<Box<dyn Logger>>,
+    /// How many of those are the user's. They come first.
+    own_loggers: usize,
     monitor: Option<Monitor>,
     recent: VecDeque<Episode>,
     /// Their mean return, which is asked for at every step.
@@ -28,6 +30,7 @@ pub(super) struct Logs {
 impl Logs {
     pub fn new(loggers: Vec<Box<dyn Logger>>) -> Self {
         Self {
+            own_loggers: loggers.len(),
             loggers,
             monitor: None,
             recent: VecDeque::new(),
@@ -38,6 +41,12 @@ impl Logs {
             custom: Metrics::default(),
             latest: BTreeMap::new(),
         }
+    }
+
+    /// Forgets the run, and the logs in its folder.
+    pub fn start_over(&mut self) {
+        self.loggers.truncate(self.own_loggers);
+        *self = Self::new(std::mem::take(&mut self.loggers));
     }
 
     /// Adds the logs in a run's folder, each from where it ends.

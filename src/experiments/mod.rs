@@ -2,15 +2,20 @@
 
 mod builder;
 mod callbacks;
+mod calls;
+mod earlier_runs;
 mod evaluation;
 mod experiment;
+mod fingerprint;
 mod games;
 mod goal;
 mod identity;
 mod imitation;
+mod length;
 mod logs;
 mod metrics;
 mod needs;
+mod opening;
 mod place;
 mod progress;
 mod run;
@@ -27,21 +32,22 @@ mod watching;
 pub use crate::datasets::{Dataset, DatasetWriter};
 pub use builder::{DryRun, ExperimentBuilder, Writer};
 pub use callbacks::{Callback, Control};
+pub(crate) use earlier_runs::is_requeued;
 pub use evaluation::{Evaluation, evaluate};
 pub use experiment::Experiment;
+pub(crate) use fingerprint::{Fingerprint, behaviour_of};
 pub use imitation::{Imitation, ImitationResult};
+pub(crate) use length::Length;
 pub use needs::Needs;
 pub(crate) use place::{folder_under, portable};
 pub use progress::{Budget, Progress};
 pub(crate) use progress::{Clock, StatusLine};
-#[cfg(feature = "cli")]
-pub(crate) use run_folder::is_record_of_a_run;
-pub(crate) use run_folder::{CONFIG_FILE, config};
+pub(crate) use run_folder::config;
 pub use saved_run::SavedRun;
 pub(crate) use signals::Listener;
 #[cfg(feature = "cli")]
 pub(crate) use signals::survive_file_size_limit;
-pub(crate) use status::{EvalEnvironment, STATUS_FILE, Status};
+pub(crate) use status::{EvalEnvironment, Status};
 pub use watching::Playback;
 #[cfg(feature = "cli")]
 pub use watching::{Recording, Window};

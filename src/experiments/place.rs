@@ -2,13 +2,13 @@
 
 use std::path::{Path, PathBuf};
 
+use super::Status;
 use super::identity::Identity;
-use super::run_folder::CHECKPOINT_FOLDER;
-use super::{STATUS_FILE, Status};
 use crate::checkpoint::Store;
 use crate::environments::EnvironmentFactory;
 use crate::error::ensure;
-use crate::presets::{MODEL_FILE, Preset};
+use crate::presets::Preset;
+use crate::run_files::{CHECKPOINT_FOLDER, MODEL_FILE, STATUS_FILE, holds_a_checkpoint};
 use crate::{Error, Result};
 
 /// Where a run's files go.
@@ -20,23 +20,13 @@ pub(super) enum Place {
     Nowhere,
 }
 
-impl Place {
-    pub fn locate(&self, preset: &Preset, environment: &EnvironmentFactory) -> Result<Option<PathBuf>> {
-        match self {
-            Self::Nowhere => Ok(None),
-            Self::Exactly(folder) => Ok(Some(folder.clone())),
-            Self::Under(parent) => folder_under(parent, preset, environment).map(Some),
-        }
-    }
-}
-
 /// As in `CartPole-v1_dqn_seed0_1a2b3c4d`.
 fn folder_name(preset: &Preset, environment: &EnvironmentFactory) -> Result<String> {
     let (task, agent, seed) = (portable(environment.name()), portable(preset.name()), preset.seed());
     Ok(format!("{task}_{agent}_seed{seed}_{:08x}", Identity::of(preset, environment)?.hash()))
 }
 
-/// The folder that a run has, or would have, under `parent`.
+/// The folder of the first run with these settings under `parent`. The names of later ones start with its name.
 pub(crate) fn folder_under(parent: &Path, preset: &Preset, environment: &EnvironmentFactory) -> Result<PathBuf> {
     let name = folder_name(preset, environment)?;
     if preset.is_built_in() || parent.join(&name).exists() {
@@ -60,9 +50,7 @@ pub(crate) fn portable(name: &str) -> String {
 }
 
 pub(super) fn holds_a_run(folder: &Path) -> bool {
-    [Store::main_file(Path::new(CHECKPOINT_FOLDER)), STATUS_FILE.into(), MODEL_FILE.into()]
-        .iter()
-        .any(|file| folder.join(file).exists())
+    holds_a_checkpoint(folder) || [STATUS_FILE, MODEL_FILE].iter().any(|file| folder.join(file).exists())
 }
 
 /// Renames a run's folder to `NAME.replaced-N`, and gives that path. A folder with no run in it stays.

@@ -5,30 +5,33 @@ use serde::{Deserialize, Serialize};
 use super::callbacks::Callbacks;
 use super::evaluation::Details;
 use super::games::Arena;
-use super::goal::Goal;
+use super::goal::{FirstCall, Goal};
+use super::length::Length;
 use super::logs::Logs;
 use super::signals::Listener;
 use super::status::{EvalEnvironment, RunOptions};
 use super::time_split::{SAMPLING_PERIOD, TimeSplit, timed};
-use super::{Evaluation, Progress};
-use crate::Result;
+use super::{Budget, Evaluation, Progress};
 use crate::checkpoint::{Archive, Checkpoint, Snapshot};
 use crate::environments::{EnvironmentFactory, Episode, Info, VectorEnvironment};
 use crate::logging::Scalars;
 use crate::presets::Preset;
 use crate::random::derive_seed;
+use crate::{ErrorKind, Result};
 
 pub(super) struct Run {
     pub preset: Preset,
     /// An offline agent has none, and a game has an arena instead.
     pub copies: Option<VectorEnvironment>,
-    arena: Option<Arena>,
+    pub arena: Option<Arena>,
     pub callbacks: Callbacks,
     pub logs: Logs,
     pub goal: Goal,
     pub record: Record,
     /// In the first rank, the state of each of the others as it was last collected.
     other_ranks: Vec<Vec<u8>>,
+    /// Whether the last step failed in an environment, so that the agent is sound.
+    has_environment_failed: bool,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -52,6 +55,23 @@ pub(super) struct Record {
     /// All that could stop the run early, as text.
     #[serde(default)]
     stoppers: String,
+    /// Whether this checkpoint was written after an environment had failed, and so holds no episodes under way.
+    #[serde(default)]
+    pub follows_failure: bool,
+}
+
+/// A run before its first step.
+pub(super) struct Beginning {
+    length: Length,
+    body: Snapshot,
+    callbacks: Vec<Option<Snapshot>>,
+}
+
+impl Beginning {
+    /// What a call with this budget would be to the run as it began.
+    pub fn first_call(&self, preset: &Preset, budget: Budget) -> FirstCall {
+        FirstCall::with_length(self.length, preset.schedule_follows_budget, budget)
+    }
 }
 
 impl Record {
@@ -66,21 +86,55 @@ impl Record {
 
 impl Run {
     pub fn new(mut preset: Preset, environment: &EnvironmentFactory, logs: Logs, callbacks: Callbacks) -> Result<Self> {
-        let (ranks, threads) = (preset.ranks(), environment.useful_threads(preset.threads()));
-        let seed = derive_seed(preset.seed(), "training", ranks.rank() as u64);
-        let arena =
-            environment.task().game.as_ref().map(|game| Arena::new(&mut preset, environment, game, seed, threads));
-        let make = || VectorEnvironment::with_threads(environment, preset.n_envs(), seed, threads);
+        let ((copies, arena), ranks) = (make_environments(&mut preset, environment)?, preset.ranks());
         Ok(Self {
-            copies: (!preset.is_offline() && arena.is_none()).then(make).transpose()?,
-            arena: arena.transpose()?,
+            copies,
+            arena,
             callbacks,
             logs,
-            goal: Goal::new(preset.agent_mut().steps()),
+            goal: Goal::new(preset.agent_mut().steps(), preset.steps()),
             record: Record::default(),
             other_ranks: vec![Vec::new(); if ranks.is_first() { ranks.count() - 1 } else { 0 }],
+            has_environment_failed: false,
             preset,
         })
+    }
+
+    /// For [`start_over`](Self::start_over). It must be taken before a checkpoint is loaded.
+    pub fn beginning(&mut self) -> Result<Beginning> {
+        Ok(Beginning {
+            length: Length::of(&self.preset),
+            body: Snapshot::of(self.preset.agent_mut())?,
+            callbacks: self.callbacks.states()?,
+        })
+    }
+
+    /// Undoes the loading of a checkpoint.
+    pub fn start_over(&mut self, beginning: Beginning, environment: &EnvironmentFactory) -> Result<()> {
+        self.preset.set_budget(beginning.length.budget);
+        self.preset.replace_agents(beginning.length.schedule_steps)?;
+        beginning.body.restore(self.preset.agent_mut())?;
+        self.callbacks.start_over(beginning.callbacks)?;
+        // The old environments go first, since two sets may not fit in memory.
+        (self.copies, self.arena) = (None, None);
+        (self.copies, self.arena) = make_environments(&mut self.preset, environment)?;
+        self.logs.start_over();
+        (self.goal, self.record) = (Goal::new(self.steps(), beginning.length.budget), Record::default());
+        Ok(())
+    }
+
+    /// If the last step failed in an environment, ends that step and all episodes so that the run can be saved. Says whether it has.
+    pub fn abandon_episodes(&mut self) -> Result<bool> {
+        // The other ranks are waiting for this one's step.
+        if !self.has_environment_failed || self.preset.ranks().count() > 1 {
+            return Ok(false);
+        }
+        self.preset.agent_mut().abandon_step()?;
+        let steps = self.steps();
+        self.copies.iter_mut().for_each(|copies| copies.abandon_episodes(steps));
+        self.arena.iter_mut().for_each(Arena::abandon_games);
+        self.record.follows_failure = true;
+        Ok(true)
     }
 
     /// Forgets what held only under other options: scores on another environment, and early stops by other rules.
@@ -107,10 +161,13 @@ impl Run {
         let weight = if turn.is_multiple_of(SAMPLING_PERIOD) { SAMPLING_PERIOD } else { 0 };
         let agent = self.preset.agent_mut();
         let learned = match (&mut self.copies, &mut self.arena) {
-            (_, Some(arena)) => arena.step(&mut self.preset, times, weight, (signals, usual)),
+            (_, Some(arena)) => arena
+                .step(&mut self.preset, times, weight, (signals, usual))
+                .inspect_err(|error| self.has_environment_failed = error.kind() == ErrorKind::Environment),
             (None, _) => agent.learn_offline(),
             (Some(copies), _) => timed(&mut times.acting, weight, || agent.act(copies.states())).and_then(|actions| {
-                timed(&mut times.environments, weight, || signals.waiting(usual, || copies.step(actions).map(drop)))?;
+                timed(&mut times.environments, weight, || signals.waiting(usual, || copies.step(actions).map(drop)))
+                    .inspect_err(|_| self.has_environment_failed = true)?;
                 agent.observe(copies.transitions())
             }),
         };
@@ -178,12 +235,30 @@ impl Run {
     /// Whether an earlier process took the run further than this one has asked for yet.
     pub fn is_ahead_of_goal(&mut self) -> bool {
         let steps = self.steps();
-        self.goal.is_behind(steps, self.preset.n_envs() * self.preset.ranks().count())
+        self.goal.is_behind(steps, self.steps_at_once())
+    }
+
+    /// The steps that the environments of all ranks take together.
+    pub fn steps_at_once(&self) -> usize {
+        self.preset.n_envs() * self.preset.ranks().count()
     }
 
     pub fn has_met_goal(&mut self) -> bool {
         self.goal.is_met(self.preset.agent_mut().steps(), self.logs.episodes())
     }
+}
+
+fn make_environments(
+    preset: &mut Preset,
+    environment: &EnvironmentFactory,
+) -> Result<(Option<VectorEnvironment>, Option<Arena>)> {
+    let seed = derive_seed(preset.seed(), "training", preset.ranks().rank() as u64);
+    let threads = environment.useful_threads(preset.threads());
+    Ok(match &environment.task().game {
+        Some(game) => (None, Some(Arena::new(preset, environment, game, seed, threads)?)),
+        None if preset.is_offline() => (None, None),
+        None => (Some(VectorEnvironment::with_threads(environment, preset.n_envs(), seed, threads)?), None),
+    })
 }
 
 fn ended(copies: &VectorEnvironment) -> impl Iterator<Item = (Episode, &Info)> {

@@ -5,21 +5,20 @@ use std::process::Command;
 
 use toml::Table;
 
-use super::Status;
+use super::builder::Options;
 use super::identity::Identity;
+use super::length::Length;
 use super::run::Run;
-use super::status::RunOptions;
+use super::{Fingerprint, Status};
 use crate::Result;
 use crate::checkpoint::{Archive, Checkpoint, Snapshot, Store, remove_unfinished, write_atomically};
 use crate::environments::EnvironmentFactory;
 use crate::error::ensure;
+use crate::host::by_interface;
 use crate::logging::{MONITOR_FILE, Marks, PROGRESS_FILE};
-use crate::presets::{MODEL_FILE, Preset};
+use crate::presets::Preset;
+use crate::run_files::{CHECKPOINT_FOLDER, CONFIG_FILE, MANIFEST_FILE, MODEL_FILE};
 
-pub(crate) const CONFIG_FILE: &str = "config.toml";
-pub(super) const BEST_FILE: &str = "best.safetensors";
-pub(super) const MANIFEST_FILE: &str = "manifest.json";
-pub(super) const CHECKPOINT_FOLDER: &str = "checkpoint";
 const IDENTITY: &str = "identity";
 
 pub(super) struct RunFolder {
@@ -45,27 +44,6 @@ impl Checkpoint for Contents<'_> {
     }
 }
 
-/// Whether this is, or would be, one of a run's own files, or another library's monitor.
-#[cfg(feature = "cli")]
-pub(crate) fn is_record_of_a_run(path: &Path) -> bool {
-    let path = std::path::absolute(path).unwrap_or_default();
-    let folder = path.parent().and_then(|folder| folder.canonicalize().ok()).unwrap_or_default();
-    let name = path.file_name().unwrap_or_default().to_string_lossy();
-    let number = name.strip_prefix("model-").and_then(|rest| rest.strip_suffix(".safetensors"));
-    let is_ours = [CONFIG_FILE, MANIFEST_FILE, MODEL_FILE, PROGRESS_FILE, BEST_FILE, super::STATUS_FILE]
-        .contains(&&*name)
-        || number.is_some_and(|number| number.parse::<u64>().is_ok())
-        || crate::logging::is_event_file(&name);
-    let is_in_a_run = [folder.join(super::STATUS_FILE), Store::main_file(&folder.join(CHECKPOINT_FOLDER))];
-    is_ours && is_in_a_run.iter().any(|file| file.exists())
-        || folder.ends_with(CHECKPOINT_FOLDER) && Store::main_file(&folder).exists()
-        || name.ends_with(MONITOR_FILE) && path.exists()
-}
-
-pub(super) fn holds_a_checkpoint(folder: &Path) -> bool {
-    Store::main_file(&folder.join(CHECKPOINT_FOLDER)).exists()
-}
-
 /// The checkpoint in a folder, if it has one, and the identity of its run.
 pub(super) fn read_checkpoint(folder: &Path) -> Result<Option<(Snapshot, Identity)>> {
     let checkpoint = folder.join(CHECKPOINT_FOLDER);
@@ -74,12 +52,23 @@ pub(super) fn read_checkpoint(folder: &Path) -> Result<Option<(Snapshot, Identit
     Ok(Some((saved, identity)))
 }
 
-/// The checkpoint in a folder, if it has one and that is of this run. The preset then takes on the run's schedules.
+/// How messages name the way to start a run again.
+pub(super) fn fresh_option() -> &'static str {
+    by_interface("`--fresh`", "`ExperimentBuilder::fresh`", "`fresh=True`")
+}
+
+/// How messages name the way to go on with the run in a folder.
+pub(super) fn resume_command() -> &'static str {
+    by_interface("`autodidact resume`", "`SavedRun`", "`Experiment.resume`")
+}
+
+/// The checkpoint in a folder, with its identity, if it has one and that is of this run.
 pub(super) fn saved_run(
     folder: &Path,
-    preset: &mut Preset,
+    preset: &Preset,
     environment: &EnvironmentFactory,
-) -> Result<Option<Snapshot>> {
+    options: &Options,
+) -> Result<Option<(Snapshot, Identity)>> {
     let name = folder.display();
     let Some((saved, theirs)) = read_checkpoint(folder)? else {
         // A run's first file is its checkpoint, so these are someone else's, or what is left of a run that has ended.
@@ -91,36 +80,74 @@ pub(super) fn saved_run(
         );
         return Ok(None);
     };
-    let differences = Identity::of(preset, environment)?.differences_from(&theirs).join(", ");
+    let mut differences = Identity::of(preset, environment)?.differences_from(&theirs);
+    let mut resume = resume_command().to_owned();
+    if differences.is_empty() && !options.has_stored_settings && !has_length_of(preset, folder, &theirs) {
+        let key = if preset.schedule_follows_budget { "steps" } else { "schedule_steps" };
+        differences.push(format!("`{key}` is {} there and {} here", theirs.schedule_steps, preset.schedule_steps()));
+        resume +=
+            by_interface(", whose `--steps` extends it", ", whose `steps` extends it", ", whose `steps` extends it");
+    }
     ensure!(
         differences.is_empty(),
-        "{name} holds a run with other settings: {differences}; choose another folder, start again with `--fresh`, or \
-         go on with that run by `autodidact resume`"
+        "{name} holds a run with other settings: {}; choose another folder, start again with {}, or go on with that run by \
+         {resume}",
+        differences.join(", "),
+        fresh_option()
     );
-    preset.keep_schedules_over(theirs.schedule_steps)?;
-    Ok(Some(saved))
+    Ok(Some((saved, theirs)))
+}
+
+/// The budget is part of a run's identity wherever a schedule depends on it.
+fn has_length_of(preset: &Preset, folder: &Path, saved: &Identity) -> bool {
+    [Some(saved.schedule_steps), saved.preset_schedule_steps].contains(&Some(preset.schedule_steps()))
+        || preset.schedule_follows_budget
+            && (!preset.depends_on_schedule_steps() || stored_budget(folder) == Some(preset.steps()))
+}
+
+pub(super) fn stored_budget(folder: &Path) -> Option<u64> {
+    Length::stored(folder, Status::read(folder).ok().flatten().as_ref()).map(|length| length.budget)
 }
 
 impl RunFolder {
-    /// Takes the folder's lock, and gives the checkpoint to go on from, if there is one.
+    /// Takes the folder's lock, and gives the checkpoint to go on from, if there is one, with the length of its schedules.
     pub fn open(
         path: PathBuf,
-        preset: &mut Preset,
+        preset: &Preset,
         environment: &EnvironmentFactory,
-        options: RunOptions,
-    ) -> Result<(Self, Option<Snapshot>)> {
+        options: &Options,
+    ) -> Result<(Self, Option<(Snapshot, u64)>)> {
         let checkpoint = path.join(CHECKPOINT_FOLDER);
         if !checkpoint.exists() {
             // A folder that is refused is left as it was found.
-            saved_run(&path, preset, environment)?;
+            saved_run(&path, preset, environment, options)?;
         }
         let store = Store::open(&checkpoint)?;
-        let saved = saved_run(&path, preset, environment)?;
+        let saved = saved_run(&path, preset, environment, options)?;
         // The same run can be asked for in two ways, with or without its `schedule_steps`. The first stands.
-        let earlier = saved.as_ref().and_then(|_| Status::read(&path).ok().flatten());
-        let before_training = earlier.map_or_else(|| Status::before_training(preset, environment), Ok)?;
-        let before_training = Status { options: Some(options), ..before_training };
-        Ok((Self { identity: Identity::of(preset, environment)?, before_training, path, store }, saved))
+        let mut before_training = match saved.as_ref().and_then(|_| Status::read(&path).ok().flatten()) {
+            Some(earlier) => earlier,
+            None => Status::before_training(preset, environment, options.fingerprint.clone())?,
+        };
+        let dataset = before_training.options.take().and_then(|earlier| earlier.dataset);
+        let stored = before_training.options.insert(options.stored.clone());
+        stored.dataset = stored.dataset.take().or(dataset);
+        let mut identity = Identity::of(preset, environment)?;
+        if let Some((_, theirs)) = &saved {
+            identity.preset_schedule_steps = theirs.preset_schedule_steps.or(Some(theirs.schedule_steps));
+        }
+        let saved = saved.map(|(snapshot, theirs)| (snapshot, theirs.schedule_steps));
+        Ok((Self { identity, before_training, path, store }, saved))
+    }
+
+    /// Whether the run was finished when the folder was opened.
+    pub fn was_finished(&self) -> bool {
+        self.before_training.finished
+    }
+
+    /// Of the code that the run began with.
+    pub fn fingerprint(&self) -> &Fingerprint {
+        &self.before_training.fingerprint
     }
 
     pub fn path(&self) -> &Path {
@@ -137,6 +164,7 @@ impl RunFolder {
 
     pub fn save(&mut self, run: &mut Run) -> Result<()> {
         run.logs.flush()?;
+        self.identity.schedule_steps = run.preset.schedule_steps();
         self.store.save(&mut Contents { identity: Some(&mut self.identity), marks: Marks::of(&self.path)?, run })
     }
 
@@ -145,11 +173,15 @@ impl RunFolder {
             return Ok(());
         }
         let steps = run.steps();
+        // A call of `train` is the whole run, unless the user has stated a larger budget.
+        let stated = if run.preset.has_stated_budget || !run.goal.has_begun() { run.preset.steps() } else { 0 };
+        let budget = run.goal.budget().unwrap_or(steps).max(stated);
         let status = Status {
-            budget: run.goal.budget().unwrap_or(steps),
+            budget,
             steps,
             seconds: run.record.seconds,
-            finished: run.has_met_goal(),
+            finished: run.has_met_goal() && (steps >= budget || run.goal.has_stopped_early()),
+            first_call: run.goal.first_call,
             recent_return: run.logs.recent_return(),
             test: run.record.test().as_ref().map(Into::into),
             ..self.before_training.clone()

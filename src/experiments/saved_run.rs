@@ -5,12 +5,15 @@ use std::path::{Path, PathBuf};
 use serde::Deserialize;
 use toml::Table;
 
-use super::run_folder::{CONFIG_FILE, MANIFEST_FILE, read_checkpoint};
+use super::run_folder::read_checkpoint;
 use super::status::{EvalEnvironment, RunOptions};
 use super::{Experiment, ExperimentBuilder, Status};
+use crate::datasets::Source;
 use crate::environments::{self, EnvironmentFactory};
 use crate::error::ensure;
-use crate::presets::{AnyAlgorithm, PresetBuilder, PresetFile, find_builder};
+use crate::host::by_interface;
+use crate::presets::{AnyAlgorithm, Preset, PresetBuilder, PresetFile, find_builder};
+use crate::run_files::{CONFIG_FILE, MANIFEST_FILE};
 use crate::settings::read_text;
 use crate::{Device, Error, Ranks, Result};
 
@@ -33,6 +36,8 @@ pub struct SavedRun {
     config: PresetFile,
     options: Option<RunOptions>,
     steps: Option<u64>,
+    steps_taken: u64,
+    schedule_follows_budget: bool,
     device: Device,
     threads: Option<usize>,
     ranks: Ranks,
@@ -58,13 +63,19 @@ impl SavedRun {
         let status = Status::read(folder).ok().flatten();
         let manifest = read_text(&folder.join(MANIFEST_FILE), 1 << 20).ok();
         let manifest: Option<Manifest> = manifest.and_then(|text| serde_json::from_str(&text).ok());
+        let config = PresetFile::load(folder.join(CONFIG_FILE))?;
+        // Release 0.1.1 stored the end of the last call of `train` as the budget, even within a larger one.
+        let largest = status.as_ref().map(|status| status.budget).max(config.steps()).filter(|&budget| budget > 0);
+        let settings = status.as_ref().map_or(&identity.settings, |status| &status.settings);
         Ok(Self {
+            schedule_follows_budget: !settings.contains_key("schedule_steps"),
+            steps_taken: status.as_ref().map_or(0, |status| status.steps),
             folder: folder.to_owned(),
             environment: identity.settings.get("environment").cloned().unwrap_or_default(),
             observations: identity.settings.get("observations").cloned().unwrap_or_default(),
             identity: identity.settings.into_iter().filter_map(|(key, text)| Some((key, text.parse().ok()?))).collect(),
-            config: PresetFile::load(folder.join(CONFIG_FILE))?,
-            steps: status.as_ref().map(|status| status.budget).filter(|&budget| budget > 0),
+            config,
+            steps: status.as_ref().filter(|status| status.first_call.is_some()).map(|status| status.budget).or(largest),
             options: status.and_then(|status| status.options),
             device: manifest.as_ref().map_or(Ok(Device::Cpu), |manifest| manifest.device.parse())?,
             threads: manifest.map(|manifest| manifest.threads),
@@ -72,7 +83,8 @@ impl SavedRun {
         })
     }
 
-    /// The budget of the whole run, in place of its own. Its schedules keep their length.
+    /// The budget of the whole run, in place of its own. If it is larger, the finished model is kept, and schedules
+    /// stretch to the new end.
     pub fn steps(self, steps: u64) -> Self {
         Self { steps: Some(steps), ..self }
     }
@@ -111,14 +123,32 @@ impl SavedRun {
         self.options.as_ref().is_none_or(|options| options.is_named_environment)
     }
 
+    /// Whether it has a dataset's spaces, and no environment.
+    pub(crate) fn is_on_dataset_alone(&self) -> bool {
+        self.options.as_ref().is_some_and(|options| options.is_on_dataset_alone)
+    }
+
+    /// Its dataset, unless a checkpoint after the first step holds that.
+    fn unread_dataset(&self) -> Option<&Path> {
+        let dataset = Path::new(self.options.as_ref()?.dataset.as_ref()?);
+        (self.steps_taken == 0 && dataset.exists()).then_some(dataset)
+    }
+
     /// Its environment, made again from its name and its options. One of your own cannot be.
     pub fn environment(&self) -> Result<EnvironmentFactory> {
+        if self.is_on_dataset_alone() {
+            let task = match self.unread_dataset() {
+                Some(dataset) => Source::open(dataset)?.task,
+                None => Preset::task_of_model(&self.folder)?,
+            };
+            return Ok(EnvironmentFactory::stand_in(task));
+        }
         ensure!(
             self.has_named_environment(),
-            "the run in {} is on an environment of its program's own, `{}`; start that program again, or give the \
-             environment to `SavedRun::resume_with`",
+            "the run in {} is on an environment of its program's own, `{}`; {}",
             self.folder.display(),
-            self.environment
+            self.environment,
+            by_interface("that program can go on with it", "give that to `SavedRun::resume_with`", "give it as `env`")
         );
         environments::named_with(&self.environment, self.environment_options())
     }
@@ -142,12 +172,21 @@ impl SavedRun {
         environment: &EnvironmentFactory,
     ) -> Result<ExperimentBuilder> {
         let environment = &environment.in_the_form(|space| space.outline() == self.observations);
-        let preset = preset.stored(&self.config).env(environment).device(self.device).ranks(self.ranks);
-        let preset = self.threads.into_iter().fold(preset, PresetBuilder::threads);
-        let mut preset =
-            self.steps.iter().fold(preset, |preset, steps| preset.set(&format!("steps={steps}"))).build()?;
+        let mut preset = preset.stored(&self.config).env(environment).device(self.device).ranks(self.ranks);
+        if let Some(threads) = self.threads {
+            preset = preset.threads(threads);
+        }
+        if let Some(steps) = self.steps {
+            preset = preset.set(&format!("steps={steps}"));
+        }
+        if let Some(dataset) = self.unread_dataset() {
+            preset = preset.dataset(dataset);
+        }
+        let mut preset = preset.build()?;
         preset.inherit(&self.identity);
+        preset.schedule_follows_budget = self.schedule_follows_budget;
         let mut builder = Experiment::builder(preset, environment).run_dir(&self.folder);
+        builder.options.has_stored_settings = true;
         self.options.iter().for_each(|options| builder.options.stored.clone_from(options));
         match self.eval_environment() {
             Some((name, options, true)) => Ok(builder.eval_env(&environments::named_with(name, options)?)),

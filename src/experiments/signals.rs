@@ -7,7 +7,6 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use crate::host::{Host, host};
 use crate::{Error, ErrorKind, Ranks, Result};
 
-const SIGINT: i32 = 2;
 /// How long after a signal an environment may stay silent, beyond the time that its steps usually take.
 const PATIENCE_SECONDS: u32 = 5;
 
@@ -49,11 +48,8 @@ impl Listener {
 
     /// An error of kind [`ErrorKind::Interrupted`], once a signal has come.
     pub fn check(&self) -> Result<()> {
-        match PENDING.load(SeqCst) {
-            _ if host().is_some_and(Host::is_interrupted) => Err(interrupt(SIGINT)),
-            signal if signal == 0 || !self.is_on => Ok(()),
-            signal => Err(interrupt(signal)),
-        }
+        let own = Some(PENDING.load(SeqCst)).filter(|&signal| signal != 0 && self.is_on);
+        host().and_then(Host::stopping_signal).or(own).map_or(Ok(()), |signal| Err(interrupt(signal)))
     }
 
     /// The same, at the same moment in every rank, once a signal has come to any of them.

@@ -2,18 +2,19 @@
 
 use std::collections::BTreeMap;
 use std::path::Path;
+use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 
+use super::goal::FirstCall;
 use super::identity::Identity;
-use super::{Evaluation, Writer};
+use super::{Evaluation, Fingerprint, Writer};
 use crate::checkpoint::write_atomically;
 use crate::environments::EnvironmentFactory;
 use crate::presets::Preset;
+use crate::run_files::STATUS_FILE;
 use crate::settings::read_text;
 use crate::{Error, Result};
-
-pub(crate) const STATUS_FILE: &str = "status.json";
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Status {
@@ -32,6 +33,18 @@ pub(crate) struct Status {
     /// All that shapes learning, as text.
     pub settings: BTreeMap<String, String>,
     pub options: Option<RunOptions>,
+    /// When it began, in seconds since 1970.
+    #[serde(default)]
+    pub started: Option<f64>,
+    #[serde(default)]
+    pub first_call: Option<FirstCall>,
+    /// Of the code that it began with.
+    #[serde(default)]
+    pub fingerprint: Fingerprint,
+}
+
+pub(super) fn seconds_since_1970() -> f64 {
+    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs_f64()
 }
 
 /// What `resume` keeps besides the settings. None of it shapes learning.
@@ -52,6 +65,14 @@ pub(crate) struct RunOptions {
     pub stop_at_score: Option<f64>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub stop_without_improvement: Option<u64>,
+    /// A run that is stopped before its first step has yet to read this.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub dataset: Option<String>,
+    /// Whether it has a dataset's spaces, and no environment.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_on_dataset_alone: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub slurm_job: Option<u64>,
 }
 
 /// The environment of a run's evaluations and tests, where it is not the one of training.
@@ -97,7 +118,11 @@ impl From<&Evaluation> for TestSummary {
 }
 
 impl Status {
-    pub fn before_training(preset: &Preset, environment: &EnvironmentFactory) -> Result<Self> {
+    pub fn before_training(
+        preset: &Preset,
+        environment: &EnvironmentFactory,
+        fingerprint: Fingerprint,
+    ) -> Result<Self> {
         Ok(Self {
             environment: environment.name().to_owned(),
             agent: preset.name().to_owned(),
@@ -110,6 +135,9 @@ impl Status {
             test: None,
             settings: Identity::of(preset, environment)?.settings,
             options: None,
+            started: Some(seconds_since_1970()),
+            first_call: None,
+            fingerprint,
         })
     }
 

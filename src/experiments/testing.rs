@@ -1,11 +1,10 @@
 //! An experiment's tests, and its evaluations during training.
 
 use super::evaluation::evaluate_until;
-use super::run_folder::BEST_FILE;
 use super::signals::{Listener, interrupt};
-use super::status::TestSummary;
 use super::{Evaluation, Experiment, Progress};
 use crate::random::derive_seed;
+use crate::run_files::BEST_FILE;
 use crate::{ErrorKind, Result};
 
 impl Experiment {
@@ -13,19 +12,9 @@ impl Experiment {
     pub fn test(&mut self, episodes: u64) -> Result<Evaluation> {
         let (signals, steps, seed) =
             (Listener::new(self.options.handles_signals)?, self.run.steps(), self.preset().seed());
-        if let Some(stored) =
-            self.run.record.test().filter(|test| TestSummary::from(test).is_of(episodes) && self.is_whole)
-        {
-            // One episode shows whether the stored result is still the environment's.
-            let first = self.evaluate(1, seed, &signals).map_err(|error| self.stopped(error))?;
-            if first.episodes() == &stored.episodes()[..1] {
-                return Ok(stored);
-            }
-            self.warn_of_change("the first episode of its test now goes otherwise, so the test is played again");
-        }
         let test = self.evaluate(episodes, seed, &signals).map_err(|error| self.stopped(error))?;
         // A program that is passing over what it has done before has logged its tests of those steps already.
-        if self.is_whole && !self.run.is_ahead_of_goal() {
+        if self.is_whole && !self.run.is_ahead_of_goal() && self.run.record.test().as_ref() != Some(&test) {
             self.run.logs.evaluation(steps, "test", &test)?;
             self.run.record.set_test(test.clone());
             self.save_state()?;
@@ -39,12 +28,12 @@ impl Experiment {
     pub(super) fn keep_if_best(&mut self, progress: Progress, signals: &Listener) -> Result<()> {
         if let Some((_, episodes)) = self.options.stored.eval_every.filter(|_| self.run.record.evaluation_is_due) {
             let evaluation = self.evaluate(episodes, derive_seed(self.preset().seed(), "evaluation", 0), signals)?;
+            let order = self.compare_with_best(&evaluation, episodes, signals)?;
             let (options, record) = (&self.options.stored, &mut self.run.record);
-            let is_stale = record.best_mean.is_some_and(|best| evaluation.mean() <= best);
-            record.stale_evaluations = if is_stale { record.stale_evaluations + 1 } else { 0 };
+            record.stale_evaluations = if order.is_le() { record.stale_evaluations + 1 } else { 0 };
             self.requests.stop |= options.stop_at_score.is_some_and(|score| evaluation.mean() >= score)
                 || options.stop_without_improvement.is_some_and(|most| record.stale_evaluations >= most);
-            if self.run.record.best_mean.is_none_or(|best| evaluation.mean() >= best) {
+            if order.is_ge() {
                 self.save_model(BEST_FILE)?;
                 self.run.record.best_mean = Some(evaluation.mean());
             }

@@ -4,14 +4,13 @@ use std::ops::ControlFlow;
 use std::time::{Duration, Instant};
 
 use super::callbacks::Requests;
-use super::experiment::fresh;
 use super::metrics::RECENT_EPISODES;
 use super::progress::Display;
 use super::signals::Listener;
 use super::time_split::{TimeSplit, timed};
-use super::{Budget, Experiment, Needs, Progress};
+use super::{Budget, Experiment, Progress};
 use crate::error::ensure;
-use crate::presets::MODEL_FILE;
+use crate::run_files::{MODEL_FILE, numbered_model};
 use crate::{Error, Result};
 
 /// The start of one call of `train`.
@@ -35,8 +34,8 @@ struct Due {
 }
 
 impl Experiment {
-    /// Trains for this many more environment steps, and saves the model and a checkpoint. Training in two calls equals
-    /// training in one.
+    /// Trains for this many more environment steps, and saves the model and a checkpoint. Within the preset's budget,
+    /// training in two calls equals training in one. A call that passes the budget raises it, and schedules stretch to the new end.
     pub fn train(&mut self, steps: u64) -> Result<Progress> {
         self.train_with(Budget::Steps(steps), |_| ControlFlow::Continue(()))
     }
@@ -52,57 +51,50 @@ impl Experiment {
             !self.preset().is_offline() || !matches!(budget, Budget::Episodes(_)),
             "an offline agent plays no episodes in training; give it a budget of steps"
         );
-        self.run.goal.begin(budget, self.environment.frames_per_step(), self.run.logs.episodes());
+        let budget = match budget {
+            Budget::Frames(frames) => Budget::Steps(frames.div_ceil(self.environment.frames_per_step())),
+            other => other,
+        };
+        self.choose_run_for(budget)?;
+        let (is_first, before) =
+            (!self.run.goal.has_begun() && !self.run.is_ahead_of_goal(), self.run.goal.last_step());
+        self.run.goal.begin(budget, self.run.logs.episodes());
         let start = Start { time: Instant::now(), steps: self.run.steps(), seconds: self.run.record.seconds };
-        if self.run.has_met_goal() && !self.run.record.evaluation_is_due {
-            self.say(format!(
-                "the run is finished, at step {}, and nothing was trained now; a larger budget extends it, and {} \
-                 starts it again",
-                start.steps,
-                fresh()
-            ));
-            if self.run_dir().is_some_and(|folder| !folder.join(MODEL_FILE).exists()) {
-                self.save_model(MODEL_FILE)?;
-            }
-            return self.save_status().map(|()| self.progress(start));
+        self.run.preset.earlier_model = None;
+        if self.run.has_met_goal() && (self.run.is_ahead_of_goal() || !self.run.record.evaluation_is_due) {
+            self.raise_budget(self.run.goal.budget().unwrap_or(0));
+            let present = self.progress(start);
+            return self.pass_over(present).inspect_err(|_| self.run.goal.stop_at(before.unwrap_or(start.steps)));
         }
-        self.prepare().inspect_err(|_| self.run.goal.stop_at(start.steps))?;
+        self.prepare(budget, is_first).inspect_err(|_| self.run.goal.stop_at(start.steps))?;
         let signals = Listener::new(self.options.handles_signals)?;
         let trained = self.train_to_goal(start, &signals, callback);
-        if trained.as_ref().err().is_none_or(Error::is_interrupt) {
-            self.checkpoint()?;
+        self.preset().model_was_read.set(false);
+        match &trained {
+            Ok(progress) if self.run.has_met_goal() => self.run.goal.record_end(progress),
+            Err(error) if !error.is_interrupt() || !self.is_whole => return Err(self.save_after(error.clone())),
+            _ => {}
         }
+        self.checkpoint()?;
         let trained = self.requests.failure.take().map_or(trained, Err);
         let ranks = self.preset().ranks();
         trained.and_then(|progress| signals.check_all(ranks).map(|()| progress)).map_err(|error| self.stopped(error))
     }
 
-    fn prepare(&mut self) -> Result<()> {
-        let (last_step, schedule_steps) = (self.run.goal.last_step(), self.preset().schedule_steps());
-        let needs = Needs::after(self.preset(), &self.footprint, last_step.unwrap_or(self.preset().steps()));
-        needs.check()?;
-        if needs.memory > 1_000_000_000 {
-            self.say(format!("it will need about {needs}"));
+    /// Writes a checkpoint if what has failed is an environment, and not the agent or the disk.
+    fn save_after(&mut self, failure: Error) -> Error {
+        let is_in_evaluation = self.is_whole && self.run.record.evaluation_is_due && self.preset().ranks().count() == 1;
+        if self.folder.is_none() || !is_in_evaluation && !self.run.abandon_episodes().unwrap_or(false) {
+            return failure;
         }
-        if last_step > Some(schedule_steps) {
-            self.say(format!("schedules end at step {schedule_steps}, and hold their last values from there"));
-            if self.preset().final_learning_rate()? == 0.0 {
-                self.warn(format!(
-                    "the learning rate is then 0, so nothing is learned past step {schedule_steps}; start a run with a \
-                     larger budget in another folder, from this one's model if you like (`--from`, `weights_from`)"
-                ));
+        match self.checkpoint() {
+            Ok(()) => {
+                let steps = self.run.steps();
+                self.say(format!("the run is saved at step {steps}; {}", self.way_to_go_on()));
             }
+            Err(error) => self.warn(format!("the run could not be saved, so its last checkpoint stands: {error}")),
         }
-        if let (Some(last), idle) = (last_step, self.preset().steps_before_learning())
-            && last <= idle
-        {
-            self.warn(format!(
-                "the agent first updates after step {idle}, and this budget ends at step {last}, so nothing is \
-                 learned by then; raise it, or lower `replay_start_size` or `n_steps`"
-            ));
-        }
-        self.describe()?;
-        self.save_status()
+        failure
     }
 
     fn train_to_goal(
@@ -119,6 +111,10 @@ impl Experiment {
         self.requests.checkpoint = self.grant_requests(progress.steps);
         while !self.run.has_met_goal() && self.requests.failure.is_none() {
             signals.check_all(ranks)?;
+            if progress.steps >= self.run.goal.run_budget {
+                // A budget of episodes does not say at which step it will end.
+                self.extend_to(progress.steps.saturating_mul(2))?;
+            }
             self.is_whole = false;
             turn += 1;
             self.run.step(turn, &mut times, signals)?;
@@ -158,7 +154,7 @@ impl Experiment {
             self.run.log_progress(progress)?;
         }
         if due.model {
-            self.save_model(&format!("model-{}.safetensors", progress.steps))?;
+            self.save_model(&numbered_model(progress.steps))?;
             self.save_model(MODEL_FILE)?;
         }
         self.is_whole = true;

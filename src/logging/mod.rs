@@ -12,7 +12,6 @@ pub(crate) use monitor::Monitor;
 pub use progress_csv::CsvLogger;
 pub(crate) use progress_csv::ProgressTable;
 pub use tensorboard::TensorBoardLogger;
-#[cfg(feature = "cli")]
 pub(crate) use tensorboard::is_event_file;
 
 use crate::Result;

@@ -1,9 +1,13 @@
+use std::collections::BTreeSet;
 use std::marker::PhantomData;
 use std::path::Path;
 
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
 use super::erased::Run;
 use super::file::Scope;
-use super::model::{Description, Model};
+use super::model::{Description, Model, is_of_the_run};
 use super::players::{self, Learner};
 use super::preset::{initial_dataset, initial_model};
 use super::recipe::Recipe;
@@ -14,10 +18,22 @@ use crate::datasets::Source;
 use crate::environments::EnvironmentFactory;
 use crate::error::ensure;
 use crate::policies::{Frames, Preprocessing, Rewards};
-use crate::settings::{from_table, parse_assignment, to_table};
+use crate::settings::{from_table, normal_key, parse_assignment, to_table};
 use crate::{Error, Ranks, Result, ensure_within};
 
 const MAX_STEPS: u64 = 1_000_000_000_000_000;
+/// With preprocessing, these give weights their meaning, so they come along even with a model of another agent.
+const SETTINGS_OF_WEIGHTS: [&str; 9] = [
+    "discount_factor",
+    "layers",
+    "convolutions",
+    "fit_convolutions",
+    "hidden_layers",
+    "activation",
+    "layer_norm",
+    "observe_seat",
+    "open_huge_bounds",
+];
 
 /// Stands for the hyperparameters of a preset that was chosen at run time. They are edited by name, with
 /// [`set`](PresetBuilder::set).
@@ -46,6 +62,33 @@ struct Draft {
     trunks: Vec<(Role, CustomTrunk)>,
     /// What has been stored opens even if it would now be refused as a new run.
     is_stored: bool,
+    /// The settings that the user has chosen.
+    stated: BTreeSet<String>,
+}
+
+impl Draft {
+    fn edit<T: Serialize + DeserializeOwned>(&mut self, edit: impl Fn(&mut T)) -> Result<()> {
+        let before = self.recipe.general().clone();
+        self.recipe.edit(edit)?;
+        let changed = self.recipe.general().iter().filter(|&(key, value)| before.get(key) != Some(value));
+        self.stated.extend(changed.map(|(key, _)| key.clone()));
+        Ok(())
+    }
+
+    /// Takes a model's value for each setting that the user has not chosen.
+    fn adopt_settings(&mut self, model: &Description) -> Result<()> {
+        let is_same_agent = model.preset.rsplit('/').next() == Some(self.recipe.agent_name());
+        let (own, preprocessing) = (self.recipe.general().clone(), to_table(&Preprocessing::default())?);
+        let mut settings = self.recipe.algorithm.former_values(&own);
+        settings.extend(model.settings.clone());
+        for (key, value) in &settings {
+            let comes_along = is_same_agent || preprocessing.contains_key(key) || SETTINGS_OF_WEIGHTS.contains(&&**key);
+            if comes_along && own.contains_key(key) && !is_of_the_run(key) && !self.stated.contains(key) {
+                self.recipe.set(&Scope::All, key, value)?;
+            }
+        }
+        Ok(())
+    }
 }
 
 impl<H: Algorithm> PresetBuilder<H> {
@@ -61,7 +104,7 @@ impl<H: Algorithm> PresetBuilder<H> {
 
     /// Edits the hyperparameters. The closure is called once for each environment that has values of its own.
     pub fn hyperparameters(self, edit: impl Fn(&mut H)) -> Self {
-        self.change(|draft| draft.recipe.edit(edit))
+        self.change(|draft| draft.edit(edit))
     }
 
     /// The same preset with an algorithm of your own, whose hyperparameters are made from this one's.
@@ -83,6 +126,7 @@ impl<H> PresetBuilder<H> {
             dataset: None,
             trunks: Vec::new(),
             is_stored: false,
+            stated: BTreeSet::new(),
         };
         Self { draft: recipe.map(draft), algorithm: PhantomData }
     }
@@ -129,13 +173,14 @@ impl<H> PresetBuilder<H> {
     pub fn steps(self, steps: u64) -> Self {
         self.change(|draft| {
             ensure_within("steps", steps, 1..=MAX_STEPS)?;
+            draft.stated.insert("steps".to_owned());
             draft.recipe.edit(|run: &mut Run| (run.steps, run.schedule_steps) = (steps, 0))
         })
     }
 
     /// Edits what is done to observations and rewards.
     pub fn preprocessing(self, edit: impl Fn(&mut Preprocessing)) -> Self {
-        self.change(|draft| draft.recipe.edit(edit))
+        self.change(|draft| draft.edit(edit))
     }
 
     /// Uses a `tch` module in place of `convolutions` and `hidden_layers`, in the networks of this role. A network
@@ -147,14 +192,16 @@ impl<H> PresetBuilder<H> {
     /// Sets any hyperparameter or preprocessing setting by name, as in `"learning_rate=1e-3"`.
     pub fn set(self, assignment: &str) -> Self {
         self.change(|draft| {
-            parse_assignment(assignment).and_then(|(key, value)| draft.recipe.set(&Scope::All, &key, &value))
+            let (key, value) = parse_assignment(assignment)?;
+            draft.stated.insert(normal_key(&key));
+            draft.recipe.set(&Scope::All, &key, &value)
         })
     }
 
     /// Gives a player of a game an agent of its own, which is this built-in one. The first player has the preset's.
     pub fn player(self, name: &str, agent: &str) -> Self {
         self.change(|draft| {
-            draft.recipe.edit(|game: &mut GameSettings| _ = game.player_agents.insert(name.to_owned(), agent.into()))
+            draft.edit(|game: &mut GameSettings| _ = game.player_agents.insert(name.to_owned(), agent.into()))
         })
     }
 
@@ -164,12 +211,23 @@ impl<H> PresetBuilder<H> {
 
     /// Lays a file's settings over the present ones.
     pub fn file(self, file: &PresetFile) -> Self {
-        self.change(|draft| draft.recipe.apply(file))
+        self.change(|draft| {
+            draft
+                .stated
+                .extend(file.sections.iter().flat_map(|section| section.values.keys()).map(|key| normal_key(key)));
+            draft.recipe.apply(file)
+        })
     }
 
-    /// Starts from the weights and normalisers of a saved model, whose networks must have the same shapes.
+    /// Starts from the weights and normalisers of a saved model. Its settings come with it, but for its seed, its budget and any
+    /// that you set. From a model of another agent, those are its preprocessing, its layers and its discount.
     pub fn weights_from(self, model: impl AsRef<Path>) -> Self {
-        self.change(|draft| Model::read(model.as_ref()).map(|model| draft.weights = Some(model)))
+        self.change(|draft| {
+            let model = Model::read(model.as_ref())?;
+            draft.adopt_settings(&model.description).map_err(|error| model.blame(error))?;
+            draft.weights = Some(model);
+            Ok(())
+        })
     }
 
     /// Starts an off-policy agent's replay buffer with the episodes of a [`Dataset`](crate::experiments::Dataset) of the same task. An
@@ -244,7 +302,10 @@ impl<H> PresetBuilder<H> {
 
     /// Checks the settings, and makes the agent.
     pub fn build(self) -> Result<Preset> {
-        let Draft { recipe, environment, device, threads, ranks, weights, dataset, trunks, is_stored } = self.draft?;
+        let mut draft = self.draft?;
+        let (environment, weights, dataset) = (draft.environment.take(), draft.weights.take(), draft.dataset.take());
+        let builder = PresetBuilder { draft: Ok(draft.clone()), algorithm: PhantomData };
+        let Draft { recipe, device, threads, ranks, trunks, is_stored, stated, .. } = draft;
         let none = || Error::invalid("a preset needs an environment; call `.env(&env)` before `.build()`");
         let environment = environment.ok_or_else(none)?;
         let task = environment.task().clone();
@@ -319,12 +380,16 @@ impl<H> PresetBuilder<H> {
             setup,
             learners: learners.into_iter().zip(setups).collect(),
             steps: run.steps,
+            has_stated_budget: stated.contains("steps"),
             schedule_follows_budget,
             n_envs: traits.common.n_envs,
             steps_before_learning: traits.steps_before_learning * ranks.count() as u64,
             is_offline: traits.is_offline,
             past,
             body: body.into(),
+            builder,
+            earlier_model: None,
+            model_was_read: false.into(),
         })
     }
 }

@@ -91,6 +91,12 @@ impl PresetFile {
             .filter(|section| matches!(&section.scope, Scope::Environment(key) if same_name(key, name)));
         own.flat_map(|section| &section.options).map(|(key, value)| format!("{key}={value}")).collect()
     }
+
+    /// The budget that it gives every task, if any.
+    pub(crate) fn steps(&self) -> Option<u64> {
+        let mut general = self.sections.iter().rev().filter(|section| section.scope == Scope::All);
+        general.find_map(|section| section.values.get("steps")?.as_integer()?.try_into().ok())
+    }
 }
 
 pub(super) fn same_name(left: &str, right: &str) -> bool {

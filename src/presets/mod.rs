@@ -26,7 +26,6 @@ mod recipe;
 pub use builder::{AnyAlgorithm, PresetBuilder};
 pub use catalog::{Family, atari, classic_control, continuous, named, pixels, robotics};
 pub use file::PresetFile;
-pub(crate) use model::MODEL_FILE;
 pub(crate) use players::GameSettings;
 pub use preset::Preset;
 pub(crate) use preset::find_builder;

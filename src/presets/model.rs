@@ -9,10 +9,8 @@ use crate::agents::Body;
 use crate::checkpoint::{Scope, Snapshot};
 use crate::environments::Task;
 use crate::error::ensure;
+use crate::run_files::MODEL_FILE;
 use crate::{Error, Result};
-
-/// The latest model of a run, within its folder.
-pub(crate) const MODEL_FILE: &str = "model.safetensors";
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct Description {
@@ -32,8 +30,8 @@ pub(super) struct Model {
 }
 
 impl Model {
-    pub fn write(path: &Path, description: &Description, body: &mut Body) -> Result<()> {
-        Snapshot::within(Scope::Model, body)?.described(description)?.save(path)
+    pub fn snapshot(description: &Description, body: &mut Body) -> Result<Snapshot> {
+        Snapshot::within(Scope::Model, body)?.described(description)
     }
 
     /// A run's folder stands for its latest model.
@@ -43,7 +41,11 @@ impl Model {
             path.exists() || !path.with_file_name("checkpoint").is_dir() || !path.ends_with(MODEL_FILE),
             "the run in {folder} has no model yet; one is written with each checkpoint after the first step"
         );
-        let mut weights = Snapshot::load(&path)?;
+        Self::of(Snapshot::load(&path)?, path)
+    }
+
+    /// `path` is what errors call it.
+    pub fn of(mut weights: Snapshot, path: PathBuf) -> Result<Self> {
         let description = weights.take_description(Scope::Model).map_err(|error| error.context(path.display()))?;
         Ok(Self { path, description, weights })
     }
@@ -71,8 +73,21 @@ impl Model {
             description.custom_trunks
         );
         let checksum = weights.checksum();
-        let misfit = format!("{}, a model of {}, does not fit this agent", path.display(), saved.preset);
+        let mut misfit = format!("{}, a model of {}, does not fit this agent", path.display(), saved.preset);
+        let differences =
+            Vec::from_iter(saved.settings.iter().filter(|(key, _)| !is_of_the_run(key)).filter_map(|(key, there)| {
+                let here = description.settings.get(key).filter(|&here| here != there)?;
+                Some(format!("`{key}` is {there} there and {here} here"))
+            }));
+        if !differences.is_empty() {
+            misfit += &format!(" ({})", differences.join(", "));
+        }
         weights.restore(body).map_err(|error| error.context(misfit))?;
         Ok(checksum)
     }
+}
+
+/// Whether a setting belongs to one run, and so does not come along with its model.
+pub(super) fn is_of_the_run(key: &str) -> bool {
+    ["seed", "steps", "schedule_steps"].contains(&key)
 }

@@ -1,5 +1,5 @@
-use std::cell::RefCell;
-use std::path::Path;
+use std::cell::{Cell, RefCell};
+use std::path::{Path, PathBuf};
 
 use toml::Table;
 
@@ -7,13 +7,15 @@ use super::erased::Erased;
 use super::model::{Description, Model};
 use super::players::Learner;
 use super::{AnyAlgorithm, Family, GameSettings, PresetBuilder, catalog};
-use crate::agents::{Body, Setup};
+use crate::agents::{Agent, Body, Setup};
 use crate::approximation::Device;
-use crate::checkpoint::{Footprint, Scope, Snapshot};
+use crate::checkpoint::{Footprint, Scope, Snapshot, write_atomically};
 use crate::datasets::Source;
 use crate::environments::{EnvironmentFactory, Task};
 use crate::error::ensure;
+use crate::host::by_interface;
 use crate::policies::{Policy, Preprocessing, TestAgent};
+use crate::run_files::check_overwrite;
 use crate::{Error, Ranks, Result};
 
 const INITIAL_MODEL: &str = "initial_model";
@@ -57,7 +59,9 @@ pub struct Preset {
     /// What the agent is made from, and then each other player's if it has its own.
     pub(super) learners: Vec<(Learner, Setup)>,
     pub(super) steps: u64,
-    pub(super) schedule_follows_budget: bool,
+    /// Whether `steps` is the user's, and not the preset's default.
+    pub(crate) has_stated_budget: bool,
+    pub(crate) schedule_follows_budget: bool,
     pub(super) n_envs: usize,
     pub(super) steps_before_learning: u64,
     pub(super) is_offline: bool,
@@ -65,12 +69,59 @@ pub struct Preset {
     pub(super) past: Table,
     /// Saving shares its walk with loading, so it needs `&mut` even though it changes nothing.
     pub(super) body: RefCell<Body>,
+    /// Loads a model of the same algorithm and trunks.
+    pub(super) builder: PresetBuilder<AnyAlgorithm>,
+    /// While a resumed program is behind its run, the file of the model that it had at that point, or why there is none.
+    pub(crate) earlier_model: Option<Result<PathBuf>>,
+    /// Whether the present model has been saved, tested or copied since this was last cleared.
+    pub(crate) model_was_read: Cell<bool>,
 }
 
 impl Preset {
-    /// Writes a model: the settings and what has been learned. If that fails, any file that was there stays whole.
+    /// Writes a model: the settings and what has been learned. If that fails, any file that was there stays whole. It replaces an
+    /// earlier model, and refuses to replace a run's own files, a policy, a dataset or a checkpoint.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
-        Model::write(path.as_ref(), &self.description, &mut self.body.borrow_mut())
+        let path = path.as_ref();
+        check_overwrite(path, Some(Scope::Model))?;
+        let Some(earlier) = self.earlier_model.clone().transpose()? else {
+            self.model_was_read.set(true);
+            return self.write_model(path);
+        };
+        let bytes = std::fs::read(&earlier).map_err(|cause| Error::io("read", &earlier, cause))?;
+        if std::fs::read(path).is_ok_and(|there| there == bytes) { Ok(()) } else { write_atomically(path, &bytes) }
+    }
+
+    /// Writes the present model, as one of a run's own files.
+    pub(crate) fn write_model(&self, path: &Path) -> Result<()> {
+        Model::snapshot(&self.description, &mut self.body.borrow_mut())?.save(path)
+    }
+
+    /// What [`save`](Self::save) writes.
+    #[cfg(all(feature = "cli", unix))]
+    pub(crate) fn to_bytes(&self) -> Result<Vec<u8>> {
+        self.read_model(|preset| Model::snapshot(&preset.description, &mut preset.body.borrow_mut())?.to_bytes())
+    }
+
+    #[cfg(all(feature = "cli", unix))]
+    pub(crate) fn from_bytes(bytes: &[u8]) -> Result<Self> {
+        let model = Model::of(Snapshot::from_bytes(bytes)?, "the model".into())?;
+        Self::of_model(model, Device::Cpu, &[], |builder, _| Ok(builder))
+    }
+
+    /// Calls `read` on the preset as the user's program has trained it so far.
+    fn read_model<T>(&self, read: impl FnOnce(&Self) -> Result<T>) -> Result<T> {
+        match self.load_earlier_model() {
+            Some(earlier) => read(&earlier?),
+            None => {
+                self.model_was_read.set(true);
+                read(self)
+            }
+        }
+    }
+
+    pub(crate) fn load_earlier_model(&self) -> Option<Result<Self>> {
+        let load = |path| self.builder.clone().ranks(Ranks::ALONE).saved(path).build();
+        self.earlier_model.clone().map(|path| path.and_then(load))
     }
 
     /// Reads a model, or the latest model of a run's folder, onto [`Device::Cpu`].
@@ -90,9 +141,21 @@ impl Preset {
         own: &[PresetBuilder<AnyAlgorithm>],
         add_trunk: impl Fn(PresetBuilder<AnyAlgorithm>, &str) -> Result<PresetBuilder<AnyAlgorithm>>,
     ) -> Result<Self> {
-        let model = Model::read(path)?;
+        Self::of_model(Model::read(path)?, device, own, add_trunk)
+    }
+
+    fn of_model(
+        model: Model,
+        device: Device,
+        own: &[PresetBuilder<AnyAlgorithm>],
+        add_trunk: impl Fn(PresetBuilder<AnyAlgorithm>, &str) -> Result<PresetBuilder<AnyAlgorithm>>,
+    ) -> Result<Self> {
         let builder = find_builder((&model.description.preset, &model.description.custom_trunks), own, add_trunk);
         builder.map_err(|error| model.blame(error))?.device(device).model(Ok(model)).build()
+    }
+
+    pub(crate) fn task_of_model(path: &Path) -> Result<Task> {
+        Ok(Model::read(path)?.description.task)
     }
 
     /// The agent that learns, for a training loop of your own.
@@ -102,19 +165,20 @@ impl Preset {
 
     /// A copy of the agent as it is now, which acts and does not learn.
     pub fn test_agent(&self) -> Result<TestAgent> {
-        self.body.borrow().test_agent()
+        self.read_model(|preset| preset.body.borrow().test_agent())
     }
 
-    /// The actor as it is now, alone, to ship. One that has a custom trunk cannot be.
+    /// The actor as it is now, alone, to ship. One that has a custom trunk cannot be. A shared agent that is told its
+    /// seat has no one policy, and needs [`policy_of`](Self::policy_of).
     pub fn policy(&self) -> Result<Policy> {
-        self.body.borrow().policy(self.task())
+        self.read_model(|preset| preset.body.borrow().policy(self.task()))
     }
 
-    /// The same for one player of a game, where each has an agent of its own. [`policy`](Self::policy) is the first one's.
+    /// The actor of one player of a game.
     pub fn policy_of(&self, player: &str) -> Result<Policy> {
         let none = || Error::invalid(format!("{} is not a game for several players", self.task().environment));
         let player = self.task().game.as_ref().ok_or_else(none)?.place_of(player)?;
-        self.body.borrow_mut().of_player(player).policy(&self.task().of_player(player))
+        self.read_model(|preset| preset.body.borrow_mut().of_player(player).policy(&self.task().of_player(player)))
     }
 
     pub(crate) fn game_settings(&self) -> Result<GameSettings> {
@@ -151,7 +215,7 @@ impl Preset {
         self.setup.seed
     }
 
-    /// The default budget of steps.
+    /// The budget of steps. It grows if an experiment is trained past it.
     pub fn steps(&self) -> u64 {
         self.steps
     }
@@ -177,17 +241,19 @@ impl Preset {
         if self.is_offline { given } else { given.saturating_add(steps) }
     }
 
+    pub(crate) fn dataset_path(&self) -> Option<PathBuf> {
+        self.body.borrow().dataset().and_then(|dataset| std::path::absolute(&dataset.path).ok())
+    }
+
     /// For a run that is about to take its first step.
     pub(crate) fn ensure_dataset(&self) -> Result<()> {
         let (name, has_one) = (self.name(), self.body.borrow().dataset().is_some());
+        let option = by_interface("`--dataset`", "`PresetBuilder::dataset`", "`dataset=`");
         ensure!(
             has_one || !self.past.contains_key(DATASET),
-            "this run has not yet read its dataset; start it as it was first started"
+            "this run had not yet read its dataset, which is no longer where it was; start it again with {option}"
         );
-        ensure!(
-            has_one || !self.is_offline,
-            "`{name}` learns from a dataset; give one with `--dataset` (in Rust, `PresetBuilder::dataset`)"
-        );
+        ensure!(has_one || !self.is_offline, "`{name}` learns from a dataset; give one with {option}");
         Ok(())
     }
 
@@ -239,6 +305,18 @@ impl Preset {
         catalog::entry(&self.description.preset).is_ok()
     }
 
+    /// Whether it runs code of the user's: an algorithm, or a trunk.
+    pub(crate) fn has_own_code(&self) -> bool {
+        !self.is_built_in() || !self.description.custom_trunks.is_empty()
+    }
+
+    /// Whether what it learns may depend on the length of its schedules, as it does if one has a time that is a percentage.
+    pub(crate) fn depends_on_schedule_steps(&self) -> bool {
+        let has_percentage = |value: &toml::Value| value.as_str().is_some_and(|text| text.contains('%'));
+        // The period of a game's opponent pool is a share of the run.
+        !self.is_built_in() || self.task().game.is_some() || self.description.settings.values().any(has_percentage)
+    }
+
     /// Each setting that older runs lack, with the value that they ran under.
     pub(crate) fn former_values(&self) -> Table {
         self.algorithm.former_values(&self.description.settings)
@@ -247,7 +325,10 @@ impl Preset {
     /// Takes on what a stored run's identity says of the weights and the dataset that it began with.
     pub(crate) fn inherit(&mut self, identity: &Table) {
         let known = [INITIAL_MODEL, DATASET, EARLIER_TRAINING].into_iter();
-        self.past = known.filter_map(|key| Some((key.to_owned(), identity.get(key)?.clone()))).collect();
+        let mut past = Table::from_iter(known.filter_map(|key| Some((key.to_owned(), identity.get(key)?.clone()))));
+        // A dataset that has changed since must show as a difference.
+        past.extend(self.past.remove_entry(DATASET));
+        self.past = past;
     }
 
     /// The settings that shape learning, which the budget is not one of.
@@ -287,18 +368,38 @@ impl Preset {
         Ok(())
     }
 
-    /// Takes on the schedules of a run whose checkpoint is about to be loaded. The agent may be made anew.
-    pub(crate) fn keep_schedules_over(&mut self, steps: u64) -> Result<()> {
-        if steps != self.setup.schedule_steps {
-            self.setup.schedule_steps = steps;
-            self.description.settings.insert("schedule_steps".to_owned(), (steps as i64).into());
-            for (player, (learner, setup)) in self.learners.iter_mut().enumerate() {
-                setup.schedule_steps = steps;
-                self.body
-                    .get_mut()
-                    .of_player(player)
-                    .replace_agent((learner.algorithm.agent)(&learner.settings, setup)?);
-            }
+    pub(crate) fn set_budget(&mut self, steps: u64) {
+        self.steps = steps.min(i64::MAX as u64);
+        self.description.settings.insert("steps".to_owned(), (self.steps as i64).into());
+    }
+
+    /// Makes each agent anew, untrained, with schedules of this length. Gives back the agents that it had.
+    pub(crate) fn replace_agents(&mut self, schedule_steps: u64) -> Result<Vec<Box<dyn Agent>>> {
+        let steps = schedule_steps.min(i64::MAX as u64);
+        self.setup.schedule_steps = steps;
+        self.description.settings.insert("schedule_steps".to_owned(), (steps as i64).into());
+        let mut former = Vec::new();
+        for (player, (learner, setup)) in self.learners.iter_mut().enumerate() {
+            setup.schedule_steps = steps;
+            let agent = (learner.algorithm.agent)(&learner.settings, setup)?;
+            former.push(self.body.get_mut().of_player(player).replace_agent(agent));
+        }
+        Ok(former)
+    }
+
+    /// Gives its schedules another length, and keeps all its state.
+    pub(crate) fn set_schedule_steps(&mut self, steps: u64) -> Result<()> {
+        if steps == self.setup.schedule_steps {
+            return Ok(());
+        }
+        for (player, mut former) in self.replace_agents(steps)?.into_iter().enumerate() {
+            let agent = self.body.get_mut().of_player(player).parts().1;
+            // A replay buffer may take gigabytes, so it is moved across, and an empty one stands in for it in the snapshot.
+            swap_replay(former.as_mut(), agent);
+            let state = Snapshot::of(former.as_mut())?;
+            swap_replay(former.as_mut(), agent);
+            state.restore(agent)?;
+            swap_replay(former.as_mut(), agent);
         }
         Ok(())
     }
@@ -313,5 +414,11 @@ impl Preset {
             environment.name()
         );
         environment.check_spaces(&self.task().observation_space, &self.task().action_space)
+    }
+}
+
+fn swap_replay(left: &mut dyn Agent, right: &mut dyn Agent) {
+    if let Some((left, right)) = left.replay().zip(right.replay()) {
+        std::mem::swap(left, right);
     }
 }

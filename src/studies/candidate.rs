@@ -7,6 +7,7 @@ use serde::Serialize;
 
 use crate::Result;
 use crate::checkpoint::write_atomically;
+use crate::run_files::check_overwrite;
 
 /// Some settings, and how they did.
 #[derive(Clone, Debug, Serialize)]
@@ -51,6 +52,7 @@ pub struct SearchResult {
 impl SearchResult {
     /// Writes [`preset`](Self::preset) to a file.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
+        check_overwrite(path.as_ref(), None)?;
         write_atomically(path.as_ref(), self.preset.as_bytes())
     }
 }

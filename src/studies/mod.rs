@@ -20,7 +20,6 @@ mod candidate;
 mod cluster;
 mod display;
 mod human_scores;
-mod length;
 mod outcome;
 mod pruning;
 mod references;

@@ -10,7 +10,7 @@ use super::display::Display;
 use super::trial::{Plan, Trial};
 use crate::approximation::{MAX_THREADS, available_threads};
 use crate::environments::EnvironmentFactory;
-use crate::error::panic_message;
+use crate::error::{panic_message, say};
 use crate::experiments::{ExperimentBuilder, Listener, Status};
 use crate::machine::ensure_fits;
 use crate::{Error, ErrorKind, Result, ensure_within};
@@ -133,6 +133,12 @@ impl Runner {
 
         if !self.quiet {
             crate::features::warn_if_unoptimized();
+            if let changed @ 1.. = waiting.iter().filter(|(_, plan)| plan.replaces).count() {
+                say(format!(
+                    "{changed} earlier runs are not known to be of the task and the code as they are now, so they are moved \
+                     aside, to `NAME.replaced-N`, and run again"
+                ));
+            }
         }
         let failures = self.work_through(trials, &waiting, jobs)?;
         for plan in &mut plans {

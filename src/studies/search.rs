@@ -62,7 +62,14 @@ impl Search {
     pub fn new<H>(preset: PresetBuilder<H>, environment: &EnvironmentFactory) -> Self {
         let (agent, builder) = (preset.name().to_owned(), Arc::new(Ok(preset.erase())));
         Self {
-            start: Trial { environment: environment.clone(), agent, builder, settings: Vec::new(), seed: 0 },
+            start: Trial {
+                environment: environment.clone(),
+                behaviour: Arc::default(),
+                agent,
+                builder,
+                settings: Vec::new(),
+                seed: 0,
+            },
             space: Vec::new(),
             method: Method::Genetic,
             population: 12,

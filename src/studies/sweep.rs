@@ -92,10 +92,27 @@ impl Sweep {
             points = points.into_iter().flat_map(extend).collect();
         }
         let mut unseeded = Vec::new();
-        for environment in &self.environments {
+        for (index, environment) in self.environments.iter().enumerate() {
+            let is_namesake = |other: &EnvironmentFactory| {
+                (other.name(), other.options()) == (environment.name(), environment.options())
+            };
+            ensure!(
+                environment.is_named() || !self.environments[..index].iter().any(is_namesake),
+                "two environments of this sweep are called {}, so their runs could not be told apart; give each its own name, \
+                 with `EnvironmentFactory::renamed`",
+                environment.name()
+            );
+            let behaviour = Arc::default();
             for (agent, choose) in &self.agents {
                 let (environment, agent, builder) = (environment.clone(), agent.clone(), Arc::new(choose(environment)));
-                let plain = Trial { environment, agent, builder, settings: Vec::new(), seed: 0 };
+                let plain = Trial {
+                    environment,
+                    behaviour: Arc::clone(&behaviour),
+                    agent,
+                    builder,
+                    settings: Vec::new(),
+                    seed: 0,
+                };
                 unseeded.extend(points.iter().map(|point| Trial { settings: point.clone(), ..plain.clone() }));
             }
         }

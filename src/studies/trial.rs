@@ -2,21 +2,22 @@
 
 use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
-use super::length::Length;
 use super::{Outcome, Runner};
 use crate::environments::EnvironmentFactory;
 use crate::error::ensure;
-use crate::experiments::{
-    Budget, EvalEnvironment, Experiment, ExperimentBuilder, Needs, STATUS_FILE, Status, folder_under,
-};
+use crate::experiments::{Budget, EvalEnvironment, Experiment, Fingerprint, Length, Needs, Status};
+use crate::experiments::{behaviour_of, folder_under, is_requeued};
 use crate::presets::{AnyAlgorithm, Preset, PresetBuilder};
+use crate::run_files::{STATUS_FILE, holds_a_checkpoint};
 use crate::{Error, Result};
 
 #[derive(Clone)]
 pub(super) struct Trial {
     pub environment: EnvironmentFactory,
+    /// What [`behaviour_of`] gives for it, which all the trials on that environment share.
+    pub behaviour: Arc<OnceLock<Option<String>>>,
     pub agent: String,
     /// Shared, since it may hold a model's weights.
     pub builder: Arc<Result<PresetBuilder<AnyAlgorithm>>>,
@@ -35,6 +36,8 @@ pub(super) struct Plan {
     /// What its folder says, or would say before it has begun.
     pub status: Status,
     pub is_finished: bool,
+    /// Whether the run in its folder is not known to be of the same code, and is to be moved aside.
+    pub replaces: bool,
 }
 
 impl Trial {
@@ -60,22 +63,39 @@ impl Trial {
             (folder_under(&runner.logdir, preset, &self.environment)?, last_step.unwrap_or(preset.steps()));
         let name = usual.file_name().unwrap_or_default().to_string_lossy().into_owned();
         let (folder, status) = place(&runner.logdir, &name, Length::of(preset))?;
-        let status = status.map_or_else(|| Status::before_training(preset, &self.environment), Ok)?;
+        let fingerprint =
+            Fingerprint { behaviour: self.behaviour(), ..Fingerprint::of_code(preset, &self.environment) };
+        let stored = status.as_ref().map(|status| status.fingerprint.clone()).unwrap_or_default();
+        let has_begun = holds_a_checkpoint(&folder) || status.as_ref().is_some_and(|status| status.steps > 0);
+        // A job that Slurm has requeued goes on with its own run, whatever has been edited meanwhile.
+        let replaces = has_begun && stored != fingerprint && !is_requeued();
+        let status = match status.filter(|_| !replaces) {
+            Some(status) => status,
+            None => Status::before_training(preset, &self.environment, fingerprint)?,
+        };
         let evaluated_on =
             runner.eval_environment(&self.environment)?.map(|own| EvalEnvironment::of(&own, &self.environment));
         let is_alike = status.options.as_ref().is_none_or(|options| options.eval_environment == evaluated_on);
         let is_tested =
             runner.test_episodes == 0 || is_alike && status.test.is_some_and(|test| test.is_of(runner.test_episodes));
         let is_finished = status.finished && status.steps >= budget && is_tested;
-        Ok(Plan { needs: Needs::of_budget(preset)?, name, folder, budget, status, is_finished })
+        Ok(Plan { needs: Needs::of_budget(preset)?, name, folder, budget, status, is_finished, replaces })
+    }
+
+    fn behaviour(&self) -> Option<String> {
+        self.behaviour.get_or_init(|| behaviour_of(&self.environment)).clone()
     }
 
     /// `report` is told the steps so far. Without it, the run prints its own progress.
     pub fn run(&self, plan: &Plan, runner: &Runner, threads: usize, report: Option<&dyn Fn(u64)>) -> Result<()> {
         let preset = self.builder()?.threads(threads).build()?;
         let (wanted, builder) = (Length::of(&preset), Experiment::builder(preset, &self.environment));
-        let builder = runner.eval_environment(&self.environment)?.iter().fold(builder, ExperimentBuilder::eval_env);
+        let mut builder = builder.of_study(self.behaviour());
+        if let Some(environment) = runner.eval_environment(&self.environment)? {
+            builder = builder.eval_env(&environment);
+        }
         let builder = (runner.configure)(builder).run_dir(&plan.folder);
+        let builder = if plan.replaces { builder.fresh() } else { builder };
         let builder = if report.is_some() { builder.quiet() } else { builder };
         let mut experiment = if runner.handles_signals { builder.handle_signals() } else { builder }.build()?;
         ensure!(

@@ -194,7 +194,7 @@ fn a_run_resumes_with_its_own_numbers_budget_and_past() {
     let (mut whole, mut broken) = (experiment("whole"), experiment("broken"));
     whole.train(600).and(broken.train(250)).unwrap();
     drop(broken);
-    assert_eq!(Experiment::resume(folder.path().join("broken")).unwrap().preset().steps(), 250);
+    assert_eq!(Experiment::resume(folder.path().join("broken")).unwrap().preset().steps(), 900);
     let mut resumed = SavedRun::open(folder.path().join("broken")).unwrap().resume().unwrap().build().unwrap();
     resumed.train(600).unwrap();
     let weights = |experiment: &Experiment| fixtures::outputs(experiment.preset(), &environment);

@@ -152,13 +152,14 @@ fn simulate(shell: &Shell, [pay, length, steps]: [&str; 3]) -> Command {
 }
 
 #[test]
-fn a_simulator_whose_rewards_have_changed_is_named_and_its_old_score_is_not_given() {
-    // With episodes of one step, none is under way to be replayed, and only the test can tell.
+fn a_simulator_whose_rewards_have_changed_is_tested_as_it_is_now() {
+    // With episodes of one step, none is under way to be replayed.
     for (length, mean) in [("1", "mean return 3.00"), ("7", "mean return 21.00")] {
         let shell = Shell::new();
         let [_, same, changed] = ["1", "1", "3"].map(|pay| simulate(&shell, [pay, length, "160"]).output().unwrap());
-        assert!(stderr(&same).contains("nothing was trained now") && !stderr(&same).contains("has changed"));
-        assert!(stderr(&changed).contains("Simulator has changed since this run was saved"), "{changed:?}");
+        assert!(stderr(&same).contains("nothing was trained now") && !stderr(&same).contains("warning"));
+        assert_eq!(stderr(&changed).contains("of Simulator could not be brought back"), length == "7", "{changed:?}");
+        assert!(!stderr(&changed).contains("has changed"), "{changed:?}");
         assert!(String::from_utf8_lossy(&changed.stdout).contains(mean), "{changed:?}");
     }
 }

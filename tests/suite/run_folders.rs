@@ -12,23 +12,26 @@ fn stderr(output: &Output) -> String {
 }
 
 #[test]
-fn a_finished_run_does_nothing_and_a_larger_budget_extends_it_on_the_same_schedules() {
-    let shell = Shell::new();
-    let (first, before) = (shell.json(&format!("{TRAIN} --steps 2000")), files_under(shell.0.path()));
-    assert!(stderr(&shell.run(&format!("{TRAIN} --steps 2000"))).contains("the run is finished, at step 2000"));
-    let again = shell.json(&format!("{TRAIN} --steps 1500 --threads 1 --checkpoint-every 7"));
-    assert_eq!((&again["run_dir"], &again["test"]), (&first["run_dir"], &first["test"]));
+fn a_finished_run_is_left_as_it_is_and_a_larger_budget_under_fixed_schedules_extends_it() {
+    let (shell, line) = (Shell::new(), format!("{TRAIN} --hyperparameters schedule_steps=4000"));
+    let (first, before) = (shell.json(&format!("{line} --steps 2000")), files_under(shell.0.path()));
+    let again = shell.run(&format!("{line} --steps 2000 --json"));
+    assert!(stderr(&again).contains("the run is at step 2000 already"));
+    assert_eq!(crate::support::last_json(&again.stdout)["test"], first["test"]);
     assert!(files_under(shell.0.path()) == before);
 
-    let extended = shell.run(&format!("{TRAIN} --steps 3000"));
-    assert!(stderr(&extended).contains("schedules end at step 2000"), "{}", stderr(&extended));
-    shell.output(&format!("{TRAIN} --run-dir whole --hyperparameters steps=3000 schedule_steps=2000"));
+    assert_eq!(shell.json(&format!("{line} --steps 3000"))["run_dir"], first["run_dir"]);
+    shell.output(&format!("{line} --steps 3000 --run-dir whole"));
+    let folder = first["run_dir"].as_str().unwrap();
     for file in ["model.safetensors", "config.toml"] {
-        assert!(
-            shell.read(&format!("{}/{file}", first["run_dir"].as_str().unwrap()))
-                == shell.read(&format!("whole/{file}"))
-        );
+        assert!(shell.read(&format!("{folder}/{file}")) == shell.read(&format!("whole/{file}")));
     }
+    let shorter = shell.json(&format!("{line} --steps 2000"));
+    assert_eq!(
+        ["run_dir", "steps", "test"].map(|key| &shorter[key]),
+        ["run_dir", "steps", "test"].map(|key| &first[key])
+    );
+    assert_eq!(shell.json(&format!("{line} --steps 1500"))["steps"], 1500);
 }
 
 #[test]

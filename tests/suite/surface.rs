@@ -33,6 +33,7 @@ fn working_lines() -> Vec<(String, Vec<(&'static str, &'static str)>)> {
         ),
         (format!("train CartPole-v1 ppo --frames 200 --logdir logs {AGENT} {TRAINING}"), vec![]),
         ("train CartPole-v1 ppo --steps 200 --fresh --preset small.toml".into(), vec![]),
+        ("train CartPole-v1 ppo --steps 200 --resume --preset small.toml".into(), vec![]),
         (
             "resume run --steps 300 --device cpu --threads 1 --test-episodes 2 --json".into(),
             vec![("", "run_dir seconds steps steps_per_second test updates"), ("/test", TEST)],
@@ -128,7 +129,7 @@ fn every_pinned_line_works_and_has_its_keys() {
     let file = |name: &str| keys(&serde_json::from_slice(&shell.read(name)).unwrap());
     assert_eq!(
         file("run/status.json"),
-        "agent budget environment finished options recent_return seconds seed settings steps test"
+        "agent budget environment fingerprint finished first_call options recent_return seconds seed settings started steps test"
     );
     assert_eq!(
         file("run/manifest.json"),

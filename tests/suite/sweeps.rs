@@ -63,15 +63,14 @@ fn another_length_of_schedule_is_another_configuration() {
     assert_eq!([sweep(2000, "up"), sweep(50_000, "up")], [short.clone(), then_long]);
     assert!(files_under(&shell.path("up")) == before);
 
-    // A run that `train` has extended is neither of the two.
-    let extended = shell.json("autodidact train CartPole-v1 ppo --seed 1 --steps 50000 --test-episodes 10 --logdir up");
-    assert_eq!(extended["run_dir"], name);
+    // A run that has been extended is neither of the two.
+    assert_eq!(shell.json(&format!("autodidact resume {name} --steps 50000"))["steps"], 50_000);
     assert!(model(&sweep(2000, "up")) == model(&then_short));
     let table = shell.json("autodidact report up");
     let mut labels: Vec<&str> =
         table["rows"].as_array().unwrap().iter().flat_map(|row| row["label"].as_str()).collect();
     labels.sort();
-    assert_eq!(labels, ["ppo schedule_steps=2000 steps=50000", "ppo steps=2000", "ppo steps=50000"]);
+    assert_eq!(labels, ["ppo extended_from=2000 steps=50000", "ppo steps=2000", "ppo steps=50000"]);
 }
 
 #[test]

@@ -103,6 +103,11 @@ impl Diary {
 }
 
 impl Bookmark {
+    /// Of an episode that cannot be played again, since it has a step and no action.
+    pub fn abandoned(episodes: u64, parameters: Parameters) -> Self {
+        Self { episodes, episode: Episode { total_reward: 0.0, length: 1 }, parameters, ..Self::default() }
+    }
+
     /// The episode's actions, if they are all here.
     pub fn actions(&self, space: Space) -> Option<impl ExactSizeIterator<Item = Action>> {
         let actions = self.actions.chunks_exact(space.choice_sizes().count() + space.axes());

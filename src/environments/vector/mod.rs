@@ -57,6 +57,8 @@ pub struct VectorEnvironment {
     parameters: Parameters,
     failed: bool,
     restarted: usize,
+    /// Set by [`abandon_episodes`](Self::abandon_episodes).
+    abandoned: Option<Bookmark>,
 }
 
 enum Copies {
@@ -100,7 +102,7 @@ impl VectorEnvironment {
             }
         };
         let (transitions, finished, parameters) = Default::default();
-        Ok(Self { copies, states, transitions, finished, parameters, failed: false, restarted: 0 })
+        Ok(Self { copies, states, transitions, finished, parameters, failed: false, restarted: 0, abandoned: None })
     }
 
     /// The states to act on next, one for each environment. None of them is `done`.
@@ -210,6 +212,12 @@ impl VectorEnvironment {
         &self.finished
     }
 
+    /// Lets it be saved after a failure, without calling its environments. They start new episodes when they are restored.
+    /// None has begun more episodes than one for each of the run's `steps`, and its first.
+    pub(crate) fn abandon_episodes(&mut self, steps: u64) {
+        self.abandoned = Some(Bookmark::abandoned(steps + 2, self.parameters.clone()));
+    }
+
     /// How many environments had to start a new episode when they were restored from a checkpoint.
     pub fn restarted(&self) -> usize {
         self.restarted
@@ -226,11 +234,14 @@ impl std::fmt::Debug for VectorEnvironment {
 /// playing the episode's actions again. One that does not then give the same observation starts a new episode.
 impl Checkpoint for VectorEnvironment {
     fn checkpoint(&mut self, archive: &mut Archive) -> Result<()> {
-        ensure!(!self.failed, "one of the parallel environments has failed, so they cannot be saved or restored");
+        ensure!(
+            !self.failed || self.abandoned.is_some(),
+            "one of the parallel environments has failed, so they cannot be saved or restored"
+        );
         let (count, mut states) = (self.states.len(), self.states.clone());
-        let mut bookmarks = vec![Bookmark::default(); count];
+        let mut bookmarks = vec![self.abandoned.clone().unwrap_or_default(); count];
         match &mut self.copies {
-            _ if archive.is_loading() => {}
+            _ if archive.is_loading() || self.abandoned.is_some() => {}
             Copies::Separate(members) => {
                 members.each(repeat_n(Save, count), |index, bookmark| bookmarks[index] = bookmark)?
             }

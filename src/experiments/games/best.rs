@@ -1,9 +1,14 @@
 //! Choosing the best model of a run. In self-play, random play is soon always beaten, so each candidate also plays the best so far.
 
+use std::cmp::Ordering;
+
 use crate::Result;
 use crate::agents::Body;
 use crate::checkpoint::{Archive, Checkpoint};
+use crate::experiments::evaluation::evaluate_until;
+use crate::experiments::{Evaluation, Experiment, Listener};
 use crate::policies::TestAgent;
+use crate::random::derive_seed;
 
 /// The chance of a random move in a match. Two greedy players would repeat one game for each seat.
 const MATCH_EXPLORATION: f64 = 0.1;
@@ -32,4 +37,37 @@ fn contestant(body: &Body) -> Result<TestAgent> {
     let mut agent = body.test_agent()?;
     agent.set_epsilon(MATCH_EXPLORATION)?;
     Ok(agent)
+}
+
+impl Experiment {
+    /// How the agent, which has just had this `evaluation` of so many `episodes`, compares with the run's best model. Unless
+    /// it is `Less`, the caller keeps the agent as the best model. An error changes nothing.
+    pub(in crate::experiments) fn compare_with_best(
+        &mut self,
+        evaluation: &Evaluation,
+        episodes: u64,
+        signals: &Listener,
+    ) -> Result<Ordering> {
+        let gain = self.run.record.best_mean.map_or(f64::INFINITY, |best| evaluation.mean() - best);
+        let mut order = gain.partial_cmp(&0.0).unwrap_or(Ordering::Less);
+        let (seed, threads, steps) = (self.preset().seed(), self.preset().threads(), self.run.steps());
+        let Some(best) = self.run.arena.as_mut().and_then(|arena| arena.best.as_mut()) else { return Ok(order) };
+        let candidate = contestant(self.run.preset.agent_mut())?;
+        if best.is_chosen && gain.is_finite() {
+            let (players, seed) =
+                (candidate.try_clone()?.against(best.agent.try_clone()?), derive_seed(seed, "match", steps));
+            // With an even number of games neither has the better seat more often.
+            let games = episodes.next_multiple_of(2);
+            let play = || evaluate_until(&players, &self.eval_environment, games, seed, threads, &|| signals.check());
+            let result = signals.waiting(0.0, play)?;
+            self.run.logs.evaluation(steps, "eval_against_best", &result)?;
+            // An agent that is no stronger wins half its matches by luck, so it must lead by more than the standard error.
+            let luck = result.std() / (games as f64).sqrt();
+            order = if gain + result.mean() > luck { Ordering::Greater } else { Ordering::Less };
+        }
+        if order.is_ge() {
+            *best = BestAgent { agent: candidate, is_chosen: true };
+        }
+        Ok(order)
+    }
 }

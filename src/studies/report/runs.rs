@@ -10,9 +10,9 @@ use super::monitor::{Episode, MAX_MAGNITUDE, Monitor};
 use super::walk::{self, Found};
 use super::{Scoring, duplicates, others};
 use crate::environments::AtariId;
-use crate::experiments::{STATUS_FILE, Status};
+use crate::experiments::{Length, Status};
 use crate::logging::{PROGRESS_FILE, ProgressTable};
-use crate::studies::length::Length;
+use crate::run_files::STATUS_FILE;
 use crate::studies::statistics::mean;
 use crate::{Error, Result};
 
@@ -118,11 +118,14 @@ fn own_run(path: PathBuf, status: Status, mut episodes: Vec<Episode>) -> Result<
     }
     place_episodes(&path, &mut episodes)?;
     let schedule_steps = Length::stored(&path, Some(&status)).map(|length| length.schedule_steps);
+    let extended_from =
+        status.first_call.map(|call| call.schedule_steps).filter(|&steps| Some(steps) != schedule_steps);
     let Status { environment, agent, seed, budget, steps, seconds, finished, test, mut settings, options, .. } = status;
     settings.retain(|key, _| !["seed", "environment", "observations", "actions", "schedule_steps"].contains(&&key[..]));
     // However it was asked for, a schedule sets a run apart only where it is not as long as the budget.
     let schedule_steps = schedule_steps.filter(|&steps| steps != budget);
     settings.extend(schedule_steps.map(|steps| ("schedule_steps".to_owned(), steps.to_string())));
+    settings.extend(extended_from.map(|steps| ("extended_from".to_owned(), steps.to_string())));
     settings.insert("steps".to_owned(), budget.to_string());
     if let Some(own) = options.and_then(|options| options.eval_environment) {
         let name = (own.name != environment).then_some(own.name);

@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 use walkdir::{DirEntry, WalkDir};
 
 use crate::error::ensure;
-use crate::experiments::STATUS_FILE;
 use crate::logging::MONITOR_FILE;
+use crate::run_files::STATUS_FILE;
 use crate::{Error, Result};
 
 /// The files in one folder, before they are read.

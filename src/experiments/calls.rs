@@ -1,0 +1,117 @@
+//! What comes before a call of `train` trains: passing over one that is finished, or extending the run for it.
+
+use super::goal::FirstCall;
+use super::run_folder::{fresh_option, resume_command};
+use super::{Budget, Experiment, Needs, Progress};
+use crate::run_files::{MODEL_FILE, numbered_model};
+use crate::{Error, Result};
+
+impl Experiment {
+    /// Ends a call that has nothing to train. If the run has gone further, the user is shown the model of this point.
+    pub(super) fn pass_over(&mut self, present: Progress) -> Result<Progress> {
+        let (steps, goal) = (present.steps, self.run.goal.last_step().unwrap_or(0));
+        if !self.run.is_ahead_of_goal() {
+            self.say(format!(
+                "the run is at step {steps} already, so nothing was trained now; {} starts it again, and {} with more steps \
+                 extends it",
+                fresh_option(),
+                resume_command()
+            ));
+            if self.run_dir().is_some_and(|folder| !folder.join(MODEL_FILE).exists()) {
+                self.save_model(MODEL_FILE)?;
+            }
+            return self.save_status().map(|()| present);
+        }
+        let end = self.run.goal.earlier_end(self.run.steps_at_once());
+        let folder = self.folder_path.clone().unwrap_or_default();
+        let refusal = Error::invalid(format!(
+            "the run in {} has come to step {steps}, and kept no model from step {goal}. Budgets count from the start of \
+             a run, so ask for more than {steps} steps in all to train on, or start again with {}",
+            folder.display(),
+            fresh_option()
+        ));
+        if end.is_none() && self.run.goal.first_call.is_some() {
+            return Err(refusal);
+        }
+        let model = folder.join(numbered_model(end.map_or(goal, |end| end.steps)));
+        self.run.preset.earlier_model = Some(if model.exists() { Ok(model) } else { Err(refusal) });
+        self.say(format!("training to step {goal} was finished before, and is passed over"));
+        Ok(end.unwrap_or(present))
+    }
+
+    /// `is_first` if the run has not been trained.
+    pub(super) fn prepare(&mut self, budget: Budget, is_first: bool) -> Result<()> {
+        let last_step = self.run.goal.last_step();
+        let needs = Needs::after(self.preset(), &self.footprint, last_step.unwrap_or(self.preset().steps()));
+        needs.check()?;
+        if needs.memory > 1_000_000_000 {
+            self.say(format!("it will need about {needs}"));
+        }
+        if is_first {
+            self.run.goal.first_call = Some(FirstCall::of(self.preset(), budget));
+        }
+        // A resumed program needs each model that it has read, and a run that is extended keeps its finished one.
+        let steps = self.run.steps();
+        if self.preset().model_was_read.get() || steps >= self.run.goal.run_budget {
+            let file = numbered_model(steps);
+            self.save_model(&file)?;
+            if self.folder.is_some() && steps >= self.run.goal.run_budget {
+                self.say(format!("the run is extended, and its finished model is kept as {file}"));
+            }
+        }
+        if let Some(last) = last_step {
+            self.extend_to(last)?;
+            self.warn_if_nothing_is_learned(last)?;
+        }
+        self.describe()?;
+        self.save_status()
+    }
+
+    /// Past the run's budget, schedules stretch to the new end. A length that the user has fixed stays, unless nothing could then be
+    /// learned.
+    pub(super) fn extend_to(&mut self, last_step: u64) -> Result<()> {
+        self.raise_budget(last_step);
+        if last_step <= self.run.goal.run_budget {
+            return Ok(());
+        }
+        self.run.goal.run_budget = last_step;
+        let has_trained = self.run.steps() > 0;
+        let stretches =
+            self.preset().schedule_follows_budget || has_trained && self.preset().final_learning_rate()? == 0.0;
+        if stretches && last_step > self.preset().schedule_steps() {
+            // Half of an agent must not be saved, should making it anew fail.
+            self.is_whole = false;
+            self.run.preset.set_schedule_steps(last_step)?;
+            self.is_whole = true;
+            if has_trained && self.preset().depends_on_schedule_steps() {
+                self.say(format!("its schedules now stretch to step {last_step}"));
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn raise_budget(&mut self, last_step: u64) {
+        if last_step > self.preset().steps() {
+            self.run.preset.set_budget(last_step);
+        }
+    }
+
+    fn warn_if_nothing_is_learned(&self, last_step: u64) -> Result<()> {
+        let (schedule_steps, idle) = (self.preset().schedule_steps(), self.preset().steps_before_learning());
+        if last_step > schedule_steps && self.preset().final_learning_rate()? == 0.0 {
+            self.warn(format!(
+                "the learning rate falls to 0 at step {schedule_steps}, so nothing is learned from there to step \
+                 {last_step}; raise `schedule_steps`, or leave it out"
+            ));
+        }
+        // A call within a larger budget that the user has stated is only a stage of the run.
+        let end = if self.preset().has_stated_budget { self.preset().steps() } else { last_step };
+        if end <= idle {
+            self.warn(format!(
+                "the agent first updates after step {idle}, and this budget ends at step {end}, so nothing is learned by \
+                 then; raise it, or lower `replay_start_size` or `n_steps`"
+            ));
+        }
+        Ok(())
+    }
+}

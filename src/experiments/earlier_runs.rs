@@ -1,0 +1,183 @@
+//! Chooses between going on with an earlier run that has the same settings, and a new folder.
+
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+
+use super::builder::Options;
+use super::goal::FirstCall;
+use super::length::Length;
+use super::place::{Place, folder_under};
+use super::{Budget, Fingerprint, Status};
+use crate::environments::EnvironmentFactory;
+use crate::machine::variable;
+use crate::presets::Preset;
+use crate::run_files::holds_a_checkpoint;
+use crate::{Error, Result};
+
+/// The run that the user has asked for.
+pub(super) struct Request<'a> {
+    pub preset: &'a Preset,
+    pub environment: &'a EnvironmentFactory,
+    pub options: &'a Options,
+    pub has_callbacks: bool,
+    /// Unknown until `train` is first called.
+    pub first_call: Option<FirstCall>,
+}
+
+/// The folder that a run is to have.
+pub(super) struct Choice {
+    pub folder: PathBuf,
+    /// Whether a run that is there is to be moved aside.
+    pub replaces: bool,
+    /// An unfinished run with the same settings, which is left as it is.
+    pub unfinished: Option<PathBuf>,
+}
+
+/// A run with the same settings.
+struct EarlierRun {
+    folder: PathBuf,
+    status: Option<Status>,
+    length: Option<Length>,
+}
+
+impl Request<'_> {
+    /// With `claims`, a new folder is made at once, so that no other process takes it.
+    pub fn choose_folder(&self, claims: bool) -> Result<Option<Choice>> {
+        let choice = |run: EarlierRun| Choice {
+            replaces: self.options.is_fresh && !run.is_of_this_requeued_job(),
+            folder: run.folder,
+            unfinished: None,
+        };
+        let parent = match &self.options.place {
+            Place::Nowhere => return Ok(None),
+            Place::Exactly(folder) => return Ok(Some(choice(EarlierRun::at(folder.clone())))),
+            Place::Under(parent) => parent,
+        };
+        let usual = folder_under(parent, self.preset, self.environment)?;
+        let call = self.first_call.unwrap_or_else(|| FirstCall::of(self.preset, Budget::Steps(self.preset.steps())));
+        let (mut runs, others): (Vec<_>, Vec<_>) =
+            runs_named_like(&usual).into_iter().partition(|run| run.leads_to(call));
+        runs.sort_by_key(|run| !run.began_with(call));
+        let has_other_length = others.iter().any(|run| run.folder == usual);
+        if self.first_call.is_none() {
+            // The program may be about to make the same first call as it did before, which need not be for its whole budget.
+            runs.extend(others.into_iter().filter(|run| run.began_with_budget(self.preset.steps())));
+        }
+        if let Some(place) = runs.iter().position(|run| self.may_take(run)) {
+            return Ok(Some(choice(runs.swap_remove(place))));
+        }
+        let latest = runs.into_iter().next().filter(|_| !self.options.is_fresh);
+        let unfinished = latest.filter(EarlierRun::is_under_way).map(|run| run.folder);
+        let length = has_other_length.then(|| format!("_{}steps", call.ends_at.max(call.schedule_steps)));
+        Ok(Some(Choice { folder: new_folder(&usual, length, claims)?, replaces: false, unfinished }))
+    }
+
+    /// Nothing is reused unless the user asks for that, or it is known to be the same.
+    fn may_take(&self, run: &EarlierRun) -> bool {
+        let Options { is_resumed, is_fresh, ref fingerprint, .. } = *self.options;
+        let stored = run.status.as_ref().map(|status| &status.fingerprint);
+        let is_same_code = (self.environment.is_built_in() || self.environment.is_stand_in())
+            && stored.unwrap_or(&Fingerprint::default()).code == fingerprint.code;
+        let is_complete = || !run.status.as_ref().is_some_and(|status| status.finished && self.wants_more_than(status));
+        is_resumed || run.is_of_this_requeued_job() || is_same_code && (is_fresh || is_complete())
+    }
+
+    /// Whether it asks for something to be done during training that a finished run has not done.
+    fn wants_more_than(&self, finished: &Status) -> bool {
+        fn lacks<T: PartialEq>(had: Option<T>, wanted: Option<T>) -> bool {
+            wanted.is_some() && wanted != had
+        }
+        let (had, wanted) = (finished.options.clone().unwrap_or_default(), &self.options.stored);
+        self.has_callbacks
+            || lacks(had.eval_every, wanted.eval_every)
+            || lacks(had.save_every, wanted.save_every)
+            || lacks(had.stop_at_score, wanted.stop_at_score)
+            || lacks(had.stop_without_improvement, wanted.stop_without_improvement)
+    }
+}
+
+impl EarlierRun {
+    fn at(folder: PathBuf) -> Self {
+        // A damaged status is written again from the checkpoint.
+        let status = Status::read(&folder).ok().flatten();
+        Self { length: Length::stored(&folder, status.as_ref()), status, folder }
+    }
+
+    /// Whether going on with it gives what this call would give in a new folder.
+    fn leads_to(&self, call: FirstCall) -> bool {
+        let Some(length) = self.length else { return true };
+        let steps = self.status.as_ref().map_or(length.budget, |status| status.steps.min(length.budget));
+        let is_not_past = steps <= if call.counts_episodes { 0 } else { call.ends_at };
+        self.began_with(call) || is_not_past && length.has_schedules_over(call.schedule_steps)
+    }
+
+    fn first_call(&self) -> Option<FirstCall> {
+        self.status.as_ref()?.first_call
+    }
+
+    fn began_with(&self, call: FirstCall) -> bool {
+        self.first_call().is_some_and(|first| first.trains_as(call))
+    }
+
+    fn began_with_budget(&self, steps: u64) -> bool {
+        self.first_call().is_some_and(|call| call.preset_steps == steps)
+    }
+
+    fn is_under_way(&self) -> bool {
+        self.status.as_ref().is_some_and(|status| !status.finished && status.steps > 0)
+    }
+
+    /// Slurm gives a requeued job the same command, and that must go on.
+    fn is_of_this_requeued_job(&self) -> bool {
+        let job = self.status.as_ref().and_then(|status| status.options.as_ref()?.slurm_job);
+        is_requeued() && job == slurm_job()
+    }
+}
+
+pub(super) fn slurm_job() -> Option<u64> {
+    variable("SLURM_JOB_ID")
+}
+
+pub(crate) fn is_requeued() -> bool {
+    variable("SLURM_RESTART_COUNT").is_some_and(|count| count > 0)
+}
+
+/// Whether the run in a folder can be gone on with for this first call of `train`.
+pub(super) fn leads_to(folder: &Path, call: FirstCall) -> bool {
+    EarlierRun::at(folder.to_owned()).leads_to(call)
+}
+
+/// The latest comes first.
+fn runs_named_like(usual: &Path) -> Vec<EarlierRun> {
+    let stem = usual.file_name().unwrap_or_default().to_string_lossy();
+    let entries = usual.parent().into_iter().flat_map(std::fs::read_dir).flatten().flatten();
+    // What has been moved aside has a dot in its suffix.
+    let is_alike = |name: &str| name.strip_prefix(&*stem).is_some_and(|suffix| !suffix.contains('.'));
+    let folders = entries.filter(|entry| is_alike(&entry.file_name().to_string_lossy())).map(|entry| entry.path());
+    let mut runs = Vec::from_iter(
+        folders.map(EarlierRun::at).filter(|run| run.length.is_some() || holds_a_checkpoint(&run.folder)),
+    );
+    let started = |run: &EarlierRun| run.status.as_ref().and_then(|status| status.started).unwrap_or(0.0);
+    runs.sort_by(|left, right| started(right).total_cmp(&started(left)).then_with(|| left.folder.cmp(&right.folder)));
+    runs
+}
+
+/// The first that is free of `NAME`, `NAME_50000steps` if there is such a `length`, `NAME_2`, `NAME_3` and so on.
+fn new_folder(usual: &Path, length: Option<String>, claims: bool) -> Result<PathBuf> {
+    if let Some(parent) = usual.parent().filter(|_| claims) {
+        std::fs::create_dir_all(parent).map_err(|cause| Error::io("create", parent, cause))?;
+    }
+    let mut suffixes = [String::new()].into_iter().chain(length).chain((2_u64..).map(|number| format!("_{number}")));
+    loop {
+        let mut folder = usual.to_owned();
+        folder.as_mut_os_string().push(suffixes.next().unwrap_or_default());
+        if folder.symlink_metadata().is_ok() {
+            continue;
+        }
+        match if claims { std::fs::create_dir(&folder) } else { Ok(()) } {
+            Ok(()) => return Ok(folder),
+            Err(cause) if cause.kind() == ErrorKind::AlreadyExists => {}
+            Err(cause) => return Err(Error::io("create", &folder, cause)),
+        }
+    }
+}

@@ -1,0 +1,71 @@
+//! What shows that the user's code has changed since a run was stored.
+
+use std::sync::LazyLock;
+
+use serde::{Deserialize, Serialize};
+
+use super::stage::Stage;
+use super::status::seconds_since_1970;
+use crate::Result;
+use crate::environments::EnvironmentFactory;
+use crate::host::host;
+use crate::policies::TestAgent;
+use crate::presets::Preset;
+
+/// The steps of random play that [`behaviour_of`] sums up.
+const SAMPLE_STEPS: u64 = 50;
+
+/// A run of a built-in agent on a built-in task has the default.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Fingerprint {
+    /// Hashes of a Python task's source, and of the program if it has an environment, an algorithm or a trunk of its own.
+    pub code: Option<String>,
+    /// From [`behaviour_of`]. Only studies take it.
+    pub behaviour: Option<String>,
+}
+
+impl Fingerprint {
+    pub fn of_code(preset: &Preset, environment: &EnvironmentFactory) -> Self {
+        // Within Python, the program is the interpreter.
+        let has_own_environment = !environment.is_named() && !environment.is_stand_in() && host().is_none();
+        let program = (has_own_environment || preset.has_own_code()).then(|| PROGRAM_HASH.as_str());
+        let hashes = Vec::from_iter(environment.source_digest().into_iter().chain(program));
+        Self { code: (!hashes.is_empty()).then(|| hashes.join(" ")), behaviour: None }
+    }
+}
+
+static PROGRAM_HASH: LazyLock<String> = LazyLock::new(|| {
+    let mut hasher = crc32c::Crc32cWriter::new(std::io::sink());
+    let program = std::env::current_exe().and_then(std::fs::File::open);
+    match program.and_then(|mut file| std::io::copy(&mut file, &mut hasher)) {
+        Ok(bytes) => format!("{:08x}-{bytes}", hasher.crc32c()),
+        // A program that cannot be read is not known to be the same as any other.
+        Err(_) => format!("unread-{}", seconds_since_1970()),
+    }
+});
+
+/// The sizes of the rewards and the observations in some seeded random play. They show a change that the code does not, as in
+/// a file of data or an argument of the program. A task that is built in, fails or does not repeat itself has none.
+pub(crate) fn behaviour_of(environment: &EnvironmentFactory) -> Option<String> {
+    if environment.is_built_in() {
+        return None;
+    }
+    let first = play_at_random(environment).ok()?;
+    play_at_random(environment).ok().filter(|second| *second == first)
+}
+
+fn play_at_random(environment: &EnvironmentFactory) -> Result<String> {
+    let mut stage = Stage::new(TestAgent::random(environment)?, environment, 0)?;
+    let (mut rewards, mut observations) = (0.0, 0.0);
+    for step in 0..SAMPLE_STEPS {
+        if step == 0 || stage.is_over() {
+            stage.begin(0, step)?;
+        }
+        stage.step()?;
+        rewards += stage.outcome().episode.total_reward;
+        let seen = stage.view().map(|(_, state)| state.observation.to_vec()).unwrap_or_default();
+        observations += seen.iter().map(|value| f64::from(value.abs())).sum::<f64>();
+    }
+    // Four digits leave out the rounding in which two CPUs differ.
+    Ok(format!("{rewards:.3e}/{observations:.3e}"))
+}

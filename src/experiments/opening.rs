@@ -1,0 +1,159 @@
+//! Opening a run's folder, and going on from the checkpoint that is there.
+
+use super::earlier_runs::{self, Choice, Request};
+use super::goal::FirstCall;
+use super::identity::Identity;
+use super::place::{Place, move_aside};
+use super::run_folder::{self, RunFolder, resume_command, stored_budget};
+use super::{Budget, Experiment};
+use crate::Result;
+use crate::checkpoint::Snapshot;
+use crate::error::ensure;
+use crate::host::by_interface;
+use crate::run_files::{holds_a_checkpoint, numbered_model};
+
+impl Experiment {
+    /// The run must be at its beginning.
+    pub(super) fn open_run(&mut self, first_call: Option<FirstCall>) -> Result<()> {
+        let (ranks, first_step) = (self.preset().ranks(), self.run.steps());
+        let saved = if ranks.is_first() { self.open_folder(first_call)? } else { None };
+        // Only the first rank reads the folder.
+        let own = Identity::of(self.preset(), &self.environment)?;
+        let length =
+            saved.as_ref().map(|(_, schedule_steps)| (*schedule_steps, self.run_dir().and_then(stored_budget)));
+        let (first, length) = if ranks.count() == 1 {
+            self.folder_path = self.run_dir().map(Into::into);
+            (own.clone(), length)
+        } else {
+            self.folder_path = ranks.announce(|| Ok(self.run_dir().map(Into::into)))?;
+            ranks.announce(|| Ok((own.clone(), length)))?
+        };
+        let differences = own.differences_from(&first).join(", ");
+        ensure!(differences.is_empty(), "rank 0 has other settings: {differences}");
+        ensure!(own.schedule_steps == first.schedule_steps, "rank 0 has another budget");
+        if let Some((schedule_steps, budget)) = length {
+            if first_call.is_none() && matches!(self.options.place, Place::Under(_)) {
+                // A callback may have no state to give before it has started. The run that was found then stands.
+                self.beginning = self.run.beginning().ok();
+            }
+            self.restore(saved.map(|(snapshot, _)| snapshot), schedule_steps, budget)?;
+        }
+        if self.run.steps() == first_step {
+            self.preset().ensure_dataset()?;
+        }
+        self.run.go_on_under(&self.options.stored);
+        if length.is_none() {
+            self.save_state()?;
+            self.save_status()?;
+        }
+        if let Some(folder) = &self.folder {
+            self.run.logs.write_to(folder.path(), &self.options.stored.writers, self.environment.name())?;
+        }
+        self.show_first_model(first_step);
+        self.introduce(first_step)
+    }
+
+    /// Gives the checkpoint to go on from, if there is one, with the length of its schedules.
+    fn open_folder(&mut self, first_call: Option<FirstCall>) -> Result<Option<(Snapshot, u64)>> {
+        let (preset, environment, options) = (self.preset(), &self.environment, &self.options);
+        let request =
+            Request { preset, environment, options, has_callbacks: !self.run.callbacks.is_empty(), first_call };
+        // A run that is refused leaves no folder behind, and moves none aside.
+        if !request.choose_folder(false)?.is_some_and(|choice| !choice.replaces && holds_a_checkpoint(&choice.folder)) {
+            preset.ensure_dataset()?;
+        }
+        let Some(Choice { folder, replaces, unfinished }) = request.choose_folder(true)? else { return Ok(None) };
+        if replaces && let Some(aside) = move_aside(&folder)? {
+            self.say(format!("the earlier run is now in {}", aside.display()));
+        }
+        if let Some(unfinished) = unfinished {
+            let option = by_interface("`--resume`", "`ExperimentBuilder::resume`", "`resume=True`");
+            self.say(format!(
+                "{} holds an unfinished run with the same settings; this one is new, since the code may have changed. To go \
+                 on with the latest run, use {option}; with that one, {}",
+                unfinished.display(),
+                resume_command()
+            ));
+        }
+        let (folder, saved) = RunFolder::open(folder, preset, environment, options)?;
+        self.folder = Some(folder);
+        Ok(saved)
+    }
+
+    /// `budget` is what the folder's other files say, for a checkpoint that does not.
+    fn restore(&mut self, saved: Option<Snapshot>, schedule_steps: u64, budget: Option<u64>) -> Result<()> {
+        if schedule_steps != self.preset().schedule_steps() {
+            self.run.preset.replace_agents(schedule_steps)?;
+        }
+        self.run.goal.run_budget = budget.unwrap_or(schedule_steps);
+        if let Some((folder, saved)) = self.folder.as_mut().zip(saved) {
+            folder.restore(saved, &mut self.run)?;
+        }
+        self.run.deal_ranks()
+    }
+
+    /// A program that looked at its model before it trained is shown that model again.
+    fn show_first_model(&mut self, first_step: u64) {
+        let path = self.folder_path.as_ref().map(|folder| folder.join(numbered_model(first_step)));
+        let is_behind = self.run.steps() > first_step && !self.options.has_stored_settings;
+        self.run.preset.earlier_model = path.filter(|path| is_behind && path.exists()).map(Ok);
+        // The process that ended there may have read its model, which must then be kept if the run goes further.
+        let steps = self.run.steps();
+        let has_ended = self.run.goal.has_ended_at(steps) || self.folder.as_ref().is_some_and(RunFolder::was_finished);
+        self.preset().model_was_read.set(has_ended);
+    }
+
+    /// The folder was chosen before the budget of this first call was known. If its run is not what that asks for, this moves on.
+    pub(crate) fn choose_run_for(&mut self, budget: Budget) -> Result<()> {
+        let Some(beginning) = self.beginning.take() else { return Ok(()) };
+        let call = beginning.first_call(self.preset(), budget);
+        let is_wanted = || Ok(self.run_dir().is_none_or(|folder| earlier_runs::leads_to(folder, call)));
+        if self.preset().ranks().announce(is_wanted)? {
+            return Ok(());
+        }
+        self.say("that run has another budget, so this is a run of its own".to_owned());
+        (self.folder, self.is_whole) = (None, false);
+        self.run.start_over(beginning, &self.environment)?;
+        self.is_whole = true;
+        self.open_run(Some(call)).inspect_err(|_| self.is_whole = false)
+    }
+
+    fn introduce(&mut self, first_step: u64) -> Result<()> {
+        let steps = self.run.steps();
+        let mut line = format!("{} on {}", self.preset().name(), self.environment.name());
+        line.extend(self.preset().family().map(|family| format!(", family {family}")));
+        line += &format!(", device {}", self.preset().device());
+        line += &format!(", threads {}", self.preset().threads());
+        line.extend(
+            Some(self.preset().ranks().count()).filter(|&count| count > 1).map(|count| format!(", {count} ranks")),
+        );
+        line.extend(self.run_dir().map(|folder| format!(", in {}", folder.display())));
+        if steps == first_step {
+            self.describe()?;
+            self.run.logs.text(steps, "config", &run_folder::config(&self.run.preset, &self.environment))?;
+        } else {
+            self.run.logs.resume(steps)?;
+            line += &format!(", from its checkpoint at step {steps}");
+        }
+        if !self.options.quiet {
+            crate::features::warn_if_unoptimized();
+            self.say(line);
+            self.preset().outline()?.into_iter().for_each(|line| self.say(line));
+        }
+        let has_changed = self.folder.as_ref().is_some_and(|folder| {
+            folder.fingerprint().code.as_ref().is_some_and(|code| Some(code) != self.options.fingerprint.code.as_ref())
+        });
+        if std::mem::take(&mut self.run.record.follows_failure) {
+            self.say("that was written when an environment failed, so all start new episodes".to_owned());
+        } else if let restarted @ 1.. = self.run.restarted() {
+            self.warn(format!(
+                "{restarted} of {} parallel environments of {} could not be brought back to the middle of their episodes{}. \
+                 They start new ones, so this resume is not exact",
+                self.preset().n_envs(),
+                self.environment.name(),
+                if has_changed { ", and the code has changed since the run began" } else { "" }
+            ));
+        }
+        Ok(())
+    }
+}
