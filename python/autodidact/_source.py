@@ -15,7 +15,8 @@ class Source:
     # Those of a vector environment.
     n_envs: int | None = None
 
-    def task(self, options: list[str]) -> Task:
+    def task(self, stored: list[str]) -> Task:
+        """`stored` are options from a file, each `key=value`, which its own replace."""
         raise NotImplementedError
 
     def exception(self) -> BaseException | None:
@@ -26,30 +27,39 @@ class Source:
 class Named(Source):
     """A built-in environment, or failing that Gymnasium's."""
 
-    def __init__(self, name: str, processes: bool) -> None:
-        self.name, self.processes = name, processes
+    def __init__(self, name: str, options: dict[str, Any], processes: bool) -> None:
+        self.name, self.options, self.processes = name, options, processes
+        self.in_python: Source | None = None
 
-    def task(self, options: list[str]) -> Task:
+    def task(self, stored: list[str]) -> Task:
         library, _, rest = self.name.partition(":")
-        if library.lower() in ("gymnasium", "pettingzoo"):
-            from ._gymnasium.tasks import Registered
+        if library.lower() not in ("gymnasium", "pettingzoo"):
+            if not self.is_only_gymnasiums():
+                return Task.built_in(self.name, [*stored, *assignments(self.options)])
+            library, rest = "gymnasium", self.name
+        from ._gymnasium.tasks import Registered
 
-            return Registered(f"{library.lower()}:{rest}", self.processes).task(options)
+        self.in_python = self.in_python or Registered(f"{library.lower()}:{rest}", self.options, self.processes)
+        return self.in_python.task(stored)
+
+    def is_only_gymnasiums(self) -> bool:
         try:
-            return Task.built_in(self.name, options)
+            Task.built_in(self.name, [])
         except ValueError as error:
             from ._gymnasium.tasks import is_registered
 
-            if not (str(error).startswith("unknown environment") and is_registered(self.name)):
-                raise
-        return Named(f"gymnasium:{self.name}", self.processes).task(options)
+            return str(error).startswith("unknown environment") and is_registered(self.name)
+        return False
+
+    def exception(self) -> BaseException | None:
+        return self.in_python.exception() if self.in_python else None
 
 
 def source_of(env: Any, options: dict[str, Any], name: str | None, processes: bool) -> Source:
     if isinstance(env, str):
         if name is not None:
             raise ValueError(f"`name` is for an environment of your own, and this one is called {env}")
-        return Named(env, processes)
+        return Named(env, options, processes)
     from ._gymnasium.tasks import Own
 
     return Own(env, options, name, processes)
@@ -63,7 +73,7 @@ class Sources:
 
     @property
     def n_envs(self) -> int | None:
-        return self.all[0].n_envs
+        return self.all[0].n_envs if self.all else None
 
     def task(
         self,
@@ -75,7 +85,7 @@ class Sources:
         stored: Iterable[str] = (),
     ) -> Task:
         _console.embed()
-        texts = [*stored, *assignments(options)]
+        texts = list(stored)
         self.all.append(source := source_of(env, options, name, processes))
         with self.raising_again():
             task = source.task(texts)

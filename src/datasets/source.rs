@@ -47,9 +47,8 @@ impl Source {
         let [name, other] = [own, task].map(|task| task.environment.trim_start_matches("gymnasium:"));
         ensure!(name == other, "the dataset {path} is of {}, not of {}", own.environment, task.environment);
         ensure!(own.is_shaped_like(task), "the dataset {path} is of {own}, but this is {task}");
-        for (key, there) in own.environment_options.iter().filter(|(key, _)| !key.starts_with("max_episode_")) {
-            let here = task.environment_options.get(key).unwrap_or(there);
-            ensure!(here == there, "the dataset {path} is of another task: `{key}` is {there} there and {here} here");
+        if let Some(difference) = own.option_that_differs(task) {
+            return Err(Error::invalid(format!("the dataset {path} is of another task: {difference}")));
         }
         Ok(())
     }

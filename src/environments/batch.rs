@@ -3,7 +3,7 @@
 use ndarray::ArrayView2;
 
 use super::environment::{no_goals, no_parameter, no_pictures};
-use super::{Action, Environment, Image, Space, State};
+use super::{Action, Environment, GoalOutcome, Image, Space, State};
 use crate::checkpoint::Checkpoint;
 use crate::{Error, Result};
 
@@ -82,6 +82,17 @@ pub trait BatchEnvironment {
         Err(no_goals())
     }
 
+    /// As [`Environment::goal_outcomes`].
+    fn goal_outcomes(
+        &mut self,
+        achieved: ArrayView2<f32>,
+        desired: ArrayView2<f32>,
+        attachments: &[&[u8]],
+    ) -> Result<Vec<GoalOutcome>> {
+        let _ = attachments;
+        Ok(self.goal_rewards(achieved, desired)?.into_iter().map(|reward| GoalOutcome::new(reward, None)).collect())
+    }
+
     /// As [`Environment::set_parameter`], for one environment.
     fn set_parameter(&mut self, index: usize, name: &str, value: f64) -> Result<()> {
         let _ = (index, value);
@@ -133,6 +144,15 @@ impl<B: BatchEnvironment> Environment for Single<B> {
 
     fn goal_rewards(&mut self, achieved: ArrayView2<f32>, desired: ArrayView2<f32>) -> Result<Vec<f32>> {
         self.0.goal_rewards(achieved, desired)
+    }
+
+    fn goal_outcomes(
+        &mut self,
+        achieved: ArrayView2<f32>,
+        desired: ArrayView2<f32>,
+        attachments: &[&[u8]],
+    ) -> Result<Vec<GoalOutcome>> {
+        self.0.goal_outcomes(achieved, desired, attachments)
     }
 
     fn set_parameter(&mut self, name: &str, value: f64) -> Result<()> {

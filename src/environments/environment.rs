@@ -1,6 +1,6 @@
 use ndarray::ArrayView2;
 
-use super::{Action, Image, Space, State};
+use super::{Action, GoalOutcome, Image, Space, State};
 use crate::checkpoint::Checkpoint;
 use crate::{Error, ErrorKind, Result};
 
@@ -35,6 +35,18 @@ pub trait Environment {
     fn goal_rewards(&mut self, achieved: ArrayView2<f32>, desired: ArrayView2<f32>) -> Result<Vec<f32>> {
         let _ = (achieved, desired);
         Err(no_goals())
+    }
+
+    /// In place of `goal_rewards`, for a task whose goals can end an episode or whose rewards depend on more than the two goals.
+    /// Each row comes with what its step [attached](super::Info::attach) to its `info`, which is empty if that was not kept.
+    fn goal_outcomes(
+        &mut self,
+        achieved: ArrayView2<f32>,
+        desired: ArrayView2<f32>,
+        attachments: &[&[u8]],
+    ) -> Result<Vec<GoalOutcome>> {
+        let _ = attachments;
+        Ok(self.goal_rewards(achieved, desired)?.into_iter().map(|reward| GoalOutcome::new(reward, None)).collect())
     }
 
     /// Takes a value that a [callback](crate::experiments::Control::set_parameter) has sent, such as a curriculum's difficulty. It comes
@@ -74,6 +86,15 @@ impl<E: Environment + ?Sized> Environment for Box<E> {
 
     fn goal_rewards(&mut self, achieved: ArrayView2<f32>, desired: ArrayView2<f32>) -> Result<Vec<f32>> {
         (**self).goal_rewards(achieved, desired)
+    }
+
+    fn goal_outcomes(
+        &mut self,
+        achieved: ArrayView2<f32>,
+        desired: ArrayView2<f32>,
+        attachments: &[&[u8]],
+    ) -> Result<Vec<GoalOutcome>> {
+        (**self).goal_outcomes(achieved, desired, attachments)
     }
 
     fn set_parameter(&mut self, name: &str, value: f64) -> Result<()> {

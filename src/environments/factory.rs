@@ -8,6 +8,7 @@ use super::wrappers::TimeLimit;
 use super::{BatchEnvironment, Environment, Game, MultiAgentEnvironment, Space, Tables, Task};
 use crate::Result;
 use crate::error::ensure;
+use crate::host::by_interface;
 
 type Make = dyn Fn() -> Result<Box<dyn Environment>> + Send + Sync;
 type MakeMovable = dyn Fn() -> Result<Box<dyn Environment + Send>> + Send + Sync;
@@ -148,6 +149,7 @@ impl EnvironmentFactory {
     ) -> Result<Self> {
         let Self { task, frames_per_step, threaded, longest_episode, source_digest, make, .. } = self;
         let wrapped = Self::new(task.environment, move || wrap(make()?))?.with_options(task.environment_options);
+        let wrapped = wrapped.with_default_options(task.default_options);
         Ok(Self { frames_per_step, longest_episode, source_digest, threaded: threaded || wrapped.threaded, ..wrapped })
     }
 
@@ -177,12 +179,13 @@ impl EnvironmentFactory {
 
     /// Completes "the episode …".
     pub(crate) fn describe_cut(&self) -> String {
-        format!(
-            "had not ended after {} steps and was cut; give {} a time limit, with `--env-options max_episode_steps=N` or \
-             `TimeLimit`, or allow more with `EnvironmentFactory::with_longest_episode`",
-            self.longest_episode,
-            self.name()
-        )
+        let how = by_interface(
+            "`--env-options max_episode_steps=N`",
+            "`TimeLimit` or the option `max_episode_steps`, or allow more with `EnvironmentFactory::with_longest_episode`",
+            r#"`env_options={"max_episode_steps": N}`"#,
+        );
+        let (steps, name) = (self.longest_episode, self.name());
+        format!("had not ended after {steps} steps and was cut; give {name} a time limit, with {how}")
     }
 
     #[cfg(unix)]
@@ -244,10 +247,16 @@ impl EnvironmentFactory {
         Self { source_digest: Some(digest), ..self }
     }
 
+    pub(super) fn with_default_options(mut self, defaults: toml::Table) -> Self {
+        self.task.default_options = defaults;
+        self
+    }
+
     pub(crate) fn with_options(mut self, options: toml::Table) -> Self {
-        let limits = ["max_episode_steps", "max_episode_frames"].map(|key| options.get(key)?.as_integer());
-        self.longest_episode =
-            limits.into_iter().flatten().fold(self.longest_episode, |most, limit| most.max(limit as u64));
+        for key in ["max_episode_steps", "max_episode_frames"] {
+            let limit = options.get(key).and_then(toml::Value::as_integer).and_then(|limit| limit.try_into().ok());
+            self.longest_episode = self.longest_episode.max(limit.unwrap_or(0));
+        }
         self.task.environment_options.extend(options);
         self
     }

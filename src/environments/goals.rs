@@ -22,8 +22,25 @@ pub(crate) fn goal_places(space: &Space) -> Option<[Range<usize>; 2]> {
 pub(super) fn rewards_goals(environment: &mut impl Environment) -> bool {
     goal_places(&environment.observation_space()).is_some_and(|[achieved, _]| {
         let none = Array2::zeros((0, achieved.len() / size_of::<f32>()));
-        environment.goal_rewards(none.view(), none.view()).is_ok()
+        environment.goal_outcomes(none.view(), none.view(), &[]).is_ok()
     })
+}
+
+/// What a step would have come to with another goal.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct GoalOutcome {
+    /// Its reward.
+    pub reward: f32,
+    /// Whether it would have ended its episode, if the task can say.
+    pub terminated: Option<bool>,
+}
+
+impl GoalOutcome {
+    /// An outcome with these fields.
+    pub fn new(reward: f32, terminated: Option<bool>) -> Self {
+        Self { reward, terminated }
+    }
 }
 
 /// An environment's [`goal_rewards`](Environment::goal_rewards), as an agent sees rewards: scaled and clipped.
@@ -34,9 +51,10 @@ pub struct GoalRewards {
     clip: f64,
 }
 
-type Request = [Array2<f32>; 2];
+/// The achieved goals, the desired goals, and the attachment of each row.
+type Request = (Array2<f32>, Array2<f32>, Vec<Arc<[u8]>>);
 
-type Reply = Result<Vec<f32>>;
+type Reply = Result<Vec<GoalOutcome>>;
 
 /// An environment may be tied to its thread, and an agent may not, so the copy that answers has a thread of its own.
 /// It is made when it is first asked.
@@ -64,32 +82,38 @@ impl GoalRewards {
 
     /// A reward for each row.
     pub fn of(&self, achieved: Array2<f32>, desired: Array2<f32>) -> Result<Vec<f32>> {
-        let (rows, mut source) = (achieved.nrows(), self.source.lock().unwrap_or_else(PoisonError::into_inner));
+        let attachments = vec![Arc::default(); achieved.nrows()];
+        Ok(self.outcomes((achieved, desired, attachments))?.iter().map(|outcome| outcome.reward).collect())
+    }
+
+    pub(crate) fn outcomes(&self, request: Request) -> Reply {
+        let (rows, mut source) = (request.0.nrows(), self.source.lock().unwrap_or_else(PoisonError::into_inner));
         let Source { environment, thread } = &mut *source;
         let (requests, replies) = thread.get_or_insert_with(|| serve(environment.clone()));
-        requests.send([achieved, desired]).ok();
+        requests.send(request).ok();
         let checked = replies.recv().unwrap_or_else(|_| Err(Error::environment("it panicked"))).and_then(|rewards| {
             ensure!(rewards.len() == rows, "it gave {} rewards for {rows} goals", rewards.len());
-            ensure!(rewards.iter().all(|reward| reward.is_finite()), "it gave a reward that is not finite");
+            ensure!(rewards.iter().all(|outcome| outcome.reward.is_finite()), "it gave a reward that is not finite");
             Ok(rewards)
         });
-        let rewards = checked.map_err(|error| {
+        let mut outcomes = checked.map_err(|error| {
             Error::environment(error).context(format!("the goal rewards of {}", environment.name()))
         })?;
-        Ok(rewards
-            .into_iter()
-            .map(|reward| (self.scale * f64::from(reward)).clamp(-self.clip, self.clip) as f32)
-            .collect())
+        for GoalOutcome { reward, .. } in &mut outcomes {
+            *reward = (self.scale * f64::from(*reward)).clamp(-self.clip, self.clip) as f32;
+        }
+        Ok(outcomes)
     }
 }
 
-fn serve(environment: EnvironmentFactory) -> (Sender<Request>, Receiver<Result<Vec<f32>>>) {
+fn serve(environment: EnvironmentFactory) -> (Sender<Request>, Receiver<Reply>) {
     let ((requests, inbox), (outbox, replies)) = (channel::<Request>(), channel());
     std::thread::spawn(move || {
         let mut copy = environment.make();
-        for [achieved, desired] in inbox {
+        for (achieved, desired, attachments) in inbox {
+            let attachments = Vec::from_iter(attachments.iter().map(Arc::as_ref));
             let copy = copy.as_mut().map_err(|error| error.clone());
-            outbox.send(copy.and_then(|copy| copy.goal_rewards(achieved.view(), desired.view()))).ok();
+            outbox.send(copy.and_then(|copy| copy.goal_outcomes(achieved.view(), desired.view(), &attachments))).ok();
         }
     });
     (requests, replies)

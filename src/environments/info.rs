@@ -1,4 +1,5 @@
 use std::borrow::Cow;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
@@ -11,7 +12,10 @@ pub struct Info(Option<Box<Entries>>);
 
 /// Behind one pointer, which keeps a state small and so quick to move.
 #[derive(Clone, Debug, Default, PartialEq)]
-struct Entries(Vec<(Cow<'static, str>, Entry)>);
+struct Entries {
+    named: Vec<(Cow<'static, str>, Entry)>,
+    attachment: Option<Arc<[u8]>>,
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(untagged)]
@@ -49,6 +53,16 @@ impl Info {
         })
     }
 
+    /// Keeps these bytes with the step. Hindsight hands them back to [`goal_outcomes`](super::Environment::goal_outcomes)
+    /// whenever it gives the step another goal.
+    pub fn attach(&mut self, bytes: &[u8]) {
+        self.0.get_or_insert_default().attachment = Some(bytes.into());
+    }
+
+    pub(crate) fn attachment(&self) -> Option<&Arc<[u8]>> {
+        self.0.as_ref()?.attachment.as_ref()
+    }
+
     /// Sets every flag that `earlier` has set, so that an event in a skipped step is not lost.
     pub(super) fn keep_flags_of(&mut self, earlier: Self) {
         for (name, entry) in earlier.entries().filter(|(_, entry)| *entry == Entry::Flag(true)) {
@@ -57,11 +71,11 @@ impl Info {
     }
 
     fn entries(&self) -> impl Iterator<Item = &(Cow<'static, str>, Entry)> {
-        self.0.iter().flat_map(|entries| &entries.0)
+        self.0.iter().flat_map(|entries| &entries.named)
     }
 
     fn insert(&mut self, name: Cow<'static, str>, entry: Entry) {
-        let Entries(entries) = &mut **self.0.get_or_insert_default();
+        let entries = &mut self.0.get_or_insert_default().named;
         match entries.iter_mut().find(|(known, _)| *known == name) {
             Some((_, current)) => *current = entry,
             None => entries.push((name, entry)),

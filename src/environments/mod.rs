@@ -54,8 +54,8 @@ pub(crate) use factory::LONGEST_EPISODE;
 pub(crate) use games::connect_four;
 pub(crate) use games::{Game, Referee, Tables};
 pub use games::{MultiAgentEnvironment, Turn};
-pub use goals::GoalRewards;
 pub(crate) use goals::goal_places;
+pub use goals::{GoalOutcome, GoalRewards};
 #[cfg(any(feature = "cli", test))]
 pub(crate) use gymnasium::python;
 pub use image::Image;

@@ -1,5 +1,7 @@
 use serde::{Deserialize, Serialize};
+use toml::Value;
 
+use super::wrappers::WrapperOptions;
 use super::{Game, Space};
 
 /// What a file records of the environment that it came from.
@@ -8,6 +10,9 @@ pub(crate) struct Task {
     pub environment: String,
     /// Every option, defaults included, that would make the environment again.
     pub environment_options: toml::Table,
+    /// The values of the keyword arguments that a Python task has not been given, where they are known. No file has them.
+    #[serde(skip)]
+    pub default_options: toml::Table,
     pub observation_space: Space,
     pub action_space: Space,
     /// Whether it rewards goals, so that hindsight can.
@@ -36,6 +41,7 @@ impl Task {
         Ok(Self {
             environment,
             environment_options: toml::Table::new(),
+            default_options: toml::Table::new(),
             observation_space,
             action_space,
             has_goals: false,
@@ -58,6 +64,36 @@ impl Task {
     pub fn is_shaped_like(&self, other: &Self) -> bool {
         self.observation_space.is_shaped_like(&other.observation_space)
             && self.action_space.acts_like(&other.action_space)
+    }
+
+    /// An option by which the steps that were recorded on this task differ from those of `other`, as in "`g` is 1.62 there
+    /// and 10.0 here".
+    pub fn option_that_differs(&self, other: &Self) -> Option<String> {
+        const HARMLESS: [&str; 6] = [
+            "disable_env_checker",
+            "process_per_env",
+            "python_objects",
+            "render_mode",
+            "vector_kwargs",
+            "vectorization_mode",
+        ];
+        let (there, here) = (&self.environment_options, &other.environment_options);
+        // With no options at all, a task is known by its name alone.
+        if there.is_empty() || here.is_empty() {
+            return None;
+        }
+        let mut defaults = WrapperOptions::with_limit(0).recorded().unwrap_or_default();
+        defaults.extend(other.default_options.clone());
+        let number = |value: &Value| value.as_float().or(value.as_integer().map(|whole| whole as f64));
+        let keys = there.keys().chain(here.keys());
+        keys.filter(|key| !key.starts_with("max_episode_") && !HARMLESS.contains(&key.as_str())).find_map(|key| {
+            let there = there.get(key).or(defaults.get(key))?;
+            match here.get(key).or(defaults.get(key)) {
+                Some(here) if here == there || number(here).is_some() && number(here) == number(there) => None,
+                Some(here) => Some(format!("`{key}` is {there} there and {here} here")),
+                None => Some(format!("`{key}` is {there} there and not set here")),
+            }
+        })
     }
 
     /// How to name this environment on a command line, as far as it differs from `other`, if it does.

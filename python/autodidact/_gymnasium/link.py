@@ -6,7 +6,9 @@ import json
 import operator
 import random
 import threading
+import weakref
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -72,5 +74,40 @@ class Link:
         return self.marker[0] - 1 if self.marker[0] else None
 
     def close(self) -> None:
-        if self.server:
-            self.server.close()
+        server, self.server = self.server, None
+        if server:
+            server.close()
+
+    def __del__(self) -> None:
+        self.close()
+
+
+class Links:
+    """Owns the links of one task. The collector cannot see what Rust holds, so Rust holds them and the user's function only
+    weakly. Otherwise an experiment that its own environment refers to would never be freed."""
+
+    def __init__(self) -> None:
+        self.open: set[Link] = set()
+
+    def opener(self, new_maker: Callable[[dict[str, Any], int], Any]) -> Callable[[str, int], WeakLink]:
+        self.new_maker, links = new_maker, weakref.proxy(self)
+        return lambda order, count: WeakLink(links, Link(links.new_maker, order, count))
+
+
+class WeakLink:
+    def __init__(self, links: Links, link: Link) -> None:
+        links.open.add(link)
+        self.links, self.own = links, weakref.ref(link)
+        self.link: Link = weakref.proxy(link)
+
+    def answer(self, letter: bytes, request: bytes) -> Iterator[tuple[bytes, Pieces]]:
+        return self.link.answer(letter, request)
+
+    def busy_copy(self) -> int | None:
+        return self.link.busy_copy()
+
+    def close(self) -> None:
+        if link := self.own():
+            with suppress(ReferenceError):
+                self.links.open.discard(link)
+            link.close()

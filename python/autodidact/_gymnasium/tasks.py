@@ -16,91 +16,131 @@ import cloudpickle
 import gymnasium
 from autodidact_digests import source_digest
 from autodidact_games import GameMaker
-from autodidact_making import Maker
+from autodidact_making import Maker, own_copy
+from autodidact_vectors import is_envpool
 from autodidact_wrappers import layers
 from gymnasium.vector import VectorEnv
 
 from .._native import Task
 from .._source import Source
 from .._values import as_toml
-from .link import Link
-from .makers import FunctionMaker, VectorMaker, copy_of
+from .copying import Copier
+from .link import Links
+from .makers import FunctionMaker, limit_for
+from .options import Options
+from .vectors import OwnVector, VectorMaker
 
-# Those that `autodidact::environments::named_with` gives every environment. A function is given the others.
-OUR_OPTIONS = {
-    "max_episode_steps",
-    "action_repeat",
-    "random_action_chance",
-    "action_bounds",
-    "rescale_actions",
-    "clip_actions",
-    "process_per_env",
-    "zero_sum",
-}
+# The settings of an EnvPool that say where and on what it runs.
+ENVPOOL_RESOURCES = ("base_path", "batch_size", "num_threads", "thread_affinity_offset")
 
 
 def is_registered(name: str) -> bool:
     return name in gymnasium.registry
 
 
-class Registered(Source):
-    def __init__(self, name: str, processes: bool) -> None:
-        self.name, self.processes = name, processes
-
-    def task(self, options: list[str]) -> Task:
-        is_game = self.name.startswith("pettingzoo:")
-        if self.processes:
-            return Task.in_workers(None, self.name, is_game, options, None)
-        maker = GameMaker if is_game else Maker
-        return Task.here(partial(Link, lambda order, _: maker(order)), self.name, is_game, options, None)
+def has_process_per_env(texts: list[str]) -> bool:
+    pairs = (text.lower().replace("-", "_").partition("=") for text in texts)
+    return {key.strip(): value.strip() for key, _, value in pairs}.get("process_per_env") in ("true", "1")
 
 
-class Own(Source):
-    """An environment, a vector environment, or a function that makes either."""
+class InPython(Source):
+    """A task whose environments `new_maker` makes, in this interpreter or in workers."""
 
-    def __init__(self, env: Any, options: dict[str, Any], name: str | None, processes: bool) -> None:
-        keywords = {key: value for key, value in options.items() if key not in OUR_OPTIONS}
-        is_object = is_made(env)
-        if is_object and keywords:
-            raise ValueError(f"an environment that is already made takes no option `{next(iter(keywords))}`")
-        sample = env if is_object else made_by(env, keywords)
-        function: Callable[..., Any] = partial(copy_of, sample) if is_object else env
-        makers = [] if is_object else [getattr(env, "func", env)]
-        digest = source_digest([*map(type, layers(sample)), *makers, *getattr(sample.unwrapped, "env_fns", ())[:1]])
-        if isinstance(sample, VectorEnv):
-            if processes:
-                raise ValueError("a vector environment has its own way of using the cores; leave out `processes`")
-            self.n_envs = sample.num_envs
-            self.new_maker: Any = partial(VectorMaker, sample, partial(function, **keywords), digest)
-        else:
-            # As in `lambda: env`, which Stable-Baselines3 has taught many to write.
-            if not is_object and (second := made_by(env, keywords)).unwrapped is sample.unwrapped:
-                function = partial(copy_of, sample)
-            elif not is_object:
-                second.close()
-                sample.close()
-            self.new_maker = partial(FunctionMaker, function, digest)
-        self.is_game = hasattr(sample, "possible_agents")
-        own_name, self.traits = identity(sample)
-        self.name, self.folder = name or own_name, None
-        if processes:
+    name: str
+    is_game: bool
+    # What tells it from others of its name. With None, its name and its options make it again.
+    traits: list[str] | None
+    new_maker: Callable[..., Any]
+
+    def __init__(self, options: dict[str, Any], processes: bool) -> None:
+        self.options, self.processes, self.links = Options(options), processes, Links()
+        self.pickle: Path | None = None
+
+    def task(self, stored: list[str]) -> Task:
+        texts = [*stored, *self.options.texts]
+        if self.processes or has_process_per_env(texts):
+            return Task.in_workers(self.pickle_for_workers(), self.name, self.is_game, texts, self.traits)
+        return Task.here(self.links.opener(self.new_maker), self.name, self.is_game, texts, self.traits)
+
+    def pickle_for_workers(self) -> str | None:
+        if self.traits is None and not self.options.objects:
+            return None
+        if not self.pickle:
             self.folder = TemporaryDirectory(prefix="autodidact-")
             self.pickle = Path(self.folder.name, "maker")
             self.pickle.write_bytes(pickle.dumps(sys.path) + pickled(self.new_maker))
-
-    def task(self, options: list[str]) -> Task:
-        if self.folder:
-            return Task.in_workers(str(self.pickle), self.name, self.is_game, options, self.traits)
-        return Task.here(partial(Link, self.new_maker), self.name, self.is_game, options, self.traits)
+        return str(self.pickle)
 
     def exception(self) -> BaseException | None:
-        if self.folder:
+        if self.pickle:
             # It is one of our own workers that has written it.
             with suppress(Exception), (path := self.pickle.with_suffix(".error")).open("rb") as file:
                 path.unlink()
                 exception: BaseException = pickle.load(file)
                 return exception
         return None
+
+
+class Registered(InPython):
+    def __init__(self, name: str, options: dict[str, Any], processes: bool) -> None:
+        super().__init__(options, processes)
+        self.name, self.is_game = name, name.startswith("pettingzoo:")
+        self.traits = None if self.options.is_recordable else []
+        kind, objects = GameMaker if self.is_game else Maker, self.options.objects
+        self.new_maker = lambda order, _count=1: kind(order, objects)
+
+
+class Own(InPython):
+    """An environment, a vector environment, or a function that makes either."""
+
+    def __init__(self, env: Any, options: dict[str, Any], name: str | None, processes: bool) -> None:
+        super().__init__(options, processes)
+        keywords, objects, is_object = self.options.keywords, self.options.objects, is_made(env)
+        is_alone = has_process_per_env(self.options.texts)
+        if is_object and keywords:
+            raise ValueError(f"an environment that is already made takes no option `{next(iter(keywords))}`")
+
+        def make() -> Any:
+            return made_by(env, own_copy(keywords) | limit_for(env, options.get("max_episode_steps")))
+
+        sample = env if is_object else make()
+        self.is_game = hasattr(sample, "possible_agents")
+        own_name, traits = identity(sample)
+        is_limited = "max_episode_steps" in options
+        self.traits = [trait for trait in traits if not (is_limited and trait.startswith("max_episode_steps="))]
+        self.name = name or own_name
+        definitions = [*map(type, layers(sample)), *([] if is_object else [getattr(env, "func", env)])]
+        if isinstance(sample, VectorEnv):
+            if processes or is_alone:
+                option = "processes" if processes else "process_per_env"
+                raise ValueError(f"a vector environment has its own way of using the cores; leave out `{option}`")
+            self.n_envs, own = sample.num_envs, OwnVector(sample, None if is_object else make)
+            self.new_maker = partial(VectorMaker, own, source_digest(definitions, own.modules))
+            return
+        # A task that needs a process to itself may allow no second instance here.
+        if is_object or (is_held(env, sample) if is_alone else is_given_again(make, sample)):
+            function: Callable[..., Any] = Copier(sample)
+        else:
+            function = env
+            sample.close()
+        self.new_maker = partial(FunctionMaker, function, objects, source_digest(definitions))
+
+
+def is_given_again(make: Callable[[], Any], sample: Any) -> bool:
+    """As by `lambda: env`, which Stable-Baselines3 has taught many to write."""
+    if (second := make()).unwrapped is sample.unwrapped:
+        return True
+    second.close()
+    return False
+
+
+def is_held(function: Any, sample: Any) -> bool:
+    """Whether the function names an environment that was there before it was called."""
+    if not inspect.isfunction(function):
+        return False
+    names = inspect.getclosurevars(function)
+    held = [*names.nonlocals.values(), *names.globals.values()]
+    return any(value is layer for value in held for layer in layers(sample))
 
 
 def is_made(env: Any) -> bool:
@@ -122,21 +162,31 @@ def pickled(maker: Any) -> bytes:
     try:
         return bytes(cloudpickle.dumps(maker))
     except Exception as error:
-        raise TypeError(f"`processes` needs an environment, or a function, that can be pickled: {error}") from error
+        raise TypeError(
+            f"`processes` needs an environment or a function, and options, that can be pickled: {error}"
+        ) from error
+
+
+def is_harmless(module: str) -> bool:
+    """Whether the wrappers of this module only check, count or limit steps."""
+    return module.endswith(("wrappers.common", "common.monitor"))
 
 
 def identity(env: Any) -> tuple[str, list[str]]:
     """Its name, and what tells it from others of that name: its wrappers, and the plain arguments that made it."""
     task, traits, wrappers = env.unwrapped, {}, []
-    if spec := getattr(task, "spec", None):
-        name, traits = f"gymnasium:{spec.id}", dict(spec.kwargs)
+    if is_envpool(env):
+        name = type(task).__name__.removesuffix("GymnasiumEnvPool")
+        traits = {key: value for key, value in task.config.items() if key not in ENVPOOL_RESOURCES}
+    elif hasattr(spec := getattr(task, "spec", None), "id"):
+        name, traits = f"gymnasium:{spec.id}", dict(spec.kwargs)  # type: ignore[union-attr]
     else:
         name = type(getattr(task, "envs", [task])[0].unwrapped).__name__
         name = getattr(task, "metadata", {}).get("name", name)
         for key in inspect.signature(type(task).__init__).parameters.keys() & vars(task).keys():
             traits[key] = vars(task)[key]
     while env is not task and hasattr(env, "env"):
-        if not type(env).__module__.endswith(("wrappers.common", "common.monitor")):
+        if not is_harmless(type(env).__module__):
             wrappers.append(type(env).__name__)
         env = env.env
     traits = {key: value for key, value in traits.items() if key not in ("render_mode", "num_envs")}

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import difflib
+import json
 import os
 import re
 import traceback
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import gymnasium
@@ -23,6 +25,31 @@ class Refusal(Exception):
     def __init__(self, letter: bytes, message: str) -> None:
         super().__init__(" ".join(message.split()))
         self.letter = letter
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    """The one that is near enough to have been meant, or else all of them."""
+    by_lower_case = {own.lower(): own for own in sorted(known)}
+    nearest = difflib.get_close_matches(name.lower(), by_lower_case, 1, 0.75)
+    return (
+        f"did you mean `{by_lower_case[nearest[0]]}`?"
+        if nearest
+        else f"choose from {', '.join(by_lower_case.values())}"
+    )
+
+
+def as_option(order: dict[str, Any], key: str, value: bool | list[str]) -> str:
+    """An option of environments, as it is given in the interface that the user has called."""
+    text = ",".join(value) if isinstance(value, list) else json.dumps(value)
+    return str(order["option_form"]).format(key=key, text=text, python=repr(value).replace("'", '"'))
+
+
+def as_numpy(value: Any) -> Any:
+    """An array of PyTorch or JAX as NumPy's. Anything else stays as it is."""
+    if hasattr(value, "detach"):
+        return value.detach().cpu().numpy()
+    is_foreign = hasattr(value, "__array__") and not isinstance(value, (np.ndarray, np.generic))
+    return np.asarray(value) if is_foreign else value
 
 
 def check_contract(method: str, result: Any) -> None:

@@ -1,4 +1,4 @@
-"""The copies of a task that one worker steps: separate environments, or one of Gymnasium's vector environments."""
+"""The separate environments that one worker steps, and their states as the protocol has them."""
 
 from __future__ import annotations
 
@@ -8,16 +8,20 @@ import sys
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-import gymnasium
 import numpy as np
-from autodidact_contract import FAILED, NUMBERS, UNAVAILABLE, Refusal, check_contract, explain
+from autodidact_checks import check_generators, check_normalizer, random_action
+from autodidact_contract import FAILED, NUMBERS, UNAVAILABLE, Refusal, as_numpy, check_contract, explain
 from autodidact_generators import Generators
+from autodidact_goals import Goals, write_info
 from autodidact_making import Maker
-from autodidact_spaces import Actions, Observations, Pieces, flat_mask, leaves, part_of
-from gymnasium.vector.utils import concatenate, create_empty_array, iterate
+from autodidact_members import METHOD_MASK
+from autodidact_spaces import Actions, Observations, Pieces, flat_mask
+from autodidact_wrappers import method_of, normalizer_of, set_parameter
 
 STATE = struct.Struct("=d????I")
 FLAGS = (bool, np.bool_)
+# What follows the text of a whole `info`, in the place of an entry's kind and value.
+ATTACHMENT = struct.pack("=Bd", 2, 0)
 
 
 class Entries:
@@ -36,16 +40,26 @@ class Entries:
 
 
 def numbers_of(info: Mapping[Any, Any]) -> dict[Any, Any]:
-    plain = {
-        key: value.item() if isinstance(value, np.ndarray) and value.ndim == 0 else value for key, value in info.items()
-    }
-    return {key: value for key, value in plain.items() if isinstance(value, NUMBERS)}
+    numbers = {}
+    for key, value in info.items():
+        if isinstance(value, NUMBERS):
+            numbers[key] = value
+        elif getattr(value, "shape", None) in ((), (1,)) and isinstance(number := value.item(), NUMBERS):
+            numbers[key] = number
+    return numbers
 
 
 class Encoder:
-    """Turns what one copy returns into a state of the protocol."""
+    """Turns what one copy returns into a state of the protocol. With `keeps_info`, the whole of each step's `info` goes along."""
 
-    def __init__(self, observations: Observations, actions: Actions, action_masks: Callable[[], Any] | None) -> None:
+    def __init__(
+        self,
+        observations: Observations,
+        actions: Actions,
+        action_masks: Callable[[], Any] | None,
+        keeps_info: bool = False,
+    ) -> None:
+        self.keeps_info = keeps_info
         self.observations, self.actions, self.action_masks = observations, actions, action_masks
         self.shows_mask = any(path[:1] == ("action_mask",) for path in observations.spaces)
         self.lives: Any = None
@@ -57,7 +71,9 @@ class Encoder:
             mask = observation["action_mask"]
         if mask is None and self.action_masks:
             mask = self.action_masks()
-        flags = None if mask is None else flat_mask(mask, self.actions.space)
+        if mask is None and METHOD_MASK in info:
+            (mask,) = info[METHOD_MASK]
+        flags = None if mask is None else flat_mask(as_numpy(mask), self.actions.space)
         if flags is not None and flags.size != self.actions.flags:
             raise Refusal(FAILED, f"the action mask has {flags.size} flags for {self.actions.flags} actions")
         return flags
@@ -72,28 +88,21 @@ class Encoder:
         flags = self.mask(observation, info) if self.actions.flags else None
         if not isinstance(reward, float) and np.size(reward) == 1 and not isinstance(reward, str):
             reward = np.asarray(reward).item()
-        if (lives := info.get("lives")) is not None and isinstance(lives, NUMBERS):
+        whole = write_info(dict(info)).encode() if self.keeps_info and not is_first else None
+        if "lives" in info and (lives := numbers_of({"lives": info["lives"]}).get("lives")) is not None:
             info = {"life_lost": bool(self.lives is not None and lives < self.lives), **info}
             self.lives = lives
         if not self.entries.fits(info) and not self.entries.fits(info := numbers_of(info)):
             self.entries = Entries(info)
         fields = self.entries.fields
         fields[1::2] = info.values()
+        entries = self.entries.pack(*fields)
         return [
-            STATE.pack(reward, is_first, terminated, truncated, flags is not None, len(info)),
+            STATE.pack(reward, is_first, terminated, truncated, flags is not None, len(info) + (whole is not None)),
             *self.observations.encode(observation),
             b"" if flags is None else flags.tobytes(),
-            self.entries.pack(*fields),
+            entries if whole is None else entries + len(whole).to_bytes(4, sys.byteorder) + whole + ATTACHMENT,
         ]
-
-
-def method_of(env: Any, name: str) -> Any:
-    return env.get_wrapper_attr(name) if env.has_wrapper_attr(name) else None
-
-
-def like(present: Any, value: float) -> Any:
-    """A whole number stays one, so that it can still count and index."""
-    return type(present)(value) if isinstance(present, (int, np.integer)) and value.is_integer() else value
 
 
 def no_parameter(name: str) -> Refusal:
@@ -129,10 +138,13 @@ class Separate:
         for index in range(len(generators)):
             self.turn_to(index)
             self.envs.append(maker.make())
-        first = self.envs[0]
+        self.env = first = self.envs[0]
         self.observations, self.actions = lay_out(first.observation_space), Actions(first.action_space)
-        self.encoders = [Encoder(self.observations, self.actions, method_of(env, "action_masks")) for env in self.envs]
-        self.compute_reward = method_of(first, "compute_reward")
+        self.goals = Goals.of(first.observation_space, first)
+        keeps_info = bool(self.goals and self.goals.reads_info)
+        self.encoders = [
+            Encoder(self.observations, self.actions, method_of(env, "action_masks"), keeps_info) for env in self.envs
+        ]
         self.max_episode_steps = first.spec and first.spec.max_episode_steps
 
     def turn_to(self, index: int) -> None:
@@ -145,10 +157,7 @@ class Separate:
 
     def seeded(self, start: tuple[int, int]) -> Any:
         env, seed = self.envs[start[0]], start[1]
-        self.generators[start[0]].seed(seed)
-        # Some tasks draw from their spaces. The seed is not the task's own, whose numbers these would repeat.
-        for offset, space in enumerate((env.unwrapped.observation_space, env.unwrapped.action_space), 1):
-            space.seed(seed + (offset << 32))
+        self.generators[start[0]].seed_task(env, seed)
         return env.reset(seed=seed)
 
     def step(self, actions: list[Any]) -> Iterator[Pieces]:
@@ -172,13 +181,24 @@ class Separate:
 
     def set_parameter(self, index: int, name: str, value: float) -> None:
         self.turn_to(index)
-        env = self.envs[index]
-        if not env.has_wrapper_attr(name):
+        if not set_parameter(self.envs[index], name, value):
             raise no_parameter(name)
-        if callable(present := env.get_wrapper_attr(name)):
-            present(value)
-        else:
-            env.set_wrapper_attr(name, like(present, value))
+
+    def check(self, make: Callable[[], Any] | None) -> None:
+        """`make` makes another like the first, if all are made alike."""
+        self.turn_to(0)
+        check_normalizer(normalizer_of(self.env))
+        if make:
+            check_generators(self.env, self.play_at_random, make, self.generators[0])
+
+    def play_at_random(self, seed: int, steps: int) -> None:
+        generator = np.random.default_rng(seed)
+        observation, info = self.seeded((0, seed))
+        for _ in range(steps):
+            flags = self.encoders[0].mask(observation, info) if self.actions.flags else None
+            observation, _, *ends, info = self.env.step(random_action(self.actions, flags, generator))
+            if any(ends):
+                return
 
     def picture(self, index: int) -> Any:
         self.turn_to(index)
@@ -187,119 +207,3 @@ class Separate:
     def close(self) -> None:
         for env in self.envs:
             env.close()
-
-
-def info_of(infos: Mapping[Any, Any], index: int, count: int) -> dict[Any, Any]:
-    """One copy's part of a vector environment's `info`, in which `_key` says which copies have `key`."""
-    own = {}
-    for key, values in infos.items():
-        has = infos.get(f"_{key}")
-        if str(key).startswith("_") and key[1:] in infos or has is not None and not has[index]:
-            continue
-        if isinstance(values, Mapping):
-            own[key] = info_of(values, index, count)
-        elif (
-            isinstance(values, (np.ndarray, list, tuple))
-            and getattr(values, "shape", None) != ()
-            and len(values) == count
-        ):
-            own[key] = values[index]
-    return own
-
-
-class Vector:
-    """Whatever its autoreset mode, a state that is done is the true final one."""
-
-    def __init__(
-        self, maker: Maker, count: int, generators: Generators, marker: Any, lay_out: Callable[[Any], Observations]
-    ) -> None:
-        generators.take_over()
-        self.env, self.count, self.generators, self.marker = maker.make_vector(count), count, generators, marker
-        if self.env.num_envs != count:
-            raise Refusal(FAILED, f"it was asked for a batch of {count}, and has {self.env.num_envs} as its `num_envs`")
-        self.observations, self.actions = (
-            lay_out(self.env.single_observation_space),
-            Actions(self.env.single_action_space),
-        )
-        self.batch_space = gymnasium.vector.utils.batch_space(self.env.single_observation_space, count)
-        self.encoders = [Encoder(self.observations, self.actions, None) for _ in range(count)]
-        self.compute_reward: Any = getattr(self.env.unwrapped, "compute_reward", None)
-        self.max_episode_steps = None
-        modes = gymnasium.vector.AutoresetMode
-        mode = modes(self.env.metadata.get("autoreset_mode", modes.NEXT_STEP))
-        self.resets_on_next_step, self.resets_on_same_step = mode == modes.NEXT_STEP, mode == modes.SAME_STEP
-        # The copies whose last step was final, each with its new first state if it has one already.
-        self.ended: dict[int, Pieces] = {}
-
-    def split(self, method: str, observations: Any, infos: Mapping[Any, Any], **columns: Any) -> list[tuple[Any, Any]]:
-        parts = [("observations", part_of(observations, path)) for path, _ in leaves(self.env.single_observation_space)]
-        for name, column in [*parts, *columns.items()]:
-            if (size := len(column) if hasattr(column, "__len__") else 1) != self.count:
-                raise Refusal(FAILED, f"`{method}` gave {size} {name} for a batch of {self.count}")
-        rows = iterate(self.batch_space, observations)
-        return [(row, info_of(infos, index, self.count) if infos else {}) for index, row in enumerate(rows)]
-
-    def reset(self, seeds: dict[int, int]) -> list[Pieces]:
-        self.generators.take_over()
-        is_whole, first_seed = len(seeds) == self.count, next(iter(seeds.values()))
-        if not is_whole and self.resets_on_same_step:
-            if not seeds.keys() <= self.ended.keys():
-                raise Refusal(FAILED, "its environments can only start all together")
-            return [self.ended.pop(index) for index in seeds]
-        seed: Any = first_seed if is_whole else None
-        # Only these are known to take a seed for each copy.
-        if isinstance(self.env.unwrapped, (gymnasium.vector.SyncVectorEnv, gymnasium.vector.AsyncVectorEnv)):
-            seed = [seeds.get(index) for index in range(self.count)]
-        if is_whole:
-            self.generators.seed(first_seed)
-            self.ended.clear()
-        options = None if is_whole else {"reset_mask": np.isin(np.arange(self.count), list(seeds))}
-        rows = self.split("reset", *self.env.reset(seed=seed, options=options))
-        return [self.encoder(index).first(*rows[index]) for index in seeds]
-
-    def step(self, actions: list[Any]) -> list[Pieces]:
-        self.generators.take_over()
-        room: Any = create_empty_array(self.env.single_action_space, self.count)
-        observations, rewards, terminated, truncated, infos = self.env.step(
-            concatenate(self.env.single_action_space, actions, room)
-        )
-        rows = self.split("step", observations, infos, rewards=rewards, terminations=terminated, truncations=truncated)
-        waiting, self.ended, states = self.ended, {}, []
-        for index, (observation, info) in enumerate(rows):
-            encoder, ends = self.encoder(index), (terminated[index], truncated[index])
-            if self.resets_on_next_step and index in waiting:
-                states.append(encoder.first(observation, info))
-            elif self.resets_on_same_step and any(ends):
-                if "final_obs" not in info:
-                    raise Refusal(FAILED, "with same-step autoreset, `info` must have an ended episode's `final_obs`")
-                states.append(encoder.state(info["final_obs"], rewards[index], *ends, info.get("final_info", {})))
-                self.ended[index] = encoder.first(observation, info)
-            else:
-                states.append(encoder.state(observation, rewards[index], *ends, info))
-                if any(ends):
-                    self.ended[index] = []
-        return states
-
-    def encoder(self, index: int) -> Encoder:
-        self.marker[0] = index + 1
-        return self.encoders[index]
-
-    def set_parameter(self, index: int, name: str, value: float) -> None:
-        """Only Gymnasium's own two can give one copy a value. Any other has it for all of them at once."""
-        task = self.env.unwrapped
-        if isinstance(task, (gymnasium.vector.SyncVectorEnv, gymnasium.vector.AsyncVectorEnv)):
-            values = list(task.get_attr(name))
-            values[index] = like(values[index], value)
-            task.set_attr(name, values)
-        elif not hasattr(task, name):
-            raise no_parameter(name)
-        elif callable(present := getattr(task, name)):
-            present(value)
-        else:
-            setattr(task, name, like(present, value))
-
-    def picture(self, index: int) -> Any:
-        return picture_of(self.env)[index]
-
-    def close(self) -> None:
-        self.env.close()

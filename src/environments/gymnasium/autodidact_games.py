@@ -2,45 +2,46 @@
 
 from __future__ import annotations
 
-import difflib
 import json
 import struct
 import sys
-from collections.abc import Callable, Iterable, Iterator
-from copy import deepcopy
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
-from autodidact_contract import FAILED, INVALID, UNAVAILABLE, Refusal
+from autodidact_checks import check_generators, left_out, random_action
+from autodidact_contract import FAILED, INVALID, UNAVAILABLE, Refusal, as_option, suggestion
 from autodidact_copies import Encoder, picture_of
 from autodidact_generators import Generators
-from autodidact_making import as_python, import_module, registered_digest
+from autodidact_making import import_module, keywords_of, own_copy, registered_digest
 from autodidact_portraits import described
 from autodidact_server import INSPECT, RESET, STEP, picture
 from autodidact_spaces import Actions, Observations, Pieces
 from gymnasium import spaces
 
 COUNT = struct.Struct("=I")
-# How much is played to see whether a game is zero-sum.
-TRIAL_GAMES, TRIAL_TURNS = 5, 300
+# To see whether a game is zero-sum, at least so many are played at random, and more until so many have had a winner.
+TRIAL_GAMES, TRIAL_WINS = 5, 3
+# The most turns of one such game, and of them all.
+TRIAL_TURNS, ALL_TRIAL_TURNS = 1000, 10_000
 # A player, with its observation, reward, terminated, truncated and info.
 Shown = tuple[Any, Any, Any, Any, Any, Any]
 
 
 class GameMaker:
-    def __init__(self, order: dict[str, Any]) -> None:
+    def __init__(self, order: dict[str, Any], objects: Mapping[str, Any] | None = None) -> None:
         try:
             self.library = import_module("pettingzoo")
         except Refusal:
             raise Refusal(UNAVAILABLE, f"{sys.executable} has no PettingZoo; run `pip install pettingzoo`") from None
         self.module, _, self.id = order["id"].rpartition(":")
         import_module(self.module or ("mpe2" if self.id.startswith("mpe/") else ""))
-        self.order, self.keywords = order, as_python(order["keywords"])
+        self.order, self.keywords = order, keywords_of(order, objects or {})
         registries = {"parallel": self.library.parallel_registry, "aec": self.library.aec_registry}
         apis = [api for api, registry in registries.items() if self.id in registry]
         if not apis:
-            (nearest,) = difflib.get_close_matches(self.id, {*registries["aec"], *registries["parallel"]}, 1, 0)
-            raise Refusal(INVALID, f"PettingZoo has no `{self.id}`; did you mean `{nearest}`?")
+            known = {*registries["aec"], *registries["parallel"]}
+            raise Refusal(INVALID, f"PettingZoo has no `{self.id}`; {suggestion(self.id, known)}")
         self.api = self.keywords.pop("api", apis[0])
         if self.api not in apis:
             raise Refusal(INVALID, f"`api` is {self.api!r}, and this game has {' and '.join(apis)}")
@@ -48,7 +49,7 @@ class GameMaker:
 
     def make(self) -> Any:
         try:
-            return self.library.make(self.api, self.id, **deepcopy(self.keywords))
+            return self.library.make(self.api, self.id, **own_copy(self.keywords))
         except self.library.env_registry.exceptions.FailedToImport as error:
             raise Refusal(UNAVAILABLE, f"{error} ({error.__cause__})") from None
 
@@ -69,10 +70,18 @@ class Player:
         self.actions = Actions(env.action_space(name))
         self.encoder = Encoder(self.observations, self.actions, None)
 
-    def state(self, observation: Any, reward: Any, terminated: Any, truncated: Any, info: Any) -> Pieces:
+    def unpaired(self, observation: Any, info: Any) -> tuple[Any, Any]:
         if self.is_board:
-            observation, info = observation["observation"], {**info, "action_mask": observation["action_mask"]}
+            return observation["observation"], {**info, "action_mask": observation["action_mask"]}
+        return observation, info
+
+    def state(self, observation: Any, reward: Any, terminated: Any, truncated: Any, info: Any) -> Pieces:
+        observation, info = self.unpaired(observation, info)
         return self.encoder.state(observation, reward, terminated, truncated, info)
+
+    def random_move(self, observation: Any, info: Any, generator: np.random.Generator) -> Any:
+        flags = self.encoder.mask(*self.unpaired(observation, info)) if self.actions.flags else None
+        return random_action(self.actions, flags, generator)
 
 
 class InTurn:
@@ -88,11 +97,16 @@ class InTurn:
         return self.shown()
 
     def shown(self) -> Iterator[Shown]:
+        gone = set()
         while self.env.agents:
+            if (name := self.env.agent_selection) in gone:
+                remedy = "begin `step` with `return self._was_dead_step(action)` for a player who is done"
+                raise Refusal(FAILED, f"the player {name!r} is done, and `step(None)` does not remove it; {remedy}")
             observation, reward, terminated, truncated, info = self.env.last()
-            yield self.env.agent_selection, observation, reward, terminated, truncated, info
+            yield name, observation, reward, terminated, truncated, info
             if not (terminated or truncated):
                 return
+            gone.add(name)
             self.env.step(None)
 
 
@@ -135,11 +149,11 @@ class GameServer:
         game = {
             "players": list(zip(map(str, self.names), written, strict=True)),
             "is_simultaneous": isinstance(self.games[0], AtOnce),
-            "is_zero_sum": self.seems_zero_sum() if is_zero_sum is None else is_zero_sum,
+            "is_zero_sum": self.shows_zero_sum() if is_zero_sum is None else is_zero_sum,
         }
         description: dict[str, Any] = {
             "spaces": written[0],
-            "left_out": self.players[0].observations.left_out,
+            "left_out": left_out([player.observations.space for player in self.players], maker.order),
             "game": game,
         }
         description |= {"rewards_goals": False, "is_vector": False, "resets_on_next_step": False}
@@ -154,40 +168,50 @@ class GameServer:
             raise Refusal(FAILED, f"the game names an unknown player, {name!r}, who is not among its `possible_agents`")
         return self.places[name]
 
-    def seems_zero_sum(self) -> bool:
+    def inspect(self) -> bytes:
+        env = self.games[0].env
+        check_generators(env, self.play_at_random, self.maker.make, self.generators[0])
+        return json.dumps({"source_digest": self.maker.source_digest(env), "default_options": {}}).encode()
+
+    def shows_zero_sum(self) -> bool:
+        """One game whose returns do not cancel says no, and winners who gain what the losers lose say yes. Draws say nothing."""
         if len(self.names) != 2:
             return False
-        played = [self.rewards_at_random(seed) for seed in range(TRIAL_GAMES)]
-        ended = [rewards for rewards in played if rewards is not None]
-        # Random play seldom wins at chess.
-        is_decided = any(map(any, ended)) or type(self.games[0].env.unwrapped).__module__.startswith(
-            "pettingzoo.classic"
-        )
-        return is_decided and all(abs(sum(rewards)) <= 1e-6 * sum(map(abs, rewards)) for rewards in ended)
+        games, wins, turns_left = 0, 0, ALL_TRIAL_TURNS
+        while turns_left > 0 and (games < TRIAL_GAMES or wins < TRIAL_WINS):
+            (first, second), turns, is_over = self.play_at_random(games, TRIAL_TURNS)
+            games, turns_left = games + 1, turns_left - max(turns, 1)
+            # Players who move in turn are paid in turn, so their returns are level only at the end.
+            if is_over or isinstance(self.games[0], AtOnce):
+                if abs(first + second) > 1e-6 * (abs(first) + abs(second)) + 1e-9:
+                    return False
+                wins += abs(first) > 1e-9
+        if not wins:
+            yes, no = (as_option(self.maker.order, "zero_sum", flag) for flag in (True, False))
+            raise Refusal(
+                INVALID,
+                f"none of {games} games at random had a winner, so they do not show whether it is zero-sum; give {yes} if "
+                f"one player wins what the other loses, and otherwise {no}",
+            )
+        return True
 
-    def rewards_at_random(self, seed: int) -> list[float] | None:
-        """All the rewards of one game. None if it does not end, unless all move at once and so have had the same turns."""
+    def play_at_random(self, seed: int, most_turns: int) -> tuple[list[float], int, bool]:
+        """Gives each player's return, the number of turns, and whether the game has ended."""
         self.turn_to(0)
         self.generators[0].seed(seed)
-        game, rewards = self.games[0], []
+        game, generator, returns = self.games[0], np.random.default_rng(seed), [0.0] * len(self.names)
         shown = game.reset(seed)
-        for turn in range(TRIAL_TURNS):
+        for turn in range(most_turns):
             moves = {}
             for name, observation, reward, terminated, truncated, info in shown:
-                rewards.append(float(reward))
+                place = self.place_of(name)
+                returns[place] += float(reward)
                 if not (terminated or truncated):
-                    player = self.players[self.place_of(name)]
-                    space, mask = (
-                        deepcopy(player.actions.space),
-                        (observation if player.is_board else info).get("action_mask"),
-                    )
-                    space.seed(seed * TRIAL_TURNS + len(rewards) + turn)
-                    is_masked = mask is not None and isinstance(space, spaces.Discrete)
-                    moves[name] = space.sample(np.asarray(mask, np.int8) if is_masked else None)
+                    moves[name] = self.players[place].random_move(observation, info, generator)
             if not moves:
-                return rewards
+                return returns, turn, True
             shown = game.step(moves)
-        return rewards if isinstance(game, AtOnce) else None
+        return returns, most_turns, False
 
     def turn(self, index: int, shown: Iterable[Shown]) -> Pieces:
         states, movers = [], []
@@ -206,7 +230,7 @@ class GameServer:
                 self.generators[index].seed(seed)
                 yield self.turn(index, self.games[index].reset(seed))
         elif letter == INSPECT:
-            yield [self.maker.source_digest(self.games[0].env).encode()]
+            yield [self.inspect()]
         elif letter == STEP:
             at = 0
             while at < len(request):

@@ -25,6 +25,12 @@ class Generators:
         if torch := sys.modules.get("torch"):
             torch.default_generator.manual_seed(seed)
 
+    def seed_task(self, env: Any, seed: int) -> None:
+        self.seed(seed)
+        # Some tasks draw from their spaces. The seed is not the task's own, whose numbers these would repeat.
+        for offset, space in enumerate((env.unwrapped.observation_space, env.unwrapped.action_space), 1):
+            space.seed(seed + (offset << 32))
+
 
 class OwnGenerators(Generators):
     """Those of one of several copies in a worker."""

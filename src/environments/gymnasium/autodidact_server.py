@@ -9,13 +9,14 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
+from autodidact_checks import left_out
 from autodidact_contract import FAILED, INVALID, Refusal
-from autodidact_copies import Separate, Vector
+from autodidact_copies import Separate
 from autodidact_generators import Generators
-from autodidact_making import Maker
+from autodidact_making import Maker, default_options
 from autodidact_portraits import described
 from autodidact_spaces import Misfit, Observations, Pieces, Unsupported
-from gymnasium import spaces
+from autodidact_vectors import Vector
 
 OK, WARNING = b"k", b"w"
 INSPECT, RESET, STEP, GOALS, VALUE = b"i", b"r", b"s", b"g", b"v"
@@ -46,12 +47,12 @@ class Server:
             else Separate(maker, [generators() for _ in range(count)], marker, lay_out)
         )
         self.maker = maker
-        self.goal: Any = copies.observations.spaces.get(("achieved_goal",))
+        limit = maker.order["max_episode_steps"]
         description = {
             "spaces": described(copies.observations, copies.actions),
-            "left_out": copies.observations.left_out,
-            "rewards_goals": bool(copies.compute_reward) and isinstance(self.goal, (spaces.Box, spaces.MultiBinary)),
-            "max_episode_steps": copies.max_episode_steps or maker.order["max_episode_steps"],
+            "left_out": left_out([copies.observations.space], maker.order),
+            "rewards_goals": bool(copies.goals) and not maker.order["flatten"],
+            "max_episode_steps": copies.max_episode_steps if limit is None else limit,
             "is_vector": maker.is_vector,
             "resets_on_next_step": copies.resets_on_next_step,
         }
@@ -64,24 +65,21 @@ class Server:
         if letter == RESET:
             return copies.reset(dict(struct.iter_unpack("=QQ", request)))
         if letter == INSPECT:
-            return [[self.maker.source_digest(copies.env if isinstance(copies, Vector) else copies.envs[0]).encode()]]
-        if letter == GOALS:
-            return [[self.goal_rewards(request)]]
+            return [[self.inspect()]]
+        if letter == GOALS and copies.goals:
+            return [[copies.goals.answer(request)]]
         if letter == VALUE:
             index, value = struct.unpack_from("=Qd", request)
             copies.set_parameter(index, request[16:].decode(), value)
             return []
         return [[picture(copies.picture(int.from_bytes(request, sys.byteorder)))]]
 
-    def goal_rewards(self, goals: bytes) -> bytes:
-        achieved, desired = np.frombuffer(goals, np.float32).reshape(2, -1, *self.goal.shape).astype(self.goal.dtype)
-        rewards = self.copies.compute_reward(achieved, desired, np.array([{} for _ in achieved]))
-        if np.size(rewards) != len(achieved):
-            raise Refusal(
-                FAILED,
-                f"`compute_reward` gave {np.size(rewards)} for a batch of {len(achieved)} goals; it must take batches",
-            )
-        return np.asarray(rewards, np.float32).tobytes()
+    def inspect(self) -> bytes:
+        maker, env = self.maker, self.copies.env
+        if not maker.order["is_recorded"]:
+            self.copies.check(maker.make if maker.makes_all_alike else None)
+        found = {"source_digest": maker.source_digest(env), "default_options": default_options(env)}
+        return json.dumps(found).encode()
 
     def close(self) -> None:
         self.copies.close()

@@ -72,14 +72,11 @@ class Observations:
         self.space, self.flatten, self.warn = space, flatten, warn
         self.encode: Callable[[Any], Pieces]
         parts = [(path, part) for path, part in leaves(space) if isinstance(part, ARRAYS)]
-        self.left_out = [
-            f"{place_of('observation', path)} is a {type(part).__name__} space, which no network takes"
-            for path, part in leaves(space)
-            if not isinstance(part, ARRAYS)
-        ]
         if not parts:
+            path, part = next(leaves(space), ((), None))
+            cause = f"{place_of('observation', path)} is a {type(part).__name__} space, which no network takes"
             raise Unsupported(
-                f"{self.left_out[0] if self.left_out else 'the observation has no parts'}; wrap the environment to give "
+                f"{'the observation has no parts' if part is None else cause}; wrap the environment to give "
                 "Box, Discrete, MultiBinary or MultiDiscrete observations, or a Dict or Tuple of those"
             )
         codecs = [(path, *self.codec(path, part)) for path, part in parts]
@@ -143,7 +140,7 @@ def one_hot_encoder(space: Any, place: str) -> Encode:
         if len(values) != len(options):
             raise Misfit(f"{place} is {observation!r}, but its space is {space}")
         for value, (start, size, offset) in zip(values, options, strict=True):
-            if not isinstance(value, (int, float)) or not start <= value < start + size:
+            if not isinstance(value, (int, float)) or not start <= value < start + size or value % 1:
                 raise Misfit(f"{place} is {observation!r}, which is outside its space, {space}")
             at = 4 * (offset + int(value) - start)
             flat[at : at + 4] = one
@@ -160,6 +157,9 @@ def array_encoder(shape: tuple[int, ...], axes: Any, place: str, warn: Callable[
         if array.shape != shape and (observation is None or np.squeeze(array).shape != squeezed):
             raise Misfit(f"{place} has shape {array.shape}, but its space has shape {shape}")
         if warn and array.dtype != np.uint8:
+            if array.dtype.kind == "f" and array.max() <= 1 and (array % 1).any():
+                remedy = "do not divide it by 255, or declare a Box of floats"
+                raise Misfit(f"{place} has fractions from 0 to 1, but its space is bytes from 0 to 255; {remedy}")
             if array.min() < 0 or array.max() > 255:
                 warn(f"{place} has values from {array.min()} to {array.max()}, outside its bounds 0 to 255")
             array = array.clip(0, 255).astype(np.uint8)

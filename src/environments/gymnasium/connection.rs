@@ -7,8 +7,8 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use ndarray::ArrayView2;
 
-use super::protocol::{Body, Description, Link, garbled, write_actions};
-use crate::environments::{Action, Image, State, Turn};
+use super::protocol::{Body, Description, Inspection, Link, garbled, write_actions};
+use crate::environments::{Action, GoalOutcome, Image, State, Turn};
 use crate::error::warn;
 use crate::{Error, ErrorKind, Result};
 
@@ -104,20 +104,27 @@ impl Connection {
         receive_whole(&mut *self.link, &self.straying)
     }
 
-    /// Gives a hash of the task's source.
-    pub fn inspect(&mut self) -> Result<String> {
-        Ok(String::from_utf8_lossy(&self.request(b'i', &[])?).into_owned())
+    pub fn inspect(&mut self) -> Result<Inspection> {
+        serde_json::from_slice(&self.request(b'i', &[])?).map_err(|cause| garbled().context(cause))
     }
 
-    pub fn request_goal_rewards(&mut self, goals: [ArrayView2<f32>; 2]) -> Result<Vec<f32>> {
+    pub fn request_goal_outcomes(&mut self, goals: [ArrayView2<f32>; 2], infos: &[&[u8]]) -> Result<Vec<GoalOutcome>> {
         if !self.description.rewards_goals {
             return Err(Error::new(ErrorKind::Unavailable, "this environment has no `compute_reward` for its goals"));
         }
-        if goals[0].is_empty() {
+        let rows = goals[0].nrows();
+        if rows == 0 {
             return Ok(Vec::new());
         }
-        let goals = Vec::from_iter(goals.iter().flatten().copied());
-        Ok(bytemuck::pod_collect_to_vec(&self.request(b'g', bytemuck::cast_slice(&goals))?))
+        let values = Vec::from_iter(goals.iter().flatten().copied());
+        let info = |row: usize| infos.get(row).copied().filter(|info| !info.is_empty()).unwrap_or(b"null");
+        let infos = Vec::from_iter((0..rows).map(info)).join(&b',');
+        let request: [&[u8]; 5] = [&(rows as u32).to_ne_bytes(), bytemuck::cast_slice(&values), b"[", &infos, b"]"];
+        let reply = self.request(b'g', &request.concat())?;
+        let (rewards, ends) = reply.split_at_checked(rows * size_of::<f32>()).ok_or_else(garbled)?;
+        let outcome =
+            |(row, &reward)| GoalOutcome::new(f32::from_ne_bytes(reward), ends.get(row).map(|&end: &u8| end != 0));
+        Ok(rewards.as_chunks().0.iter().enumerate().map(outcome).collect())
     }
 
     pub fn set_parameter(&mut self, copy: usize, name: &str, value: f64) -> Result<()> {

@@ -8,15 +8,21 @@ use toml::Table;
 
 use super::connection::{Connection, Straying};
 use super::process::Worker;
-use super::protocol::{Description, Link};
+use super::protocol::{Description, Inspection, Link};
 use crate::environments::batch::Single;
 use crate::environments::wrappers::WrapperOptions;
-use crate::environments::{Action, BatchEnvironment, EnvironmentFactory, Image, Space, State};
+use crate::environments::{Action, BatchEnvironment, EnvironmentFactory, GoalOutcome, Image, Space, State};
 use crate::error::{ensure, say};
+use crate::host::by_interface;
 use crate::{Result, settings};
 
 /// The option for a task whose copies cannot share a process.
-const PROCESS_PER_ENV: &str = "process_per_env";
+pub(super) const PROCESS_PER_ENV: &str = "process_per_env";
+/// The option that names the parts of an observation which no network takes, to train without them.
+pub(super) const LEAVE_OUT: &str = "leave_out";
+const LIMIT: &str = "max_episode_steps";
+/// Gymnasium's own value for no time limit. A vector environment records it, since its 0 stands for the limit that it has.
+const NO_LIMIT: i64 = -1;
 
 /// `id` is `ID` or `module:ID`. Options that are not ours are keyword arguments of the library's `make`.
 pub(crate) fn factory(library: &str, id: &str, options: Table) -> Result<EnvironmentFactory> {
@@ -51,34 +57,49 @@ pub(crate) fn factory_at(venue: Venue, name: String, options: Table) -> Result<E
     Ok(factory.with_flattened(Arc::new(move || laid_out(&venue, &name, options.clone(), true))))
 }
 
-fn laid_out(venue: &Venue, name: &str, options: Table, flatten: bool) -> Result<EnvironmentFactory> {
+fn laid_out(venue: &Venue, name: &str, mut options: Table, flatten: bool) -> Result<EnvironmentFactory> {
+    let leave_out = options.remove(LEAVE_OUT);
     let defaults = Options { wrappers: WrapperOptions::with_limit(0), process_per_env: false };
     let our_names = settings::to_table(&defaults)?;
-    let (ours, keywords): (Table, Table) =
+    let (mut ours, keywords): (Table, Table) =
         options.into_iter().partition(|(key, _)| our_names.contains_key(&settings::normal_key(key)));
-    let replaces_limit = ours.keys().any(|key| settings::normal_key(key) == "max_episode_steps");
+    // Only a run's record spells out every option. Its task has been accepted before, and is to go on as it was.
+    let is_recorded = defaults.wrappers.recorded()?.keys().all(|key| ours.contains_key(key));
+    let limit = ours.iter_mut().find(|(key, _)| settings::normal_key(key) == LIMIT).map(|(_, limit)| limit);
+    let replaces_limit = limit.is_some();
+    let keeps_vector_limit = is_recorded && limit.as_ref().is_some_and(|limit| limit.as_integer() == Some(0));
+    if let Some(limit) = limit.filter(|limit| limit.as_integer() == Some(NO_LIMIT)) {
+        *limit = 0.into();
+    }
     let Options { mut wrappers, process_per_env } = settings::overridden(&defaults, ours, name)?;
     let order = json!({
         "keywords": settings::to_json(&keywords.clone().into()),
-        "max_episode_steps": replaces_limit.then_some(wrappers.max_episode_steps),
+        LIMIT: replaces_limit.then_some(wrappers.max_episode_steps),
+        "keeps_vector_limit": keeps_vector_limit,
+        "is_recorded": is_recorded,
+        LEAVE_OUT: leave_out,
         "flatten": flatten,
-        "other_options": Vec::from_iter(our_names.keys()),
+        "other_options": Vec::from_iter(our_names.keys().map(String::as_str).chain([LEAVE_OUT])),
     });
 
     let launch = Arc::new(Launch::new(venue, name, order));
-    let (sample, source_digest) = Bridge::sample(&launch).map_err(|error| error.context(name))?;
+    let (sample, inspection) = Bridge::sample(&launch).map_err(|error| error.context(name))?;
     let Description { spaces, left_out, max_episode_steps, is_vector, .. } = sample.connections[0].description.clone();
     left_out.iter().for_each(|reason| say(format!("{name}: {reason}, so it is left out")));
     wrappers.max_episode_steps = max_episode_steps.unwrap_or(0);
     let (mut recorded, repeat) = (wrappers.recorded()?, wrappers.action_repeat);
     recorded.extend(process_per_env.then(|| (PROCESS_PER_ENV.to_owned(), true.into())));
+    if is_vector && replaces_limit && !keeps_vector_limit && wrappers.max_episode_steps == 0 {
+        recorded.insert(LIMIT.to_owned(), NO_LIMIT.into());
+    }
     // Gymnasium keeps the time limit, and our other wrappers each take one environment.
     let shares_processes = !process_per_env && wrappers == WrapperOptions::with_limit(wrappers.max_episode_steps);
+    let has_own_actions = !wrappers.rescale_actions;
     let (mut sample, launch_one) = (wrappers.apply(Single(sample))?, Arc::clone(&launch));
     let make = move || wrappers.apply(Single(Bridge::open(&launch_one, 1, 1)?));
-    let mut factory =
-        EnvironmentFactory::from_sample(name.to_owned(), &mut sample, make)?.with_source_digest(source_digest);
-    let has_own_actions = *factory.action_space() == spaces.actions;
+    let mut factory = EnvironmentFactory::from_sample(name.to_owned(), &mut sample, make)?
+        .with_source_digest(inspection.source_digest)
+        .with_default_options(inspection.default_options);
     let [observations, actions] = spaces.portraits;
     factory = factory.with_portraits((!flatten).then_some(observations), has_own_actions.then_some(actions));
     let has_processes = matches!(venue, Venue::Workers(_));
@@ -108,6 +129,8 @@ impl Launch {
     pub fn new(venue: &Venue, name: &str, mut order: serde_json::Value) -> Self {
         order["id"] = name.split_once(':').map_or(name, |(_, id)| id).into();
         order["pickle"] = if let Venue::Workers(pickle) = venue { pickle.as_deref() } else { None }.into();
+        let python = r#"`env_options={{"{key}": {python}}}`"#;
+        order["option_form"] = by_interface("`--env-options {key}={text}`", "the option `{key}={text}`", python).into();
         Self { venue: venue.clone(), order: order.to_string(), straying: Straying::new(name) }
     }
 }
@@ -135,11 +158,11 @@ impl Bridge {
         Ok(Self { connections: connections.collect::<Result<_>>()?, shares, failed_env: None })
     }
 
-    /// One environment to learn the spaces from, and a hash of its source.
-    pub fn sample(launch: &Launch) -> Result<(Self, String)> {
+    /// One environment to learn the spaces from, which has passed the checks before training.
+    pub fn sample(launch: &Launch) -> Result<(Self, Inspection)> {
         let mut sample = Self::open(launch, 1, 1)?;
-        let source_digest = sample.connections[0].inspect()?;
-        Ok((sample, source_digest))
+        let inspection = sample.connections[0].inspect()?;
+        Ok((sample, inspection))
     }
 
     /// A copy's worker, and its place there.
@@ -214,6 +237,15 @@ impl BatchEnvironment for Bridge {
     }
 
     fn goal_rewards(&mut self, achieved: ArrayView2<f32>, desired: ArrayView2<f32>) -> Result<Vec<f32>> {
-        self.connections[0].request_goal_rewards([achieved.view(), desired.view()])
+        Ok(self.goal_outcomes(achieved, desired, &[])?.iter().map(|outcome| outcome.reward).collect())
+    }
+
+    fn goal_outcomes(
+        &mut self,
+        achieved: ArrayView2<f32>,
+        desired: ArrayView2<f32>,
+        attachments: &[&[u8]],
+    ) -> Result<Vec<GoalOutcome>> {
+        self.connections[0].request_goal_outcomes([achieved.view(), desired.view()], attachments)
     }
 }

@@ -5,26 +5,25 @@ use std::sync::Arc;
 use serde_json::json;
 use toml::Table;
 
-use super::environment::{Bridge, Launch, Venue};
+use super::environment::{Bridge, LEAVE_OUT, Launch, PROCESS_PER_ENV, Venue};
 use super::protocol::{Description, garbled};
 use crate::environments::games::{Games, Seat};
 use crate::environments::{Action, BatchEnvironment, EnvironmentFactory, Game, Image, Task, Turn};
 use crate::error::say;
 use crate::{Error, Result, settings};
 
-/// PettingZoo does not say, so without this option a few games at random decide.
+/// PettingZoo does not say, so without this option games at random must show it.
 const ZERO_SUM: &str = "zero_sum";
 
 pub(crate) fn factory_at(venue: Venue, name: String, mut keywords: Table) -> Result<EnvironmentFactory> {
-    let flag = |value: toml::Value| {
-        value.as_bool().ok_or_else(|| Error::invalid(format!("`{ZERO_SUM}` must be true or false")))
-    };
-    let declared = keywords.remove(ZERO_SUM).map(flag).transpose()?;
+    let (declared, process_per_env) = (take_flag(&mut keywords, ZERO_SUM)?, take_flag(&mut keywords, PROCESS_PER_ENV)?);
+    let (leave_out, process_per_env) = (keywords.remove(LEAVE_OUT), process_per_env.unwrap_or(false));
     let launch = |is_zero_sum: Option<bool>| {
         let keywords = settings::to_json(&keywords.clone().into());
-        Launch::new(&venue, &name, json!({ "is_game": true, "keywords": keywords, ZERO_SUM: is_zero_sum }))
+        let order = json!({ "is_game": true, "keywords": keywords, ZERO_SUM: is_zero_sum, LEAVE_OUT: leave_out });
+        Launch::new(&venue, &name, order)
     };
-    let (sample, source_digest) = Bridge::sample(&launch(declared)).map_err(|error| error.context(&name))?;
+    let (sample, inspection) = Bridge::sample(&launch(declared)).map_err(|error| error.context(&name))?;
     let Description { left_out, game, .. } = sample.connections[0].description.clone();
     left_out.iter().for_each(|reason| say(format!("{name}: {reason}, so it is left out")));
     let written = game.ok_or_else(garbled)?;
@@ -37,9 +36,20 @@ pub(crate) fn factory_at(venue: Venue, name: String, mut keywords: Table) -> Res
     let game = Game { players, is_simultaneous: written.is_simultaneous, is_zero_sum: written.is_zero_sum };
     let launch = launch(Some(game.is_zero_sum));
     keywords.insert(ZERO_SUM.to_owned(), game.is_zero_sum.into());
-    let make = Arc::new(move |copies, processes| Ok(Box::new(Bridge::open(&launch, copies, processes)?) as _));
-    let factory = EnvironmentFactory::of_games(game, make).with_source_digest(source_digest);
+    keywords.extend(leave_out.map(|parts| (LEAVE_OUT.to_owned(), parts)));
+    if process_per_env {
+        keywords.insert(PROCESS_PER_ENV.to_owned(), true.into());
+    }
+    let make = Arc::new(move |copies, processes| {
+        Ok(Box::new(Bridge::open(&launch, copies, if process_per_env { copies } else { processes })?) as _)
+    });
+    let factory = EnvironmentFactory::of_games(game, make).with_source_digest(inspection.source_digest);
     Ok(factory.with_options(keywords).threaded(matches!(venue, Venue::Workers(_))))
+}
+
+fn take_flag(options: &mut Table, key: &str) -> Result<Option<bool>> {
+    let Some(value) = options.remove(key) else { return Ok(None) };
+    value.as_bool().map(Some).ok_or_else(|| Error::invalid(format!("`{key}` must be true or false")))
 }
 
 impl Games for Bridge {

@@ -28,15 +28,19 @@ const GRACE: Duration = Duration::from_secs(2);
 /// The variable that has the seconds for which a worker may be silent, and their default. 0 is no limit.
 const TIMEOUT: (&str, f64) = ("AUTODIDACT_PYTHON_TIMEOUT", 600.0);
 /// The bridge's Python, by name. Each may import those before it.
-pub const MODULES: [(&str, &str); 10] = [
+pub const MODULES: [(&str, &str); 14] = [
     ("autodidact_spaces", include_str!("autodidact_spaces.py")),
     ("autodidact_portraits", include_str!("autodidact_portraits.py")),
     ("autodidact_contract", include_str!("autodidact_contract.py")),
     ("autodidact_digests", include_str!("autodidact_digests.py")),
     ("autodidact_wrappers", include_str!("autodidact_wrappers.py")),
     ("autodidact_generators", include_str!("autodidact_generators.py")),
+    ("autodidact_members", include_str!("autodidact_members.py")),
+    ("autodidact_goals", include_str!("autodidact_goals.py")),
+    ("autodidact_checks", include_str!("autodidact_checks.py")),
     ("autodidact_making", include_str!("autodidact_making.py")),
     ("autodidact_copies", include_str!("autodidact_copies.py")),
+    ("autodidact_vectors", include_str!("autodidact_vectors.py")),
     ("autodidact_server", include_str!("autodidact_server.py")),
     ("autodidact_games", include_str!("autodidact_games.py")),
 ];
@@ -206,7 +210,7 @@ impl Drop for Worker {
     }
 }
 
-/// A process group, led by a shell that kills all its members once our end of its input closes. The kernel closes
+/// A process group, led by a shell that kills all its members once it reads a line, or its input closes. The kernel closes
 /// that however we end, and the shell is free to act however stuck Python is. A terminal's Ctrl-C does not reach it.
 struct ProcessGroup(Child);
 
@@ -222,7 +226,10 @@ impl ProcessGroup {
     }
 
     fn kill(&mut self) {
-        // `wait` closes the shell's input first.
+        // Closing its input is not enough while a process that we have forked, as a `multiprocessing.Pool` does, holds it too.
+        if let Some(mut input) = self.0.stdin.take() {
+            let _ = input.write_all(b"\n");
+        }
         let _ = self.0.wait();
     }
 }

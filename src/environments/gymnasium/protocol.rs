@@ -5,16 +5,17 @@
 //! | Request | Its body | Body of the reply |
 //! |---|---|---|
 //! | none: the worker speaks first | | a [`Description`], as JSON |
-//! | `i`nspect | nothing | a hash of the task's source, as text |
+//! | `i`nspect | nothing | an [`Inspection`], as JSON, once the checks before training have passed |
 //! | `r`eset | some copies, each with its seed, `u64` | a state for each |
 //! | `s`tep | for every copy, each choice, `u64`, and then each value, `f32` | a state for each |
-//! | `g`oals | the achieved goals, then the desired, `f32` | a reward for each, `f32` |
+//! | `g`oals | their number, `u32`; the achieved goals, then the desired, `f32`; a JSON list of `info`s | a reward for each, `f32`; then, if the task can say, a byte for whether each terminates |
 //! | `v`alue | the copy, `u64`; a parameter's value, `f64`; its name | nothing |
 //! | `p`icture | the copy, `u64` | width and height, `u32`; RGB bytes |
 //!
 //! A state is its reward, `f64`; a byte each for first, terminated, truncated and whether it has flags of legal actions; the
 //! number of entries of `info`, `u32`; the observation; those flags, a byte each; and for each entry the length of its name,
-//! `u32`, the name, a byte for whether it is a flag, and its value, `f64`. A reply whose letter is `w` is a warning, and the true
+//! `u32`, the name, a byte for whether it is a flag, and its value, `f64`. Where that byte is 2, the name is the whole
+//! `info` as JSON, for hindsight. A reply whose letter is `w` is a warning, and the true
 //! one follows. Any other but `k` is an error. The body of either is the message.
 //!
 //! In a game, a step is for some copies: each one's number, `u64`, and then the actions of those who are to move. In place of a
@@ -54,6 +55,13 @@ pub(super) struct Description {
     pub resets_on_next_step: bool,
     #[serde(default)]
     pub game: Option<WrittenGame>,
+}
+
+#[derive(Deserialize)]
+pub(super) struct Inspection {
+    pub source_digest: String,
+    /// The keyword arguments that the task has unless it is given others.
+    pub default_options: toml::Table,
 }
 
 #[derive(Clone, Deserialize)]
@@ -162,10 +170,12 @@ impl<'a> Body<'a> {
         }
         for _ in 0..entries {
             let length = self.read::<u32>()? as usize;
-            let name = String::from_utf8_lossy(self.take(length)?).into_owned();
+            let text = self.take(length)?;
+            let name = || String::from_utf8_lossy(text).into_owned();
             match (self.read::<u8>()?, self.read::<f64>()?) {
-                (0, number) => state.info.set(name, number),
-                (_, flag) => state.info.set_flag(name, flag != 0.0),
+                (0, number) => state.info.set(name(), number),
+                (1, flag) => state.info.set_flag(name(), flag != 0.0),
+                _ => state.info.attach(text),
             }
         }
         Ok(state)

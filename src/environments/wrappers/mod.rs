@@ -19,6 +19,15 @@ macro_rules! forward {
         ) -> $crate::Result<Vec<f32>> {
             self.inner.goal_rewards(achieved, desired)
         }
+
+        fn goal_outcomes(
+            &mut self,
+            achieved: ndarray::ArrayView2<f32>,
+            desired: ndarray::ArrayView2<f32>,
+            attachments: &[&[u8]],
+        ) -> $crate::Result<Vec<$crate::environments::GoalOutcome>> {
+            self.inner.goal_outcomes(achieved, desired, attachments)
+        }
     };
     (set_parameter) => {
         fn set_parameter(&mut self, name: &str, value: f64) -> $crate::Result<()> {

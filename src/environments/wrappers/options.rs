@@ -13,7 +13,7 @@ pub(crate) struct WrapperOptions {
     random_action_chance: f64,
     /// The lowest and the highest value of each axis that lacks its own, or nothing.
     action_bounds: Vec<f64>,
-    rescale_actions: bool,
+    pub rescale_actions: bool,
     clip_actions: bool,
 }
 

@@ -1,7 +1,9 @@
 //! Hindsight experience replay (Andrychowicz et al. 2017), with its "future" strategy. Transitions are relabelled as they
-//! are drawn, so the buffer stores nothing more.
+//! are drawn, so the buffer stores nothing more, but for what a task attaches to its steps.
 
+use std::collections::VecDeque;
 use std::ops::Range;
+use std::sync::Arc;
 
 use ndarray::Array2;
 
@@ -21,17 +23,22 @@ pub(super) struct Hindsight {
     desired: Range<usize>,
     rewards: GoalRewards,
     /// The most that a step has paid which ended its episode by success. Were a relabelled step that pays as much to go on,
-    /// hovering by a goal could seem worth more than reaching it.
+    /// hovering by a goal could seem worth more than reaching it. It stands in where a task cannot say which goals end an episode.
     winning_reward: Option<f32>,
+    /// Those of the latest transitions, the newest first. It is empty until a step has one.
+    attachments: VecDeque<Arc<[u8]>>,
+    capacity: usize,
 }
 
 /// The rows of one batch that have been given other goals.
 pub(super) struct Relabelling<'a> {
     hindsight: &'a Hindsight,
     terms: Vec<Term>,
-    /// The bytes of two pairs of goals for each term: with the new goal, and with the one that it had.
+    /// The bytes of two pairs of goals for each term: with the new goal, and with the one that its step arrived at. Where that
+    /// goal has moved, a third has the one that the step set out for.
     achieved: Vec<u8>,
     desired: Vec<u8>,
+    attachments: Vec<Arc<[u8]>>,
 }
 
 /// A reward to be summed again.
@@ -39,13 +46,18 @@ struct Term {
     row: usize,
     weight: f32,
     as_stored: f32,
+    has_goal_moved: bool,
+    is_terminal: bool,
+    /// The discount of what follows this step, if its episode goes on.
+    onward: f32,
 }
 
 impl ReplayBuffer {
     /// Hindsight experience replay (HER), which the setting `hindsight_goals` turns on.
     /// For each transition that is drawn as it happened, `goals` are drawn as if their
     /// `desired_goal` had been the `achieved_goal` of a later step of their episode, with their `rewards` worked out again.
-    /// Once an episode has ended by success, a relabelled step that pays as much ends too. The goals must be stored as the environment gives them.
+    /// A relabelled step ends its episode if the task says so or, where it cannot, if it pays as much as one that ended by success.
+    /// The goals must be stored as the environment gives them.
     #[doc(alias("HER", "hindsight experience replay"))]
     pub fn with_hindsight(self, goals: usize, rewards: GoalRewards) -> Result<Self> {
         let space = &self.observation_space;
@@ -57,7 +69,14 @@ impl ReplayBuffer {
         let [achieved, desired] = goal_places(space).ok_or_else(none)?;
         ensure!(self.frame_stack == 1, "hindsight needs a `frame_stack` of 1");
         let share = goals as f64 / (goals as f64 + 1.0);
-        Ok(Self { hindsight: Some(Hindsight { share, achieved, desired, rewards, winning_reward: None }), ..self })
+        let (attachments, capacity) = (VecDeque::new(), self.capacity);
+        let hindsight = Hindsight { share, achieved, desired, rewards, winning_reward: None, attachments, capacity };
+        Ok(Self { hindsight: Some(hindsight), ..self })
+    }
+
+    /// How many transitions have been stored after a slot's.
+    fn age(&self, slot: usize) -> usize {
+        ((self.stored - 1 - slot as u64) % self.capacity as u64) as usize
     }
 
     /// How many transitions of its episode, from a slot's own on, are held.
@@ -78,19 +97,44 @@ impl ReplayBuffer {
 
 impl Checkpoint for Hindsight {
     fn checkpoint(&mut self, archive: &mut Archive) -> Result<()> {
-        archive.value("winning_reward", &mut self.winning_reward)
+        archive.value("winning_reward", &mut self.winning_reward)?;
+        if !archive.is_loading() && self.attachments.is_empty() || !archive.holds("attachments") {
+            self.attachments.clear();
+            return Ok(());
+        }
+        let mut lengths = Vec::from_iter(self.attachments.iter().map(|bytes| bytes.len() as u64));
+        let mut joined = self.attachments.make_contiguous().concat();
+        archive.vec("attachment_lengths", &mut lengths)?;
+        archive.vec("attachments", &mut joined)?;
+        if archive.is_loading() {
+            let mut rest = joined.as_slice();
+            let parted: Option<_> =
+                lengths.iter().map(|&length| rest.split_off(..length as usize).map(Arc::from)).collect();
+            self.attachments = parted.ok_or_else(|| Error::format("its attachments are shorter than their lengths"))?;
+        }
+        Ok(())
     }
 }
 
 impl Hindsight {
     pub fn note(&mut self, next: &State) {
+        if next.info.attachment().is_some() || !self.attachments.is_empty() {
+            self.attachments.truncate(self.capacity - 1);
+            self.attachments.push_front(next.info.attachment().cloned().unwrap_or_default());
+        }
         if next.mask == 0.0 && SUCCESS.iter().any(|name| next.info.flag(name)) {
             self.winning_reward = Some(self.winning_reward.map_or(next.reward, |most| most.max(next.reward)));
         }
     }
 
     pub fn begin(&self) -> Relabelling<'_> {
-        Relabelling { hindsight: self, terms: Vec::new(), achieved: Vec::new(), desired: Vec::new() }
+        Relabelling {
+            hindsight: self,
+            terms: Vec::new(),
+            achieved: Vec::new(),
+            desired: Vec::new(),
+            attachments: Vec::new(),
+        }
     }
 }
 
@@ -103,7 +147,7 @@ impl Relabelling<'_> {
         (slot, steps): (usize, usize),
         random: &mut Random,
     ) {
-        let Hindsight { share, achieved, desired, .. } = self.hindsight;
+        let Hindsight { share, achieved, desired, attachments, .. } = self.hindsight;
         if !random.chance(*share) {
             return;
         }
@@ -115,11 +159,17 @@ impl Relabelling<'_> {
         }
         batch.rewards[row] = 0.0;
         for step in 0..steps {
-            let entry = replay.entries[(slot + step * replay.frames.len()) % replay.capacity];
-            self.terms.push(Term { row, weight: replay.discount_factor.powi(step as i32), as_stored: entry.reward });
-            for goal in [goal, &log.get(entry.frame)[desired.clone()]] {
+            let slot = (slot + step * replay.frames.len()) % replay.capacity;
+            let (entry, weight) = (replay.entries[slot], replay.discount_factor.powi(step as i32));
+            let [before, after] = [entry.frame, entry.frame + 1].map(|frame| &log.get(frame)[desired.clone()]);
+            let (has_goal_moved, is_terminal, onward) =
+                (before != after, entry.mask == 0.0, weight * replay.discount_factor);
+            self.terms.push(Term { row, weight, as_stored: entry.reward, has_goal_moved, is_terminal, onward });
+            let attachment = attachments.get(replay.age(slot)).cloned().unwrap_or_default();
+            for goal in &[goal, after, before][..2 + usize::from(has_goal_moved)] {
                 self.achieved.extend(achieved_after(step + 1));
-                self.desired.extend(goal);
+                self.desired.extend(*goal);
+                self.attachments.push(Arc::clone(&attachment));
             }
         }
     }
@@ -129,21 +179,107 @@ impl Relabelling<'_> {
         if self.terms.is_empty() {
             return Ok(());
         }
-        let shape = (2 * self.terms.len(), self.hindsight.achieved.len() / size_of::<f32>());
+        let shape = (self.attachments.len(), self.hindsight.achieved.len() / size_of::<f32>());
         let matrix =
             |bytes: &[u8]| Array2::from_shape_vec(shape, bytemuck::pod_collect_to_vec(bytes)).map_err(Error::invalid);
-        let rewards = self.hindsight.rewards.of(matrix(&self.achieved)?, matrix(&self.desired)?)?;
-        let mut ended = None;
-        for (&Term { row, weight, as_stored }, &[reward, of_own_goal]) in self.terms.iter().zip(rewards.as_chunks().0) {
+        let request = (matrix(&self.achieved)?, matrix(&self.desired)?, self.attachments);
+        let (outcomes, mut first, mut ended) = (self.hindsight.rewards.outcomes(request)?, 0, None);
+        for Term { row, weight, as_stored, has_goal_moved, is_terminal, onward } in self.terms {
+            let (relabelled, after) = (outcomes[first], outcomes[first + 1]);
+            let before = outcomes[first + 1 + usize::from(has_goal_moved)];
+            first += 2 + usize::from(has_goal_moved);
             if ended == Some(row) {
                 continue;
             }
+            // By the contract, a step is paid for the goal that it arrives at. Some tasks move the goal after they have paid.
+            let explains = |reward: f32| (reward - as_stored).abs() <= 1e-5 * as_stored.abs().max(1.0);
+            let own = if explains(before.reward) && !explains(after.reward) { before } else { after };
             // What the goal does not explain stays. Without its cost, a crash would be a cheap way to end an episode.
-            batch.rewards[row] += weight * (reward + (as_stored - of_own_goal));
-            if self.hindsight.winning_reward.is_some_and(|winning| reward >= winning) {
+            batch.rewards[row] += weight * (relabelled.reward + (as_stored - own.reward));
+            let wins = || self.hindsight.winning_reward.is_some_and(|winning| relabelled.reward >= winning);
+            if relabelled.terminated.unwrap_or_else(wins) {
                 (batch.discounts[row], ended) = (0.0, Some(row));
+            } else if is_terminal && own.terminated == Some(true) {
+                // Only its own goal had ended it.
+                batch.discounts[row] = onward;
             }
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use ndarray::ArrayView2;
+
+    use super::*;
+    use crate::environments::{Action, Environment, EnvironmentFactory, GoalOutcome, Space, Transition};
+
+    /// It pays 10 at its goal, which ends an episode, less the cost that a step has attached.
+    struct Line;
+
+    impl Environment for Line {
+        fn observation_space(&self) -> Space {
+            Space::dictionary(["achieved_goal", "desired_goal"].map(|name| (name, Space::vector(1))))
+        }
+
+        fn action_space(&self) -> Space {
+            Space::discrete(2)
+        }
+
+        fn reset(&mut self, _: u64) -> Result<State> {
+            Ok(State::first([0.0, 1.0]))
+        }
+
+        fn step(&mut self, _: &Action) -> Result<State> {
+            Ok(State::terminal([1.0, 1.0], 10.0))
+        }
+
+        fn goal_outcomes(
+            &mut self,
+            achieved: ArrayView2<f32>,
+            desired: ArrayView2<f32>,
+            attachments: &[&[u8]],
+        ) -> Result<Vec<GoalOutcome>> {
+            let outcome = |((achieved, desired), cost): ((&f32, &f32), &&[u8])| {
+                let is_there = achieved == desired;
+                let cost = cost.first().copied().map_or(0.0, f32::from);
+                GoalOutcome::new(if is_there { 10.0 - cost } else { 0.0 }, Some(is_there))
+            };
+            Ok(achieved.iter().zip(&desired).zip(attachments).map(outcome).collect())
+        }
+    }
+
+    /// The place, the goal, the reward and whether it goes on, for each transition that is drawn with another goal.
+    fn relabelled(steps: &[([f32; 2], f32)]) -> Vec<(u8, u8, i8, bool)> {
+        let task = EnvironmentFactory::new("Line", || Ok(Line)).unwrap();
+        let replay = ReplayBuffer::new(task.observation_space(), task.action_space(), 2, 1, 0.5).unwrap();
+        let mut replay = replay.with_hindsight(1 << 30, GoalRewards::new(&task)).unwrap();
+        let mut state = State::first([0.0, 9.0]);
+        for &(seen, reward) in steps {
+            let mut next = State::running(seen, reward);
+            next.info.attach(&[seen[0] as u8]);
+            replay.store(&[Transition::new(state, 0.into(), next.clone())]).unwrap();
+            state = next;
+        }
+        let batch = replay.sample(100, &mut Random::new(0)).unwrap();
+        let states = batch.states.as_floats().unwrap().as_chunks().0;
+        let drawn = |(row, &[place, goal]): (usize, &[f32; 2])| {
+            (place as u8, goal as u8, batch.rewards[row] as i8, batch.discounts[row] > 0.0)
+        };
+        Vec::from_iter(BTreeSet::from_iter(states.iter().enumerate().map(drawn)))
+    }
+
+    #[test]
+    fn the_task_says_what_a_relabelled_step_pays_and_whether_it_ends_though_its_goal_has_moved() {
+        let expected = [(1, 2, 8, false), (1, 3, 0, true), (2, 3, 7, false)];
+        let still = [([1.0, 9.0], 0.0), ([2.0, 9.0], 0.0), ([3.0, 9.0], 0.0)];
+        let moves_before_it_pays = [([1.0, 2.0], 0.0), ([2.0, 3.0], 0.0), ([3.0, 4.0], 0.0)];
+        let moves_after_it_pays = [([1.0, 2.0], 0.0), ([2.0, 3.0], 8.0), ([3.0, 4.0], 7.0)];
+        for steps in [still, moves_before_it_pays, moves_after_it_pays] {
+            assert_eq!(relabelled(&steps), expected);
+        }
     }
 }

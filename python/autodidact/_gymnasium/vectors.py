@@ -1,0 +1,156 @@
+"""A vector environment that the user has made. Training steps it, and tests play one like it."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import gymnasium
+import numpy as np
+from autodidact_checks import check_normalizer
+from autodidact_contract import INVALID, Refusal
+from autodidact_goals import METHODS, goal_space
+from autodidact_members import Attributes, Members, has_members, remade
+from autodidact_vectors import close, declared_mode, final_of, info_of, is_envpool, start
+from autodidact_wrappers import NO_LIMIT, method_of, normalizer_of
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorWrapper
+from gymnasium.vector.utils import batch_space, concatenate, create_empty_array, iterate
+
+from .copying import Copier, deep_copy
+from .makers import OwnMaker
+
+
+class OwnVector:
+    """`function` is what has made it, if the user gave one."""
+
+    def __init__(self, vector: Any, function: Callable[[], Any] | None) -> None:
+        self.vector, self.function, inner = vector, function, vector.unwrapped
+        self.attributes: list[Attributes] = []
+        self.modules: list[str] = []
+        normalizers = [normalizer_of(vector)]
+        if is_envpool(vector) and inner.is_async:
+            raise ValueError("an EnvPool must step all its environments together; leave out its `batch_size`")
+        if isinstance(inner, SyncVectorEnv) and len({id(env.unwrapped) for env in inner.envs}) < inner.num_envs:
+            raise ValueError(
+                "this vector environment steps one environment several times; let each function make its own"
+            )
+        if has_members(vector):
+            members = Members(vector)
+            self.attributes, self.modules = members.ask("attributes"), members.ask("modules")[0]
+            normalizers += members.ask("normalizer")
+        for name in normalizers:
+            try:
+                check_normalizer(name)
+            except Refusal as refusal:
+                raise ValueError(str(refusal)) from None
+
+    def member(self, index: int) -> Any:
+        inner = self.vector.unwrapped
+        env = remade(inner.env_fns[index], self.attributes[index])
+        is_shared = any(env.unwrapped is own.unwrapped for own in getattr(inner, "envs", ()))
+        return Copier(env)() if is_shared else env
+
+    def another(self, seed: int) -> Any:
+        """One like it that shares nothing with it. Only an EnvPool takes its `seed` as it is made."""
+        vector, inner = self.vector, self.vector.unwrapped
+        if is_envpool(vector):
+            count = 1 if vector is inner else inner.num_envs
+            chosen: dict[str, Any] = {
+                "seed": seed % (NO_LIMIT - count),
+                "env_seed": [],
+                "num_envs": count,
+                "batch_size": count,
+            }
+            config = inner.spec.config._replace(**{key: chosen[key] for key in chosen.keys() & inner.config.keys()})
+            return self.wrapped(type(inner)(type(inner.spec)(config)))
+        if self.function and (made := self.function()).unwrapped is not inner:
+            return made
+        if type(inner) in (SyncVectorEnv, AsyncVectorEnv):
+            names = list(inspect.signature(type(inner)).parameters)[1:]
+            makers = [partial(self.member, index) for index in range(inner.num_envs)]
+            if isinstance(inner, AsyncVectorEnv):
+                # These may be pickled for another process, which the live one cannot be.
+                makers = [partial(remade, *own) for own in zip(inner.env_fns, self.attributes, strict=True)]
+            return self.wrapped(type(inner)(makers, **{name: getattr(inner, name) for name in names}))
+        if isinstance(inner, AsyncVectorEnv):
+            raise TypeError("a test needs its own vector environment of this kind; give a function that makes one")
+        try:
+            return Copier(vector)()
+        except TypeError:
+            if not inner.spec:
+                raise
+        return self.wrapped(gymnasium.make_vec(inner.spec))
+
+    def wrapped(self, inner: Any) -> Any:
+        """Copies of its wrappers, around `inner`."""
+        return deep_copy(self.vector, {id(self.vector.unwrapped): inner})
+
+
+class Kept(VectorWrapper):
+    """The caller's own, which is not ours to close."""
+
+    def close(self, **_: Any) -> None:
+        pass
+
+
+class VectorMaker(OwnMaker):
+    makes_all_alike = False
+
+    def __init__(self, own: OwnVector, digest: str, order: dict[str, Any], count: int) -> None:
+        super().__init__(digest, order)
+        self.own, self.is_vector = own, count > 1
+        if count not in (1, own.vector.num_envs):
+            raise Refusal(INVALID, f"`n_envs` is {count}, and this vector environment has {own.vector.num_envs}")
+        if order["max_episode_steps"] is not None:
+            raise Refusal(INVALID, "a vector environment takes no `max_episode_steps`; give its own parts a time limit")
+
+    def make_vector(self, _count: int) -> Any:
+        return Kept(self.own.vector)
+
+    def make(self) -> Any:
+        return self.own.member(0) if type(self.own.vector) in (SyncVectorEnv, AsyncVectorEnv) else First(self.own)
+
+
+class First(gymnasium.Env[Any, Any]):
+    """The first environment of another vector environment, which is made only when it is first played."""
+
+    def __init__(self, own: OwnVector) -> None:
+        self.own, example = own, own.vector
+        self.observation_space, self.action_space = example.single_observation_space, example.single_action_space
+        self.vector: Any = None
+        self.member: Any = None
+        if goal_space(self.observation_space) is not None:
+            if has_members(example) and not method_of(example, "compute_reward"):
+                example = self.member = own.member(0)
+            vars(self).update({name: method_of(example, name) for name in METHODS})
+
+    def first(self, observations: Any, infos: Any) -> tuple[Any, Any]:
+        return next(iterate(self.batch_space, observations)), info_of(infos, 0, self.vector.num_envs)
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, Any]:
+        if self.vector is None or is_envpool(self.vector):
+            self.vector = self.own.another(seed or 0)
+            self.batch_space = batch_space(self.observation_space, self.vector.num_envs)
+            if has_members(self.vector):
+                Members(self.vector)
+        return self.first(*start(self.vector, seed or 0))
+
+    def step(self, action: Any) -> Any:
+        vector, space, count = self.vector, self.action_space, self.vector.num_envs
+        room: Any = create_empty_array(space, count)
+        observations, rewards, *ends, infos = vector.step(concatenate(space, [action] * count, room))
+        observation, info = self.first(observations, infos)
+        ended = np.logical_or(*map(np.asarray, ends))
+        if ended[0] and (final := final_of(info)):
+            observation, info = final
+        elif not ended[0] and ended.any() and declared_mode(vector) == AutoresetMode.DISABLED:
+            vector.reset(options={"reset_mask": ended})
+        return observation, rewards[0], ends[0][0], ends[1][0], info
+
+    def close(self) -> None:
+        if self.member:
+            self.member.close()
+        if self.vector is not None:
+            close(self.vector)

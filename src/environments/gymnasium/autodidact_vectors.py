@@ -1,0 +1,197 @@
+"""The parallel environments of a task that is one of Gymnasium's vector environments."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import gymnasium
+import numpy as np
+from autodidact_checks import check_normalizer
+from autodidact_contract import FAILED, INVALID, Refusal, as_numpy
+from autodidact_copies import Encoder, no_parameter, picture_of
+from autodidact_generators import Generators
+from autodidact_goals import Goals, goal_space
+from autodidact_making import Maker
+from autodidact_members import Members, has_members
+from autodidact_spaces import Actions, Observations, Pieces, leaves, part_of
+from autodidact_wrappers import NO_LIMIT, layers, method_of, normalizer_of, set_parameter
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, VectorEnv
+from gymnasium.vector.utils import concatenate, create_empty_array, iterate
+
+# Gymnasium's name for the last observation of an episode, and the one that it had before 1.0.
+FINAL_KEYS = ("final_obs", "final_observation")
+# How long an `AsyncVectorEnv` may take over a step that has been given up, as it is closed.
+CLOSING_SECONDS = 1.0
+
+
+def is_envpool(vector: Any) -> bool:
+    return any(kind.__module__.startswith("envpool.") for kind in type(vector.unwrapped).__mro__)
+
+
+def declared_mode(vector: Any) -> AutoresetMode | None:
+    for layer in layers(vector):
+        # All that have no `metadata` of their own share this one, into which ALE's writes its mode.
+        metadata = {} if layer.metadata is VectorEnv.metadata else layer.metadata
+        if mode := metadata.get("autoreset_mode") or vars(layer).get("autoreset_mode"):
+            return AutoresetMode(mode)
+    return None
+
+
+def wrong_mode(evidence: str) -> Refusal:
+    remedy = 'say how it resets, as in `metadata = {"autoreset_mode": AutoresetMode.SAME_STEP}`'
+    return Refusal(INVALID, f"this vector environment names no autoreset mode, and {evidence}; {remedy}")
+
+
+def final_of(info: Mapping[Any, Any]) -> tuple[Any, Any] | None:
+    """The last observation and `info` of an episode that a same-step autoreset has ended."""
+    key = next((key for key in FINAL_KEYS if info.get(key) is not None), None)
+    return None if key is None else (info[key], info.get("final_info") or {})
+
+
+def start(vector: Any, seed: int) -> Any:
+    """Resets all the environments of one that takes a single seed."""
+    if is_envpool(vector):
+        # It is seeded as it is made, and warns of any other seed.
+        return vector.reset()
+    try:
+        return vector.reset(seed=seed)
+    except (TypeError, OverflowError):
+        # ALE's counts on from the seed, in C's `int`.
+        return vector.reset(seed=seed % (NO_LIMIT - vector.num_envs))
+
+
+def close(vector: Any) -> None:
+    vector.close(**{"timeout": CLOSING_SECONDS} if isinstance(vector.unwrapped, AsyncVectorEnv) else {})
+
+
+def info_of(infos: Mapping[Any, Any], index: int, count: int) -> dict[Any, Any]:
+    """One copy's part of a vector environment's `info`, in which `_key` says which copies have `key`."""
+    own = {}
+    for key, values in infos.items():
+        has = infos.get(f"_{key}")
+        if str(key).startswith("_") and key[1:] in infos or has is not None and not has[index]:
+            continue
+        if isinstance(values, Mapping):
+            own[key] = info_of(values, index, count)
+        elif (
+            isinstance(values := as_numpy(values), (np.ndarray, list, tuple))
+            and getattr(values, "shape", None) != ()
+            and len(values) == count
+        ):
+            own[key] = values[index]
+    return own
+
+
+class Vector:
+    """Whatever its autoreset mode, a state that is done is the true final one."""
+
+    def __init__(
+        self, maker: Maker, count: int, generators: Generators, marker: Any, lay_out: Callable[[Any], Observations]
+    ) -> None:
+        generators.take_over()
+        self.env, self.count, self.generators, self.marker = maker.make_vector(count), count, generators, marker
+        if self.env.num_envs != count:
+            raise Refusal(FAILED, f"it was asked for a batch of {count}, and has {self.env.num_envs} as its `num_envs`")
+        self.observations, self.actions = (
+            lay_out(self.env.single_observation_space),
+            Actions(self.env.single_action_space),
+        )
+        self.batch_space = gymnasium.vector.utils.batch_space(self.env.single_observation_space, count)
+        self.members = Members(self.env) if has_members(self.env) else None
+        self.example: Any = None
+        self.goals = Goals.of(self.env.single_observation_space, self.owner_of_goals())
+        keeps_info = bool(self.goals and self.goals.reads_info)
+        self.encoders = [Encoder(self.observations, self.actions, None, keeps_info) for _ in range(count)]
+        self.max_episode_steps = None
+        mode = declared_mode(self.env)
+        # Next-step is Gymnasium's default, and each end of an episode puts that to the test.
+        self.is_mode_assumed = mode is None
+        self.resets_on_next_step = mode in (None, AutoresetMode.NEXT_STEP)
+        self.resets_on_same_step = mode == AutoresetMode.SAME_STEP
+        # The copies whose last step was final, each with its new first state if it has one already.
+        self.ended: dict[int, Pieces] = {}
+
+    def owner_of_goals(self) -> Any:
+        has_goals = goal_space(self.env.single_observation_space) is not None
+        if not (has_goals and self.members) or method_of(self.env, "compute_reward"):
+            return self.env
+        if isinstance(self.env.unwrapped, AsyncVectorEnv):
+            self.example = self.env.unwrapped.env_fns[0]()
+        return self.example or self.env.unwrapped.envs[0]
+
+    def check(self, _make: Callable[[], Any] | None) -> None:
+        for name in [normalizer_of(self.env), *(self.members.ask("normalizer") if self.members else [])]:
+            check_normalizer(name)
+
+    def split(self, method: str, observations: Any, infos: Mapping[Any, Any], **columns: Any) -> list[tuple[Any, Any]]:
+        parts = [("observations", part_of(observations, path)) for path, _ in leaves(self.env.single_observation_space)]
+        for name, column in [*parts, *columns.items()]:
+            if (size := len(column) if hasattr(column, "__len__") else 1) != self.count:
+                raise Refusal(FAILED, f"`{method}` gave {size} {name} for a batch of {self.count}")
+        rows = iterate(self.batch_space, observations)
+        return [(row, info_of(infos, index, self.count) if infos else {}) for index, row in enumerate(rows)]
+
+    def reset(self, seeds: dict[int, int]) -> list[Pieces]:
+        self.generators.take_over()
+        is_whole, first_seed = len(seeds) == self.count, next(iter(seeds.values()))
+        if not is_whole and self.resets_on_same_step:
+            if not seeds.keys() <= self.ended.keys():
+                raise Refusal(FAILED, "its environments can only start all together")
+            return [self.ended.pop(index) for index in seeds]
+        if is_whole:
+            self.generators.seed(first_seed)
+            self.ended.clear()
+        options = None if is_whole else {"reset_mask": np.isin(np.arange(self.count), list(seeds))}
+        # Only Gymnasium's own two are known to take a seed for each environment.
+        if self.members:
+            result = self.env.reset(seed=[seeds.get(index) for index in range(self.count)], options=options)
+        else:
+            result = start(self.env, first_seed) if is_whole else self.env.reset(seed=None, options=options)
+        rows = self.split("reset", *result)
+        return [self.encoder(index).first(*rows[index]) for index in seeds]
+
+    def step(self, actions: list[Any]) -> list[Pieces]:
+        self.generators.take_over()
+        room: Any = create_empty_array(self.env.single_action_space, self.count)
+        observations, rewards, terminated, truncated, infos = self.env.step(
+            concatenate(self.env.single_action_space, actions, room)
+        )
+        rows = self.split("step", observations, infos, rewards=rewards, terminations=terminated, truncations=truncated)
+        waiting, self.ended, states = self.ended, {}, []
+        for index, (observation, info) in enumerate(rows):
+            encoder, ends = self.encoder(index), (terminated[index], truncated[index])
+            if self.is_mode_assumed and any(ends) and final_of(info):
+                raise wrong_mode("gives `final_obs`, which Gymnasium's default, next-step, does not")
+            if self.resets_on_next_step and index in waiting:
+                if self.is_mode_assumed and (rewards[index] or any(ends)):
+                    raise wrong_mode("plays the step after an episode's last, which by Gymnasium's default only resets")
+                states.append(encoder.first(observation, info))
+            elif self.resets_on_same_step and any(ends):
+                if not (final := final_of(info)):
+                    raise Refusal(FAILED, "with same-step autoreset, `info` must have an ended episode's `final_obs`")
+                states.append(encoder.state(final[0], rewards[index], *ends, final[1]))
+                self.ended[index] = encoder.first(observation, info)
+            else:
+                states.append(encoder.state(observation, rewards[index], *ends, info))
+                if any(ends):
+                    self.ended[index] = []
+        return states
+
+    def encoder(self, index: int) -> Encoder:
+        self.marker[0] = index + 1
+        return self.encoders[index]
+
+    def set_parameter(self, index: int, name: str, value: float) -> None:
+        """Only Gymnasium's own two can give one copy a value. Any other has it for all of them at once."""
+        is_taken = self.members and any(self.members.ask("set_parameter", index, name, value))
+        if not (is_taken or set_parameter(self.env, name, value)):
+            raise no_parameter(name)
+
+    def picture(self, index: int) -> Any:
+        return picture_of(self.env)[index]
+
+    def close(self) -> None:
+        if self.example:
+            self.example.close()
+        close(self.env)
