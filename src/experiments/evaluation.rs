@@ -4,6 +4,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use serde::{Deserialize, Serialize};
 
+use super::metrics::InfoSums;
 use super::stage::{Outcome, Stage};
 use crate::environments::{EnvironmentFactory, Episode, SUCCESS};
 use crate::error::{panic_message, warn};
@@ -23,6 +24,9 @@ pub struct Evaluation {
 pub(super) struct Details {
     is_cut: bool,
     info: BTreeMap<String, f64>,
+    /// The mean of each number in `info`, over every step that had it.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub step_info: BTreeMap<String, f64>,
     /// The losses, the draws and the wins against an opponent.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     standings: Option<[u64; 3]>,
@@ -50,8 +54,10 @@ impl Evaluation {
         for standing in played.iter().filter_map(|played| played.outcome.standing) {
             standings.get_or_insert([0; 3])[(standing as i8 + 1) as usize] += 1;
         }
-        let details =
-            Details { is_cut: cut.is_some(), info: means.filter(|(_, mean)| mean.is_finite()).collect(), standings };
+        let mut step_info = InfoSums::default();
+        played.iter().for_each(|played| step_info.merge(&played.outcome.step_info));
+        let info = means.filter(|(_, mean)| mean.is_finite()).collect();
+        let details = Details { is_cut: cut.is_some(), info, step_info: step_info.means(), standings };
         Self { episodes: played.iter().map(|played| played.outcome.episode).collect(), details }
     }
 

@@ -3,6 +3,7 @@
 use std::cmp::Ordering;
 
 use super::games::{result, standing};
+use super::metrics::InfoSums;
 use crate::Result;
 use crate::environments::{Environment, EnvironmentFactory, Episode, Game, Image, Info, Player, State, Tables};
 use crate::error::ensure;
@@ -18,6 +19,7 @@ pub(super) struct Solo {
     agent: TestAgent,
     player: Player<Box<dyn Environment>>,
     state: Option<State>,
+    step_info: InfoSums,
 }
 
 pub(super) struct Contest {
@@ -34,6 +36,8 @@ pub(super) struct Contest {
 pub(super) struct Outcome {
     pub episode: Episode,
     pub info: Info,
+    /// Of all its steps. A game has only that last one.
+    pub step_info: InfoSums,
     /// Against the opponent.
     pub standing: Option<Ordering>,
 }
@@ -49,7 +53,7 @@ impl Stage {
         );
         let Some(game) = &environment.task().game else {
             let player = Player::new(environment, copy, || environment.make())?;
-            return Ok(Self::Alone(Solo { agent, player, state: None }.into()));
+            return Ok(Self::Alone(Solo { agent, player, state: None, step_info: InfoSums::default() }.into()));
         };
         let random = game.is_duel().then(|| TestAgent::random(environment)).transpose()?;
         let opponents =
@@ -66,6 +70,7 @@ impl Stage {
         match self {
             Self::Alone(solo) => {
                 solo.agent.reseed(seed);
+                solo.step_info = InfoSums::default();
                 solo.player.reset(seed).map(|state| solo.state = Some(state))
             }
             Self::Game(contest) => {
@@ -82,7 +87,10 @@ impl Stage {
         match self {
             Self::Alone(solo) => {
                 let Some(state) = &solo.state else { return Ok(()) };
-                solo.player.step(&solo.agent.act_one(state)?).map(|state| solo.state = Some(state))
+                let next = solo.player.step(&solo.agent.act_one(state)?)?;
+                solo.step_info.add(&next.info);
+                solo.state = Some(next);
+                Ok(())
             }
             Self::Game(contest) => {
                 for player in Vec::from_iter(contest.tables.referees[0].undecided()) {
@@ -114,7 +122,7 @@ impl Stage {
         match self {
             Self::Alone(solo) => {
                 let info = solo.state.as_ref().map(|state| state.info.clone()).unwrap_or_default();
-                Outcome { episode: solo.player.episode(), info, standing: None }
+                Outcome { episode: solo.player.episode(), info, step_info: solo.step_info.clone(), standing: None }
             }
             Self::Game(contest) => {
                 let (referee, game) = (&contest.tables.referees[0], &contest.game);
@@ -124,7 +132,9 @@ impl Stage {
                     info.set_flag(format!("won_as/{}", game.players[player].name), standing.is_gt());
                     info.set_flag(format!("lost_as/{}", game.players[player].name), standing.is_lt());
                 }
-                Outcome { episode, info, standing }
+                let mut step_info = InfoSums::default();
+                step_info.add(&info);
+                Outcome { episode, info, step_info, standing }
             }
         }
     }
