@@ -5,6 +5,7 @@ use std::cmp::Ordering;
 use crate::Result;
 use crate::agents::Body;
 use crate::checkpoint::{Archive, Checkpoint};
+use crate::environments::Episode;
 use crate::experiments::evaluation::evaluate_until;
 use crate::experiments::{Evaluation, Experiment, Listener};
 use crate::policies::TestAgent;
@@ -39,6 +40,19 @@ fn contestant(body: &Body) -> Result<TestAgent> {
     Ok(agent)
 }
 
+/// One agent's mean result in each pair of games, from its `own` games and from the `mirrored` ones of its opponent. The two
+/// of a pair have the same seed and the same random moves, with the seats swapped, so the luck of both cancels.
+fn paired(own: &Evaluation, mirrored: &Evaluation) -> Evaluation {
+    let mean = |(own, other): (&Episode, &Episode)| Episode {
+        total_reward: (own.total_reward - other.total_reward) / 2.0,
+        length: own.length.midpoint(other.length),
+    };
+    Evaluation {
+        episodes: own.episodes.iter().zip(&mirrored.episodes).map(mean).collect(),
+        details: Default::default(),
+    }
+}
+
 impl Experiment {
     /// How the agent, which has just had this `evaluation` of so many `episodes`, compares with the run's best model. Unless
     /// it is `Less`, the caller keeps the agent as the best model. An error changes nothing.
@@ -54,15 +68,17 @@ impl Experiment {
         let Some(best) = self.run.arena.as_mut().and_then(|arena| arena.best.as_mut()) else { return Ok(order) };
         let candidate = contestant(self.run.preset.agent_mut())?;
         if best.is_chosen && gain.is_finite() {
-            let (players, seed) =
-                (candidate.try_clone()?.against(best.agent.try_clone()?), derive_seed(seed, "match", steps));
-            // With an even number of games neither has the better seat more often.
-            let games = episodes.next_multiple_of(2);
-            let play = || evaluate_until(&players, &self.eval_environment, games, seed, threads, &|| signals.check());
-            let result = signals.waiting(0.0, play)?;
+            let (environment, seed) = (&self.eval_environment, derive_seed(seed, "match", steps));
+            let play = |one: &TestAgent, other: &TestAgent| {
+                let players = one.try_clone()?.against(other.try_clone()?);
+                signals.waiting(0.0, || {
+                    evaluate_until(&players, environment, episodes, seed, threads, &|| signals.check())
+                })
+            };
+            let result = paired(&play(&candidate, &best.agent)?, &play(&best.agent, &candidate)?);
             self.run.logs.evaluation(steps, "eval_against_best", &result)?;
-            // An agent that is no stronger wins half its matches by luck, so it must lead by more than the standard error.
-            let luck = result.std() / (games as f64).sqrt();
+            // An agent that is no stronger leads in half its matches by luck, so it must lead by more than the standard error.
+            let luck = result.std() / (result.episodes.len() as f64).sqrt();
             order = if gain + result.mean() > luck { Ordering::Greater } else { Ordering::Less };
         }
         if order.is_ge() {
