@@ -34,6 +34,8 @@ pub struct ActorCritic {
     ranks: Ranks,
     /// Whether idle steps have no weight. A run that began by weighing them goes on so.
     skips_idle: bool,
+    /// Whether the rollout that ends the schedule is learned from. A run that began without that goes on so.
+    learns_last_rollout: bool,
 }
 
 /// What an [`ActorCritic`] makes of a rollout before it learns from it. Each has an entry for every transition.
@@ -99,6 +101,7 @@ impl ActorCritic {
             axes,
             ranks,
             skips_idle: true,
+            learns_last_rollout: true,
         })
     }
 
@@ -230,7 +233,8 @@ impl ActorCritic {
 
     /// Sets the learning rates for the point that the run has reached.
     pub fn schedule(&mut self, steps: u64, setup: &Setup) {
-        let rate = self.settings.learning_rate_at(steps, setup);
+        let gathered = if self.learns_last_rollout { self.settings.rollout_size() } else { 0 };
+        let rate = self.settings.learning_rate_for(steps, gathered, setup);
         self.actor.set_learning_rate(rate);
         self.critic
             .iter_mut()
@@ -269,6 +273,12 @@ fn beside(left: &Array2<f32>, right: &Array2<f32>) -> Result<Array2<f32>> {
 
 impl Checkpoint for ActorCritic {
     fn checkpoint(&mut self, archive: &mut Archive) -> Result<()> {
+        if let Some(footprint) = archive.footprint() {
+            // The rollout has each step's outputs and memory, and an update makes several more copies of the outputs.
+            let [outputs, memory] =
+                [self.actor.outputs(), self.memory_columns()[1].end].map(|size| size * size_of::<f32>());
+            footprint.add_rollout([outputs + memory, 6 * outputs + memory], self.settings.rollout_size());
+        }
         archive.child("actor", &mut self.actor)?;
         archive.child("critic", &mut self.critic)?;
         if self.actor.memory_size() > 0 {
@@ -276,6 +286,7 @@ impl Checkpoint for ActorCritic {
             archive.child("critic_memory", &mut self.hidden[1])?;
         }
         archive.unless_default("skips_idle", &mut self.skips_idle)?;
+        archive.unless_default("learns_last_rollout", &mut self.learns_last_rollout)?;
         archive.child("noise", &mut self.noise)?;
         archive.child("averages", &mut self.averages)?;
         archive.child("exploration", &mut self.exploration)

@@ -75,7 +75,12 @@ impl CommonHyperparameters {
 
     /// The learning rate after `steps` steps.
     pub fn learning_rate_at(&self, steps: u64, setup: &Setup) -> f64 {
-        self.learning_rate * self.learning_rate_schedule.at(steps, setup.schedule_steps)
+        self.learning_rate_for(steps, 0, setup)
+    }
+
+    /// The learning rate after `steps` steps, for an update on a rollout of the last `gathered`; see [`Setup::scheduled`].
+    pub fn learning_rate_for(&self, steps: u64, gathered: usize, setup: &Setup) -> f64 {
+        self.learning_rate * setup.scheduled(&self.learning_rate_schedule, steps, gathered)
     }
 
     /// Refuses a recurrent layer in `layers`, for an agent that would train it on single transitions, without its memory.

@@ -91,7 +91,7 @@ impl Ppo {
 
     fn update(&mut self, rollout: &Rollout) -> Result<()> {
         let settings = &self.settings;
-        let clip_range = settings.clip_range.at(self.steps, self.setup.schedule_steps);
+        let clip_range = self.setup.scheduled(&settings.clip_range, self.steps, rollout.len());
         let estimates = self.model.estimate(rollout)?;
         for rows in rollout.minibatches(settings.epochs, settings.minibatch_size, &mut self.shuffling) {
             let batch = rollout.minibatch(rows)?;
@@ -165,6 +165,9 @@ impl Agent for Ppo {
 
 impl Checkpoint for Ppo {
     fn checkpoint(&mut self, archive: &mut Archive) -> Result<()> {
+        // A recurrent network takes at least one whole sequence.
+        let fewest = if self.model.actor.memory_size() > 0 { self.settings.n_steps } else { 1 };
+        archive.note_update_rows(self.settings.minibatch_size.clamp(fewest, self.settings.rollout_size()));
         self.model.checkpoint(archive)?;
         archive.child("rollout", &mut self.rollout)?;
         archive.child("shuffling", &mut self.shuffling)?;

@@ -79,6 +79,8 @@ pub struct Pqn {
     shuffling: Random,
     steps: u64,
     averages: Averages,
+    /// Whether the rollout that ends the schedule is learned from. A run that began without that goes on so.
+    learns_last_rollout: bool,
 }
 
 impl Pqn {
@@ -103,6 +105,7 @@ impl Pqn {
             shuffling: setup.random("minibatches"),
             steps: 0,
             averages: Averages::default(),
+            learns_last_rollout: true,
             setup: setup.clone(),
             settings,
         })
@@ -175,7 +178,8 @@ impl Agent for Pqn {
             return Ok(());
         }
         let rollout = self.rollout.take();
-        self.q.set_learning_rate(self.settings.learning_rate_at(self.steps, &self.setup));
+        let gathered = if self.learns_last_rollout { rollout.len() } else { 0 };
+        self.q.set_learning_rate(self.settings.learning_rate_for(self.steps, gathered, &self.setup));
         self.update(&rollout, transitions.len())
     }
 
@@ -204,12 +208,17 @@ impl Agent for Pqn {
 
 impl Checkpoint for Pqn {
     fn checkpoint(&mut self, archive: &mut Archive) -> Result<()> {
+        archive.note_update_rows(self.settings.minibatch_size.min(self.settings.n_steps * self.settings.n_envs));
         archive.child("q", &mut self.q)?;
         archive.child("rollout", &mut self.rollout)?;
         archive.value("promised", &mut self.promised)?;
         archive.child("exploration", &mut self.exploration)?;
         archive.child("shuffling", &mut self.shuffling)?;
         archive.child("averages", &mut self.averages)?;
+        self.learns_last_rollout &= archive.is_model() || archive.holds("learns_last_rollout");
+        if self.learns_last_rollout {
+            archive.value("learns_last_rollout", &mut self.learns_last_rollout)?;
+        }
         archive.value("steps", &mut self.steps)
     }
 }

@@ -2,6 +2,7 @@ use crate::approximation::{CustomTrunk, Device, Role};
 use crate::environments::{GoalRewards, Space, Transitions};
 use crate::error::ensure;
 use crate::random::{Random, derive_seed};
+use crate::schedule::Schedule;
 use crate::{Error, Ranks, Result};
 
 /// What an agent is made for: the task as it will see it, and the run that it is part of.
@@ -38,6 +39,14 @@ impl Setup {
     /// The steps that the whole run has taken while this rank took those of `transitions`.
     pub fn steps_in(&self, transitions: &Transitions) -> u64 {
         (transitions.len() * self.ranks.count()) as u64
+    }
+
+    /// A schedule's value for an update after `steps` steps, on the last `gathered` steps of each rank. Where the schedule has
+    /// just come to 0, it is the value from when those began, so that the run's last steps are learned from too.
+    pub fn scheduled(&self, schedule: &Schedule, steps: u64, gathered: usize) -> f64 {
+        let at = |steps| schedule.at(steps, self.schedule_steps);
+        let value = at(steps);
+        if value == 0.0 { at(steps.saturating_sub((gathered * self.ranks.count()) as u64)) } else { value }
     }
 
     /// The rewards of goals, for hindsight, or the reason why this task or its preprocessing allows none.
