@@ -18,10 +18,20 @@ static LIMIT: LazyLock<Option<u64>> = LazyLock::new(|| {
     #[cfg(unix)]
     let limits = {
         use rustix::process::{Resource, getrlimit};
-        limits.chain([Resource::As, Resource::Data].map(|resource| getrlimit(resource).current))
+        limits.chain([getrlimit(Resource::As).current.map(usable_address_space), getrlimit(Resource::Data).current])
     };
     limits.flatten().filter(|&bytes| bytes > 0).min()
 });
+
+/// What a run can have under `ulimit -v`, which also counts the code and libraries that are mapped already, and the room that
+/// growing lists and threads reserve and never touch.
+#[cfg(unix)]
+fn usable_address_space(limit: u64) -> u64 {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let kibibytes =
+        status.lines().find_map(|line| line.strip_prefix("VmSize:")?.split_whitespace().next()?.parse().ok());
+    (limit.saturating_sub(kibibytes.unwrap_or(0_u64) << 10) / 4 * 3).max(1)
+}
 
 /// The least limit of these cgroups and of all above them, which bind too. `sysinfo` reads only the topmost.
 fn cgroup_limit(cgroups: &str, mount: &Path) -> Option<u64> {

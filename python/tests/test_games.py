@@ -19,9 +19,10 @@ def test_a_game_by_name_by_function_or_in_processes_trains_the_same_agent():
 
 
 def test_a_policy_takes_pettingzoos_observations_and_keeps_to_the_mask():
-    policy, game = trained(f"pettingzoo:{GAME}", steps=128).policy(), pettingzoo.make("aec", GAME)
+    experiment, game = trained(f"pettingzoo:{GAME}", steps=128), pettingzoo.make("aec", GAME)
     game.reset(seed=0)
-    for _ in game.agent_iter():
+    for player in game.agent_iter():
+        policy = experiment.policy(player)
         observation, _, terminated, _, _ = game.last()
         action = None if terminated else policy.act(observation)
         assert (

@@ -138,6 +138,7 @@ impl Agent for A2c {
 
 impl Checkpoint for A2c {
     fn checkpoint(&mut self, archive: &mut Archive) -> Result<()> {
+        archive.note_update_rows(self.settings.rollout_size());
         self.model.checkpoint(archive)?;
         archive.child("rollout", &mut self.rollout)?;
         archive.value("steps", &mut self.steps)

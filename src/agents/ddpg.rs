@@ -198,6 +198,7 @@ impl Agent for Ddpg {
 
 impl Checkpoint for Ddpg {
     fn checkpoint(&mut self, archive: &mut Archive) -> Result<()> {
+        archive.note_update_rows(self.settings.minibatch_size);
         archive.child("actor", &mut self.actor)?;
         archive.child("critic", &mut self.critic)?;
         archive.child("noise", &mut self.noise)?;

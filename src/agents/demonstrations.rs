@@ -4,13 +4,17 @@ use super::Agent;
 use crate::datasets::Source;
 use crate::environments::Transition;
 use crate::error::ensure;
+use crate::host::by_interface;
 use crate::memory::ReplayBuffer;
 use crate::policies::{ActionScale, Frames, Rewards, Visit};
 use crate::{Error, Result};
 
 /// The buffer that a dataset would go into, or the reason why it cannot.
 pub(super) fn replay_for<'a>(agent: &'a mut dyn Agent, dataset: &Source) -> Result<&'a mut ReplayBuffer> {
-    let none = || Error::invalid("this agent has no replay buffer to start from a dataset; `imitate` can teach it one");
+    let teacher = by_interface("`autodidact imitate`", "`Imitation`", "the command `autodidact imitate`");
+    let none = || {
+        Error::invalid(format!("this agent has no replay buffer to start from a dataset; {teacher} can teach it one"))
+    };
     let (replay, steps) = (agent.replay().ok_or_else(none)?, dataset.steps);
     ensure!(
         steps <= replay.capacity() as u64,

@@ -310,6 +310,7 @@ impl Agent for Dqn {
 
 impl Checkpoint for Dqn {
     fn checkpoint(&mut self, archive: &mut Archive) -> Result<()> {
+        archive.note_update_rows(self.settings.minibatch_size);
         archive.child("q", &mut self.q)?;
         archive.child("replay", &mut self.replay)?;
         archive.child("exploration", &mut self.exploration)?;

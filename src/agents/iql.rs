@@ -234,6 +234,7 @@ impl Agent for Iql {
 
 impl Checkpoint for Iql {
     fn checkpoint(&mut self, archive: &mut Archive) -> Result<()> {
+        archive.note_update_rows(self.settings.minibatch_size);
         archive.child("actor", &mut self.actor)?;
         archive.child("critic", &mut self.critic)?;
         archive.child("value", &mut self.value)?;

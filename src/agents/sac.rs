@@ -311,6 +311,7 @@ impl Agent for Sac {
 
 impl Checkpoint for Sac {
     fn checkpoint(&mut self, archive: &mut Archive) -> Result<()> {
+        archive.note_update_rows(self.settings.minibatch_size);
         archive.child("actor", &mut self.actor)?;
         archive.child("critic", &mut self.critic)?;
         archive.child("log_temperature", &mut self.log_temperature)?;

@@ -200,6 +200,7 @@ impl Agent for Trpo {
 
 impl Checkpoint for Trpo {
     fn checkpoint(&mut self, archive: &mut Archive) -> Result<()> {
+        archive.note_update_rows(self.settings.rollout_size());
         self.model.checkpoint(archive)?;
         archive.child("rollout", &mut self.rollout)?;
         archive.child("shuffling", &mut self.shuffling)?;

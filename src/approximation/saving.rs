@@ -1,7 +1,7 @@
 //! What models and checkpoints keep of a network.
 
-use super::Approximation;
 use super::backend::Buffer;
+use super::{Approximation, Device};
 use crate::Result;
 use crate::checkpoint::{Archive, Checkpoint};
 
@@ -20,6 +20,11 @@ impl Checkpoint for Approximation {
         let (lengths, has_target) = (Buffer::lengths(&self.plan), self.training.target.is_some());
         let buffers = TRAINING_BUFFERS.into_iter().filter(|&(_, buffer)| buffer != Buffer::Target || has_target);
         let training_values: usize = buffers.clone().map(|(_, buffer)| lengths[buffer as usize]).sum();
+        if let Some(footprint) = archive.footprint() {
+            let is_on_host = matches!(self.device, Device::Cpu | Device::TorchCpu);
+            footprint.activations += if is_on_host { (size_of::<f32>() * self.plan.activations()) as u64 } else { 0 };
+            footprint.episode += (size_of::<f32>() * self.plan.memory_size) as u64;
+        }
         if archive.estimates_size(size_of::<f32>() as u64 * (self.plan.parameter_count() + training_values) as u64) {
             return Ok(());
         }

@@ -6,6 +6,7 @@ use safetensors::Dtype;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use super::footprint::Growth;
 use super::parts::{Index, PartWriter, SMALLEST_ARRAY_BYTES};
 use super::{Element, Footprint, Scope, Snapshot};
 use crate::{Error, Result};
@@ -101,11 +102,24 @@ impl Archive {
     /// run needs, it notes that and returns true, and the state itself should be passed over.
     pub fn estimates_growth(&mut self, bytes_per_step: usize, most_steps: usize) -> bool {
         let Mode::Measuring(footprint) = &mut self.mode else { return false };
-        footprint.growing.push((bytes_per_step as u64, most_steps as u64));
+        footprint.growing.push(Growth { bytes_per_step, most_steps });
         true
     }
 
-    /// The same for state of a fixed size that is costly to fetch.
+    /// If this walk only estimates the memory that a run needs, it notes that an update takes up to so many rows through the
+    /// networks at once.
+    pub fn note_update_rows(&mut self, rows: usize) {
+        if let Some(footprint) = self.footprint() {
+            footprint.update_rows = footprint.update_rows.max(rows as u64);
+        }
+    }
+
+    /// The estimate so far, if that is all that this walk makes.
+    pub(crate) fn footprint(&mut self) -> Option<&mut Footprint> {
+        if let Mode::Measuring(footprint) = &mut self.mode { Some(footprint) } else { None }
+    }
+
+    /// As [`estimates_growth`](Self::estimates_growth), for state of a fixed size that is costly to fetch.
     pub(crate) fn estimates_size(&mut self, bytes: u64) -> bool {
         let Mode::Measuring(footprint) = &mut self.mode else { return false };
         footprint.fixed += bytes;

@@ -6,8 +6,32 @@ use crate::Result;
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Footprint {
     pub(super) fixed: u64,
-    /// The bytes for each step, and the most steps, of each part that grows.
-    pub(super) growing: Vec<(u64, u64)>,
+    /// The parts that a checkpoint holds, such as a replay buffer.
+    pub(super) growing: Vec<Growth>,
+    /// The parts of rollouts, whose size in memory is not their size in a checkpoint.
+    rollouts_on_disk: Vec<Growth>,
+    rollouts_in_memory: Vec<Growth>,
+    /// The activations of all the networks, for one row of a batch.
+    pub activations: u64,
+    /// The most rows in the batch of an update.
+    pub(super) update_rows: u64,
+    /// What is kept of each episode under way: stacked frames, and the state of recurrent layers.
+    pub episode: u64,
+}
+
+/// State that grows with each environment step, up to a limit.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Growth {
+    pub bytes_per_step: usize,
+    pub most_steps: usize,
+}
+
+impl Growth {
+    /// The bytes of these parts after so many steps.
+    fn total(parts: &[Self], steps: u64) -> u64 {
+        let size = |part: &Self| (part.bytes_per_step as u64).saturating_mul(steps.min(part.most_steps as u64));
+        parts.iter().map(size).fold(0, u64::saturating_add)
+    }
 }
 
 impl Footprint {
@@ -21,8 +45,23 @@ impl Footprint {
         self.fixed
     }
 
-    pub fn after(&self, steps: u64) -> u64 {
-        let sizes = self.growing.iter().map(|&(bytes, most)| bytes.saturating_mul(steps.min(most)));
-        sizes.fold(self.fixed, u64::saturating_add)
+    pub fn update_rows(&self) -> u64 {
+        self.update_rows
+    }
+
+    /// The bytes of all that grows, but rollouts.
+    pub fn grown(&self, steps: u64) -> u64 {
+        Growth::total(&self.growing, steps)
+    }
+
+    /// The bytes of its rollouts, on disk and in memory.
+    pub fn rollouts(&self, steps: u64) -> [u64; 2] {
+        [&self.rollouts_on_disk, &self.rollouts_in_memory].map(|parts| Growth::total(parts, steps))
+    }
+
+    /// Notes the bytes that each step of a rollout takes.
+    pub fn add_rollout(&mut self, [on_disk, in_memory]: [usize; 2], most_steps: usize) {
+        self.rollouts_on_disk.push(Growth { bytes_per_step: on_disk, most_steps });
+        self.rollouts_in_memory.push(Growth { bytes_per_step: in_memory, most_steps });
     }
 }

@@ -1,5 +1,6 @@
 use std::fmt;
 
+use super::games::MEMBER_BATCH;
 use crate::Result;
 use crate::checkpoint::Footprint;
 use crate::machine::{Bytes, ensure_fits, memory_limit};
@@ -15,9 +16,14 @@ const COPY_OBSERVATIONS: u64 = 8;
 const COPY_SLACK_BYTES: u64 = 2 << 20;
 /// An environment with fewer bytes of frames has blocks so small that a checkpoint gathers them in memory.
 const COPY_GATHERED_BYTES: u64 = 128 << 10;
+/// What a member of a pool keeps for each seat of each game, besides frames and recurrent state.
+const SEAT_BYTES: u64 = 64;
+/// What a pass takes, as a multiple of its activations. Layers have buffers of their own, and an update has gradients too.
+const ACTING_FACTOR: u64 = 2;
+const LEARNING_FACTOR: u64 = 3;
 
-/// An estimate of what a run takes at its largest: its networks, its optimisers, its replay buffer or rollout, and its
-/// part of each parallel environment. A simulator's own memory, and a network's while it works on a batch, come on top.
+/// An estimate of what a run takes at its largest: its networks with their optimisers and their batches, its replay buffer or
+/// rollout, its pool of opponents, and its part of each parallel environment. A simulator's own memory comes on top.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Needs {
@@ -38,13 +44,44 @@ impl Needs {
     }
 
     pub(super) fn after(preset: &Preset, footprint: &Footprint, steps: u64) -> Self {
-        let (disk, copies) = (footprint.after(preset.steps_seen(steps)), preset.n_envs() as u64);
-        let experience = disk - footprint.fixed();
-        let slack = if experience / copies < COPY_GATHERED_BYTES { 2 * experience } else { experience / 4 };
+        let update_rows = if steps > preset.steps_before_learning() { footprint.update_rows() } else { 0 };
+        let (steps, rows) = (preset.steps_seen(steps), preset.n_envs() as u64);
+        let copies = rows * preset.agents() as u64;
+        let (replay, [rollouts_on_disk, rollouts]) = (footprint.grown(steps), footprint.rollouts(steps));
+        let slack = if replay / copies < COPY_GATHERED_BYTES { replay.saturating_mul(2) } else { replay / 4 };
         let per_copy = COPY_BYTES + COPY_OBSERVATIONS * preset.observation_bytes() as u64;
-        // Gradients, and the copy of the weights that is tested or saved, are not in a checkpoint.
-        let rest = PROGRAM_BYTES + footprint.fixed() / 2 + copies * per_copy + slack.min(copies * COPY_SLACK_BYTES);
-        Self { memory: disk.saturating_add(rest), disk }
+        let batches = ACTING_FACTOR * rows + LEARNING_FACTOR * update_rows;
+        let pool = Self::of_pool(preset, footprint, copies);
+        let memory = [
+            PROGRAM_BYTES,
+            // Gradients, and the copy of the weights that is tested or saved, are not in a checkpoint.
+            footprint.fixed() * 3 / 2,
+            replay,
+            slack.min(copies * COPY_SLACK_BYTES),
+            rollouts,
+            copies * per_copy + rows * footprint.episode,
+            batches.saturating_mul(footprint.activations),
+            pool.memory,
+        ];
+        let sum = |parts: &[u64]| parts.iter().copied().fold(0, u64::saturating_add);
+        Self { memory: sum(&memory), disk: sum(&[footprint.fixed(), replay, rollouts_on_disk, pool.disk]) }
+    }
+
+    /// The copies of the agent that play with it in so many games.
+    fn of_pool(preset: &Preset, footprint: &Footprint, games: u64) -> Self {
+        let Some(game) = preset.task().game.as_ref().filter(|game| !game.has_rows_for_all()) else {
+            return Self { memory: 0, disk: 0 };
+        };
+        // Besides the pool there is the copy that is about to join it, and in self-play the best model.
+        let kept = preset.game_settings().map_or(1, |settings| settings.opponent_pool_size);
+        let members = if game.is_duel() { kept as u64 + 2 } else { 2 };
+        let seats = games * game.players.len() as u64;
+        let episodes = seats * (footprint.episode + SEAT_BYTES);
+        let batch = ACTING_FACTOR * footprint.activations * seats.min(MEMBER_BATCH as u64);
+        Self {
+            memory: members.saturating_mul(footprint.fixed() + batch + 2 * episodes),
+            disk: members.saturating_mul(footprint.fixed() / 3 + episodes),
+        }
     }
 
     /// Refuses a run that needs more memory than the machine has, or than its container, job or `ulimit` allows.

@@ -1,5 +1,6 @@
 use crate::environments::{Action, Space, State};
 use crate::error::ensure;
+use crate::host::by_interface;
 use crate::{Error, Result};
 
 /// A squashed action never quite reaches its bound, so one this far out counts as there.
@@ -83,8 +84,13 @@ impl ActionScale {
             return Ok(());
         };
         Err(Error::invalid(format!(
-            "`{agent}` needs actions with bounds, and axis {axis} runs from {low} to {high}; give them with `--env-options \
-             action_bounds=[LOW,HIGH]` or `BoundActions`, or use `ppo`, which needs none"
+            "`{agent}` needs actions with bounds, and axis {axis} runs from {low} to {high}; give them with {}, or use \
+             `ppo`, which needs none",
+            by_interface(
+                "`--env-options action_bounds=[LOW,HIGH]`",
+                "`BoundActions`, or the option `action_bounds=[LOW,HIGH]`",
+                "`env_options={\"action_bounds\": [LOW, HIGH]}`"
+            )
         )))
     }
 

@@ -6,7 +6,7 @@ use toml::{Table, Value};
 use super::bounds::{self, OPEN_HUGE_BOUNDS};
 use super::erased::Erased;
 use super::recipe::Recipe;
-use super::{catalog, file::Scope};
+use super::{Preset, catalog, file::Scope};
 use crate::environments::{EnvironmentFactory, Game, Task, VectorEnvironment};
 use crate::error::ensure;
 use crate::policies::Seats;
@@ -71,6 +71,13 @@ pub(super) struct Learner {
 impl Learner {
     fn new(recipe: &Recipe, settings: Table, task: Task) -> Self {
         Self { name: recipe.agent_name().to_owned(), algorithm: recipe.algorithm, settings, task }
+    }
+}
+
+impl Preset {
+    /// One, or in a game one for each player.
+    pub(crate) fn agents(&self) -> usize {
+        self.learners.len()
     }
 }
 

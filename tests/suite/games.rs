@@ -132,8 +132,10 @@ fn q_learner() -> PresetBuilder<autodidact::agents::DqnHyperparameters> {
     with_any(classic_control::dqn(), &settings)
 }
 
+/// `a` is shown the first three states, and `b` the others.
 fn q_values(preset: &Preset, state: usize) -> Vec<f32> {
-    Vec::from_iter(preset.test_agent().unwrap().action_values(&[State::first(seen(state))]).unwrap())
+    let state = State::first(seen(state)).with_player(state / 3);
+    Vec::from_iter(preset.test_agent().unwrap().action_values(&[state]).unwrap())
 }
 
 #[test]

@@ -161,6 +161,7 @@ const CHANGES: &[(&str, [&str; 2], &[&str])] = &[
     ("normalize_rewards", SWITCH, &[]),
     ("reward_clip", ["inf", "0.01"], &[]),
     ("episodic_lives", SWITCH, &[]),
+    ("open_huge_bounds", SWITCH, &[]),
 ];
 const CATEGORICAL: [&str; 3] = ["categorical=true", "quantiles=0", "implicit_quantiles=false"];
 const SWITCH: [&str; 2] = ["false", "true"];
@@ -203,6 +204,8 @@ fn changing_any_setting_of_any_preset_changes_the_run() {
                 "normalize_observations" => family != Family::Atari,
                 // A task without goals refuses the one, and a run without a dataset the other.
                 "hindsight_goals" | "offline" => false,
+                // This task has no huge bound; `huge_bounds.rs` has one.
+                "open_huge_bounds" => false,
                 "precision" => has_bfloat16(),
                 "initial_log_std" | "noise_color" => is_continuous,
                 "shared_layers" => agent != "trpo",

@@ -17,6 +17,8 @@ mod bridge;
 mod bridge_batches;
 #[cfg(all(unix, feature = "cli"))]
 mod bridge_processes;
+#[cfg(all(unix, feature = "cli"))]
+mod budgets;
 mod callbacks;
 mod checker;
 #[cfg(feature = "cli")]
@@ -25,12 +27,15 @@ mod command_line;
 mod custom_trunks;
 mod damaged_files;
 mod each_agent;
+#[cfg(all(unix, feature = "cli"))]
+mod earlier_runs;
 mod endless;
 mod every_preset;
 mod exports;
 mod fixtures;
 mod games;
 mod growth;
+mod huge_bounds;
 mod hyperparameters;
 mod imitation;
 #[cfg(all(unix, feature = "cli"))]
@@ -39,6 +44,8 @@ mod layers;
 mod learning;
 mod logged_data;
 mod logs;
+#[cfg(all(target_os = "linux", feature = "cli"))]
+mod memory_use;
 #[cfg(all(unix, feature = "cli"))]
 mod mpi;
 mod native_tasks;
@@ -46,6 +53,7 @@ mod native_tasks;
 mod odd_tasks;
 mod optimizers;
 mod own_agent;
+mod own_loop;
 #[cfg(all(unix, feature = "cli"))]
 mod pettingzoo;
 mod precision;
@@ -60,6 +68,7 @@ mod resuming;
 #[cfg(all(unix, feature = "cli"))]
 mod run_folders;
 mod saving;
+mod seats;
 #[cfg(feature = "cli")]
 mod shell;
 #[cfg(all(unix, feature = "cli"))]

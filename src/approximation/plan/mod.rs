@@ -101,6 +101,16 @@ impl Plan {
         end_of(&self.parameters)
     }
 
+    /// About how many values a pass holds for each observation.
+    pub fn activations(&self) -> usize {
+        let size = |node: &Node| match node.shape {
+            Shape::Vector(width) => width * self.fractions.max(1),
+            image @ Shape::Image(_) => image.size(),
+        };
+        // A recurrent layer also keeps its gates, and the state that each step began with.
+        self.nodes.iter().map(size).sum::<usize>() + 6 * self.memory_size
+    }
+
     pub fn initial_parameters(&self, random: &mut Random) -> Result<Vec<f32>> {
         let mut values = vec![0.0; self.parameter_count()];
         self.parameters.iter().for_each(|array| array.fill.apply(&mut values[array.range.clone()], random));

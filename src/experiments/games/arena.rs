@@ -7,7 +7,7 @@
 use std::collections::BTreeMap;
 
 use super::best::BestAgent;
-use super::pool::Pool;
+use super::pool::{MEMBER_BATCH, Pool};
 use super::{result, standing};
 use crate::agents::Body;
 use crate::checkpoint::{Archive, Checkpoint};
@@ -18,6 +18,7 @@ use crate::error::ensure;
 use crate::experiments::Listener;
 use crate::experiments::metrics::label;
 use crate::experiments::time_split::{TimeSplit, timed};
+use crate::host::by_interface;
 use crate::logging::Scalars;
 use crate::presets::Preset;
 use crate::{Error, Result, ensure_within};
@@ -176,10 +177,9 @@ impl Arena {
                 return Ok(());
             }
             if let Some(&table) = tables.iter().find(|&&table| self.tables.referees[table].turns >= self.longest_game) {
-                let cure = "give it a limit, or allow more with `EnvironmentFactory::with_longest_episode`";
-                return Err(
-                    self.tables.referees[table].locate(Error::environment(format!("the game does not end; {cure}")))
-                );
+                let more = by_interface("", ", or allow more with `EnvironmentFactory::with_longest_episode`", "");
+                return Err(self.tables.referees[table]
+                    .locate(Error::environment(format!("the game does not end; give it a limit{more}"))));
             }
             self.choose_for_pool(&tables)?;
             self.tables.step(&tables)?;
@@ -201,13 +201,15 @@ impl Arena {
             }
         }
         for ((member, agent), (places, states)) in batches {
-            let weight = u64::from(self.thinking.is_some());
-            let act = || pool.members[member].act_as(agent, &places, &states);
-            let actions = timed(self.thinking.as_mut().unwrap_or(&mut 0.0), weight, act)?;
-            places
-                .iter()
-                .zip(actions)
-                .try_for_each(|(place, action)| referees[place / players].choose(place % players, action))?;
+            for (places, states) in places.chunks(MEMBER_BATCH).zip(states.chunks(MEMBER_BATCH)) {
+                let weight = u64::from(self.thinking.is_some());
+                let act = || pool.members[member].act_as(agent, places, states);
+                let actions = timed(self.thinking.as_mut().unwrap_or(&mut 0.0), weight, act)?;
+                places
+                    .iter()
+                    .zip(actions)
+                    .try_for_each(|(place, action)| referees[place / players].choose(place % players, action))?;
+            }
         }
         Ok(())
     }

@@ -5,6 +5,7 @@ mod best;
 mod pool;
 
 pub(super) use self::arena::Arena;
+pub(super) use self::pool::MEMBER_BATCH;
 use crate::environments::{Episode, Game, Info, Referee};
 
 /// A game that is over, as one episode: that of `own` if there is such a player, and otherwise the mean over the players and the

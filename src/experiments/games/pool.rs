@@ -16,6 +16,9 @@ const RATING_STEP: f64 = 2.0;
 /// The steps between copies where they are not opponents, and so should be as the agent is now.
 const PARTNER_PERIOD: u64 = 256;
 
+/// The most states that a member acts on at once. Each keeps the buffers of its largest batch for as long as it is in the pool.
+pub(in crate::experiments) const MEMBER_BATCH: usize = 512;
+
 /// Its first member is the random player, whose rating of 0 anchors the others. The rest are replaced oldest first.
 pub(super) struct Pool {
     pub members: Vec<TestAgent>,

@@ -51,11 +51,13 @@ impl Rollout {
             Some(sequences) => (sequences.len(), size * sequences.len() / self.len()),
             None => (self.len(), size),
         };
+        let length = sequences.as_deref().and_then(common_length);
         let mut order: Vec<usize> = (0..count).collect();
         (0..epochs).flat_map(move |_| {
             random.shuffle(&mut order);
-            let rows =
-                |chosen: &[usize]| sequences.as_ref().map_or_else(|| chosen.to_vec(), |all| arrange(all, chosen));
+            let rows = |chosen: &[usize]| {
+                sequences.as_ref().map_or_else(|| chosen.to_vec(), |all| arrange(all, chosen, length))
+            };
             order.chunks(size.max(1)).map(rows).collect::<Vec<_>>()
         })
     }
@@ -63,7 +65,7 @@ impl Rollout {
     /// All of it, as one minibatch.
     pub fn whole(&self) -> Result<Minibatch<'_>> {
         self.minibatch(match self.sequences() {
-            Some(sequences) => arrange(&sequences, &Vec::from_iter(0..sequences.len())),
+            Some(sequences) => arrange(&sequences, &Vec::from_iter(0..sequences.len()), common_length(&sequences)),
             None => (0..self.len()).collect(),
         })
     }
@@ -71,13 +73,15 @@ impl Rollout {
     /// The minibatch of some indices that [`minibatches`](Self::minibatches) gave.
     pub fn minibatch(&self, rows: Vec<usize>) -> Result<Minibatch<'_>> {
         let (steps, observations) = self.select(&rows)?;
-        let memory = self.sequences().map(|sequences| {
-            let abreast = common_length(&sequences).map_or(1, |length| rows.len() / length);
+        let mut memory = None;
+        if self.has_memory() {
+            let length = self.common_length.get_or_init(|| self.sequences().as_deref().and_then(common_length));
+            let abreast = length.map_or(1, |length| rows.len() / length);
             let changes_copy = |at: usize| at >= abreast && self.copies[rows[at - abreast]] != self.copies[rows[at]];
             let first = steps.iter().enumerate().map(|(at, step)| step.state.first || changes_copy(at)).collect();
-            Ok::<_, Error>((self.memory_before(&rows[..abreast])?, first))
-        });
-        Ok(Minibatch { memory: memory.transpose()?, rows, steps, observations })
+            memory = Some((self.memory_before(&rows[..abreast])?, first));
+        }
+        Ok(Minibatch { memory, rows, steps, observations })
     }
 
     /// As [`evaluate`](Self::evaluate), for a recurrent network whose memory is these columns of the rollout's.
@@ -109,9 +113,13 @@ impl Rollout {
         Ok([all, next_rows].map(|rows| outputs.select(Axis(0), &rows)))
     }
 
+    fn has_memory(&self) -> bool {
+        !self.memories.is_empty() && !self.is_empty()
+    }
+
     /// The indices of each environment's transitions, if it has memory.
     fn sequences(&self) -> Option<Vec<Vec<usize>>> {
-        (!self.memories.is_empty() && !self.is_empty()).then(|| {
+        self.has_memory().then(|| {
             let mut sequences = vec![Vec::new(); self.open.len()];
             self.copies.iter().enumerate().for_each(|(index, &copy)| sequences[copy].push(index));
             sequences.retain(|sequence| !sequence.is_empty());
@@ -120,9 +128,13 @@ impl Rollout {
     }
 
     fn memory_before(&self, rows: &[usize]) -> Result<Array2<f32>> {
-        ensure!(self.memories.len() == self.len(), "a recurrent network needs `remember_memory` at every step");
-        let values = Vec::from_iter(rows.iter().flat_map(|&row| self.memories[row].iter().copied()));
-        Array2::from_shape_vec((rows.len(), values.len() / rows.len().max(1)), values).map_err(Error::invalid)
+        let width = self.memory_width;
+        ensure!(
+            width > 0 && self.memories.len() == self.len() * width,
+            "a recurrent network needs `remember_memory` at every step"
+        );
+        let values = Vec::from_iter(rows.iter().flat_map(|&row| &self.memories[row * width..][..width]).copied());
+        Array2::from_shape_vec((rows.len(), width), values).map_err(Error::invalid)
     }
 }
 
@@ -131,8 +143,8 @@ fn common_length(sequences: &[Vec<usize>]) -> Option<usize> {
 }
 
 /// Sequences of one length go abreast, step by step. Those of whole episodes differ in length, and go end to end.
-fn arrange(sequences: &[Vec<usize>], chosen: &[usize]) -> Vec<usize> {
-    match common_length(sequences) {
+fn arrange(sequences: &[Vec<usize>], chosen: &[usize], common_length: Option<usize>) -> Vec<usize> {
+    match common_length {
         Some(length) => (0..length).flat_map(|step| chosen.iter().map(move |&copy| sequences[copy][step])).collect(),
         None => chosen.iter().flat_map(|&copy| sequences[copy].iter().copied()).collect(),
     }

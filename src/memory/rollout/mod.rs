@@ -1,6 +1,6 @@
 mod minibatch;
 
-use std::sync::Once;
+use std::sync::{Once, OnceLock};
 
 pub use minibatch::Minibatch;
 use ndarray::Array2;
@@ -15,6 +15,10 @@ use crate::{Error, Result};
 
 /// The most observations that go through a network at once.
 const CHUNK: usize = 256;
+/// A rollout of up to this many transitions has room made for the next while it is learned from.
+const SMALL: usize = 1 << 14;
+/// What a step takes besides its transition and its observations: its links, its `info` and masks, and an update's estimates.
+const STEP_BYTES: usize = 400;
 
 /// The transitions since an on-policy agent last learned, in the order in which they came.
 #[derive(Clone, Debug)]
@@ -31,8 +35,11 @@ pub struct Rollout {
     open: Vec<Option<usize>>,
     remembered: Vec<f32>,
     remembered_width: usize,
-    /// For each, the memory that recurrent networks had before its state.
-    memories: Vec<Vec<f32>>,
+    /// A row for each transition: the memory that recurrent networks had before its state.
+    memories: Vec<f32>,
+    memory_width: usize,
+    /// The length of each environment's sequence, if they are all alike. Each minibatch asks.
+    common_length: OnceLock<Option<usize>>,
 }
 
 impl Rollout {
@@ -48,12 +55,15 @@ impl Rollout {
             remembered: Vec::new(),
             remembered_width: 0,
             memories: Vec::new(),
+            memory_width: 0,
+            common_length: OnceLock::new(),
         }
     }
 
     /// Adds one step of each parallel environment.
     pub fn store(&mut self, transitions: &Transitions) {
-        self.transitions.extend_from_slice(transitions);
+        append(&mut self.transitions, transitions, self.size);
+        self.common_length.take();
         (0..transitions.len()).for_each(|copy| self.link(copy));
     }
 
@@ -88,7 +98,7 @@ impl Rollout {
     /// Takes out every transition.
     pub fn take(&mut self) -> Self {
         let mut empty = Self::new(&self.observation_space, self.size);
-        empty.transitions.reserve(self.len());
+        empty.transitions.reserve(self.len().min(SMALL));
         std::mem::replace(self, empty)
     }
 
@@ -118,10 +128,11 @@ impl Rollout {
             return None;
         }
         let (all, mut taken) = (self.take(), Self::new(&self.observation_space, self.size));
-        let mut memories = all.memories.into_iter();
+        let mut memories = all.memories.chunks(all.memory_width.max(1));
+        (self.memory_width, taken.memory_width) = (all.memory_width, all.memory_width);
         for ((transition, copy), finished) in all.transitions.into_iter().zip(all.copies).zip(finished) {
             let rollout = if finished { &mut taken } else { &mut *self };
-            rollout.memories.extend(memories.next());
+            rollout.memories.extend_from_slice(memories.next().unwrap_or_default());
             rollout.transitions.push(transition);
             rollout.link(copy);
         }
@@ -142,7 +153,8 @@ impl Rollout {
     /// Keeps the memory that recurrent networks have before the states whose transitions will be stored next, side by
     /// side. From then on, its minibatches are whole sequences.
     pub fn remember_memory(&mut self, memory: &Array2<f32>) {
-        self.memories.extend(memory.outer_iter().map(|row| row.to_vec()));
+        self.memory_width = memory.ncols();
+        append(&mut self.memories, &row_major(memory), self.size.saturating_mul(self.memory_width));
     }
 
     /// What `network` gives for every transition's state, and for its next state. Each state is evaluated once.
@@ -188,11 +200,25 @@ impl Rollout {
     }
 }
 
+/// Doubles a list's room as it fills, but not past its `expected` length, which may be gigabytes.
+fn append<T: Clone>(list: &mut Vec<T>, values: &[T], expected: usize) {
+    let needed = list.len() + values.len();
+    if (list.capacity() + 1..=expected).contains(&needed) {
+        list.reserve_exact((2 * needed).min(expected) - list.len());
+    }
+    list.extend_from_slice(values);
+}
+
 impl Checkpoint for Rollout {
     fn checkpoint(&mut self, archive: &mut Archive) -> Result<()> {
         let space = &self.observation_space;
-        let bytes = 2 * space.size() * space.element().bytes() + size_of::<Transition>();
-        if archive.is_model() || archive.estimates_growth(bytes, self.size) {
+        if let Some(footprint) = archive.footprint() {
+            // Saving copies both observations of each step.
+            let (observations, transition) = (2 * space.bytes_each(), size_of::<Transition>());
+            footprint.add_rollout([observations + transition, 2 * observations + transition + STEP_BYTES], self.size);
+            return Ok(());
+        }
+        if archive.is_model() {
             return Ok(());
         }
         let mut copies: Vec<u32> = self.copies.iter().map(|&copy| copy as u32).collect();
@@ -202,10 +228,8 @@ impl Checkpoint for Rollout {
         archive.vec("remembered", &mut self.remembered)?;
         archive.value("remembered_width", &mut self.remembered_width)?;
         if !self.memories.is_empty() || archive.is_loading() && archive.holds("memories") {
-            let mut memories = self.memories.concat();
-            archive.vec("memories", &mut memories)?;
-            self.memories =
-                memories.chunks((memories.len() / copies.len().max(1)).max(1)).map(<[f32]>::to_vec).collect();
+            archive.vec("memories", &mut self.memories)?;
+            self.memory_width = self.memories.len() / copies.len().max(1);
         }
         if archive.is_loading() {
             if actions.len() != copies.len() {
@@ -217,7 +241,7 @@ impl Checkpoint for Rollout {
         }
         let states = self.transitions.iter_mut().flat_map(|step| [&mut step.state, &mut step.next]);
         let saved = archive.child("states", &mut StateList(states.collect()));
-        (self.copies, self.successors, self.open) = Default::default();
+        (self.copies, self.successors, self.open, self.common_length) = Default::default();
         copies.into_iter().for_each(|copy| self.link(copy as usize));
         saved
     }

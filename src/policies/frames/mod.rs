@@ -259,6 +259,10 @@ fn stages_of_parts(settings: &Preprocessing, input: &Space) -> Result<Vec<Stage>
 
 impl Checkpoint for Frames {
     fn checkpoint(&mut self, archive: &mut Archive) -> Result<()> {
+        if let Some(footprint) = archive.footprint() {
+            let has_history = self.settings.frame_stack > 1 || self.settings.frame_difference;
+            footprint.episode += if has_history { self.output.bytes_each() as u64 } else { 0 };
+        }
         let mut visits: Vec<u64> = self.histories.iter().map(|history| history.visits).collect();
         archive.vec("visits", &mut visits)?;
         self.histories.truncate(visits.len());
