@@ -79,6 +79,9 @@ def test_a_box2d_object_is_copied_once_played_and_refused_if_its_world_has_chang
     assert experiment(lander).test(1) == experiment(
         lambda: gymnasium.make("LunarLander-v3", max_episode_steps=20)
     ).test(1)
+    car = gymnasium.make("CarRacing-v3", max_episode_steps=2)
+    car.reset(seed=0)
+    assert experiment(car).test(1).mean_length == 2
     lander.unwrapped.world.gravity = (0, -1.62)
     with pytest.raises(TypeError, match=r"world\.gravity.*give a function"):
         experiment(lander)

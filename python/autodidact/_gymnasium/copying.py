@@ -120,7 +120,8 @@ def attributes(own: Any, fresh: Any) -> Iterator[tuple[str, Any, Any]]:
         is_result = not field.fset and isinstance(mine, (*SCALARS, list, tuple))
         # A property that holds another type is a callback, such as Box2D's contact listener, which an episode has set.
         if not (is_result or type(mine) is not type(theirs) or key == "thisown" or key.startswith("_")):
-            yield key, mine, theirs
+            # A property's list is made anew at each reading, so it can only be set whole.
+            yield (key, tuple(mine), tuple(theirs)) if isinstance(mine, list) else (key, mine, theirs)
 
 
 def apply(changes: Changes, env: Any) -> None:

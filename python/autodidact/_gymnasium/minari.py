@@ -1,13 +1,10 @@
 from __future__ import annotations
 
-from collections.abc import Iterable
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
 import gymnasium
-from autodidact_checks import left_out
-from autodidact_contract import Refusal
 from autodidact_making import through_json
 
 from .._native import DatasetWriter
@@ -16,20 +13,10 @@ from .codec import Codec, row_of
 from .tasks import is_harmless
 
 
-def convert(dataset: Any, folder: Path, name: str | None, leave_out: Iterable[str] = ()) -> None:
+def convert(dataset: Any, folder: Path, name: str | None) -> None:
     if folder.exists() and any(folder.iterdir()):
         raise ValueError(f"{folder} is not empty; choose another folder for the dataset")
     codec = Codec(dataset.observation_space, dataset.action_space)
-    try:
-        left_out(
-            [dataset.observation_space],
-            {
-                "leave_out": [leave_out] if isinstance(leave_out, str) else list(leave_out),
-                "option_form": "`{key}={python}`",
-            },
-        )
-    except Refusal as refusal:
-        raise ValueError(str(refusal)) from None
     name = name or (f"gymnasium:{dataset.env_spec.id}" if dataset.env_spec else dataset.id)
     folder.absolute().parent.mkdir(parents=True, exist_ok=True)
     # Half of a dataset would pass for the whole.
