@@ -267,6 +267,8 @@ impl ExperimentBuilder {
     /// Makes the environments and the run's folder, or goes on from the checkpoint that is there.
     pub fn build(mut self) -> Result<Experiment> {
         self.prepare()?;
+        // Making the environments, or reading a checkpoint, could itself run out of memory.
+        Needs::of(&self.preset, 0)?.check()?;
         Experiment::start(self)
     }
 
