@@ -5,7 +5,6 @@
 
 use std::cell::RefCell;
 
-use autodidact::environments::Action;
 use autodidact::{Error, Policy, Result};
 
 thread_local! {
@@ -29,20 +28,22 @@ pub extern "C" fn load() -> isize {
     answer(|file| Policy::from_bytes(file).map(|policy| POLICY.set(Some(policy))).map(|()| Vec::new()))
 }
 
-/// Reads an observation of floats from the buffer, and leaves there the action's numbers as floats.
+/// Reads from the buffer an observation of floats, and then a byte for each of so many `flags` of an action mask. It leaves
+/// there the action's choices and then its continuous values, all as floats.
 #[unsafe(no_mangle)]
-pub extern "C" fn act(starts_episode: bool) -> isize {
+pub extern "C" fn act(starts_episode: bool, flags: usize) -> isize {
     answer(|bytes| {
+        let (bytes, mask) = bytes.split_at(bytes.len().saturating_sub(flags));
+        let legal: Vec<bool> = mask.iter().map(|&flag| flag != 0).collect();
         let observation: Vec<f32> = bytes.as_chunks().0.iter().map(|&value| f32::from_le_bytes(value)).collect();
         POLICY.with_borrow_mut(|policy| {
             let policy = policy.as_mut().ok_or_else(|| Error::invalid("no policy has been loaded"))?;
             if starts_episode {
                 policy.reset();
             }
-            Ok(match policy.act(&observation)? {
-                Action::Discrete(choice) => (*choice as f32).to_le_bytes().to_vec(),
-                action => action.continuous()?.iter().flat_map(|axis| axis.to_le_bytes()).collect(),
-            })
+            let action = if flags == 0 { policy.act(&observation)? } else { policy.act_among(&observation, &legal)? };
+            let numbers = action.integers().map(|choice| choice as f32).chain(action.axes().iter().copied());
+            Ok(numbers.flat_map(f32::to_le_bytes).collect())
         })
     })
 }

@@ -23,6 +23,10 @@ function call(work, input) {
 
 call(load, file);
 for await (const line of createInterface({ input: process.stdin })) {
-  const { observation, first } = JSON.parse(line);
-  console.log(JSON.stringify(call(() => act(first), new Uint8Array(Float32Array.from(observation).buffer))));
+  const state = JSON.parse(line);
+  const floats = Float32Array.from(state.task_observation ?? state.observation);
+  // An episode's last state may have no legal action.
+  const mask = state.legal_actions?.map((isLegal) => isLegal || state.done) ?? [];
+  const input = Uint8Array.from([...new Uint8Array(floats.buffer), ...mask]);
+  console.log(JSON.stringify(call(() => act(state.first, mask.length), input)));
 }

@@ -18,7 +18,8 @@ def from_sb3(model: Any, vec_normalize: Any = None) -> Policy:
     Args:
         model: The model itself, as `PPO.load` gives it. We never unpickle its file.
         vec_normalize: Its `VecNormalize`, so that the policy takes raw observations. The default is the one that the model
-            has, if it has any.
+            has. A model's file keeps none, so a loaded model that may have had one is refused until it is given that, or
+            False if its observations were not normalised.
     """
     if not any(kind.__module__.startswith("stable_baselines3") for kind in type(model).__mro__) or not hasattr(
         model, "policy"

@@ -2,6 +2,7 @@ use std::path::PathBuf;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use autodidact::approximation::Layer;
+use autodidact::bindings::Episodes;
 use autodidact::environments::State;
 use autodidact::ndarray::Array2;
 use autodidact::policies::TestAgent;
@@ -21,20 +22,27 @@ pub struct Policy {
     policy: Mutex<autodidact::Policy>,
     /// What each `Actor` is a copy of. A model's has its distribution and its critic.
     agent: Mutex<TestAgent>,
+    /// The file of the model that it was made from, and the player whose it is. A pickle makes it again from these.
+    model: Option<(Vec<u8>, Option<String>)>,
 }
 
 impl Policy {
     pub fn of(preset: &Preset) -> Result<Self> {
-        Ok(Self { policy: preset.policy()?.into(), agent: preset.test_agent()?.into() })
+        Self::of_player(preset, None)
     }
 
     pub fn of_player(preset: &Preset, player: Option<&str>) -> Result<Self> {
-        let Some(name) = player else { return Self::of(preset) };
-        Ok(Self { policy: preset.policy_of(name)?.into(), agent: bindings::player(preset, name)?.into() })
+        let (policy, agent) = match player {
+            Some(name) => (preset.policy_of(name)?, bindings::player(preset, name)?),
+            None => (preset.policy()?, preset.test_agent()?),
+        };
+        let model = Some((bindings::model_bytes(preset)?, player.map(str::to_owned)));
+        Ok(Self { policy: policy.into(), agent: agent.into(), model })
     }
 
     fn exported(policy: autodidact::Policy) -> Result<Self> {
-        Ok(Self { agent: policy.test_agent(Device::Cpu)?.into(), policy: policy.into() })
+        let policy = bindings::with_conversions(policy)?;
+        Ok(Self { agent: policy.test_agent(Device::Cpu)?.into(), policy: policy.into(), model: None })
     }
 }
 
@@ -48,6 +56,27 @@ impl Policy {
         })
     }
 
+    /// The bytes of its model or its exported policy, and the player whose it is.
+    fn file(&self, py: Python) -> PyResult<(Vec<u8>, Option<String>)> {
+        call(py, || self.model.clone().map_or_else(|| Ok((lock(&self.policy).to_bytes()?, None)), Ok))
+    }
+
+    #[staticmethod]
+    fn of_file(py: Python, bytes: &[u8], player: Option<&str>) -> PyResult<Self> {
+        call(py, || match autodidact::Policy::from_bytes(bytes) {
+            Ok(policy) => Self::exported(policy),
+            Err(_) => Self::of_player(&bindings::read_model(bytes)?, player),
+        })
+    }
+
+    fn save_episode(&self, py: Python) -> PyResult<Vec<u8>> {
+        call(py, || Episodes::OfPolicy(&mut lock(&self.policy)).save())
+    }
+
+    fn restore_episode(&self, py: Python, bytes: &[u8]) -> PyResult<()> {
+        call(py, || Episodes::OfPolicy(&mut lock(&self.policy)).restore(bytes))
+    }
+
     /// `parameters` are floats, in the order of the layers.
     #[staticmethod]
     fn assemble(
@@ -57,6 +86,7 @@ impl Policy {
         layers: Vec<String>,
         parameters: &[u8],
         statistics: Vec<(f64, f64)>,
+        is_squashed: bool,
     ) -> PyResult<Self> {
         call(py, || {
             let parse = |texts: Vec<String>| texts.iter().map(|text| text.parse()).collect::<Result<Vec<Layer>>>();
@@ -64,7 +94,7 @@ impl Policy {
                 encoders.into_iter().map(|(part, own)| Ok((part, parse(own)?))).collect::<Result<Vec<_>>>()?;
             let layers = (!encoders.is_empty()).then(|| Layer::parts(encoders)).into_iter().chain(parse(layers)?);
             let parameters = Vec::from_iter(parameters.as_chunks().0.iter().map(|&bytes| f32::from_ne_bytes(bytes)));
-            Self::exported(bindings::assemble(&task.0, (layers.collect(), &parameters), statistics)?)
+            Self::exported(bindings::assemble(&task.0, (layers.collect(), &parameters), statistics, is_squashed)?)
         })
     }
 
@@ -74,6 +104,10 @@ impl Policy {
 
     fn remembers(&self) -> bool {
         bindings::remembers(&lock(&self.policy))
+    }
+
+    fn needs_mask(&self) -> bool {
+        lock(&self.policy).needs_mask()
     }
 
     fn act(&self, py: Python, state: &[u8]) -> PyResult<Vec<u8>> {
@@ -101,7 +135,6 @@ impl Policy {
 
     fn export(&self, py: Python, path: PathBuf, is_onnx: bool, takes_mask: bool) -> PyResult<()> {
         call(py, || {
-            bindings::check_export(&path, is_onnx)?;
             let policy = lock(&self.policy);
             match (is_onnx, takes_mask) {
                 (true, true) => policy.save_onnx_with_mask(&path),
@@ -133,7 +166,7 @@ impl Actor {
             agent.set_sampling(can_sample && !is_deterministic)?;
             agent.set_epsilon(if is_deterministic { 0.0 } else { epsilon })?;
             let states = bindings::read_states(states, &self.spaces[0], &self.spaces[1])?;
-            states.iter().try_for_each(|state| bindings::check_finite(state, &self.spaces[0]))?;
+            states.iter().try_for_each(|state| bindings::check_state(state, &self.spaces))?;
             question(&mut agent, &states)
         })
     }
@@ -147,6 +180,14 @@ fn rows(array: Array2<f32>) -> Vec<Vec<f32>> {
 impl Actor {
     fn act(&self, py: Python, states: &[u8], is_deterministic: bool) -> PyResult<Vec<u8>> {
         self.ask(py, states, is_deterministic, |agent, states| Ok(bindings::write_actions(&agent.act(states)?)))
+    }
+
+    fn save_episodes(&self, py: Python) -> PyResult<Vec<u8>> {
+        call(py, || Episodes::OfAgent(&mut lock(&self.agent)).save())
+    }
+
+    fn restore_episodes(&self, py: Python, bytes: &[u8]) -> PyResult<()> {
+        call(py, || Episodes::OfAgent(&mut lock(&self.agent)).restore(bytes))
     }
 
     fn probabilities(&self, py: Python, states: &[u8]) -> PyResult<Vec<Vec<f32>>> {

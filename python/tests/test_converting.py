@@ -2,6 +2,7 @@ import autodidact
 import gymnasium
 import minari
 import numpy as np
+import onnxruntime
 import pytest
 import stable_baselines3 as sb3
 import torch
@@ -103,6 +104,64 @@ def test_rust_plays_a_converted_model(command):
     sb3.PPO("MlpPolicy", env, n_steps=64, seed=0, device="cpu").learn(4096).save("ppo.zip")
     autodidact.from_sb3(sb3.PPO.load("ppo.zip", device="cpu"), env).export("policy.safetensors")
     assert command("eval", "gymnasium:toys:Corridor-v0", "policy.safetensors")["mean"] == pytest.approx(0.94)
+
+
+@pytest.mark.parametrize("bounds", [(0, 1e9), (-1e9, 5), (0, np.finfo("f").max)])
+def test_wide_bounds_cost_an_action_no_digits(bounds):
+    env = Noise(VECTOR, spaces.Box(*bounds, (2,)))
+    model = sb3.PPO("MlpPolicy", env, seed=0, device="cpu")
+    model.policy.action_net.weight.data.zero_()
+    model.policy.action_net.bias.data = torch.tensor([3.3, 7.0 if bounds[0] else -7.0])
+    autodidact.from_sb3(model).export("policy.safetensors")
+    policy, expected = autodidact.load("policy.safetensors"), np.float32([3.3, 5 if bounds[0] else 0])
+    policy.export("policy.onnx")
+    [of_onnx] = onnxruntime.InferenceSession("policy.onnx").run(["action"], {"observation": VECTOR.low[None]})[0]
+    for found in (policy.act(VECTOR.low), policy.predict(VECTOR.low)[0], of_onnx):
+        np.testing.assert_array_equal(found, expected)
+
+
+@pytest.mark.parametrize(
+    ("observations", "actions", "message"),
+    [
+        (VECTOR, spaces.Discrete(3, start=2), "the action is .* counts from 0"),
+        (VECTOR, spaces.MultiDiscrete([2, 2], start=[0, 1]), "the action is .* counts from 0"),
+        (spaces.Discrete(3, start=-1), CHOICE, "the observation is .* counts from 0"),
+        (VECTOR, spaces.Box(0, 9, (2,), np.int64), "gives it fractions"),
+    ],
+)
+def test_a_model_whose_values_are_not_its_tasks_is_refused(observations, actions, message):
+    with pytest.raises(ValueError, match=message):
+        autodidact.from_sb3(sb3.PPO("MlpPolicy", Noise(observations, actions), device="cpu"))
+
+
+@pytest.mark.parametrize("kind", [sb3.PPO, sb3.SAC])
+def test_a_loaded_model_is_not_converted_without_its_normalizer(kind):
+    model = model_of(kind, VECTOR, AXES, {})
+    model.save("normalized.zip")
+    for env in (None, Noise(VECTOR, AXES)):
+        with pytest.raises(ValueError, match="may have been trained under a VecNormalize"):
+            autodidact.from_sb3(kind.load("normalized.zip", env, device="cpu"))
+    normalizer, loaded = model.get_vec_normalize_env(), kind.load("normalized.zip", device="cpu")
+    for given, seen in [(normalizer, normalizer.normalize_obs(VECTOR.low)), (False, VECTOR.low)]:
+        expected, _ = model.predict(seen, deterministic=True)
+        np.testing.assert_allclose(autodidact.from_sb3(loaded, given).act(VECTOR.low), expected, atol=1e-4)
+
+
+@pytest.mark.parametrize(("kind", "dtype"), [(sb3.PPO, np.float32), (sb3.SAC, np.float64)])
+def test_a_loaded_model_that_cannot_have_had_one_is_converted(kind, dtype):
+    model = model_of(kind, spaces.Box(-1, 1, (3,), dtype), AXES)
+    model.save("plain.zip")
+    policy, seen = autodidact.from_sb3(kind.load("plain.zip", device="cpu")), np.ones(3, dtype)
+    np.testing.assert_allclose(policy.act(seen), model.predict(seen, deterministic=True)[0], atol=1e-4)
+
+
+def test_a_converted_model_exports_with_the_channels_where_its_task_has_them():
+    model = sb3.PPO("CnnPolicy", Noise(IMAGE, spaces.Box(-1, 1, (2,))), n_steps=64, seed=0, device="cpu")
+    autodidact.from_sb3(model).export("policy.onnx")
+    IMAGE.seed(0)
+    images = np.array([IMAGE.sample() for _ in range(3)])
+    [found] = onnxruntime.InferenceSession("policy.onnx").run(["action"], {"observation": images})
+    np.testing.assert_allclose(found, model.predict(images, deterministic=True)[0], atol=1e-6)
 
 
 def test_what_cannot_be_converted_is_named():

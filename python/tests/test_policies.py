@@ -1,3 +1,7 @@
+import copy
+import multiprocessing
+import operator
+import pickle
 from pathlib import Path
 
 import autodidact
@@ -117,6 +121,100 @@ def test_bad_observations_and_exports_are_refused():
     experiment.save("model.safetensors")
     with pytest.raises(ValueError, match="holds a model, which would be lost"):
         policy.export("model.safetensors")
+
+
+def untrained(agent, observations, **settings):
+    return Experiment(agent, Noise(observations, spaces.Box(-1, 1, (2,))), logdir=None, quiet=True, **settings).policy()
+
+
+def test_numbers_in_other_units_than_the_tasks_are_refused():
+    observations = spaces.Dict(eye=IMAGE, gear=spaces.Discrete(4), map=spaces.Box(0, 1, (8, 8, 1)))
+    observations.seed(0)
+    policy, seen = untrained("ppo", observations), observations.sample()
+    expected = policy.act(seen)
+    np.testing.assert_array_equal(policy.act({key: np.float64(value) for key, value in seen.items()}), expected)
+    for key, value, message in [
+        ("eye", seen["eye"] / 255, "`eye` has floats from 0 to 1"),
+        ("eye", np.float32(seen["eye"] > 99), "`eye` has floats from 0 to 1"),
+        ("eye", seen["eye"] / 127.5 - 1.5, "`eye` has .* bytes"),
+        ("eye", 2 * seen["eye"].astype(int), "`eye` has values from .* that are not all bytes"),
+        ("gear", 2.7, "`gear` has the value 2.7"),
+        ("map", np.uint8(255 * seen["map"]), "`map` has bytes up to"),
+    ]:
+        for ask in (policy.act, policy.predict, policy.values):
+            with pytest.raises(ValueError, match=message):
+                ask(seen | {key: value})
+
+
+@pytest.mark.parametrize("rows", [(2, 3), (3, 2)])
+def test_the_parts_of_a_batch_must_have_the_same_rows(rows):
+    policy = untrained("ppo", spaces.Dict(a=spaces.Box(0, 1, (4,)), b=spaces.Discrete(2)))
+    with pytest.raises(ValueError, match=rf"`a` has {rows[0]} rows, but `b` has shape \({rows[1]},\)"):
+        policy.predict({"a": np.zeros((rows[0], 4)), "b": np.zeros(rows[1], int)})
+
+
+REMEMBERING = [("ppo_lstm", {}), ("ppo", {"frame_stack": 3}), ("sac", {"frame_difference": True})]
+EPISODE = np.random.default_rng(0).uniform(-1, 1, (5, 3))
+
+
+@pytest.mark.parametrize(("agent", "settings"), REMEMBERING)
+def test_a_state_that_is_dropped_is_not_made_anew(agent, settings):
+    policy = untrained(agent, spaces.Box(-1, 1, (3,)), **settings)
+    expected = [policy.act(seen) for seen in EPISODE]
+    with pytest.raises(ValueError, match="`state` is None in the middle"):
+        policy.values(EPISODE[0])
+    for _ in range(2):
+        state = None
+        for seen, best in zip(EPISODE, expected, strict=True):
+            action, state = policy.predict(seen, state, deterministic=True)
+            np.testing.assert_allclose(action, best, atol=1e-6)
+    with pytest.raises(ValueError, match="`state` is None in the middle"):
+        policy.predict(EPISODE[:2], episode_start=[True, False])
+    policy.predict(EPISODE[0])
+    for ask in (policy.predict, policy.values):
+        with pytest.raises(ValueError, match="`state` is None in the middle"):
+            ask(EPISODE[1])
+    actions, _ = policy.predict(EPISODE[:2], episode_start=True, deterministic=True)
+    np.testing.assert_allclose(actions[0], expected[0], atol=1e-6)
+
+
+@pytest.mark.parametrize("clone", [copy.copy, copy.deepcopy, lambda value: pickle.loads(pickle.dumps(value))])
+@pytest.mark.parametrize(("agent", "settings"), [*REMEMBERING, ("ppo", {})])
+def test_a_copy_of_a_policy_or_a_state_goes_on_as_the_original_does(agent, settings, clone):
+    policy, state = untrained(agent, spaces.Box(-1, 1, (3,)), **settings), None
+    for seen in EPISODE[:2]:
+        policy.act(seen)
+        _, state = policy.predict(seen, state)
+
+    def go_on(policy, state):
+        asks = [policy.act, lambda seen: policy.values(seen, state), lambda seen: policy.predict(seen, state)[0]]
+        return [ask(seen).tolist() for seen in EPISODE[2:] for ask in asks]
+
+    pairs = [(clone(policy), clone(state)), (clone(clone(policy)), clone(clone(state))), (policy, state)]
+    first, second, original = (go_on(*pair) for pair in pairs)
+    assert first == second == original
+    if state is not None:
+        np.testing.assert_array_equal(policy.values(EPISODE[0], clone(state)), policy.values(EPISODE[0], state))
+        with pytest.raises(TypeError, match="what this policy's `predict` last gave"):
+            untrained(agent, policy.observation_space, seed=5, **settings).predict(EPISODE[0], state)
+
+
+def test_a_pickled_state_goes_on_with_the_same_export_loaded_again():
+    untrained("ppo_lstm", spaces.Box(-1, 1, (3,))).export("policy.safetensors")
+    policy = autodidact.load("policy.safetensors")
+    _, state = policy.predict(EPISODE[:2])
+    others = [autodidact.load("policy.safetensors"), copy.deepcopy(policy)]
+    found = [other.predict(EPISODE[2:4], pickle.loads(pickle.dumps(state)))[0].tolist() for other in others]
+    assert found == 2 * [policy.predict(EPISODE[2:4], state)[0].tolist()]
+
+
+def test_a_pool_of_processes_takes_a_model_and_an_exported_policy():
+    model = untrained("ppo", spaces.Box(-1, 1, (3,)))
+    model.export("policy.safetensors")
+    policies, ask = [model, autodidact.load("policy.safetensors")], operator.methodcaller("predict", EPISODE)
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        for (found, _), policy in zip(pool.map(ask, policies), policies, strict=True):
+            np.testing.assert_array_equal(found, ask(policy)[0])
 
 
 def test_the_first_releases_models_and_policies_load():

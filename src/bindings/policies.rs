@@ -1,10 +1,9 @@
 //! What Python asks of a policy, and policies made of another library's weights.
 
-use std::path::Path;
-
 use crate::approximation::{Approximation, Layer, Network};
-use crate::checkpoint::Scope;
-use crate::environments::EnvironmentFactory;
+use crate::checkpoint::{Archive, Checkpoint, Snapshot};
+use crate::environments::{EnvironmentFactory, ObservationView, Space, State};
+use crate::error::ensure;
 use crate::policies::{ActionScale, Actor, Decision, Frames, Preprocessing, TestAgent};
 use crate::{Error, Policy, Preset, Result};
 
@@ -29,16 +28,64 @@ pub fn ways_to_vary(agent: &TestAgent) -> (bool, f64) {
     agent.ways_to_vary()
 }
 
-/// Refuses to write a policy, or with `is_onnx` its graph, over a run's files or a model.
-pub fn check_export(path: &Path, is_onnx: bool) -> Result<()> {
-    crate::cli::check_out_file(path, (!is_onnx).then_some(Scope::Policy))
+/// Refuses a state that an agent cannot act on, so that a batch can be checked before any of its episodes moves on.
+pub fn check_state(state: &State, [observations, actions]: &[Space; 2]) -> Result<()> {
+    ObservationView::from(&state.observation).check(observations)?;
+    actions.check_legal_actions(state)
+}
+
+/// The same policy, exporting with a Python task's own values even if its file was written without them.
+pub fn with_conversions(policy: Policy) -> Result<Policy> {
+    policy.with_conversions()
+}
+
+/// The bytes of a model's file.
+pub fn model_bytes(preset: &Preset) -> Result<Vec<u8>> {
+    preset.to_bytes()
+}
+
+/// Reads the bytes of a model's file.
+pub fn read_model(bytes: &[u8]) -> Result<Preset> {
+    Preset::from_bytes(bytes)
+}
+
+/// What has episodes under way, which a pickle keeps.
+#[derive(Debug)]
+pub enum Episodes<'a> {
+    /// A policy's one episode.
+    OfPolicy(&'a mut Policy),
+    /// An agent's episodes, and its random state.
+    OfAgent(&'a mut TestAgent),
+}
+
+impl Episodes<'_> {
+    /// Their frames and their memory, as bytes.
+    pub fn save(mut self) -> Result<Vec<u8>> {
+        Snapshot::of(&mut self)?.to_bytes()
+    }
+
+    /// Goes on from such bytes.
+    pub fn restore(mut self, bytes: &[u8]) -> Result<()> {
+        Snapshot::from_bytes(bytes)?.restore(&mut self)
+    }
+}
+
+impl Checkpoint for Episodes<'_> {
+    fn checkpoint(&mut self, archive: &mut Archive) -> Result<()> {
+        match self {
+            Self::OfPolicy(policy) => policy.checkpoint_episode(archive),
+            Self::OfAgent(agent) => agent.checkpoint_episodes(archive),
+        }
+    }
 }
 
 /// A policy of another library's weights. `statistics` has the mean and the deviation of each value that is normalised.
+/// Continuous outputs are in the task's units, unless `is_squashed` says that they run from −1 to 1.
 pub fn assemble(
     task: &EnvironmentFactory,
     (layers, parameters): (Vec<Layer>, &[f32]),
     statistics: Vec<(f64, f64)>,
+    is_squashed: bool,
 ) -> Result<Policy> {
     let settings = Preprocessing { normalize_observations: !statistics.is_empty(), ..Preprocessing::default() };
     let (mut frames, actions) = (Frames::new(&settings, task.observation_space())?, task.action_space());
@@ -50,5 +97,11 @@ pub fn assemble(
         None if actions.is_continuous() => Decision::Action,
         None => Decision::Distribution,
     };
-    Policy::of(task.task(), &frames, &ActionScale::new(actions), &Actor::new(&network, decision)?)
+    let scale =
+        if is_squashed || actions.axes() == 0 { ActionScale::new(actions) } else { ActionScale::unscaled(actions) };
+    ensure!(
+        !is_squashed || actions.axis_bounds().all(|(low, high)| (high - low).is_finite()),
+        "the model stretches its actions over their bounds, and the width of those is too large for a 32-bit float"
+    );
+    Policy::of(task.task(), &frames, &scale, &Actor::new(&network, decision)?)
 }

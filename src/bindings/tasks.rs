@@ -3,7 +3,7 @@
 use crate::environments::gymnasium::environment::factory_at;
 use crate::environments::gymnasium::protocol::{self, Body, Spaces};
 pub use crate::environments::gymnasium::{environment::Venue, process::MODULES, protocol::Link, protocol::Reader};
-use crate::environments::{Action, EnvironmentFactory, ObservationView, Space, State, Task};
+use crate::environments::{Action, EnvironmentFactory, Space, State, Task};
 use crate::settings::parse_assignments;
 use crate::{Error, Result};
 
@@ -35,11 +35,6 @@ pub fn read_states(bytes: &[u8], observations: &Space, actions: &Space) -> Resul
     let pieces = [bytes];
     let mut body = Body::new(&pieces);
     std::iter::from_fn(|| (!body.is_empty()).then(|| body.state(observations, actions.flags()))).collect()
-}
-
-/// Refuses an observation with a NaN or an infinity in it.
-pub fn check_finite(state: &State, observations: &Space) -> Result<()> {
-    ObservationView::from(&state.observation).check(observations)
 }
 
 /// The bytes that a worker would be sent.

@@ -26,8 +26,6 @@ use std::sync::Arc;
 
 use clap::{Parser, Subcommand};
 
-#[cfg(unix)]
-pub(crate) use self::out_file::check as check_out_file;
 use self::registry::{CallbackMaker, Registry};
 use crate::Result;
 use crate::approximation::{CustomTrunk, Role};

@@ -13,6 +13,7 @@ use crate::approximation::{MAX_THREADS, available_threads};
 use crate::environments::{Action, Actions, EnvironmentFactory, Observation, Space, State, States, VectorEnvironment};
 use crate::error::{say, warn};
 use crate::experiments::{DatasetWriter, Listener};
+use crate::policies::Conversions;
 use crate::{Device, Result, ensure_within};
 
 const DEFAULT_STEPS: u64 = 1000;
@@ -58,6 +59,8 @@ pub(super) struct Rollout {
     json: bool,
 }
 
+/// How observations are laid out, and how a Python task's own values differ.
+type Form<'a> = (&'a Space, &'a Conversions);
 type Choose = Box<dyn FnMut(&States) -> Result<Actions>>;
 
 impl Rollout {
@@ -101,8 +104,8 @@ impl Rollout {
     ) -> Result<(u64, Vec<f64>)> {
         let episodes = if self.actions.is_some() { 1 } else { self.episodes.unwrap_or(u64::MAX) };
         let (mut steps, mut returns) = (0, Vec::new());
-        let space = environment.observation_space();
-        self.trace_starts(space, copies.states())?;
+        let form = (environment.observation_space(), &Conversions::of(environment.task())?);
+        self.trace_starts(form, copies.states())?;
         let mut last_end = 0;
         while steps < budget && (returns.len() as u64) < episodes && (writer.is_some() || !reader_has_gone()) {
             signals.check()?;
@@ -111,7 +114,7 @@ impl Rollout {
                 break;
             }
             if steps > 0 {
-                self.trace_starts(space, copies.states())?;
+                self.trace_starts(form, copies.states())?;
             }
             if let Some(writer) = writer.as_mut().filter(|_| self.png) {
                 writer.add_pictures(&copies.render()?)?;
@@ -121,7 +124,7 @@ impl Rollout {
             let transitions = copies.transitions();
             writer.iter_mut().try_for_each(|writer| writer.add(transitions))?;
             for (copy, transition) in transitions.iter().enumerate() {
-                self.trace(space, copy, &transition.next, Some(&transition.action))?;
+                self.trace(form, copy, &transition.next, Some(&transition.action))?;
             }
             steps += self.envs as u64;
             last_end = if copies.finished().is_empty() { last_end } else { steps };
@@ -130,15 +133,15 @@ impl Rollout {
         Ok((steps, returns))
     }
 
-    fn trace_starts(&self, space: &Space, states: &States) -> Result<()> {
+    fn trace_starts(&self, form: Form, states: &States) -> Result<()> {
         states
             .iter()
             .enumerate()
             .filter(|(_, state)| state.first)
-            .try_for_each(|(copy, state)| self.trace(space, copy, state, None))
+            .try_for_each(|(copy, state)| self.trace(form, copy, state, None))
     }
 
-    fn trace(&self, space: &Space, copy: usize, state: &State, action: Option<&Action>) -> Result<()> {
+    fn trace(&self, (space, conversions): Form, copy: usize, state: &State, action: Option<&Action>) -> Result<()> {
         if !self.trace || state.idle {
             return Ok(());
         }
@@ -151,7 +154,7 @@ impl Rollout {
             .enumerate()
             .map(|(index, part)| (part.name(), flat(&space.part_at(index, observation))));
         let values = if space.has_bytes_among_parts() { parts.collect() } else { flat(observation) };
-        print(json!({
+        let mut line = json!({
             "env": copy,
             "observation": values,
             "reward": reward,
@@ -161,7 +164,17 @@ impl Rollout {
             "info": info,
             "legal_actions": legal_actions,
             "action": action,
-        }))
+        });
+        if let Some(conversion) = conversions.observations.as_ref().filter(|own| !own.changes_nothing) {
+            line["task_observation"] = conversion.original(observation.raw()).into();
+        }
+        if let Some((conversion, action)) = conversions.actions.as_ref().filter(|own| !own.changes_nothing).zip(action)
+        {
+            let mut converted = conversion.room_for(action);
+            conversion.write(action, &mut converted);
+            line["task_action"] = json!(converted);
+        }
+        print(line)
     }
 
     fn summarise(&self, steps: u64, seconds: f64, returns: &[f64]) -> Result<()> {

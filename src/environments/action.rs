@@ -15,6 +15,20 @@ pub enum Action {
     Continuous(Axes),
     /// Several choices at once, or choices beside continuous values, for a space [with parts](super::Space::dictionary).
     Compound(Box<Compound>),
+    /// What a [`Policy`](crate::Policy) gives a Python task that has a choice which can be negative, as in `Discrete(3, start=-1)`.
+    /// [`integers`](Self::integers) reads its choices. No [`Environment`](super::Environment) takes one.
+    #[serde(skip_deserializing)]
+    Signed(Box<Signed>),
+}
+
+/// The numbers of an action whose choices can be negative, in the order of its space's parts.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Signed {
+    /// The value that was chosen in each discrete part.
+    pub integers: Vec<i64>,
+    /// The values of all the continuous parts.
+    pub axes: Axes,
 }
 
 /// The numbers of a compound action, in the order of its space's parts.
@@ -49,12 +63,18 @@ impl Action {
         Self::Compound(Box::new(Compound { choices: choices.into_iter().collect(), axes: axes.into_iter().collect() }))
     }
 
-    /// Every choice in it, of whatever kind it is.
+    /// Every choice in it as a signed number, of whatever kind it is.
+    pub fn integers(&self) -> impl Iterator<Item = i64> {
+        let signed = if let Self::Signed(signed) = self { &signed.integers[..] } else { &[] };
+        self.choices().iter().map(|&choice| choice as i64).chain(signed.iter().copied())
+    }
+
+    /// Every choice in it. Those of a [signed](Self::Signed) action are in [`integers`](Self::integers) alone.
     #[inline]
     pub fn choices(&self) -> &[usize] {
         match self {
             Self::Discrete(choice) => std::slice::from_ref(choice),
-            Self::Continuous(_) => &[],
+            Self::Continuous(_) | Self::Signed(_) => &[],
             Self::Compound(compound) => &compound.choices,
         }
     }
@@ -66,6 +86,7 @@ impl Action {
             Self::Discrete(_) => &[],
             Self::Continuous(axes) => axes,
             Self::Compound(compound) => &compound.axes,
+            Self::Signed(signed) => &signed.axes,
         }
     }
 
@@ -76,6 +97,7 @@ impl Action {
             Self::Discrete(choice) => (std::slice::from_mut(choice), &mut []),
             Self::Continuous(axes) => (&mut [], axes),
             Self::Compound(compound) => (&mut compound.choices, &mut compound.axes),
+            Self::Signed(signed) => (&mut [], &mut signed.axes),
         }
     }
 
@@ -83,6 +105,9 @@ impl Action {
     pub fn discrete(&self) -> Result<usize> {
         match self {
             Self::Discrete(choice) => Ok(*choice),
+            Self::Signed(_) => {
+                Err(Error::invalid(format!("this task's choices can be negative; read {self} with `Action::integers`")))
+            }
             _ => Err(Error::invalid(format!("a discrete action is needed, not {self}"))),
         }
     }
@@ -101,8 +126,8 @@ impl std::fmt::Display for Action {
         match self {
             Self::Discrete(choice) => write!(formatter, "{choice}"),
             Self::Continuous(values) => write!(formatter, "{:?}", &values[..]),
-            Self::Compound(_) if self.axes().is_empty() => write!(formatter, "{:?}", self.choices()),
-            Self::Compound(_) => write!(formatter, "{:?} with {:?}", self.choices(), self.axes()),
+            _ if self.axes().is_empty() => write!(formatter, "{:?}", Vec::from_iter(self.integers())),
+            _ => write!(formatter, "{:?} with {:?}", Vec::from_iter(self.integers()), self.axes()),
         }
     }
 }

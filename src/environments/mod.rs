@@ -40,7 +40,7 @@ mod task;
 mod vector;
 pub mod wrappers;
 
-pub use action::{Action, Actions, Axes, Compound};
+pub use action::{Action, Actions, Axes, Compound, Signed};
 #[cfg(feature = "atari")]
 pub use atari::AtariEnvironment;
 pub(crate) use atari::Id as AtariId;

@@ -8,6 +8,8 @@ use crate::{Error, ErrorKind, Result};
 pub struct ObservationView<'a> {
     element: ElementType,
     bytes: &'a [u8],
+    /// That of the [`Observation`] that it views, if it views one.
+    shape: Option<&'a [usize]>,
 }
 
 impl<'a> ObservationView<'a> {
@@ -15,14 +17,50 @@ impl<'a> ObservationView<'a> {
         self.bytes
     }
 
+    #[cfg(feature = "cli")]
+    pub(crate) fn of_raw(element: ElementType, bytes: &'a [u8]) -> Self {
+        Self { element, bytes, shape: None }
+    }
+
+    pub(crate) fn element(self) -> ElementType {
+        self.element
+    }
+
+    pub(crate) fn count(self) -> usize {
+        self.bytes.len() / self.element.bytes()
+    }
+
+    /// As in "f32 (4)".
+    pub(crate) fn describe(self) -> String {
+        self.element.describe(&[self.count()])
+    }
+
+    /// Each value as a float. Bytes keep their range of 0 to 255.
+    pub(crate) fn numbers(self) -> impl Iterator<Item = f32> {
+        let number = |bytes: &[u8]| bytes.try_into().map_or_else(|_| bytes[0].into(), f32::from_ne_bytes);
+        self.bytes.chunks_exact(self.element.bytes()).map(number)
+    }
+
+    /// Takes so many values off its front.
+    pub(crate) fn take(&mut self, count: usize) -> Self {
+        let bytes = self.bytes.split_off(..count * self.element.bytes()).unwrap_or_default();
+        Self { element: self.element, bytes, shape: None }
+    }
+
+    /// Whether it views an [`Observation`] of the space's shape. Bare values do not say how they are laid out.
+    #[inline]
+    pub(crate) fn is_observation_of(self, space: &Space) -> bool {
+        self.shape.is_some_and(|shape| self.element == space.element() && shape.iter().eq(space.shape()))
+    }
+
+    /// Whether it has the type and the number of the space's values.
+    pub(crate) fn fits(self, space: &Space) -> bool {
+        (self.element, self.count()) == (space.element(), space.size())
+    }
+
     /// Refuses values of the wrong type or number, and any that are not finite.
     pub(crate) fn check(self, space: &Space) -> Result<()> {
-        let count = self.bytes.len() / self.element.bytes();
-        ensure!(
-            (self.element, count) == (space.element(), space.size()),
-            "the observation is {}, but the observation space is {space}",
-            self.element.describe(&[count])
-        );
+        ensure!(self.fits(space), "the observation is {}, but the observation space is {space}", self.describe());
         self.check_finite(space)
     }
 
@@ -49,7 +87,7 @@ impl<'a> ObservationView<'a> {
 impl<'a> From<&'a Observation> for ObservationView<'a> {
     #[inline]
     fn from(observation: &'a Observation) -> Self {
-        Self { element: observation.element(), bytes: observation.raw() }
+        Self { element: observation.element(), bytes: observation.raw(), shape: Some(observation.shape()) }
     }
 }
 
@@ -57,7 +95,7 @@ macro_rules! views {
     ($($number:ty => $element:ident),*) => {$(
         impl<'a> From<&'a [$number]> for ObservationView<'a> {
             fn from(values: &'a [$number]) -> Self {
-                Self { element: ElementType::$element, bytes: bytemuck::cast_slice(values) }
+                Self { element: ElementType::$element, bytes: bytemuck::cast_slice(values), shape: None }
             }
         }
 

@@ -28,7 +28,7 @@ pub fn imitation(
         let (value, error) = match action {
             Action::Discrete(_) => cross_entropy(decision, actions.size(), row, (state, action), &mut gradient),
             Action::Continuous(taken) => squared_error(decision, row, taken, &mut gradient),
-            Action::Compound(_) => of_compound(actions, row, (state, action), &mut gradient),
+            Action::Compound(_) | Action::Signed(_) => of_compound(actions, row, (state, action), &mut gradient),
         };
         loss.value += share * value;
         loss.errors.push(error);

@@ -20,8 +20,14 @@ const IR_VERSION: i64 = 8;
 pub(crate) enum DataType {
     F32 = 1,
     U8 = 2,
+    I8 = 3,
+    U16 = 4,
+    I16 = 5,
+    I32 = 6,
     I64 = 7,
     Bool = 9,
+    U32 = 12,
+    U64 = 13,
 }
 
 #[derive(Default)]
@@ -75,6 +81,10 @@ impl Tensor<'_> {
         self.apply(operator, &[], [])
     }
 
+    pub fn cast(&self, to: DataType) -> Self {
+        self.apply("Cast", &[], [Attribute::of_integer("to", to as i64)])
+    }
+
     pub fn plus(&self, other: &Self) -> Self {
         self.apply("Add", std::slice::from_ref(other), [])
     }
@@ -104,7 +114,15 @@ impl Tensor<'_> {
     }
 
     pub fn integers(&self, values: &[usize]) -> Self {
-        self.constant(DataType::I64, &[values.len()], signed(values).into_iter().flat_map(i64::to_le_bytes).collect())
+        self.signed_integers(&signed(values))
+    }
+
+    pub fn signed_integers(&self, values: &[i64]) -> Self {
+        self.constant(DataType::I64, &[values.len()], values.iter().flat_map(|value| value.to_le_bytes()).collect())
+    }
+
+    pub fn flags(&self, values: &[bool]) -> Self {
+        self.constant(DataType::Bool, &[values.len()], values.iter().map(|&flag| flag.into()).collect())
     }
 
     fn constant(&self, data_type: DataType, shape: &[usize], bytes: Vec<u8>) -> Self {
@@ -122,8 +140,7 @@ impl Tensor<'_> {
 
     /// The same values as a batch of another length, whose members have this `shape`.
     pub fn regroup(&self, shape: &[usize]) -> Self {
-        let sizes = [-1].into_iter().chain(signed(shape)).flat_map(i64::to_le_bytes).collect();
-        self.apply("Reshape", &[self.constant(DataType::I64, &[1 + shape.len()], sizes)], [])
+        self.apply("Reshape", &[self.signed_integers(&[vec![-1], signed(shape)].concat())], [])
     }
 
     pub fn transpose(&self, axes: &[usize]) -> Self {

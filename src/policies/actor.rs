@@ -168,6 +168,15 @@ impl Actor {
 }
 
 impl Actor {
+    /// Its memory and its critic's.
+    #[cfg(all(feature = "cli", unix))]
+    pub(super) fn checkpoint_memory(&mut self, archive: &mut Archive) -> Result<()> {
+        if let Some(hidden) = self.critic.hidden_state() {
+            archive.child("critic", hidden)?;
+        }
+        archive.child("actor", &mut self.hidden)
+    }
+
     /// Its weights and its memory. Its networks do not learn, so they have nothing else to keep.
     pub(super) fn checkpoint(&mut self, archive: &mut Archive) -> Result<()> {
         for (name, network) in

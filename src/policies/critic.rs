@@ -30,6 +30,11 @@ impl Critic {
         }
     }
 
+    #[cfg(all(feature = "cli", unix))]
+    pub fn hidden_state(&mut self) -> Option<&mut HiddenState> {
+        if let Self::Network(_, hidden) = self { Some(hidden) } else { None }
+    }
+
     pub fn takes_actions(&self) -> bool {
         matches!(self, Self::Network(network, _) if network.takes_actions())
     }

@@ -142,7 +142,7 @@ impl Distribution {
                     entropy: log_volume + values.len() as f32 / 2.0,
                 }
             }
-            Action::Compound(_) => {
+            Action::Compound(_) | Action::Signed(_) => {
                 self.factors(legal).fold(Score { log_probability: 0.0, entropy: 0.0 }, |sum, part| {
                     let own = part.distribution.score(part.of(row), part.legal, &part.part_of(action));
                     Score {
@@ -176,7 +176,7 @@ impl Distribution {
                         slopes.log_probability * (standard * standard - 1.0) + slopes.entropy;
                 }
             }
-            Action::Compound(_) => self.factors(legal).for_each(|part| {
+            Action::Compound(_) | Action::Signed(_) => self.factors(legal).for_each(|part| {
                 let own = &mut gradient[part.columns.clone()];
                 part.distribution.gradient(part.of(row), part.legal, &part.part_of(action), slopes, own);
             }),

@@ -32,6 +32,8 @@ pub use exploration::{best_action, epsilon_greedy, random_action};
 pub(crate) use frames::{Frames, Seats, Visit};
 pub(crate) use hidden_state::HiddenState;
 pub use noise::{ActionNoise, smoothed};
+#[cfg(feature = "cli")]
+pub(crate) use policy::Conversions;
 pub use policy::Policy;
 pub use preprocessing::Preprocessing;
 pub(crate) use rewards::Rewards;

@@ -122,6 +122,14 @@ impl TestAgent {
         self.actor.as_ref().map_or((false, 0.0), |actor| (actor.decision.is_stochastic(), actor.epsilon))
     }
 
+    /// Its frames, its memory and its random state, so that a copy in another process can go on with its episodes.
+    #[cfg(all(feature = "cli", unix))]
+    pub(crate) fn checkpoint_episodes(&mut self, archive: &mut crate::checkpoint::Archive) -> Result<()> {
+        archive.child("observations", &mut self.frames)?;
+        archive.child("random", &mut self.random)?;
+        self.actor.iter_mut().try_for_each(|actor| actor.checkpoint_memory(archive))
+    }
+
     /// Starts its random choices again from a seed.
     pub fn reseed(&mut self, seed: u64) {
         self.random = Random::named(seed, "test agent");

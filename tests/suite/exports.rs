@@ -45,9 +45,8 @@ impl Exports {
     pub fn add(&mut self, name: &str, preset: &Preset, environment: &EnvironmentFactory) -> bool {
         let (steps, folder) = (play(environment), tempfile::tempdir().unwrap());
         let (policy, expected) = checked_policy(name, preset, &steps);
-        let is_masked = steps.iter().any(|step| step.state.legal_actions.is_some());
-        let save = if is_masked { Policy::save_onnx_with_mask } else { Policy::save_onnx };
-        save(&policy, folder.path().join("policy.onnx")).unwrap();
+        assert_eq!(policy.needs_mask(), steps.iter().any(|step| step.state.legal_actions.is_some()), "{name}");
+        policy.save_onnx(folder.path().join("policy.onnx")).unwrap();
         let mut writer = DatasetWriter::create(folder.path().join("dataset"), environment).unwrap();
         steps.chunks(1).try_for_each(|step| writer.add(step)).and_then(|()| writer.finish()).unwrap();
         let varies = expected.iter().any(|action| *action != expected[0]);
@@ -228,6 +227,10 @@ fn bad_input_is_an_error_and_a_file_holds_the_actor_alone() {
     assert!(header.contains("network.head0.0.weight") && !header.contains("head1"), "the critic's head is in {header}");
     let [model, exported] = ["model", "policy"].map(|name| folder.path().join(name));
     preset.save(&model).and_then(|()| policy.save(&exported)).unwrap();
-    assert!(Policy::load(model).unwrap_err().to_string().contains("it is a model, not a policy; `autodidact export`"));
+    for refusal in [policy.save(&model), policy.save_onnx(&model)] {
+        assert!(refusal.unwrap_err().to_string().contains("holds a model, which would be lost"));
+    }
+    let refusal = Policy::load(model).unwrap_err().to_string();
+    assert!(refusal.contains("it is a model, not a policy") && refusal.contains("`Preset::policy`"), "{refusal}");
     assert!(Preset::load(exported).unwrap_err().to_string().ends_with("it is a policy, not a model"));
 }

@@ -79,6 +79,7 @@ mod support;
 mod surface;
 #[cfg(all(unix, feature = "cli"))]
 mod sweeps;
+mod task_values;
 mod training;
 mod vector;
 mod wasm;

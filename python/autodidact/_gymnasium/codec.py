@@ -10,7 +10,7 @@ import numpy as np
 from autodidact_copies import Encoder
 from autodidact_portraits import described, space_of
 from autodidact_server import REFUSALS
-from autodidact_spaces import ARRAYS, Actions, Observations, leaves, part_of
+from autodidact_spaces import ARRAYS, Actions, Observations, leaves, name_of, part_of, place_of
 from gymnasium import spaces
 from gymnasium.vector.utils import concatenate, create_empty_array
 from numpy.typing import NDArray
@@ -47,11 +47,19 @@ class Codec:
             return observation.get("observation"), observation.get("action_mask") if mask is None else mask
         return observation, mask
 
+    def has_mask(self, observation: Any, mask: Any) -> bool:
+        return self.encoder.shows_mask or self.unpaired(observation, mask)[1] is not None
+
+    def all_set(self, flags: Any) -> bool:
+        return bool(np.all(flags))
+
     def state(self, observation: Any, mask: Any, is_first: bool, outcome: Any = (0.0, False, False)) -> bytes:
         observation, mask = self.unpaired(observation, mask)
         info = {} if mask is None else {"action_mask": mask}
         try:
             observation = turned(observation, self.observations.space) if self.has_images else observation
+            for path, part in self.arrays:
+                check_numbers(np.asarray(part_of(observation, path)), part, path)
             reward, terminated, truncated = outcome
             return b"".join(self.encoder.state(observation, reward, terminated, truncated, info, is_first=is_first))
         except REFUSALS as error:
@@ -60,16 +68,21 @@ class Codec:
     def states(self, observation: Any, masks: Any, starts: Any) -> tuple[bytes, int | None]:
         """With them comes the number of rows, or None if it is one observation."""
         observation, masks = self.unpaired(observation, masks)
-        path, part = self.arrays[0]
         try:
-            shape = np.shape(part_of(observation, path))
+            shapes = [np.shape(part_of(observation, path)) for path, _ in self.arrays]
         except REFUSALS as error:
             raise ValueError(str(error)) from None
-        if len(shape) <= len(part.shape):
+        (first_path, first), rows = self.arrays[0], shapes[0][0] if shapes[0] else 0
+        if len(shapes[0]) <= len(first.shape):
             return self.state(observation, masks, bool(np.any(starts))), None
-        if not (rows := shape[0]):
+        if not rows:
             raise ValueError("the batch has no observations")
-        starts = np.zeros(rows, bool) if starts is None else np.ravel(starts)
+        for (path, _), shape in zip(self.arrays, shapes, strict=True):
+            if shape[:1] != (rows,):
+                raise ValueError(
+                    f"{place_of('observation', first_path)} has {rows} rows, but `{name_of(path)}` has shape {shape}"
+                )
+        starts = np.full(rows, bool(starts)) if np.ndim(starts) == 0 else np.ravel(starts)
         masks = [None] * rows if masks is None else masks
         for name, column in (("episode_start", starts), ("action_masks", masks)):
             if len(column) != rows:
@@ -108,6 +121,25 @@ class LaidOut(Observations):
 
     def image_layout(self, shape: tuple[int, ...], is_bytes: bool) -> tuple[tuple[int, ...], None] | None:
         return (shape, None) if len(shape) == 3 or is_bytes else None
+
+
+def check_numbers(array: NDArray[Any], space: Any, path: tuple[Any, ...]) -> None:
+    """Refuses numbers in other units than the space's, which would be cast or clipped into another observation."""
+    kind, is_box = array.dtype.kind, isinstance(space, spaces.Box)
+    if is_box and array.dtype == space.dtype or kind not in "iuf" or not array.size:
+        return
+    problem = ""
+    if is_box and space.dtype == np.uint8:
+        if kind == "f" and array.ndim > 1 and 0 < array.max() <= 1 and space.high.max() == 255:
+            problem = "floats from 0 to 1, but its space is bytes from 0 to 255; do not divide it by 255"
+        elif not (array.clip(0, 255).round() == array).all():
+            problem = f"values from {array.min()} to {array.max()} that are not all bytes, as those of its space are"
+    elif is_box and array.dtype == np.uint8 and array.max() > space.high.max():
+        problem = f"bytes up to {array.max()}, but its space ends at {space.high.max()}; scale it as the task does"
+    elif not is_box and kind == "f" and (array.round() != array).any():
+        problem = f"the value {array!s:.80}, but its space, {space}, has whole numbers"
+    if problem:
+        raise ValueError(f"{place_of('observation', path)} has {problem}")
 
 
 def row_of(batch: Any, space: Any, row: int) -> Any:

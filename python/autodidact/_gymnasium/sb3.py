@@ -6,12 +6,12 @@ import math
 from typing import Any
 
 import numpy as np
-from autodidact_spaces import leaves, name_of
+from autodidact_spaces import leaves, name_of, part_of, place_of
 from gymnasium import spaces
 from stable_baselines3 import dqn, sac, td3
 from stable_baselines3.common import policies, torch_layers
 from stable_baselines3.common.preprocessing import is_image_space
-from stable_baselines3.common.vec_env import VecNormalize, unwrap_vec_normalize
+from stable_baselines3.common.vec_env import VecNormalize, VecTransposeImage, unwrap_vec_normalize, unwrap_vec_wrapper
 
 from .._native import Policy
 from .codec import Codec
@@ -39,6 +39,7 @@ def convert(model: Any, normalizer: Any) -> Policy:
     else:
         raise ValueError(f"the policy is a {type(policy).__name__}, and only Stable-Baselines3's own can be converted")
 
+    check_spaces(model)
     codec, names = (
         Codec(model.observation_space, model.action_space),
         {own: name for name, own in policy.named_modules()},
@@ -49,25 +50,75 @@ def convert(model: Any, normalizer: Any) -> Policy:
         chain.add(module.policy_net if type(module) is torch_layers.MlpExtractor else module)
     if type(policy) in SOFT or type(policy) in ON_POLICY and policy.squash_output:
         chain.layers.append("tanh")
-    elif type(policy) in ON_POLICY:
-        adapt_outputs(chain, model.action_space)
+    elif isinstance(model.action_space, spaces.MultiBinary):
+        add_logits_of_off(chain)
 
     arrays = [array for own in [*encoders.values(), chain] for array in own.arrays]
     parameters = np.concatenate([array.ravel() for array in arrays]).astype(np.float32)
     if not np.isfinite(parameters).all():
         raise ValueError("the model has a weight that is not finite")
     parts = [(key, own.layers) for key, own in encoders.items()]
-    return Policy.assemble(
-        codec.stand_in(name_of_task(model), []), parts, chain.layers, parameters.tobytes(), reader.statistics()
-    )
+    task = codec_of_task(model, codec).stand_in(name_of_task(model), [])
+    return Policy.assemble(task, parts, chain.layers, parameters.tobytes(), reader.statistics(), policy.squash_output)
+
+
+def check_spaces(model: Any) -> None:
+    """Refuses spaces for which Stable-Baselines3 takes or gives values that are not the task's."""
+    for what, space in (("observation", model.observation_space), ("action", model.action_space)):
+        for path, part in leaves(space):
+            if np.any(getattr(part, "start", 0)):
+                raise ValueError(
+                    f"{place_of(what, path)} is {part}, and Stable-Baselines3 counts from 0 whatever its `start`; train the "
+                    "model on a wrapper of the task whose space starts at 0"
+                )
+    if isinstance(model.action_space, spaces.Box) and model.action_space.dtype.kind != "f":
+        raise ValueError(
+            f"the action is {model.action_space}, and Stable-Baselines3 gives it fractions; train the model on a wrapper "
+            "of the task that takes a Box of floats"
+        )
+
+
+def codec_of_task(model: Any, codec: Codec) -> Codec:
+    """A model that has its environment knows whether the task's images had their channels last."""
+    turner = unwrap_vec_wrapper(model.env, VecTransposeImage) if model.env is not None else None
+    if turner is None:
+        return codec
+    own = Codec(turner.venv.observation_space, model.action_space)
+    return own if own.observations.written == codec.observations.written else codec
 
 
 def normalizer_of(model: Any, given: Any) -> Any:
+    if given is False:
+        return None
     if given is None:
         normalizer = model.get_vec_normalize_env()
+        if normalizer is None and may_have_lost_normalizer(model):
+            raise ValueError(
+                "this model may have been trained under a VecNormalize, which its file does not keep; give that as "
+                "`vec_normalize`, from `VecNormalize.load`, or `vec_normalize=False` if its observations were not normalised"
+            )
     elif (normalizer := given if isinstance(given, VecNormalize) else unwrap_vec_normalize(given)) is None:
-        raise TypeError(f"`vec_normalize` must be a VecNormalize, not a {type(given).__name__}")
+        raise TypeError(f"`vec_normalize` must be a VecNormalize or False, not a {type(given).__name__}")
     return normalizer if normalizer is not None and normalizer.norm_obs else None
+
+
+def may_have_lost_normalizer(model: Any) -> bool:
+    """An on-policy model keeps `_last_original_obs` only under a VecNormalize. An off-policy one always does, so of a loaded
+    one we know only what its last observations rule out."""
+    last, original, buffer = model._last_obs, model._last_original_obs, getattr(model, "replay_buffer", None)
+    has_trained_here = last is not None and model.env is not None and buffer is not None and buffer.size() > 0
+    if original is None or has_trained_here:
+        return False
+
+    def may_be_normalized(path: tuple[str, ...], space: Any) -> bool:
+        if not isinstance(space, spaces.Box) or is_image_space(space):
+            return False
+        # VecNormalize gives float32, and `load` forgets the last observation if it is given an environment.
+        return last is None or (
+            part_of(last, path).dtype == np.float32 and not np.array_equal(part_of(last, path), part_of(original, path))
+        )
+
+    return any(may_be_normalized(path, space) for path, space in leaves(model.observation_space))
 
 
 def name_of_task(model: Any) -> str:
@@ -75,18 +126,11 @@ def name_of_task(model: Any) -> str:
     return f"gymnasium:{spec.id}" if spec else "Stable-Baselines3"
 
 
-def adapt_outputs(chain: Chain, space: Any) -> None:
-    """Our actor's outputs run from -1 to 1 over each axis, and have a logit for each position of a switch."""
+def add_logits_of_off(chain: Chain) -> None:
+    """Our actor has a logit for each position of a switch, and theirs only for the switch that is on."""
     weights, biases = chain.arrays[-2:]
-    if isinstance(space, spaces.Box):
-        low, high = space.low.ravel().astype(np.float64), space.high.ravel().astype(np.float64)
-        with np.errstate(over="ignore"):
-            is_scaled = np.isfinite((high - low).astype(np.float32)) & (high > low)
-        centre, reach = np.where(is_scaled, (high + low) / 2, 0), np.where(is_scaled, (high - low) / 2, 1)
-        chain.arrays[-2:] = weights / reach, (biases - centre) / reach
-    elif isinstance(space, spaces.MultiBinary):
-        chain.layers[-1] = f"dense({2 * len(biases)})"
-        chain.arrays[-2:] = (np.stack([np.zeros_like(array), array], -1) for array in (weights, biases))
+    chain.layers[-1] = f"dense({2 * len(biases)})"
+    chain.arrays[-2:] = (np.stack([np.zeros_like(array), array], -1) for array in (weights, biases))
 
 
 class Reader:

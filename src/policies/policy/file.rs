@@ -10,8 +10,13 @@ use crate::approximation::{Layers, Standalone};
 use crate::checkpoint::{Archive, Checkpoint, Scope, Snapshot};
 use crate::environments::Task;
 use crate::policies::{ActionScale, Decision, Frames, Preprocessing};
+use crate::run_files::check_overwrite;
 
 const RULE: &str = "rule";
+/// Whether its network gives continuous actions in the task's units, and not from −1 to 1.
+const UNSCALED: &str = "unscaled";
+/// Whether it takes and gives the values of the task's Gymnasium spaces. Without it they are the agent's.
+const CONVERTS: &str = "converts";
 
 #[derive(Serialize, Deserialize)]
 struct Description {
@@ -45,8 +50,9 @@ impl Policy {
         Snapshot::from_bytes(bytes).and_then(Self::from_snapshot).map_err(|error| error.context("the policy"))
     }
 
-    /// Writes it. If that fails, any file that was there stays whole.
+    /// Writes it. If that fails, any file that was there stays whole. It refuses to replace a model or a run's own files.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
+        check_overwrite(path.as_ref(), Some(Scope::Policy))?;
         self.snapshot()?.save(path)
     }
 
@@ -66,8 +72,15 @@ impl Policy {
         };
         let mut arrays = Arrays(self.frames.without_history(), network.try_clone()?);
         let mut snapshot = Snapshot::within(Scope::Policy, &mut arrays)?;
-        // Within the description, a release that has no rules would pass over it and act otherwise.
-        rule.iter().try_for_each(|rule| snapshot.insert(RULE.to_owned(), rule))?;
+        // Within the description, a release that does not know these would pass over them and act otherwise.
+        if let Some(rule) = rule {
+            snapshot.insert(RULE.to_owned(), rule)?;
+        }
+        for (name, is_set) in [(UNSCALED, scale.is_unscaled()), (CONVERTS, !self.conversions.is_empty())] {
+            if is_set {
+                snapshot.insert(name.to_owned(), &true)?;
+            }
+        }
         snapshot.described(&description)
     }
 
@@ -78,10 +91,19 @@ impl Policy {
         let frames = Frames::new(&preprocessing, &task.observation_space)?;
         let network = Standalone::new(network, frames.output())?;
         let mut arrays = Arrays(frames, network);
-        let rule = snapshot.has(RULE).then(|| snapshot.take(RULE)).transpose()?;
+        let rule = if snapshot.has(RULE) { Some(snapshot.take(RULE)?) } else { None };
+        let is_unscaled = snapshot.has(UNSCALED) && snapshot.take(UNSCALED)?;
+        let converts = snapshot.has(CONVERTS) && snapshot.take(CONVERTS)?;
         snapshot.restore(&mut arrays)?;
         let actions = &task.action_space;
-        let scale = if joins_choices { ActionScale::joining(actions)? } else { ActionScale::new(actions) };
-        Self::new(task, (&arrays.0, scale), arrays.1, (rule, decision))
+        let scale = if joins_choices {
+            ActionScale::joining(actions)?
+        } else if is_unscaled {
+            ActionScale::unscaled(actions)
+        } else {
+            ActionScale::new(actions)
+        };
+        let policy = Self::new(task, (&arrays.0, scale), arrays.1, (rule, decision))?;
+        if converts { policy.with_conversions() } else { Ok(policy) }
     }
 }

@@ -1,3 +1,5 @@
+mod acting;
+mod conversions;
 mod file;
 mod onnx;
 
@@ -5,14 +7,15 @@ use std::sync::Arc;
 
 use ndarray::aview1;
 
+pub(crate) use self::conversions::Conversions;
 use super::rule::Stack;
 use super::{ActionScale, Actor, Decision, Frames, Rule, TestAgent, best_action};
 use crate::approximation::{Standalone, Tape};
-use crate::environments::{Action, ObservationView, Room, Space, State, Task};
+use crate::environments::{Action, ObservationView, Room, Space, Task};
 use crate::{Device, Error, ErrorKind, Result};
 
-/// A trained actor, alone, for a game, a robot or a web page. It takes raw observations, does all the preprocessing
-/// that its agent had, and gives the best action in the environment's units.
+/// A trained actor, alone, for a game, a robot or a web page. It takes observations as its task gives them, does all
+/// the preprocessing that its agent had, and gives the best action as the task takes it.
 ///
 /// Acting allocates nothing. A clone shares the weights and has an episode of its own, so give one to each thread or
 /// creature. It needs none of the crate's features, and builds for `wasm32`.
@@ -31,14 +34,19 @@ use crate::{Device, Error, ErrorKind, Result};
 #[derive(Clone)]
 pub struct Policy {
     actor: Arc<Shared>,
+    conversions: Arc<Conversions>,
     frames: Frames,
     starts_episode: bool,
+    /// Room for the task's observation, laid out as the agent takes it.
+    converted: Room,
     seen: Room,
     /// That of any recurrent layers, and room for what it becomes, which is kept only if the step succeeds.
     memory: [Vec<f32>; 2],
     tape: Tape,
     stack: Stack,
     action: Action,
+    /// Room for that action in the task's own values.
+    converted_action: Action,
 }
 
 struct Shared {
@@ -52,7 +60,7 @@ struct Shared {
 impl Policy {
     pub(crate) fn of(task: &Task, frames: &Frames, scale: &ActionScale, actor: &Actor) -> Result<Self> {
         let (network, decision) = actor.standalone(scale.agent_space())?;
-        Self::new(task.clone(), (frames, scale.clone()), network, (actor.rule.clone(), decision))
+        Self::new(task.clone(), (frames, scale.clone()), network, (actor.rule.clone(), decision))?.with_conversions()
     }
 
     fn new(
@@ -72,25 +80,28 @@ impl Policy {
         let mut memory = [(); 2].map(|()| vec![0.0; actor.network.memory_size()]);
         let outputs = actor.network.predict(&seen, &mut memory[1], &mut tape);
         actor.rule.iter().for_each(|rule| _ = rule.run(outputs, &mut stack));
-        Ok(Self { actor: Arc::new(actor), frames, starts_episode: true, seen, memory, tape, stack, action })
+        Ok(Self {
+            actor: Arc::new(actor),
+            conversions: Arc::default(),
+            converted: Room::of(frames.input()),
+            frames,
+            starts_episode: true,
+            seen,
+            memory,
+            tape,
+            stack,
+            converted_action: action.clone(),
+            action,
+        })
     }
 
-    /// The action for the episode's next observation: flat floats or bytes, as the environment gives them.
-    ///
-    /// A wrong length or a number that is not finite is an error, and the episode goes on as if it had not been given.
-    pub fn act<'a>(&mut self, observation: impl Into<ObservationView<'a>>) -> Result<&Action> {
-        self.choose(observation.into(), None, self.starts_episode)
-    }
-
-    /// The same, where `legal` says for each discrete action, or each option of each choice, whether it may be taken.
-    pub fn act_among<'a>(&mut self, observation: impl Into<ObservationView<'a>>, legal: &[bool]) -> Result<&Action> {
-        self.choose(observation.into(), Some(legal), self.starts_episode)
-    }
-
-    /// The same for an [`Environment`](crate::environments::Environment)'s state, which says by itself what is legal and
-    /// when an episode starts.
-    pub fn act_on(&mut self, state: &State) -> Result<&Action> {
-        self.choose((&state.observation).into(), state.legal_actions.as_deref(), self.starts_episode || state.first)
+    /// The same policy, taking and giving a Python task's own values. One from a file that was written without them does not.
+    pub(crate) fn with_conversions(mut self) -> Result<Self> {
+        self.conversions = Conversions::of(self.task())?.into();
+        if let Some(conversion) = &self.conversions.actions {
+            self.converted_action = conversion.room_for(&self.action);
+        }
+        Ok(self)
     }
 
     /// Makes the next observation the first of an episode, so that no earlier frame is stacked with it or remembered.
@@ -98,7 +109,9 @@ impl Policy {
         self.starts_episode = true;
     }
 
-    fn choose(&mut self, observation: ObservationView, legal: Option<&[bool]>, first: bool) -> Result<&Action> {
+    /// Sets `action` for an observation that is laid out as the agent takes it, or else for the one in `converted`.
+    fn choose(&mut self, observation: Option<ObservationView>, legal: Option<&[bool]>, first: bool) -> Result<()> {
+        let observation = observation.unwrap_or_else(|| (&*self.converted).into());
         let Shared { network, rule, decision, scale, .. } = &*self.actor;
         observation.check(self.frames.input())?;
         if let Some(legal) = legal {
@@ -131,13 +144,13 @@ impl Policy {
                 .iter_mut()
                 .zip(scale.split(best_action(aview1(&outputs[..size]), None)))
                 .for_each(|(choice, to)| *choice = to);
-            return Ok(&self.action);
+            return Ok(());
         }
         for (choice, flags) in choices.iter_mut().zip(actions.flag_ranges()) {
             *choice = best_action(aview1(&outputs[flags.clone()]), legal.map(|legal| &legal[flags]));
         }
         axes.iter_mut().zip(scale.stretched(&outputs[actions.flags()..])).for_each(|(axis, to)| *axis = to);
-        Ok(&self.action)
+        Ok(())
     }
 
     /// The name of the environment that it was trained on.
@@ -159,12 +172,32 @@ impl Policy {
             || settings.time_feature
     }
 
-    /// The observations that it takes.
+    /// Its frames and its memory, so that a copy in another process can go on with its episode.
+    #[cfg(all(feature = "cli", unix))]
+    pub(crate) fn checkpoint_episode(&mut self, archive: &mut crate::checkpoint::Archive) -> Result<()> {
+        archive.child("observations", &mut self.frames)?;
+        archive.value("starts_episode", &mut self.starts_episode)?;
+        archive.array("memory", &mut self.memory[0])
+    }
+
+    /// What it takes and gives, as in "observations of uint8 (96, 96, 3), actions of int64 ()".
+    #[cfg(feature = "cli")]
+    pub(crate) fn describe_values(&self) -> String {
+        let Conversions { observations, actions } = &*self.conversions;
+        format!(
+            "observations of {}, actions of {}",
+            observations.as_ref().map_or_else(|| self.observation_space().to_string(), ToString::to_string),
+            actions.as_ref().map_or_else(|| self.action_space().to_string(), ToString::to_string)
+        )
+    }
+
+    /// The observations of the `Environment` that it was trained on, in which an image has its channels first and a choice is
+    /// one-hot. [`act_on`](Self::act_on) takes these.
     pub fn observation_space(&self) -> &Space {
         self.frames.input()
     }
 
-    /// The actions that it gives.
+    /// The actions of the `Environment` that it was trained on, in which each choice is counted from 0.
     pub fn action_space(&self) -> &Space {
         self.actor.scale.environment_space()
     }

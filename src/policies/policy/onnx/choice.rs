@@ -1,8 +1,21 @@
 use crate::onnx::{Attribute, DataType, Tensor};
 use crate::policies::{ActionScale, Decision};
 
-/// Makes the graph's outputs of the network's. A `mask` has a 1 for each legal option, and otherwise a 0.
-pub(super) fn write(outputs: &Tensor, mask: Option<&Tensor>, decision: Decision, scale: &ActionScale) {
+/// The agent's action for each member of the batch.
+pub(super) struct Chosen<'a> {
+    /// A column of integers for each choice, if there are any.
+    pub choices: Option<Tensor<'a>>,
+    /// A column of floats for each continuous axis, if there are any.
+    pub axes: Option<Tensor<'a>>,
+}
+
+/// Decides on the network's outputs. A `mask` has a 1 for each legal option, and otherwise a 0.
+pub(super) fn choose<'a>(
+    outputs: &Tensor<'a>,
+    mask: Option<&Tensor<'a>>,
+    decision: Decision,
+    scale: &ActionScale,
+) -> Chosen<'a> {
     let (actions, size) = (scale.environment_space(), scale.agent_space().size());
     let values = match decision {
         Decision::Returns(support) => {
@@ -16,29 +29,21 @@ pub(super) fn write(outputs: &Tensor, mask: Option<&Tensor>, decision: Decision,
         Decision::Squashed => outputs.select(1, 0..size).map("Tanh"),
         _ => outputs.select(1, 0..size),
     };
-    let count = actions.choice_sizes().count();
-    if scale.joins() {
-        joint_choices(&values, mask, scale).output("choices", DataType::I64, &[count]);
-    } else if actions.is_compound() {
+    let choices = if scale.joins() {
+        Some(joint_choices(&values, mask, scale))
+    } else {
         let best = |flags: std::ops::Range<usize>| {
             best(&values.select(1, flags.clone()), mask.map(|mask| mask.select(1, flags)), true)
         };
-        let choices = Vec::from_iter(actions.flag_ranges().map(best));
-        choices[0].apply("Concat", &choices[1..], [Attribute::of_integer("axis", 1)]).output(
-            "choices",
-            DataType::I64,
-            &[count],
-        );
-    } else if count == 1 {
-        best(&values, mask.cloned(), false).output("action", DataType::I64, &[]);
-    }
-    if actions.axes() > 0 {
+        Vec::from_iter(actions.flag_ranges().map(best)).split_first().map(|(first, rest)| first.beside(rest))
+    };
+    let axes = (actions.axes() > 0).then(|| {
         let (centres, reaches): (Vec<f32>, Vec<f32>) = scale.centres_and_reaches().unzip();
         let (low, high): (Vec<f32>, Vec<f32>) = actions.axis_bounds().unzip();
         let stretched = values.select(1, actions.flags()..size).with("Mul", &reaches).with("Add", &centres);
-        let name = if actions.is_continuous() { "action" } else { "axes" };
-        stretched.with("Max", &low).with("Min", &high).output(name, DataType::F32, &[actions.axes()]);
-    }
+        stretched.with("Max", &low).with("Min", &high)
+    });
+    Chosen { choices, axes }
 }
 
 fn best<'a>(values: &Tensor<'a>, mask: Option<Tensor<'a>>, as_column: bool) -> Tensor<'a> {
@@ -57,5 +62,5 @@ fn joint_choices<'a>(values: &Tensor<'a>, mask: Option<&Tensor<'a>>, scale: &Act
     let mask = actions.flag_ranges().enumerate().filter_map(of_choice).reduce(|all, own| all.apply("Mul", &[own], []));
     let table = values.floats(&[combinations, count], &Vec::from_iter(table.iter().map(|&choice| choice as f32)));
     let choices = table.apply("Gather", &[best(values, mask, false)], []);
-    choices.apply("Cast", &[], [Attribute::of_integer("to", DataType::I64 as i64)])
+    choices.cast(DataType::I64)
 }

@@ -1,14 +1,10 @@
+use super::ports::stacked;
 use crate::environments::{ElementType, Tap};
-use crate::onnx::{Attribute, DataType, Graph, Tensor};
+use crate::onnx::Tensor;
 use crate::policies::frames::{LUMA, NORMALIZED_LIMIT, Stage};
 
-/// An input of so many stacked `frames`, as floats that have been through a stage.
-pub(super) fn input<'a>(graph: &'a Graph, name: &str, stage: &Stage, frames: usize) -> Tensor<'a> {
-    let stacked = |shape: &[usize]| [&[shape[0] * frames], &shape[1..]].concat();
-    let raw = match stage.input.element() {
-        ElementType::F32 => graph.input(name, DataType::F32, &stacked(stage.input.shape())),
-        ElementType::U8 => as_floats(&graph.input(name, DataType::U8, &stacked(stage.input.shape()))),
-    };
+/// Takes floats of so many stacked `frames` through a stage.
+pub(super) fn preprocess<'a>(raw: Tensor<'a>, stage: &Stage, frames: usize) -> Tensor<'a> {
     let picture = picture(raw, stage, frames);
     let Some(moments) = &stage.moments else { return picture };
     let (size, limit) = (stage.output.size(), NORMALIZED_LIMIT as f32);
@@ -18,11 +14,7 @@ pub(super) fn input<'a>(graph: &'a Graph, name: &str, stage: &Stage, frames: usi
     let rest = each(&|index| moments.mean(index) - f64::from(mean[index]));
     let centred = picture.reshape(&[frames, size]).with("Sub", &mean).with("Sub", &rest);
     let standard = centred.with("Div", &each(&|index| moments.deviation(index)));
-    standard.with("Max", &[-limit]).with("Min", &[limit]).reshape(&stacked(stage.output.shape()))
-}
-
-pub(super) fn as_floats<'a>(x: &Tensor<'a>) -> Tensor<'a> {
-    x.apply("Cast", &[], [Attribute::of_integer("to", DataType::F32 as i64)])
+    standard.with("Max", &[-limit]).with("Min", &[limit]).reshape(&stacked(stage.output.shape(), frames))
 }
 
 fn picture<'a>(mut x: Tensor<'a>, stage: &Stage, frames: usize) -> Tensor<'a> {

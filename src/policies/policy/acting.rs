@@ -1,0 +1,108 @@
+//! What a [`Policy`] takes and gives: the task's own values, or an environment's states.
+
+use super::Policy;
+use crate::environments::{Action, ObservationView, State};
+use crate::error::ensure;
+use crate::{Error, Result};
+
+impl Policy {
+    /// The action for the episode's next observation, in the task's own values.
+    ///
+    /// The observation is flat floats or bytes, as the task gives them. For a Python task, an image keeps the order of its
+    /// axes, a `Discrete` is its one number, and the parts of a `Dict` or a `Tuple` come one after another. A choice is then
+    /// counted from its space's `start`, and the values of a `Box` of integers are whole.
+    ///
+    /// A wrong length or a number that is not finite is an error, and the episode goes on as if it had not been given. A
+    /// policy that was trained with action masks needs [`act_among`](Self::act_among).
+    pub fn act<'a>(&mut self, observation: impl Into<ObservationView<'a>>) -> Result<&Action> {
+        self.act_on_values(observation.into(), None)
+    }
+
+    /// As [`act`](Self::act), where `legal` says for each discrete action, or each option of each choice, whether it may be taken.
+    pub fn act_among<'a>(&mut self, observation: impl Into<ObservationView<'a>>, legal: &[bool]) -> Result<&Action> {
+        self.act_on_values(observation.into(), Some(legal))
+    }
+
+    /// As [`act`](Self::act) or [`act_among`](Self::act_among), for an observation whose parts are given by name, in any order.
+    /// A nested part has its whole path, as in `arm.0`.
+    pub fn act_on_parts(&mut self, parts: &[(&str, ObservationView)], legal: Option<&[bool]>) -> Result<&Action> {
+        self.ensure_mask(legal)?;
+        let (space, out) = (self.frames.input(), self.converted.raw_mut());
+        for (place, &(name, values)) in parts.iter().enumerate() {
+            let (index, part) = space.part_named(name)?;
+            ensure!(parts[..place].iter().all(|&(other, _)| other != name), "the part `{name}` is given twice");
+            if let Some(conversion) = &self.conversions.observations {
+                conversion.write_part(index, values, out)?;
+            } else {
+                let own = part.space();
+                ensure!(values.fits(own), "the part `{name}` is {}, but its space is {own}", values.describe());
+                out[part.place()].copy_from_slice(values.raw());
+            }
+        }
+        ensure!(!space.parts().is_empty(), "observations of {space} have no parts; use `act`");
+        if let Some(missing) = space.parts().iter().find(|part| parts.iter().all(|&(name, _)| name != part.name())) {
+            return Err(Error::invalid(format!("the part `{}` is missing", missing.name())));
+        }
+        self.choose(None, legal, self.starts_episode)?;
+        Ok(self.action_of_the_task())
+    }
+
+    /// The action for an [`Environment`](crate::environments::Environment)'s state, which says by itself what is legal and
+    /// when an episode starts. The action is as that environment's `step` takes it, so a choice is counted from 0.
+    pub fn act_on(&mut self, state: &State) -> Result<&Action> {
+        let (legal, masks) = (state.legal_actions.as_deref(), self.frames.masks);
+        ensure!(
+            legal.is_some() || !masks.some_had_one || masks.some_had_none || state.idle,
+            "this policy was trained with an action mask in every state, and this state has none; give it one with \
+             `State::with_legal_actions`"
+        );
+        if self.conversions.observations.as_ref().is_some_and(|own| !own.changes_nothing) {
+            self.frames.input().check_observation(&state.observation)?;
+        }
+        self.choose(Some((&state.observation).into()), legal, self.starts_episode || state.first)?;
+        Ok(&self.action)
+    }
+
+    /// Whether it was trained with action masks, and so cannot act without one.
+    pub fn needs_mask(&self) -> bool {
+        self.frames.masks.some_had_one
+    }
+
+    fn ensure_mask(&self, legal: Option<&[bool]>) -> Result<()> {
+        ensure!(
+            legal.is_some() || !self.needs_mask(),
+            "this policy was trained with action masks, and would take illegal actions without one; give the mask to \
+             `act_among`, with every flag true if every action is legal"
+        );
+        Ok(())
+    }
+
+    fn act_on_values(&mut self, observation: ObservationView, legal: Option<&[bool]>) -> Result<&Action> {
+        self.ensure_mask(legal)?;
+        let is_laid_out = observation.is_observation_of(self.frames.input());
+        // Such an observation may come from an `Environment`, whose `step` would add the start of each choice again.
+        ensure!(
+            !is_laid_out || !self.conversions.actions.as_ref().is_some_and(|own| own.shifts_choices),
+            "this task's actions do not start at 0, as an `Environment`'s do; give an `Environment`'s state to `act_on`, or \
+             the task's own values as a slice or to `act_on_parts`"
+        );
+        match self.conversions.observations.as_ref().filter(|own| !own.changes_nothing && !is_laid_out) {
+            Some(conversion) => {
+                conversion.write(observation, self.converted.raw_mut())?;
+                self.choose(None, legal, self.starts_episode)?;
+            }
+            None => self.choose(Some(observation), legal, self.starts_episode)?,
+        }
+        Ok(self.action_of_the_task())
+    }
+
+    fn action_of_the_task(&mut self) -> &Action {
+        match self.conversions.actions.as_ref().filter(|own| !own.changes_nothing) {
+            Some(conversion) => {
+                conversion.write(&self.action, &mut self.converted_action);
+                &self.converted_action
+            }
+            None => &self.action,
+        }
+    }
+}

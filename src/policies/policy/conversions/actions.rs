@@ -1,0 +1,83 @@
+//! From the agent's action to the task's.
+
+use std::ops::Range;
+
+use super::portrait::{Array, Kind, NumberType, Options};
+use crate::environments::{Action, Signed, Space};
+use crate::{Error, Result};
+
+/// Which numbers of the agent's action one of the task's arrays holds.
+#[derive(Debug)]
+pub(crate) enum Decoding {
+    Choices(Range<usize>),
+    Axes(Range<usize>),
+}
+
+#[derive(Debug)]
+pub(crate) struct ActionConversion {
+    pub parts: Vec<(Array, Decoding)>,
+    /// What is added to each choice.
+    pub starts: Vec<i64>,
+    /// For each continuous axis, whether it is rounded to a whole number. A half goes to the even one, as in NumPy.
+    pub is_rounded: Vec<bool>,
+    /// Whether any choice is counted from other than 0.
+    pub shifts_choices: bool,
+    pub changes_nothing: bool,
+}
+
+impl ActionConversion {
+    pub(super) fn new(arrays: Vec<Array>, space: &Space) -> Result<Self> {
+        let misfit = || Error::format(format!("its Gymnasium actions do not fit {space}"));
+        let (mut parts, mut options, mut is_rounded) = (Vec::new(), Vec::new(), Vec::new());
+        for array in arrays {
+            let (size, choices, axes) = (array.size(), options.len(), is_rounded.len());
+            if size > space.size() {
+                return Err(misfit());
+            }
+            match &array.kind {
+                Kind::Numbers => is_rounded.resize(axes + size, array.number_type != NumberType::Float32),
+                Kind::Switches => options.resize(choices + size, Options { start: 0, count: 2 }),
+                Kind::Choices(own) => options.extend(own),
+            }
+            let decoding = match array.kind {
+                Kind::Numbers => Decoding::Axes(axes..is_rounded.len()),
+                Kind::Switches | Kind::Choices(_) => Decoding::Choices(choices..options.len()),
+            };
+            parts.push((array, decoding));
+        }
+        if is_rounded.len() != space.axes() || !options.iter().map(|own| own.count).eq(space.choice_sizes()) {
+            return Err(misfit());
+        }
+        let starts = Vec::from_iter(options.iter().map(|own| own.start));
+        let shifts_choices = starts.iter().any(|&start| start != 0);
+        let changes_nothing = !shifts_choices && !is_rounded.contains(&true);
+        Ok(Self { parts, starts, is_rounded, shifts_choices, changes_nothing })
+    }
+
+    /// An action of the kind that [`write`](Self::write) fills, for an agent's `action`. The kind is the same at every step.
+    pub fn room_for(&self, action: &Action) -> Action {
+        // On `wasm32` a `usize` has 32 bits, and the kind should not depend on the machine.
+        if self.starts.iter().all(|start| (0..=i64::from(i32::MAX)).contains(start)) {
+            return action.clone();
+        }
+        Action::Signed(Box::new(Signed { integers: self.starts.clone(), axes: action.axes().into() }))
+    }
+
+    pub fn write(&self, action: &Action, out: &mut Action) {
+        let integers = action.integers().zip(&self.starts).map(|(choice, start)| start.saturating_add(choice));
+        if let Action::Signed(signed) = out {
+            signed.integers.iter_mut().zip(integers).for_each(|(place, integer)| *place = integer);
+        } else {
+            out.numbers_mut().0.iter_mut().zip(integers).for_each(|(place, integer)| *place = integer as usize);
+        }
+        for ((place, &value), &is_rounded) in out.numbers_mut().1.iter_mut().zip(action.axes()).zip(&self.is_rounded) {
+            *place = if is_rounded { value.round_ties_even() } else { value };
+        }
+    }
+}
+
+impl std::fmt::Display for ActionConversion {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        formatter.write_str(&super::describe(self.parts.iter().map(|(array, _)| array)))
+    }
+}

@@ -1,0 +1,49 @@
+//! How a Python task's own values become those that its agent learned on, and how the agent's actions become the task's.
+//!
+//! An agent sees a choice one-hot and an image with its channels first, and counts options from 0. In training the bridge
+//! converts. An export has no bridge, so [`Policy`](super::Policy) and its ONNX graph both follow this description.
+
+mod actions;
+mod observations;
+mod portrait;
+
+pub(super) use actions::{ActionConversion, Decoding};
+pub(super) use observations::{Encoding, ObservationConversion, ObservationPart};
+pub(super) use portrait::{Array, NumberType, Options};
+
+use crate::Result;
+use crate::environments::Task;
+
+/// A task that was written in Rust has neither half, since its values are the agent's.
+#[derive(Debug, Default)]
+pub(crate) struct Conversions {
+    pub observations: Option<ObservationConversion>,
+    pub actions: Option<ActionConversion>,
+}
+
+impl Conversions {
+    pub fn of(task: &Task) -> Result<Self> {
+        let mut conversions = Self::default();
+        if let Some(portrait) = &task.gymnasium_observations {
+            let arrays = portrait::arrays(portrait)?;
+            conversions.observations = Some(ObservationConversion::new(arrays, &task.observation_space)?);
+        }
+        if let Some(portrait) = &task.gymnasium_actions {
+            conversions.actions = Some(ActionConversion::new(portrait::arrays(portrait)?, &task.action_space)?);
+        }
+        Ok(conversions)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.observations.is_none() && self.actions.is_none()
+    }
+}
+
+/// One array, or several in braces.
+fn describe<'a>(arrays: impl Iterator<Item = &'a Array>) -> String {
+    let arrays = Vec::from_iter(arrays);
+    match arrays[..] {
+        [whole] if whole.name.is_empty() => whole.to_string(),
+        _ => format!("{{{}}}", Vec::from_iter(arrays.iter().map(|array| array.to_string())).join(", ")),
+    }
+}
