@@ -11,6 +11,7 @@ mod atari;
 #[cfg(feature = "torch")]
 mod back_ends;
 mod batches;
+mod best_model;
 #[cfg(unix)]
 mod bridge;
 #[cfg(all(unix, feature = "cli"))]
