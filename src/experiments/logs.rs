@@ -139,6 +139,9 @@ impl Logs {
         evaluation.success_rate().iter().for_each(|&rate| scalars.set(&format!("{stage}/success_rate"), rate));
         let info = evaluation.info().iter().take(MOST_NAMES);
         info.for_each(|(name, &mean)| scalars.set(&label(&format!("{stage}/info/"), name), mean));
+        for (name, &mean) in &evaluation.details.step_info {
+            scalars.set(&label(&format!("{stage}/step_info/"), name), mean);
+        }
         self.scalars(step, &scalars)
     }
 

@@ -3,13 +3,16 @@
 use std::process::Command;
 
 use approx::assert_abs_diff_eq;
+use autodidact::Experiment;
+use autodidact::environments::{Action, Environment, EnvironmentFactory, Space, State};
+use autodidact::presets::classic_control;
 use autodidact::random::Random;
 use autodidact::studies::statistics::{interquartile_mean, interquartile_mean_interval, probability_of_improvement};
-use autodidact::studies::{Report, Scoring};
+use autodidact::studies::{Report, Row, Runner, Scoring, Sweep};
 use serde_json::{Value, json};
 
 use crate::shell::Shell;
-use crate::support::Python;
+use crate::support::{Python, quick};
 
 #[test]
 fn the_statistics_agree_with_rliable() {
@@ -308,4 +311,108 @@ fn a_copied_run_counts_once_and_a_replaced_one_only_when_named() {
     copy(other["runs"][0]["run_dir"].as_str().unwrap(), "runs/old.replaced-12");
     assert_eq!(summary(&shell, "runs"), once);
     assert_eq!(summary(&shell, "runs runs/old.replaced-12")[0][1], 3);
+}
+
+#[test]
+fn labels_stay_short_and_still_tell_runs_apart() {
+    let shell = Shell::new();
+    let train = |options: &str| {
+        shell.output(&format!("autodidact train CartPole-v1 a2c --steps 50 --test-episodes 1 {options}"))
+    };
+    let labels = |folder: &str| {
+        let mut rows = Report::load([shell.path(folder)]).unwrap().table().rows.clone();
+        rows.sort_by(|left, right| left.label.cmp(&right.label));
+        Vec::from_iter(rows.into_iter().map(|row| (row.label, row.runs)))
+    };
+    let many = "--hyperparameters n_envs=3 discount_factor=0.5 entropy_coefficient=0.25 max_gradient_norm=7 optimizer_epsilon=0.125";
+    for options in ["--hyperparameters n_envs=2", many, &format!("--seed 1 {many}")] {
+        train(options);
+    }
+    assert_eq!(labels("runs"), [("a2c n_envs=2 (+4 more)".to_owned(), 1), ("a2c n_envs=3 (+4 more)".to_owned(), 2)]);
+
+    let ones = ["1"; 40].join(",");
+    for width in [2, 3] {
+        train(&format!("--logdir deep --hyperparameters hidden_layers={ones},{width},{ones}"));
+    }
+    let [(first, 1), (second, 1)] = &labels("deep")[..] else { panic!("{:?}", labels("deep")) };
+    assert!(
+        first.starts_with("a2c hidden_layers=[1, ") && first.ends_with("1] #1") && second.ends_with("1] #2"),
+        "{first}"
+    );
+    assert_eq!(first.chars().count(), 75);
+}
+
+/// Its four steps have these costs, and it succeeds at the last.
+struct Costly {
+    /// Of the last step.
+    reward: f32,
+    costs: [f64; 4],
+    steps: usize,
+}
+
+impl Environment for Costly {
+    fn observation_space(&self) -> Space {
+        Space::vector(1)
+    }
+
+    fn action_space(&self) -> Space {
+        Space::discrete(2)
+    }
+
+    fn reset(&mut self, _: u64) -> autodidact::Result<State> {
+        self.steps = 0;
+        Ok(State::first([0.0]))
+    }
+
+    fn step(&mut self, _: &Action) -> autodidact::Result<State> {
+        self.steps += 1;
+        let mut state = if self.steps == 4 { State::terminal([0.0], self.reward) } else { State::running([0.0], 0.0) };
+        state.info.set("cost", self.costs[self.steps - 1]);
+        state.info.set_flag("is_success", self.steps == 4);
+        Ok(state)
+    }
+}
+
+#[test]
+fn a_cost_is_judged_by_every_step_and_success_by_the_last() {
+    let folder = tempfile::tempdir().unwrap();
+    for (costs, setting) in [([9.0, 9.0, 9.0, 0.0], "gae_lambda=0.1"), ([1.0; 4], "gae_lambda=0.2")] {
+        let task = EnvironmentFactory::new("Costly", move || Ok(Costly { reward: 0.0, costs, steps: 0 })).unwrap();
+        let preset = quick(classic_control::a2c()).set(setting).steps(96).env(&task).build().unwrap();
+        let mut experiment = Experiment::builder(preset, &task).logdir(folder.path()).quiet().build().unwrap();
+        experiment.train(96).and_then(|_| experiment.test(3)).unwrap();
+    }
+    for scoring in [Scoring::Test, Scoring::Training] {
+        let ranked = |metric| {
+            let report = Report::load([folder.path()]).unwrap().of_metric(metric).unwrap().lowest_first();
+            assert_eq!(report.table().scoring, Scoring::Test);
+            Vec::from_iter(report.scored_by(scoring).table().rows.iter().map(|row| (row.label.clone(), row.mean)))
+        };
+        let [reckless, careful] = ["a2c gae_lambda=0.1", "a2c gae_lambda=0.2"].map(str::to_owned);
+        assert_eq!(ranked("cost"), [(careful.clone(), 1.0), (reckless.clone(), 6.75)]);
+        assert_eq!(ranked("info/cost"), [(reckless, 0.0), (careful, 1.0)]);
+        assert_eq!(ranked("is_success")[0].1, 1.0);
+    }
+}
+
+#[test]
+fn runs_on_an_edited_task_are_not_averaged_with_those_before() {
+    let folder = tempfile::tempdir().unwrap();
+    let task =
+        |reward| EnvironmentFactory::new("Costly", move || Ok(Costly { reward, costs: [0.0; 4], steps: 0 })).unwrap();
+    let table = |name| Report::load([folder.path().join(name)]).unwrap().table().clone();
+    let agent = quick(classic_control::a2c()).steps(48);
+    for reward in [5.0, 3.0] {
+        let preset = agent.clone().env(&task(reward)).build().unwrap();
+        let builder = Experiment::builder(preset, &task(reward)).logdir(folder.path().join("runs"));
+        builder.quiet().build().unwrap().train(48).unwrap();
+        let runner = Runner::new().logdir(folder.path().join(format!("sweeps/{reward}"))).test_episodes(1);
+        Sweep::new().env(&task(reward)).agent(agent.clone()).seeds(1..=2).run(&runner).unwrap().check().unwrap();
+    }
+    let (runs, sweeps) = (table("runs"), table("sweeps"));
+    let scores = |rows: &[Row]| Vec::from_iter(rows.iter().map(|row| (row.runs, row.mean)));
+    assert_eq!(scores(&runs.rows), [(1, 3.0)]);
+    assert!(runs.warnings[0].contains("began later with the same settings and seed"), "{:?}", runs.warnings);
+    assert_eq!(scores(&sweeps.rows), [(2, 5.0), (2, 3.0)]);
+    assert!(sweeps.rows.iter().all(|row| row.label.starts_with("a2c task=")), "{sweeps}");
 }

@@ -2,12 +2,14 @@
 
 use super::Axis;
 use super::groups::Group;
+use super::monitor::Episode;
 use super::runs::Run;
 use crate::random::Random;
 use crate::studies::statistics::{central_interval, mean};
 
 const POINTS: usize = 100;
-/// Each point is the mean of the episodes that ended in this many intervals of the grid before it.
+/// Each point is the mean of the episodes that ended in this many intervals of the grid before it, and of at least as many as
+/// the run has parallel environments.
 const WINDOW: usize = 4;
 const RESAMPLES: usize = 1000;
 
@@ -40,21 +42,45 @@ pub(super) fn curve(group: &Group, axis: Axis) -> Vec<Point> {
     (0..POINTS).filter_map(point).collect()
 }
 
-/// `None` until the first episode has ended.
+/// `None` until the first episode has ended. A value stands until another episode ends.
 fn smooth(run: &Run, axis: Axis, end: f64) -> Vec<Option<f64>> {
-    let mut intervals = [(0.0, 0.0); POINTS];
-    for episode in &run.episodes {
+    let interval = |episode: &Episode| {
         let share = if axis == Axis::Steps { episode.step } else { episode.time } / end;
-        if let Some((sum, count)) = intervals.get_mut(((share * POINTS as f64).ceil() as usize).saturating_sub(1)) {
-            (*sum, *count) = (*sum + episode.total_reward, *count + 1.0);
-        }
-    }
+        ((share * POINTS as f64).ceil() as usize).saturating_sub(1)
+    };
+    let mut returns = Vec::from_iter(run.episodes.iter().map(|episode| (interval(episode), episode.total_reward)));
+    returns.sort_by_key(|&(interval, _)| interval);
+    let ended_before = |index: usize| returns.partition_point(|&(interval, _)| interval < index);
     let mut latest = None;
     let value = |index: usize| {
-        let window = &intervals[(index + 1).saturating_sub(WINDOW)..=index];
-        let (sum, count) = window.iter().fold((0.0, 0.0), |all, interval| (all.0 + interval.0, all.1 + interval.1));
-        latest = if count > 0.0 { Some(sum / count) } else { latest };
+        let last = ended_before(index + 1);
+        if last > ended_before(index) {
+            // Parallel environments reach their time limits together, and in between only the episodes that fail end.
+            let first = ended_before((index + 1).saturating_sub(WINDOW)).min(last.saturating_sub(run.n_envs));
+            latest = Some(mean(returns[first..last].iter().map(|&(_, total_reward)| total_reward)));
+        }
         latest
     };
     (0..POINTS).map(value).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::runs;
+    use super::*;
+
+    #[test]
+    fn one_failure_between_episodes_that_end_together_counts_as_one_of_sixteen() {
+        let folder = tempfile::tempdir().unwrap();
+        for environment in 0..16 {
+            let failure = if environment == 0 { "20,20,5.7\n" } else { "" };
+            let rows =
+                |seconds: std::ops::RangeInclusive<u32>| String::from_iter(seconds.map(|t| format!("500,500,{t}\n")));
+            let text = format!("r,l,t\n{}{failure}{}", rows(1..=5), rows(6..=10));
+            std::fs::write(folder.path().join(format!("{environment}.monitor.csv")), text).unwrap();
+        }
+        let run = runs::read([folder.path()]).unwrap().0.remove(0);
+        let lowest = smooth(&run, Axis::Time, 10.0).into_iter().flatten().fold(f64::INFINITY, f64::min);
+        assert_eq!(lowest, (15.0 * 500.0 + 20.0) / 16.0);
+    }
 }

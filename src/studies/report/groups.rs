@@ -1,7 +1,8 @@
-//! Sorts runs into those that differ only in their seeds, and labels each group by what sets it apart.
+//! Sorts runs into those that differ only in their seeds.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
+use super::labels;
 use super::runs::Run;
 
 /// Others' runs do not say whether they are finished. One is taken to be if it has this share of the steps of its
@@ -18,13 +19,9 @@ pub(super) struct Group {
 
 /// In order of environment, then of label.
 pub(super) fn of(runs: Vec<Run>) -> Vec<Group> {
-    let keys = differing_settings(&runs);
     let mut sorted = BTreeMap::<(String, String), Vec<Run>>::new();
-    for run in runs {
-        let setting = |key: &String| Some(format!(" {key}={}", run.settings.get(key)?.replace('"', "")));
-        let label =
-            run.agent.clone() + &keys.get(&run.agent).into_iter().flatten().filter_map(setting).collect::<String>();
-        sorted.entry((one_line(&run.environment), one_line(&label))).or_default().push(run);
+    for (label, run) in labels::of(&runs).into_iter().zip(runs) {
+        sorted.entry((one_line(&run.environment), label)).or_default().push(run);
     }
     let group = |((environment, label), runs): (_, Vec<Run>)| {
         let longest = runs.iter().max_by(|left, right| left.steps.total_cmp(&right.steps));
@@ -35,18 +32,6 @@ pub(super) fn of(runs: Vec<Run>) -> Vec<Group> {
         Group { environment, label, finished, unfinished }
     };
     sorted.into_iter().map(group).collect()
-}
-
-/// For each agent, the settings that differ within an environment. Those that differ only between environments are the
-/// preset's own overrides.
-fn differing_settings(runs: &[Run]) -> BTreeMap<String, BTreeSet<String>> {
-    let (mut firsts, mut keys) = (BTreeMap::new(), BTreeMap::<String, BTreeSet<String>>::new());
-    for run in runs.iter().filter(|run| !run.settings.is_empty()) {
-        let first = *firsts.entry((&run.agent, &run.environment)).or_insert(&run.settings);
-        let differing = first.keys().chain(run.settings.keys()).filter(|&key| first.get(key) != run.settings.get(key));
-        keys.entry(run.agent.clone()).or_default().extend(differing.cloned());
-    }
-    keys
 }
 
 /// Control characters would break a table's row, a terminal or an SVG.

@@ -4,12 +4,14 @@ mod duplicates;
 #[cfg(feature = "cli")]
 mod figure;
 mod groups;
+mod labels;
 mod layout;
 mod metric;
 mod monitor;
 mod others;
 #[cfg(feature = "cli")]
 mod page;
+mod repeated;
 mod runs;
 mod table;
 mod walk;
@@ -88,6 +90,9 @@ impl Report {
     /// The same report of a number in the runs' `progress.csv`, in place of the return. `name` is a number of the environment's `info`,
     /// one that a callback has logged or sent, or a whole column's name, such as `eval/mean_reward`. Runs are scored by its mean in their
     /// tests if all have that, and otherwise by its last value.
+    ///
+    /// A number of `info` is averaged over every step that had it. `info/NAME` is its value at the ends of episodes alone, which is also
+    /// what `is_success` and `success` mean.
     pub fn of_metric(mut self, name: &str) -> Result<Self> {
         let runs = self.groups.iter_mut().flat_map(|group| group.finished.iter_mut().chain(&mut group.unfinished));
         self.measure.metric = Some(metric::replace_returns(runs.collect(), name)?);

@@ -85,11 +85,14 @@ fn run_of(path: &Path, names: &[String], monitors: &[Monitor]) -> Result<Run> {
         seed: None,
         settings: BTreeMap::new(),
         start: monitors.first().and_then(|monitor| monitor.start),
+        started: None,
+        behaviour: None,
         is_finished: None,
         steps: episodes.iter().map(|episode| episode.step).fold(0.0, f64::max),
         seconds: episodes.last().map_or(0.0, |last| last.time),
         test_mean: None,
         training_mean: None,
+        n_envs: monitors.len(),
         episodes,
     })
 }

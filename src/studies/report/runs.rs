@@ -8,7 +8,7 @@ use rayon::prelude::*;
 use super::groups::one_line;
 use super::monitor::{Episode, MAX_MAGNITUDE, Monitor};
 use super::walk::{self, Found};
-use super::{Scoring, duplicates, others};
+use super::{Scoring, duplicates, others, repeated};
 use crate::environments::AtariId;
 use crate::experiments::{Length, Status};
 use crate::logging::{PROGRESS_FILE, ProgressTable};
@@ -29,11 +29,17 @@ pub(super) struct Run {
     pub is_finished: Option<bool>,
     /// When another's run began, in seconds since 1970.
     pub start: Option<f64>,
+    /// When one of ours began, if it says.
+    pub started: Option<f64>,
+    /// What random play on its task gave, if a study has noted that.
+    pub behaviour: Option<String>,
     pub steps: f64,
     pub seconds: f64,
     pub test_mean: Option<f64>,
     /// What stands for the mean of its last episodes, when a metric is in the place of its returns.
     pub training_mean: Option<f64>,
+    /// Its parallel environments, as far as that is known.
+    pub n_envs: usize,
     /// In the order of their ends.
     pub episodes: Vec<Episode>,
 }
@@ -66,7 +72,9 @@ pub(super) fn read(paths: impl IntoIterator<Item = impl AsRef<Path>>) -> Result<
         return Err(failures.swap_remove(0));
     }
     warnings.extend(failures.iter().map(|error| format!("a run is left out: {error}")));
+    repeated::separate_tasks(&mut runs);
     warnings.extend(duplicates::remove(&mut runs));
+    warnings.extend(repeated::keep_latest(&mut runs));
     Ok((runs, warnings.iter().map(|warning| one_line(warning)).collect()))
 }
 
@@ -137,9 +145,12 @@ fn own_run(path: PathBuf, status: Status, mut episodes: Vec<Episode>) -> Result<
         environment: panel_name(&environment),
         agent,
         seed: Some(seed),
+        n_envs: settings.get("n_envs").and_then(|count| count.parse().ok()).unwrap_or(1),
         settings,
         is_finished: Some(finished),
         start: None,
+        started: status.started,
+        behaviour: status.fingerprint.behaviour,
         steps: logged.max(steps as f64),
         seconds: if finished { seconds } else { episodes.last().map_or(seconds, |last| last.time) },
         test_mean: test.map(|test| test.mean),
