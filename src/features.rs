@@ -7,7 +7,7 @@ pub(crate) struct Feature {
     pub is_built_in: bool,
     /// What it brings, and which version of that.
     pub library: (&'static str, &'static str),
-    pub remedy: &'static str,
+    remedy: &'static str,
     /// The remedy for one who has installed the Python package.
     python_remedy: &'static str,
 }

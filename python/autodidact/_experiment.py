@@ -1,5 +1,7 @@
 from __future__ import annotations
 
+import difflib
+import inspect
 import tomllib
 import weakref
 from collections.abc import Callable, Iterable
@@ -104,6 +106,7 @@ class Experiment:
     ) -> None:
         if not isinstance(agent, str):
             raise TypeError(f'the first argument is the agent\'s name, such as "ppo", not {agent!r:.80}')
+        refuse_misnamed_arguments(settings)
         if str(settings.pop("device", "cpu")) not in ("cpu", "auto"):
             raise ValueError(
                 "the Python package trains on the CPU; a GPU needs the Rust crate, with its `torch` feature"
@@ -235,6 +238,17 @@ class Experiment:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+def refuse_misnamed_arguments(settings: Iterable[str]) -> None:
+    """A keyword that `Experiment` lacks is taken for a setting, whose errors cannot offer the arguments' names."""
+    arguments = inspect.signature(Experiment).parameters.keys() - {"settings"}
+    of_stable_baselines3 = {"verbose": "quiet", "tensorboard_log": "logdir", "env_kwargs": "env_options"}
+    for key in settings:
+        if ours := of_stable_baselines3.get(key):
+            raise TypeError(f"unknown argument `{key}`; here it is `{ours}`")
+        if near := difflib.get_close_matches(key, arguments, 1, 0.85):
+            raise TypeError(f"unknown argument `{key}`; did you mean `{near[0]}`?")
 
 
 def counts(**values: Any) -> dict[str, Any]:

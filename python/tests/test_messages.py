@@ -76,3 +76,11 @@ def test_a_remedy_names_pythons_arguments():
     Path("empty").mkdir()
     assert "`from_minari`" in refusal("dqn", dataset="empty")
     assert refusal("dqn", hindsight_goals=4).endswith("`desired_goal`, and `compute_reward`")
+
+
+def test_a_misnamed_argument_gets_the_argument_and_no_setting_is_taken_for_one():
+    assert refusal("ppo", eval_evry=1) == "unknown argument `eval_evry`; did you mean `eval_every`?"
+    assert refusal("ppo", tensorboard_log="logs") == "unknown argument `tensorboard_log`; here it is `logdir`"
+    for agent, task in TASKS.items():
+        settings = Experiment(agent, task, logdir=None, quiet=True).settings
+        assert Experiment(agent, task, logdir=None, quiet=True, **settings).settings == settings

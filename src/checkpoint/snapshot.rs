@@ -6,6 +6,7 @@ use serde_json::value::RawValue;
 
 use super::archive::Mode;
 use super::{Archive, Checkpoint};
+use crate::host::by_interface;
 use crate::settings::{restore_infinities, to_json, to_table};
 use crate::{Error, Result};
 
@@ -76,7 +77,11 @@ impl Snapshot {
     pub(crate) fn ensure_scope(&self, needed: Scope) -> Result<()> {
         let cure = match (self.scope, needed) {
             (found, _) if found == needed => return Ok(()),
-            (Scope::Model, Scope::Policy) => "; `autodidact export` or `Preset::policy` makes one from it",
+            (Scope::Model, Scope::Policy) => by_interface(
+                "; `autodidact export` makes one from it",
+                "; `Preset::policy` makes one from it",
+                "; `Policy.export` makes one from it",
+            ),
             _ => "",
         };
         Err(Error::format(format!("it is a {}, not a {needed}{cure}", self.scope)))

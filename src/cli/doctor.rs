@@ -58,7 +58,9 @@ fn processor() -> String {
 }
 
 fn libtorch() -> Result<String> {
-    Device::TorchCpu.resolve().map_err(|error| if TORCH.is_built_in { error } else { Error::invalid(TORCH.remedy) })?;
+    Device::TorchCpu
+        .resolve()
+        .map_err(|error| if TORCH.is_built_in { error } else { Error::invalid(TORCH.how_to_get()) })?;
     Ok(format!("built for {}, and working", TORCH.library.1))
 }
 
@@ -70,7 +72,7 @@ fn gpus() -> Result<String> {
 
 fn ale() -> Result<String> {
     environments::named("Pong")
-        .map_err(|error| if ATARI.is_built_in { error } else { Error::invalid(ATARI.remedy) })?;
+        .map_err(|error| if ATARI.is_built_in { error } else { Error::invalid(ATARI.how_to_get()) })?;
     Ok(format!("{}, with {} games", ATARI.library.1, atari_games().count()))
 }
 

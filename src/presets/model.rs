@@ -9,6 +9,7 @@ use crate::agents::Body;
 use crate::checkpoint::{Scope, Snapshot};
 use crate::environments::Task;
 use crate::error::ensure;
+use crate::host::by_interface;
 use crate::run_files::MODEL_FILE;
 use crate::{Error, Result};
 
@@ -66,11 +67,15 @@ impl Model {
         );
         ensure!(
             saved.custom_trunks == description.custom_trunks,
-            "{} was saved with the custom trunks {:?}, and this agent has {:?}; give the same to `PresetBuilder::trunk`, \
-             and load with `PresetBuilder::saved`",
+            "{} was saved with the custom trunks {:?}, and this agent has {:?}; {}",
             path.display(),
             saved.custom_trunks,
-            description.custom_trunks
+            description.custom_trunks,
+            by_interface(
+                "give the same by `--network`, in the program that has them",
+                "give the same to `PresetBuilder::trunk`, and load with `PresetBuilder::saved`",
+                "only the Rust program that has them can use it"
+            )
         );
         let checksum = weights.checksum();
         let mut misfit = format!("{}, a model of {}, does not fit this agent", path.display(), saved.preset);

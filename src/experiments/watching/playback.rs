@@ -1,6 +1,7 @@
 use super::input_picture;
 use crate::environments::{EnvironmentFactory, Episode, Image, State};
 use crate::experiments::stage::Stage;
+use crate::host::by_interface;
 use crate::policies::TestAgent;
 use crate::{Error, ErrorKind, Result};
 
@@ -79,10 +80,9 @@ impl Playback {
                 Image::from_fn(0, LONE_HEIGHT, |_, _| [0; 3])
             }
             Err(error) if error.kind() == ErrorKind::Unavailable => {
-                return Err(Error::new(
-                    error.kind(),
-                    format!("{error}; `watch --show-input` draws what the network sees"),
-                ));
+                let remedy =
+                    by_interface("`watch --show-input`", "`Playback::with_input`", "`autodidact watch --show-input`");
+                return Err(Error::new(error.kind(), format!("{error}; {remedy} draws what the network sees")));
             }
             scene => scene?,
         })

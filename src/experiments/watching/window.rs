@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 use minifb::{InputCallback, Key, ScaleMode, WindowOptions};
 
 use crate::environments::Image;
+use crate::host::by_interface;
 use crate::{Error, ErrorKind, Result};
 
 /// A small picture is enlarged, by a whole number, to at most this height.
@@ -88,7 +89,9 @@ impl Window {
 fn open(title: &str, width: usize, height: usize, escape: Escape) -> Result<minifb::Window> {
     let options = WindowOptions { resize: true, scale_mode: ScaleMode::AspectRatioStretch, ..WindowOptions::default() };
     let mut window = minifb::Window::new(title, width, height, options).map_err(|cause| {
-        let cure = "with no display, `autodidact watch ENV MODEL --record FILE` writes a .gif or an .mp4";
+        let command = "`autodidact watch ENV MODEL --record FILE`";
+        let cure =
+            format!("with no display, {} writes a .gif or an .mp4", by_interface(command, "a `Recording`", command));
         Error::new(ErrorKind::Unavailable, format!("cannot open a window ({cause}); {cure}"))
     })?;
     window.set_target_fps(0);
