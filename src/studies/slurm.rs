@@ -42,9 +42,7 @@ pub struct SlurmExperiment {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Submission {
-    /// The array's job id, unless every run was finished already. Of several arrays, it is the last one's.
-    pub job_id: Option<String>,
-    /// The job id of each array.
+    /// The job id of each array. There is none if every run was finished already.
     pub job_ids: Vec<String>,
     /// How the runs stood. Those that cannot start have errors, and were left out.
     pub runs: Outcomes,
@@ -69,12 +67,6 @@ impl SlurmExperiment {
         Self { command: Some(command.into_iter().map(Into::into).collect()), ..self }
     }
 
-    /// The script that [`submit`](Self::submit) would submit, or `None` if no run is left to do. Of several
-    /// [`scripts`](Self::scripts), it is the first.
-    pub fn script(&self) -> Result<Option<String>> {
-        Ok(self.scripts()?.into_iter().next())
-    }
-
     /// The script of each array that [`submit`](Self::submit) would submit.
     pub fn scripts(&self) -> Result<Vec<String>> {
         let waiting = unfinished(&self.runner.plan(&self.sweep.trials()?)?);
@@ -95,7 +87,7 @@ impl SlurmExperiment {
             job_ids.push(self.hand_in(&self.script_for(runs)?, &job_ids)?);
             runs.iter().try_for_each(|(_, plan)| plan.announce())?;
         }
-        Ok(Some(Submission { job_id: job_ids.last().cloned(), job_ids, runs: outcomes(&trials, &plans) }))
+        Ok(Some(Submission { job_ids, runs: outcomes(&trials, &plans) }))
     }
 
     fn arrays<'a>(&self, waiting: &'a [(usize, Plan)]) -> Result<impl Iterator<Item = &'a [(usize, Plan)]>> {

@@ -88,7 +88,7 @@ fn program() {
         let sweep = Sweep::new().env(&cartpole).agent(classic_control::a2c().with_algorithm("mine", |h| h).steps(1000));
         let experiment = SlurmExperiment::new(name, sweep.seeds(seeds), Runner::new()).sbatch("array=%1");
         if let Some(submission) = experiment.submit().unwrap() {
-            wait_for_job(&submission.job_id.unwrap());
+            wait_for_job(&submission.job_ids[0]);
         }
     }
 }
