@@ -1,19 +1,48 @@
 //! Every preset learns: the known values of the probes, and Catch from pixels.
 
 use autodidact::environments::probes::{Kind, Probe};
-use autodidact::environments::{self, Action};
+use autodidact::environments::wrappers::MapObservations;
+use autodidact::environments::{self, Action, Environment, EnvironmentFactory, Observation, Space};
 use autodidact::presets::{AnyAlgorithm, Family, PresetBuilder};
+use autodidact::random::Random;
 
 use crate::exports::Exports;
-use crate::support::{silent, with_any};
+use crate::support::{NEED_BOUNDS, silent, with_any};
+
+/// What fits a preset for images to the probes.
+pub const FOR_VECTORS: [&str; 7] = [
+    "grey=false",
+    "resize=0",
+    "max_image_size=0",
+    "scale_images=false",
+    "frame_stack=1",
+    "convolutions=[]",
+    "fit_convolutions=false",
+];
 
 fn replays(builder: &PresetBuilder<AnyAlgorithm>) -> bool {
     builder.clone().config().unwrap().contains("replay_buffer_size")
 }
 
+/// Batch normalisation cannot follow inputs that never vary, as a probe's may not, so CrossQ sees these values beside them.
+fn with_noise(observation: &Observation, noise: [f32; 2]) -> Observation {
+    [observation.to_vec(), noise.to_vec()].concat().into()
+}
+
+fn with_noisy_observations(probe: EnvironmentFactory) -> EnvironmentFactory {
+    let noisy = |task: Box<dyn Environment>| {
+        let space = Space::vector(task.observation_space().size() + 2);
+        let map = |seen: Observation, random: &mut Random| Ok(with_noise(&seen, [random.normal(), random.normal()]));
+        Ok(MapObservations::new(task, map).with_space(space))
+    };
+    probe.wrap(noisy).unwrap()
+}
+
 /// What a preset gets wrong about a probe. An illegal action would end training with an error.
 fn faults(family: Family, agent: &str, probe: Probe) -> Vec<String> {
     let (environment, builder) = (probe.environment().unwrap(), family.preset(agent).unwrap());
+    let has_batch_norm = agent == "crossq";
+    let environment = if has_batch_norm { with_noisy_observations(environment) } else { environment };
     // The endless task is then worth 50, where an agent that takes its time limit for an end would learn under 8.
     let (discount, value_max, longer) = if probe.kind() == Kind::Endless { (0.98, 60, 2) } else { (0.9, 2, 1) };
     let steps = longer * if replays(&builder) { 4000 } else { 40_000 };
@@ -27,21 +56,24 @@ fn faults(family: Family, agent: &str, probe: Probe) -> Vec<String> {
         "initial_temperature=0.001",
         "entropy_coefficient=0",
     ];
-    let for_vectors = ["grey=false", "resize=0", "frame_stack=1", "convolutions=[]"];
     let small =
         ["hidden_layers=[16, 16]", "n_envs=4", "n_steps=16", "minibatch_size=32", "epochs=2", "replay_start_size=200"];
     let fast = [
         "learning_rate=1e-2",
         "learning_rate_schedule=linear",
         "update_frequency=1",
+        "gradient_steps=1",
         "target_period_updates=10",
         "polyak_rate=0.2",
         "return_steps=1",
         "max_kl=0.01",
     ];
-    let builder = with_any(builder.steps(steps), &[&suited[..], &for_vectors, &small, &fast].concat());
+    let builder = with_any(builder.steps(steps), &[&suited[..], &FOR_VECTORS, &small, &fast].concat());
     // Munchausen targets lower an action's value only where a better one is legal, and this probe's observations do not show where.
     let builder = if probe.kind() == Kind::IllegalAction { with_any(builder, &["munchausen=0"]) } else { builder };
+    // Its running statistics must keep up with its weights, unless a value has as far to go as the endless task's.
+    let rate = if probe.kind() == Kind::Endless { "learning_rate=1e-2" } else { "learning_rate=3e-3" };
+    let builder = if has_batch_norm { builder.set(rate).set("minibatch_size=64") } else { builder };
     let mut experiment = silent(builder, &environment);
     experiment.train(steps).unwrap();
     let (mut preset, mut faults) = (experiment.into_preset(), Vec::new());
@@ -49,7 +81,10 @@ fn faults(family: Family, agent: &str, probe: Probe) -> Vec<String> {
     let (has_memory, mut task) = (agent == "ppo_lstm", environment.make().unwrap());
     let starts = Vec::from_iter((0..20).map(|seed| task.reset(seed).unwrap()));
     let share = if has_memory && probe.kind() == Kind::Endless { 0.1 } else { 0.01 };
-    for case in probe.cases(discount).into_iter().filter(|case| !has_memory || starts.contains(&case.state)) {
+    for mut case in probe.cases(discount).into_iter().filter(|case| !has_memory || starts.contains(&case.state)) {
+        if has_batch_norm {
+            case.state.observation = with_noise(&case.state.observation, [0.0; 2]);
+        }
         let mut policy = preset.test_agent().unwrap();
         policy.set_sampling(false).unwrap();
         policy.set_epsilon(0.0).unwrap();
@@ -76,7 +111,16 @@ fn online(family: Family) -> impl Iterator<Item = &'static str> {
 }
 
 fn assert_learns(family: Family, probes: impl Iterator<Item = Probe>) {
-    let all = probes.flat_map(|probe| online(family).flat_map(move |agent| faults(family, agent, probe)));
+    let all = probes.flat_map(|probe| {
+        let suits = move |agent: &&str| {
+            family != Family::Pixels
+                || probe.environment().unwrap().action_space().is_continuous() == NEED_BOUNDS.contains(agent)
+        };
+        online(family)
+            .filter(|&agent| agent != "crossq")
+            .filter(suits)
+            .flat_map(move |agent| faults(family, agent, probe))
+    });
     assert_eq!(all.collect::<Vec<_>>().join("\n"), "");
 }
 
@@ -93,6 +137,24 @@ fn every_classic_control_preset_learns_the_probes() {
 #[test]
 fn every_continuous_preset_learns_the_probes() {
     assert_learns(Family::Continuous, Probe::all_continuous());
+}
+
+#[test]
+fn every_robotics_preset_learns_the_probes() {
+    assert_learns(Family::Robotics, Probe::all_continuous());
+}
+
+#[test]
+fn every_pixels_preset_learns_the_probes() {
+    assert_learns(Family::Pixels, Probe::all_discrete().chain(Probe::all_continuous()));
+}
+
+#[test]
+fn every_crossq_preset_learns_the_probes_among_noise() {
+    let families = Family::ALL.iter().copied().filter(|family| family.agents().any(|agent| agent == "crossq"));
+    let all =
+        families.flat_map(|family| Probe::all_continuous().flat_map(move |probe| faults(family, "crossq", probe)));
+    assert_eq!(all.collect::<Vec<_>>().join("\n"), "");
 }
 
 #[test]

@@ -6,9 +6,10 @@ use autodidact::environments::probes::{Kind, Probe};
 use autodidact::environments::{self, Action, EnvironmentFactory, VectorEnvironment};
 use autodidact::experiments::{Dataset, DatasetWriter, Imitation, SavedRun};
 use autodidact::policies::TestAgent;
-use autodidact::presets::{self, classic_control};
+use autodidact::presets::{self, Family, classic_control};
 use autodidact::{Experiment, Preset};
 
+use crate::learning::FOR_VECTORS;
 use crate::support::{model_bytes, quick, silent, with_any};
 
 fn record(folder: &Path, environment: &EnvironmentFactory, steps: usize) {
@@ -22,10 +23,15 @@ fn record(folder: &Path, environment: &EnvironmentFactory, steps: usize) {
 /// Its critic of states cannot see which actions are legal, so that probe's values are not asked for.
 #[test]
 fn from_random_play_alone_iql_learns_the_best_actions_and_the_values_of_the_probes() {
-    for probe in Probe::all_discrete().chain(Probe::all_continuous()) {
+    let discrete = [Family::Atari, Family::Pixels, Family::ClassicControl]
+        .map(|family| (family, Vec::from_iter(Probe::all_discrete())));
+    let continuous =
+        [Family::Continuous, Family::Robotics].map(|family| (family, Vec::from_iter(Probe::all_continuous())));
+    let runs = discrete.into_iter().chain(continuous);
+    for (family, probe) in runs.flat_map(|(family, probes)| probes.into_iter().map(move |probe| (family, probe))) {
         let (folder, environment) = (tempfile::tempdir().unwrap(), probe.environment().unwrap());
         record(folder.path(), &environment, 1000);
-        let builder = presets::named("iql", &environment).unwrap().dataset(&folder).steps(1500);
+        let builder = with_any(family.preset("iql").unwrap(), &FOR_VECTORS).dataset(&folder).steps(1500);
         let small = [
             "hidden_layers=[16, 16]",
             "minibatch_size=64",
@@ -45,7 +51,7 @@ fn from_random_play_alone_iql_learns_the_best_actions_and_the_values_of_the_prob
                 _ => *best == taken,
             });
             let is_valued = probe.kind() == Kind::IllegalAction || (value - case.value).abs() < 0.1;
-            assert!(is_best && is_valued, "{probe:?}: takes {taken}, and values {} at {value}", case.value);
+            assert!(is_best && is_valued, "{family}, {probe:?}: takes {taken}, and values {} at {value}", case.value);
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Mixed precision. On a CPU that lacks bfloat16, these hold that asking for it changes nothing.
+//! Mixed precision. On a CPU that lacks bfloat16, these hold only that asking for it changes nothing and is warned of.
 
 use autodidact::approximation::{Approximation, Layer, Network, Precision};
 use autodidact::environments::{Observation, Observations, Space, State};
@@ -24,12 +24,12 @@ fn pass(device: Device, precision: Precision, rows: usize) -> [Array1<f32>; 2] {
 
 #[test]
 fn both_back_ends_round_a_large_batch_a_little_and_a_small_one_not_at_all() {
+    // Eight bits leave each factor within 2⁻⁹ of itself, and there are a few products in a row.
+    let expected = if has_bfloat16() { 1e-4..0.01 } else { 0.0..f32::MIN_POSITIVE };
     for device in [Device::Cpu, Device::TorchCpu].into_iter().filter(|device| device.resolve().is_ok()) {
         assert_eq!(pass(device, Precision::Bf16, 31), pass(device, Precision::F32, 31));
         for (rounded, exact) in pass(device, Precision::Bf16, 40).iter().zip(pass(device, Precision::F32, 40)) {
             let error = ((rounded - &exact).pow2().sum() / exact.pow2().sum()).sqrt();
-            // Eight bits leave each factor within 2⁻⁹ of itself, and there are a few products in a row.
-            let expected = if has_bfloat16() { 1e-4..0.01 } else { 0.0..f32::MIN_POSITIVE };
             assert!(expected.contains(&error), "{error} on {device}");
         }
     }
@@ -37,6 +37,9 @@ fn both_back_ends_round_a_large_batch_a_little_and_a_small_one_not_at_all() {
 
 #[test]
 fn dqn_solves_cartpole_in_bfloat16() {
+    if !has_bfloat16() {
+        return;
+    }
     let mut experiment =
         silent(classic_control::dqn().set("precision=bf16"), &environments::named("CartPole-v1").unwrap());
     experiment.train(50_000).unwrap();
@@ -46,6 +49,9 @@ fn dqn_solves_cartpole_in_bfloat16() {
 
 #[test]
 fn a_run_in_bfloat16_resumes_to_the_same_bits() {
+    if !has_bfloat16() {
+        return;
+    }
     let pendulum = environments::named("Pendulum-v1").unwrap();
     let after = |budgets: &[u64]| {
         let folder = tempfile::tempdir().unwrap();

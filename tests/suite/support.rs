@@ -1,13 +1,14 @@
 //! What several test modules need.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::LazyLock;
 
 use autodidact::environments::{EnvironmentFactory, State, VectorEnvironment};
 use autodidact::policies::TestAgent;
-use autodidact::presets::PresetBuilder;
+use autodidact::presets::{Family, PresetBuilder};
 use autodidact::{Experiment, Preset};
 
 /// The agents that take nothing but continuous actions.
@@ -15,11 +16,14 @@ pub const NEED_BOUNDS: [&str; 5] = ["ddpg", "td3", "sac", "tqc", "crossq"];
 
 /// Says that the calling test cannot run here. In CI, where `scripts/test` has installed everything, that is a failure.
 pub fn skip(reason: &str) {
+    assert!(std::env::var_os("CI").is_none(), "this test cannot run in CI: {reason}");
+    say_skipped(&format!("{reason}; `scripts/test` installs what it needs"));
+}
+
+fn say_skipped(reason: &str) {
     let thread = std::thread::current();
-    let test = thread.name().unwrap_or("a test");
-    assert!(std::env::var_os("CI").is_none(), "{test} cannot run in CI: {reason}");
     // The test harness swallows `eprintln!`, but not this.
-    let line = format!("SKIPPED {test}: {reason}; `scripts/test` installs what it needs\n");
+    let line = format!("SKIPPED {}: {reason}\n", thread.name().unwrap_or("a test"));
     std::io::stderr().write_all(line.as_bytes()).unwrap();
 }
 
@@ -98,12 +102,32 @@ pub fn files_under(folder: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
     std::fs::read_dir(folder).unwrap().flat_map(|entry| of_entry(entry.unwrap().path())).collect()
 }
 
-/// Makes whichever of these `key=value` assignments the preset has a key for.
-pub fn with_any<H: Clone>(builder: PresetBuilder<H>, assignments: &[&str]) -> PresetBuilder<H> {
-    let config = builder.clone().config().unwrap();
-    let key = |text: &str| text.split([' ', '=']).next().map(str::to_owned);
-    let known = assignments.iter().filter(|assignment| config.lines().any(|line| key(line) == key(assignment)));
-    known.fold(builder, |builder, assignment| builder.set(assignment))
+/// Makes these `key=value` assignments, except those of settings that only other presets have. A key that none has is a panic.
+pub fn with_any<H: Clone>(mut builder: PresetBuilder<H>, assignments: &[&str]) -> PresetBuilder<H> {
+    static OF_ANY_PRESET: LazyLock<BTreeSet<String>> = LazyLock::new(|| {
+        let presets = Family::ALL.iter().flat_map(|family| family.agents().map(|agent| family.preset(agent).unwrap()));
+        presets.flat_map(|preset| keys(&preset)).collect()
+    });
+    let own = keys(&builder);
+    for assignment in assignments {
+        let key = assignment.split('=').next().unwrap().trim();
+        if own.contains(key) || !OF_ANY_PRESET.contains(key) {
+            builder = builder.set(assignment);
+        }
+    }
+    builder.clone().config().unwrap();
+    builder
+}
+
+fn keys<H: Clone>(builder: &PresetBuilder<H>) -> BTreeSet<String> {
+    let settings: toml::Table = builder.clone().config().unwrap().parse().unwrap();
+    settings.into_iter().map(|(key, _)| key).collect()
+}
+
+#[test]
+#[should_panic(expected = "did you mean `epochs`")]
+fn with_any_refuses_a_key_that_no_preset_has() {
+    let _ = with_any(autodidact::presets::classic_control::ppo(), &["replay_start_size=1", "epohcs=1"]);
 }
 
 /// Any preset, set to make its first updates within 48 steps.
@@ -134,9 +158,13 @@ pub fn own_program(test: &str) -> [std::ffi::OsString; 5] {
     [std::env::current_exe().unwrap().into(), "--ignored".into(), "--exact".into(), "--nocapture".into(), test.into()]
 }
 
+/// If the CPU lacks it, this says that the calling test, or its part on rounding, is skipped. No script can install it, so CI
+/// does not fail for that.
 pub fn has_bfloat16() -> bool {
     #[cfg(target_arch = "x86_64")]
-    return is_x86_feature_detected!("avx512bf16");
-    #[cfg(not(target_arch = "x86_64"))]
+    if is_x86_feature_detected!("avx512bf16") {
+        return true;
+    }
+    say_skipped("what needs bfloat16, which this CPU lacks");
     false
 }

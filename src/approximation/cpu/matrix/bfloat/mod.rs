@@ -123,7 +123,7 @@ mod tests {
     #[test]
     fn each_unit_that_the_processor_has_gives_the_product_of_the_rounded_factors() {
         if !is_supported() {
-            return eprintln!("skipped: this CPU has no bfloat16 instructions");
+            return crate::error::say("SKIPPED the products in bfloat16, which this CPU lacks");
         }
         let sizes = [[16, 32, 16], [33, 47, 17], [64, 65, 95], [20, 530, 270], [17, 40, 2100], [17, 65, 4097]];
         let mut random = Random::new(0);

@@ -210,6 +210,9 @@ mod tests {
             (in_panels::<__m256>, super::super::is_supported()),
             (in_panels::<__m512>, is_x86_feature_detected!("avx512f")),
         ];
+        if routines.iter().any(|(_, is_supported)| !is_supported) {
+            crate::error::say("SKIPPED the products in the widths of register that this CPU lacks");
+        }
         let small = (1..=13).flat_map(|height| [1, 8, 9, 16, 47, 64, 255].map(|width| [height, 5, width]));
         let large = [[1, 300, 270], [13, 150, 130], [BAND + 3, 70, 131]].into_iter().flat_map(|sizes| [sizes; 6]);
         let mut random = Random::new(0);
