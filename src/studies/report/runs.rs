@@ -39,6 +39,7 @@ pub(super) struct Run {
     /// What stands for the mean of its last episodes, when a metric is in the place of its returns.
     pub training_mean: Option<f64>,
     /// Its parallel environments, as far as that is known.
+    #[cfg_attr(not(feature = "cli"), allow(dead_code, reason = "only a figure has curves"))]
     pub n_envs: usize,
     /// In the order of their ends.
     pub episodes: Vec<Episode>,
