@@ -344,8 +344,6 @@ impl fmt::Debug for EnvironmentFactory {
 
 #[cfg(all(test, unix))]
 mod tests {
-    use super::*;
-
     #[test]
     fn a_hash_of_the_source_outlasts_renaming_wrapping_and_flattening() {
         let plain = crate::environments::named("CartPole-v1").unwrap();
