@@ -46,7 +46,7 @@ READERS = {kind.__name__: read for kind, (_, read) in CODECS.items()}
 
 
 def encoded(value: Any, place: str) -> Any:
-    kind = np.generic if isinstance(value, np.generic) else type(value)
+    kind: Any = np.generic if isinstance(value, np.generic) else type(value)
     if value is None or kind in (bool, int, float, str):
         return value
     if kind is list:

@@ -25,9 +25,9 @@ class Control:
         """How far training has come. What depends on its times does not resume to the same bits."""
         return Progress(*self._native.progress())
 
-    def policy(self) -> Policy:
-        """A copy of the agent as it is now."""
-        return Policy(self._native.policy())
+    def policy(self, player: str | None = None) -> Policy:
+        """A copy of the agent as it is now. In a game, it is this player's."""
+        return Policy(self._native.policy(player))
 
     def metric(self, name: str) -> float | None:
         """The mean of a number in the environment's `info`, over the ends of the last hundred episodes that had it."""

@@ -111,8 +111,8 @@ impl Control {
         self.with(py, |run| Ok(progress_fields(run.progress())))
     }
 
-    fn policy(&self, py: Python) -> PyResult<Policy> {
-        self.with(py, |run| Policy::of(run.preset()))
+    fn policy(&self, py: Python, player: Option<&str>) -> PyResult<Policy> {
+        self.with(py, |run| Policy::of_player(run.preset(), player))
     }
 
     fn metric(&self, py: Python, name: &str) -> PyResult<Option<f64>> {

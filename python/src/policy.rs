@@ -27,10 +27,6 @@ pub struct Policy {
 }
 
 impl Policy {
-    pub fn of(preset: &Preset) -> Result<Self> {
-        Self::of_player(preset, None)
-    }
-
     pub fn of_player(preset: &Preset, player: Option<&str>) -> Result<Self> {
         let (policy, agent) = match player {
             Some(name) => (preset.policy_of(name)?, bindings::player(preset, name)?),

@@ -8,7 +8,7 @@ use super::callbacks::Callbacks;
 use super::earlier_runs::{Choice, Request, slurm_job};
 use super::place::{Place, holds_a_run};
 use super::status::{EvalEnvironment, RunOptions};
-use super::{Callback, Experiment, Fingerprint, Needs, run_folder};
+use super::{Callback, Experiment, Fingerprint, Needs, behaviour_of, run_folder};
 use crate::environments::EnvironmentFactory;
 use crate::error::ensure;
 use crate::host::by_interface;
@@ -124,8 +124,9 @@ impl ExperimentBuilder {
         Self { options: Options { is_fresh: true, ..self.options }, ..self }
     }
 
-    /// Goes on with the latest run that has the same settings and budget, if there is one. Without this, that is done only where
-    /// the code is known to be the same, which it never is for an environment of your own or one of Python's.
+    /// Goes on with the latest run that has the same settings and budget, if there is one and its task is not known to play
+    /// otherwise. Without this, a run goes on only where the code is known to be the same, which it never is for an environment
+    /// of your own or one of Python's.
     pub fn resume(self) -> Self {
         Self { options: Options { is_resumed: true, ..self.options }, ..self }
     }
@@ -241,7 +242,12 @@ impl ExperimentBuilder {
         self.validate()?;
         self.options.stored.slurm_job = slurm_job();
         if !matches!(self.options.place, Place::Nowhere) {
-            self.options.fingerprint.code = Fingerprint::of_code(&self.preset, &self.environment).code;
+            self.options.fingerprint.code = Fingerprint::of_code(&self.preset, &self.environment)?.code;
+        }
+        let Options { place, is_resumed, fingerprint, .. } = &mut self.options;
+        if *is_resumed && matches!(place, Place::Under(_)) && fingerprint.behaviour.is_none() {
+            // A program that always asks to resume may have two tasks that look alike.
+            fingerprint.behaviour = behaviour_of(&self.environment);
         }
         let Self { preset, environment, options, .. } = self;
         Request { preset, environment, options, has_callbacks: !self.callbacks.is_empty(), first_call: None }

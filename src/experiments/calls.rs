@@ -53,8 +53,12 @@ impl Experiment {
         // A resumed program needs each model that it has read, and a run that is extended keeps its finished one.
         let steps = self.run.steps();
         if self.preset().model_was_read.get() || steps >= self.run.goal.run_budget {
-            let file = numbered_model(steps);
-            self.save_model(&file)?;
+            // The file states the budget that the run had then, and not the one that it is being extended to.
+            let (file, budget) = (numbered_model(steps), self.preset().steps());
+            self.run.preset.set_budget(budget.min(self.run.goal.run_budget));
+            let saved = self.save_model(&file);
+            self.run.preset.set_budget(budget);
+            saved?;
             if self.folder.is_some() && steps >= self.run.goal.run_budget {
                 self.say(format!("the run is extended, and its finished model is kept as {file}"));
             }

@@ -57,7 +57,10 @@ impl Request<'_> {
         let call = self.first_call.unwrap_or_else(|| FirstCall::of(self.preset, Budget::Steps(self.preset.steps())));
         let (mut runs, others): (Vec<_>, Vec<_>) =
             runs_named_like(&usual).into_iter().partition(|run| run.leads_to(call));
-        runs.sort_by_key(|run| !run.began_with(call));
+        if !self.options.is_resumed {
+            // A run that was made for this very call goes before a later one that could be trained on to it.
+            runs.sort_by_key(|run| !run.began_with(call));
+        }
         let has_other_length = others.iter().any(|run| run.folder == usual);
         if self.first_call.is_none() {
             // The program may be about to make the same first call as it did before, which need not be for its whole budget.
@@ -79,7 +82,9 @@ impl Request<'_> {
         let is_same_code = (self.environment.is_built_in() || self.environment.is_stand_in())
             && stored.unwrap_or(&Fingerprint::default()).code == fingerprint.code;
         let is_complete = || !run.status.as_ref().is_some_and(|status| status.finished && self.wants_more_than(status));
-        is_resumed || run.is_of_this_requeued_job() || is_same_code && (is_fresh || is_complete())
+        let behaviours = stored.and_then(|stored| stored.behaviour.as_ref()).zip(fingerprint.behaviour.as_ref());
+        let plays_alike = behaviours.is_none_or(|(there, here)| there == here);
+        is_resumed && plays_alike || run.is_of_this_requeued_job() || is_same_code && (is_fresh || is_complete())
     }
 
     /// Whether it asks for something to be done during training that a finished run has not done.

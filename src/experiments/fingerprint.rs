@@ -18,19 +18,21 @@ const SAMPLE_STEPS: u64 = 50;
 /// A run of a built-in agent on a built-in task has the default.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Fingerprint {
-    /// Hashes of a Python task's source, and of the program if it has an environment, an algorithm or a trunk of its own.
+    /// Hashes of a Python task's source, of the program if it has an environment, an algorithm or a trunk of its own, and of
+    /// first weights that the program may have set.
     pub code: Option<String>,
-    /// From [`behaviour_of`]. Only studies take it.
+    /// From [`behaviour_of`]. Only a study takes it, and a run that asks to resume.
     pub behaviour: Option<String>,
 }
 
 impl Fingerprint {
-    pub fn of_code(preset: &Preset, environment: &EnvironmentFactory) -> Self {
+    pub fn of_code(preset: &Preset, environment: &EnvironmentFactory) -> Result<Self> {
         // Within Python, the program is the interpreter.
         let has_own_environment = !environment.is_named() && !environment.is_stand_in() && host().is_none();
         let program = (has_own_environment || preset.has_own_code()).then(|| PROGRAM_HASH.as_str());
-        let hashes = Vec::from_iter(environment.source_digest().into_iter().chain(program));
-        Self { code: (!hashes.is_empty()).then(|| hashes.join(" ")), behaviour: None }
+        let weights = preset.edited_weights()?.map(|checksum| format!("{checksum:08x}"));
+        let hashes = Vec::from_iter([environment.source_digest(), program, weights.as_deref()].into_iter().flatten());
+        Ok(Self { code: (!hashes.is_empty()).then(|| hashes.join(" ")), behaviour: None })
     }
 }
 

@@ -68,9 +68,12 @@ impl Experiment {
         }
         if let Some(unfinished) = unfinished {
             let option = by_interface("`--resume`", "`ExperimentBuilder::resume`", "`resume=True`");
+            let cause = match options.is_resumed {
+                true => "its task played otherwise".to_owned(),
+                false => format!("the code may have changed. {option} goes on with the latest run"),
+            };
             self.say(format!(
-                "{} holds an unfinished run with the same settings; this one is new, since the code may have changed. To go \
-                 on with the latest run, use {option}; with that one, {}",
+                "{} holds an unfinished run with the same settings, which {} goes on with; this run is new, since {cause}",
                 unfinished.display(),
                 resume_command()
             ));

@@ -390,6 +390,7 @@ impl<H> PresetBuilder<H> {
             builder,
             earlier_model: None,
             model_was_read: false.into(),
+            was_lent: false,
         })
     }
 }

@@ -75,6 +75,8 @@ pub struct Preset {
     pub(crate) earlier_model: Option<Result<PathBuf>>,
     /// Whether the present model has been saved, tested or copied since this was last cleared.
     pub(crate) model_was_read: Cell<bool>,
+    /// Whether its weights may have been changed through [`agent_mut`](Self::agent_mut).
+    pub(super) was_lent: bool,
 }
 
 impl Preset {
@@ -160,6 +162,7 @@ impl Preset {
 
     /// The agent that learns, for a training loop of your own.
     pub fn agent_mut(&mut self) -> &mut Body {
+        self.was_lent = true;
         self.body.get_mut()
     }
 
@@ -303,6 +306,14 @@ impl Preset {
 
     pub(crate) fn is_built_in(&self) -> bool {
         catalog::entry(&self.description.preset).is_ok()
+    }
+
+    /// A checksum of its weights, if they may be other than its settings and its seed would make them.
+    pub(crate) fn edited_weights(&self) -> Result<Option<u32>> {
+        if !self.was_lent {
+            return Ok(None);
+        }
+        Ok(Some(Snapshot::within(Scope::Model, &mut *self.body.borrow_mut())?.checksum()))
     }
 
     /// Whether it runs code of the user's: an algorithm, or a trunk.

@@ -64,7 +64,7 @@ impl Trial {
         let name = usual.file_name().unwrap_or_default().to_string_lossy().into_owned();
         let (folder, status) = place(&runner.logdir, &name, Length::of(preset))?;
         let fingerprint =
-            Fingerprint { behaviour: self.behaviour(), ..Fingerprint::of_code(preset, &self.environment) };
+            Fingerprint { behaviour: self.behaviour(), ..Fingerprint::of_code(preset, &self.environment)? };
         let stored = status.as_ref().map(|status| status.fingerprint.clone()).unwrap_or_default();
         let has_begun = holds_a_checkpoint(&folder) || status.as_ref().is_some_and(|status| status.steps > 0);
         // A job that Slurm has requeued goes on with its own run, whatever has been edited meanwhile.

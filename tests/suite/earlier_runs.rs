@@ -79,10 +79,20 @@ fn a_simulator_of_ones_own_starts_a_new_run_unless_resume_is_asked_for() {
 }
 
 #[test]
+fn a_program_that_always_resumes_keeps_apart_two_tasks_that_look_alike() {
+    let logdir = tempfile::tempdir().unwrap();
+    let train = |pay| {
+        let progress = builder(logdir.path(), "a2c", &wage(pay)).resume().build().unwrap().train(400).unwrap();
+        (progress.steps_per_second > 0.0, progress.recent_return.unwrap())
+    };
+    assert_eq!([1.0, 2.0, 1.0, 2.0].map(train), [(true, 5.0), (true, 10.0), (false, 5.0), (false, 10.0)]);
+}
+
+#[test]
 fn a_test_always_plays() {
     let logdir = tempfile::tempdir().unwrap();
     for pay in [1.0, -2.0] {
-        let mut experiment = builder(logdir.path(), "a2c", &wage(pay)).resume().build().unwrap();
+        let mut experiment = builder(logdir.path(), "a2c", &wage(pay)).run_dir(logdir.path()).build().unwrap();
         experiment.train(400).unwrap();
         assert_eq!(experiment.test(3).unwrap().mean(), 5.0 * f64::from(pay));
         assert_eq!(status(experiment.run_dir().unwrap())["test"]["mean"], 5.0 * pay);
@@ -218,4 +228,19 @@ fn a_run_that_is_killed_before_it_has_read_its_dataset_resumes() {
     std::fs::remove_dir_all(shell.path("set")).unwrap();
     let mut extended = SavedRun::open(shell.path("iql")).unwrap().steps(60).resume().unwrap().quiet().build().unwrap();
     assert_eq!(extended.train(60).unwrap().steps, 60);
+}
+
+#[test]
+fn first_weights_that_a_program_has_set_make_another_run() {
+    let (logdir, cartpole) = (tempfile::tempdir().unwrap(), environments::named("CartPole-v1").unwrap());
+    let folder = |weight: f32| {
+        let mut preset = classic_control::a2c().env(&cartpole).steps(80).build().unwrap();
+        let network = preset.agent_mut().acting_network().unwrap();
+        let count = network.parameters().unwrap().len();
+        network.set_parameters(&vec![weight; count]).unwrap();
+        let mut experiment = Experiment::builder(preset, &cartpole).logdir(logdir.path()).quiet().build().unwrap();
+        experiment.train(80).map(|_| experiment.run_dir().unwrap().to_owned()).unwrap()
+    };
+    let [first, other, again] = [0.1, 0.2, 0.1].map(folder);
+    assert!(first != other && first == again);
 }
