@@ -39,7 +39,7 @@ def test_a_callbacks_exception_is_the_very_same_and_leaves_a_checkpoint():
     with pytest.raises(KeyError) as caught:
         experiment.train()
     assert caught.value is failure
-    resumed = Experiment("ppo", Slippery, callbacks=[Fails()], **SMALL)
+    resumed = Experiment("ppo", Slippery, callbacks=[Fails()], resume=True, **SMALL)
     resumed.train()
     assert weights(resumed) == weights(trained(Slippery))
 

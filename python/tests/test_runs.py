@@ -38,7 +38,7 @@ def test_an_unfinished_run_is_named_and_goes_on_only_when_asked(capsys):
     first = Experiment("ppo", Corridor, **SMALL)
     first.train(1024)
     second = Experiment("ppo", Corridor, **SMALL | {"quiet": False})
-    [line] = [line for line in capsys.readouterr().err.splitlines() if "unfinished" in line]
+    [line] = [line for line in capsys.readouterr().err.splitlines() if "holds an unfinished run" in line]
     assert line.startswith(str(first.run_dir))
     assert "`resume=True`" in line
     second.train(512)
@@ -174,13 +174,13 @@ def test_an_experiment_that_its_callback_refers_to_is_collected():
             self.folder = self.experiment.run_dir
 
     callback = Holds()
-    callback.experiment = Experiment("ppo", "CartPole-v1", steps=512, callbacks=callback, quiet=True)
+    callback.experiment = Experiment("ppo", "CartPole-v1", steps=1024, callbacks=callback, quiet=True)
     callback.experiment.train()
     folder, reference = callback.folder, weakref.ref(callback.experiment)
     del callback
     gc.collect()
     assert reference() is None
-    assert Experiment.resume(folder, quiet=True).train().steps == 512
+    assert Experiment.resume(folder, quiet=True).train().steps == 1024
 
 
 def test_a_dataset_alone_is_learned_and_resumed_as_on_the_command_line(command):

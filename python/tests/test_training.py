@@ -69,8 +69,8 @@ def test_arguments_and_wrappers_give_a_run_its_own_folder():
     folders = [
         Experiment("ppo", env, **SMALL).run_dir for env in (Corridor(3), lambda: Corridor(3), Corridor(4), doubled)
     ]
-    assert folders[0] == folders[1]
-    assert len(set(folders)) == 3
+    assert folders[1].name == f"{folders[0].name}_2"
+    assert len({folder.name.removesuffix("_2") for folder in folders}) == 3
 
 
 @pytest.mark.parametrize("mode", list(gymnasium.vector.AutoresetMode))
@@ -97,7 +97,7 @@ def test_a_run_resumes_to_the_same_bits_and_leaves_the_callers_generators_alone(
     first = Experiment("ppo", Slippery, **SMALL)
     first.train(1000)
     # As when a notebook's cell is run again.
-    again = Experiment("ppo", Slippery, **SMALL)
+    again = Experiment("ppo", Slippery, resume=True, **SMALL)
     with pytest.raises(ValueError, match="closed"):
         first.train()
     again.train(2000)
