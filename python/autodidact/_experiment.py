@@ -221,7 +221,7 @@ class Experiment:
         self._native.save(path)
 
     def policy(self, player: str | None = None) -> Policy:
-        """A copy of the agent as it is now, which acts and does not learn. In a game, it is this player's or the first's."""
+        """A copy of the agent as it is now, which acts and does not learn. In a game, name the player."""
         return Policy(self._native.policy(player))
 
     @property

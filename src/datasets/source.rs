@@ -47,6 +47,9 @@ impl Source {
         let [name, other] = [own, task].map(|task| task.environment.trim_start_matches("gymnasium:"));
         ensure!(name == other, "the dataset {path} is of {}, not of {}", own.environment, task.environment);
         ensure!(own.is_shaped_like(task), "the dataset {path} is of {own}, but this is {task}");
+        if let Some(difference) = own.misreading_of(task) {
+            return Err(Error::invalid(format!("the dataset {path} is of another task: {difference}")));
+        }
         if let Some(difference) = own.option_that_differs(task) {
             return Err(Error::invalid(format!("the dataset {path} is of another task: {difference}")));
         }

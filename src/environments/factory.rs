@@ -324,9 +324,29 @@ impl EnvironmentFactory {
         Ok(())
     }
 
+    /// Refuses an agent of a task whose numbers mean something else.
+    pub(crate) fn check_meaning(&self, trained_on: &Task) -> Result<()> {
+        // The agent of a game's later player has that player's spaces.
+        match trained_on.misreading_of(&self.task).filter(|_| trained_on.player.is_none_or(|player| player == 0)) {
+            Some(difference) => Err(crate::Error::invalid(format!(
+                "the agent was trained on other spaces than those of {}: {difference}",
+                self.name()
+            ))),
+            None => Ok(()),
+        }
+    }
+
+    /// Its form for an agent of these observations. One that knows their parts by name must not be given others as a flat vector.
+    pub(crate) fn for_observations(&self, observations: &Space) -> Self {
+        match observations.parts().is_empty() {
+            true => self.in_the_form(|own| own.is_shaped_like(observations)),
+            false => self.clone(),
+        }
+    }
+
     /// The form of itself that has these spaces.
     pub(crate) fn fitted_to(&self, observations: &Space, actions: &Space) -> Result<Self> {
-        let fitted = self.in_the_form(|own| own.is_shaped_like(observations));
+        let fitted = self.for_observations(observations);
         fitted.check_spaces(observations, actions).map(|()| fitted)
     }
 

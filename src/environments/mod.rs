@@ -20,6 +20,7 @@ mod canvas;
 mod catch;
 mod check;
 mod classic_control;
+mod conventions;
 mod environment;
 mod factory;
 mod games;

@@ -105,7 +105,10 @@ impl Task {
         let differing =
             self.environment_options.iter().filter(|&(key, value)| other.environment_options.get(key) != Some(value));
         let options = Vec::from_iter(differing.map(|(key, value)| format!("{key}={value}")));
-        (!options.is_empty()).then(|| format!("{} --env-options {}", self.environment, options.join(" ")))
+        if options.is_empty() {
+            return self.option_that_differs(other).map(|option| format!("{}, where {option}", self.environment));
+        }
+        Some(format!("{} --env-options {}", self.environment, options.join(" ")))
     }
 }
 

@@ -86,7 +86,7 @@ impl ExperimentBuilder {
             ..RunOptions::default()
         };
         Self {
-            environment: environment.in_the_form(|space| space.is_shaped_like(&preset.task().observation_space)),
+            environment: environment.for_observations(&preset.task().observation_space),
             preset,
             eval_environment: None,
             callbacks: Callbacks::default(),

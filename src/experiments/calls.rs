@@ -39,15 +39,14 @@ impl Experiment {
         Ok(end.unwrap_or(present))
     }
 
-    /// `is_first` if the run has not been trained.
-    pub(super) fn prepare(&mut self, budget: Budget, is_first: bool) -> Result<()> {
+    pub(super) fn prepare(&mut self, budget: Budget) -> Result<()> {
         let last_step = self.run.goal.last_step();
         let needs = Needs::after(self.preset(), &self.footprint, last_step.unwrap_or(self.preset().steps()));
         needs.check()?;
         if needs.memory > 1_000_000_000 {
             self.say(format!("it will need about {needs}"));
         }
-        if is_first {
+        if self.run.steps() == self.first_step {
             self.run.goal.first_call = Some(FirstCall::of(self.preset(), budget));
         }
         // A resumed program needs each model that it has read, and a run that is extended keeps its finished one.

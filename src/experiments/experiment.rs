@@ -32,6 +32,8 @@ pub struct Experiment {
     pub(super) folder_path: Option<PathBuf>,
     /// Kept until the first call of `train` shows whether the run that was found is the one that is wanted.
     pub(super) beginning: Option<Beginning>,
+    /// The steps that the agent had taken before the run, as in a loop of the user's.
+    pub(super) first_step: u64,
     pub(super) options: Options,
     pub(super) footprint: Footprint,
     pub(super) last_checkpoint: Instant,
@@ -86,12 +88,14 @@ impl Experiment {
             folder: None,
             folder_path: None,
             beginning: None,
+            first_step: 0,
             options,
             last_checkpoint: Instant::now(),
             is_whole: true,
             #[cfg(feature = "cli")]
             viewer,
         };
+        experiment.first_step = experiment.run.steps();
         experiment.open_run(None)?;
         Ok(experiment)
     }

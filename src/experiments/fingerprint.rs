@@ -12,8 +12,9 @@ use crate::host::host;
 use crate::policies::TestAgent;
 use crate::presets::Preset;
 
-/// The steps of random play that [`behaviour_of`] sums up.
-const SAMPLE_STEPS: u64 = 50;
+/// [`behaviour_of`] plays whole episodes until it has taken the fewest steps, and cuts one at the most.
+const FEWEST_STEPS: u64 = 50;
+const MOST_STEPS: u64 = 1000;
 
 /// A run of a built-in agent on a built-in task has the default.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -59,7 +60,10 @@ pub(crate) fn behaviour_of(environment: &EnvironmentFactory) -> Option<String> {
 fn play_at_random(environment: &EnvironmentFactory) -> Result<String> {
     let mut stage = Stage::new(TestAgent::random(environment)?, environment, 0)?;
     let (mut rewards, mut observations) = (0.0, 0.0);
-    for step in 0..SAMPLE_STEPS {
+    for step in 0..MOST_STEPS {
+        if step >= FEWEST_STEPS && stage.is_over() {
+            break;
+        }
         if step == 0 || stage.is_over() {
             stage.begin(0, step)?;
         }

@@ -4,7 +4,7 @@ use super::earlier_runs::{self, Choice, Request};
 use super::goal::FirstCall;
 use super::identity::Identity;
 use super::place::{Place, move_aside};
-use super::run_folder::{self, RunFolder, resume_command, stored_budget};
+use super::run_folder::{self, RunFolder, fresh_option, resume_command, stored_budget};
 use super::{Budget, Experiment};
 use crate::Result;
 use crate::checkpoint::Snapshot;
@@ -15,7 +15,7 @@ use crate::run_files::{holds_a_checkpoint, numbered_model};
 impl Experiment {
     /// The run must be at its beginning.
     pub(super) fn open_run(&mut self, first_call: Option<FirstCall>) -> Result<()> {
-        let (ranks, first_step) = (self.preset().ranks(), self.run.steps());
+        let ranks = self.preset().ranks();
         let saved = if ranks.is_first() { self.open_folder(first_call)? } else { None };
         // Only the first rank reads the folder.
         let own = Identity::of(self.preset(), &self.environment)?;
@@ -38,7 +38,7 @@ impl Experiment {
             }
             self.restore(saved.map(|(snapshot, _)| snapshot), schedule_steps, budget)?;
         }
-        if self.run.steps() == first_step {
+        if self.run.steps() == self.first_step {
             self.preset().ensure_dataset()?;
         }
         self.run.go_on_under(&self.options.stored);
@@ -49,8 +49,8 @@ impl Experiment {
         if let Some(folder) = &self.folder {
             self.run.logs.write_to(folder.path(), &self.options.stored.writers, self.environment.name())?;
         }
-        self.show_first_model(first_step);
-        self.introduce(first_step)
+        self.show_first_model();
+        self.introduce()
     }
 
     /// Gives the checkpoint to go on from, if there is one, with the length of its schedules.
@@ -96,9 +96,9 @@ impl Experiment {
     }
 
     /// A program that looked at its model before it trained is shown that model again.
-    fn show_first_model(&mut self, first_step: u64) {
-        let path = self.folder_path.as_ref().map(|folder| folder.join(numbered_model(first_step)));
-        let is_behind = self.run.steps() > first_step && !self.options.has_stored_settings;
+    fn show_first_model(&mut self) {
+        let path = self.folder_path.as_ref().map(|folder| folder.join(numbered_model(self.first_step)));
+        let is_behind = self.run.steps() > self.first_step && !self.options.has_stored_settings;
         self.run.preset.earlier_model = path.filter(|path| is_behind && path.exists()).map(Ok);
         // The process that ended there may have read its model, which must then be kept if the run goes further.
         let steps = self.run.steps();
@@ -108,7 +108,7 @@ impl Experiment {
 
     /// The folder was chosen before the budget of this first call was known. If its run is not what that asks for, this moves on.
     pub(crate) fn choose_run_for(&mut self, budget: Budget) -> Result<()> {
-        let Some(beginning) = self.beginning.take() else { return Ok(()) };
+        let Some(beginning) = self.beginning.take_if(|_| budget != Budget::Steps(0)) else { return Ok(()) };
         let call = beginning.first_call(self.preset(), budget);
         let is_wanted = || Ok(self.run_dir().is_none_or(|folder| earlier_runs::leads_to(folder, call)));
         if self.preset().ranks().announce(is_wanted)? {
@@ -121,7 +121,7 @@ impl Experiment {
         self.open_run(Some(call)).inspect_err(|_| self.is_whole = false)
     }
 
-    fn introduce(&mut self, first_step: u64) -> Result<()> {
+    fn introduce(&mut self) -> Result<()> {
         let steps = self.run.steps();
         let mut line = format!("{} on {}", self.preset().name(), self.environment.name());
         line.extend(self.preset().family().map(|family| format!(", family {family}")));
@@ -131,7 +131,7 @@ impl Experiment {
             Some(self.preset().ranks().count()).filter(|&count| count > 1).map(|count| format!(", {count} ranks")),
         );
         line.extend(self.run_dir().map(|folder| format!(", in {}", folder.display())));
-        if steps == first_step {
+        if steps == self.first_step {
             self.describe()?;
             self.run.logs.text(steps, "config", &run_folder::config(&self.run.preset, &self.environment))?;
         } else {
@@ -143,18 +143,22 @@ impl Experiment {
             self.say(line);
             self.preset().outline()?.into_iter().for_each(|line| self.say(line));
         }
-        let has_changed = self.folder.as_ref().is_some_and(|folder| {
-            folder.fingerprint().code.as_ref().is_some_and(|code| Some(code) != self.options.fingerprint.code.as_ref())
-        });
+        let code = self.folder.as_ref().and_then(|folder| folder.fingerprint().code.as_ref());
+        if code.is_some_and(|code| Some(code) != self.options.fingerprint.code.as_ref()) {
+            self.warn(format!(
+                "the code has changed since this run began, and it goes on with what it learned before; if the task has \
+                 changed too, start again with {}",
+                fresh_option()
+            ));
+        }
         if std::mem::take(&mut self.run.record.follows_failure) {
             self.say("that was written when an environment failed, so all start new episodes".to_owned());
         } else if let restarted @ 1.. = self.run.restarted() {
             self.warn(format!(
-                "{restarted} of {} parallel environments of {} could not be brought back to the middle of their episodes{}. \
+                "{restarted} of {} parallel environments of {} could not be brought back to the middle of their episodes. \
                  They start new ones, so this resume is not exact",
                 self.preset().n_envs(),
-                self.environment.name(),
-                if has_changed { ", and the code has changed since the run began" } else { "" }
+                self.environment.name()
             ));
         }
         Ok(())

@@ -81,6 +81,15 @@ pub(super) fn saved_run(
         return Ok(None);
     };
     let mut differences = Identity::of(preset, environment)?.differences_from(&theirs);
+    // A run that has no model yet has learned nothing that could change its meaning.
+    if let Some(task) = Preset::task_of_model(folder).ok().filter(|_| differences.is_empty()) {
+        differences.extend(task.change_of_meaning(preset.task()));
+    }
+    ensure!(
+        differences.is_empty() || !options.has_stored_settings,
+        "the run in {name} was on another task: {}; give it the same environment, with the same options and spaces",
+        differences.join(", ")
+    );
     let mut resume = resume_command().to_owned();
     if differences.is_empty() && !options.has_stored_settings && !has_length_of(preset, folder, &theirs) {
         let key = if preset.schedule_follows_budget { "steps" } else { "schedule_steps" };

@@ -56,17 +56,22 @@ impl Experiment {
             other => other,
         };
         self.choose_run_for(budget)?;
-        let (is_first, before) =
-            (!self.run.goal.has_begun() && !self.run.is_ahead_of_goal(), self.run.goal.last_step());
+        let (before, shown) = (self.run.goal.last_step(), self.run.preset.earlier_model.take());
         self.run.goal.begin(budget, self.run.logs.episodes());
         let start = Start { time: Instant::now(), steps: self.run.steps(), seconds: self.run.record.seconds };
-        self.run.preset.earlier_model = None;
+        if budget == Budget::Steps(0) && self.run.is_ahead_of_goal() {
+            self.run.preset.earlier_model = shown;
+            return Ok(self.run.goal.earlier_end(self.run.steps_at_once()).unwrap_or(self.progress(start)));
+        }
         if self.run.has_met_goal() && (self.run.is_ahead_of_goal() || !self.run.record.evaluation_is_due) {
             self.raise_budget(self.run.goal.budget().unwrap_or(0));
             let present = self.progress(start);
-            return self.pass_over(present).inspect_err(|_| self.run.goal.stop_at(before.unwrap_or(start.steps)));
+            return self.pass_over(present).inspect_err(|_| {
+                self.run.goal.stop_at(before.unwrap_or(start.steps));
+                self.run.preset.earlier_model = shown;
+            });
         }
-        self.prepare(budget, is_first).inspect_err(|_| self.run.goal.stop_at(start.steps))?;
+        self.prepare(budget).inspect_err(|_| self.run.goal.stop_at(start.steps))?;
         let signals = Listener::new(self.options.handles_signals)?;
         let trained = self.train_to_goal(start, &signals, callback);
         self.preset().model_was_read.set(false);

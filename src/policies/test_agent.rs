@@ -1,3 +1,5 @@
+use std::sync::Arc;
+
 use ndarray::Array2;
 
 use super::players::Script;
@@ -18,6 +20,8 @@ pub struct TestAgent {
     pub(super) scale: ActionScale,
     /// What the rewards that it learned from were multiplied by. An exported policy does not say.
     pub(super) reward_scale: Option<f64>,
+    /// What it was trained on, if it was.
+    task: Option<Arc<Task>>,
     pub(super) random: Random,
     pub(super) script: Option<Script>,
     /// In a game whose players have an agent each, those of the players after the first.
@@ -32,6 +36,7 @@ impl TestAgent {
             actor,
             scale,
             reward_scale: None,
+            task: None,
             random: Random::named(0, "test agent"),
             script: None,
             others: Vec::new(),
@@ -41,6 +46,10 @@ impl TestAgent {
 
     pub(crate) fn with_reward_scale(self, scale: f64) -> Self {
         Self { reward_scale: Some(scale), ..self }
+    }
+
+    pub(crate) fn trained_on(self, task: &Task) -> Self {
+        Self { task: Some(task.clone().into()), ..self }
     }
 
     /// The baseline: any legal action, each as likely as another.
@@ -144,14 +153,15 @@ impl TestAgent {
 
     /// The same with no other player's agent.
     pub(super) fn alone(&self) -> Result<Self> {
-        let script = self.script.clone();
+        let (script, task) = (self.script.clone(), self.task.clone());
         let actor = self.actor.as_ref().map(Actor::try_clone).transpose()?;
-        Ok(Self { reward_scale: self.reward_scale, script, ..Self::new(&self.frames, actor, self.scale.clone()) })
+        Ok(Self { reward_scale: self.reward_scale, script, task, ..Self::new(&self.frames, actor, self.scale.clone()) })
     }
 
     /// The environment in the form that the agent was made for, or the reason why it does not fit.
     pub(crate) fn fitting(&self, environment: &EnvironmentFactory) -> Result<EnvironmentFactory> {
-        environment.fitted_to(self.frames.input(), self.scale.environment_space())
+        let fitted = environment.fitted_to(self.frames.input(), self.scale.environment_space())?;
+        self.check_fits(&fitted).map(|()| fitted)
     }
 
     /// What its network takes.
@@ -161,6 +171,7 @@ impl TestAgent {
 
     /// Refuses an environment whose observations or actions are not those that the agent was made for.
     pub fn check_fits(&self, environment: &EnvironmentFactory) -> Result<()> {
-        environment.check_spaces(self.frames.input(), self.scale.environment_space())
+        environment.check_spaces(self.frames.input(), self.scale.environment_space())?;
+        self.task.iter().try_for_each(|task| environment.check_meaning(task))
     }
 }

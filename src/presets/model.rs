@@ -65,6 +65,12 @@ impl Model {
             saved.task,
             description.task
         );
+        if let Some(difference) = saved.task.change_of_meaning(&description.task) {
+            return Err(Error::invalid(format!(
+                "{} would act otherwise on this task: {difference}; give the task the spaces that the model had",
+                path.display()
+            )));
+        }
         ensure!(
             saved.custom_trunks == description.custom_trunks,
             "{} was saved with the custom trunks {:?}, and this agent has {:?}; {}",

@@ -168,7 +168,7 @@ impl Preset {
 
     /// A copy of the agent as it is now, which acts and does not learn.
     pub fn test_agent(&self) -> Result<TestAgent> {
-        self.read_model(|preset| preset.body.borrow().test_agent())
+        self.read_model(|preset| Ok(preset.body.borrow().test_agent()?.trained_on(self.task())))
     }
 
     /// The actor as it is now, alone, to ship. One that has a custom trunk cannot be. A shared agent that is told its
@@ -424,7 +424,8 @@ impl Preset {
             self.task().environment,
             environment.name()
         );
-        environment.check_spaces(&self.task().observation_space, &self.task().action_space)
+        environment.check_spaces(&self.task().observation_space, &self.task().action_space)?;
+        environment.check_meaning(self.task())
     }
 }
 

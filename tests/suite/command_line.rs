@@ -196,9 +196,9 @@ fn what_would_silently_mislead_is_warned_of() {
     let messages = |line: &str| String::from_utf8(shell.run(&format!("autodidact {line}")).stderr).unwrap();
     let train = "train Pendulum-v1 ppo --env-options rescale_actions=true --hyperparameters n_envs=1 n_steps=4 --run-dir run --test-episodes 0 --steps";
     assert!(!messages(&format!("{train} 8")).contains("warning"));
-    assert!(
-        messages(&format!("{train} 80")).contains("the learning rate is then 0, so nothing is learned past step 8")
-    );
+    let fixed =
+        "train Pendulum-v1 ppo --test-episodes 0 --hyperparameters n_envs=1 n_steps=4 steps=80 schedule_steps=8";
+    assert!(messages(fixed).contains("warning: the learning rate falls to 0 at step 8"));
     shell.output("autodidact export run --out policy.safetensors");
     for model in ["run", "policy.safetensors"] {
         let eval = format!("eval Pendulum-v1 {model} --episodes 1");

@@ -168,7 +168,7 @@ fn a_sweep_sees_an_edit_of_a_python_task_that_random_play_does_not_show() {
              \x20       return numpy.zeros(1, 'float32'), {{}}\n\
              \x20   def step(self, action):\n\
              \x20       self.steps += 1\n\
-             \x20       ends = self.steps == 60\n\
+             \x20       ends = self.steps == 1001\n\
              \x20       return numpy.zeros(1, 'float32'), ends * {late_reward}, ends, False, {{}}\n\
              gymnasium.register('Late-v0', Late)\n"
         );
@@ -243,4 +243,34 @@ fn first_weights_that_a_program_has_set_make_another_run() {
     };
     let [first, other, again] = [0.1, 0.2, 0.1].map(folder);
     assert!(first != other && first == again);
+}
+
+#[test]
+fn an_edit_of_a_python_task_is_named_when_its_run_goes_on_is_tested_or_is_reported() {
+    let Some(_) = Python::with(&["gymnasium"]) else { return };
+    let shell = Shell::new();
+    let write = |gravity: f64| {
+        let source = format!(
+            "import gymnasium\n\
+             from gymnasium.envs.classic_control import PendulumEnv\n\
+             gymnasium.register('Swing-v0', lambda g={gravity}: PendulumEnv(g=g), max_episode_steps=5)\n"
+        );
+        std::fs::write(shell.path("swing.py"), source).unwrap();
+    };
+    let stderr = |line: &str| {
+        let output = shell.command(line).env("PYTHONPATH", shell.0.path()).output().unwrap();
+        assert!(output.status.success(), "{output:?}");
+        String::from_utf8(output.stderr).unwrap()
+    };
+    let train = "autodidact train gymnasium:swing:Swing-v0 a2c --steps 80 --threads 1 --test-episodes 1";
+    write(10.0);
+    stderr(&format!("{train} --run-dir runs/first --seed 1"));
+    assert!(!stderr("autodidact resume runs/first").contains("warning"));
+    let tested = stderr("autodidact eval gymnasium:swing:Swing-v0 runs/first --episodes 1 --env-options g=2");
+    assert!(tested.contains("was trained on another environment") && tested.contains("`g` is"), "{tested}");
+    write(1.62);
+    assert!(stderr("autodidact resume runs/first").contains("warning: the code has changed since this run began"));
+    stderr(&format!("{train} --seed 2"));
+    let warnings = shell.json("autodidact report runs")["warnings"].to_string();
+    assert!(warnings.contains("other code than the latest run, so perhaps on another task: seed 1"), "{warnings}");
 }

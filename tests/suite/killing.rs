@@ -185,7 +185,7 @@ fn a_signal_saves_the_run_where_it_is_and_sets_the_exit_status() {
         assert!(shell.error(&line("run", 1 << 40), 1).contains("is in use by another run"));
         send(&child, signal);
         assert_eq!(child.wait().unwrap().code(), Some(status));
-        let saved = shell.json(&line("run", 1))["steps"].as_u64().unwrap();
+        let saved = crate::support::status(&shell.path("run"))["steps"].as_u64().unwrap();
         assert!(saved > std::mem::replace(&mut steps, saved));
     }
     ["run", "whole"].into_iter().for_each(|run| drop(shell.output(&line(run, steps + 500))));

@@ -100,7 +100,9 @@ fn a_run_from_a_dataset_resumes_to_the_same_bits_without_it_and_is_another_run_t
         };
         let mut whole = start(&data).without_files().build().unwrap();
         let run = start(&data).build().map(|experiment| experiment.run_dir().unwrap().to_owned()).unwrap();
-        assert!(Experiment::resume(&run).unwrap_err().to_string().contains("has not yet read its dataset"));
+        std::fs::rename(&data, data.with_extension("moved")).unwrap();
+        assert!(Experiment::resume(&run).unwrap_err().to_string().contains("had not yet read its dataset"));
+        std::fs::rename(data.with_extension("moved"), &data).unwrap();
         assert_ne!(start(&other).dry_run().unwrap().run_dir.unwrap(), run);
         whole.train(100).and_then(|_| start(&data).build()?.train(40)).unwrap();
         std::fs::remove_dir_all(&data).unwrap();

@@ -174,7 +174,7 @@ fn an_emulator_with_sticky_actions_comes_back_to_the_same_frames_from_any_step()
 }
 
 #[test]
-fn a_bad_number_stops_the_run_with_its_source_and_step_and_the_checkpoint_stays() {
+fn a_bad_number_stops_the_run_with_its_source_and_step_and_leaves_a_checkpoint() {
     let (folder, (broken, _)) = (tempfile::tempdir().unwrap(), tally(false, Some(250)));
     let start = || in_folder(classic_control::dqn(), &broken, folder.path()).checkpoint_every(100).build().unwrap();
     let mut experiment = start();
@@ -188,7 +188,7 @@ fn a_bad_number_stops_the_run_with_its_source_and_step_and_the_checkpoint_stays(
     );
     assert!(experiment.test(1).is_ok() && experiment.train(1).unwrap_err().to_string().contains("training has failed"));
     drop(experiment);
-    assert_eq!(start().train(0).unwrap().steps, 200);
+    assert_eq!(start().train(0).unwrap().steps, 252);
 
     let huge = |copy| Ok(environments::wrappers::MapObservations::new(copy, |_, _| Ok([1e30].into())));
     let builder = quick(classic_control::dqn()).set("layer_norm=false");

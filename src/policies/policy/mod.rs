@@ -206,7 +206,7 @@ impl Policy {
     pub fn test_agent(&self, device: Device) -> Result<TestAgent> {
         let actor = Actor::new(&self.actor.network.approximation(device)?, self.actor.decision)?;
         let actor = self.actor.rule.iter().cloned().try_fold(actor, Actor::with_rule)?;
-        Ok(TestAgent::new(&self.frames, Some(actor), self.actor.scale.clone()))
+        Ok(TestAgent::new(&self.frames, Some(actor), self.actor.scale.clone()).trained_on(&self.actor.task))
     }
 }
 

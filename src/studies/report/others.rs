@@ -87,6 +87,7 @@ fn run_of(path: &Path, names: &[String], monitors: &[Monitor]) -> Result<Run> {
         start: monitors.first().and_then(|monitor| monitor.start),
         started: None,
         behaviour: None,
+        code: None,
         is_finished: None,
         steps: episodes.iter().map(|episode| episode.step).fold(0.0, f64::max),
         seconds: episodes.last().map_or(0.0, |last| last.time),

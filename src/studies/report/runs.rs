@@ -33,6 +33,8 @@ pub(super) struct Run {
     pub started: Option<f64>,
     /// What random play on its task gave, if a study has noted that.
     pub behaviour: Option<String>,
+    /// A hash of the user's code that it began with.
+    pub code: Option<String>,
     pub steps: f64,
     pub seconds: f64,
     pub test_mean: Option<f64>,
@@ -152,6 +154,7 @@ fn own_run(path: PathBuf, status: Status, mut episodes: Vec<Episode>) -> Result<
         start: None,
         started: status.started,
         behaviour: status.fingerprint.behaviour,
+        code: status.fingerprint.code,
         steps: logged.max(steps as f64),
         seconds: if finished { seconds } else { episodes.last().map_or(seconds, |last| last.time) },
         test_mean: test.map(|test| test.mean),

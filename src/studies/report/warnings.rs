@@ -41,6 +41,12 @@ pub(super) fn warnings(groups: &[Group], scoring: Scoring) -> Vec<String> {
             "without a curve, for want of logged episodes",
             counted.iter().filter(|run| run.steps > 0.0 && run.episodes.is_empty()).map(name).collect(),
         );
+        let latest =
+            counted.iter().max_by(|left, right| left.started.unwrap_or(0.0).total_cmp(&right.started.unwrap_or(0.0)));
+        warn(
+            "trained by other code than the latest run, so perhaps on another task",
+            counted.iter().filter(|run| latest.is_some_and(|latest| run.code != latest.code)).map(name).collect(),
+        );
         warn(
             "without a score",
             counted.iter().filter(|run| run.steps > 0.0 && run.score(scoring).is_none()).map(name).collect(),
