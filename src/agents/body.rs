@@ -92,6 +92,11 @@ impl Body {
         ensure!(self.chosen.is_empty() || self.was_refused, "`act` was called twice; `observe` must come between");
         self.check_batch(states)?;
         self.finish_idle()?;
+        self.act_on_checked(states)
+    }
+
+    /// As [`act`](Self::act), for the states of a vector environment, which has checked them.
+    pub(crate) fn act_on_checked(&mut self, states: &States) -> Result<Actions> {
         if self.steps == 0 {
             // Weights from a task with masks may go on to one without.
             self.frames.masks = Default::default();
@@ -165,6 +170,11 @@ impl Body {
     pub fn observe(&mut self, transitions: &Transitions) -> Result<()> {
         ensure!(!self.chosen.is_empty(), "`observe` must follow an `act`");
         self.check_transitions(transitions).inspect_err(|_| self.was_refused = true)?;
+        self.observe_checked(transitions)
+    }
+
+    /// As [`observe`](Self::observe), for the transitions of a vector environment, which has checked them.
+    pub(crate) fn observe_checked(&mut self, transitions: &Transitions) -> Result<()> {
         self.transitions.clear();
         let pending = self.seen.drain(..).zip(self.chosen.drain(..));
         for (copy, ((state, chosen), raw)) in pending.zip(transitions).enumerate() {

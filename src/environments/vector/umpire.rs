@@ -67,6 +67,9 @@ fn check_finite(state: &State, space: &Space) -> Result<()> {
     if !state.reward.is_finite() {
         return Err(Error::new(ErrorKind::NonFinite, format!("the reward is {}", state.reward)));
     }
+    if !state.mask.is_finite() {
+        return Err(Error::new(ErrorKind::NonFinite, format!("the mask is {}", state.mask)));
+    }
     ObservationView::from(&state.observation).check_finite(space)
 }
 
