@@ -170,7 +170,7 @@ def test_what_cannot_be_converted_is_named():
             return 2 * super().forward(observations)
 
     for options, message in [
-        ({"activation_fn": torch.nn.ELU}, r"`mlp_extractor.policy_net.1`, ELU\(alpha=1.0\)"),
+        ({"activation_fn": lambda: torch.nn.ELU(2.0)}, r"`mlp_extractor.policy_net.1`, ELU\(alpha=2.0\)"),
         ({"features_extractor_class": Doubling}, "`features_extractor`, Doubling"),
     ]:
         with pytest.raises(ValueError, match=message):
@@ -211,3 +211,13 @@ def test_a_minari_dataset_keeps_its_steps_and_teaches_an_agent(monkeypatch, tmp_
     assert experiment.test(1).mean == pytest.approx(0.94)
     with pytest.raises(ValueError, match="not empty"):
         autodidact.from_minari(minari.load_dataset("corridor/random-v0"), "episodes")
+
+
+@pytest.mark.parametrize("activation", ["ELU", "GELU", "SiLU", "Sigmoid"])
+def test_each_activation_gives_pytorchs_actions(activation):
+    from stable_baselines3 import SAC
+
+    model = SAC("MlpPolicy", "Pendulum-v1", seed=0, policy_kwargs={"activation_fn": getattr(torch.nn, activation)})
+    observations = np.random.default_rng(0).normal(0, 4, (200, 3)).astype(np.float32)
+    expected = model.predict(observations, deterministic=True)[0]
+    assert autodidact.from_sb3(model).predict(observations, deterministic=True)[0] == pytest.approx(expected, abs=1e-5)

@@ -67,7 +67,7 @@ def test_every_name_in_the_manuals_table_gets_the_setting_of_its_row():
 
 
 def test_a_name_that_is_like_none_gets_the_choices():
-    assert re.search("unknown layer `sigmoid`; choose from .*tanh", refusal("ppo", layers=["sigmoid"]))
+    assert re.search("unknown layer `softsign`; choose from .*tanh", refusal("ppo", layers=["softsign"]))
     assert re.search("unknown agent `muzero`; choose from .*ppo", refusal("muzero", "CartPole-v1"))
     assert refusal("ppo", "Warehouse").endswith("`autodidact list environments` names those that are built in")
 

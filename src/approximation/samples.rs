@@ -35,6 +35,8 @@ pub(super) fn sample_networks() -> Result<Vec<(&'static str, Network)>> {
         Space::stacked([("a".to_owned(), Space::vector(4)), ("b".to_owned(), Space::vector(6))].into_iter(), 2);
     Ok(vec![
         ("dense", network(&vector, &["dense(19)", "relu", "dense(13)", "tanh", "dense(3)"])?),
+        ("ELU and GELU", network(&vector, &["dense(19)", "elu", "dense(13)", "gelu", "dense(3)"])?),
+        ("SiLU and sigmoid", network(&picture, &["convolution(5, 4, 2)", "silu", "dense(13)", "sigmoid", "dense(3)"])?),
         ("dense on bytes", network(&Space::bytes(&[2, 3, 4]), &["dense(7)", "tanh", "dense(3)"])?),
         ("layer norm", network(&vector, &["dense(19)", "norm", "tanh", "dense(3)"])?),
         ("layer norm and ReLU", network(&vector, &["dense(37)", "norm", "relu", "dense(3)"])?),

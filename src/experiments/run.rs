@@ -165,11 +165,15 @@ impl Run {
                 .step(&mut self.preset, times, weight, (signals, usual))
                 .inspect_err(|error| self.has_environment_failed = error.kind() == ErrorKind::Environment),
             (None, _) => agent.learn_offline(),
-            (Some(copies), _) => timed(&mut times.acting, weight, || agent.act_on_checked(copies.states())).and_then(|actions| {
-                timed(&mut times.environments, weight, || signals.waiting(usual, || copies.step(actions).map(drop)))
+            (Some(copies), _) => {
+                timed(&mut times.acting, weight, || agent.act_on_checked(copies.states())).and_then(|actions| {
+                    timed(&mut times.environments, weight, || {
+                        signals.waiting(usual, || copies.step(actions).map(drop))
+                    })
                     .inspect_err(|_| self.has_environment_failed = true)?;
-                agent.observe_checked(copies.transitions())
-            }),
+                    agent.observe_checked(copies.transitions())
+                })
+            }
         };
         learned.map_err(|error| error.context(format!("after {steps} steps of training")))?;
         self.record.test.clear();

@@ -13,6 +13,12 @@ def values(tensor: Any) -> NDArray[Any]:
     return np.asarray(tensor.detach().cpu().double().numpy())
 
 
+def is_plain_activation(module: Any) -> bool:
+    """Whether it is one of ours of the same name."""
+    has_defaults = getattr(module, "alpha", 1) == 1 and getattr(module, "approximate", "none") == "none"
+    return type(module) in (nn.Tanh, nn.ELU, nn.GELU, nn.SiLU, nn.Sigmoid) and has_defaults
+
+
 class Chain:
     """Layers one after another. Until the next that has weights, our value `i` times `factors[i]` is PyTorch's value `order[i]`."""
 
@@ -36,7 +42,8 @@ class Chain:
         kind = repr(module) if not list(module.children()) else type(module).__name__
         return ValueError(
             f"the layer `{self.names.get(module, '')}`, {kind}, cannot be converted exactly; those that can are Linear, ReLU, "
-            "Tanh, and the feature extractors FlattenExtractor, NatureCNN and CombinedExtractor"
+            "Tanh, ELU, GELU, SiLU and Sigmoid with their defaults, and the feature extractors FlattenExtractor, "
+            "NatureCNN and CombinedExtractor"
         )
 
     def add(self, module: Any) -> None:
@@ -52,7 +59,7 @@ class Chain:
             )
         elif kind is nn.Conv2d:
             self.convolution(module)
-        elif kind is nn.ReLU or kind is nn.Tanh and (self.factors == 1).all():
+        elif kind is nn.ReLU or is_plain_activation(module) and (self.factors == 1).all():
             self.layers.append(kind.__name__.lower())
         elif kind is nn.Hardtanh:
             self.clamp(module.min_val, module.max_val)

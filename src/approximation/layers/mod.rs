@@ -98,7 +98,7 @@ table! {
     Gru(recurrent::Recurrent<gru::Gru>) = "gru",
     Norm(norm::Norm) = "norm",
     BatchNorm(batch_norm::BatchNorm) = "batch_norm",
-    Activation(activation::Activate) = "relu" | "tanh",
+    Activation(activation::Activate) = "relu" | "tanh" | "elu" | "gelu" | "silu" | "sigmoid",
     Residual(residual::Residual) = "residual",
     Concatenate(concatenate::Concatenate) = "concatenate",
     Parts(parts::Parts) = "parts",
