@@ -1,7 +1,7 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use autodidact::bindings::{self, Venue};
+use autodidact::bindings::{self, Location};
 use autodidact::environments::{self, EnvironmentFactory};
 use autodidact::presets::PresetFile;
 use pyo3::prelude::*;
@@ -29,10 +29,10 @@ impl Task {
         options: Vec<String>,
         traits: Option<Vec<String>>,
     ) -> PyResult<Self> {
-        let venue = Venue::Here(Arc::new(move |order, copies| {
+        let location = Location::Here(Arc::new(move |order, copies| {
             Ok(Box::new(PythonLink::new(in_python(|py| open.call1(py, (order, copies)))?)))
         }));
-        call(py, || bindings::python_task((venue, is_game), name, &options, traits.as_deref()).map(Self))
+        call(py, || bindings::python_task((location, is_game), name, &options, traits.as_deref()).map(Self))
     }
 
     #[staticmethod]
@@ -45,7 +45,7 @@ impl Task {
         traits: Option<Vec<String>>,
     ) -> PyResult<Self> {
         call(py, || {
-            bindings::python_task((Venue::Workers(pickle), is_game), name, &options, traits.as_deref()).map(Self)
+            bindings::python_task((Location::Workers(pickle), is_game), name, &options, traits.as_deref()).map(Self)
         })
     }
 

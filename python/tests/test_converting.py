@@ -215,9 +215,7 @@ def test_a_minari_dataset_keeps_its_steps_and_teaches_an_agent(monkeypatch, tmp_
 
 @pytest.mark.parametrize("activation", ["ELU", "GELU", "SiLU", "Sigmoid"])
 def test_each_activation_gives_pytorchs_actions(activation):
-    from stable_baselines3 import SAC
-
-    model = SAC("MlpPolicy", "Pendulum-v1", seed=0, policy_kwargs={"activation_fn": getattr(torch.nn, activation)})
+    model = sb3.SAC("MlpPolicy", "Pendulum-v1", seed=0, policy_kwargs={"activation_fn": getattr(torch.nn, activation)})
     observations = np.random.default_rng(0).normal(0, 4, (200, 3)).astype(np.float32)
     expected = model.predict(observations, deterministic=True)[0]
     assert autodidact.from_sb3(model).predict(observations, deterministic=True)[0] == pytest.approx(expected, abs=1e-5)

@@ -4,7 +4,7 @@ use super::Agent;
 use super::demonstrations::{Demonstrations, replay_for};
 use crate::approximation::Approximation;
 use crate::checkpoint::{Archive, Checkpoint};
-use crate::datasets::Source;
+use crate::datasets::DatasetFiles;
 use crate::environments::{Action, Actions, ObservationView, State, States, Task, Transition, Transitions};
 use crate::error::ensure;
 use crate::host::by_interface;
@@ -43,7 +43,7 @@ pub struct Body {
     steps: u64,
     averages: Averages,
     /// It is read at the first step, so a run that resumes never needs it.
-    dataset: Option<Source>,
+    dataset: Option<DatasetFiles>,
     /// The states of the last `act` as the agent saw them, and its own actions, until they are observed.
     seen: Vec<State>,
     chosen: Actions,
@@ -226,13 +226,13 @@ impl Body {
         self.agent.learn_offline()
     }
 
-    pub(crate) fn start_from(&mut self, dataset: Source) -> Result<()> {
+    pub(crate) fn start_from(&mut self, dataset: DatasetFiles) -> Result<()> {
         replay_for(self.agent.as_mut(), &dataset)?;
         self.dataset = Some(dataset);
         Ok(())
     }
 
-    pub(crate) fn dataset(&self) -> Option<&Source> {
+    pub(crate) fn dataset(&self) -> Option<&DatasetFiles> {
         self.dataset.as_ref()
     }
 

@@ -1,7 +1,7 @@
 //! Fills an agent's replay buffer from a dataset, through its preprocessing.
 
 use super::Agent;
-use crate::datasets::Source;
+use crate::datasets::DatasetFiles;
 use crate::environments::Transition;
 use crate::error::ensure;
 use crate::host::by_interface;
@@ -10,7 +10,7 @@ use crate::policies::{ActionScale, Frames, Rewards, Visit};
 use crate::{Error, Result};
 
 /// The buffer that a dataset would go into, or the reason why it cannot.
-pub(super) fn replay_for<'a>(agent: &'a mut dyn Agent, dataset: &Source) -> Result<&'a mut ReplayBuffer> {
+pub(super) fn replay_for<'a>(agent: &'a mut dyn Agent, dataset: &DatasetFiles) -> Result<&'a mut ReplayBuffer> {
     let teacher = by_interface("`autodidact imitate`", "`Imitation`", "the command `autodidact imitate`");
     let none = || {
         Error::invalid(format!("this agent has no replay buffer to start from a dataset; {teacher} can teach it one"))
@@ -25,7 +25,7 @@ pub(super) fn replay_for<'a>(agent: &'a mut dyn Agent, dataset: &Source) -> Resu
 }
 
 pub(super) struct Demonstrations<'a> {
-    pub dataset: &'a Source,
+    pub dataset: &'a DatasetFiles,
     pub frames: &'a mut Frames,
     pub rewards: &'a mut Rewards,
     pub scale: &'a ActionScale,

@@ -2,7 +2,7 @@
 
 use ndarray::Array2;
 
-use super::optimizer::Step;
+use super::optimizer::OptimizerStep;
 use super::plan::Plan;
 use crate::Result;
 use crate::environments::Observations;
@@ -127,7 +127,7 @@ pub(super) trait Backend: Send {
     fn jacobian_vector_product(&mut self, direction: &[f32]) -> Result<Array2<f32>>;
 
     /// Clips the gradients, applies them and clears them. Returns their norm, if that is known without waiting.
-    fn step(&mut self, step: Step) -> Result<Option<f32>>;
+    fn step(&mut self, step: OptimizerStep) -> Result<Option<f32>>;
 
     /// Moves the target this share of the way to the parameters.
     fn move_target(&mut self, rate: f32) -> Result<()>;

@@ -6,7 +6,7 @@ use ndarray::Array2;
 
 use super::backend::{Backend, Buffer, Inputs, Mode, Pass, SeededMode};
 use super::builder::{self, Training};
-use super::optimizer::Step;
+use super::optimizer::OptimizerStep;
 use super::plan::Plan;
 use super::remembered::RememberedPass;
 use super::state::{LazyState, State};
@@ -157,7 +157,7 @@ impl Approximation {
         if ranks.count() > 1 {
             self.set_gradients(&self.gradients()?)?;
         }
-        let step = Step::new(&self.training, self.updates + 1);
+        let step = OptimizerStep::new(&self.training, self.updates + 1);
         if let Some(norm) = self.backend()?.step(step)? {
             self.check_gradient_norm(norm)?;
         }

@@ -28,7 +28,7 @@ pub enum Fill {
         deviation: f32,
     },
     /// These values, after the draws that the other fill would have made.
-    Given {
+    ForwardInputs {
         values: Vec<f32>,
         in_place_of: Box<Fill>,
     },
@@ -60,7 +60,7 @@ impl Fill {
                     *value = gain * vectors[if rows < columns { index } else { transposed }];
                 }
             }
-            Self::Given { values: ref given, ref in_place_of } => {
+            Self::ForwardInputs { values: ref given, ref in_place_of } => {
                 in_place_of.skip(values.len(), random);
                 values.copy_from_slice(given);
             }
@@ -73,7 +73,7 @@ impl Fill {
             Self::Constant(_) => {}
             Self::Uniform { .. } => (0..len).for_each(|_| _ = random.uniform(-1.0, 1.0)),
             Self::Normal { .. } | Self::Orthogonal { .. } => (0..len).for_each(|_| _ = random.normal()),
-            Self::Given { in_place_of, .. } => in_place_of.skip(len, random),
+            Self::ForwardInputs { in_place_of, .. } => in_place_of.skip(len, random),
         }
     }
 }

@@ -27,7 +27,7 @@ pub enum Optimizer {
 /// θ ← kept · θ − size · m / (√(v + inner_epsilon) + outer_epsilon)
 /// ```
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Step {
+pub(super) struct OptimizerStep {
     pub max_gradient_norm: f32,
     pub kept: f32,
     pub size: f32,
@@ -46,11 +46,11 @@ impl Optimizer {
     }
 }
 
-impl Step {
+impl OptimizerStep {
     /// Step `number`, counted from 1.
     pub fn new(training: &Training, number: u64) -> Self {
         let &Training { optimizer, learning_rate, epsilon, max_gradient_norm, adam_beta1, weight_decay, .. } = training;
-        let rmsprop = Step {
+        let rmsprop = OptimizerStep {
             max_gradient_norm: max_gradient_norm as f32,
             kept: (1.0 - learning_rate * weight_decay).max(0.0) as f32,
             size: learning_rate as f32,
@@ -61,13 +61,13 @@ impl Step {
         };
         match optimizer {
             Optimizer::RmsProp => rmsprop,
-            Optimizer::RmsPropTf => Step { inner_epsilon: epsilon as f32, outer_epsilon: 0.0, ..rmsprop },
+            Optimizer::RmsPropTf => OptimizerStep { inner_epsilon: epsilon as f32, outer_epsilon: 0.0, ..rmsprop },
             Optimizer::Adam => {
                 let (mean_decay, square_decay) = (adam_beta1, 0.999_f64);
                 // Both corrections for the moments' start at zero fold into the size and epsilon.
                 let root_share = (1.0 - square_decay.powf(number as f64)).sqrt();
                 let size = learning_rate * root_share / (1.0 - mean_decay.powf(number as f64));
-                Step {
+                OptimizerStep {
                     size: size as f32,
                     mean_decay,
                     square_decay,

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::datasets::Source;
+use crate::datasets::DatasetFiles;
 use crate::environments::EnvironmentFactory;
 use crate::experiments::{Budget, ExperimentBuilder, SavedRun};
 use crate::{Experiment, Result};
@@ -34,7 +34,7 @@ pub fn choose_run(experiment: &mut Experiment, steps: u64) -> Result<()> {
 
 /// What has a dataset's spaces, and makes no environments.
 pub fn stand_in_for_dataset(path: &Path) -> Result<EnvironmentFactory> {
-    Ok(EnvironmentFactory::stand_in(Source::open(path)?.task))
+    Ok(EnvironmentFactory::stand_in(DatasetFiles::open(path)?.task))
 }
 
 /// The stand-in of a run that has a dataset and no environment.

@@ -2,20 +2,20 @@
 
 use crate::environments::gymnasium::environment::factory_at;
 use crate::environments::gymnasium::protocol::{self, Body, Spaces};
-pub use crate::environments::gymnasium::{environment::Venue, process::MODULES, protocol::Link, protocol::Reader};
+pub use crate::environments::gymnasium::{environment::Location, process::MODULES, protocol::Link, protocol::Reader};
 use crate::environments::{Action, EnvironmentFactory, Space, State, Task};
 use crate::settings::parse_assignments;
 use crate::{Error, Result};
 
 /// A Gymnasium task, or a PettingZoo game. One that has `traits`, which tell its runs from others, cannot be made again from its name.
 pub fn python_task(
-    (venue, is_game): (Venue, bool),
+    (location, is_game): (Location, bool),
     name: String,
     options: &[String],
     traits: Option<&[String]>,
 ) -> Result<EnvironmentFactory> {
     let make = if is_game { crate::environments::gymnasium::games::factory_at } else { factory_at };
-    let factory = make(venue, name, parse_assignments(options)?)?;
+    let factory = make(location, name, parse_assignments(options)?)?;
     Ok(match traits {
         Some(traits) => factory.with_options(parse_assignments(traits)?),
         None => factory.by_name(),
@@ -24,8 +24,8 @@ pub fn python_task(
 
 /// A task that makes no copies, from the JSON of its spaces that a worker would send.
 pub fn stand_in(name: String, spaces: &str, options: &[String]) -> Result<EnvironmentFactory> {
-    let Spaces { observations, actions, portraits } = serde_json::from_str(spaces).map_err(Error::invalid)?;
-    let [gymnasium_observations, gymnasium_actions] = portraits.map(Some);
+    let Spaces { observations, actions, descriptions } = serde_json::from_str(spaces).map_err(Error::invalid)?;
+    let [gymnasium_observations, gymnasium_actions] = descriptions.map(Some);
     let task = Task { gymnasium_observations, gymnasium_actions, ..Task::new(name, observations, actions)? };
     Ok(EnvironmentFactory::stand_in(task).with_options(parse_assignments(options)?))
 }

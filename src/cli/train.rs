@@ -7,7 +7,7 @@ use super::options::TrainOptions;
 use super::output::{evaluation_json, print};
 use super::registry::Registry;
 use super::watch::usual_fps;
-use crate::datasets::Source;
+use crate::datasets::DatasetFiles;
 use crate::environments::EnvironmentFactory;
 use crate::experiments::{DryRun, Experiment, ExperimentBuilder, Needs};
 use crate::presets::PresetBuilder;
@@ -51,8 +51,12 @@ impl Train {
     /// Gives what there is to print.
     fn train(&self, registry: &Registry, ranks: Ranks) -> Result<Option<String>> {
         let (EnvironmentArguments { env, env_options }, options) = (&self.environment, &self.options);
-        let recorded =
-            options.dataset.as_deref().filter(|_| env.eq_ignore_ascii_case("dataset")).map(Source::open).transpose()?;
+        let recorded = options
+            .dataset
+            .as_deref()
+            .filter(|_| env.eq_ignore_ascii_case("dataset"))
+            .map(DatasetFiles::open)
+            .transpose()?;
         let (environment, test_episodes) = match recorded {
             Some(dataset) => (EnvironmentFactory::stand_in(dataset.task), 0),
             None => (options.agent_options.environment(registry, env, env_options)?, options.test_episodes),

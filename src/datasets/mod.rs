@@ -7,7 +7,7 @@ mod writer;
 use std::path::Path;
 
 use shard::Steps;
-pub(crate) use source::Source;
+pub(crate) use source::DatasetFiles;
 pub use writer::DatasetWriter;
 
 use crate::Result;
@@ -41,7 +41,7 @@ impl Dataset {
     /// Reads into memory every `episodes-*.safetensors` under a folder, or one such file. Recordings of one task can
     /// therefore be joined by putting their folders in one.
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
-        let source = Source::open(path.as_ref())?;
+        let source = DatasetFiles::open(path.as_ref())?;
         let bytes = source.files.iter().filter_map(|file| file.metadata().ok()).map(|file| file.len()).sum();
         ensure_fits(&format!("the dataset {}", source.path.display()), bytes, "use some of its files")?;
         Ok(Self { episodes: source.episodes().collect::<Result<_>>()?, task: source.task })

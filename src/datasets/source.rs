@@ -9,7 +9,7 @@ use crate::host::by_interface;
 use crate::{Error, Result};
 
 #[derive(Clone, Debug)]
-pub(crate) struct Source {
+pub(crate) struct DatasetFiles {
     pub path: PathBuf,
     pub files: Vec<PathBuf>,
     pub task: Task,
@@ -18,7 +18,7 @@ pub(crate) struct Source {
     pub checksum: u32,
 }
 
-impl Source {
+impl DatasetFiles {
     /// Reads the headers of every `episodes-*.safetensors` under a folder, or of one such file.
     pub fn open(path: &Path) -> Result<Self> {
         let files = files(path)?;

@@ -18,7 +18,7 @@ impl Task {
             if !there.is_empty() && !here.is_empty() && there != here {
                 return Some(format!("the {kind} has the parts {there:?} there and {here:?} here"));
             }
-            let [there, here] = both.map(|(_, portrait)| starts(portrait.as_deref()));
+            let [there, here] = both.map(|(_, description)| starts(description.as_deref()));
             there.iter().find_map(|(path, there)| {
                 let here = here.get(path).filter(|&here| here != there)?;
                 Some(format!("the {kind}{path} starts at {there} there and at {here} here"))
@@ -45,9 +45,9 @@ impl Task {
 }
 
 /// The first value of each `Discrete` and `MultiDiscrete` in a Gymnasium space, by its path, as in `["lane"]`.
-fn starts(portrait: Option<&str>) -> BTreeMap<String, Value> {
+fn starts(description: Option<&str>) -> BTreeMap<String, Value> {
     let mut found = BTreeMap::new();
-    let mut waiting = Vec::from_iter(portrait.and_then(|text| Some((String::new(), text.parse::<Value>().ok()?))));
+    let mut waiting = Vec::from_iter(description.and_then(|text| Some((String::new(), text.parse::<Value>().ok()?))));
     while let Some((path, space)) = waiting.pop() {
         let parts = space[1].as_array().into_iter().flatten();
         match space[0].as_str() {

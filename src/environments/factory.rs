@@ -2,10 +2,10 @@ use std::fmt;
 use std::sync::Arc;
 
 use super::batch::Single;
-use super::games::{Games, Lone, Separate};
+use super::games::{Games, Separate, SingleGame};
 use super::goals::rewards_goals;
 use super::wrappers::TimeLimit;
-use super::{BatchEnvironment, Environment, Game, MultiAgentEnvironment, Space, Tables, Task};
+use super::{BatchEnvironment, Environment, Game, GameBatch, MultiAgentEnvironment, Space, Task};
 use crate::Result;
 use crate::error::ensure;
 use crate::host::by_interface;
@@ -94,7 +94,7 @@ impl EnvironmentFactory {
     /// A new copy of a game for several players. It refuses a move that the mask forbids, and each state that it shows has all
     /// of that player's rewards since its last move.
     pub fn make_game(&self) -> Result<Box<dyn MultiAgentEnvironment>> {
-        Ok(Box::new(Lone(Tables::new(self, 1, 0, 1)?, self.games()?.0.clone())))
+        Ok(Box::new(SingleGame(GameBatch::new(self, 1, 0, 1)?, self.games()?.0.clone())))
     }
 
     /// The names of a game's players. An environment for one has none.
@@ -194,7 +194,7 @@ impl EnvironmentFactory {
     }
 
     #[cfg(unix)]
-    pub(super) fn with_portraits(mut self, observations: Option<String>, actions: Option<String>) -> Self {
+    pub(super) fn with_space_descriptions(mut self, observations: Option<String>, actions: Option<String>) -> Self {
         (self.task.gymnasium_observations, self.task.gymnasium_actions) = (observations, actions);
         self
     }

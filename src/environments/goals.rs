@@ -46,7 +46,7 @@ impl GoalOutcome {
 /// An environment's [`goal_rewards`](Environment::goal_rewards), as an agent sees rewards: scaled and clipped.
 #[derive(Clone)]
 pub struct GoalRewards {
-    source: Arc<Mutex<Source>>,
+    source: Arc<Mutex<GoalEvaluator>>,
     scale: f64,
     clip: f64,
 }
@@ -58,7 +58,7 @@ type Reply = Result<Vec<GoalOutcome>>;
 
 /// An environment may be tied to its thread, and an agent may not, so the copy that answers has a thread of its own.
 /// It is made when it is first asked.
-struct Source {
+struct GoalEvaluator {
     environment: EnvironmentFactory,
     thread: Option<(Sender<Request>, Receiver<Reply>)>,
 }
@@ -66,7 +66,7 @@ struct Source {
 impl GoalRewards {
     /// Those of an environment, as they are.
     pub fn new(environment: &EnvironmentFactory) -> Self {
-        let source = Source { environment: environment.clone(), thread: None };
+        let source = GoalEvaluator { environment: environment.clone(), thread: None };
         Self { source: Arc::new(Mutex::new(source)), scale: 1.0, clip: f64::INFINITY }
     }
 
@@ -77,7 +77,7 @@ impl GoalRewards {
     /// Makes it, and its clones, ask this environment from now on.
     pub(crate) fn ask(&self, environment: &EnvironmentFactory) {
         *self.source.lock().unwrap_or_else(PoisonError::into_inner) =
-            Source { environment: environment.clone(), thread: None };
+            GoalEvaluator { environment: environment.clone(), thread: None };
     }
 
     /// A reward for each row.
@@ -88,7 +88,7 @@ impl GoalRewards {
 
     pub(crate) fn outcomes(&self, request: Request) -> Reply {
         let (rows, mut source) = (request.0.nrows(), self.source.lock().unwrap_or_else(PoisonError::into_inner));
-        let Source { environment, thread } = &mut *source;
+        let GoalEvaluator { environment, thread } = &mut *source;
         let (requests, replies) = thread.get_or_insert_with(|| serve(environment.clone()));
         requests.send(request).ok();
         let checked = replies.recv().unwrap_or_else(|_| Err(Error::environment("it panicked"))).and_then(|rewards| {

@@ -53,7 +53,7 @@ pub use factory::EnvironmentFactory;
 pub(crate) use factory::LONGEST_EPISODE;
 #[cfg(feature = "cli")]
 pub(crate) use games::connect_four;
-pub(crate) use games::{Game, Referee, Tables};
+pub(crate) use games::{Game, GameBatch, GameMonitor};
 pub use games::{MultiAgentEnvironment, Turn};
 pub(crate) use goals::goal_places;
 pub use goals::{GoalOutcome, GoalRewards};

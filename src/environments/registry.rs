@@ -14,24 +14,32 @@ use super::{Environment, EnvironmentFactory, Space, gymnasium};
 use crate::host::by_interface;
 use crate::{Error, Result, settings};
 
-struct Task {
+struct BuiltInTask {
     id: &'static str,
     max_episode_steps: u64,
     make: fn() -> Box<dyn Environment>,
 }
 
-const TASKS: &[Task] = &[
-    Task { id: "CartPole-v1", max_episode_steps: 500, make: || Box::<CartPole>::default() },
-    Task { id: "CartPole-v0", max_episode_steps: 200, make: || Box::<CartPole>::default() },
-    Task { id: "MountainCar-v0", max_episode_steps: 200, make: || Box::<MountainCar>::default() },
-    Task { id: "MountainCarContinuous-v0", max_episode_steps: 999, make: || Box::<ContinuousMountainCar>::default() },
-    Task { id: "Pendulum-v1", max_episode_steps: 200, make: || Box::<Pendulum>::default() },
-    Task { id: "Acrobot-v1", max_episode_steps: 500, make: || Box::<Acrobot>::default() },
-    Task { id: "LunarLander-v3", max_episode_steps: 1000, make: || Box::new(LunarLander::discrete()) },
-    Task { id: "LunarLanderContinuous-v3", max_episode_steps: 1000, make: || Box::new(LunarLander::continuous()) },
-    Task { id: "CartPoleNoVel-v1", max_episode_steps: 500, make: cartpole_without_velocities },
-    Task { id: "BitFlipping", max_episode_steps: 15, make: || Box::new(BitFlipping::new(15, -1.0)) },
-    Task { id: "Catch", max_episode_steps: 0, make: || Box::<Catch>::default() },
+const TASKS: &[BuiltInTask] = &[
+    BuiltInTask { id: "CartPole-v1", max_episode_steps: 500, make: || Box::<CartPole>::default() },
+    BuiltInTask { id: "CartPole-v0", max_episode_steps: 200, make: || Box::<CartPole>::default() },
+    BuiltInTask { id: "MountainCar-v0", max_episode_steps: 200, make: || Box::<MountainCar>::default() },
+    BuiltInTask {
+        id: "MountainCarContinuous-v0",
+        max_episode_steps: 999,
+        make: || Box::<ContinuousMountainCar>::default(),
+    },
+    BuiltInTask { id: "Pendulum-v1", max_episode_steps: 200, make: || Box::<Pendulum>::default() },
+    BuiltInTask { id: "Acrobot-v1", max_episode_steps: 500, make: || Box::<Acrobot>::default() },
+    BuiltInTask { id: "LunarLander-v3", max_episode_steps: 1000, make: || Box::new(LunarLander::discrete()) },
+    BuiltInTask {
+        id: "LunarLanderContinuous-v3",
+        max_episode_steps: 1000,
+        make: || Box::new(LunarLander::continuous()),
+    },
+    BuiltInTask { id: "CartPoleNoVel-v1", max_episode_steps: 500, make: cartpole_without_velocities },
+    BuiltInTask { id: "BitFlipping", max_episode_steps: 15, make: || Box::new(BitFlipping::new(15, -1.0)) },
+    BuiltInTask { id: "Catch", max_episode_steps: 0, make: || Box::<Catch>::default() },
 ];
 
 /// The cart's position and the pole's angle alone, so that only a policy with memory can balance it.

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::callbacks::Callbacks;
 use super::earlier_runs::{Choice, Request, slurm_job};
-use super::place::{Place, holds_a_run};
+use super::run_directory::{RunDirectory, holds_a_run};
 use super::status::{EvalEnvironment, RunOptions};
 use super::{Callback, Experiment, Fingerprint, Needs, behaviour_of, run_folder};
 use crate::environments::EnvironmentFactory;
@@ -47,7 +47,7 @@ pub struct ExperimentBuilder {
 }
 
 pub(super) struct Options {
-    pub place: Place,
+    pub directory: RunDirectory,
     pub is_fresh: bool,
     /// Whether the user has asked to go on with an earlier run.
     pub is_resumed: bool,
@@ -92,7 +92,7 @@ impl ExperimentBuilder {
             callbacks: Callbacks::default(),
             loggers: Vec::new(),
             options: Options {
-                place: Place::Under("runs".into()),
+                directory: RunDirectory::Under("runs".into()),
                 is_fresh: false,
                 is_resumed: false,
                 has_stored_settings: false,
@@ -110,12 +110,12 @@ impl ExperimentBuilder {
     /// Puts the run's folder under this one, and not under `runs`. Its name follows from the environment, the
     /// agent, the seed and the settings that shape learning.
     pub fn logdir(self, folder: impl Into<PathBuf>) -> Self {
-        Self { options: Options { place: Place::Under(folder.into()), ..self.options }, ..self }
+        Self { options: Options { directory: RunDirectory::Under(folder.into()), ..self.options }, ..self }
     }
 
     /// Uses exactly this folder, and goes on with the run that is there. A run with other settings is refused.
     pub fn run_dir(self, folder: impl Into<PathBuf>) -> Self {
-        Self { options: Options { place: Place::Exactly(folder.into()), ..self.options }, ..self }
+        Self { options: Options { directory: RunDirectory::Exactly(folder.into()), ..self.options }, ..self }
     }
 
     /// Starts the run again. A folder that holds an earlier one is first renamed to `NAME.replaced-N`, and nothing is
@@ -150,7 +150,7 @@ impl ExperimentBuilder {
 
     /// Writes no files at all.
     pub fn without_files(self) -> Self {
-        Self { options: Options { place: Place::Nowhere, ..self.options }, ..self }
+        Self { options: Options { directory: RunDirectory::Nowhere, ..self.options }, ..self }
     }
 
     /// The logs to write. The default is all of them.
@@ -241,11 +241,11 @@ impl ExperimentBuilder {
     fn prepare(&mut self) -> Result<Option<Choice>> {
         self.validate()?;
         self.options.stored.slurm_job = slurm_job();
-        if !matches!(self.options.place, Place::Nowhere) {
+        if !matches!(self.options.directory, RunDirectory::Nowhere) {
             self.options.fingerprint.code = Fingerprint::of_code(&self.preset, &self.environment)?.code;
         }
-        let Options { place, is_resumed, fingerprint, .. } = &mut self.options;
-        if *is_resumed && matches!(place, Place::Under(_)) && fingerprint.behaviour.is_none() {
+        let Options { directory, is_resumed, fingerprint, .. } = &mut self.options;
+        if *is_resumed && matches!(directory, RunDirectory::Under(_)) && fingerprint.behaviour.is_none() {
             // A program that always asks to resume may have two tasks that look alike.
             fingerprint.behaviour = behaviour_of(&self.environment);
         }
@@ -318,6 +318,6 @@ impl ExperimentBuilder {
 
 impl std::fmt::Debug for ExperimentBuilder {
     fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        formatter.debug_struct("ExperimentBuilder").field("place", &self.options.place).finish_non_exhaustive()
+        formatter.debug_struct("ExperimentBuilder").field("directory", &self.options.directory).finish_non_exhaustive()
     }
 }

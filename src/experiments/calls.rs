@@ -1,6 +1,6 @@
 //! What comes before a call of `train` trains: passing over one that is finished, or extending the run for it.
 
-use super::goal::FirstCall;
+use super::budget::FirstCall;
 use super::run_folder::{fresh_option, resume_command};
 use super::{Budget, Experiment, Needs, Progress};
 use crate::run_files::{MODEL_FILE, numbered_model};
@@ -9,8 +9,8 @@ use crate::{Error, Result};
 impl Experiment {
     /// Ends a call that has nothing to train. If the run has gone further, the user is shown the model of this point.
     pub(super) fn pass_over(&mut self, present: Progress) -> Result<Progress> {
-        let (steps, goal) = (present.steps, self.run.goal.last_step().unwrap_or(0));
-        if !self.run.is_ahead_of_goal() {
+        let (steps, last_step) = (present.steps, self.run.budget.last_step().unwrap_or(0));
+        if !self.run.is_ahead_of_program() {
             self.say(format!(
                 "the run is at step {steps} already, so nothing was trained now; {} starts it again, and {} with more steps \
                  extends it",
@@ -22,43 +22,43 @@ impl Experiment {
             }
             return self.save_status().map(|()| present);
         }
-        let end = self.run.goal.earlier_end(self.run.steps_at_once());
+        let end = self.run.budget.earlier_end(self.run.steps_at_once());
         let folder = self.folder_path.clone().unwrap_or_default();
         let refusal = Error::invalid(format!(
-            "the run in {} has come to step {steps}, and kept no model from step {goal}. Budgets count from the start of \
+            "the run in {} has come to step {steps}, and kept no model from step {last_step}. Budgets count from the start of \
              a run, so ask for more than {steps} steps in all to train on, or start again with {}",
             folder.display(),
             fresh_option()
         ));
-        if end.is_none() && self.run.goal.first_call.is_some() {
+        if end.is_none() && self.run.budget.first_call.is_some() {
             return Err(refusal);
         }
-        let model = folder.join(numbered_model(end.map_or(goal, |end| end.steps)));
+        let model = folder.join(numbered_model(end.map_or(last_step, |end| end.steps)));
         self.run.preset.earlier_model = Some(if model.exists() { Ok(model) } else { Err(refusal) });
-        self.say(format!("training to step {goal} was finished before, and is passed over"));
+        self.say(format!("training to step {last_step} was finished before, and is passed over"));
         Ok(end.unwrap_or(present))
     }
 
     pub(super) fn prepare(&mut self, budget: Budget) -> Result<()> {
-        let last_step = self.run.goal.last_step();
+        let last_step = self.run.budget.last_step();
         let needs = Needs::after(self.preset(), &self.footprint, last_step.unwrap_or(self.preset().steps()));
         needs.check()?;
         if needs.memory > 1_000_000_000 {
             self.say(format!("it will need about {needs}"));
         }
         if self.run.steps() == self.first_step {
-            self.run.goal.first_call = Some(FirstCall::of(self.preset(), budget));
+            self.run.budget.first_call = Some(FirstCall::of(self.preset(), budget));
         }
         // A resumed program needs each model that it has read, and a run that is extended keeps its finished one.
         let steps = self.run.steps();
-        if self.preset().model_was_read.get() || steps >= self.run.goal.run_budget {
+        if self.preset().model_was_read.get() || steps >= self.run.budget.run_budget {
             // The file states the budget that the run had then, and not the one that it is being extended to.
             let (file, budget) = (numbered_model(steps), self.preset().steps());
-            self.run.preset.set_budget(budget.min(self.run.goal.run_budget));
+            self.run.preset.set_budget(budget.min(self.run.budget.run_budget));
             let saved = self.save_model(&file);
             self.run.preset.set_budget(budget);
             saved?;
-            if self.folder.is_some() && steps >= self.run.goal.run_budget {
+            if self.folder.is_some() && steps >= self.run.budget.run_budget {
                 self.say(format!("the run is extended, and its finished model is kept as {file}"));
             }
         }
@@ -74,10 +74,10 @@ impl Experiment {
     /// learned.
     pub(super) fn extend_to(&mut self, last_step: u64) -> Result<()> {
         self.raise_budget(last_step);
-        if last_step <= self.run.goal.run_budget {
+        if last_step <= self.run.budget.run_budget {
             return Ok(());
         }
-        self.run.goal.run_budget = last_step;
+        self.run.budget.run_budget = last_step;
         let has_trained = self.run.steps() > 0;
         let stretches =
             self.preset().schedule_follows_budget || has_trained && self.preset().final_learning_rate()? == 0.0;

@@ -3,10 +3,10 @@
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
+use super::budget::FirstCall;
 use super::builder::Options;
-use super::goal::FirstCall;
 use super::length::Length;
-use super::place::{Place, folder_under};
+use super::run_directory::{RunDirectory, folder_under};
 use super::{Budget, Fingerprint, Status};
 use crate::environments::EnvironmentFactory;
 use crate::machine::variable;
@@ -48,10 +48,10 @@ impl Request<'_> {
             folder: run.folder,
             unfinished: None,
         };
-        let parent = match &self.options.place {
-            Place::Nowhere => return Ok(None),
-            Place::Exactly(folder) => return Ok(Some(choice(EarlierRun::at(folder.clone())))),
-            Place::Under(parent) => parent,
+        let parent = match &self.options.directory {
+            RunDirectory::Nowhere => return Ok(None),
+            RunDirectory::Exactly(folder) => return Ok(Some(choice(EarlierRun::at(folder.clone())))),
+            RunDirectory::Under(parent) => parent,
         };
         let usual = folder_under(parent, self.preset, self.environment)?;
         let call = self.first_call.unwrap_or_else(|| FirstCall::of(self.preset, Budget::Steps(self.preset.steps())));

@@ -4,8 +4,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use serde::{Deserialize, Serialize};
 
+use super::episode_runner::{EpisodeRunner, Outcome};
 use super::metrics::InfoSums;
-use super::stage::{Outcome, Stage};
 use crate::environments::{EnvironmentFactory, Episode, SUCCESS};
 use crate::error::{panic_message, warn};
 use crate::policies::TestAgent;
@@ -179,17 +179,17 @@ pub(super) fn evaluate_until(
     let (next, end) = (AtomicU64::new(0), AtomicU64::new(episodes));
     let is_wanted = |number: &u64| *number < end.load(Ordering::Relaxed);
     let work = |copy: usize, agent: TestAgent| {
-        let mut stage = Stage::new(agent, environment, copy)?;
+        let mut runner = EpisodeRunner::new(agent, environment, copy)?;
         let play = |number| {
-            stage.begin(seed, number)?;
-            while !stage.is_over() && stage.steps() < environment.longest_episode() && is_wanted(&number) {
+            runner.begin(seed, number)?;
+            while !runner.is_over() && runner.steps() < environment.longest_episode() && is_wanted(&number) {
                 check()?;
-                stage.step()?;
+                runner.step()?;
             }
-            if !stage.is_over() {
+            if !runner.is_over() {
                 end.fetch_min(number + 1, Ordering::Relaxed);
             }
-            Ok(Played { number, is_cut: !stage.is_over(), outcome: stage.outcome() })
+            Ok(Played { number, is_cut: !runner.is_over(), outcome: runner.outcome() })
         };
         let numbers = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed)).take_while(is_wanted);
         numbers.map(play).collect::<Result<Vec<_>>>().inspect_err(|_| end.store(0, Ordering::Relaxed))

@@ -138,7 +138,7 @@ impl Experiment {
     /// Ends the present call where it is, and says in an interrupt's message that nothing is lost.
     pub(super) fn stopped(&mut self, error: Error) -> Error {
         let steps = self.run.steps();
-        self.run.goal.stop_at(steps);
+        self.run.budget.stop_at(steps);
         if error.is_interrupt() && self.folder.is_some() {
             return Error::new(error.kind(), format!("{error}, and saved at step {steps}; {}", self.way_to_go_on()));
         }
@@ -160,7 +160,7 @@ impl Experiment {
     /// What its calls of `train` have left of the preset's budget.
     #[cfg(all(feature = "cli", unix))]
     pub(crate) fn budget_left(&self) -> u64 {
-        self.preset().steps().saturating_sub(self.run.goal.last_step().unwrap_or(0))
+        self.preset().steps().saturating_sub(self.run.budget.last_step().unwrap_or(0))
     }
 
     /// Ends the experiment, and gives the preset back.

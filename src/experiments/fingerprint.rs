@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use serde::{Deserialize, Serialize};
 
-use super::stage::Stage;
+use super::episode_runner::EpisodeRunner;
 use super::status::seconds_since_1970;
 use crate::Result;
 use crate::environments::EnvironmentFactory;
@@ -58,18 +58,18 @@ pub(crate) fn behaviour_of(environment: &EnvironmentFactory) -> Option<String> {
 }
 
 fn play_at_random(environment: &EnvironmentFactory) -> Result<String> {
-    let mut stage = Stage::new(TestAgent::random(environment)?, environment, 0)?;
+    let mut runner = EpisodeRunner::new(TestAgent::random(environment)?, environment, 0)?;
     let (mut rewards, mut observations) = (0.0, 0.0);
     for step in 0..MOST_STEPS {
-        if step >= FEWEST_STEPS && stage.is_over() {
+        if step >= FEWEST_STEPS && runner.is_over() {
             break;
         }
-        if step == 0 || stage.is_over() {
-            stage.begin(0, step)?;
+        if step == 0 || runner.is_over() {
+            runner.begin(0, step)?;
         }
-        stage.step()?;
-        rewards += stage.outcome().episode.total_reward;
-        let seen = stage.view().map(|(_, state)| state.observation.to_vec()).unwrap_or_default();
+        runner.step()?;
+        rewards += runner.outcome().episode.total_reward;
+        let seen = runner.view().map(|(_, state)| state.observation.to_vec()).unwrap_or_default();
         observations += seen.iter().map(|value| f64::from(value.abs())).sum::<f64>();
     }
     // Four digits leave out the rounding in which two CPUs differ.

@@ -1,9 +1,9 @@
 //! Opening a run's folder, and going on from the checkpoint that is there.
 
+use super::budget::FirstCall;
 use super::earlier_runs::{self, Choice, Request};
-use super::goal::FirstCall;
 use super::identity::Identity;
-use super::place::{Place, move_aside};
+use super::run_directory::{RunDirectory, move_aside};
 use super::run_folder::{self, RunFolder, fresh_option, resume_command, stored_budget};
 use super::{Budget, Experiment};
 use crate::Result;
@@ -32,7 +32,7 @@ impl Experiment {
         ensure!(differences.is_empty(), "rank 0 has other settings: {differences}");
         ensure!(own.schedule_steps == first.schedule_steps, "rank 0 has another budget");
         if let Some((schedule_steps, budget)) = length {
-            if first_call.is_none() && matches!(self.options.place, Place::Under(_)) {
+            if first_call.is_none() && matches!(self.options.directory, RunDirectory::Under(_)) {
                 // A callback may have no state to give before it has started. The run that was found then stands.
                 self.beginning = self.run.beginning().ok();
             }
@@ -88,7 +88,7 @@ impl Experiment {
         if schedule_steps != self.preset().schedule_steps() {
             self.run.preset.replace_agents(schedule_steps)?;
         }
-        self.run.goal.run_budget = budget.unwrap_or(schedule_steps);
+        self.run.budget.run_budget = budget.unwrap_or(schedule_steps);
         if let Some((folder, saved)) = self.folder.as_mut().zip(saved) {
             folder.restore(saved, &mut self.run)?;
         }
@@ -102,7 +102,8 @@ impl Experiment {
         self.run.preset.earlier_model = path.filter(|path| is_behind && path.exists()).map(Ok);
         // The process that ended there may have read its model, which must then be kept if the run goes further.
         let steps = self.run.steps();
-        let has_ended = self.run.goal.has_ended_at(steps) || self.folder.as_ref().is_some_and(RunFolder::was_finished);
+        let has_ended =
+            self.run.budget.has_ended_at(steps) || self.folder.as_ref().is_some_and(RunFolder::was_finished);
         self.preset().model_was_read.set(has_ended);
     }
 

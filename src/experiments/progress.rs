@@ -88,7 +88,7 @@ impl StatusLine {
 pub(super) struct Display {
     status: StatusLine,
     /// The step at which training will stop, if that is known.
-    goal: Option<u64>,
+    last_step: Option<u64>,
     /// When it last showed something, and the steps by then.
     last: (Instant, u64),
     /// Smoothed, since the speed drops when a warm-up ends.
@@ -96,8 +96,8 @@ pub(super) struct Display {
 }
 
 impl Display {
-    pub fn new(steps: u64, goal: Option<u64>) -> Self {
-        Self { status: StatusLine::new(goal), goal, last: (Instant::now(), steps), speed: None }
+    pub fn new(steps: u64, last_step: Option<u64>) -> Self {
+        Self { status: StatusLine::new(last_step), last_step, last: (Instant::now(), steps), speed: None }
     }
 
     pub fn is_due(&self, now: Instant) -> bool {
@@ -109,8 +109,9 @@ impl Display {
         let latest = (progress.steps - self.last.1) as f64 / seconds;
         let speed = self.speed.map_or(latest, |speed| latest + (speed - latest) * (-seconds / 5.0).exp());
         (self.last, self.speed) = ((Instant::now(), progress.steps), Some(speed));
-        let left =
-            self.goal.map(|goal| format!(", {} left", Clock(goal.saturating_sub(progress.steps) as f64 / speed)));
+        let left = self
+            .last_step
+            .map(|last_step| format!(", {} left", Clock(last_step.saturating_sub(progress.steps) as f64 / speed)));
         self.status.show(progress.steps, self.line(progress, speed) + &left.unwrap_or_default());
     }
 
@@ -124,15 +125,15 @@ impl Display {
 
     fn line(&self, progress: &Progress, speed: f64) -> String {
         let recent = progress.recent_return.map_or("-".to_owned(), |mean| format!("{mean:.1}"));
-        let goal = self.goal.map(|goal| format!("/{goal}")).unwrap_or_default();
-        format!("{}{goal} steps, {speed:.0} steps/s, return {recent}", progress.steps)
+        let last_step = self.last_step.map(|last_step| format!("/{last_step}")).unwrap_or_default();
+        format!("{}{last_step} steps, {speed:.0} steps/s, return {recent}", progress.steps)
     }
 }
 
 #[cfg(feature = "cli")]
-fn bar(goal: u64) -> Option<indicatif::ProgressBar> {
+fn bar(last_step: u64) -> Option<indicatif::ProgressBar> {
     let style = indicatif::ProgressStyle::with_template("{wide_bar} {msg}").ok()?;
-    let bar = indicatif::ProgressBar::new(goal).with_style(style).with_finish(indicatif::ProgressFinish::AndClear);
+    let bar = indicatif::ProgressBar::new(last_step).with_style(style).with_finish(indicatif::ProgressFinish::AndClear);
     (!bar.is_hidden()).then_some(bar)
 }
 

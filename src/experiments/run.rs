@@ -2,10 +2,10 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::budget::{BudgetTracker, FirstCall};
 use super::callbacks::Callbacks;
 use super::evaluation::Details;
-use super::games::Arena;
-use super::goal::{FirstCall, Goal};
+use super::games::MultiAgentRunner;
 use super::length::Length;
 use super::logs::Logs;
 use super::signals::Listener;
@@ -21,12 +21,12 @@ use crate::{ErrorKind, Result};
 
 pub(super) struct Run {
     pub preset: Preset,
-    /// An offline agent has none, and a game has an arena instead.
+    /// An offline agent has none, and a game has a game runner instead.
     pub copies: Option<VectorEnvironment>,
-    pub arena: Option<Arena>,
+    pub game_runner: Option<MultiAgentRunner>,
     pub callbacks: Callbacks,
     pub logs: Logs,
-    pub goal: Goal,
+    pub budget: BudgetTracker,
     pub record: Record,
     /// In the first rank, the state of each of the others as it was last collected.
     other_ranks: Vec<Vec<u8>>,
@@ -86,13 +86,13 @@ impl Record {
 
 impl Run {
     pub fn new(mut preset: Preset, environment: &EnvironmentFactory, logs: Logs, callbacks: Callbacks) -> Result<Self> {
-        let ((copies, arena), ranks) = (make_environments(&mut preset, environment)?, preset.ranks());
+        let ((copies, game_runner), ranks) = (make_environments(&mut preset, environment)?, preset.ranks());
         Ok(Self {
             copies,
-            arena,
+            game_runner,
             callbacks,
             logs,
-            goal: Goal::new(preset.agent_mut().steps(), preset.steps()),
+            budget: BudgetTracker::new(preset.agent_mut().steps(), preset.steps()),
             record: Record::default(),
             other_ranks: vec![Vec::new(); if ranks.is_first() { ranks.count() - 1 } else { 0 }],
             has_environment_failed: false,
@@ -116,10 +116,10 @@ impl Run {
         beginning.body.restore(self.preset.agent_mut())?;
         self.callbacks.start_over(beginning.callbacks)?;
         // The old environments go first, since two sets may not fit in memory.
-        (self.copies, self.arena) = (None, None);
-        (self.copies, self.arena) = make_environments(&mut self.preset, environment)?;
+        (self.copies, self.game_runner) = (None, None);
+        (self.copies, self.game_runner) = make_environments(&mut self.preset, environment)?;
         self.logs.start_over();
-        (self.goal, self.record) = (Goal::new(self.steps(), beginning.length.budget), Record::default());
+        (self.budget, self.record) = (BudgetTracker::new(self.steps(), beginning.length.budget), Record::default());
         Ok(())
     }
 
@@ -132,7 +132,7 @@ impl Run {
         self.preset.agent_mut().abandon_step()?;
         let steps = self.steps();
         self.copies.iter_mut().for_each(|copies| copies.abandon_episodes(steps));
-        self.arena.iter_mut().for_each(Arena::abandon_games);
+        self.game_runner.iter_mut().for_each(MultiAgentRunner::abandon_games);
         self.record.follows_failure = true;
         Ok(true)
     }
@@ -147,7 +147,7 @@ impl Run {
         let callbacks = Vec::from_iter(self.callbacks.names());
         let stoppers = format!("{:?}", (options.stop_at_score, options.stop_without_improvement, callbacks));
         if std::mem::replace(&mut record.stoppers, stoppers) != record.stoppers {
-            self.goal.forget_stops();
+            self.budget.forget_stops();
         }
     }
 
@@ -160,8 +160,8 @@ impl Run {
         let (steps, usual) = (self.steps(), times.total / turn as f64);
         let weight = if turn.is_multiple_of(SAMPLING_PERIOD) { SAMPLING_PERIOD } else { 0 };
         let agent = self.preset.agent_mut();
-        let learned = match (&mut self.copies, &mut self.arena) {
-            (_, Some(arena)) => arena
+        let learned = match (&mut self.copies, &mut self.game_runner) {
+            (_, Some(game_runner)) => game_runner
                 .step(&mut self.preset, times, weight, (signals, usual))
                 .inspect_err(|error| self.has_environment_failed = error.kind() == ErrorKind::Environment),
             (None, _) => agent.learn_offline(),
@@ -177,7 +177,7 @@ impl Run {
         };
         learned.map_err(|error| error.context(format!("after {steps} steps of training")))?;
         self.record.test.clear();
-        if let Some(Arena { transitions, finished, .. }) = &self.arena {
+        if let Some(MultiAgentRunner { transitions, finished, .. }) = &self.game_runner {
             transitions.iter().filter(|step| !step.next.done).for_each(|step| self.logs.step(&step.next.info, false));
             finished.iter().for_each(|(_, info)| self.logs.step(info, true));
             return finished.iter().try_for_each(|(episode, info)| self.logs.episode(*episode, info));
@@ -196,20 +196,25 @@ impl Run {
 
     /// This rank's episodes that ended in the last step, each with its last `info`.
     pub fn ended(&self) -> impl Iterator<Item = (Episode, &Info)> {
-        let games = self.arena.iter().flat_map(|arena| &arena.finished).map(|(episode, info)| (*episode, info));
+        let games = self
+            .game_runner
+            .iter()
+            .flat_map(|game_runner| &game_runner.finished)
+            .map(|(episode, info)| (*episode, info));
         self.copies.iter().flat_map(ended).chain(games)
     }
 
     /// How many copies could not be brought back to the middle of their episodes.
     pub fn restarted(&self) -> usize {
-        self.copies.as_ref().map_or(0, VectorEnvironment::restarted) + self.arena.as_ref().map_or(0, Arena::restarted)
+        self.copies.as_ref().map_or(0, VectorEnvironment::restarted)
+            + self.game_runner.as_ref().map_or(0, MultiAgentRunner::restarted)
     }
 
     pub fn log_progress(&mut self, progress: &Progress) -> Result<()> {
         let agent = self.preset.agent_mut();
         let diagnose = |scalars: &mut Scalars| {
             agent.diagnostics(scalars)?;
-            self.arena.iter_mut().try_for_each(|arena| arena.report(agent, scalars))
+            self.game_runner.iter_mut().try_for_each(|game_runner| game_runner.report(agent, scalars))
         };
         self.logs.progress(progress, self.record.seconds, diagnose, self.copies.as_ref())
     }
@@ -237,9 +242,9 @@ impl Run {
     }
 
     /// Whether an earlier process took the run further than this one has asked for yet.
-    pub fn is_ahead_of_goal(&mut self) -> bool {
+    pub fn is_ahead_of_program(&mut self) -> bool {
         let steps = self.steps();
-        self.goal.is_behind(steps, self.steps_at_once())
+        self.budget.is_behind(steps, self.steps_at_once())
     }
 
     /// The steps that the environments of all ranks take together.
@@ -247,19 +252,19 @@ impl Run {
         self.preset.n_envs() * self.preset.ranks().count()
     }
 
-    pub fn has_met_goal(&mut self) -> bool {
-        self.goal.is_met(self.preset.agent_mut().steps(), self.logs.episodes())
+    pub fn has_spent_budget(&mut self) -> bool {
+        self.budget.is_met(self.preset.agent_mut().steps(), self.logs.episodes())
     }
 }
 
 fn make_environments(
     preset: &mut Preset,
     environment: &EnvironmentFactory,
-) -> Result<(Option<VectorEnvironment>, Option<Arena>)> {
+) -> Result<(Option<VectorEnvironment>, Option<MultiAgentRunner>)> {
     let seed = derive_seed(preset.seed(), "training", preset.ranks().rank() as u64);
     let threads = environment.useful_threads(preset.threads());
     Ok(match &environment.task().game {
-        Some(game) => (None, Some(Arena::new(preset, environment, game, seed, threads)?)),
+        Some(game) => (None, Some(MultiAgentRunner::new(preset, environment, game, seed, threads)?)),
         None if preset.is_offline() => (None, None),
         None => (Some(VectorEnvironment::with_threads(environment, preset.n_envs(), seed, threads)?), None),
     })
@@ -275,9 +280,9 @@ impl Checkpoint for Run {
         archive.child("callbacks", &mut self.callbacks)?;
         archive.child("body", self.preset.agent_mut())?;
         archive.child("environments", &mut self.copies)?;
-        archive.child("arena", &mut self.arena)?;
+        archive.child("arena", &mut self.game_runner)?;
         archive.child("logs", &mut self.logs)?;
-        archive.child("goal", &mut self.goal)?;
+        archive.child("goal", &mut self.budget)?;
         for (state, rank) in self.other_ranks.iter_mut().zip(1..) {
             archive.vec(&format!("rank{rank}"), state)?;
         }

@@ -178,19 +178,19 @@ impl RunFolder {
     }
 
     pub fn save_status(&self, run: &mut Run) -> Result<()> {
-        if run.is_ahead_of_goal() {
+        if run.is_ahead_of_program() {
             return Ok(());
         }
         let steps = run.steps();
         // A call of `train` is the whole run, unless the user has stated a larger budget.
-        let stated = if run.preset.has_stated_budget || !run.goal.has_begun() { run.preset.steps() } else { 0 };
-        let budget = run.goal.budget().unwrap_or(steps).max(stated);
+        let stated = if run.preset.has_stated_budget || !run.budget.has_begun() { run.preset.steps() } else { 0 };
+        let budget = run.budget.asked_end().unwrap_or(steps).max(stated);
         let status = Status {
             budget,
             steps,
             seconds: run.record.seconds,
-            finished: run.has_met_goal() && (steps >= budget || run.goal.has_stopped_early()),
-            first_call: run.goal.first_call,
+            finished: run.has_spent_budget() && (steps >= budget || run.budget.has_stopped_early()),
+            first_call: run.budget.first_call,
             recent_return: run.logs.recent_return(),
             test: run.record.test().as_ref().map(Into::into),
             ..self.before_training.clone()

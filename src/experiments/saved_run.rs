@@ -8,7 +8,7 @@ use toml::Table;
 use super::run_folder::read_checkpoint;
 use super::status::{EvalEnvironment, RunOptions};
 use super::{Experiment, ExperimentBuilder, Status};
-use crate::datasets::Source;
+use crate::datasets::DatasetFiles;
 use crate::environments::{self, EnvironmentFactory};
 use crate::error::ensure;
 use crate::host::by_interface;
@@ -138,7 +138,7 @@ impl SavedRun {
     pub fn environment(&self) -> Result<EnvironmentFactory> {
         if self.is_on_dataset_alone() {
             let task = match self.unread_dataset() {
-                Some(dataset) => Source::open(dataset)?.task,
+                Some(dataset) => DatasetFiles::open(dataset)?.task,
                 None => Preset::task_of_model(&self.folder)?,
             };
             return Ok(EnvironmentFactory::stand_in(task));

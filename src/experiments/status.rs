@@ -6,7 +6,7 @@ use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 
-use super::goal::FirstCall;
+use super::budget::FirstCall;
 use super::identity::Identity;
 use super::{Evaluation, Fingerprint, Writer};
 use crate::checkpoint::write_atomically;

@@ -56,27 +56,27 @@ impl Experiment {
             other => other,
         };
         self.choose_run_for(budget)?;
-        let (before, shown) = (self.run.goal.last_step(), self.run.preset.earlier_model.take());
-        self.run.goal.begin(budget, self.run.logs.episodes());
+        let (before, shown) = (self.run.budget.last_step(), self.run.preset.earlier_model.take());
+        self.run.budget.begin(budget, self.run.logs.episodes());
         let start = Start { time: Instant::now(), steps: self.run.steps(), seconds: self.run.record.seconds };
-        if budget == Budget::Steps(0) && self.run.is_ahead_of_goal() {
+        if budget == Budget::Steps(0) && self.run.is_ahead_of_program() {
             self.run.preset.earlier_model = shown;
-            return Ok(self.run.goal.earlier_end(self.run.steps_at_once()).unwrap_or(self.progress(start)));
+            return Ok(self.run.budget.earlier_end(self.run.steps_at_once()).unwrap_or(self.progress(start)));
         }
-        if self.run.has_met_goal() && (self.run.is_ahead_of_goal() || !self.run.record.evaluation_is_due) {
-            self.raise_budget(self.run.goal.budget().unwrap_or(0));
+        if self.run.has_spent_budget() && (self.run.is_ahead_of_program() || !self.run.record.evaluation_is_due) {
+            self.raise_budget(self.run.budget.asked_end().unwrap_or(0));
             let present = self.progress(start);
             return self.pass_over(present).inspect_err(|_| {
-                self.run.goal.stop_at(before.unwrap_or(start.steps));
+                self.run.budget.stop_at(before.unwrap_or(start.steps));
                 self.run.preset.earlier_model = shown;
             });
         }
-        self.prepare(budget).inspect_err(|_| self.run.goal.stop_at(start.steps))?;
+        self.prepare(budget).inspect_err(|_| self.run.budget.stop_at(start.steps))?;
         let signals = Listener::new(self.options.handles_signals)?;
-        let trained = self.train_to_goal(start, &signals, callback);
+        let trained = self.train_through_budget(start, &signals, callback);
         self.preset().model_was_read.set(false);
         match &trained {
-            Ok(progress) if self.run.has_met_goal() => self.run.goal.record_end(progress),
+            Ok(progress) if self.run.has_spent_budget() => self.run.budget.record_end(progress),
             Err(error) if !error.is_interrupt() || !self.is_whole => return Err(self.save_after(error.clone())),
             _ => {}
         }
@@ -102,21 +102,21 @@ impl Experiment {
         failure
     }
 
-    fn train_to_goal(
+    fn train_through_budget(
         &mut self,
         start: Start,
         signals: &Listener,
         mut callback: impl FnMut(&Progress) -> ControlFlow<()>,
     ) -> Result<Progress> {
         let (ranks, log_period) = (self.preset().ranks(), (self.preset().schedule_steps() / 1000).clamp(1000, 10_000));
-        let mut display = (!self.options.quiet).then(|| Display::new(start.steps, self.run.goal.last_step()));
+        let mut display = (!self.options.quiet).then(|| Display::new(start.steps, self.run.budget.last_step()));
         let (mut progress, mut times, mut turn) = (self.progress(start), TimeSplit::default(), 0);
         self.call_at_start(progress);
         self.keep_if_best(progress, signals)?;
         self.requests.checkpoint = self.grant_requests(progress.steps);
-        while !self.run.has_met_goal() && self.requests.failure.is_none() {
+        while !self.run.has_spent_budget() && self.requests.failure.is_none() {
             signals.check_all(ranks)?;
-            if progress.steps >= self.run.goal.run_budget {
+            if progress.steps >= self.run.budget.run_budget {
                 // A budget of episodes does not say at which step it will end.
                 self.extend_to(progress.steps.saturating_mul(2))?;
             }
@@ -134,10 +134,10 @@ impl Experiment {
             let [breaks, is_late, has_requests] =
                 ranks.any([callback(&progress).is_break(), is_late, *stop || *checkpoint || failure.is_some()]);
             if breaks {
-                self.run.goal.stop_at(progress.steps);
+                self.run.budget.stop_at(progress.steps);
             }
             let due = Due {
-                log: self.run.has_met_goal() || has_reached(log_period),
+                log: self.run.has_spent_budget() || has_reached(log_period),
                 model: self.options.stored.save_every.is_some_and(has_reached),
                 evaluation: self.options.stored.eval_every.is_some_and(|(period, _)| has_reached(period)),
                 checkpoint: is_late || self.options.stored.checkpoint_every.is_some_and(has_reached),
@@ -166,7 +166,7 @@ impl Experiment {
         self.run.record.evaluation_is_due = due.evaluation;
         self.keep_if_best(*progress, signals)?;
         let is_asked = (due.requests || due.evaluation) && self.grant_requests(progress.steps);
-        if !due.log && due != Due::default() && self.run.has_met_goal() {
+        if !due.log && due != Due::default() && self.run.has_spent_budget() {
             self.run.log_progress(progress)?;
         }
         if due.checkpoint || is_asked { self.checkpoint() } else { Ok(()) }
@@ -178,9 +178,9 @@ impl Experiment {
         let [stop, checkpoint, has_failed] = self.preset().ranks().any([stop, checkpoint, failure.is_some()]);
         self.requests.failure =
             failure.or_else(|| has_failed.then(|| Error::invalid("a callback of another rank has failed")));
-        if stop && !self.run.has_met_goal() {
+        if stop && !self.run.has_spent_budget() {
             self.say(format!("training stops early, at step {steps}"));
-            self.run.goal.finish_at(steps);
+            self.run.budget.finish_at(steps);
         }
         checkpoint
     }

@@ -27,7 +27,7 @@ pub(super) struct OperatorSet {
 #[derive(Message)]
 pub(super) struct Graph {
     #[prost(message, repeated, tag = 1)]
-    pub nodes: Vec<Node>,
+    pub nodes: Vec<NodeProto>,
     #[prost(string, tag = 2)]
     pub name: String,
     #[prost(message, repeated, tag = 5)]
@@ -39,7 +39,7 @@ pub(super) struct Graph {
 }
 
 #[derive(Message)]
-pub(super) struct Node {
+pub(super) struct NodeProto {
     #[prost(string, repeated, tag = 1)]
     pub inputs: Vec<String>,
     #[prost(string, tag = 2)]

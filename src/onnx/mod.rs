@@ -6,7 +6,7 @@ use std::cell::RefCell;
 use std::ops::Range;
 
 pub(crate) use messages::Attribute;
-use messages::{Constant, Model, Node, OperatorSet, Port, signed};
+use messages::{Constant, Model, NodeProto, OperatorSet, Port, signed};
 use prost::Message;
 
 use crate::Result;
@@ -63,7 +63,7 @@ impl Tensor<'_> {
     pub fn output(&self, name: &str, data_type: DataType, shape: &[usize]) {
         let mut graph = self.graph.0.borrow_mut();
         let (inputs, operator) = (vec![self.name.clone()], "Identity".to_owned());
-        graph.nodes.push(Node { inputs, output: name.to_owned(), operator, attributes: Vec::new() });
+        graph.nodes.push(NodeProto { inputs, output: name.to_owned(), operator, attributes: Vec::new() });
         graph.outputs.push(Port::batch(name, data_type as i32, shape));
     }
 
@@ -73,7 +73,7 @@ impl Tensor<'_> {
         let name = format!("{operator}_{}", graph.nodes.len());
         let inputs = [self].into_iter().chain(others).map(|tensor| tensor.name.clone()).collect();
         let (operator, attributes) = (operator.to_owned(), attributes.into());
-        graph.nodes.push(Node { inputs, output: name.clone(), operator, attributes });
+        graph.nodes.push(NodeProto { inputs, output: name.clone(), operator, attributes });
         Self { graph: self.graph, name }
     }
 

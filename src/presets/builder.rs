@@ -5,7 +5,7 @@ use std::path::Path;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::erased::Run;
+use super::erased::RunSettings;
 use super::file::Scope;
 use super::model::{Description, Model, is_of_the_run};
 use super::players::{self, Learner};
@@ -14,7 +14,7 @@ use super::recipe::Recipe;
 use super::{GameSettings, Preset, PresetFile, catalog};
 use crate::agents::{ActionSupport, Algorithm, Body, Setup};
 use crate::approximation::{CustomTrunk, Device, MAX_THREADS, Role, available_threads};
-use crate::datasets::Source;
+use crate::datasets::DatasetFiles;
 use crate::environments::EnvironmentFactory;
 use crate::error::ensure;
 use crate::policies::{Frames, Preprocessing, Rewards};
@@ -58,7 +58,7 @@ struct Draft {
     threads: usize,
     ranks: Ranks,
     weights: Option<Model>,
-    dataset: Option<Source>,
+    dataset: Option<DatasetFiles>,
     trunks: Vec<(Role, CustomTrunk)>,
     /// What has been stored opens even if it would now be refused as a new run.
     is_stored: bool,
@@ -165,7 +165,7 @@ impl<H> PresetBuilder<H> {
         self.change(|draft| {
             // TOML's whole numbers are signed.
             ensure_within("seed", seed, 0..=i64::MAX as u64)?;
-            draft.recipe.edit(|run: &mut Run| run.seed = seed)
+            draft.recipe.edit(|run: &mut RunSettings| run.seed = seed)
         })
     }
 
@@ -174,7 +174,7 @@ impl<H> PresetBuilder<H> {
         self.change(|draft| {
             ensure_within("steps", steps, 1..=MAX_STEPS)?;
             draft.stated.insert("steps".to_owned());
-            draft.recipe.edit(|run: &mut Run| (run.steps, run.schedule_steps) = (steps, 0))
+            draft.recipe.edit(|run: &mut RunSettings| (run.steps, run.schedule_steps) = (steps, 0))
         })
     }
 
@@ -233,7 +233,7 @@ impl<H> PresetBuilder<H> {
     /// Starts an off-policy agent's replay buffer with the episodes of a [`Dataset`](crate::experiments::Dataset) of the same task. An
     /// offline agent learns from them alone. They are read one at a time, at the run's first step, and its checkpoints then have them.
     pub fn dataset(self, path: impl AsRef<Path>) -> Self {
-        self.change(|draft| Source::open(path.as_ref()).map(|dataset| draft.dataset = Some(dataset)))
+        self.change(|draft| DatasetFiles::open(path.as_ref()).map(|dataset| draft.dataset = Some(dataset)))
     }
 
     /// Takes the settings, the spaces and the weights of a saved model. This is how to load one whose algorithm or
@@ -310,7 +310,7 @@ impl<H> PresetBuilder<H> {
         let environment = environment.ok_or_else(none)?;
         let task = environment.task().clone();
         let mut settings = (recipe.algorithm.respell)(recipe.settings(&task))?;
-        let mut run: Run = from_table(&settings)?;
+        let mut run: RunSettings = from_table(&settings)?;
         let schedule_follows_budget = run.schedule_steps == 0;
         if schedule_follows_budget {
             run.schedule_steps = run.steps;
@@ -348,7 +348,7 @@ impl<H> PresetBuilder<H> {
                 frame_stack: preprocessing.frame_stack,
                 device,
                 threads,
-                seed: from_table::<Run>(settings)?.seed,
+                seed: from_table::<RunSettings>(settings)?.seed,
                 schedule_steps: run.schedule_steps,
                 ranks,
                 trunks: trunks.clone(),

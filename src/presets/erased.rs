@@ -13,7 +13,7 @@ use crate::settings::{from_table, to_table};
 
 /// The settings that belong to the run, and to no algorithm.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub(super) struct Run {
+pub(super) struct RunSettings {
     pub seed: u64,
     /// The default budget.
     pub steps: u64,
@@ -78,7 +78,7 @@ impl Erased {
 
 /// The hyperparameters, among those of the `others` that every preset has.
 pub(super) fn flatten(others: &Table, hyperparameters: &impl Algorithm) -> Result<Table> {
-    let (run, mut flat) = (to_table(&from_table::<Run>(others)?)?, Table::new());
+    let (run, mut flat) = (to_table(&from_table::<RunSettings>(others)?)?, Table::new());
     let rest = [
         to_table(&from_table::<Preprocessing>(others)?)?,
         to_table(&from_table::<GameSettings>(others)?)?,

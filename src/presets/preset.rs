@@ -10,7 +10,7 @@ use super::{AnyAlgorithm, Family, GameSettings, PresetBuilder, catalog};
 use crate::agents::{Agent, Body, Setup};
 use crate::approximation::Device;
 use crate::checkpoint::{Footprint, Scope, Snapshot, write_atomically};
-use crate::datasets::Source;
+use crate::datasets::DatasetFiles;
 use crate::environments::{EnvironmentFactory, Task};
 use crate::error::ensure;
 use crate::host::by_interface;
@@ -26,7 +26,7 @@ pub(super) fn initial_model(checksum: u32) -> (String, toml::Value) {
     (INITIAL_MODEL.to_owned(), format!("{checksum:08x}").into())
 }
 
-pub(super) fn initial_dataset(Source { steps, checksum, .. }: &Source) -> (String, toml::Value) {
+pub(super) fn initial_dataset(DatasetFiles { steps, checksum, .. }: &DatasetFiles) -> (String, toml::Value) {
     (DATASET.to_owned(), format!("{steps} steps, {checksum:08x}").into())
 }
 

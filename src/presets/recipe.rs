@@ -7,7 +7,7 @@ use serde::Serialize;
 use toml::{Table, Value};
 
 use super::bounds::BoundSettings;
-use super::erased::{Erased, Run, flatten};
+use super::erased::{Erased, RunSettings, flatten};
 use super::file::{Kind, Scope, same_name};
 use super::{Family, GameSettings, PresetFile, borrowed};
 use crate::Result;
@@ -52,7 +52,7 @@ impl Variant {
 
 impl Recipe {
     pub fn new<H: Algorithm>(path: &str, hyperparameters: &H) -> Result<Self> {
-        let run = Run { seed: 0, steps: 100_000, schedule_steps: 0 };
+        let run = RunSettings { seed: 0, steps: 100_000, schedule_steps: 0 };
         let common = [to_table(&run)?, to_table(&GameSettings::default())?, to_table(&BoundSettings::NEW)?];
         let general = flatten(&common.into_iter().flatten().collect(), hyperparameters)?;
         Ok(Self {

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 from autodidact_copies import Encoder
-from autodidact_portraits import described, space_of
+from autodidact_descriptions import space_of, written_spaces
 from autodidact_server import REFUSALS
 from autodidact_spaces import ARRAYS, Actions, Observations, leaves, name_of, part_of, place_of
 from gymnasium import spaces
@@ -39,7 +39,7 @@ class Codec:
         )
 
     def stand_in(self, name: str, options: list[str]) -> Task:
-        return Task.stand_in(name, json.dumps(described(self.observations, self.actions), default=int), options)
+        return Task.stand_in(name, json.dumps(written_spaces(self.observations, self.actions), default=int), options)
 
     def unpaired(self, observation: Any, mask: Any) -> tuple[Any, Any]:
         """PettingZoo pairs a board with its mask, and a player's space is the board alone."""

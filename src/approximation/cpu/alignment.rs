@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::Floats;
 use super::fields::Fields;
 use super::gather::{gather, scatter};
-use super::kernel::{Given, Map, Seen};
+use super::kernel::{ForwardInputs, Map, SavedActivations};
 use super::vector::take_columns;
 use crate::approximation::plan::Shape;
 
@@ -25,7 +25,7 @@ impl Alignment {
 
     /// Returns the number of the output's rows. `width` is that of the first input.
     #[inline]
-    pub fn find(&mut self, given: Given, width: usize, map: &mut Map) -> usize {
+    pub fn find(&mut self, given: ForwardInputs, width: usize, map: &mut Map) -> usize {
         let inputs = self.sources.len();
         if inputs == 0 {
             return given.rows(0).len() / width;
@@ -50,19 +50,19 @@ impl Alignment {
     #[inline]
     pub fn pass_back(
         &mut self,
-        seen: Seen,
+        saved: SavedActivations,
         upstream: &[f32],
         width: usize,
         columns: Range<usize>,
         downstream: &mut Floats,
     ) {
-        let Some(sources) = self.sources.get(seen.which) else {
+        let Some(sources) = self.sources.get(saved.which) else {
             return take_columns(downstream, upstream, width, columns);
         };
         if columns.len() < width {
             take_columns(&mut self.buffer, upstream, width, columns.clone());
         }
         let own = if columns.len() < width { &self.buffer } else { upstream };
-        scatter(own, columns.len(), sources, downstream.zeroed(seen.input.len()));
+        scatter(own, columns.len(), sources, downstream.zeroed(saved.input.len()));
     }
 }

@@ -69,14 +69,14 @@ pub struct Map {
 
 /// The inputs of a forward pass.
 #[derive(Clone, Copy)]
-pub struct Given<'a> {
+pub struct ForwardInputs<'a> {
     pub batch: &'a Batch<'a>,
     pub(super) inputs: &'a [usize],
     pub(super) nodes: &'a [Node],
     pub(super) values: &'a [Value],
 }
 
-impl<'a> Given<'a> {
+impl<'a> ForwardInputs<'a> {
     #[inline]
     pub fn rows(self, which: usize) -> &'a [f32] {
         &self.values[self.inputs[which]].rows
@@ -94,7 +94,7 @@ impl<'a> Given<'a> {
 
 /// What an operation read and wrote in the forward pass.
 #[derive(Clone, Copy)]
-pub struct Seen<'a> {
+pub struct SavedActivations<'a> {
     /// The input that this call is for.
     pub which: usize,
     pub input: &'a [f32],
@@ -102,7 +102,7 @@ pub struct Seen<'a> {
 }
 
 /// Where a backward pass puts its results. It skips the work for either that is missing.
-pub struct Wanted<'a> {
+pub struct GradientOutputs<'a> {
     /// Added to.
     pub parameters: Option<&'a mut [f32]>,
     /// Replaced.
@@ -111,7 +111,7 @@ pub struct Wanted<'a> {
 
 /// The rates of change that a forward derivative starts from.
 #[derive(Clone, Copy)]
-pub struct Motion<'a> {
+pub struct Tangents<'a> {
     pub parameters: &'a [f32],
     pub input: &'a [f32],
 }

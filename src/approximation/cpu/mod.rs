@@ -5,14 +5,14 @@ pub mod cells;
 pub mod fields;
 mod floats;
 pub mod gather;
-mod image_stage;
+mod image_subgraph;
 mod interner;
 mod kernel;
 pub mod matrix;
 mod optimize;
 mod pool;
-mod shares;
-mod stage;
+mod shards;
+mod subgraph;
 pub mod vector;
 mod workspace;
 
@@ -21,13 +21,13 @@ use std::sync::Arc;
 use ndarray::Array2;
 
 pub use self::floats::Floats;
-pub use self::kernel::{Batch, Context, Given, Motion, Seen, Value, Wanted};
+pub use self::kernel::{Batch, Context, ForwardInputs, GradientOutputs, SavedActivations, Tangents, Value};
 pub use self::pool::Pool;
-use self::shares::Shares;
+use self::shards::Shards;
 pub use self::workspace::Workspace;
 use super::Precision;
 use super::backend::{Backend, Buffer, Inputs, Pass, SeededMode, row_major};
-use super::optimizer::Step;
+use super::optimizer::OptimizerStep;
 use super::plan::Plan;
 use crate::{Error, Result};
 
@@ -38,8 +38,8 @@ pub(super) struct Cpu {
     remembered_pool: Pool,
     /// Indexed by `Buffer`. Zeroed memory costs nothing until it is written, so a network that only acts pays for one.
     buffers: [Floats; 8],
-    training: Shares,
-    scratch: Shares,
+    training: Shards,
+    scratch: Shards,
 }
 
 impl Cpu {
@@ -48,14 +48,14 @@ impl Cpu {
             pool: Pool { precision, ..Pool::new(threads) },
             remembered_pool: Pool::new(threads),
             buffers: Buffer::lengths(&plan).map(Floats::zeros),
-            training: Shares::new(&plan),
-            scratch: Shares::new(&plan),
+            training: Shards::new(&plan),
+            scratch: Shards::new(&plan),
             plan,
         }
     }
 
     /// What derivatives need: the remembered pass, the weights that it used, and the gradients.
-    fn remembered(&mut self) -> (&mut Shares, Context<'_>, &mut [f32]) {
+    fn remembered(&mut self) -> (&mut Shards, Context<'_>, &mut [f32]) {
         let [parameters, _, gradients, _, _, noise, ..] = &mut self.buffers;
         (&mut self.training, Context { parameters, noise, pool: self.remembered_pool }, gradients)
     }
@@ -114,7 +114,7 @@ impl Backend for Cpu {
         to_array(workspace.tangent(context, direction), outputs)
     }
 
-    fn step(&mut self, step: Step) -> Result<Option<f32>> {
+    fn step(&mut self, step: OptimizerStep) -> Result<Option<f32>> {
         let [parameters, _, gradients, means, squares, .., norm] = &mut self.buffers;
         norm[0] = optimize::norm(self.pool, gradients);
         if norm[0].is_finite() {

@@ -4,7 +4,7 @@ use multiversion::multiversion;
 
 use super::vector::dot;
 use super::{Floats, Pool};
-use crate::approximation::optimizer::{CLIP_EPSILON, Step};
+use crate::approximation::optimizer::{CLIP_EPSILON, OptimizerStep};
 
 /// The fewest values that are worth a thread.
 const SMALLEST_SHARE: usize = 1 << 14;
@@ -23,7 +23,7 @@ pub(super) fn norm(pool: Pool, gradients: &[f32]) -> f32 {
 }
 
 /// The buffers are the parameters, their gradients, and the running means of the gradients and of their squares.
-pub(super) fn step(pool: Pool, step: Step, norm: f32, buffers: [&mut Floats; 4]) {
+pub(super) fn step(pool: Pool, step: OptimizerStep, norm: f32, buffers: [&mut Floats; 4]) {
     let clip = (step.max_gradient_norm / (norm + CLIP_EPSILON)).min(1.0);
     let share = share(pool, buffers[0].len());
     let [parameters, gradients, means, squares] = buffers.map(|buffer| buffer.chunks_mut(share));
@@ -34,7 +34,7 @@ pub(super) fn step(pool: Pool, step: Step, norm: f32, buffers: [&mut Floats; 4])
 
 #[multiversion(targets("x86_64+avx2+fma"))]
 fn step_share(
-    step: Step,
+    step: OptimizerStep,
     clip: f32,
     parameters: &mut [f32],
     gradients: &mut [f32],

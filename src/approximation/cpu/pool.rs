@@ -18,7 +18,7 @@ impl Pool {
     }
 
     /// Does `work` on each share, side by side. The shares are fixed by the caller, so timing never changes a result.
-    pub fn run<T: Send>(self, shares: impl IntoIterator<Item = T>, work: impl Fn(T) + Sync) {
-        share_out(self.threads, shares, work);
+    pub fn run<T: Send>(self, shards: impl IntoIterator<Item = T>, work: impl Fn(T) + Sync) {
+        share_out(self.threads, shards, work);
     }
 }

@@ -3,15 +3,15 @@
 use std::sync::Arc;
 
 use super::Floats;
-use super::image_stage::ImageStage;
+use super::image_subgraph::ImageSubgraph;
 use super::kernel::{Batch, Context};
-use super::stage::Stage;
+use super::subgraph::Subgraph;
 use crate::approximation::plan::{Node, Plan};
 
 pub struct Workspace {
     pub plan: Arc<Plan>,
-    images: Option<ImageStage>,
-    vectors: Stage,
+    images: Option<ImageSubgraph>,
+    vectors: Subgraph,
     /// For each node, whether it depends on a parameter.
     learns: Vec<bool>,
     /// For each node, whether it depends on the plan's input node.
@@ -22,8 +22,8 @@ impl Workspace {
     pub fn new(plan: &Arc<Plan>) -> Self {
         Self {
             plan: Arc::clone(plan),
-            images: ImageStage::new(plan),
-            vectors: Stage::new(plan, |node| !plan.works_on_images(node)),
+            images: ImageSubgraph::new(plan),
+            vectors: Subgraph::new(plan, |node| !plan.works_on_images(node)),
             learns: descendants(plan, |_, node| !node.parameters.is_empty()),
             follows_input: descendants(plan, |index, _| Some(index) == plan.input_node),
         }

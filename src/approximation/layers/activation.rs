@@ -71,25 +71,25 @@ impl Blueprint for Activate {
 
 impl Activate {
     /// The slopes of GELU and SiLU follow from their inputs, and the others' from their outputs.
-    fn argument_of_slope(self, seen: Seen<'_>) -> &[f32] {
-        if matches!(self.function, Activation::Gelu | Activation::Silu) { seen.input } else { seen.output }
+    fn argument_of_slope(self, saved: SavedActivations<'_>) -> &[f32] {
+        if matches!(self.function, Activation::Gelu | Activation::Silu) { saved.input } else { saved.output }
     }
 }
 
 impl Operation for Activate {
-    fn forward(&mut self, _: Context, given: Given, output: &mut Value) {
-        let input = given.rows(0);
+    fn forward(&mut self, _: Context, forward_inputs: ForwardInputs, output: &mut Value) {
+        let input = forward_inputs.rows(0);
         activate(self.function, input, output.rows.sized(input.len()));
     }
 
-    fn backward(&mut self, _: Context, seen: Seen, upstream: &[f32], wanted: Wanted) {
-        if let Some(downstream) = wanted.input {
-            self.function.times_slope(self.argument_of_slope(seen), upstream, downstream.sized(upstream.len()));
+    fn backward(&mut self, _: Context, saved: SavedActivations, upstream: &[f32], gradient_outputs: GradientOutputs) {
+        if let Some(downstream) = gradient_outputs.input {
+            self.function.times_slope(self.argument_of_slope(saved), upstream, downstream.sized(upstream.len()));
         }
     }
 
-    fn tangent(&mut self, _: Context, seen: Seen, motion: Motion, result: &mut Floats) {
-        self.function.times_slope(self.argument_of_slope(seen), motion.input, result.sized(motion.input.len()));
+    fn tangent(&mut self, _: Context, saved: SavedActivations, tangents: Tangents, result: &mut Floats) {
+        self.function.times_slope(self.argument_of_slope(saved), tangents.input, result.sized(tangents.input.len()));
     }
 
     #[cfg(feature = "torch")]

@@ -105,33 +105,39 @@ impl Affine {
 }
 
 impl Operation for Affine {
-    fn forward(&mut self, context: Context, given: Given, output: &mut Value) {
-        self.apply(context, given.rows(0), &mut output.rows);
+    fn forward(&mut self, context: Context, forward_inputs: ForwardInputs, output: &mut Value) {
+        self.apply(context, forward_inputs.rows(0), &mut output.rows);
     }
 
-    fn backward(&mut self, context: Context, seen: Seen, upstream: &[f32], wanted: Wanted) {
+    fn backward(
+        &mut self,
+        context: Context,
+        saved: SavedActivations,
+        upstream: &[f32],
+        gradient_outputs: GradientOutputs,
+    ) {
         if self.is_rectified {
-            Activation::Relu.times_slope(seen.output, upstream, self.between.sized(upstream.len()));
+            Activation::Relu.times_slope(saved.output, upstream, self.between.sized(upstream.len()));
         }
         let upstream = if self.is_rectified { &self.between } else { upstream };
-        if let Some(gradients) = wanted.parameters {
+        if let Some(gradients) = gradient_outputs.parameters {
             add_rows(&mut gradients[self.biases.clone()], upstream);
-            self.add_weight_gradient(context, rows(seen.input, self.inputs), upstream, gradients);
+            self.add_weight_gradient(context, rows(saved.input, self.inputs), upstream, gradients);
         }
-        if let Some(downstream) = wanted.input {
-            let downstream = rows_mut(downstream.sized(seen.input.len()), self.inputs);
+        if let Some(downstream) = gradient_outputs.input {
+            let downstream = rows_mut(downstream.sized(saved.input.len()), self.inputs);
             let weights = self.weights_in(context.parameters);
             multiply(context.pool, rows(upstream, self.outputs), weights.t(), Write::Replace, downstream);
         }
     }
 
-    fn tangent(&mut self, context: Context, seen: Seen, motion: Motion, result: &mut Floats) {
-        let input = rows(seen.input, self.inputs);
+    fn tangent(&mut self, context: Context, saved: SavedActivations, tangents: Tangents, result: &mut Floats) {
+        let input = rows(saved.input, self.inputs);
         let rate = result.sized(input.nrows() * self.outputs);
-        self.product(Context { parameters: motion.parameters, ..context }, input, false, rate);
-        self.add_product(context, rows(motion.input, self.inputs), rate);
+        self.product(Context { parameters: tangents.parameters, ..context }, input, false, rate);
+        self.add_product(context, rows(tangents.input, self.inputs), rate);
         if self.is_rectified {
-            Activation::Relu.times_slope(seen.output, self.between.copied(rate), rate);
+            Activation::Relu.times_slope(saved.output, self.between.copied(rate), rate);
         }
     }
 

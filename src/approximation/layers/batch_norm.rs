@@ -149,35 +149,47 @@ impl BatchNormNode {
 }
 
 impl Operation for BatchNormNode {
-    fn forward(&mut self, context: Context, given: Given, output: &mut Value) {
+    fn forward(&mut self, context: Context, forward_inputs: ForwardInputs, output: &mut Value) {
         self.use_running_statistics(context.parameters);
-        self.pass.is_learning = given.batch.is_learning;
+        self.pass.is_learning = forward_inputs.batch.is_learning;
         if self.pass.is_learning {
-            self.use_statistics_of(given.rows(0), context.parameters);
+            self.use_statistics_of(forward_inputs.rows(0), context.parameters);
         }
-        self.apply(context.parameters, given.rows(0), output.rows.sized(given.rows(0).len()));
+        self.apply(context.parameters, forward_inputs.rows(0), output.rows.sized(forward_inputs.rows(0).len()));
     }
 
-    fn backward(&mut self, context: Context, seen: Seen, upstream: &[f32], wanted: Wanted) {
+    fn backward(
+        &mut self,
+        context: Context,
+        saved: SavedActivations,
+        upstream: &[f32],
+        gradient_outputs: GradientOutputs,
+    ) {
         let Pass { centres, stretches, shifts, .. } = &self.pass;
-        let sums = column_sums(upstream, &vec![0.0; centres.len()], seen.input, centres);
-        if let Some(gradients) = wanted.parameters {
+        let sums = column_sums(upstream, &vec![0.0; centres.len()], saved.input, centres);
+        if let Some(gradients) = gradient_outputs.parameters {
             add_rows(&mut gradients[self.biases.clone()], &sums[0]);
             for (column, gradient) in gradients[self.gains.clone()].iter_mut().enumerate() {
                 *gradient += stretches[column] * sums[1][column] + shifts[column] * sums[0][column];
             }
         }
-        if let Some(downstream) = wanted.input {
+        if let Some(downstream) = gradient_outputs.input {
             let gains = &context.parameters[self.gains.clone()];
-            self.times_jacobian(gains, upstream, &sums, seen.input, downstream.sized(upstream.len()));
+            self.times_jacobian(gains, upstream, &sums, saved.input, downstream.sized(upstream.len()));
         }
     }
 
-    fn tangent(&mut self, context: Context, seen: Seen, motion: Motion, result: &mut Floats) {
-        let sums = column_sums(motion.input, &vec![0.0; self.gains.len()], seen.input, &self.pass.centres);
-        let mut from_input = vec![0.0; seen.input.len()];
-        self.times_jacobian(&context.parameters[self.gains.clone()], motion.input, &sums, seen.input, &mut from_input);
-        self.apply(motion.parameters, seen.input, result.sized(from_input.len()));
+    fn tangent(&mut self, context: Context, saved: SavedActivations, tangents: Tangents, result: &mut Floats) {
+        let sums = column_sums(tangents.input, &vec![0.0; self.gains.len()], saved.input, &self.pass.centres);
+        let mut from_input = vec![0.0; saved.input.len()];
+        self.times_jacobian(
+            &context.parameters[self.gains.clone()],
+            tangents.input,
+            &sums,
+            saved.input,
+            &mut from_input,
+        );
+        self.apply(tangents.parameters, saved.input, result.sized(from_input.len()));
         add_rows(result, &from_input);
     }
 

@@ -74,29 +74,29 @@ struct Join {
 }
 
 impl Operation for Join {
-    fn forward(&mut self, _: Context, given: Given, output: &mut Value) {
-        let rows = self.alignment.find(given, self.columns[0].len(), &mut output.map);
+    fn forward(&mut self, _: Context, forward_inputs: ForwardInputs, output: &mut Value) {
+        let rows = self.alignment.find(forward_inputs, self.columns[0].len(), &mut output.map);
         let joined = output.rows.sized(rows * self.width);
         for (which, columns) in self.columns.iter().enumerate() {
             put_columns(
                 joined,
                 self.width,
                 columns.clone(),
-                self.alignment.aligned(which, given.rows(which), columns.len()),
+                self.alignment.aligned(which, forward_inputs.rows(which), columns.len()),
             );
         }
     }
 
-    fn backward(&mut self, _: Context, seen: Seen, upstream: &[f32], wanted: Wanted) {
-        if let Some(downstream) = wanted.input {
-            self.alignment.pass_back(seen, upstream, self.width, self.columns[seen.which].clone(), downstream);
+    fn backward(&mut self, _: Context, saved: SavedActivations, upstream: &[f32], gradient_outputs: GradientOutputs) {
+        if let Some(downstream) = gradient_outputs.input {
+            self.alignment.pass_back(saved, upstream, self.width, self.columns[saved.which].clone(), downstream);
         }
     }
 
-    fn tangent(&mut self, _: Context, seen: Seen, motion: Motion, result: &mut Floats) {
-        let columns = self.columns[seen.which].clone();
-        let rates = self.alignment.aligned(seen.which, motion.input, columns.len());
-        put_columns(result.zeroed(seen.output.len()), self.width, columns, rates);
+    fn tangent(&mut self, _: Context, saved: SavedActivations, tangents: Tangents, result: &mut Floats) {
+        let columns = self.columns[saved.which].clone();
+        let rates = self.alignment.aligned(saved.which, tangents.input, columns.len());
+        put_columns(result.zeroed(saved.output.len()), self.width, columns, rates);
     }
 
     #[cfg(feature = "torch")]

@@ -36,18 +36,18 @@ struct ConstantNode {
 }
 
 impl Operation for ConstantNode {
-    fn forward(&mut self, context: Context, given: Given, output: &mut Value) {
-        repeat_row(&mut output.rows, &context.parameters[self.values.clone()], given.batch.rows);
+    fn forward(&mut self, context: Context, forward_inputs: ForwardInputs, output: &mut Value) {
+        repeat_row(&mut output.rows, &context.parameters[self.values.clone()], forward_inputs.batch.rows);
     }
 
-    fn backward(&mut self, _: Context, _: Seen, upstream: &[f32], wanted: Wanted) {
-        if let Some(gradients) = wanted.parameters {
+    fn backward(&mut self, _: Context, _: SavedActivations, upstream: &[f32], gradient_outputs: GradientOutputs) {
+        if let Some(gradients) = gradient_outputs.parameters {
             add_rows(&mut gradients[self.values.clone()], upstream);
         }
     }
 
-    fn tangent(&mut self, _: Context, seen: Seen, motion: Motion, result: &mut Floats) {
-        repeat_row(result, &motion.parameters[self.values.clone()], seen.output.len() / self.values.len());
+    fn tangent(&mut self, _: Context, saved: SavedActivations, tangents: Tangents, result: &mut Floats) {
+        repeat_row(result, &tangents.parameters[self.values.clone()], saved.output.len() / self.values.len());
     }
 
     #[cfg(feature = "torch")]

@@ -122,45 +122,58 @@ fn cut_cells(cells: &[u32], [side, across]: [usize; 2], strips: &mut [u32]) {
 }
 
 impl Operation for ConvolutionNode {
-    fn forward(&mut self, context: Context, given: Given, output: &mut Value) {
-        self.fields.find_windows(given, self.window.in_cells(self.side), &mut output.map);
+    fn forward(&mut self, context: Context, forward_inputs: ForwardInputs, output: &mut Value) {
+        self.fields.find_windows(forward_inputs, self.window.in_cells(self.side), &mut output.map);
         self.list_strips();
         let ([strips, outputs], output) =
             (self.piece_lengths(), output.rows.sized(output.map.distinct * self.affine.outputs));
         for (strips, output) in self.strips.chunks(strips).zip(output.chunks_mut(outputs)) {
-            gather(given.rows(0), self.strip_width(), strips, &mut self.gathered);
+            gather(forward_inputs.rows(0), self.strip_width(), strips, &mut self.gathered);
             self.affine.apply_to(context, rows(&self.gathered, self.affine.inputs), output);
         }
     }
 
-    fn backward(&mut self, context: Context, seen: Seen, upstream: &[f32], wanted: Wanted) {
+    fn backward(
+        &mut self,
+        context: Context,
+        saved: SavedActivations,
+        upstream: &[f32],
+        gradient_outputs: GradientOutputs,
+    ) {
         let ([strips, outputs], width) = (self.piece_lengths(), self.strip_width());
         let (mut parameters, mut downstream) =
-            (wanted.parameters, wanted.input.map(|input| input.zeroed(seen.input.len())));
+            (gradient_outputs.parameters, gradient_outputs.input.map(|input| input.zeroed(saved.input.len())));
         for (strips, (output, upstream)) in
-            self.strips.chunks(strips).zip(seen.output.chunks(outputs).zip(upstream.chunks(outputs)))
+            self.strips.chunks(strips).zip(saved.output.chunks(outputs).zip(upstream.chunks(outputs)))
         {
-            gather(seen.input, width, strips, &mut self.gathered);
-            let wanted = Wanted {
+            gather(saved.input, width, strips, &mut self.gathered);
+            let gradient_outputs = GradientOutputs {
                 parameters: parameters.as_deref_mut(),
                 input: downstream.is_some().then_some(&mut self.by_field),
             };
-            self.affine.backward(context, Seen { input: &self.gathered, output, ..seen }, upstream, wanted);
+            self.affine.backward(
+                context,
+                SavedActivations { input: &self.gathered, output, ..saved },
+                upstream,
+                gradient_outputs,
+            );
             if let Some(downstream) = &mut downstream {
                 scatter(&self.by_field, width, strips, downstream);
             }
         }
     }
 
-    fn tangent(&mut self, context: Context, seen: Seen, motion: Motion, result: &mut Floats) {
+    fn tangent(&mut self, context: Context, saved: SavedActivations, tangents: Tangents, result: &mut Floats) {
         let ([strips, outputs], width, mut rate) = (self.piece_lengths(), self.strip_width(), Floats::new());
         result.clear();
-        for (strips, output) in self.strips.chunks(strips).zip(seen.output.chunks(outputs)) {
-            gather(seen.input, width, strips, &mut self.gathered);
-            gather(motion.input, width, strips, &mut self.by_field);
-            let (seen, motion) =
-                (Seen { input: &self.gathered, output, ..seen }, Motion { input: &self.by_field, ..motion });
-            self.affine.tangent(context, seen, motion, &mut rate);
+        for (strips, output) in self.strips.chunks(strips).zip(saved.output.chunks(outputs)) {
+            gather(saved.input, width, strips, &mut self.gathered);
+            gather(tangents.input, width, strips, &mut self.by_field);
+            let (saved, tangents) = (
+                SavedActivations { input: &self.gathered, output, ..saved },
+                Tangents { input: &self.by_field, ..tangents },
+            );
+            self.affine.tangent(context, saved, tangents, &mut rate);
             result.extend_from_slice(&rate);
         }
     }

@@ -58,11 +58,11 @@ impl Blueprint for Custom {
 struct Module(String);
 
 impl Operation for Module {
-    fn forward(&mut self, _: Context, _: Given, _: &mut Value) {}
+    fn forward(&mut self, _: Context, _: ForwardInputs, _: &mut Value) {}
 
-    fn backward(&mut self, _: Context, _: Seen, _: &[f32], _: Wanted) {}
+    fn backward(&mut self, _: Context, _: SavedActivations, _: &[f32], _: GradientOutputs) {}
 
-    fn tangent(&mut self, _: Context, _: Seen, _: Motion, _: &mut Floats) {}
+    fn tangent(&mut self, _: Context, _: SavedActivations, _: Tangents, _: &mut Floats) {}
 
     #[cfg(feature = "torch")]
     fn torch(&self, pass: &mut TorchPass, inputs: &[&tch::Tensor]) -> Result<tch::Tensor> {

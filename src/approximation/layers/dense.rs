@@ -36,7 +36,7 @@ impl Blueprint for Dense {
                 values.len() == outputs && values.iter().all(|value| value.is_finite()),
                 "layer {name} needs {outputs} finite biases, and was given {values:?}"
             );
-            bias_fill = Fill::Given { values, in_place_of: bias_fill.into() };
+            bias_fill = Fill::ForwardInputs { values, in_place_of: bias_fill.into() };
         }
         let affine = Affine::place(graph, name, &[inputs, outputs], |_| [weight_fill, bias_fill])?;
         graph.add(affine, &[input], Shape::Vector(outputs)).map(Flow::Node)

@@ -65,15 +65,15 @@ impl DuelingNode {
 }
 
 impl Operation for DuelingNode {
-    fn forward(&mut self, _: Context, given: Given, output: &mut Value) {
-        self.combine(given.rows(0), &mut output.rows);
+    fn forward(&mut self, _: Context, forward_inputs: ForwardInputs, output: &mut Value) {
+        self.combine(forward_inputs.rows(0), &mut output.rows);
     }
 
-    fn backward(&mut self, _: Context, seen: Seen, upstream: &[f32], wanted: Wanted) {
-        let Some(downstream) = wanted.input else { return };
+    fn backward(&mut self, _: Context, saved: SavedActivations, upstream: &[f32], gradient_outputs: GradientOutputs) {
+        let Some(downstream) = gradient_outputs.input else { return };
         let (inputs, outputs) = self.widths();
         for (row, upstream) in
-            downstream.zeroed(seen.input.len()).chunks_exact_mut(inputs).zip(upstream.chunks_exact(outputs))
+            downstream.zeroed(saved.input.len()).chunks_exact_mut(inputs).zip(upstream.chunks_exact(outputs))
         {
             let (values, advantages) = row.split_at_mut(self.atoms);
             add_rows(values, upstream);
@@ -84,8 +84,8 @@ impl Operation for DuelingNode {
         }
     }
 
-    fn tangent(&mut self, _: Context, _: Seen, motion: Motion, result: &mut Floats) {
-        self.combine(motion.input, result);
+    fn tangent(&mut self, _: Context, _: SavedActivations, tangents: Tangents, result: &mut Floats) {
+        self.combine(tangents.input, result);
     }
 
     #[cfg(feature = "torch")]

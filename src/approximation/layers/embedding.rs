@@ -92,18 +92,18 @@ impl Lookup {
 }
 
 impl Operation for Lookup {
-    fn forward(&mut self, context: Context, given: Given, output: &mut Value) {
-        self.look_up(context.parameters, given.rows(0), &mut output.rows);
+    fn forward(&mut self, context: Context, forward_inputs: ForwardInputs, output: &mut Value) {
+        self.look_up(context.parameters, forward_inputs.rows(0), &mut output.rows);
     }
 
-    fn backward(&mut self, _: Context, seen: Seen, upstream: &[f32], wanted: Wanted) {
-        if let Some(gradients) = wanted.parameters {
-            self.for_each(seen.input, |vector, place| add_scaled(&mut gradients[vector], 1.0, &upstream[place]));
+    fn backward(&mut self, _: Context, saved: SavedActivations, upstream: &[f32], gradient_outputs: GradientOutputs) {
+        if let Some(gradients) = gradient_outputs.parameters {
+            self.for_each(saved.input, |vector, place| add_scaled(&mut gradients[vector], 1.0, &upstream[place]));
         }
     }
 
-    fn tangent(&mut self, _: Context, seen: Seen, motion: Motion, result: &mut Floats) {
-        self.look_up(motion.parameters, seen.input, result);
+    fn tangent(&mut self, _: Context, saved: SavedActivations, tangents: Tangents, result: &mut Floats) {
+        self.look_up(tangents.parameters, saved.input, result);
     }
 
     #[cfg(feature = "torch")]

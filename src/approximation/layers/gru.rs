@@ -10,7 +10,7 @@ use multiversion::multiversion;
 
 use super::activation::{sigmoid, tanh};
 use super::prelude::*;
-use super::recurrent::{Cell, Recurrent, Step, blocks, blocks_mut};
+use super::recurrent::{Cell, CellStep, Recurrent, blocks, blocks_mut};
 
 impl Layer {
     /// A GRU, whose output is its state. It takes `width` values of the network's
@@ -33,7 +33,7 @@ impl Cell for Gru {
         forward(gates, notes, state);
     }
 
-    fn backward(step: Step, by_state: &mut [f32], by_input: &mut [f32], by_hidden: &mut [f32]) {
+    fn backward(step: CellStep, by_state: &mut [f32], by_input: &mut [f32], by_hidden: &mut [f32]) {
         let width = by_state.len();
         let ([by_r, by_z, by_n], (by_both, by_recalled)) =
             (blocks_mut(by_input, width), by_hidden.split_at_mut(2 * width));
@@ -41,7 +41,7 @@ impl Cell for Gru {
         by_both.copy_from_slice(&by_input[..2 * width]);
     }
 
-    fn tangent(step: Step, of_input: &[f32], of_hidden: &[f32], of_state: &mut [f32]) {
+    fn tangent(step: CellStep, of_input: &[f32], of_hidden: &[f32], of_state: &mut [f32]) {
         let width = of_state.len();
         let ([r, z, n], [_, _, recalled]) = (blocks(step.gates, width), blocks(step.notes, width));
         let (of_input, of_hidden) = (blocks::<3>(of_input, width), blocks::<3>(of_hidden, width));
@@ -84,7 +84,7 @@ fn forward(gates: &mut [f32], notes: &[f32], h: &mut [f32]) {
 /// Each block is an argument of its own, which tells the compiler that none overlaps another.
 #[multiversion(targets("x86_64+avx512f", "x86_64+avx2+fma"))]
 fn backward(
-    step: Step,
+    step: CellStep,
     by_h: &mut [f32],
     by_r: &mut [f32],
     by_z: &mut [f32],

@@ -87,43 +87,60 @@ impl Spread {
         }
     }
 
-    fn of_embedding(&self) -> Seen<'_> {
-        Seen { which: 0, input: &self.cosines, output: &self.embedded }
+    fn of_embedding(&self) -> SavedActivations<'_> {
+        SavedActivations { which: 0, input: &self.cosines, output: &self.embedded }
     }
 }
 
 impl Operation for Spread {
-    fn forward(&mut self, context: Context, given: Given, output: &mut Value) {
-        write_cosines(self.count, given.batch.fractions, &mut self.cosines);
+    fn forward(&mut self, context: Context, forward_inputs: ForwardInputs, output: &mut Value) {
+        write_cosines(self.count, forward_inputs.batch.fractions, &mut self.cosines);
         self.embedding.apply(context, &self.cosines, &mut self.embedded);
-        self.add_products(given.rows(0), &self.embedded, output.rows.zeroed(given.rows(0).len() * self.count));
+        self.add_products(
+            forward_inputs.rows(0),
+            &self.embedded,
+            output.rows.zeroed(forward_inputs.rows(0).len() * self.count),
+        );
     }
 
-    fn backward(&mut self, context: Context, seen: Seen, upstream: &[f32], wanted: Wanted) {
+    fn backward(
+        &mut self,
+        context: Context,
+        saved: SavedActivations,
+        upstream: &[f32],
+        gradient_outputs: GradientOutputs,
+    ) {
         let (width, len) = (self.embedding.outputs, self.embedded.len());
-        let (mut downstream, of_embedded) =
-            (wanted.input.map(|downstream| downstream.zeroed(seen.input.len())), self.of_embedded.zeroed(len));
+        let (mut downstream, of_embedded) = (
+            gradient_outputs.input.map(|downstream| downstream.zeroed(saved.input.len())),
+            self.of_embedded.zeroed(len),
+        );
         for (row, upstream) in upstream.chunks_exact(width).enumerate() {
             let [of_features, of_fraction] = [row / self.count * width, row * width % len].map(|at| at..at + width);
-            add_products(&mut of_embedded[of_fraction.clone()], upstream, &seen.input[of_features.clone()]);
+            add_products(&mut of_embedded[of_fraction.clone()], upstream, &saved.input[of_features.clone()]);
             if let Some(downstream) = &mut downstream {
                 add_products(&mut downstream[of_features], upstream, &self.embedded[of_fraction]);
             }
         }
-        let seen = Seen { which: 0, input: &self.cosines, output: &self.embedded };
+        let saved = SavedActivations { which: 0, input: &self.cosines, output: &self.embedded };
         self.embedding.backward(
             context,
-            seen,
+            saved,
             &self.of_embedded,
-            Wanted { parameters: wanted.parameters, input: None },
+            GradientOutputs { parameters: gradient_outputs.parameters, input: None },
         );
     }
 
-    fn tangent(&mut self, context: Context, seen: Seen, motion: Motion, result: &mut Floats) {
+    fn tangent(&mut self, context: Context, saved: SavedActivations, tangents: Tangents, result: &mut Floats) {
         let (still, mut rates) = (vec![0.0; self.cosines.len()], Floats::new());
-        self.embedding.clone().tangent(context, self.of_embedding(), Motion { input: &still, ..motion }, &mut rates);
-        self.add_products(seen.input, &rates, result.zeroed(seen.output.len()));
-        self.add_products(motion.input, &self.embedded, result);
+        self.embedding.clone().tangent(
+            context,
+            self.of_embedding(),
+            Tangents { input: &still, ..tangents },
+            &mut rates,
+        );
+        self.add_products(saved.input, &rates, result.zeroed(saved.output.len()));
+        self.add_products(tangents.input, &self.embedded, result);
     }
 
     #[cfg(feature = "torch")]
@@ -162,18 +179,18 @@ fn transpose(matrices: &[f32], [rows, columns]: [usize; 2], result: &mut Floats)
 }
 
 impl Operation for Collect {
-    fn forward(&mut self, _: Context, given: Given, output: &mut Value) {
-        transpose(given.rows(0), [self.count, self.width], &mut output.rows);
+    fn forward(&mut self, _: Context, forward_inputs: ForwardInputs, output: &mut Value) {
+        transpose(forward_inputs.rows(0), [self.count, self.width], &mut output.rows);
     }
 
-    fn backward(&mut self, _: Context, _: Seen, upstream: &[f32], wanted: Wanted) {
-        if let Some(downstream) = wanted.input {
+    fn backward(&mut self, _: Context, _: SavedActivations, upstream: &[f32], gradient_outputs: GradientOutputs) {
+        if let Some(downstream) = gradient_outputs.input {
             transpose(upstream, [self.width, self.count], downstream);
         }
     }
 
-    fn tangent(&mut self, _: Context, _: Seen, motion: Motion, result: &mut Floats) {
-        transpose(motion.input, [self.count, self.width], result);
+    fn tangent(&mut self, _: Context, _: SavedActivations, tangents: Tangents, result: &mut Floats) {
+        transpose(tangents.input, [self.count, self.width], result);
     }
 
     #[cfg(feature = "torch")]
@@ -194,9 +211,9 @@ mod tests {
 
     #[test]
     fn the_cosines_are_those_of_the_fractions_or_of_the_midpoints() {
-        for (given, fractions) in [(&[][..], [0.25, 0.75]), (&[0.001, 0.6], [0.001, 0.6])] {
+        for (forward_inputs, fractions) in [(&[][..], [0.25, 0.75]), (&[0.001, 0.6], [0.001, 0.6])] {
             let mut cosines = Floats::new();
-            write_cosines(2, given, &mut cosines);
+            write_cosines(2, forward_inputs, &mut cosines);
             let exact =
                 fractions.map(|fraction| std::array::from_fn::<_, COSINES, _>(|i| (PI * fraction * i as f32).cos()));
             assert_abs_diff_eq!(&cosines[..], exact.as_flattened(), epsilon = 2e-5);

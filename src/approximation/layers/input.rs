@@ -82,11 +82,11 @@ impl Read {
 }
 
 impl Operation for Read {
-    fn forward(&mut self, _: Context, given: Given, output: &mut Value) {
+    fn forward(&mut self, _: Context, forward_inputs: ForwardInputs, output: &mut Value) {
         let (mut copies, divisor) = (std::mem::take(&mut self.copies), self.bytes.divisor());
-        let raw = self.raw(given.batch.observations, given.batch.rows, &mut copies);
+        let raw = self.raw(forward_inputs.batch.observations, forward_inputs.batch.rows, &mut copies);
         match (&mut self.cells, self.element) {
-            (Some(cells), element) => cells.find(raw, element, divisor, given.batch.shares_fields, output),
+            (Some(cells), element) => cells.find(raw, element, divisor, forward_inputs.batch.shares_fields, output),
             (None, ElementType::F32) => _ = output.rows.copied(bytemuck::cast_slice(raw)),
             (None, ElementType::U8) => {
                 let values = output.rows.sized(raw.len()).iter_mut();
@@ -96,10 +96,10 @@ impl Operation for Read {
         self.copies = copies;
     }
 
-    fn backward(&mut self, _: Context, _: Seen, _: &[f32], _: Wanted) {}
+    fn backward(&mut self, _: Context, _: SavedActivations, _: &[f32], _: GradientOutputs) {}
 
-    fn tangent(&mut self, _: Context, seen: Seen, _: Motion, result: &mut Floats) {
-        result.zeroed(seen.output.len());
+    fn tangent(&mut self, _: Context, saved: SavedActivations, _: Tangents, result: &mut Floats) {
+        result.zeroed(saved.output.len());
     }
 
     /// Bytes cross to the device as bytes, a quarter of the size of floats, and are put in order before they grow.
@@ -135,14 +135,14 @@ impl Operation for Read {
 struct Actions;
 
 impl Operation for Actions {
-    fn forward(&mut self, _: Context, given: Given, output: &mut Value) {
-        output.rows.copied(given.batch.actions);
+    fn forward(&mut self, _: Context, forward_inputs: ForwardInputs, output: &mut Value) {
+        output.rows.copied(forward_inputs.batch.actions);
     }
 
-    fn backward(&mut self, _: Context, _: Seen, _: &[f32], _: Wanted) {}
+    fn backward(&mut self, _: Context, _: SavedActivations, _: &[f32], _: GradientOutputs) {}
 
-    fn tangent(&mut self, _: Context, seen: Seen, _: Motion, result: &mut Floats) {
-        result.zeroed(seen.output.len());
+    fn tangent(&mut self, _: Context, saved: SavedActivations, _: Tangents, result: &mut Floats) {
+        result.zeroed(saved.output.len());
     }
 
     #[cfg(feature = "torch")]
@@ -163,19 +163,19 @@ struct Flatten {
 }
 
 impl Operation for Flatten {
-    fn forward(&mut self, _: Context, given: Given, output: &mut Value) {
-        self.map.clone_from(&given.map(0).rows);
-        gather(given.rows(0), self.channels, &self.map, &mut output.rows);
+    fn forward(&mut self, _: Context, forward_inputs: ForwardInputs, output: &mut Value) {
+        self.map.clone_from(&forward_inputs.map(0).rows);
+        gather(forward_inputs.rows(0), self.channels, &self.map, &mut output.rows);
     }
 
-    fn backward(&mut self, _: Context, seen: Seen, upstream: &[f32], wanted: Wanted) {
-        if let Some(downstream) = wanted.input {
-            scatter(upstream, self.channels, &self.map, downstream.zeroed(seen.input.len()));
+    fn backward(&mut self, _: Context, saved: SavedActivations, upstream: &[f32], gradient_outputs: GradientOutputs) {
+        if let Some(downstream) = gradient_outputs.input {
+            scatter(upstream, self.channels, &self.map, downstream.zeroed(saved.input.len()));
         }
     }
 
-    fn tangent(&mut self, _: Context, _: Seen, motion: Motion, result: &mut Floats) {
-        gather(motion.input, self.channels, &self.map, result);
+    fn tangent(&mut self, _: Context, _: SavedActivations, tangents: Tangents, result: &mut Floats) {
+        gather(tangents.input, self.channels, &self.map, result);
     }
 
     #[cfg(feature = "torch")]

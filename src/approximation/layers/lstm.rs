@@ -10,7 +10,7 @@ use multiversion::multiversion;
 
 use super::activation::{sigmoid, tanh};
 use super::prelude::*;
-use super::recurrent::{Cell, Recurrent, Step, blocks, blocks_mut};
+use super::recurrent::{Cell, CellStep, Recurrent, blocks, blocks_mut};
 
 impl Layer {
     /// An LSTM, whose output is its hidden state. It takes 2 × `width` values of the network's
@@ -33,14 +33,14 @@ impl Cell for Lstm {
         forward(gates, notes, state);
     }
 
-    fn backward(step: Step, by_state: &mut [f32], by_input: &mut [f32], by_hidden: &mut [f32]) {
+    fn backward(step: CellStep, by_state: &mut [f32], by_input: &mut [f32], by_hidden: &mut [f32]) {
         let width = by_state.len() / 2;
         let ([by_h, by_c], [by_i, by_f, by_g, by_o]) = (blocks_mut(by_state, width), blocks_mut(by_input, width));
         backward(step, by_h, by_c, by_i, by_f, by_g, by_o);
         by_hidden.copy_from_slice(by_input);
     }
 
-    fn tangent(step: Step, of_input: &[f32], of_hidden: &[f32], of_state: &mut [f32]) {
+    fn tangent(step: CellStep, of_input: &[f32], of_hidden: &[f32], of_state: &mut [f32]) {
         let width = of_state.len() / 2;
         let ([i, f, g, o], [squashed], [_, c]) =
             (blocks(step.gates, width), blocks(step.notes, width), blocks(step.before, width));
@@ -88,7 +88,7 @@ fn forward(gates: &mut [f32], notes: &mut [f32], state: &mut [f32]) {
 /// Each block is an argument of its own, which tells the compiler that none overlaps another.
 #[multiversion(targets("x86_64+avx512f", "x86_64+avx2+fma"))]
 fn backward(
-    step: Step,
+    step: CellStep,
     by_h: &mut [f32],
     by_c: &mut [f32],
     by_i: &mut [f32],

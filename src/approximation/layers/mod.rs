@@ -44,7 +44,9 @@ mod prelude {
     pub(super) use super::{Blueprint, Kind, Layer, ensure_width, kinds};
     pub(super) use crate::approximation::Init;
     pub(super) use crate::approximation::cpu::vector::*;
-    pub(super) use crate::approximation::cpu::{Context, Floats, Given, Motion, Seen, Value, Wanted};
+    pub(super) use crate::approximation::cpu::{
+        Context, Floats, ForwardInputs, GradientOutputs, SavedActivations, Tangents, Value,
+    };
     pub(super) use crate::approximation::initial::Fill;
     pub(super) use crate::approximation::plan::{Flow, Graph, Grid, Operation, Shape};
     pub(super) use crate::approximation::standalone::Export;

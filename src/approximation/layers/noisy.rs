@@ -67,35 +67,47 @@ impl NoisyNode {
 }
 
 impl Operation for NoisyNode {
-    fn forward(&mut self, context: Context, given: Given, output: &mut Value) {
-        self.mean.forward(context, given, output);
+    fn forward(&mut self, context: Context, forward_inputs: ForwardInputs, output: &mut Value) {
+        self.mean.forward(context, forward_inputs, output);
         let Some((input_noise, output_noise)) = self.noise(context) else { return };
-        scale_rows(self.noisy_input.copied(given.rows(0)), input_noise);
+        scale_rows(self.noisy_input.copied(forward_inputs.rows(0)), input_noise);
         self.deviation.apply(context, &self.noisy_input, &mut self.by_output);
         scale_rows(&mut self.by_output, output_noise);
         add_rows(&mut output.rows, &self.by_output);
     }
 
-    fn backward(&mut self, context: Context, seen: Seen, upstream: &[f32], wanted: Wanted) {
-        let Wanted { mut parameters, mut input } = wanted;
-        let of_mean = Wanted { parameters: parameters.as_deref_mut(), input: input.as_deref_mut() };
-        self.mean.backward(context, seen, upstream, of_mean);
+    fn backward(
+        &mut self,
+        context: Context,
+        saved: SavedActivations,
+        upstream: &[f32],
+        gradient_outputs: GradientOutputs,
+    ) {
+        let GradientOutputs { mut parameters, mut input } = gradient_outputs;
+        let of_mean = GradientOutputs { parameters: parameters.as_deref_mut(), input: input.as_deref_mut() };
+        self.mean.backward(context, saved, upstream, of_mean);
         let Some((input_noise, output_noise)) = self.noise(context) else { return };
         scale_rows(self.by_output.copied(upstream), output_noise);
-        let wanted = Wanted { parameters, input: input.is_some().then_some(&mut self.by_input) };
-        self.deviation.backward(context, Seen { input: &self.noisy_input, ..seen }, &self.by_output, wanted);
+        let gradient_outputs = GradientOutputs { parameters, input: input.is_some().then_some(&mut self.by_input) };
+        self.deviation.backward(
+            context,
+            SavedActivations { input: &self.noisy_input, ..saved },
+            &self.by_output,
+            gradient_outputs,
+        );
         if let Some(downstream) = input {
             scale_rows(&mut self.by_input, input_noise);
             add_rows(downstream, &self.by_input);
         }
     }
 
-    fn tangent(&mut self, context: Context, seen: Seen, motion: Motion, result: &mut Floats) {
-        self.mean.tangent(context, seen, motion, result);
+    fn tangent(&mut self, context: Context, saved: SavedActivations, tangents: Tangents, result: &mut Floats) {
+        self.mean.tangent(context, saved, tangents, result);
         let Some((input_noise, output_noise)) = self.noise(context) else { return };
-        scale_rows(self.by_input.copied(motion.input), input_noise);
-        let (seen, motion) = (Seen { input: &self.noisy_input, ..seen }, Motion { input: &self.by_input, ..motion });
-        self.deviation.tangent(context, seen, motion, &mut self.by_output);
+        scale_rows(self.by_input.copied(tangents.input), input_noise);
+        let (saved, tangents) =
+            (SavedActivations { input: &self.noisy_input, ..saved }, Tangents { input: &self.by_input, ..tangents });
+        self.deviation.tangent(context, saved, tangents, &mut self.by_output);
         scale_rows(&mut self.by_output, output_noise);
         add_rows(result, &self.by_output);
     }

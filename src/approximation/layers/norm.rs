@@ -52,24 +52,30 @@ impl NormNode {
 }
 
 impl Operation for NormNode {
-    fn forward(&mut self, context: Context, given: Given, output: &mut Value) {
-        let (input, weights) = (given.rows(0), self.gains_and_biases(context.parameters));
+    fn forward(&mut self, context: Context, forward_inputs: ForwardInputs, output: &mut Value) {
+        let (input, weights) = (forward_inputs.rows(0), self.gains_and_biases(context.parameters));
         let floor = if self.is_rectified { 0.0 } else { f32::NEG_INFINITY };
         let moments = self.moments.sized(2 * input.len() / self.gains.len()).as_chunks_mut().0;
         normalise(input, weights, floor, moments, output.rows.sized(input.len()));
     }
 
-    fn backward(&mut self, context: Context, seen: Seen, upstream: &[f32], wanted: Wanted) {
-        let gradients = wanted.parameters.map(|gradients| &mut gradients[self.gains.start..self.biases.end]);
-        let downstream = wanted.input.map(|downstream| downstream.sized(upstream.len()));
+    fn backward(
+        &mut self,
+        context: Context,
+        saved: SavedActivations,
+        upstream: &[f32],
+        gradient_outputs: GradientOutputs,
+    ) {
+        let gradients = gradient_outputs.parameters.map(|gradients| &mut gradients[self.gains.start..self.biases.end]);
+        let downstream = gradient_outputs.input.map(|downstream| downstream.sized(upstream.len()));
         let (gains, room) = (&context.parameters[self.gains.clone()], self.row.sized(self.gains.len()));
-        let gates = self.is_rectified.then_some(seen.output);
-        pass_back((seen.input, self.moments.as_chunks().0), gains, (upstream, gates), gradients, downstream, room);
+        let gates = self.is_rectified.then_some(saved.output);
+        pass_back((saved.input, self.moments.as_chunks().0), gains, (upstream, gates), gradients, downstream, room);
     }
 
-    fn tangent(&mut self, context: Context, seen: Seen, motion: Motion, result: &mut Floats) {
-        let ([gain_rates, bias_rates], width) = (self.gains_and_biases(motion.parameters), self.gains.len());
-        let rows = result.copied(motion.input).chunks_exact_mut(width).zip(seen.input.chunks_exact(width));
+    fn tangent(&mut self, context: Context, saved: SavedActivations, tangents: Tangents, result: &mut Floats) {
+        let ([gain_rates, bias_rates], width) = (self.gains_and_biases(tangents.parameters), self.gains.len());
+        let rows = result.copied(tangents.input).chunks_exact_mut(width).zip(saved.input.chunks_exact(width));
         for ((rates, input), &[mean, inverse]) in rows.zip(self.moments.as_chunks().0) {
             times_jacobian(rates, input, [mean, inverse]);
             for (column, gain) in context.parameters[self.gains.clone()].iter().enumerate() {
@@ -77,7 +83,7 @@ impl Operation for NormNode {
                     gain * rates[column] + gain_rates[column] * (input[column] - mean) * inverse + bias_rates[column];
             }
         }
-        let gated = result.iter_mut().zip(seen.output).filter(|&(_, &output)| self.is_rectified && output <= 0.0);
+        let gated = result.iter_mut().zip(saved.output).filter(|&(_, &output)| self.is_rectified && output <= 0.0);
         gated.for_each(|(rate, _)| *rate = 0.0);
     }
 
@@ -149,7 +155,7 @@ fn normalise(rows: &[f32], weights: [&[f32]; 2], floor: f32, moments: &mut [[f32
 /// `gradients` are those of the gains and then of the biases. The gradient from above passes where `gates` are over zero.
 #[multiversion(targets("x86_64+avx512f", "x86_64+avx2+fma"))]
 fn pass_back(
-    seen: (&[f32], &[[f32; 2]]),
+    saved: (&[f32], &[[f32; 2]]),
     gains: &[f32],
     above: (&[f32], Option<&[f32]>),
     mut gradients: Option<&mut [f32]>,
@@ -157,8 +163,8 @@ fn pass_back(
     room: &mut [f32],
 ) {
     let width = gains.len();
-    for (index, &[mean, inverse]) in seen.1.iter().enumerate() {
-        let (input, mut upstream) = (&seen.0[index * width..][..width], &above.0[index * width..][..width]);
+    for (index, &[mean, inverse]) in saved.1.iter().enumerate() {
+        let (input, mut upstream) = (&saved.0[index * width..][..width], &above.0[index * width..][..width]);
         if let Some(gates) = above.1 {
             let gated = room.iter_mut().zip(upstream).zip(&gates[index * width..]);
             gated.for_each(|((passed, &value), &gate)| *passed = if gate > 0.0 { value } else { 0.0 });

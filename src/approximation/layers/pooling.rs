@@ -91,19 +91,27 @@ impl PoolingNode {
 }
 
 impl Operation for PoolingNode {
-    fn forward(&mut self, _: Context, given: Given, output: &mut Value) {
-        self.fields.find_windows(given, self.window, &mut output.map);
+    fn forward(&mut self, _: Context, forward_inputs: ForwardInputs, output: &mut Value) {
+        self.fields.find_windows(forward_inputs, self.window, &mut output.map);
         if self.takes == Statistic::Average {
-            return self.average(given.rows(0), &mut output.rows);
+            return self.average(forward_inputs.rows(0), &mut output.rows);
         }
         let (area, channels) = (self.area(), self.window.input.channels);
         self.winners.resize(self.fields.sources.len() / area * channels, 0);
         let largest = output.rows.sized(self.winners.len());
-        find_largest(given.rows(0), channels, self.fields.sources.chunks_exact(area), largest, &mut self.winners);
+        find_largest(
+            forward_inputs.rows(0),
+            channels,
+            self.fields.sources.chunks_exact(area),
+            largest,
+            &mut self.winners,
+        );
     }
 
-    fn backward(&mut self, _: Context, seen: Seen, upstream: &[f32], wanted: Wanted) {
-        let Some(downstream) = wanted.input.map(|downstream| downstream.zeroed(seen.input.len())) else { return };
+    fn backward(&mut self, _: Context, saved: SavedActivations, upstream: &[f32], gradient_outputs: GradientOutputs) {
+        let Some(downstream) = gradient_outputs.input.map(|downstream| downstream.zeroed(saved.input.len())) else {
+            return;
+        };
         if self.takes == Statistic::Max {
             return self.winning_places().zip(upstream).for_each(|(place, gradient)| downstream[place] += gradient);
         }
@@ -113,13 +121,13 @@ impl Operation for PoolingNode {
         }
     }
 
-    fn tangent(&mut self, _: Context, _: Seen, motion: Motion, result: &mut Floats) {
+    fn tangent(&mut self, _: Context, _: SavedActivations, tangents: Tangents, result: &mut Floats) {
         match self.takes {
             Statistic::Max => {
                 let rates = result.sized(self.winners.len()).iter_mut();
-                rates.zip(self.winning_places()).for_each(|(rate, place)| *rate = motion.input[place]);
+                rates.zip(self.winning_places()).for_each(|(rate, place)| *rate = tangents.input[place]);
             }
-            Statistic::Average => self.average(motion.input, result),
+            Statistic::Average => self.average(tangents.input, result),
         }
     }
 

@@ -27,10 +27,10 @@ pub trait Cell: Clone + Send + Sync + 'static {
 
     /// From the gradient of the state after the step, gives those of the two products, and leaves that of the state
     /// before it, apart from what passes through its product.
-    fn backward(step: Step, by_state: &mut [f32], by_input: &mut [f32], by_hidden: &mut [f32]);
+    fn backward(step: CellStep, by_state: &mut [f32], by_input: &mut [f32], by_hidden: &mut [f32]);
 
     /// From the rates of change of the two products and of the state before the step, leaves that of the state after.
-    fn tangent(step: Step, of_input: &[f32], of_hidden: &[f32], of_state: &mut [f32]);
+    fn tangent(step: CellStep, of_input: &[f32], of_hidden: &[f32], of_state: &mut [f32]);
 
     /// Each argument and the result is a list of blocks.
     #[cfg(feature = "torch")]
@@ -41,7 +41,7 @@ pub trait Cell: Clone + Send + Sync + 'static {
 
 /// What the forward pass left of one step.
 #[derive(Clone, Copy)]
-pub struct Step<'a> {
+pub struct CellStep<'a> {
     pub gates: &'a [f32],
     pub notes: &'a [f32],
     pub before: &'a [f32],
@@ -138,9 +138,9 @@ impl<C: Cell> Unrolled<C> {
         (0..self.trace.first.len() / sequences).map(move |step| step * sequences..(step + 1) * sequences)
     }
 
-    fn step(&self, row: usize) -> Step<'_> {
+    fn step(&self, row: usize) -> CellStep<'_> {
         let (Trace { gates, notes, before, .. }, span) = (&self.trace, span(row..row + 1, self.hidden.outputs));
-        Step {
+        CellStep {
             gates: &gates[span.clone()],
             notes: &notes[span],
             before: &before[row * self.memory.len()..][..self.memory.len()],
@@ -168,14 +168,14 @@ fn span(rows: Range<usize>, width: usize) -> Range<usize> {
 }
 
 impl<C: Cell> Operation for Unrolled<C> {
-    fn forward(&mut self, context: Context, given: Given, output: &mut Value) {
-        let (batch, width, gates, states) = (given.batch, self.width, self.hidden.outputs, self.memory.len());
+    fn forward(&mut self, context: Context, forward_inputs: ForwardInputs, output: &mut Value) {
+        let (batch, width, gates, states) = (forward_inputs.batch, self.width, self.hidden.outputs, self.memory.len());
         let mut state = std::mem::take(&mut self.state);
         take_columns(&mut state, batch.memory, batch.memory.len() / batch.sequences, self.memory.clone());
         self.trace.sequences = batch.sequences;
         batch.first.clone_into(&mut self.trace.first);
         self.trace.first.resize(batch.rows, false);
-        self.input.apply(context, given.rows(0), &mut self.trace.gates);
+        self.input.apply(context, forward_inputs.rows(0), &mut self.trace.gates);
         self.trace.notes.sized(batch.rows * gates);
         self.trace.before.clear();
         output.rows.clear();
@@ -195,7 +195,13 @@ impl<C: Cell> Operation for Unrolled<C> {
         self.state = state;
     }
 
-    fn backward(&mut self, context: Context, seen: Seen, upstream: &[f32], mut wanted: Wanted) {
+    fn backward(
+        &mut self,
+        context: Context,
+        saved: SavedActivations,
+        upstream: &[f32],
+        mut gradient_outputs: GradientOutputs,
+    ) {
         let (width, gates, states) = (self.width, self.hidden.outputs, self.memory.len());
         let mut scratch = std::mem::take(&mut self.scratch);
         let [by_state, by_input, by_hidden, transposed] = &mut scratch;
@@ -216,19 +222,19 @@ impl<C: Cell> Operation for Unrolled<C> {
                 self.forget(by_state, step);
             }
         }
-        if let Some(gradients) = &mut wanted.parameters {
+        if let Some(gradients) = &mut gradient_outputs.parameters {
             add_rows(&mut gradients[self.hidden.biases.clone()], by_hidden);
             self.hidden.add_weight_gradient(context, self.hidden_of(&self.trace.before), by_hidden, gradients);
         }
-        self.input.backward(context, seen, by_input, wanted);
+        self.input.backward(context, saved, by_input, gradient_outputs);
         self.scratch = scratch;
     }
 
-    fn tangent(&mut self, context: Context, seen: Seen, motion: Motion, result: &mut Floats) {
+    fn tangent(&mut self, context: Context, saved: SavedActivations, tangents: Tangents, result: &mut Floats) {
         let (gates, states) = (self.hidden.outputs, self.memory.len());
         let (mut of_input, mut of_hidden) = (Floats::new(), vec![0.0; self.trace.gates.len()]);
-        self.input.tangent(context, seen, motion, &mut of_input);
-        let moving = Context { parameters: motion.parameters, ..context };
+        self.input.tangent(context, saved, tangents, &mut of_input);
+        let moving = Context { parameters: tangents.parameters, ..context };
         self.hidden.product(moving, self.hidden_of(&self.trace.before), false, &mut of_hidden);
         let mut of_state = vec![0.0; self.state.len()];
         result.clear();

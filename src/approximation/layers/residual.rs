@@ -48,20 +48,20 @@ struct Sum {
 }
 
 impl Operation for Sum {
-    fn forward(&mut self, _: Context, given: Given, output: &mut Value) {
-        self.alignment.find(given, self.width, &mut output.map);
-        let sums = output.rows.copied(self.alignment.aligned(0, given.rows(0), self.width));
-        add_rows(sums, self.alignment.aligned(1, given.rows(1), self.width));
+    fn forward(&mut self, _: Context, forward_inputs: ForwardInputs, output: &mut Value) {
+        self.alignment.find(forward_inputs, self.width, &mut output.map);
+        let sums = output.rows.copied(self.alignment.aligned(0, forward_inputs.rows(0), self.width));
+        add_rows(sums, self.alignment.aligned(1, forward_inputs.rows(1), self.width));
     }
 
-    fn backward(&mut self, _: Context, seen: Seen, upstream: &[f32], wanted: Wanted) {
-        if let Some(downstream) = wanted.input {
-            self.alignment.pass_back(seen, upstream, self.width, 0..self.width, downstream);
+    fn backward(&mut self, _: Context, saved: SavedActivations, upstream: &[f32], gradient_outputs: GradientOutputs) {
+        if let Some(downstream) = gradient_outputs.input {
+            self.alignment.pass_back(saved, upstream, self.width, 0..self.width, downstream);
         }
     }
 
-    fn tangent(&mut self, _: Context, seen: Seen, motion: Motion, result: &mut Floats) {
-        result.copied(self.alignment.aligned(seen.which, motion.input, self.width));
+    fn tangent(&mut self, _: Context, saved: SavedActivations, tangents: Tangents, result: &mut Floats) {
+        result.copied(self.alignment.aligned(saved.which, tangents.input, self.width));
     }
 
     #[cfg(feature = "torch")]

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use crate::Result;
-use crate::approximation::cpu::{Context, Floats, Given, Motion, Seen, Value, Wanted};
+use crate::approximation::cpu::{Context, Floats, ForwardInputs, GradientOutputs, SavedActivations, Tangents, Value};
 use crate::approximation::standalone::Export;
 #[cfg(feature = "torch")]
 use crate::approximation::torch::TorchPass;
@@ -16,13 +16,19 @@ use crate::onnx::Tensor;
 /// row, column, channel).
 pub trait Operation: Duplicate + Send + Sync {
     /// An image's map is left empty if it is that of the first input.
-    fn forward(&mut self, context: Context, given: Given, output: &mut Value);
+    fn forward(&mut self, context: Context, forward_inputs: ForwardInputs, output: &mut Value);
 
     /// `upstream` is the gradient with respect to the output. With several inputs, this is called for each.
-    fn backward(&mut self, context: Context, seen: Seen, upstream: &[f32], wanted: Wanted);
+    fn backward(
+        &mut self,
+        context: Context,
+        saved: SavedActivations,
+        upstream: &[f32],
+        gradient_outputs: GradientOutputs,
+    );
 
     /// The rate of change of the output. With several inputs, this is called for each and the results are summed.
-    fn tangent(&mut self, context: Context, seen: Seen, motion: Motion, result: &mut Floats);
+    fn tangent(&mut self, context: Context, saved: SavedActivations, tangents: Tangents, result: &mut Floats);
 
     #[cfg(feature = "torch")]
     fn torch(&self, pass: &mut TorchPass, inputs: &[&tch::Tensor]) -> Result<tch::Tensor>;

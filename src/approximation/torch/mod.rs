@@ -23,7 +23,7 @@ pub(super) use self::queued::Queued;
 use self::runtime::{download, download_all, to_array, upload, upload_array};
 use super::backend::{Backend, Buffer, Inputs, Outputs, Pass, SeededMode};
 use super::cpu::vector::put_columns;
-use super::optimizer::{CLIP_EPSILON, Step};
+use super::optimizer::{CLIP_EPSILON, OptimizerStep};
 use super::plan::Plan;
 use super::{Device, Precision};
 use crate::{Error, Result};
@@ -185,7 +185,7 @@ impl Backend for Torch {
     }
 
     /// Every operation is in place and on a whole buffer, and the gradients' buffer serves as scratch space.
-    fn step(&mut self, step: Step) -> Result<Option<f32>> {
+    fn step(&mut self, step: OptimizerStep) -> Result<Option<f32>> {
         runtime::use_threads(self.threads);
         self.remembered = None;
         let mut scratch = self.buffer(Buffer::Gradients)?;

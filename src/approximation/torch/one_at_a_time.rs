@@ -6,7 +6,7 @@ use ndarray::Array2;
 
 use crate::Result;
 use crate::approximation::backend::{Backend, Buffer, Inputs, Pass, SeededMode};
-use crate::approximation::optimizer::Step;
+use crate::approximation::optimizer::OptimizerStep;
 
 pub(super) fn take_turn() -> MutexGuard<'static, ()> {
     static TURN: Mutex<()> = Mutex::new(());
@@ -44,7 +44,7 @@ impl<B: Backend> Backend for OneAtATime<B> {
         self.in_turn(|backend| backend.jacobian_vector_product(direction))
     }
 
-    fn step(&mut self, step: Step) -> Result<Option<f32>> {
+    fn step(&mut self, step: OptimizerStep) -> Result<Option<f32>> {
         self.in_turn(|backend| backend.step(step))
     }
 

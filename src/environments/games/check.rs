@@ -1,4 +1,4 @@
-use super::{Game, Tables};
+use super::{Game, GameBatch};
 use crate::environments::{EnvironmentFactory, State};
 use crate::error::ensure;
 use crate::random::Random;
@@ -7,10 +7,10 @@ use crate::{Error, Result};
 /// The states that were shown, and each player's return.
 type Played = (Vec<(usize, State)>, Vec<f64>);
 
-/// The referee checks each turn. This adds what shows only over whole games.
+/// The game monitor checks each turn. This adds what shows only over whole games.
 pub(crate) fn check(factory: &EnvironmentFactory, game: &Game, seeds: &[u64], most_turns: u64) -> Result<()> {
-    let mut tables = Tables::new(factory, 2, 0, 1)?;
-    let mut play = |table, seed| play_at_random(&mut tables, table, game, (seed, most_turns));
+    let mut games = GameBatch::new(factory, 2, 0, 1)?;
+    let mut play = |slot, seed| play_at_random(&mut games, slot, game, (seed, most_turns));
     let played = seeds.iter().map(|&seed| play(0, seed)).collect::<Result<Vec<_>>>()?;
     for (&seed, first) in seeds.iter().zip(&played).rev() {
         ensure!(
@@ -27,34 +27,34 @@ pub(crate) fn check(factory: &EnvironmentFactory, game: &Game, seeds: &[u64], mo
     Ok(())
 }
 
-fn play_at_random(tables: &mut Tables, table: usize, game: &Game, (seed, most_turns): (u64, u64)) -> Result<Played> {
+fn play_at_random(games: &mut GameBatch, slot: usize, game: &Game, (seed, most_turns): (u64, u64)) -> Result<Played> {
     let (mut random, mut states) = (Random::named(seed, "check"), Vec::new());
-    tables.reset(&[(table, seed)])?;
-    ensure!(!tables.referees[table].is_over(), "nobody is to move after the reset with seed {seed}");
+    games.reset(&[(slot, seed)])?;
+    ensure!(!games.monitors[slot].is_over(), "nobody is to move after the reset with seed {seed}");
     loop {
-        let referee = &mut tables.referees[table];
-        let is_last = referee.is_over() || referee.turns == most_turns;
+        let monitor = &mut games.monitors[slot];
+        let is_last = monitor.is_over() || monitor.turns == most_turns;
         for (player, seat) in game.players.iter().enumerate() {
-            let Some(state) = referee.state(player).cloned() else { continue };
+            let Some(state) = monitor.state(player).cloned() else { continue };
             if let Some(excess) = seat.task.observation_space.find_excess(&state.observation) {
                 let message = format!("the player `{}`: {excess}; widen the bounds, or keep within them", seat.name);
-                return Err(referee.locate(Error::invalid(message)));
+                return Err(monitor.locate(Error::invalid(message)));
             }
             if !state.done && !is_last {
-                referee
+                monitor
                     .choose(player, seat.task.action_space.sample_legal(state.legal_actions.as_deref(), &mut random))?;
             }
             states.push((player, state));
         }
         if is_last {
-            let returns = Vec::from_iter(referee.returns());
+            let returns = Vec::from_iter(monitor.returns());
             let [sum, size] = [returns.iter().sum::<f64>(), returns.iter().map(|own| own.abs()).sum()];
             ensure!(
-                !game.is_zero_sum || !referee.is_over() || sum.abs() <= 1e-4 * size,
+                !game.is_zero_sum || !monitor.is_over() || sum.abs() <= 1e-4 * size,
                 "it says that it is zero-sum, and the returns of seed {seed} are {returns:?}"
             );
             return Ok((states, returns));
         }
-        tables.step(&[table])?;
+        games.step(&[slot])?;
     }
 }

@@ -1,16 +1,16 @@
 //! Games for several players.
 
+mod batch;
 mod check;
 pub(crate) mod connect_four;
 mod game;
-mod referee;
-mod tables;
+mod monitor;
 
+pub(crate) use self::batch::GameBatch;
+pub(super) use self::batch::{Games, Separate, SingleGame};
 pub(super) use self::check::check;
 pub(crate) use self::game::{Game, Seat};
-pub(crate) use self::referee::Referee;
-pub(crate) use self::tables::Tables;
-pub(super) use self::tables::{Games, Lone, Separate};
+pub(crate) use self::monitor::GameMonitor;
 use super::environment::no_pictures;
 use super::{Action, Image, Space, State};
 use crate::Result;

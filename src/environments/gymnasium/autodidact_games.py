@@ -12,9 +12,9 @@ import numpy as np
 from autodidact_checks import check_generators, left_out, random_action
 from autodidact_contract import FAILED, INVALID, UNAVAILABLE, Refusal, as_option, suggestion
 from autodidact_copies import Encoder, picture_of
+from autodidact_descriptions import written_spaces
 from autodidact_generators import Generators
 from autodidact_making import import_module, keywords_of, own_copy, registered_digest
-from autodidact_portraits import described
 from autodidact_server import INSPECT, RESET, STEP, picture
 from autodidact_spaces import Actions, Observations, Pieces
 from gymnasium import spaces
@@ -144,7 +144,7 @@ class GameServer:
         self.places = {name: place for place, name in enumerate(self.names)}
         self.players = [Player(first, name, warn) for name in self.names]
         self.movers: list[list[int]] = [[] for _ in range(count)]
-        written = [described(player.observations, player.actions) for player in self.players]
+        written = [written_spaces(player.observations, player.actions) for player in self.players]
         is_zero_sum = maker.order["zero_sum"]
         game = {
             "players": list(zip(map(str, self.names), written, strict=True)),

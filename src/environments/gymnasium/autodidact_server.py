@@ -12,9 +12,9 @@ import numpy as np
 from autodidact_checks import left_out
 from autodidact_contract import FAILED, INVALID, Refusal
 from autodidact_copies import Separate
+from autodidact_descriptions import written_spaces
 from autodidact_generators import Generators
 from autodidact_making import Maker, default_options
-from autodidact_portraits import described
 from autodidact_spaces import Misfit, Observations, Pieces, Unsupported
 from autodidact_vectors import Vector
 
@@ -49,7 +49,7 @@ class Server:
         self.maker = maker
         limit = maker.order["max_episode_steps"]
         description = {
-            "spaces": described(copies.observations, copies.actions),
+            "spaces": written_spaces(copies.observations, copies.actions),
             "left_out": left_out([copies.observations.space], maker.order),
             "rewards_goals": bool(copies.goals) and not maker.order["flatten"],
             "max_episode_steps": copies.max_episode_steps if limit is None else limit,

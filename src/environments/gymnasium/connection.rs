@@ -16,16 +16,16 @@ pub(super) struct Connection {
     link: Box<dyn Link>,
     request: Vec<u8>,
     pub description: Description,
-    straying: Arc<Straying>,
+    bounds_warning: Arc<BoundsWarning>,
 }
 
 /// Warns of observations outside their space, once for all the copies of a task.
-pub(super) struct Straying {
+pub(super) struct BoundsWarning {
     task: String,
     has_warned: AtomicBool,
 }
 
-impl Straying {
+impl BoundsWarning {
     pub fn new(task: &str) -> Arc<Self> {
         Arc::new(Self { task: task.to_owned(), has_warned: AtomicBool::new(false) })
     }
@@ -39,10 +39,10 @@ impl Straying {
 }
 
 impl Connection {
-    pub fn open(mut link: Box<dyn Link>, straying: Arc<Straying>) -> Result<Self> {
-        let json = receive_whole(&mut *link, &straying)?;
+    pub fn open(mut link: Box<dyn Link>, bounds_warning: Arc<BoundsWarning>) -> Result<Self> {
+        let json = receive_whole(&mut *link, &bounds_warning)?;
         let description = serde_json::from_slice(&json).map_err(|cause| garbled().context(cause))?;
-        Ok(Self { link, request: Vec::new(), description, straying })
+        Ok(Self { link, request: Vec::new(), description, bounds_warning })
     }
 
     /// Sends those of its `share` of the copies, and says whether there were any.
@@ -65,7 +65,7 @@ impl Connection {
 
     pub fn receive_turns(&mut self, turns: &mut Vec<Turn>) -> Result<()> {
         let players = &self.description.game.as_ref().ok_or_else(garbled)?.players;
-        receive(&mut *self.link, &self.straying, |pieces| {
+        receive(&mut *self.link, &self.bounds_warning, |pieces| {
             let mut body = Body::new(pieces);
             while !body.is_empty() {
                 let mut turn = Turn::new();
@@ -87,12 +87,12 @@ impl Connection {
     }
 
     pub fn receive_states(&mut self, states: &mut Vec<State>) -> Result<()> {
-        let (spaces, straying) = (&self.description.spaces, &self.straying);
-        receive(&mut *self.link, straying, |pieces| {
+        let (spaces, bounds_warning) = (&self.description.spaces, &self.bounds_warning);
+        receive(&mut *self.link, bounds_warning, |pieces| {
             let mut body = Body::new(pieces);
             while !body.is_empty() {
                 let state = body.state(&spaces.observations, spaces.actions.flags())?;
-                straying.warn(|| spaces.observations.find_excess(&state.observation));
+                bounds_warning.warn(|| spaces.observations.find_excess(&state.observation));
                 states.push(state);
             }
             Ok(())
@@ -101,7 +101,7 @@ impl Connection {
 
     fn request(&mut self, letter: u8, body: &[u8]) -> Result<Vec<u8>> {
         self.link.send(letter, body);
-        receive_whole(&mut *self.link, &self.straying)
+        receive_whole(&mut *self.link, &self.bounds_warning)
     }
 
     pub fn inspect(&mut self) -> Result<Inspection> {
@@ -142,12 +142,16 @@ impl Connection {
     }
 }
 
-fn receive(link: &mut dyn Link, straying: &Straying, mut read: impl FnMut(&[&[u8]]) -> Result<()>) -> Result<()> {
+fn receive(
+    link: &mut dyn Link,
+    bounds_warning: &BoundsWarning,
+    mut read: impl FnMut(&[&[u8]]) -> Result<()>,
+) -> Result<()> {
     link.receive(&mut |letter, pieces| {
         let message = || String::from_utf8_lossy(&pieces.concat()).trim_end().to_owned();
         match letter {
             b'k' => return read(pieces),
-            b'w' => straying.warn(|| Some(message())),
+            b'w' => bounds_warning.warn(|| Some(message())),
             b'i' => return Err(Error::invalid(message())),
             b'u' => return Err(Error::new(ErrorKind::Unavailable, message())),
             _ => return Err(Error::environment(message())),
@@ -156,9 +160,9 @@ fn receive(link: &mut dyn Link, straying: &Straying, mut read: impl FnMut(&[&[u8
     })
 }
 
-fn receive_whole(link: &mut dyn Link, straying: &Straying) -> Result<Vec<u8>> {
+fn receive_whole(link: &mut dyn Link, bounds_warning: &BoundsWarning) -> Result<Vec<u8>> {
     let mut whole = Vec::new();
-    receive(link, straying, |pieces| {
+    receive(link, bounds_warning, |pieces| {
         whole.extend(pieces.concat());
         Ok(())
     })?;

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 use toml::Table;
 
-use super::connection::{Connection, Straying};
+use super::connection::{BoundsWarning, Connection};
 use super::process::Worker;
 use super::protocol::{Description, Inspection, Link};
 use crate::environments::batch::Single;
@@ -30,7 +30,7 @@ pub(crate) fn factory(library: &str, id: &str, options: Table) -> Result<Environ
     let well_formed = id.split(':').count() <= 2 && id.split(':').all(|part| !part.is_empty());
     ensure!(well_formed, "`{name}` is not of the form `{library}:ID` or `{library}:module:ID`");
     let make = if library == "pettingzoo" { super::games::factory_at } else { factory_at };
-    make(Venue::Workers(None), name, options)
+    make(Location::Workers(None), name, options)
 }
 
 /// It is given the order, as JSON, and the number of copies.
@@ -38,7 +38,7 @@ type Open = dyn Fn(&str, usize) -> Result<Box<dyn Link>> + Send + Sync;
 
 /// Where a task's copies run.
 #[derive(Clone)]
-pub enum Venue {
+pub enum Location {
     /// In processes of ours. They make the task by its id, or by the pickle in this file.
     Workers(Option<String>),
     /// In the interpreter that has loaded us.
@@ -46,18 +46,18 @@ pub enum Venue {
     Here(Arc<Open>),
 }
 
-impl std::fmt::Debug for Venue {
+impl std::fmt::Debug for Location {
     fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         formatter.write_str(if matches!(self, Self::Here(_)) { "Here" } else { "Workers" })
     }
 }
 
-pub(crate) fn factory_at(venue: Venue, name: String, options: Table) -> Result<EnvironmentFactory> {
-    let factory = laid_out(&venue, &name, options.clone(), false)?;
-    Ok(factory.with_flattened(Arc::new(move || laid_out(&venue, &name, options.clone(), true))))
+pub(crate) fn factory_at(location: Location, name: String, options: Table) -> Result<EnvironmentFactory> {
+    let factory = laid_out(&location, &name, options.clone(), false)?;
+    Ok(factory.with_flattened(Arc::new(move || laid_out(&location, &name, options.clone(), true))))
 }
 
-fn laid_out(venue: &Venue, name: &str, mut options: Table, flatten: bool) -> Result<EnvironmentFactory> {
+fn laid_out(location: &Location, name: &str, mut options: Table, flatten: bool) -> Result<EnvironmentFactory> {
     let leave_out = options.remove(LEAVE_OUT);
     let defaults = Options { wrappers: WrapperOptions::with_limit(0), process_per_env: false };
     let our_names = settings::to_table(&defaults)?;
@@ -82,7 +82,7 @@ fn laid_out(venue: &Venue, name: &str, mut options: Table, flatten: bool) -> Res
         "other_options": Vec::from_iter(our_names.keys().map(String::as_str).chain([LEAVE_OUT])),
     });
 
-    let launch = Arc::new(Launch::new(venue, name, order));
+    let launch = Arc::new(Launch::new(location, name, order));
     let (sample, inspection) = Bridge::sample(&launch).map_err(|error| error.context(name))?;
     let Description { spaces, left_out, max_episode_steps, is_vector, .. } = sample.connections[0].description.clone();
     left_out.iter().for_each(|reason| say(format!("{name}: {reason}, so it is left out")));
@@ -100,9 +100,9 @@ fn laid_out(venue: &Venue, name: &str, mut options: Table, flatten: bool) -> Res
     let mut factory = EnvironmentFactory::from_sample(name.to_owned(), &mut sample, make)?
         .with_source_digest(inspection.source_digest)
         .with_default_options(inspection.default_options);
-    let [observations, actions] = spaces.portraits;
-    factory = factory.with_portraits((!flatten).then_some(observations), has_own_actions.then_some(actions));
-    let has_processes = matches!(venue, Venue::Workers(_));
+    let [observations, actions] = spaces.descriptions;
+    factory = factory.with_space_descriptions((!flatten).then_some(observations), has_own_actions.then_some(actions));
+    let has_processes = matches!(location, Location::Workers(_));
     if shares_processes {
         // A vector environment has its own way of using the cores.
         let open = move |copies, threads| Bridge::open(&launch, copies, if is_vector { 1 } else { threads });
@@ -120,18 +120,18 @@ struct Options {
 
 /// What starts a worker.
 pub(super) struct Launch {
-    venue: Venue,
+    location: Location,
     order: String,
-    straying: Arc<Straying>,
+    bounds_warning: Arc<BoundsWarning>,
 }
 
 impl Launch {
-    pub fn new(venue: &Venue, name: &str, mut order: serde_json::Value) -> Self {
+    pub fn new(location: &Location, name: &str, mut order: serde_json::Value) -> Self {
         order["id"] = name.split_once(':').map_or(name, |(_, id)| id).into();
-        order["pickle"] = if let Venue::Workers(pickle) = venue { pickle.as_deref() } else { None }.into();
+        order["pickle"] = if let Location::Workers(pickle) = location { pickle.as_deref() } else { None }.into();
         let python = r#"`env_options={{"{key}": {python}}}`"#;
         order["option_form"] = by_interface("`--env-options {key}={text}`", "the option `{key}={text}`", python).into();
-        Self { venue: venue.clone(), order: order.to_string(), straying: Straying::new(name) }
+        Self { location: location.clone(), order: order.to_string(), bounds_warning: BoundsWarning::new(name) }
     }
 }
 
@@ -144,17 +144,17 @@ pub(super) struct Bridge {
 }
 
 impl Bridge {
-    pub fn open(Launch { venue, order, straying }: &Launch, copies: usize, processes: usize) -> Result<Self> {
+    pub fn open(Launch { location, order, bounds_warning }: &Launch, copies: usize, processes: usize) -> Result<Self> {
         let shares =
             Vec::from_iter((0..processes).map(|index| index * copies / processes..(index + 1) * copies / processes));
-        let start = |share: &Range<usize>| match venue {
-            Venue::Workers(_) => {
+        let start = |share: &Range<usize>| match location {
+            Location::Workers(_) => {
                 Ok(Box::new(Worker::start(&[order, &share.len().to_string(), &copies.to_string()])?) as _)
             }
-            Venue::Here(open) => open(order, share.len()),
+            Location::Here(open) => open(order, share.len()),
         };
         let workers = shares.iter().map(start).collect::<Result<Vec<_>>>()?;
-        let connections = workers.into_iter().map(|worker| Connection::open(worker, Arc::clone(straying)));
+        let connections = workers.into_iter().map(|worker| Connection::open(worker, Arc::clone(bounds_warning)));
         Ok(Self { connections: connections.collect::<Result<_>>()?, shares, failed_env: None })
     }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde_json::json;
 use toml::Table;
 
-use super::environment::{Bridge, LEAVE_OUT, Launch, PROCESS_PER_ENV, Venue};
+use super::environment::{Bridge, LEAVE_OUT, Launch, Location, PROCESS_PER_ENV};
 use super::protocol::{Description, garbled};
 use crate::environments::games::{Games, Seat};
 use crate::environments::{Action, BatchEnvironment, EnvironmentFactory, Game, Image, Task, Turn};
@@ -15,20 +15,20 @@ use crate::{Error, Result, settings};
 /// PettingZoo does not say, so without this option games at random must show it.
 const ZERO_SUM: &str = "zero_sum";
 
-pub(crate) fn factory_at(venue: Venue, name: String, mut keywords: Table) -> Result<EnvironmentFactory> {
+pub(crate) fn factory_at(location: Location, name: String, mut keywords: Table) -> Result<EnvironmentFactory> {
     let (declared, process_per_env) = (take_flag(&mut keywords, ZERO_SUM)?, take_flag(&mut keywords, PROCESS_PER_ENV)?);
     let (leave_out, process_per_env) = (keywords.remove(LEAVE_OUT), process_per_env.unwrap_or(false));
     let launch = |is_zero_sum: Option<bool>| {
         let keywords = settings::to_json(&keywords.clone().into());
         let order = json!({ "is_game": true, "keywords": keywords, ZERO_SUM: is_zero_sum, LEAVE_OUT: leave_out });
-        Launch::new(&venue, &name, order)
+        Launch::new(&location, &name, order)
     };
     let (sample, inspection) = Bridge::sample(&launch(declared)).map_err(|error| error.context(&name))?;
     let Description { left_out, game, .. } = sample.connections[0].description.clone();
     left_out.iter().for_each(|reason| say(format!("{name}: {reason}, so it is left out")));
     let written = game.ok_or_else(garbled)?;
     let seat = |(player, spaces): (String, super::protocol::Spaces)| {
-        let [gymnasium_observations, gymnasium_actions] = spaces.portraits.map(Some);
+        let [gymnasium_observations, gymnasium_actions] = spaces.descriptions.map(Some);
         let task = Task::new(name.clone(), spaces.observations, spaces.actions)?;
         Ok(Seat { name: player, task: Task { gymnasium_observations, gymnasium_actions, ..task } })
     };
@@ -44,7 +44,7 @@ pub(crate) fn factory_at(venue: Venue, name: String, mut keywords: Table) -> Res
         Ok(Box::new(Bridge::open(&launch, copies, if process_per_env { copies } else { processes })?) as _)
     });
     let factory = EnvironmentFactory::of_games(game, make).with_source_digest(inspection.source_digest);
-    Ok(factory.with_options(keywords).threaded(matches!(venue, Venue::Workers(_))))
+    Ok(factory.with_options(keywords).threaded(matches!(location, Location::Workers(_))))
 }
 
 fn take_flag(options: &mut Table, key: &str) -> Result<Option<bool>> {

@@ -30,7 +30,7 @@ const TIMEOUT: (&str, f64) = ("AUTODIDACT_PYTHON_TIMEOUT", 600.0);
 /// The bridge's Python, by name. Each may import those before it.
 pub const MODULES: [(&str, &str); 14] = [
     ("autodidact_spaces", include_str!("autodidact_spaces.py")),
-    ("autodidact_portraits", include_str!("autodidact_portraits.py")),
+    ("autodidact_descriptions", include_str!("autodidact_descriptions.py")),
     ("autodidact_contract", include_str!("autodidact_contract.py")),
     ("autodidact_digests", include_str!("autodidact_digests.py")),
     ("autodidact_wrappers", include_str!("autodidact_wrappers.py")),

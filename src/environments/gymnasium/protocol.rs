@@ -78,7 +78,7 @@ pub(crate) struct Spaces {
     #[serde(deserialize_with = "space")]
     pub actions: Space,
     /// Of Gymnasium's own two.
-    pub portraits: [String; 2],
+    pub descriptions: [String; 2],
 }
 
 fn space<'de, D: Deserializer<'de>>(written: D) -> Result<Space, D::Error> {

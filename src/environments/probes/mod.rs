@@ -113,7 +113,7 @@ impl Probe {
     /// The task, to train on.
     pub fn environment(self) -> Result<EnvironmentFactory> {
         let name = format!("probe/{:?}{}", self.kind, if self.continuous { "Continuous" } else { "" });
-        let task = move || Task { probe: self, situations: self.situations(), current: 0 };
+        let task = move || ProbeEnvironment { probe: self, situations: self.situations(), current: 0 };
         EnvironmentFactory::new(name, move || Ok(TimeLimit::new(task(), TIME_LIMIT)))
     }
 
@@ -206,13 +206,13 @@ impl Situation {
     }
 }
 
-struct Task {
+struct ProbeEnvironment {
     probe: Probe,
     situations: Vec<Situation>,
     current: usize,
 }
 
-impl Environment for Task {
+impl Environment for ProbeEnvironment {
     fn observation_space(&self) -> Space {
         Space::floats(&[SIGHTS], 0.0, 1.0)
     }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::Outcome;
-use super::diary::{Bookmark, Parameters};
+use super::episode_log::{EnvironmentSnapshot, Parameters};
 use super::member::Member;
 use super::queue::Queue;
 use super::workers::Workers;
@@ -74,15 +74,15 @@ macro_rules! work {
 work! {
     Restart => State, |member, _| member.restart();
     Repeat => State, |member, _| {
-        member.diary.turn_back();
+        member.episode_log.turn_back();
         member.restart()
     };
     Arc<Parameters> => (), |member, parameters| {
-        member.diary.send(parameters);
+        member.episode_log.send(parameters);
         Ok(())
     };
     Action => Outcome, |member, action| member.step(action);
     Render => Image, |member, _| member.render();
-    Save => Bookmark, |member, _| member.bookmark();
-    (Bookmark, State) => (State, bool), |member, saved| member.resume(saved);
+    Save => EnvironmentSnapshot, |member, _| member.snapshot();
+    (EnvironmentSnapshot, State) => (State, bool), |member, saved| member.resume(saved);
 }

@@ -1,21 +1,21 @@
 mod batched;
-mod diary;
+mod episode_log;
 mod member;
 mod members;
+mod monitor;
 mod player;
 mod queue;
-mod umpire;
 mod workers;
 
 use std::iter::repeat_n;
 use std::sync::Arc;
 
 use batched::Batched;
-use diary::{Bookmark, Diary, Parameters};
+use episode_log::{EnvironmentSnapshot, EpisodeLog, Parameters};
 use members::{Members, Render, Repeat, Restart, Save};
+pub(super) use monitor::without_panic;
 pub(crate) use player::Player;
 use serde::{Deserialize, Serialize};
-pub(super) use umpire::without_panic;
 
 use super::{Action, EnvironmentFactory, Image, State, StateList, States, Transition, Transitions};
 use crate::Result;
@@ -58,7 +58,7 @@ pub struct VectorEnvironment {
     failed: bool,
     restarted: usize,
     /// Set by [`abandon_episodes`](Self::abandon_episodes).
-    abandoned: Option<Bookmark>,
+    abandoned: Option<EnvironmentSnapshot>,
 }
 
 enum Copies {
@@ -171,7 +171,9 @@ impl VectorEnvironment {
         let parameters = Arc::new(self.parameters.clone());
         match &mut self.copies {
             Copies::Separate(members) => members.each(repeat_n(parameters, self.states.len()), |_, ()| {})?,
-            Copies::Together(batch) => batch.diaries.iter_mut().for_each(|diary| diary.send(Arc::clone(&parameters))),
+            Copies::Together(batch) => {
+                batch.episode_logs.iter_mut().for_each(|episode_log| episode_log.send(Arc::clone(&parameters)))
+            }
         }
         Ok(())
     }
@@ -183,7 +185,7 @@ impl VectorEnvironment {
                 members.each(repeat_n(Repeat, count), |index, state| self.states[index] = state)?
             }
             Copies::Together(batch) => {
-                batch.diaries.iter_mut().for_each(Diary::turn_back);
+                batch.episode_logs.iter_mut().for_each(EpisodeLog::turn_back);
                 self.states = batch.restart(0..count)?;
             }
         }
@@ -215,7 +217,7 @@ impl VectorEnvironment {
     /// Lets it be saved after a failure, without calling its environments. They start new episodes when they are restored.
     /// None has begun more episodes than one for each of the run's `steps`, and its first.
     pub(crate) fn abandon_episodes(&mut self, steps: u64) {
-        self.abandoned = Some(Bookmark::abandoned(steps + 2, self.parameters.clone()));
+        self.abandoned = Some(EnvironmentSnapshot::abandoned(steps + 2, self.parameters.clone()));
     }
 
     /// How many environments had to start a new episode when they were restored from a checkpoint.
@@ -239,28 +241,28 @@ impl Checkpoint for VectorEnvironment {
             "one of the parallel environments has failed, so they cannot be saved or restored"
         );
         let (count, mut states) = (self.states.len(), self.states.clone());
-        let mut bookmarks = vec![self.abandoned.clone().unwrap_or_default(); count];
+        let mut snapshots = vec![self.abandoned.clone().unwrap_or_default(); count];
         match &mut self.copies {
             _ if archive.is_loading() || self.abandoned.is_some() => {}
             Copies::Separate(members) => {
-                members.each(repeat_n(Save, count), |index, bookmark| bookmarks[index] = bookmark)?
+                members.each(repeat_n(Save, count), |index, snapshot| snapshots[index] = snapshot)?
             }
-            Copies::Together(batch) => bookmarks = batch.bookmarks()?,
+            Copies::Together(batch) => snapshots = batch.snapshots()?,
         }
         archive.child("states", &mut StateList(states.iter_mut().collect()))?;
-        archive.child("copies", bookmarks.as_mut_slice())?;
+        archive.child("copies", snapshots.as_mut_slice())?;
         archive.unless_default("parameters", &mut self.parameters)?;
         if archive.is_loading() && !archive.is_model() {
             (self.failed, self.restarted) = (true, 0);
             match &mut self.copies {
                 Copies::Separate(members) => {
-                    members.each(bookmarks.into_iter().zip(states), |index, (state, is_exact)| {
+                    members.each(snapshots.into_iter().zip(states), |index, (state, is_exact)| {
                         self.states[index] = state;
                         self.restarted += usize::from(!is_exact);
                     })?
                 }
                 Copies::Together(batch) => {
-                    self.restarted = batch.resume(&bookmarks, &mut states)?;
+                    self.restarted = batch.resume(&snapshots, &mut states)?;
                     self.states = states;
                 }
             }

@@ -1,12 +1,12 @@
 //! Behaviour cloning.
 
-mod pupil;
+mod trainer;
 
 use std::ops::ControlFlow;
 
 use serde::Serialize;
 
-use self::pupil::{Lesson, Means, Pupil};
+use self::trainer::{CloningTarget, CloningTrainer, Means};
 use crate::approximation::Approximation;
 use crate::datasets::Dataset;
 use crate::error::{ensure, say};
@@ -128,7 +128,8 @@ impl Imitation {
         let (mut training, mut validation) = self.split(dataset.episodes().len(), &mut random)?;
         let (own_frames, agent, scale, own_rewards) = preset.agent_mut().parts();
         let acting = agent.actor()?;
-        let lesson = Lesson::Actions { decision: acting.plain_decision()?, has_value: acting.has_value_output() };
+        let cloning_target =
+            CloningTarget::Actions { decision: acting.plain_decision()?, has_value: acting.has_value_output() };
         let unable = || Error::invalid("this agent has no network of its own for imitation to train; try ppo");
         let sibling = |original: &Approximation| {
             let mut network = original.sibling().threads(threads).learning_rate(self.learning_rate).build()?;
@@ -137,24 +138,25 @@ impl Imitation {
         let actor = agent.acting_network().ok_or_else(unable)?;
         let (network, frames, rewards) = (sibling(actor)?, own_frames.without_history(), own_rewards.clone());
         let minibatch_size = self.minibatch_size;
-        let mut pupil = Pupil { network, lesson, frames, rewards, scale, dataset, minibatch_size, random };
-        pupil.learn_statistics(&training)?;
+        let mut trainer =
+            CloningTrainer { network, cloning_target, frames, rewards, scale, dataset, minibatch_size, random };
+        trainer.learn_statistics(&training)?;
 
         let mut is_stopped = false;
         let mut watch = |result: &ImitationResult| {
             is_stopped = callback(result).is_break();
             !is_stopped
         };
-        let (mut result, parameters) = self.fit(&mut pupil, &mut training, &mut validation, &mut watch)?;
+        let (mut result, parameters) = self.fit(&mut trainer, &mut training, &mut validation, &mut watch)?;
         actor.start_from(&parameters)?;
         if let Some(critic) = agent.critic_network().filter(|_| !is_stopped) {
-            (pupil.network, pupil.lesson) = (sibling(critic)?, Lesson::Values);
+            (trainer.network, trainer.cloning_target) = (sibling(critic)?, CloningTarget::Values);
             let watch = |_: &ImitationResult| callback(&result).is_continue();
-            let (fitted, parameters) = self.fit(&mut pupil, &mut training, &mut validation, watch)?;
+            let (fitted, parameters) = self.fit(&mut trainer, &mut training, &mut validation, watch)?;
             critic.start_from(&parameters)?;
             result.critic_loss = fitted.critic_loss;
         }
-        (*own_frames, *own_rewards) = (pupil.frames.without_history(), pupil.rewards);
+        (*own_frames, *own_rewards) = (trainer.frames.without_history(), trainer.rewards);
         preset.mark_as_pretrained().map(|()| result)
     }
 
@@ -177,16 +179,16 @@ impl Imitation {
 
     fn fit(
         &self,
-        pupil: &mut Pupil,
+        trainer: &mut CloningTrainer,
         training: &mut [usize],
         validation: &mut [usize],
         mut goes_on: impl FnMut(&ImitationResult) -> bool,
     ) -> Result<(ImitationResult, Vec<f32>)> {
         let mut pass = |epoch| {
-            let training_loss = pupil.pass(training, true)?.loss;
-            let Means { loss: validation_loss, error, critic_loss } = pupil.pass(validation, false)?;
+            let training_loss = trainer.pass(training, true)?.loss;
+            let Means { loss: validation_loss, error, critic_loss } = trainer.pass(validation, false)?;
             if !self.quiet {
-                let whose = if matches!(pupil.lesson, Lesson::Values) { "the critic's " } else { "" };
+                let whose = if matches!(trainer.cloning_target, CloningTarget::Values) { "the critic's " } else { "" };
                 say(format!(
                     "{whose}epoch {epoch}: loss {training_loss:.5}, and {validation_loss:.5} on the episodes held out"
                 ));
@@ -198,10 +200,10 @@ impl Imitation {
                 validation_episodes: validation.len(),
                 training_loss,
                 validation_loss,
-                validation_accuracy: pupil.scale.environment_space().choice_sizes().next().map(|_| 1.0 - error),
+                validation_accuracy: trainer.scale.environment_space().choice_sizes().next().map(|_| 1.0 - error),
                 critic_loss,
             };
-            pupil.network.parameters().map(|parameters| (result, parameters))
+            trainer.network.parameters().map(|parameters| (result, parameters))
         };
         let mut best = pass(1)?;
         while goes_on(&best.0) && best.0.epochs < self.epochs.min(best.0.best_epoch + self.patience) {

@@ -1,6 +1,6 @@
 use super::input_picture;
 use crate::environments::{EnvironmentFactory, Episode, Image, State};
-use crate::experiments::stage::Stage;
+use crate::experiments::episode_runner::EpisodeRunner;
 use crate::host::by_interface;
 use crate::policies::TestAgent;
 use crate::{Error, ErrorKind, Result};
@@ -24,7 +24,7 @@ const LONE_HEIGHT: usize = 256;
 /// # Ok::<(), autodidact::Error>(())
 /// ```
 pub struct Playback {
-    stage: Stage,
+    runner: EpisodeRunner,
     seed: u64,
     shows_input: bool,
     shows_values: bool,
@@ -36,7 +36,7 @@ impl Playback {
     pub fn new(agent: TestAgent, environment: &EnvironmentFactory, seed: u64) -> Result<Self> {
         let environment = &agent.fitting(environment)?;
         Ok(Self {
-            stage: Stage::new(agent, environment, 0)?,
+            runner: EpisodeRunner::new(agent, environment, 0)?,
             seed,
             shows_input: false,
             shows_values: false,
@@ -60,10 +60,14 @@ impl Playback {
 
     /// Starts an episode or takes a step, and draws the state. An episode of n steps has n + 1 pictures.
     pub fn next_picture(&mut self) -> Result<Image> {
-        if self.stage.is_over() { self.stage.begin(self.seed, self.episodes.len() as u64) } else { self.stage.step() }?;
-        self.episodes.extend(self.stage.is_over().then(|| self.stage.outcome().episode));
+        if self.runner.is_over() {
+            self.runner.begin(self.seed, self.episodes.len() as u64)
+        } else {
+            self.runner.step()
+        }?;
+        self.episodes.extend(self.runner.is_over().then(|| self.runner.outcome().episode));
         let mut picture = self.scene()?;
-        let Some((agent, state)) = self.stage.view() else { return Ok(picture) };
+        let Some((agent, state)) = self.runner.view() else { return Ok(picture) };
         if self.shows_input {
             picture = with_input(picture, agent, state)?;
         }
@@ -75,7 +79,7 @@ impl Playback {
     }
 
     fn scene(&mut self) -> Result<Image> {
-        Ok(match self.stage.render() {
+        Ok(match self.runner.render() {
             Err(error) if error.kind() == ErrorKind::Unavailable && (self.shows_input || self.shows_values) => {
                 Image::from_fn(0, LONE_HEIGHT, |_, _| [0; 3])
             }
@@ -96,7 +100,7 @@ impl Playback {
     /// Frames are stacked by the agent, so it is changed only between episodes.
     #[cfg(feature = "cli")]
     pub(super) fn renew_agent(&mut self, latest: impl FnOnce() -> Result<TestAgent>) -> Result<()> {
-        if self.stage.is_over() { self.stage.replace_agent(latest()?) } else { Ok(()) }
+        if self.runner.is_over() { self.runner.replace_agent(latest()?) } else { Ok(()) }
     }
 }
 

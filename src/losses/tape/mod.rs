@@ -37,7 +37,7 @@ pub fn differentiate_all<const N: usize>(
     loss: impl for<'t> FnOnce([Variable<'t>; N]) -> Variable<'t>,
 ) -> Result<[Loss; N]> {
     let tape = Tape::default();
-    let inputs = outputs.map(|array| tape.add(array.dim(), row_major(array).into_owned(), vec![Source::Outputs]));
+    let inputs = outputs.map(|array| tape.add(array.dim(), row_major(array).into_owned(), vec![GradientPath::Outputs]));
     let end = loss(inputs);
     tape.fault.get().cloned().map_or(Ok(()), Err)?;
     let (nodes, (rows, columns)) = (tape.nodes.borrow(), end.shape());
@@ -69,20 +69,20 @@ type Shape = (usize, usize);
 
 #[derive(Default)]
 struct Tape {
-    nodes: RefCell<Vec<Node>>,
+    nodes: RefCell<Vec<TapeNode>>,
     /// Operators cannot return an error, so the first is kept for the end.
     fault: OnceCell<Error>,
 }
 
-struct Node {
+struct TapeNode {
     shape: Shape,
     values: Vec<f32>,
     /// A constant has none.
-    sources: Vec<Source>,
+    sources: Vec<GradientPath>,
 }
 
 /// How a node's gradient goes back to an earlier one.
-enum Source {
+enum GradientPath {
     Outputs,
     /// With the slope at each of the later node's values.
     Slopes(usize, Vec<f32>),
@@ -93,39 +93,42 @@ enum Source {
 }
 
 impl Tape {
-    fn add(&self, shape: Shape, values: Vec<f32>, mut sources: Vec<Source>) -> Variable<'_> {
+    fn add(&self, shape: Shape, values: Vec<f32>, mut sources: Vec<GradientPath>) -> Variable<'_> {
         let mut nodes = self.nodes.borrow_mut();
         sources.retain(|source| match *source {
-            Source::Outputs => true,
-            Source::Slopes(from, _) | Source::Copies(from, _) | Source::Sums(from, _) => {
+            GradientPath::Outputs => true,
+            GradientPath::Slopes(from, _) | GradientPath::Copies(from, _) | GradientPath::Sums(from, _) => {
                 !nodes[from].sources.is_empty()
             }
         });
-        nodes.push(Node { shape, values, sources });
+        nodes.push(TapeNode { shape, values, sources });
         Variable { tape: self, node: nodes.len() - 1 }
     }
 }
 
 /// The gradient of each node, given that of every value of the last. It is empty where nothing depends on the node.
-fn backward(nodes: &[Node], slope: f32) -> Vec<Vec<f32>> {
+fn backward(nodes: &[TapeNode], slope: f32) -> Vec<Vec<f32>> {
     let mut gradients = vec![Vec::new(); nodes.len()];
     gradients[nodes.len() - 1] = vec![slope; nodes[nodes.len() - 1].values.len()];
     for (index, node) in nodes.iter().enumerate().rev() {
         let (earlier, [upstream, ..]) = gradients.split_at_mut(index) else { continue };
         for source in node.sources.iter().filter(|_| !upstream.is_empty()) {
-            let (Source::Slopes(from, _) | Source::Copies(from, _) | Source::Sums(from, _)) = *source else { continue };
+            let (GradientPath::Slopes(from, _) | GradientPath::Copies(from, _) | GradientPath::Sums(from, _)) = *source
+            else {
+                continue;
+            };
             let sums = &mut earlier[from];
             sums.resize(nodes[from].values.len(), 0.0);
             match source {
-                Source::Slopes(_, slopes) => {
+                GradientPath::Slopes(_, slopes) => {
                     sums.iter_mut().zip(upstream.iter().zip(slopes)).for_each(|(sum, (own, slope))| *sum += own * slope)
                 }
-                Source::Copies(_, places) => places.iter().zip(&*upstream).for_each(|(&at, own)| sums[at] += own),
-                Source::Sums(_, run) => sums
+                GradientPath::Copies(_, places) => places.iter().zip(&*upstream).for_each(|(&at, own)| sums[at] += own),
+                GradientPath::Sums(_, run) => sums
                     .chunks_mut(*run)
                     .zip(&*upstream)
                     .for_each(|(run, own)| run.iter_mut().for_each(|sum| *sum += own)),
-                Source::Outputs => {}
+                GradientPath::Outputs => {}
             }
         }
     }
@@ -160,7 +163,7 @@ impl<'t> Variable<'t> {
     #[must_use]
     pub fn map(self, function: impl Fn(f32) -> (f32, f32)) -> Self {
         let (values, slopes) = self.read(|values| values.iter().map(|&value| function(value)).unzip());
-        self.tape.add(self.shape(), values, vec![Source::Slopes(self.node, slopes)])
+        self.tape.add(self.shape(), values, vec![GradientPath::Slopes(self.node, slopes)])
     }
 
     /// `function` gives its result, and its slope in each argument.
@@ -174,7 +177,11 @@ impl<'t> Variable<'t> {
         let (left, right) = (self.spread(shape), other.spread(shape));
         let (values, (of_left, of_right)) =
             left.read(|left| right.read(|right| left.iter().zip(right).map(|(&x, &y)| function(x, y)).unzip()));
-        self.tape.add(shape, values, vec![Source::Slopes(left.node, of_left), Source::Slopes(right.node, of_right)])
+        self.tape.add(
+            shape,
+            values,
+            vec![GradientPath::Slopes(left.node, of_left), GradientPath::Slopes(right.node, of_right)],
+        )
     }
 
     fn spread(self, shape: Shape) -> Self {
@@ -190,7 +197,7 @@ impl<'t> Variable<'t> {
         let mut places = Vec::with_capacity(shape.0 * shape.1);
         (0..shape.0).for_each(|row| places.extend((0..shape.1).map(|column| place(row, column))));
         let values = self.read(|values| places.iter().map(|&place| values[place]).collect());
-        self.tape.add(shape, values, vec![Source::Copies(self.node, places)])
+        self.tape.add(shape, values, vec![GradientPath::Copies(self.node, places)])
     }
 
     /// A column with the sum of each `run` of values.
@@ -199,7 +206,7 @@ impl<'t> Variable<'t> {
             return self.refuse("a loss cannot sum an empty matrix".to_owned());
         }
         let sums: Vec<f32> = self.read(|values| values.chunks(run).map(|run| run.iter().sum()).collect());
-        self.tape.add((sums.len(), 1), sums, vec![Source::Sums(self.node, run)])
+        self.tape.add((sums.len(), 1), sums, vec![GradientPath::Sums(self.node, run)])
     }
 }
 

@@ -1,11 +1,11 @@
 mod mask_use;
+mod part;
 mod seat;
-mod stage;
 
 pub(super) use mask_use::MaskUse;
+pub(super) use part::{LUMA, NORMALIZED_LIMIT, PartPreprocessor};
 use seat::SeatCode;
 pub(crate) use seat::Seats;
-pub(super) use stage::{LUMA, NORMALIZED_LIMIT, Stage};
 
 use super::Preprocessing;
 use crate::checkpoint::{Archive, Checkpoint};
@@ -32,7 +32,7 @@ pub(crate) struct Frames {
     input: Space,
     output: Space,
     /// One for the whole observation, or one for each part where they are not all vectors of floats.
-    stages: Vec<Stage>,
+    stages: Vec<PartPreprocessor>,
     /// For each such part, room for it before and after its stage. Within an observation, floats may not be aligned.
     parts: Vec<[Room; 2]>,
     seat_code: Option<SeatCode>,
@@ -57,7 +57,8 @@ impl Frames {
         ensure_within("resize", settings.resize, 0..=2048)?;
         input.validate_for_observations()?;
         let is_split = input.has_bytes_among_parts() || !input.parts().is_empty() && input.has_images();
-        let stages = if is_split { stages_of_parts(settings, input)? } else { vec![Stage::new(settings, input)?] };
+        let stages =
+            if is_split { stages_of_parts(settings, input)? } else { vec![PartPreprocessor::new(settings, input)?] };
         let stacked = |frame: &Space| {
             let mut shape = frame.shape().to_vec();
             shape[0] *= settings.frame_stack;
@@ -80,7 +81,7 @@ impl Frames {
         Ok(Self {
             changes_nothing: settings.frame_stack == 1
                 && seat_code.is_none()
-                && stages.iter().all(Stage::changes_nothing),
+                && stages.iter().all(PartPreprocessor::changes_nothing),
             settings: settings.clone(),
             input: input.clone(),
             output,
@@ -106,7 +107,7 @@ impl Frames {
         &self.settings
     }
 
-    pub(super) fn stages(&self) -> &[Stage] {
+    pub(super) fn stages(&self) -> &[PartPreprocessor] {
         &self.stages
     }
 
@@ -239,7 +240,7 @@ impl Frames {
 }
 
 /// Images get what is for images, vectors of floats are normalised, and the first of those tells the time.
-fn stages_of_parts(settings: &Preprocessing, input: &Space) -> Result<Vec<Stage>> {
+fn stages_of_parts(settings: &Preprocessing, input: &Space) -> Result<Vec<PartPreprocessor>> {
     let spaces = Vec::from_iter(input.parts().iter().map(|part| part.space().one_hot()));
     let is_vector = |space: &Space| space.element() == ElementType::F32 && space.shape().len() == 1;
     let clock = spaces.iter().position(is_vector);
@@ -252,7 +253,7 @@ fn stages_of_parts(settings: &Preprocessing, input: &Space) -> Result<Vec<Stage>
         (own.grey, own.resize) = if space.is_image() { (own.grey, own.resize) } else { (false, 0) };
         own.normalize_observations &= space.element() == ElementType::F32 && !space.is_image();
         own.time_feature &= clock == Some(index);
-        Stage::new(&own, space)
+        PartPreprocessor::new(&own, space)
     };
     spaces.iter().enumerate().map(stage).collect()
 }

@@ -28,12 +28,12 @@ use crate::{Error, Result};
 /// ```
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[must_use]
-pub struct Rule(Vec<Step>);
+pub struct Rule(Vec<RuleStep>);
 
 /// In postfix order: each takes its operands from the top of a stack, and puts its result there.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-enum Step {
+enum RuleStep {
     Outputs,
     Constant(Vec<f32>),
     Columns(Vec<usize>),
@@ -74,62 +74,62 @@ enum Operator {
 impl Rule {
     /// All of the network's outputs, as they are.
     pub fn outputs() -> Self {
-        Self(vec![Step::Outputs])
+        Self(vec![RuleStep::Outputs])
     }
 
-    fn then(mut self, step: Step) -> Self {
+    fn then(mut self, step: RuleStep) -> Self {
         self.0.push(step);
         self
     }
 
     /// The numbers at these places, in this order. A place may come more than once.
     pub fn columns(self, places: impl IntoIterator<Item = usize>) -> Self {
-        self.then(Step::Columns(places.into_iter().collect()))
+        self.then(RuleStep::Columns(places.into_iter().collect()))
     }
 
     /// The sum of each group.
     pub fn sum(self, group: usize) -> Self {
-        self.then(Step::Reduce(Reduction::Sum, group))
+        self.then(RuleStep::Reduce(Reduction::Sum, group))
     }
 
     /// The mean of each group.
     pub fn mean(self, group: usize) -> Self {
-        self.then(Step::Reduce(Reduction::Mean, group))
+        self.then(RuleStep::Reduce(Reduction::Mean, group))
     }
 
     /// The lowest of each group.
     pub fn min(self, group: usize) -> Self {
-        self.then(Step::Reduce(Reduction::Min, group))
+        self.then(RuleStep::Reduce(Reduction::Min, group))
     }
 
     /// The highest of each group.
     pub fn max(self, group: usize) -> Self {
-        self.then(Step::Reduce(Reduction::Max, group))
+        self.then(RuleStep::Reduce(Reduction::Max, group))
     }
 
     /// Each group of logits as probabilities.
     pub fn softmax(self, group: usize) -> Self {
-        self.then(Step::Softmax(group))
+        self.then(RuleStep::Softmax(group))
     }
 
     /// The hyperbolic tangent of each number.
     pub fn tanh(self) -> Self {
-        self.then(Step::Map(Function::Tanh))
+        self.then(RuleStep::Map(Function::Tanh))
     }
 
     /// e to the power of each number.
     pub fn exp(self) -> Self {
-        self.then(Step::Map(Function::Exp))
+        self.then(RuleStep::Map(Function::Exp))
     }
 
     /// The square root of each number.
     pub fn sqrt(self) -> Self {
-        self.then(Step::Map(Function::Sqrt))
+        self.then(RuleStep::Map(Function::Sqrt))
     }
 
     /// Each number, or 0 if it is negative.
     pub fn relu(self) -> Self {
-        self.then(Step::Map(Function::Relu))
+        self.then(RuleStep::Map(Function::Relu))
     }
 
     /// How many numbers it makes of so many outputs, or why it cannot.
@@ -144,7 +144,7 @@ fn malformed() -> Error {
     Error::format("the actor's rule is malformed")
 }
 
-impl Step {
+impl RuleStep {
     /// Does to a stack of widths what it does to a stack of numbers.
     fn resize(&self, widths: &mut Vec<usize>, outputs: usize) -> Result<()> {
         let mut operand = || widths.pop().ok_or_else(malformed);
@@ -185,7 +185,7 @@ impl From<f32> for Rule {
 
 impl From<Vec<f32>> for Rule {
     fn from(values: Vec<f32>) -> Self {
-        Self(vec![Step::Constant(values)])
+        Self(vec![RuleStep::Constant(values)])
     }
 }
 
@@ -196,7 +196,7 @@ macro_rules! operators {
 
             fn $method(mut self, right: Right) -> Self {
                 self.0.extend(right.into().0);
-                self.then(Step::Join(Operator::$operator))
+                self.then(RuleStep::Join(Operator::$operator))
             }
         }
     )*};
@@ -236,7 +236,7 @@ mod tests {
             (Rule::outputs().columns([]), "no numbers"),
             (Rule::outputs() * vec![1.0; 4], "6 numbers with 4"),
             (Rule::outputs() + f32::NAN, "finite"),
-            (Rule(vec![Step::Join(Operator::Add)]), "malformed"),
+            (Rule(vec![RuleStep::Join(Operator::Add)]), "malformed"),
         ] {
             let error = rule.width(6).unwrap_err().to_string();
             assert!(error.contains(cause), "{error}");

@@ -1,4 +1,4 @@
-use super::{Reduction, Rule, Step, malformed};
+use super::{Reduction, Rule, RuleStep, malformed};
 use crate::Result;
 use crate::onnx::{Attribute, Tensor};
 
@@ -11,11 +11,11 @@ impl Rule {
             step.resize(&mut widths, width)?;
             let mut operand = || stack.pop().ok_or_else(malformed);
             let result = match *step {
-                Step::Outputs => outputs.clone(),
+                RuleStep::Outputs => outputs.clone(),
                 // This gives the constants a row for each observation.
-                Step::Constant(ref values) => outputs.select(1, [0]).with("Mul", &[0.0]).with("Add", values),
-                Step::Columns(ref places) => operand()?.select(1, places.iter().copied()),
-                Step::Reduce(reduction, group) => {
+                RuleStep::Constant(ref values) => outputs.select(1, [0]).with("Mul", &[0.0]).with("Add", values),
+                RuleStep::Columns(ref places) => operand()?.select(1, places.iter().copied()),
+                RuleStep::Reduce(reduction, group) => {
                     let groups = operand()?.reshape(&[top / group, group]);
                     let within =
                         |operator| groups.apply(operator, &[], [Attribute::of_integers("axes", &[2])]).map("Flatten");
@@ -26,9 +26,9 @@ impl Rule {
                         Reduction::Max => within("ReduceMax"),
                     }
                 }
-                Step::Softmax(group) => operand()?.reshape(&[top / group, group]).map("Softmax").map("Flatten"),
-                Step::Map(function) => operand()?.map(&format!("{function:?}")),
-                Step::Join(operator) => {
+                RuleStep::Softmax(group) => operand()?.reshape(&[top / group, group]).map("Softmax").map("Flatten"),
+                RuleStep::Map(function) => operand()?.map(&format!("{function:?}")),
+                RuleStep::Join(operator) => {
                     let repeated = (0..widths[widths.len() - 1]).map(|column| column % top);
                     let right = operand()?.select(1, repeated);
                     operand()?.apply(&format!("{operator:?}"), &[right], [])

@@ -1,6 +1,6 @@
 use ndarray::Array2;
 
-use super::{Function, Operator, Reduction, Rule, Step};
+use super::{Function, Operator, Reduction, Rule, RuleStep};
 use crate::approximation::row_major;
 use crate::policies::softmax;
 use crate::{Error, Result};
@@ -44,24 +44,24 @@ impl Stack {
         self.values.extend_from_slice(values);
     }
 
-    fn take(&mut self, step: &Step, outputs: &[f32]) {
+    fn take(&mut self, step: &RuleStep, outputs: &[f32]) {
         let (start, end) = (self.starts.last().copied().unwrap_or(0), self.values.len());
         match *step {
-            Step::Outputs => self.push(outputs),
-            Step::Constant(ref values) => self.push(values),
-            Step::Columns(ref places) => {
+            RuleStep::Outputs => self.push(outputs),
+            RuleStep::Constant(ref values) => self.push(values),
+            RuleStep::Columns(ref places) => {
                 places.iter().for_each(|place| self.values.push(self.values[start + place]));
                 self.values.drain(start..end);
             }
-            Step::Reduce(reduction, group) => {
+            RuleStep::Reduce(reduction, group) => {
                 for first in (start..end).step_by(group) {
                     self.values[start + (first - start) / group] = reduction.of(&self.values[first..][..group]);
                 }
                 self.values.truncate(start + (end - start) / group);
             }
-            Step::Softmax(group) => self.values[start..].chunks_exact_mut(group).for_each(softmax),
-            Step::Map(function) => self.values[start..].iter_mut().for_each(|value| *value = function.of(*value)),
-            Step::Join(operator) => {
+            RuleStep::Softmax(group) => self.values[start..].chunks_exact_mut(group).for_each(softmax),
+            RuleStep::Map(function) => self.values[start..].iter_mut().for_each(|value| *value = function.of(*value)),
+            RuleStep::Join(operator) => {
                 self.starts.pop();
                 let (below, right) = self.values.split_at_mut(start);
                 let left = &mut below[self.starts.last().copied().unwrap_or(0)..];

@@ -3,7 +3,7 @@
 use super::Axis;
 use super::groups::Group;
 use super::monitor::Episode;
-use super::runs::Run;
+use super::runs::ReportedRun;
 use crate::random::Random;
 use crate::studies::statistics::{central_interval, mean};
 
@@ -24,7 +24,7 @@ pub(super) struct Point {
 /// ones for as far as they all have come.
 pub(super) fn curve(group: &Group, axis: Axis) -> Vec<Point> {
     let runs = if group.finished.is_empty() { &group.unfinished } else { &group.finished };
-    let runs: Vec<&Run> = runs.iter().filter(|run| !run.episodes.is_empty()).collect();
+    let runs: Vec<&ReportedRun> = runs.iter().filter(|run| !run.episodes.is_empty()).collect();
     let ends = runs.iter().map(|run| match axis {
         Axis::Steps => run.steps,
         Axis::Time => run.episodes.last().map_or(0.0, |last| last.time),
@@ -43,7 +43,7 @@ pub(super) fn curve(group: &Group, axis: Axis) -> Vec<Point> {
 }
 
 /// `None` until the first episode has ended. A value stands until another episode ends.
-fn smooth(run: &Run, axis: Axis, end: f64) -> Vec<Option<f64>> {
+fn smooth(run: &ReportedRun, axis: Axis, end: f64) -> Vec<Option<f64>> {
     let interval = |episode: &Episode| {
         let share = if axis == Axis::Steps { episode.step } else { episode.time } / end;
         ((share * POINTS as f64).ceil() as usize).saturating_sub(1)

@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 
 use super::others::without_digits;
-use super::runs::Run;
+use super::runs::ReportedRun;
 
 /// Of the runs that are one, keeps the one that came furthest, or else the first. Gives a warning if any went.
-pub(super) fn remove(runs: &mut Vec<Run>) -> Option<String> {
+pub(super) fn remove(runs: &mut Vec<ReportedRun>) -> Option<String> {
     let mut alike = BTreeMap::<_, Vec<usize>>::new();
     for (index, run) in runs.iter().enumerate().filter(|(_, run)| run.seed.is_some() || run.start.is_some()) {
         // Another library's agent is named after its folder, so there the moment of the start tells who ran.
@@ -15,7 +15,7 @@ pub(super) fn remove(runs: &mut Vec<Run>) -> Option<String> {
     }
     let mut originals = BTreeMap::new();
     for mut indices in alike.into_values() {
-        let progress = |run: &Run| (run.episodes.len(), run.steps as u64, run.test_mean.is_some());
+        let progress = |run: &ReportedRun| (run.episodes.len(), run.steps as u64, run.test_mean.is_some());
         indices.sort_by_key(|&index| std::cmp::Reverse(progress(&runs[index])));
         let mut kept: Vec<usize> = Vec::new();
         for index in indices {
@@ -34,7 +34,7 @@ pub(super) fn remove(runs: &mut Vec<Run>) -> Option<String> {
 }
 
 /// A copy may have been made while the run was going on.
-fn repeats(copy: &Run, original: &Run) -> bool {
+fn repeats(copy: &ReportedRun, original: &ReportedRun) -> bool {
     let mut pairs = copy.episodes.iter().zip(&original.episodes);
     let agrees = pairs.all(|(left, right)| (left.total_reward, left.length) == (right.total_reward, right.length));
     let tests_agree = !copy.episodes.is_empty() || copy.test_mean.is_none_or(|_| copy.test_mean == original.test_mean);
@@ -42,7 +42,7 @@ fn repeats(copy: &Run, original: &Run) -> bool {
 }
 
 /// Logs that were converted from another form can share a made-up start, and then `seed_1` beside `seed_2` has the say.
-fn are_numbered_apart(left: &Run, right: &Run) -> bool {
+fn are_numbered_apart(left: &ReportedRun, right: &ReportedRun) -> bool {
     let [left, right] = [left, right].map(|run| {
         let name = run.path.file_name().unwrap_or_default().to_string_lossy();
         (run.path.parent(), without_digits(&name), name.contains(|letter: char| letter.is_ascii_digit()))

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::groups::one_line;
-use super::runs::Run;
+use super::runs::ReportedRun;
 
 /// In characters, before the number that parts two labels which were cut to the same text.
 const LONGEST_LABEL: usize = 72;
@@ -11,13 +11,13 @@ const LONGEST_LABEL: usize = 72;
 type Settings = BTreeMap<String, String>;
 
 /// A label for each run. Two runs share one only if their agent and their differing settings are the same.
-pub(super) fn of(runs: &[Run]) -> Vec<String> {
+pub(super) fn of(runs: &[ReportedRun]) -> Vec<String> {
     let mut labels = vec![String::new(); runs.len()];
     for agent in BTreeSet::from_iter(runs.iter().map(|run| &run.agent)) {
-        let (places, own): (Vec<usize>, Vec<&Run>) =
+        let (places, own): (Vec<usize>, Vec<&ReportedRun>) =
             runs.iter().enumerate().filter(|(_, run)| run.agent == *agent).unzip();
         let differing = differing_keys(&own);
-        let fits = |run: &&Run| label(run, &differing).chars().count() <= LONGEST_LABEL;
+        let fits = |run: &&ReportedRun| label(run, &differing).chars().count() <= LONGEST_LABEL;
         let shown = if own.iter().all(fits) { differing.clone() } else { distinguishing_keys(&own, &differing) };
         let others = match differing.len() - shown.len() {
             0 => String::new(),
@@ -30,13 +30,13 @@ pub(super) fn of(runs: &[Run]) -> Vec<String> {
     shortened(&labels)
 }
 
-fn label(run: &Run, keys: &BTreeSet<&str>) -> String {
+fn label(run: &ReportedRun, keys: &BTreeSet<&str>) -> String {
     let setting = |key: &&str| Some(format!(" {key}={}", run.settings.get(*key)?.replace('"', "")));
     run.agent.clone() + &keys.iter().filter_map(setting).collect::<String>()
 }
 
 /// The settings that differ within an environment. Those that differ only between environments are the preset's own overrides.
-fn differing_keys<'a>(runs: &[&'a Run]) -> BTreeSet<&'a str> {
+fn differing_keys<'a>(runs: &[&'a ReportedRun]) -> BTreeSet<&'a str> {
     let (mut firsts, mut keys) = (BTreeMap::<&str, &Settings>::new(), BTreeSet::new());
     for run in runs.iter().filter(|run| !run.settings.is_empty()) {
         let first = *firsts.entry(&run.environment).or_insert(&run.settings);
@@ -47,7 +47,7 @@ fn differing_keys<'a>(runs: &[&'a Run]) -> BTreeSet<&'a str> {
 }
 
 /// A few of `keys` that tell the runs apart as well as all of them do.
-fn distinguishing_keys<'a>(runs: &[&Run], keys: &BTreeSet<&'a str>) -> BTreeSet<&'a str> {
+fn distinguishing_keys<'a>(runs: &[&ReportedRun], keys: &BTreeSet<&'a str>) -> BTreeSet<&'a str> {
     let labels = |keys: &BTreeSet<&str>| BTreeSet::from_iter(runs.iter().map(|run| label(run, keys)));
     let (needed, mut chosen) = (labels(keys).len(), BTreeSet::new());
     while labels(&chosen).len() < needed {

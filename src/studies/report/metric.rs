@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::monitor::{Episode, MAX_MAGNITUDE};
-use super::runs::Run;
+use super::runs::ReportedRun;
 use crate::environments::SUCCESS;
 use crate::logging::{PROGRESS_FILE, ProgressTable};
 use crate::{Error, Result};
@@ -12,7 +12,7 @@ use crate::{Error, Result};
 const PREFIXES: [&str; 6] = ["", "rollout/step_info/", "rollout/info/", "custom/", "parameters/", "rollout/"];
 
 /// Gives the column that `name` stands for. It is an error if no run has one.
-pub(super) fn replace_returns(runs: Vec<&mut Run>, name: &str) -> Result<String> {
+pub(super) fn replace_returns(runs: Vec<&mut ReportedRun>, name: &str) -> Result<String> {
     let tables =
         runs.iter().map(|run| ProgressTable::read(&run.path.join(PROGRESS_FILE))).collect::<Result<Vec<_>>>()?;
     let known = BTreeSet::from_iter(tables.iter().flat_map(ProgressTable::names));

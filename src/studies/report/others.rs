@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashSet};
 use std::path::{Path, PathBuf};
 
 use super::monitor::Monitor;
-use super::runs::{Run, merged, panel_name};
+use super::runs::{ReportedRun, merged, panel_name};
 use super::walk::Found;
 use crate::logging::MONITOR_FILE;
 use crate::{Error, Result};
@@ -22,7 +22,7 @@ struct Overlapping<'a> {
 
 /// A folder's monitors are the parallel environments of one run where they overlap in time, unless their names give
 /// different seeds.
-pub(super) fn runs(found: &Found, monitors: Vec<Monitor>) -> Vec<Result<Run>> {
+pub(super) fn runs(found: &Found, monitors: Vec<Monitor>) -> Vec<Result<ReportedRun>> {
     let are_timed = monitors.iter().all(|monitor| monitor.start.is_some());
     let start = |monitor: &Monitor| monitor.start.filter(|_| are_timed).unwrap_or(0.0);
     let mut files: Vec<(&PathBuf, Monitor)> = found.monitors.iter().zip(monitors).collect();
@@ -67,7 +67,7 @@ pub(super) fn without_digits(name: &str) -> String {
     name.replace(|letter: char| letter.is_ascii_digit(), "")
 }
 
-fn run_of(path: &Path, names: &[String], monitors: &[Monitor]) -> Result<Run> {
+fn run_of(path: &Path, names: &[String], monitors: &[Monitor]) -> Result<ReportedRun> {
     let mut ids = monitors.iter().filter_map(|monitor| monitor.environment.as_deref());
     let id = ids.next().unwrap_or("unnamed environment");
     if let Some(other) = ids.find(|&other| other != id) {
@@ -78,7 +78,7 @@ fn run_of(path: &Path, names: &[String], monitors: &[Monitor]) -> Result<Run> {
     let counts_frames = id.contains("NoFrameskip") && monitors.iter().all(|monitor| !monitor.is_from_baselines);
     let mut episodes = merged(monitors);
     episodes.iter_mut().for_each(|episode| episode.step /= if counts_frames { 4.0 } else { 1.0 });
-    Ok(Run {
+    Ok(ReportedRun {
         path: path.to_owned(),
         environment: panel_name(id),
         agent: agent_name(names, id),

@@ -2,11 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::runs::Run;
+use super::runs::ReportedRun;
 
 /// Where one environment, with the same options, has behaved in several ways, gives its runs the setting `task` to tell them apart.
-pub(super) fn separate_tasks(runs: &mut [Run]) {
-    let task = |run: &Run| {
+pub(super) fn separate_tasks(runs: &mut [ReportedRun]) {
+    let task = |run: &ReportedRun| {
         let options = run.settings.clone().into_iter().filter(|(key, _)| key.starts_with("options."));
         (run.environment.clone(), Vec::from_iter(options))
     };
@@ -24,8 +24,8 @@ pub(super) fn separate_tasks(runs: &mut [Run]) {
 }
 
 /// Of our runs with the same settings and seed, keeps the one that began last. Gives a warning if any went.
-pub(super) fn keep_latest(runs: &mut Vec<Run>) -> Option<String> {
-    let mut alike = BTreeMap::<_, Vec<&Run>>::new();
+pub(super) fn keep_latest(runs: &mut Vec<ReportedRun>) -> Option<String> {
+    let mut alike = BTreeMap::<_, Vec<&ReportedRun>>::new();
     for run in runs.iter().filter(|run| run.seed.is_some()) {
         alike.entry((&run.environment, &run.agent, &run.settings, run.seed)).or_default().push(run);
     }

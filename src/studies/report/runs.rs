@@ -19,7 +19,7 @@ use crate::{Error, Result};
 const SCORED_EPISODES: usize = 100;
 
 #[derive(Clone, Debug)]
-pub(super) struct Run {
+pub(super) struct ReportedRun {
     pub path: PathBuf,
     pub environment: String,
     pub agent: String,
@@ -47,7 +47,7 @@ pub(super) struct Run {
     pub episodes: Vec<Episode>,
 }
 
-impl Run {
+impl ReportedRun {
     pub fn score(&self, scoring: Scoring) -> Option<f64> {
         let last = self.episodes.iter().rev().take(SCORED_EPISODES).map(|episode| episode.total_reward);
         match scoring {
@@ -58,7 +58,7 @@ impl Run {
 }
 
 /// Gives each run once, and warnings of what was left out. A run that cannot be read is an error only if none can.
-pub(super) fn read(paths: impl IntoIterator<Item = impl AsRef<Path>>) -> Result<(Vec<Run>, Vec<String>)> {
+pub(super) fn read(paths: impl IntoIterator<Item = impl AsRef<Path>>) -> Result<(Vec<ReportedRun>, Vec<String>)> {
     let folders: Vec<_> = walk::find(paths)?.into_par_iter().map(|found| read_folder(&found?)).collect();
     let (mut runs, mut failures, mut warnings) = (Vec::new(), Vec::new(), Vec::new());
     for folder in folders {
@@ -82,7 +82,7 @@ pub(super) fn read(paths: impl IntoIterator<Item = impl AsRef<Path>>) -> Result<
 }
 
 /// Gives its runs, and its monitors' warnings.
-fn read_folder(found: &Found) -> Result<(Vec<Result<Run>>, Vec<String>)> {
+fn read_folder(found: &Found) -> Result<(Vec<Result<ReportedRun>>, Vec<String>)> {
     let status = Status::read(&found.path)?;
     let monitors = found.monitors.iter().map(|path| Monitor::read(path)).collect::<Result<Vec<_>>>()?;
     let warnings = monitors.iter().flat_map(|monitor| monitor.warnings.clone()).collect();
@@ -122,7 +122,7 @@ fn place_episodes(folder: &Path, episodes: &mut [Episode]) -> Result<()> {
     Ok(())
 }
 
-fn own_run(path: PathBuf, status: Status, mut episodes: Vec<Episode>) -> Result<Run> {
+fn own_run(path: PathBuf, status: Status, mut episodes: Vec<Episode>) -> Result<ReportedRun> {
     if let Some(test) = status.test.filter(|test| test.mean.abs() > MAX_MAGNITUDE) {
         let (file, mean) = (path.join(STATUS_FILE), test.mean);
         return Err(Error::format(format!("{}: the test's mean is {mean:e}, past the limit of 1e15", file.display())));
@@ -143,7 +143,7 @@ fn own_run(path: PathBuf, status: Status, mut episodes: Vec<Episode>) -> Result<
         settings.insert("eval_env".to_owned(), Vec::from_iter(name.into_iter().chain(own.options)).join(","));
     }
     let logged = episodes.last().map_or(0.0, |last| last.step);
-    Ok(Run {
+    Ok(ReportedRun {
         path,
         environment: panel_name(&environment),
         agent,

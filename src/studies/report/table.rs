@@ -6,7 +6,7 @@ use rayon::prelude::*;
 use serde::Serialize;
 
 use super::groups::{self, Group, one_line};
-use super::runs::Run;
+use super::runs::ReportedRun;
 use super::warnings::warnings;
 use super::{Measure, Scoring};
 use crate::studies::human_scores::human_scale;
@@ -97,7 +97,7 @@ pub struct Comparison {
 }
 
 /// The runs of one environment and label that have a score, each with it.
-type Scored<'a> = Vec<(&'a Run, f64)>;
+type Scored<'a> = Vec<(&'a ReportedRun, f64)>;
 /// Those by label, then by environment.
 type Cells<'a> = BTreeMap<&'a str, BTreeMap<&'a str, Scored<'a>>>;
 

@@ -4,23 +4,24 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::Scoring;
 use super::groups::{self, Group, one_line};
-use super::runs::Run;
+use super::runs::ReportedRun;
 
 pub(super) fn warnings(groups: &[Group], scoring: Scoring) -> Vec<String> {
-    fn runs(group: &Group) -> impl Iterator<Item = &Run> {
+    fn runs(group: &Group) -> impl Iterator<Item = &ReportedRun> {
         group.finished.iter().chain(&group.unfinished)
     }
     let fullest = groups.iter().max_by_key(|group| runs(group).count());
-    let expected: Vec<&Run> = fullest.into_iter().flat_map(runs).collect();
+    let expected: Vec<&ReportedRun> = fullest.into_iter().flat_map(runs).collect();
     let mut warnings = Vec::new();
     for (group, counted) in groups::counted(groups) {
         let mut warn = |problem: &str, names: Vec<String>| {
             let sentence = format!("{} on {}: {problem}: {}", group.label, group.environment, names.join(", "));
             warnings.extend((!names.is_empty()).then_some(sentence));
         };
-        let name =
-            |run: &Run| run.seed.map_or_else(|| one_line(&run.path.to_string_lossy()), |seed| format!("seed {seed}"));
-        let (unstarted, begun): (Vec<&Run>, _) = group.unfinished.iter().partition(|run| run.steps == 0.0);
+        let name = |run: &ReportedRun| {
+            run.seed.map_or_else(|| one_line(&run.path.to_string_lossy()), |seed| format!("seed {seed}"))
+        };
+        let (unstarted, begun): (Vec<&ReportedRun>, _) = group.unfinished.iter().partition(|run| run.steps == 0.0);
         let mut missing: Vec<String> = unstarted.into_iter().map(name).collect();
         if let lacking @ 1.. = expected.len() - runs(group).count() {
             let absent = expected.iter().filter(|other| runs(group).all(|run| run.seed != other.seed));

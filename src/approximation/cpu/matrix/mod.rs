@@ -86,8 +86,8 @@ pub fn multiply(
     let axis = Axis(usize::from(result.ncols() > result.nrows()));
     let share = result.len_of(axis).div_ceil(pool.threads).next_multiple_of(16);
     let operand = if axis == Axis(0) { left.view() } else { right.view() };
-    let shares = result.axis_chunks_iter_mut(axis, share).zip(operand.axis_chunks_iter(axis, share));
-    pool.run(shares.enumerate(), |(index, (result, part))| {
+    let shards = result.axis_chunks_iter_mut(axis, share).zip(operand.axis_chunks_iter(axis, share));
+    pool.run(shards.enumerate(), |(index, (result, part))| {
         if axis == Axis(0) {
             multiply_here(pool, part, right, write, result)
         } else {

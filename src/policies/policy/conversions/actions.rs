@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::portrait::{Array, Kind, NumberType, Options};
+use super::description::{Array, Kind, NumberType, Options};
 use crate::environments::{Action, Signed, Space};
 use crate::{Error, Result};
 

@@ -4,12 +4,12 @@
 //! converts. An export has no bridge, so [`Policy`](super::Policy) and its ONNX graph both follow this description.
 
 mod actions;
+mod description;
 mod observations;
-mod portrait;
 
 pub(super) use actions::{ActionConversion, Decoding};
+pub(super) use description::{Array, NumberType, Options};
 pub(super) use observations::{Encoding, ObservationConversion, ObservationPart};
-pub(super) use portrait::{Array, NumberType, Options};
 
 use crate::Result;
 use crate::environments::Task;
@@ -24,12 +24,12 @@ pub(crate) struct Conversions {
 impl Conversions {
     pub fn of(task: &Task) -> Result<Self> {
         let mut conversions = Self::default();
-        if let Some(portrait) = &task.gymnasium_observations {
-            let arrays = portrait::arrays(portrait)?;
+        if let Some(description) = &task.gymnasium_observations {
+            let arrays = description::arrays(description)?;
             conversions.observations = Some(ObservationConversion::new(arrays, &task.observation_space)?);
         }
-        if let Some(portrait) = &task.gymnasium_actions {
-            conversions.actions = Some(ActionConversion::new(portrait::arrays(portrait)?, &task.action_space)?);
+        if let Some(description) = &task.gymnasium_actions {
+            conversions.actions = Some(ActionConversion::new(description::arrays(description)?, &task.action_space)?);
         }
         Ok(conversions)
     }

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::portrait::{Array, Kind, NumberType, Options};
+use super::description::{Array, Kind, NumberType, Options};
 use crate::environments::{ElementType, ObservationView, Space};
 use crate::error::ensure;
 use crate::{Error, Result};

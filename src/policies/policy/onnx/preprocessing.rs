@@ -1,10 +1,10 @@
 use super::ports::stacked;
 use crate::environments::{ElementType, Tap};
 use crate::onnx::Tensor;
-use crate::policies::frames::{LUMA, NORMALIZED_LIMIT, Stage};
+use crate::policies::frames::{LUMA, NORMALIZED_LIMIT, PartPreprocessor};
 
 /// Takes floats of so many stacked `frames` through a stage.
-pub(super) fn preprocess<'a>(raw: Tensor<'a>, stage: &Stage, frames: usize) -> Tensor<'a> {
+pub(super) fn preprocess<'a>(raw: Tensor<'a>, stage: &PartPreprocessor, frames: usize) -> Tensor<'a> {
     let picture = picture(raw, stage, frames);
     let Some(moments) = &stage.moments else { return picture };
     let (size, limit) = (stage.output.size(), NORMALIZED_LIMIT as f32);
@@ -17,7 +17,7 @@ pub(super) fn preprocess<'a>(raw: Tensor<'a>, stage: &Stage, frames: usize) -> T
     standard.with("Max", &[-limit]).with("Min", &[limit]).reshape(&stacked(stage.output.shape(), frames))
 }
 
-fn picture<'a>(mut x: Tensor<'a>, stage: &Stage, frames: usize) -> Tensor<'a> {
+fn picture<'a>(mut x: Tensor<'a>, stage: &PartPreprocessor, frames: usize) -> Tensor<'a> {
     let is_bytes = stage.input.element() == ElementType::U8;
     if stage.grey.is_some() {
         let of_channel = |(channel, weight)| Tap {

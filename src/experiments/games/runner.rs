@@ -12,7 +12,7 @@ use super::{result, standing};
 use crate::agents::Body;
 use crate::checkpoint::{Archive, Checkpoint};
 use crate::environments::{
-    Action, EnvironmentFactory, Episode, Game, Info, Observation, State, Tables, Transition, VectorEnvironment,
+    Action, EnvironmentFactory, Episode, Game, GameBatch, Info, Observation, State, Transition, VectorEnvironment,
 };
 use crate::error::ensure;
 use crate::experiments::Listener;
@@ -26,8 +26,8 @@ use crate::{Error, Result, ensure_within};
 /// The games in a row that may end before a learner's first move.
 const MOST_MISSED: usize = 1000;
 
-pub(in crate::experiments) struct Arena {
-    tables: Tables,
+pub(in crate::experiments) struct MultiAgentRunner {
+    games: GameBatch,
     game: Game,
     longest_game: u64,
     /// The states of each agent's rows.
@@ -36,7 +36,7 @@ pub(in crate::experiments) struct Arena {
     pool: Option<Pool>,
     /// Present in self-play.
     pub(super) best: Option<BestAgent>,
-    /// The member of the pool at each table.
+    /// The member of the pool in each slot.
     members: Vec<usize>,
     /// What the first agent's last step came to.
     pub transitions: Vec<Transition>,
@@ -45,7 +45,7 @@ pub(in crate::experiments) struct Arena {
     thinking: Option<f64>,
 }
 
-impl Arena {
+impl MultiAgentRunner {
     pub fn new(
         preset: &mut Preset,
         environment: &EnvironmentFactory,
@@ -58,8 +58,8 @@ impl Arena {
         let agents = 1 + agent.others.len();
         let count = if game.has_rows_for_all() { rows * agents / game.players.len() } else { rows * agents };
         ensure_within("n_envs", count, 1..=VectorEnvironment::MAX_COPIES)?;
-        let mut arena = Self {
-            tables: Tables::new(environment, count, seed, threads)?,
+        let mut game_runner = Self {
+            games: GameBatch::new(environment, count, seed, threads)?,
             game: game.clone(),
             longest_game: environment.longest_episode(),
             states: vec![Vec::new(); agents],
@@ -70,9 +70,9 @@ impl Arena {
             finished: Vec::new(),
             thinking: None,
         };
-        arena.restart(Vec::from_iter(0..count))?;
-        arena.show();
-        Ok(arena)
+        game_runner.restart(Vec::from_iter(0..count))?;
+        game_runner.show();
+        Ok(game_runner)
     }
 
     fn rows(&self) -> usize {
@@ -80,19 +80,19 @@ impl Arena {
         self.members.len() * players / self.states.len()
     }
 
-    /// The player who learns at a table, unless all do. One agent takes the seats in turn.
-    fn learner_at(&self, table: usize) -> Option<usize> {
+    /// The player who learns in a slot, unless all do. One agent takes the seats in turn.
+    fn learner_in(&self, slot: usize) -> Option<usize> {
         self.pool.as_ref().map(|_| match self.states.len() {
-            1 => (table + self.tables.games_begun(table) as usize) % self.game.players.len(),
-            _ => table / self.rows(),
+            1 => (slot + self.games.games_begun(slot) as usize) % self.game.players.len(),
+            _ => slot / self.rows(),
         })
     }
 
-    /// The table and the player of an agent's row.
+    /// The slot and the player of an agent's row.
     fn seat_of(&self, agent: usize, row: usize) -> (usize, usize) {
-        let table = agent * self.rows() + row;
+        let slot = agent * self.rows() + row;
         match (&self.pool, self.states.len()) {
-            (Some(_), _) => (table, self.learner_at(table).unwrap_or(0)),
+            (Some(_), _) => (slot, self.learner_in(slot).unwrap_or(0)),
             (None, 1) => (row / self.game.players.len(), row % self.game.players.len()),
             (None, _) => (row, agent),
         }
@@ -123,8 +123,8 @@ impl Arena {
     fn play(&mut self, actions: Vec<Vec<Action>>) -> Result<Vec<Vec<Transition>>> {
         for (agent, own) in actions.iter().enumerate() {
             for (row, action) in own.iter().enumerate().filter(|&(row, _)| !self.states[agent][row].idle) {
-                let (table, player) = self.seat_of(agent, row);
-                self.tables.referees[table].choose(player, action.clone())?;
+                let (slot, player) = self.seat_of(agent, row);
+                self.games.monitors[slot].choose(player, action.clone())?;
             }
         }
         self.play_on(Vec::from_iter(0..self.members.len()))?;
@@ -132,8 +132,8 @@ impl Arena {
         for (agent, own) in actions.into_iter().enumerate() {
             let states = std::mem::take(&mut self.states[agent]);
             let transition = |(row, (state, action)): (usize, (State, _))| {
-                let (table, player) = self.seat_of(agent, row);
-                let next = self.tables.referees[table].state(player).filter(|_| !state.idle).cloned();
+                let (slot, player) = self.seat_of(agent, row);
+                let next = self.games.monitors[slot].state(player).filter(|_| !state.idle).cloned();
                 match next {
                     Some(next) => Transition::new(state, action, next),
                     None => Transition::idle(state, action),
@@ -141,63 +141,62 @@ impl Arena {
             };
             all.push(states.into_iter().zip(own).enumerate().map(transition).collect());
         }
-        let over = Vec::from_iter((0..self.members.len()).filter(|&table| self.tables.referees[table].is_over()));
+        let over = Vec::from_iter((0..self.members.len()).filter(|&slot| self.games.monitors[slot].is_over()));
         self.finished.clear();
-        over.iter().for_each(|&table| self.record(table));
+        over.iter().for_each(|&slot| self.record(slot));
         self.restart(over)?;
         self.show();
         Ok(all)
     }
 
     /// The logs count the first agent's steps, so they have its games, and their lengths are in those steps.
-    fn record(&mut self, table: usize) {
-        let (own, referee) = (self.learner_at(table), &self.tables.referees[table]);
-        if own.is_some() && table >= self.rows() {
+    fn record(&mut self, slot: usize) {
+        let (own, monitor) = (self.learner_in(slot), &self.games.monitors[slot]);
+        if own.is_some() && slot >= self.rows() {
             return;
         }
-        let (mut episode, info) = result(&self.game, referee, own);
+        let (mut episode, info) = result(&self.game, monitor, own);
         episode.length *= (self.rows() / self.members.len()).max(1) as u64;
         self.finished.push((episode, info));
         if let (Some(pool), Some(player), true) = (&mut self.pool, own, self.game.is_duel()) {
-            pool.rate(self.members[table], standing(referee, player));
+            pool.rate(self.members[slot], standing(monitor, player));
         }
     }
 
-    /// Plays at these tables until a learner is to move, or the game is over.
-    fn play_on(&mut self, mut tables: Vec<usize>) -> Result<()> {
+    /// Plays in these slots until a learner is to move, or the game is over.
+    fn play_on(&mut self, mut slots: Vec<usize>) -> Result<()> {
         loop {
-            tables.retain(|&table| {
-                let referee = &self.tables.referees[table];
-                let waits = self
-                    .learner_at(table)
-                    .map_or(referee.undecided().next().is_some(), |own| referee.is_undecided(own));
-                !referee.is_over() && !waits
+            slots.retain(|&slot| {
+                let monitor = &self.games.monitors[slot];
+                let waits =
+                    self.learner_in(slot).map_or(monitor.undecided().next().is_some(), |own| monitor.is_undecided(own));
+                !monitor.is_over() && !waits
             });
-            if tables.is_empty() {
+            if slots.is_empty() {
                 return Ok(());
             }
-            if let Some(&table) = tables.iter().find(|&&table| self.tables.referees[table].turns >= self.longest_game) {
+            if let Some(&slot) = slots.iter().find(|&&slot| self.games.monitors[slot].turns >= self.longest_game) {
                 let more = by_interface("", ", or allow more with `EnvironmentFactory::with_longest_episode`", "");
-                return Err(self.tables.referees[table]
+                return Err(self.games.monitors[slot]
                     .locate(Error::environment(format!("the game does not end; give it a limit{more}"))));
             }
-            self.choose_for_pool(&tables)?;
-            self.tables.step(&tables)?;
+            self.choose_for_pool(&slots)?;
+            self.games.step(&slots)?;
         }
     }
 
-    /// Each member acts once for each player, on all its tables together.
-    fn choose_for_pool(&mut self, tables: &[usize]) -> Result<()> {
+    /// Each member acts once for each player, on all its slots together.
+    fn choose_for_pool(&mut self, slots: &[usize]) -> Result<()> {
         let Some(pool) = &mut self.pool else { return Ok(()) };
-        let (referees, players) = (&mut self.tables.referees, self.game.players.len());
+        let (monitors, players) = (&mut self.games.monitors, self.game.players.len());
         let mut batches = BTreeMap::<_, (Vec<usize>, Vec<State>)>::new();
-        for &table in tables {
-            for player in referees[table].undecided() {
-                let member = self.members[table];
+        for &slot in slots {
+            for player in monitors[slot].undecided() {
+                let member = self.members[slot];
                 let agent = if pool.members[member].others.is_empty() { 0 } else { player };
                 let (places, states) = batches.entry((member, agent)).or_default();
-                places.push(table * players + player);
-                states.extend(referees[table].state(player).cloned());
+                places.push(slot * players + player);
+                states.extend(monitors[slot].state(player).cloned());
             }
         }
         for ((member, agent), (places, states)) in batches {
@@ -208,31 +207,31 @@ impl Arena {
                 places
                     .iter()
                     .zip(actions)
-                    .try_for_each(|(place, action)| referees[place / players].choose(place % players, action))?;
+                    .try_for_each(|(place, action)| monitors[place / players].choose(place % players, action))?;
             }
         }
         Ok(())
     }
 
-    fn restart(&mut self, mut tables: Vec<usize>) -> Result<()> {
+    fn restart(&mut self, mut slots: Vec<usize>) -> Result<()> {
         for _ in 0..MOST_MISSED {
-            if tables.is_empty() {
+            if slots.is_empty() {
                 return Ok(());
             }
-            self.tables.restart(&tables)?;
-            tables.iter().for_each(|&table| self.members[table] = self.pool.as_mut().map_or(0, Pool::draw));
-            self.play_on(tables.clone())?;
-            tables.retain(|&table| self.tables.referees[table].is_over());
+            self.games.restart(&slots)?;
+            slots.iter().for_each(|&slot| self.members[slot] = self.pool.as_mut().map_or(0, Pool::draw));
+            self.play_on(slots.clone())?;
+            slots.retain(|&slot| self.games.monitors[slot].is_over());
         }
         let message = format!("{MOST_MISSED} games in a row have ended before a player who learns has had a move");
-        Err(self.tables.referees[tables.first().copied().unwrap_or(0)].locate(Error::environment(message)))
+        Err(self.games.monitors[slots.first().copied().unwrap_or(0)].locate(Error::environment(message)))
     }
 
     fn show(&mut self) {
         for agent in 0..self.states.len() {
             let state = |row| {
-                let (table, player) = self.seat_of(agent, row);
-                self.tables.referees[table].state(player).filter(|state| !state.done).cloned().unwrap_or_else(|| {
+                let (slot, player) = self.seat_of(agent, row);
+                self.games.monitors[slot].state(player).filter(|state| !state.done).cloned().unwrap_or_else(|| {
                     let space = &self.game.players[player].task.observation_space;
                     State::first(Observation::zeros(space.element(), space.shape())).with_player(player).to_idle()
                 })
@@ -252,29 +251,29 @@ impl Arena {
         Ok(())
     }
 
-    /// Gives up the games under way, after a step that has failed. Its checkpoint then starts a new game at every table.
+    /// Gives up the games under way, after a step that has failed. Its checkpoint then starts a new game in every slot.
     pub fn abandon_games(&mut self) {
-        self.tables.abandon();
+        self.games.abandon();
     }
 
     /// How many games had to start anew when they were restored from a checkpoint.
     pub fn restarted(&self) -> usize {
-        self.tables.restarted.len()
+        self.games.restarted.len()
     }
 }
 
-impl Checkpoint for Arena {
+impl Checkpoint for MultiAgentRunner {
     fn checkpoint(&mut self, archive: &mut Archive) -> Result<()> {
         archive.child("pool", &mut self.pool)?;
         archive.child("best", &mut self.best)?;
-        archive.child("tables", &mut self.tables)?;
+        archive.child("tables", &mut self.games)?;
         archive.value("members", &mut self.members)?;
         if archive.is_loading() {
             let size = self.pool.as_ref().map_or(1, |pool| pool.members.len());
             let fits =
-                self.members.len() == self.tables.referees.len() && self.members.iter().all(|&member| member < size);
+                self.members.len() == self.games.monitors.len() && self.members.iter().all(|&member| member < size);
             ensure!(fits, "its games do not go with its pool");
-            self.restart(self.tables.restarted.clone())?;
+            self.restart(self.games.restarted.clone())?;
             self.show();
         }
         Ok(())

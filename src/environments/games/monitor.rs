@@ -7,7 +7,7 @@ use crate::environments::{Action, Episode, ObservationView, State};
 use crate::error::ensure;
 use crate::{Error, ErrorKind, Result};
 
-pub(crate) struct Referee {
+pub(crate) struct GameMonitor {
     game: Arc<Game>,
     label: String,
     seed: u64,
@@ -28,7 +28,7 @@ struct Player {
     episode: Episode,
 }
 
-impl Referee {
+impl GameMonitor {
     pub(super) fn new(game: Arc<Game>, label: String) -> Self {
         let players = vec![Player::default(); game.players.len()];
         Self { game, label, seed: 0, turns: 0, players, movers: Vec::new(), moves: Vec::new() }

@@ -15,16 +15,16 @@ const GROUP_BYTES: usize = 256 << 20;
 const VALUE_COEFFICIENT: f32 = 0.25;
 
 #[derive(Clone, Copy)]
-pub(super) enum Lesson {
+pub(super) enum CloningTarget {
     /// With `has_value`, the last output learns the return too.
     Actions { decision: Decision, has_value: bool },
     /// Every output learns the return.
     Values,
 }
 
-pub(super) struct Pupil<'a> {
+pub(super) struct CloningTrainer<'a> {
     pub network: Approximation,
-    pub lesson: Lesson,
+    pub cloning_target: CloningTarget,
     pub frames: Frames,
     pub rewards: Rewards,
     pub scale: &'a ActionScale,
@@ -44,7 +44,7 @@ pub(super) struct Means {
 /// A step as the agent would have seen and done it, and the discounted return from there.
 type Example = ((State, Action), f32);
 
-impl Pupil<'_> {
+impl CloningTrainer<'_> {
     pub fn learn_statistics(&mut self, episodes: &[usize]) -> Result<()> {
         for step in episodes.iter().flat_map(|&episode| self.dataset.transitions(episode)) {
             self.frames.process(0, &step.state, Visit::Training)?;
@@ -54,7 +54,7 @@ impl Pupil<'_> {
     }
 
     fn learns_values(&self) -> bool {
-        !matches!(self.lesson, Lesson::Actions { has_value: false, .. })
+        !matches!(self.cloning_target, CloningTarget::Actions { has_value: false, .. })
     }
 
     fn examples(&mut self, episode: usize) -> Result<Vec<Example>> {
@@ -114,16 +114,16 @@ impl Pupil<'_> {
     fn step(&mut self, batch: &[&Example], learns: bool) -> Result<[f32; 3]> {
         let (steps, returns): (Vec<_>, Vec<_>) = batch.iter().map(|(step, target)| (step, *target)).unzip();
         let outputs = self.outputs(&steps, learns)?;
-        let (mut loss, mut critic_loss) = match self.lesson {
-            Lesson::Actions { decision, .. } => {
+        let (mut loss, mut critic_loss) = match self.cloning_target {
+            CloningTarget::Actions { decision, .. } => {
                 (losses::imitation(decision, self.scale.agent_space(), &outputs, &steps)?, 0.0)
             }
-            Lesson::Values => {
+            CloningTarget::Values => {
                 let loss = losses::regression(&outputs, &returns, (outputs.ncols() as f64).recip())?;
                 (loss.clone(), loss.value)
             }
         };
-        if let Lesson::Actions { has_value: true, .. } = self.lesson {
+        if let CloningTarget::Actions { has_value: true, .. } = self.cloning_target {
             let own = losses::regression(&outputs.slice(s![.., -1..]).to_owned(), &returns, 1.0)?;
             loss.gradient.slice_mut(s![.., -1..]).scaled_add(VALUE_COEFFICIENT, &own.gradient);
             critic_loss = own.value;

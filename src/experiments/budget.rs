@@ -40,7 +40,7 @@ impl FirstCall {
 }
 
 #[derive(Debug, Default)]
-pub(super) struct Goal {
+pub(super) struct BudgetTracker {
     /// The sum of this process's budgets. Copies step together, so the run may be a few steps past it.
     steps: u64,
     /// For each budget of episodes, the episodes before it and the step at which it was met.
@@ -66,7 +66,7 @@ pub(super) struct Goal {
 /// Its number, and the step or the count of episodes that it was to end at.
 type Call = (u64, u64);
 
-impl Goal {
+impl BudgetTracker {
     pub fn new(steps: u64, run_budget: u64) -> Self {
         Self { steps, run_budget, ..Self::default() }
     }
@@ -126,14 +126,14 @@ impl Goal {
     }
 
     /// The step that the present call was asked to end at, if that is known.
-    pub fn budget(&self) -> Option<u64> {
+    pub fn asked_end(&self) -> Option<u64> {
         self.unmet.or(self.last_step())
     }
 
     /// As [`stop_at`](Self::stop_at), and the same call of a program that is started again ends there too.
     pub fn finish_at(&mut self, steps: u64) {
         self.stops.push((self.call(), steps));
-        self.unmet = self.budget();
+        self.unmet = self.asked_end();
         self.stop_at(steps);
     }
 
@@ -164,7 +164,7 @@ impl Goal {
     }
 }
 
-impl Checkpoint for Goal {
+impl Checkpoint for BudgetTracker {
     fn checkpoint(&mut self, archive: &mut Archive) -> Result<()> {
         archive.unless_default("stops", &mut self.stops)?;
         if archive.holds("run_budget") {

@@ -1,4 +1,4 @@
-//! Reads Gymnasium's spaces, as `autodidact_portraits.py` writes them.
+//! Reads Gymnasium's spaces, as `autodidact_descriptions.py` writes them.
 
 use serde::Deserialize;
 use serde_json::Value;
@@ -66,11 +66,11 @@ impl std::fmt::Display for Array {
 }
 
 /// The arrays of a space, in order. A part that is no array, such as text, is passed over.
-pub(super) fn arrays(portrait: &str) -> Result<Vec<Array>> {
+pub(super) fn arrays(description: &str) -> Result<Vec<Array>> {
     // Python writes a missing bound as `Infinity`, which is not JSON. No bound is read here.
-    let portrait = portrait.replace("Infinity,", "0,").replace("Infinity]", "0]");
+    let description = description.replace("Infinity,", "0,").replace("Infinity]", "0]");
     let mut arrays = Vec::new();
-    let outcome = serde_json::from_str(&portrait).ok().and_then(|space| gather(&space, &[], &mut arrays));
+    let outcome = serde_json::from_str(&description).ok().and_then(|space| gather(&space, &[], &mut arrays));
     outcome.map(|()| arrays).ok_or_else(|| Error::format("its Gymnasium spaces are damaged"))
 }
 

@@ -5,58 +5,60 @@ use std::sync::Arc;
 
 use super::Floats;
 use super::kernel::{Batch, Context, Value};
-use super::stage::Stage;
+use super::subgraph::Subgraph;
 use super::vector::move_into;
 use crate::approximation::plan::{Plan, Shape};
 
 /// Fewer images than this repeat each other too little, and are too quickly done, to be worth a thread.
 const SMALLEST_SHARE: usize = 4;
 
-pub struct ImageStage {
+pub struct ImageSubgraph {
     plan: Arc<Plan>,
     /// The nodes that flatten images, which are all that later nodes read.
     pub ends: Vec<usize>,
     /// The part of the flat buffer that holds all of its parameters.
     parameters: Range<usize>,
-    shares: Vec<Share>,
+    shards: Vec<Share>,
     /// How many of the shares the last batch used.
     used: usize,
 }
 
 struct Share {
-    stage: Stage,
+    subgraph: Subgraph,
     /// Threads cannot add to one buffer, so each but the first has its own, which is zero between passes.
     gradients: Floats,
 }
 
-impl ImageStage {
+impl ImageSubgraph {
     /// `None` if no node works on images.
     pub fn new(plan: &Arc<Plan>) -> Option<Self> {
         let own = Vec::from_iter((0..plan.nodes.len()).filter(|&node| plan.works_on_images(node)));
         let parameters = plan.nodes[*own.first()?].parameters.start..plan.nodes[*own.last()?].parameters.end;
         let ends = own.into_iter().filter(|&node| matches!(plan.nodes[node].shape, Shape::Vector(_))).collect();
-        Some(Self { plan: Arc::clone(plan), ends, parameters, shares: Vec::new(), used: 0 })
+        Some(Self { plan: Arc::clone(plan), ends, parameters, shards: Vec::new(), used: 0 })
     }
 
     /// Puts the output of each end among `values`.
     pub fn forward(&mut self, context: Context, batch: &Batch, values: &mut [Value]) {
         let (share_len, plan) = (batch.rows.div_ceil(context.pool.threads).max(SMALLEST_SHARE), &self.plan);
         self.used = batch.rows.div_ceil(share_len);
-        while self.shares.len() < self.used {
-            self.shares
-                .push(Share { stage: Stage::new(plan, |node| plan.works_on_images(node)), gradients: Floats::new() });
+        while self.shards.len() < self.used {
+            self.shards.push(Share {
+                subgraph: Subgraph::new(plan, |node| plan.works_on_images(node)),
+                gradients: Floats::new(),
+            });
         }
         let row_bytes = batch.observations.len() / batch.rows;
         let parts = batch.observations.chunks(share_len * row_bytes);
-        context.pool.run(self.shares.iter_mut().zip(parts), |(share, observations)| {
+        context.pool.run(self.shards.iter_mut().zip(parts), |(share, observations)| {
             let part = Batch { rows: observations.len() / row_bytes, observations, ..*batch };
-            share.stage.forward(context.alone(), &part, usize::MAX);
+            share.subgraph.forward(context.alone(), &part, usize::MAX);
         });
         for &end in &self.ends {
             values[end].rows.clear();
-            self.shares[..self.used]
+            self.shards[..self.used]
                 .iter()
-                .for_each(|share| values[end].rows.extend_from_slice(&share.stage.values[end].rows));
+                .for_each(|share| values[end].rows.extend_from_slice(&share.subgraph.values[end].rows));
         }
     }
 
@@ -72,16 +74,16 @@ impl ImageStage {
         let share_len = self
             .ends
             .first()
-            .map_or(0, |&end| self.shares[0].stage.values[end].rows.len() / plan.nodes[end].shape.size());
+            .map_or(0, |&end| self.shards[0].subgraph.values[end].rows.len() / plan.nodes[end].shape.size());
         let mut of_first = Some(&mut *gradients);
-        let shares = self.shares[..self.used]
-            .iter_mut()
-            .map(|Share { stage, gradients }| (stage, of_first.take().unwrap_or_else(|| gradients.sized(own.end))));
-        context.pool.run(shares.enumerate(), |(index, (stage, gradients))| {
-            let seed = |end: usize| upstream(end)?.chunks(share_len * plan.nodes[end].shape.size()).nth(index);
-            stage.backward(context.alone(), seed, wanted, Some(gradients));
+        let shards = self.shards[..self.used].iter_mut().map(|Share { subgraph, gradients }| {
+            (subgraph, of_first.take().unwrap_or_else(|| gradients.sized(own.end)))
         });
-        for share in &mut self.shares[1..self.used] {
+        context.pool.run(shards.enumerate(), |(index, (subgraph, gradients))| {
+            let seed = |end: usize| upstream(end)?.chunks(share_len * plan.nodes[end].shape.size()).nth(index);
+            subgraph.backward(context.alone(), seed, wanted, Some(gradients));
+        });
+        for share in &mut self.shards[1..self.used] {
             move_into(&mut gradients[own.clone()], &mut share.gradients[own.clone()]);
         }
     }
@@ -89,8 +91,8 @@ impl ImageStage {
     /// Puts the rate of change of each end among `rates`.
     pub fn tangent(&mut self, context: Context, direction: &[f32], rates: &mut [Floats]) {
         let mut parts = vec![vec![Floats::new(); rates.len()]; self.used];
-        context.pool.run(self.shares.iter_mut().zip(&mut parts), |(share, part)| {
-            share.stage.tangent(context.alone(), direction, part);
+        context.pool.run(self.shards.iter_mut().zip(&mut parts), |(share, part)| {
+            share.subgraph.tangent(context.alone(), direction, part);
         });
         for &end in &self.ends {
             parts.iter().for_each(|part| rates[end].extend_from_slice(&part[end]));

@@ -14,7 +14,7 @@ const MOST_LOGGED: usize = 1 << 22;
 
 pub(super) type Parameters = BTreeMap<String, f64>;
 
-pub(super) struct Diary {
+pub(super) struct EpisodeLog {
     index: usize,
     seed: u64,
     /// The episodes that have been begun.
@@ -27,16 +27,16 @@ pub(super) struct Diary {
 }
 
 #[derive(Clone, Default)]
-pub(super) struct Bookmark {
+pub(super) struct EnvironmentSnapshot {
     episodes: u64,
     pub episode: Episode,
     actions: Vec<u32>,
     parameters: Parameters,
-    /// A snapshot's bytes, from an environment that saves its own state. A batch's is in the bookmark of its first copy.
+    /// A snapshot's bytes, from an environment that saves its own state. A batch's is in the environment snapshot of its first copy.
     pub own_state: Vec<u8>,
 }
 
-impl Diary {
+impl EpisodeLog {
     pub fn new(index: usize, seed: u64) -> Self {
         Self { index, seed, episodes: 0, actions: Vec::new(), parameters: Arc::default(), sent: None }
     }
@@ -79,9 +79,9 @@ impl Diary {
     }
 
     /// One that has no actions if the state is saved otherwise.
-    pub fn bookmark(&self, episode: Episode, is_saved: bool) -> Bookmark {
+    pub fn snapshot(&self, episode: Episode, is_saved: bool) -> EnvironmentSnapshot {
         let actions = if is_saved { Vec::new() } else { self.actions.clone() };
-        Bookmark {
+        EnvironmentSnapshot {
             episodes: self.episodes,
             episode,
             actions,
@@ -90,19 +90,19 @@ impl Diary {
         }
     }
 
-    /// Makes the bookmark's episode the next to begin.
-    pub fn turn_to(&mut self, bookmark: &Bookmark) {
-        self.episodes = bookmark.episodes.saturating_sub(1);
-        self.send(bookmark.parameters.clone().into());
+    /// Makes the snapshot's episode the next to begin.
+    pub fn turn_to(&mut self, snapshot: &EnvironmentSnapshot) {
+        self.episodes = snapshot.episodes.saturating_sub(1);
+        self.send(snapshot.parameters.clone().into());
     }
 
     /// Makes the one after it the next.
-    pub fn turn_past(&mut self, bookmark: &Bookmark) {
-        self.episodes = bookmark.episodes.max(1);
+    pub fn turn_past(&mut self, snapshot: &EnvironmentSnapshot) {
+        self.episodes = snapshot.episodes.max(1);
     }
 }
 
-impl Bookmark {
+impl EnvironmentSnapshot {
     /// Of an episode that cannot be played again, since it has a step and no action.
     pub fn abandoned(episodes: u64, parameters: Parameters) -> Self {
         Self { episodes, episode: Episode { total_reward: 0.0, length: 1 }, parameters, ..Self::default() }
@@ -124,7 +124,7 @@ impl Bookmark {
     }
 }
 
-impl Checkpoint for Bookmark {
+impl Checkpoint for EnvironmentSnapshot {
     fn checkpoint(&mut self, archive: &mut Archive) -> Result<()> {
         archive.value("episodes", &mut self.episodes)?;
         archive.value("episode", &mut self.episode)?;

@@ -10,17 +10,17 @@ from autodidact_spaces import MOST_BOUNDS, Actions, Observations
 from gymnasium import spaces
 
 
-def described(observations: Observations, actions: Actions) -> dict[str, Any]:
+def written_spaces(observations: Observations, actions: Actions) -> dict[str, Any]:
     """The `Spaces` of protocol.rs."""
-    portraits = [json.dumps(portrait(own.space), default=str) for own in (observations, actions)]
-    return {"observations": observations.written, "actions": actions.written, "portraits": portraits}
+    descriptions = [json.dumps(describe(own.space), default=str) for own in (observations, actions)]
+    return {"observations": observations.written, "actions": actions.written, "descriptions": descriptions}
 
 
-def portrait(space: Any) -> list[Any]:
+def describe(space: Any) -> list[Any]:
     if isinstance(space, spaces.Dict):
-        return ["Dict", [[key, portrait(part)] for key, part in space.spaces.items()]]
+        return ["Dict", [[key, describe(part)] for key, part in space.spaces.items()]]
     if isinstance(space, spaces.Tuple):
-        return ["Tuple", [portrait(part) for part in space.spaces]]
+        return ["Tuple", [describe(part) for part in space.spaces]]
     if isinstance(space, spaces.Box):
         low, high = space.low, space.high
         if low.size and (low.size > MOST_BOUNDS or (low == low.min()).all() and (high == high.max()).all()):
@@ -33,8 +33,8 @@ def portrait(space: Any) -> list[Any]:
     return ["MultiBinary", np.asarray(space.n).tolist()] if isinstance(space, spaces.MultiBinary) else ["Space"]
 
 
-def space_of(portrayed: list[Any]) -> Any:
-    kind, *fields = portrayed
+def space_of(description: list[Any]) -> Any:
+    kind, *fields = description
     if kind == "Dict":
         return spaces.Dict([(key, space_of(part)) for key, part in fields[0]])
     if kind == "Tuple":

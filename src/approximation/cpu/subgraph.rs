@@ -5,25 +5,25 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::Floats;
-use super::kernel::{Batch, Context, Given, Motion, Seen, Value, Wanted};
+use super::kernel::{Batch, Context, ForwardInputs, GradientOutputs, SavedActivations, Tangents, Value};
 use super::vector::{add_rows, put_columns};
 use crate::approximation::plan::{Operation, Plan};
 
 /// Every list but `operations` has an entry for each node of the plan.
-pub struct Stage {
+pub struct Subgraph {
     plan: Arc<Plan>,
     /// Each with its node.
     operations: Vec<(usize, Box<dyn Operation>)>,
     pub values: Vec<Value>,
     /// The parts of a node's gradient that its readers have handed back, the last reader's first.
     gradients: Vec<Vec<Floats>>,
-    /// The first node of the same shape.
-    kin: Vec<usize>,
-    /// Kin take turns in a few buffers for their gradients, which so stay in cache and seldom change their length.
+    /// For each node, the first node that has the same shape.
+    first_of_shape: Vec<usize>,
+    /// Nodes of the same shape reuse a few buffers for their gradients, so those stay in the cache and keep their length.
     spare: Vec<Vec<Floats>>,
 }
 
-impl Stage {
+impl Subgraph {
     pub fn new(plan: &Arc<Plan>, is_own: impl Fn(usize) -> bool) -> Self {
         let own = plan.nodes.iter().enumerate().filter(|&(index, _)| is_own(index));
         let mut firsts = HashMap::new();
@@ -32,7 +32,7 @@ impl Stage {
             operations: own.map(|(index, node)| (index, node.operation.duplicate())).collect(),
             values: plan.nodes.iter().map(|_| Value::default()).collect(),
             gradients: vec![Vec::new(); plan.nodes.len()],
-            kin: plan
+            first_of_shape: plan
                 .nodes
                 .iter()
                 .enumerate()
@@ -47,7 +47,11 @@ impl Stage {
         let nodes = &self.plan.nodes[..];
         for (node, operation) in self.operations.iter_mut().take_while(|(node, _)| *node <= last) {
             let (values, rest) = self.values.split_at_mut(*node);
-            operation.forward(context, Given { batch, inputs: &nodes[*node].inputs, nodes, values }, &mut rest[0]);
+            operation.forward(
+                context,
+                ForwardInputs { batch, inputs: &nodes[*node].inputs, nodes, values },
+                &mut rest[0],
+            );
         }
     }
 
@@ -63,7 +67,7 @@ impl Stage {
         self.operations.iter().filter_map(|(_, operation)| operation.statistics())
     }
 
-    /// `seed` gives the gradient of each node that is read only outside this stage. Gradients go on only to the nodes
+    /// `seed` gives the gradient of each node that is read only outside this subgraph. Gradients go on only to the nodes
     /// that are `wanted`.
     pub fn backward<'a>(
         &mut self,
@@ -72,13 +76,13 @@ impl Stage {
         wanted: &[bool],
         mut parameters: Option<&mut [f32]>,
     ) {
-        let Self { plan, operations, values, gradients, kin, spare } = self;
+        let Self { plan, operations, values, gradients, first_of_shape, spare } = self;
         for (node, operation) in operations.iter_mut().rev().filter(|(node, _)| wanted[*node]) {
             let (inputs, output) = (&plan.nodes[*node].inputs, &values[*node].rows[..]);
             if inputs.is_empty() && parameters.is_none() {
                 continue;
             }
-            let summed = sum_parts(&mut gradients[*node], &mut spare[kin[*node]]);
+            let summed = sum_parts(&mut gradients[*node], &mut spare[first_of_shape[*node]]);
             let Some(upstream) = summed.as_deref().or_else(|| seed(*node)) else { continue };
             // A node that has several inputs has no parameters.
             for which in (0..inputs.len().max(1)).rev() {
@@ -86,24 +90,33 @@ impl Stage {
                 if target.is_none() && inputs.len() > 1 {
                     continue;
                 }
-                let seen = Seen { which, input: inputs.get(which).map_or(&[], |&input| &values[input].rows), output };
+                let saved = SavedActivations {
+                    which,
+                    input: inputs.get(which).map_or(&[], |&input| &values[input].rows),
+                    output,
+                };
                 let input = target.and_then(|input| {
-                    gradients[input].push(spare[kin[input]].pop().unwrap_or_default());
+                    gradients[input].push(spare[first_of_shape[input]].pop().unwrap_or_default());
                     gradients[input].last_mut()
                 });
-                operation.backward(context, seen, upstream, Wanted { parameters: parameters.as_deref_mut(), input });
+                operation.backward(
+                    context,
+                    saved,
+                    upstream,
+                    GradientOutputs { parameters: parameters.as_deref_mut(), input },
+                );
             }
-            spare[kin[*node]].extend(summed);
+            spare[first_of_shape[*node]].extend(summed);
         }
     }
 
     /// The gradient that the last `backward` left at a node that it did not run. [`recycle`](Self::recycle) it.
     pub fn take_gradient(&mut self, node: usize) -> Option<Floats> {
-        sum_parts(&mut self.gradients[node], &mut self.spare[self.kin[node]])
+        sum_parts(&mut self.gradients[node], &mut self.spare[self.first_of_shape[node]])
     }
 
     pub fn recycle(&mut self, node: usize, buffer: Floats) {
-        self.spare[self.kin[node]].push(buffer);
+        self.spare[self.first_of_shape[node]].push(buffer);
     }
 
     /// Fills in the rate of change of each of its nodes, given those of the nodes that it reads from outside.
@@ -114,9 +127,9 @@ impl Stage {
             for which in 0..inputs.len().max(1) {
                 let input = inputs.get(which).map(|&input| (&self.values[input].rows[..], &earlier[input][..]));
                 let (input, rate) = input.unwrap_or_default();
-                let seen = Seen { which, input, output: &self.values[*node].rows };
+                let saved = SavedActivations { which, input, output: &self.values[*node].rows };
                 let result = if which == 0 { &mut rest[0] } else { &mut term };
-                operation.tangent(context, seen, Motion { parameters: direction, input: rate }, result);
+                operation.tangent(context, saved, Tangents { parameters: direction, input: rate }, result);
                 if which > 0 {
                     add_rows(&mut rest[0], &term);
                 }

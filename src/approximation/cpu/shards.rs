@@ -8,19 +8,19 @@ use super::vector::move_into;
 use super::{Floats, Workspace};
 use crate::approximation::plan::Plan;
 
-/// Each share reads all the weights and has gradients of its own, which fewer rows would not repay.
+/// Each shard reads all the weights and has gradients of its own, which fewer rows would not repay.
 const FEWEST_ROWS: usize = 32;
 
-pub struct Shares {
+pub struct Shards {
     plan: Arc<Plan>,
     /// Each with its gradients, which are zero between passes. The first adds straight to the network's.
     workspaces: Vec<(Workspace, Floats)>,
-    /// The rows of a share of the last batch.
+    /// The rows of a shard of the last batch.
     rows: usize,
     used: usize,
 }
 
-impl Shares {
+impl Shards {
     pub fn new(plan: &Arc<Plan>) -> Self {
         Self { plan: Arc::clone(plan), workspaces: Vec::new(), rows: 0, used: 0 }
     }
@@ -43,8 +43,8 @@ impl Shares {
         }
         let (rows, width) = (self.rows, self.plan.nodes[last].shape.width());
         let mut outputs = vec![0.0; batch.rows * width];
-        let shares = self.workspaces.iter_mut().zip(outputs.chunks_mut(rows * width)).enumerate();
-        context.pool.run(shares, |(index, ((workspace, _), outputs))| {
+        let shards = self.workspaces.iter_mut().zip(outputs.chunks_mut(rows * width)).enumerate();
+        context.pool.run(shards, |(index, ((workspace, _), outputs))| {
             let part = batch.part(index * rows, outputs.len() / width);
             outputs.copy_from_slice(workspace.forward(context.alone(), part, &mut [], last));
         });
@@ -59,11 +59,11 @@ impl Shares {
     pub fn backward(&mut self, context: Context, upstream: &[f32], gradients: &mut [f32]) {
         let (count, own) = (gradients.len(), self.context_of_one(context));
         let mut of_first = Some(&mut *gradients);
-        let shares = self.workspaces.iter_mut().zip(upstream.chunks(self.rows * self.plan.outputs));
-        let shares = shares.map(|((workspace, sums), upstream)| {
+        let shards = self.workspaces.iter_mut().zip(upstream.chunks(self.rows * self.plan.outputs));
+        let shards = shards.map(|((workspace, sums), upstream)| {
             (workspace, upstream, of_first.take().unwrap_or_else(|| sums.sized(count)))
         });
-        context.pool.run(shares, |(workspace, upstream, gradients)| workspace.backward(own, upstream, gradients));
+        context.pool.run(shards, |(workspace, upstream, gradients)| workspace.backward(own, upstream, gradients));
         let part = count.div_ceil(context.pool.threads);
         for (_, terms) in &mut self.workspaces[1..self.used] {
             context
@@ -75,15 +75,15 @@ impl Shares {
     /// `None` if the outputs do not depend on the plan's input node.
     pub fn input_gradient(&mut self, context: Context, upstream: &[f32]) -> Option<Vec<f32>> {
         let (mut parts, own) = (vec![None; self.used], self.context_of_one(context));
-        let shares = self.workspaces.iter_mut().zip(upstream.chunks(self.rows * self.plan.outputs)).zip(&mut parts);
-        context.pool.run(shares, |(((workspace, _), upstream), part)| *part = workspace.input_gradient(own, upstream));
+        let shards = self.workspaces.iter_mut().zip(upstream.chunks(self.rows * self.plan.outputs)).zip(&mut parts);
+        context.pool.run(shards, |(((workspace, _), upstream), part)| *part = workspace.input_gradient(own, upstream));
         parts.into_iter().reduce(|all, part| Some([all?, part?].concat()))?
     }
 
     pub fn tangent(&mut self, context: Context, direction: &[f32]) -> Vec<f32> {
         let (mut parts, own) = (vec![Vec::new(); self.used], self.context_of_one(context));
-        let shares = self.workspaces.iter_mut().zip(&mut parts);
-        context.pool.run(shares, |((workspace, _), part)| *part = workspace.tangent(own, direction).to_vec());
+        let shards = self.workspaces.iter_mut().zip(&mut parts);
+        context.pool.run(shards, |((workspace, _), part)| *part = workspace.tangent(own, direction).to_vec());
         parts.concat()
     }
 

@@ -6,7 +6,7 @@ use crate::error::{ensure, panic_message};
 use crate::{Error, ErrorKind, Result};
 
 /// Keeps one copy's score, checks its actions and its states, and says where a failure happened.
-pub(super) struct Umpire {
+pub(super) struct EpisodeMonitor {
     observation_space: Space,
     pub action_space: Space,
     pub label: String,
@@ -14,7 +14,7 @@ pub(super) struct Umpire {
     pub episode: Episode,
 }
 
-impl Umpire {
+impl EpisodeMonitor {
     pub fn new(factory: &EnvironmentFactory, index: usize) -> Self {
         Self {
             observation_space: factory.observation_space().clone(),

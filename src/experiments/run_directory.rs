@@ -13,7 +13,7 @@ use crate::{Error, Result};
 
 /// Where a run's files go.
 #[derive(Clone, Debug)]
-pub(super) enum Place {
+pub(super) enum RunDirectory {
     /// In a folder under this one, named for the run.
     Under(PathBuf),
     Exactly(PathBuf),

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Game, MultiAgentEnvironment, Referee, Turn};
+use super::{Game, GameMonitor, MultiAgentEnvironment, Turn};
 use crate::checkpoint::{Archive, Checkpoint};
 use crate::environments::vector::without_panic;
 use crate::environments::{Action, EnvironmentFactory, Image, Space};
@@ -52,18 +52,18 @@ impl<E: MultiAgentEnvironment> Games for Separate<E> {
     }
 }
 
-pub(crate) struct Tables {
+pub(crate) struct GameBatch {
     games: Box<dyn Games>,
     name: String,
-    pub referees: Vec<Referee>,
+    pub monitors: Vec<GameMonitor>,
     seed: u64,
     records: Vec<Record>,
     turns: Vec<Turn>,
-    /// The tables that must start a new game, once they have been restored from a checkpoint.
+    /// The slots that must start a new game, once they have been restored from a checkpoint.
     pub restarted: Vec<usize>,
 }
 
-/// What brings a table back to the middle of its game.
+/// What brings a slot back to the middle of its game.
 #[derive(Clone, Default, Serialize, Deserialize)]
 struct Record {
     /// Those that have been begun.
@@ -75,19 +75,20 @@ struct Record {
     is_abandoned: bool,
 }
 
-impl Tables {
+impl GameBatch {
     /// None has a game under way.
     pub fn new(factory: &EnvironmentFactory, count: usize, seed: u64, threads: usize) -> Result<Self> {
         let (game, make) = factory.games()?;
         let name = factory.name().to_owned();
         let games = without_panic(|| make(count, threads.clamp(1, count))).map_err(|error| error.context(&name))?;
         let game = Arc::new(game.clone());
-        let referees =
-            (0..count).map(|copy| Referee::new(Arc::clone(&game), format!("environment {copy} of {name}"))).collect();
+        let monitors = (0..count)
+            .map(|copy| GameMonitor::new(Arc::clone(&game), format!("environment {copy} of {name}")))
+            .collect();
         Ok(Self {
             games,
             name,
-            referees,
+            monitors,
             seed,
             records: vec![Record::default(); count],
             turns: Vec::new(),
@@ -95,86 +96,88 @@ impl Tables {
         })
     }
 
-    /// How many games a table has begun.
-    pub fn games_begun(&self, table: usize) -> u64 {
-        self.records[table].games
+    /// How many games a slot has begun.
+    pub fn games_begun(&self, slot: usize) -> u64 {
+        self.records[slot].games
     }
 
-    /// Starts the next game of each of these tables.
-    pub fn restart(&mut self, tables: &[usize]) -> Result<()> {
-        let begin = |&table: &usize| {
-            self.records[table].games += 1;
-            (table, derive_seed(derive_seed(self.seed, "table", table as u64), "game", self.records[table].games))
+    /// Starts the next game of each of these slots.
+    pub fn restart(&mut self, slots: &[usize]) -> Result<()> {
+        let begin = |&slot: &usize| {
+            self.records[slot].games += 1;
+            (slot, derive_seed(derive_seed(self.seed, "table", slot as u64), "game", self.records[slot].games))
         };
-        let seeds = Vec::from_iter(tables.iter().map(begin));
+        let seeds = Vec::from_iter(slots.iter().map(begin));
         self.reset(&seeds)
     }
 
     pub fn reset(&mut self, seeds: &[(usize, u64)]) -> Result<()> {
-        for &(table, seed) in seeds {
-            self.referees[table].begin(seed);
-            self.records[table].moves.clear();
-            self.records[table].is_abandoned = false;
+        for &(slot, seed) in seeds {
+            self.monitors[slot].begin(seed);
+            self.records[slot].moves.clear();
+            self.records[slot].is_abandoned = false;
         }
         self.turns.clear();
         let outcome = without_panic(|| self.games.reset(seeds, &mut self.turns));
-        self.deal(outcome, seeds.iter().map(|&(table, _)| table))
+        self.deal(outcome, seeds.iter().map(|&(slot, _)| slot))
     }
 
-    /// Makes the moves at these tables, where all have chosen.
-    pub fn step(&mut self, tables: &[usize]) -> Result<()> {
-        let moves = Vec::from_iter(tables.iter().map(|&table| (table, &self.referees[table].moves[..])));
-        for &(table, moves) in &moves {
-            self.records[table].moves.extend(moves.iter().map(|(_, action)| action.clone()));
+    /// Makes the moves in these slots, where all have chosen.
+    pub fn step(&mut self, slots: &[usize]) -> Result<()> {
+        let moves = Vec::from_iter(slots.iter().map(|&slot| (slot, &self.monitors[slot].moves[..])));
+        for &(slot, moves) in &moves {
+            self.records[slot].moves.extend(moves.iter().map(|(_, action)| action.clone()));
         }
         self.turns.clear();
         let outcome = without_panic(|| self.games.step(&moves, &mut self.turns));
-        self.deal(outcome, tables.iter().copied())
+        self.deal(outcome, slots.iter().copied())
     }
 
-    fn deal(&mut self, outcome: Result<()>, tables: impl Iterator<Item = usize>) -> Result<()> {
+    fn deal(&mut self, outcome: Result<()>, slots: impl Iterator<Item = usize>) -> Result<()> {
         outcome.map_err(|error| match self.games.failed_env() {
-            Some(table) => self.referees[table].locate(error),
+            Some(slot) => self.monitors[slot].locate(error),
             None => error.context(&self.name),
         })?;
-        tables.zip(self.turns.drain(..)).try_for_each(|(table, turn)| self.referees[table].take(turn))
+        slots.zip(self.turns.drain(..)).try_for_each(|(slot, turn)| self.monitors[slot].take(turn))
     }
 
-    pub fn render(&mut self, table: usize) -> Result<Image> {
-        without_panic(|| self.games.render(table)).map_err(|error| self.referees[table].locate(error))
+    pub fn render(&mut self, slot: usize) -> Result<Image> {
+        without_panic(|| self.games.render(slot)).map_err(|error| self.monitors[slot].locate(error))
     }
 
-    /// Gives up every game under way. Each table starts a new one when it is restored from a checkpoint.
+    /// Gives up every game under way. Each slot starts a new one when it is restored from a checkpoint.
     pub fn abandon(&mut self) {
         self.records.iter_mut().for_each(|record| record.is_abandoned = true);
     }
 
     /// A game that does not repeat itself may end early, or forbid a move that it allowed before.
-    fn replay(&mut self, table: usize, saved: &Record) -> Result<bool> {
+    fn replay(&mut self, slot: usize, saved: &Record) -> Result<bool> {
         if saved.is_abandoned {
-            self.records[table].games = saved.games;
+            self.records[slot].games = saved.games;
             return Ok(false);
         }
-        self.records[table].games = saved.games.saturating_sub(1);
-        self.restart(&[table])?;
+        self.records[slot].games = saved.games.saturating_sub(1);
+        self.restart(&[slot])?;
         let mut moves = saved.moves.iter().cloned();
-        while moves.len() > 0 && !self.referees[table].is_over() {
-            let (movers, referee) = (Vec::from_iter(self.referees[table].undecided()), &mut self.referees[table]);
-            let choose = |player| moves.next().is_some_and(|action| referee.choose(player, action).is_ok());
-            if !movers.into_iter().all(choose) || self.step(&[table]).is_err() {
+        while moves.len() > 0 && !self.monitors[slot].is_over() {
+            let (movers, monitor) = (Vec::from_iter(self.monitors[slot].undecided()), &mut self.monitors[slot]);
+            let choose = |player| moves.next().is_some_and(|action| monitor.choose(player, action).is_ok());
+            if !movers.into_iter().all(choose) || self.step(&[slot]).is_err() {
                 return Ok(false);
             }
         }
-        Ok(!self.referees[table].is_over() && self.referees[table].fingerprint() == saved.fingerprint)
+        Ok(!self.monitors[slot].is_over() && self.monitors[slot].fingerprint() == saved.fingerprint)
     }
 }
 
-/// Each game is played again up to where it stood. A table that does not come to the same place is among the `restarted`.
-impl Checkpoint for Tables {
+/// Each game is played again up to where it stood. A slot that does not come to the same place is among the `restarted`.
+impl Checkpoint for GameBatch {
     fn checkpoint(&mut self, archive: &mut Archive) -> Result<()> {
-        let with_fingerprint =
-            |(record, referee): (&Record, &Referee)| Record { fingerprint: referee.fingerprint(), ..record.clone() };
-        let mut records = Vec::from_iter(self.records.iter().zip(&self.referees).map(with_fingerprint));
+        let with_fingerprint = |(record, monitor): (&Record, &GameMonitor)| Record {
+            fingerprint: monitor.fingerprint(),
+            ..record.clone()
+        };
+        let mut records = Vec::from_iter(self.records.iter().zip(&self.monitors).map(with_fingerprint));
         archive.value("records", &mut records)?;
         if !archive.is_loading() || archive.is_model() {
             return Ok(());
@@ -183,28 +186,28 @@ impl Checkpoint for Tables {
             return Err(Error::format("it has another number of games"));
         }
         self.restarted.clear();
-        for (table, record) in records.iter().enumerate() {
-            if !self.replay(table, record)? {
-                self.restarted.push(table);
+        for (slot, record) in records.iter().enumerate() {
+            if !self.replay(slot, record)? {
+                self.restarted.push(slot);
             }
         }
         Ok(())
     }
 }
 
-/// One copy of any game, under a referee, for a loop of the user's own.
-pub(crate) struct Lone(pub Tables, pub Game);
+/// One copy of any game, under a game monitor, for a loop of the user's own.
+pub(crate) struct SingleGame(pub GameBatch, pub Game);
 
-impl Lone {
+impl SingleGame {
     /// The states that are new since these players had left.
     fn turn(&self, gone: &[bool]) -> Turn {
         let shown = (0..gone.len()).filter(|&player| !gone[player]);
-        let states = shown.filter_map(|player| Some((player, self.0.referees[0].state(player)?.clone())));
+        let states = shown.filter_map(|player| Some((player, self.0.monitors[0].state(player)?.clone())));
         Turn { states: states.collect(), rewards: Vec::new() }
     }
 }
 
-impl MultiAgentEnvironment for Lone {
+impl MultiAgentEnvironment for SingleGame {
     fn players(&self) -> Vec<String> {
         self.1.players.iter().map(|seat| seat.name.clone()).collect()
     }
@@ -235,13 +238,13 @@ impl MultiAgentEnvironment for Lone {
     }
 
     fn step(&mut self, moves: &[(usize, Action)]) -> Result<Turn> {
-        let (referee, players) = (&mut self.0.referees[0], 0..self.1.players.len());
+        let (monitor, players) = (&mut self.0.monitors[0], 0..self.1.players.len());
         let (movers, given) =
-            (Vec::from_iter(referee.undecided()), Vec::from_iter(moves.iter().map(|&(player, _)| player)));
+            (Vec::from_iter(monitor.undecided()), Vec::from_iter(moves.iter().map(|&(player, _)| player)));
         ensure!(!movers.is_empty(), "no game is under way; call `reset` before `step`");
         ensure!(movers == given, "the players {movers:?} are to move, and these moves are of {given:?}");
-        let gone = Vec::from_iter(players.map(|player| referee.state(player).is_some_and(|state| state.done)));
-        moves.iter().try_for_each(|(player, action)| referee.choose(*player, action.clone()))?;
+        let gone = Vec::from_iter(players.map(|player| monitor.state(player).is_some_and(|state| state.done)));
+        moves.iter().try_for_each(|(player, action)| monitor.choose(*player, action.clone()))?;
         self.0.step(&[0]).map(|()| self.turn(&gone))
     }
 

@@ -5,25 +5,25 @@ use std::cmp::Ordering;
 use super::games::{result, standing};
 use super::metrics::InfoSums;
 use crate::Result;
-use crate::environments::{Environment, EnvironmentFactory, Episode, Game, Image, Info, Player, State, Tables};
+use crate::environments::{Environment, EnvironmentFactory, Episode, Game, GameBatch, Image, Info, Player, State};
 use crate::error::ensure;
 use crate::policies::TestAgent;
 use crate::random::derive_seed;
 
-pub(super) enum Stage {
-    Alone(Box<Solo>),
-    Game(Box<Contest>),
+pub(super) enum EpisodeRunner {
+    Alone(Box<SingleAgentEpisode>),
+    Game(Box<GameEpisode>),
 }
 
-pub(super) struct Solo {
+pub(super) struct SingleAgentEpisode {
     agent: TestAgent,
     player: Player<Box<dyn Environment>>,
     state: Option<State>,
     step_info: InfoSums,
 }
 
-pub(super) struct Contest {
-    tables: Tables,
+pub(super) struct GameEpisode {
+    games: GameBatch,
     game: Game,
     /// For each player, the agent; and the opponent, if there is one.
     agents: Vec<TestAgent>,
@@ -42,7 +42,7 @@ pub(super) struct Outcome {
     pub standing: Option<Ordering>,
 }
 
-impl Stage {
+impl EpisodeRunner {
     /// `copy` is its number among others, for errors.
     pub fn new(agent: TestAgent, environment: &EnvironmentFactory, copy: usize) -> Result<Self> {
         let players = environment.players().count();
@@ -53,14 +53,17 @@ impl Stage {
         );
         let Some(game) = &environment.task().game else {
             let player = Player::new(environment, copy, || environment.make())?;
-            return Ok(Self::Alone(Solo { agent, player, state: None, step_info: InfoSums::default() }.into()));
+            return Ok(Self::Alone(
+                SingleAgentEpisode { agent, player, state: None, step_info: InfoSums::default() }.into(),
+            ));
         };
         let random = game.is_duel().then(|| TestAgent::random(environment)).transpose()?;
         let opponents =
             agent.opponent.as_deref().or(random.as_ref()).map(|opponent| seats(opponent, game)).transpose()?;
-        let (agents, tables) = (seats(&agent, game)?, Tables::new(environment, 1, 0, 1)?);
+        let (agents, games) = (seats(&agent, game)?, GameBatch::new(environment, 1, 0, 1)?);
         Ok(Self::Game(
-            Contest { tables, game: game.clone(), agents, opponents: opponents.unwrap_or_default(), own: None }.into(),
+            GameEpisode { games, game: game.clone(), agents, opponents: opponents.unwrap_or_default(), own: None }
+                .into(),
         ))
     }
 
@@ -68,16 +71,16 @@ impl Stage {
     pub fn begin(&mut self, seed: u64, number: u64) -> Result<()> {
         let seed = derive_seed(seed, "test", number);
         match self {
-            Self::Alone(solo) => {
-                solo.agent.reseed(seed);
-                solo.step_info = InfoSums::default();
-                solo.player.reset(seed).map(|state| solo.state = Some(state))
+            Self::Alone(single) => {
+                single.agent.reseed(seed);
+                single.step_info = InfoSums::default();
+                single.player.reset(seed).map(|state| single.state = Some(state))
             }
-            Self::Game(contest) => {
-                let all = contest.agents.iter_mut().chain(&mut contest.opponents);
+            Self::Game(multi) => {
+                let all = multi.agents.iter_mut().chain(&mut multi.opponents);
                 all.zip(0..).for_each(|(agent, place)| agent.reseed(derive_seed(seed, "player", place)));
-                contest.own = (!contest.opponents.is_empty()).then_some(number as usize % 2);
-                contest.tables.reset(&[(0, seed)])
+                multi.own = (!multi.opponents.is_empty()).then_some(number as usize % 2);
+                multi.games.reset(&[(0, seed)])
             }
         }
     }
@@ -85,20 +88,20 @@ impl Stage {
     /// Takes a step, or in a game a turn.
     pub fn step(&mut self) -> Result<()> {
         match self {
-            Self::Alone(solo) => {
-                let Some(state) = &solo.state else { return Ok(()) };
-                let next = solo.player.step(&solo.agent.act_one(state)?)?;
-                solo.step_info.add(&next.info);
-                solo.state = Some(next);
+            Self::Alone(single) => {
+                let Some(state) = &single.state else { return Ok(()) };
+                let next = single.player.step(&single.agent.act_one(state)?)?;
+                single.step_info.add(&next.info);
+                single.state = Some(next);
                 Ok(())
             }
-            Self::Game(contest) => {
-                for player in Vec::from_iter(contest.tables.referees[0].undecided()) {
-                    let Some((agent, state)) = contest.view_of(player) else { continue };
+            Self::Game(multi) => {
+                for player in Vec::from_iter(multi.games.monitors[0].undecided()) {
+                    let Some((agent, state)) = multi.view_of(player) else { continue };
                     let action = agent.act_one(state)?;
-                    contest.tables.referees[0].choose(player, action)?;
+                    multi.games.monitors[0].choose(player, action)?;
                 }
-                contest.tables.step(&[0])
+                multi.games.step(&[0])
             }
         }
     }
@@ -106,29 +109,29 @@ impl Stage {
     /// Whether no episode is under way.
     pub fn is_over(&self) -> bool {
         match self {
-            Self::Alone(solo) => solo.state.as_ref().is_none_or(|state| state.done),
-            Self::Game(contest) => contest.tables.referees[0].is_over(),
+            Self::Alone(single) => single.state.as_ref().is_none_or(|state| state.done),
+            Self::Game(multi) => multi.games.monitors[0].is_over(),
         }
     }
 
     pub fn steps(&self) -> u64 {
         match self {
-            Self::Alone(solo) => solo.player.episode().length,
-            Self::Game(contest) => contest.tables.referees[0].turns,
+            Self::Alone(single) => single.player.episode().length,
+            Self::Game(multi) => multi.games.monitors[0].turns,
         }
     }
 
     pub fn outcome(&self) -> Outcome {
         match self {
-            Self::Alone(solo) => {
-                let info = solo.state.as_ref().map(|state| state.info.clone()).unwrap_or_default();
-                Outcome { episode: solo.player.episode(), info, step_info: solo.step_info.clone(), standing: None }
+            Self::Alone(single) => {
+                let info = single.state.as_ref().map(|state| state.info.clone()).unwrap_or_default();
+                Outcome { episode: single.player.episode(), info, step_info: single.step_info.clone(), standing: None }
             }
-            Self::Game(contest) => {
-                let (referee, game) = (&contest.tables.referees[0], &contest.game);
-                let (episode, mut info) = result(game, referee, contest.own);
-                let standing = contest.own.map(|player| standing(referee, player));
-                if let Some((player, standing)) = contest.own.zip(standing) {
+            Self::Game(multi) => {
+                let (monitor, game) = (&multi.games.monitors[0], &multi.game);
+                let (episode, mut info) = result(game, monitor, multi.own);
+                let standing = multi.own.map(|player| standing(monitor, player));
+                if let Some((player, standing)) = multi.own.zip(standing) {
                     info.set_flag(format!("won_as/{}", game.players[player].name), standing.is_gt());
                     info.set_flag(format!("lost_as/{}", game.players[player].name), standing.is_lt());
                 }
@@ -141,21 +144,21 @@ impl Stage {
 
     pub fn render(&mut self) -> Result<Image> {
         match self {
-            Self::Alone(solo) => solo.player.render(),
-            Self::Game(contest) => contest.tables.render(0),
+            Self::Alone(single) => single.player.render(),
+            Self::Game(multi) => multi.games.render(0),
         }
     }
 
     /// The present state, and the agent that has it. In a game they are those of a player who is to move, if there is one.
     pub fn view(&mut self) -> Option<(&mut TestAgent, &State)> {
         match self {
-            Self::Alone(solo) => Some((&mut solo.agent, solo.state.as_ref()?)),
-            Self::Game(contest) => {
-                let (referee, players) = (&contest.tables.referees[0], 0..contest.agents.len());
-                let mut shown = referee.undecided().chain(contest.own).chain(players);
-                let player = shown.find(|&player| referee.state(player).is_some());
+            Self::Alone(single) => Some((&mut single.agent, single.state.as_ref()?)),
+            Self::Game(multi) => {
+                let (monitor, players) = (&multi.games.monitors[0], 0..multi.agents.len());
+                let mut shown = monitor.undecided().chain(multi.own).chain(players);
+                let player = shown.find(|&player| monitor.state(player).is_some());
                 drop(shown);
-                contest.view_of(player?)
+                multi.view_of(player?)
             }
         }
     }
@@ -163,8 +166,8 @@ impl Stage {
     #[cfg(feature = "cli")]
     pub fn replace_agent(&mut self, agent: TestAgent) -> Result<()> {
         match self {
-            Self::Alone(solo) => solo.agent = agent,
-            Self::Game(contest) => contest.agents = seats(&agent, &contest.game)?,
+            Self::Alone(single) => single.agent = agent,
+            Self::Game(multi) => multi.agents = seats(&agent, &multi.game)?,
         }
         Ok(())
     }
@@ -174,9 +177,9 @@ fn seats(agent: &TestAgent, game: &Game) -> Result<Vec<TestAgent>> {
     (0..game.players.len()).map(|player| agent.seated(game, player)).collect()
 }
 
-impl Contest {
+impl GameEpisode {
     fn view_of(&mut self, player: usize) -> Option<(&mut TestAgent, &State)> {
         let agents = if self.own.is_none_or(|own| own == player) { &mut self.agents } else { &mut self.opponents };
-        Some((&mut agents[player], self.tables.referees[0].state(player)?))
+        Some((&mut agents[player], self.games.monitors[0].state(player)?))
     }
 }

@@ -15,7 +15,7 @@ const TIME_PER_STEP: f32 = 1e-3;
 pub(crate) const LUMA: [f32; 3] = [0.299, 0.587, 0.114];
 
 #[derive(Clone, Debug)]
-pub(crate) struct Stage {
+pub(crate) struct PartPreprocessor {
     pub input: Space,
     /// After grey and resizing.
     pub picture: Space,
@@ -29,7 +29,7 @@ pub(crate) struct Stage {
     pub moments: Option<Moments>,
 }
 
-impl Stage {
+impl PartPreprocessor {
     pub fn new(settings: &Preprocessing, input: &Space) -> Result<Self> {
         let (element, mut shape, mut resize) = (input.element(), input.shape().to_vec(), None);
         let needs_image = settings.grey || settings.resize > 0;
