@@ -11,7 +11,7 @@ use super::model::{Description, Model, is_of_the_run};
 use super::players::{self, Learner};
 use super::preset::{initial_dataset, initial_model};
 use super::recipe::Recipe;
-use super::{GameSettings, Preset, PresetFile, catalog};
+use super::{GameSettings, Preset, PresetFile, catalog, contradictions};
 use crate::agents::{ActionSupport, Algorithm, Body, Setup};
 use crate::approximation::{CustomTrunk, Device, MAX_THREADS, Role, available_threads};
 use crate::datasets::DatasetFiles;
@@ -64,6 +64,8 @@ struct Draft {
     is_stored: bool,
     /// The settings that the user has chosen.
     stated: BTreeSet<String>,
+    /// Whether a file has given all the settings.
+    has_whole_file: bool,
 }
 
 impl Draft {
@@ -127,6 +129,7 @@ impl<H> PresetBuilder<H> {
             trunks: Vec::new(),
             is_stored: false,
             stated: BTreeSet::new(),
+            has_whole_file: false,
         };
         Self { draft: recipe.map(draft), algorithm: PhantomData }
     }
@@ -215,6 +218,7 @@ impl<H> PresetBuilder<H> {
             draft
                 .stated
                 .extend(file.sections.iter().flat_map(|section| section.values.keys()).map(|key| normal_key(key)));
+            draft.has_whole_file |= file.sections.iter().any(|section| draft.recipe.is_whole(&section.values));
             draft.recipe.apply(file)
         })
     }
@@ -305,7 +309,7 @@ impl<H> PresetBuilder<H> {
         let mut draft = self.draft?;
         let (environment, weights, dataset) = (draft.environment.take(), draft.weights.take(), draft.dataset.take());
         let builder = PresetBuilder { draft: Ok(draft.clone()), algorithm: PhantomData };
-        let Draft { recipe, device, threads, ranks, trunks, is_stored, stated, .. } = draft;
+        let Draft { recipe, device, threads, ranks, trunks, is_stored, stated, has_whole_file, .. } = draft;
         let none = || Error::invalid("a preset needs an environment; call `.env(&env)` before `.build()`");
         let environment = environment.ok_or_else(none)?;
         let task = environment.task().clone();
@@ -318,6 +322,11 @@ impl<H> PresetBuilder<H> {
         ensure_within("steps", run.steps, 1..=MAX_STEPS)?;
         ensure_within("threads", threads, 1..=MAX_THREADS)?;
         settings.extend(to_table(&run)?);
+        // A run's `config.toml` spells out every setting, and so says nothing of which were chosen.
+        if !is_stored && !has_whole_file {
+            let is_chosen = |key: &str| stated.contains(key) && !recipe.is_unedited(&task, key);
+            contradictions::check(&settings, &trunks, is_chosen)?;
+        }
         let learners = players::learners(&recipe, &mut settings, &task)?;
         ensure!(
             task.game.is_none() || ranks.count() == 1,

@@ -14,6 +14,7 @@ mod borrowed;
 mod bounds;
 mod builder;
 mod catalog;
+mod contradictions;
 #[cfg(all(test, feature = "torch"))]
 mod device_read_tests;
 mod erased;
@@ -22,10 +23,12 @@ mod model;
 mod players;
 mod preset;
 mod recipe;
+mod saving;
+mod schedules;
 
 pub use builder::{AnyAlgorithm, PresetBuilder};
 pub use catalog::{Family, atari, classic_control, continuous, named, pixels, robotics};
 pub use file::PresetFile;
 pub(crate) use players::GameSettings;
 pub use preset::Preset;
-pub(crate) use preset::find_builder;
+pub(crate) use saving::find_builder;

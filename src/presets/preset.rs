@@ -1,21 +1,20 @@
 use std::cell::{Cell, RefCell};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use toml::Table;
 
 use super::erased::Erased;
-use super::model::{Description, Model};
+use super::model::Description;
 use super::players::Learner;
 use super::{AnyAlgorithm, Family, GameSettings, PresetBuilder, catalog};
-use crate::agents::{Agent, Body, Setup};
+use crate::agents::{Body, Setup};
 use crate::approximation::Device;
-use crate::checkpoint::{Footprint, Scope, Snapshot, write_atomically};
+use crate::checkpoint::{Footprint, Scope, Snapshot};
 use crate::datasets::DatasetFiles;
 use crate::environments::{EnvironmentFactory, Task};
 use crate::error::ensure;
 use crate::host::by_interface;
 use crate::policies::{Policy, Preprocessing, TestAgent};
-use crate::run_files::check_overwrite;
 use crate::{Error, Ranks, Result};
 
 const INITIAL_MODEL: &str = "initial_model";
@@ -28,25 +27,6 @@ pub(super) fn initial_model(checksum: u32) -> (String, toml::Value) {
 
 pub(super) fn initial_dataset(DatasetFiles { steps, checksum, .. }: &DatasetFiles) -> (String, toml::Value) {
     (DATASET.to_owned(), format!("{steps} steps, {checksum:08x}").into())
-}
-
-/// The builder of a stored `preset`, from among `own` or else the built-in ones. `add_trunk` is given the name of each
-/// of its `trunks` that the builder lacks.
-pub(crate) fn find_builder(
-    (preset, trunks): (&str, &[String]),
-    own: &[PresetBuilder<AnyAlgorithm>],
-    add_trunk: impl Fn(PresetBuilder<AnyAlgorithm>, &str) -> Result<PresetBuilder<AnyAlgorithm>>,
-) -> Result<PresetBuilder<AnyAlgorithm>> {
-    let mut known = own.iter().cloned().chain(catalog::entry(preset).map(|entry| (entry.builder)()));
-    let custom = || {
-        Error::invalid(format!(
-            "`{preset}` is not a built-in preset; the program that has it can load it, with `PresetBuilder::saved`, \
-             `SavedRun::resume_with` or `CommandLine::agent`"
-        ))
-    };
-    let found = known.find_map(|builder| Some((builder.trunks_lacking(preset, trunks)?, builder)));
-    let (lacking, builder) = found.ok_or_else(custom)?;
-    lacking.iter().try_fold(builder, |builder, name| add_trunk(builder, name))
 }
 
 /// An agent, with the settings that it was made from.
@@ -80,86 +60,6 @@ pub struct Preset {
 }
 
 impl Preset {
-    /// Writes a model: the settings and what has been learned. If that fails, any file that was there stays whole. It replaces an
-    /// earlier model, and refuses to replace a run's own files, a policy, a dataset or a checkpoint.
-    pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
-        let path = path.as_ref();
-        check_overwrite(path, Some(Scope::Model))?;
-        let Some(earlier) = self.earlier_model.clone().transpose()? else {
-            self.model_was_read.set(true);
-            return self.write_model(path);
-        };
-        let bytes = std::fs::read(&earlier).map_err(|cause| Error::io("read", &earlier, cause))?;
-        if std::fs::read(path).is_ok_and(|there| there == bytes) { Ok(()) } else { write_atomically(path, &bytes) }
-    }
-
-    /// Writes the present model, as one of a run's own files.
-    pub(crate) fn write_model(&self, path: &Path) -> Result<()> {
-        Model::snapshot(&self.description, &mut self.body.borrow_mut())?.save(path)
-    }
-
-    /// What [`save`](Self::save) writes.
-    #[cfg(all(feature = "cli", unix))]
-    pub(crate) fn to_bytes(&self) -> Result<Vec<u8>> {
-        self.read_model(|preset| Model::snapshot(&preset.description, &mut preset.body.borrow_mut())?.to_bytes())
-    }
-
-    #[cfg(all(feature = "cli", unix))]
-    pub(crate) fn from_bytes(bytes: &[u8]) -> Result<Self> {
-        let model = Model::of(Snapshot::from_bytes(bytes)?, "the model".into())?;
-        Self::of_model(model, Device::Cpu, &[], |builder, _| Ok(builder))
-    }
-
-    /// Calls `read` on the preset as the user's program has trained it so far.
-    fn read_model<T>(&self, read: impl FnOnce(&Self) -> Result<T>) -> Result<T> {
-        match self.load_earlier_model() {
-            Some(earlier) => read(&earlier?),
-            None => {
-                self.model_was_read.set(true);
-                read(self)
-            }
-        }
-    }
-
-    pub(crate) fn load_earlier_model(&self) -> Option<Result<Self>> {
-        let load = |path| self.builder.clone().ranks(Ranks::ALONE).saved(path).build();
-        self.earlier_model.clone().map(|path| path.and_then(load))
-    }
-
-    /// Reads a model, or the latest model of a run's folder, onto [`Device::Cpu`].
-    pub fn load(path: impl AsRef<Path>) -> Result<Self> {
-        Self::load_on(path, Device::Cpu)
-    }
-
-    /// Reads a model onto a device, whichever it was saved from.
-    pub fn load_on(path: impl AsRef<Path>, device: Device) -> Result<Self> {
-        Self::load_among(path.as_ref(), device, &[], |builder, _| Ok(builder))
-    }
-
-    /// Looks among `own` before the built-in presets. `add_trunk` is given the name of each trunk that the model needs.
-    pub(crate) fn load_among(
-        path: &Path,
-        device: Device,
-        own: &[PresetBuilder<AnyAlgorithm>],
-        add_trunk: impl Fn(PresetBuilder<AnyAlgorithm>, &str) -> Result<PresetBuilder<AnyAlgorithm>>,
-    ) -> Result<Self> {
-        Self::of_model(Model::read(path)?, device, own, add_trunk)
-    }
-
-    fn of_model(
-        model: Model,
-        device: Device,
-        own: &[PresetBuilder<AnyAlgorithm>],
-        add_trunk: impl Fn(PresetBuilder<AnyAlgorithm>, &str) -> Result<PresetBuilder<AnyAlgorithm>>,
-    ) -> Result<Self> {
-        let builder = find_builder((&model.description.preset, &model.description.custom_trunks), own, add_trunk);
-        builder.map_err(|error| model.blame(error))?.device(device).model(Ok(model)).build()
-    }
-
-    pub(crate) fn task_of_model(path: &Path) -> Result<Task> {
-        Ok(Model::read(path)?.description.task)
-    }
-
     /// The agent that learns, for a training loop of your own.
     pub fn agent_mut(&mut self) -> &mut Body {
         self.was_lent = true;
@@ -321,13 +221,6 @@ impl Preset {
         !self.is_built_in() || !self.description.custom_trunks.is_empty()
     }
 
-    /// Whether what it learns may depend on the length of its schedules, as it does if one has a time that is a percentage.
-    pub(crate) fn depends_on_schedule_steps(&self) -> bool {
-        let has_percentage = |value: &toml::Value| value.as_str().is_some_and(|text| text.contains('%'));
-        // The period of a game's opponent pool is a share of the run.
-        !self.is_built_in() || self.task().game.is_some() || self.description.settings.values().any(has_percentage)
-    }
-
     /// Each setting that older runs lack, with the value that they ran under.
     pub(crate) fn former_values(&self) -> Table {
         self.algorithm.former_values(&self.description.settings)
@@ -364,11 +257,6 @@ impl Preset {
         &self.description.task
     }
 
-    pub(crate) fn final_learning_rate(&self) -> Result<f64> {
-        let common = (self.algorithm.traits)(&self.description.settings)?.common;
-        Ok(common.learning_rate_at(self.schedule_steps(), &self.setup))
-    }
-
     pub(crate) fn footprint(&self) -> Result<Footprint> {
         Footprint::of(&mut *self.body.borrow_mut())
     }
@@ -376,42 +264,6 @@ impl Preset {
     /// Makes its present weights part of what tells its run from others, as those of `weights_from` are.
     pub(crate) fn mark_as_pretrained(&mut self) -> Result<()> {
         self.past.extend([initial_model(Snapshot::within(Scope::Model, self.body.get_mut())?.checksum())]);
-        Ok(())
-    }
-
-    pub(crate) fn set_budget(&mut self, steps: u64) {
-        self.steps = steps.min(i64::MAX as u64);
-        self.description.settings.insert("steps".to_owned(), (self.steps as i64).into());
-    }
-
-    /// Makes each agent anew, untrained, with schedules of this length. Gives back the agents that it had.
-    pub(crate) fn replace_agents(&mut self, schedule_steps: u64) -> Result<Vec<Box<dyn Agent>>> {
-        let steps = schedule_steps.min(i64::MAX as u64);
-        self.setup.schedule_steps = steps;
-        self.description.settings.insert("schedule_steps".to_owned(), (steps as i64).into());
-        let mut former = Vec::new();
-        for (player, (learner, setup)) in self.learners.iter_mut().enumerate() {
-            setup.schedule_steps = steps;
-            let agent = (learner.algorithm.agent)(&learner.settings, setup)?;
-            former.push(self.body.get_mut().of_player(player).replace_agent(agent));
-        }
-        Ok(former)
-    }
-
-    /// Gives its schedules another length, and keeps all its state.
-    pub(crate) fn set_schedule_steps(&mut self, steps: u64) -> Result<()> {
-        if steps == self.setup.schedule_steps {
-            return Ok(());
-        }
-        for (player, mut former) in self.replace_agents(steps)?.into_iter().enumerate() {
-            let agent = self.body.get_mut().of_player(player).parts().1;
-            // A replay buffer may take gigabytes, so it is moved across, and an empty one stands in for it in the snapshot.
-            swap_replay(former.as_mut(), agent);
-            let state = Snapshot::of(former.as_mut())?;
-            swap_replay(former.as_mut(), agent);
-            state.restore(agent)?;
-            swap_replay(former.as_mut(), agent);
-        }
         Ok(())
     }
 
@@ -426,11 +278,5 @@ impl Preset {
         );
         environment.check_spaces(&self.task().observation_space, &self.task().action_space)?;
         environment.check_meaning(self.task())
-    }
-}
-
-fn swap_replay(left: &mut dyn Agent, right: &mut dyn Agent) {
-    if let Some((left, right)) = left.replay().zip(right.replay()) {
-        std::mem::swap(left, right);
     }
 }

@@ -149,7 +149,7 @@ impl Recipe {
     }
 
     /// Whether these are all the settings that some release had, as in a run's `config.toml`.
-    fn is_whole(&self, values: &Table) -> bool {
+    pub fn is_whole(&self, values: &Table) -> bool {
         let mut lacking = self.general.keys().filter(|key| !values.contains_key(*key));
         values.contains_key("schedule_steps") && {
             let former = self.algorithm.former_values(&self.general);

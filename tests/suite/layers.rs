@@ -259,3 +259,25 @@ fn batch_norm_standardises_by_the_batch_in_learning_and_by_its_running_statistic
     plain.step().unwrap();
     assert_eq!(plain.parameters().unwrap(), [0.999, 0.0, 0.099999994, 1.0, 1.0]);
 }
+
+#[test]
+fn two_chosen_settings_of_which_one_would_be_ignored_are_refused_by_name() {
+    let catch = autodidact::environments::named("Catch").unwrap();
+    let build = |settings: &[&str]| {
+        let builder = autodidact::presets::named("a2c", &catch).unwrap().set("resize=18").set("hidden_layers=[4]");
+        settings.iter().fold(builder, |builder, setting| builder.set(setting)).build()
+    };
+    let (layers, convolutions) = ("layers=[\"convolution(2, 6, 6)\"]", "convolutions=[[3, 6, 6]]");
+    for (settings, cause) in [
+        ([layers, convolutions], "`layers` takes the place of `convolutions`"),
+        ([convolutions, layers], "`layers` takes the place of `convolutions`"),
+        ([convolutions, "fit_convolutions=true"], "`convolutions` takes the place of `fit_convolutions`"),
+    ] {
+        let error = build(&settings).unwrap_err().to_string();
+        assert!(error.starts_with(cause), "{error}");
+    }
+    // The preset's own convolutions give way, and a stored run's settings open whatever they hold.
+    let stored = build(&[layers]).unwrap().config().replace("[[32, 8, 4]", "[[31, 8, 4]");
+    let file = autodidact::presets::PresetFile::parse("config.toml", &stored).unwrap();
+    assert!(stored.contains("[[31,") && autodidact::presets::named("a2c", &catch).unwrap().file(&file).build().is_ok());
+}

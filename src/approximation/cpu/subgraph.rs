@@ -29,7 +29,7 @@ impl Subgraph {
         let mut firsts = HashMap::new();
         Self {
             plan: Arc::clone(plan),
-            operations: own.map(|(index, node)| (index, node.operation.duplicate())).collect(),
+            operations: own.map(|(index, node)| (index, dyn_clone::clone_box(&*node.operation))).collect(),
             values: plan.nodes.iter().map(|_| Value::default()).collect(),
             gradients: vec![Vec::new(); plan.nodes.len()],
             first_of_shape: plan

@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use dyn_clone::DynClone;
+
 use crate::Result;
 use crate::approximation::cpu::{Context, Floats, ForwardInputs, GradientOutputs, SavedActivations, Tangents, Value};
 use crate::approximation::standalone::Export;
@@ -14,7 +16,7 @@ use crate::onnx::Tensor;
 /// On that back end every value is a row-major matrix. A vector has a row for each observation, and an image one for
 /// each distinct cell, so most operations need not know which they have. In libtorch and in ONNX an image is (batch,
 /// row, column, channel).
-pub trait Operation: Duplicate + Send + Sync {
+pub trait Operation: DynClone + Send + Sync {
     /// An image's map is left empty if it is that of the first input.
     fn forward(&mut self, context: Context, forward_inputs: ForwardInputs, output: &mut Value);
 
@@ -48,15 +50,5 @@ pub trait Operation: Duplicate + Send + Sync {
     /// Its columns of the network's memory, and their values after the last `forward`.
     fn final_state(&self) -> Option<(Range<usize>, &[f32])> {
         None
-    }
-}
-
-pub trait Duplicate {
-    fn duplicate(&self) -> Box<dyn Operation>;
-}
-
-impl<T: Operation + Clone + 'static> Duplicate for T {
-    fn duplicate(&self) -> Box<dyn Operation> {
-        Box::new(self.clone())
     }
 }

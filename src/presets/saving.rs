@@ -1,0 +1,113 @@
+//! Saving a preset as a model, and loading one.
+
+use std::path::Path;
+
+use super::model::Model;
+use super::{AnyAlgorithm, Preset, PresetBuilder, catalog};
+#[cfg(all(feature = "cli", unix))]
+use crate::checkpoint::Snapshot;
+use crate::checkpoint::{Scope, write_atomically};
+use crate::environments::Task;
+use crate::run_files::check_overwrite;
+use crate::{Device, Error, Ranks, Result};
+
+/// The builder of a stored `preset`, from among `own` or else the built-in ones. `add_trunk` is given the name of each
+/// of its `trunks` that the builder lacks.
+pub(crate) fn find_builder(
+    (preset, trunks): (&str, &[String]),
+    own: &[PresetBuilder<AnyAlgorithm>],
+    add_trunk: impl Fn(PresetBuilder<AnyAlgorithm>, &str) -> Result<PresetBuilder<AnyAlgorithm>>,
+) -> Result<PresetBuilder<AnyAlgorithm>> {
+    let mut known = own.iter().cloned().chain(catalog::entry(preset).map(|entry| (entry.builder)()));
+    let custom = || {
+        Error::invalid(format!(
+            "`{preset}` is not a built-in preset; the program that has it can load it, with `PresetBuilder::saved`, \
+             `SavedRun::resume_with` or `CommandLine::agent`"
+        ))
+    };
+    let found = known.find_map(|builder| Some((builder.trunks_lacking(preset, trunks)?, builder)));
+    let (lacking, builder) = found.ok_or_else(custom)?;
+    lacking.iter().try_fold(builder, |builder, name| add_trunk(builder, name))
+}
+
+impl Preset {
+    /// Writes a model: the settings and what has been learned. If that fails, any file that was there stays whole. It replaces an
+    /// earlier model, and refuses to replace a run's own files, a policy, a dataset or a checkpoint.
+    pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
+        let path = path.as_ref();
+        check_overwrite(path, Some(Scope::Model))?;
+        let Some(earlier) = self.earlier_model.clone().transpose()? else {
+            self.model_was_read.set(true);
+            return self.write_model(path);
+        };
+        let bytes = std::fs::read(&earlier).map_err(|cause| Error::io("read", &earlier, cause))?;
+        if std::fs::read(path).is_ok_and(|there| there == bytes) { Ok(()) } else { write_atomically(path, &bytes) }
+    }
+
+    /// Writes the present model, as one of a run's own files.
+    pub(crate) fn write_model(&self, path: &Path) -> Result<()> {
+        Model::snapshot(&self.description, &mut self.body.borrow_mut())?.save(path)
+    }
+
+    /// What [`save`](Self::save) writes.
+    #[cfg(all(feature = "cli", unix))]
+    pub(crate) fn to_bytes(&self) -> Result<Vec<u8>> {
+        self.read_model(|preset| Model::snapshot(&preset.description, &mut preset.body.borrow_mut())?.to_bytes())
+    }
+
+    #[cfg(all(feature = "cli", unix))]
+    pub(crate) fn from_bytes(bytes: &[u8]) -> Result<Self> {
+        let model = Model::of(Snapshot::from_bytes(bytes)?, "the model".into())?;
+        Self::of_model(model, Device::Cpu, &[], |builder, _| Ok(builder))
+    }
+
+    /// Calls `read` on the preset as the user's program has trained it so far.
+    pub(super) fn read_model<T>(&self, read: impl FnOnce(&Self) -> Result<T>) -> Result<T> {
+        match self.load_earlier_model() {
+            Some(earlier) => read(&earlier?),
+            None => {
+                self.model_was_read.set(true);
+                read(self)
+            }
+        }
+    }
+
+    pub(crate) fn load_earlier_model(&self) -> Option<Result<Self>> {
+        let load = |path| self.builder.clone().ranks(Ranks::ALONE).saved(path).build();
+        self.earlier_model.clone().map(|path| path.and_then(load))
+    }
+
+    /// Reads a model, or the latest model of a run's folder, onto [`Device::Cpu`].
+    pub fn load(path: impl AsRef<Path>) -> Result<Self> {
+        Self::load_on(path, Device::Cpu)
+    }
+
+    /// Reads a model onto a device, whichever it was saved from.
+    pub fn load_on(path: impl AsRef<Path>, device: Device) -> Result<Self> {
+        Self::load_among(path.as_ref(), device, &[], |builder, _| Ok(builder))
+    }
+
+    /// Looks among `own` before the built-in presets. `add_trunk` is given the name of each trunk that the model needs.
+    pub(crate) fn load_among(
+        path: &Path,
+        device: Device,
+        own: &[PresetBuilder<AnyAlgorithm>],
+        add_trunk: impl Fn(PresetBuilder<AnyAlgorithm>, &str) -> Result<PresetBuilder<AnyAlgorithm>>,
+    ) -> Result<Self> {
+        Self::of_model(Model::read(path)?, device, own, add_trunk)
+    }
+
+    fn of_model(
+        model: Model,
+        device: Device,
+        own: &[PresetBuilder<AnyAlgorithm>],
+        add_trunk: impl Fn(PresetBuilder<AnyAlgorithm>, &str) -> Result<PresetBuilder<AnyAlgorithm>>,
+    ) -> Result<Self> {
+        let builder = find_builder((&model.description.preset, &model.description.custom_trunks), own, add_trunk);
+        builder.map_err(|error| model.blame(error))?.device(device).model(Ok(model)).build()
+    }
+
+    pub(crate) fn task_of_model(path: &Path) -> Result<Task> {
+        Ok(Model::read(path)?.description.task)
+    }
+}

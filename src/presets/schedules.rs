@@ -1,0 +1,62 @@
+//! A preset's budget, and the length of its schedules.
+
+use super::Preset;
+use crate::Result;
+use crate::agents::Agent;
+use crate::checkpoint::Snapshot;
+
+impl Preset {
+    /// Whether what it learns may depend on the length of its schedules, as it does if one has a time that is a percentage.
+    pub(crate) fn depends_on_schedule_steps(&self) -> bool {
+        let has_percentage = |value: &toml::Value| value.as_str().is_some_and(|text| text.contains('%'));
+        // The period of a game's opponent pool is a share of the run.
+        !self.is_built_in() || self.task().game.is_some() || self.description.settings.values().any(has_percentage)
+    }
+
+    pub(crate) fn final_learning_rate(&self) -> Result<f64> {
+        let common = (self.algorithm.traits)(&self.description.settings)?.common;
+        Ok(common.learning_rate_at(self.schedule_steps(), &self.setup))
+    }
+
+    pub(crate) fn set_budget(&mut self, steps: u64) {
+        self.steps = steps.min(i64::MAX as u64);
+        self.description.settings.insert("steps".to_owned(), (self.steps as i64).into());
+    }
+
+    /// Makes each agent anew, untrained, with schedules of this length. Gives back the agents that it had.
+    pub(crate) fn replace_agents(&mut self, schedule_steps: u64) -> Result<Vec<Box<dyn Agent>>> {
+        let steps = schedule_steps.min(i64::MAX as u64);
+        self.setup.schedule_steps = steps;
+        self.description.settings.insert("schedule_steps".to_owned(), (steps as i64).into());
+        let mut former = Vec::new();
+        for (player, (learner, setup)) in self.learners.iter_mut().enumerate() {
+            setup.schedule_steps = steps;
+            let agent = (learner.algorithm.agent)(&learner.settings, setup)?;
+            former.push(self.body.get_mut().of_player(player).replace_agent(agent));
+        }
+        Ok(former)
+    }
+
+    /// Gives its schedules another length, and keeps all its state.
+    pub(crate) fn set_schedule_steps(&mut self, steps: u64) -> Result<()> {
+        if steps == self.setup.schedule_steps {
+            return Ok(());
+        }
+        for (player, mut former) in self.replace_agents(steps)?.into_iter().enumerate() {
+            let agent = self.body.get_mut().of_player(player).parts().1;
+            // A replay buffer may take gigabytes, so it is moved across, and an empty one stands in for it in the snapshot.
+            swap_replay(former.as_mut(), agent);
+            let state = Snapshot::of(former.as_mut())?;
+            swap_replay(former.as_mut(), agent);
+            state.restore(agent)?;
+            swap_replay(former.as_mut(), agent);
+        }
+        Ok(())
+    }
+}
+
+fn swap_replay(left: &mut dyn Agent, right: &mut dyn Agent) {
+    if let Some((left, right)) = left.replay().zip(right.replay()) {
+        std::mem::swap(left, right);
+    }
+}
