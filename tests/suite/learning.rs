@@ -39,10 +39,9 @@ fn with_noisy_observations(probe: EnvironmentFactory) -> EnvironmentFactory {
 }
 
 /// What a preset gets wrong about a probe. An illegal action would end training with an error.
-fn faults(family: Family, agent: &str, probe: Probe) -> Vec<String> {
+fn faults(family: Family, agent: &str, probe: Probe, adds_noise: bool) -> Vec<String> {
     let (environment, builder) = (probe.environment().unwrap(), family.preset(agent).unwrap());
-    let has_batch_norm = agent == "crossq";
-    let environment = if has_batch_norm { with_noisy_observations(environment) } else { environment };
+    let environment = if adds_noise { with_noisy_observations(environment) } else { environment };
     // The endless task is then worth 50, where an agent that takes its time limit for an end would learn under 8.
     let (discount, value_max, longer) = if probe.kind() == Kind::Endless { (0.98, 60, 2) } else { (0.9, 2, 1) };
     let steps = longer * if replays(&builder) { 4000 } else { 40_000 };
@@ -71,9 +70,9 @@ fn faults(family: Family, agent: &str, probe: Probe) -> Vec<String> {
     let builder = with_any(builder.steps(steps), &[&suited[..], &FOR_VECTORS, &small, &fast].concat());
     // Munchausen targets lower an action's value only where a better one is legal, and this probe's observations do not show where.
     let builder = if probe.kind() == Kind::IllegalAction { with_any(builder, &["munchausen=0"]) } else { builder };
-    // Its running statistics must keep up with its weights, unless a value has as far to go as the endless task's.
+    // CrossQ's running statistics must keep up with its weights, unless a value has as far to go as the endless task's.
     let rate = if probe.kind() == Kind::Endless { "learning_rate=1e-2" } else { "learning_rate=3e-3" };
-    let builder = if has_batch_norm { builder.set(rate).set("minibatch_size=64") } else { builder };
+    let builder = if adds_noise { builder.set(rate).set("minibatch_size=64") } else { builder };
     let mut experiment = silent(builder, &environment);
     experiment.train(steps).unwrap();
     let (mut preset, mut faults) = (experiment.into_preset(), Vec::new());
@@ -82,7 +81,7 @@ fn faults(family: Family, agent: &str, probe: Probe) -> Vec<String> {
     let starts = Vec::from_iter((0..20).map(|seed| task.reset(seed).unwrap()));
     let share = if has_memory && probe.kind() == Kind::Endless { 0.1 } else { 0.01 };
     for mut case in probe.cases(discount).into_iter().filter(|case| !has_memory || starts.contains(&case.state)) {
-        if has_batch_norm {
+        if adds_noise {
             case.state.observation = with_noise(&case.state.observation, [0.0; 2]);
         }
         let mut policy = preset.test_agent().unwrap();
@@ -117,9 +116,9 @@ fn assert_learns(family: Family, probes: impl Iterator<Item = Probe>) {
                 || probe.environment().unwrap().action_space().is_continuous() == NEED_BOUNDS.contains(agent)
         };
         online(family)
-            .filter(|&agent| agent != "crossq")
+            .filter(move |&agent| agent != "crossq" || family == Family::Continuous)
             .filter(suits)
-            .flat_map(move |agent| faults(family, agent, probe))
+            .flat_map(move |agent| faults(family, agent, probe, false))
     });
     assert_eq!(all.collect::<Vec<_>>().join("\n"), "");
 }
@@ -152,8 +151,8 @@ fn every_pixels_preset_learns_the_probes() {
 #[test]
 fn every_crossq_preset_learns_the_probes_among_noise() {
     let families = Family::ALL.iter().copied().filter(|family| family.agents().any(|agent| agent == "crossq"));
-    let all =
-        families.flat_map(|family| Probe::all_continuous().flat_map(move |probe| faults(family, "crossq", probe)));
+    let all = families
+        .flat_map(|family| Probe::all_continuous().flat_map(move |probe| faults(family, "crossq", probe, true)));
     assert_eq!(all.collect::<Vec<_>>().join("\n"), "");
 }
 
