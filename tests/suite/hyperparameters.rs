@@ -86,7 +86,7 @@ const CHANGES: &[(&str, [&str; 2], &[&str])] = &[
     ("max_gradient_norm", ["inf", "1e-3"], &[]),
     ("convolutions", ["[[2, 3, 1]]", "[[2, 3, 2]]"], &[]),
     ("fit_convolutions", SWITCH, &["convolutions=[]"]),
-    ("layers", ["[]", "['dense(3)']"], &[]),
+    ("layers", ["[]", "['dense(3)']"], &["convolutions=[]"]),
     ("recurrent", ["lstm", "gru"], &[]),
     ("recurrent_width", ["4", "5"], &["recurrent=gru"]),
     ("hindsight_goals", ["0", "4"], &[]),
