@@ -73,24 +73,37 @@ impl Experiment {
     /// Past the run's budget, schedules stretch to the new end. A length that the user has fixed stays, unless nothing could then be
     /// learned.
     pub(super) fn extend_to(&mut self, last_step: u64) -> Result<()> {
+        let end = self.end_of_extension(last_step);
         self.raise_budget(last_step);
         if last_step <= self.run.budget.run_budget {
             return Ok(());
         }
-        self.run.budget.run_budget = last_step;
+        self.run.budget.run_budget = end;
         let has_trained = self.run.steps() > 0;
         let stretches =
             self.preset().schedule_follows_budget || has_trained && self.preset().final_learning_rate()? == 0.0;
-        if stretches && last_step > self.preset().schedule_steps() {
+        if stretches && end > self.preset().schedule_steps() {
             // Half of an agent must not be saved, should making it anew fail.
             self.is_whole = false;
-            self.run.preset.set_schedule_steps(last_step)?;
+            self.run.preset.set_schedule_steps(end)?;
             self.is_whole = true;
             if has_trained && self.preset().depends_on_schedule_steps() {
-                self.say(format!("its schedules now stretch to step {last_step}"));
+                self.say(format!("its schedules now stretch to step {end}"));
             }
         }
         Ok(())
+    }
+
+    /// In a loop of short calls, a schedule that ended with each would keep the learning rate near 0, so there it doubles.
+    fn end_of_extension(&mut self, last_step: u64) -> u64 {
+        let (steps, preset) = (self.run.steps(), self.preset());
+        let was_stretched =
+            self.run.budget.first_call.is_some_and(|call| call.schedule_steps < preset.schedule_steps());
+        let is_short = last_step.saturating_sub(steps) < steps / 4;
+        match last_step > preset.steps() && was_stretched && is_short {
+            true => steps.saturating_mul(2),
+            false => last_step.max(preset.steps()),
+        }
     }
 
     pub(super) fn raise_budget(&mut self, last_step: u64) {

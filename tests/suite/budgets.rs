@@ -130,6 +130,23 @@ fn stretching_schedules_keeps_the_replay_and_all_other_state() {
 }
 
 #[test]
+fn a_loop_of_short_calls_past_the_budget_doubles_its_schedules_and_a_stated_end_is_kept() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut experiment = start(folder.path(), ppo().steps(1024));
+    let lengths = [1024, 128, 128, 128, 896, 128].map(|steps| {
+        experiment.train(steps).unwrap();
+        experiment.preset().schedule_steps()
+    });
+    assert_eq!(lengths, [1024, 1152, 2304, 2304, 2304, 4608]);
+    let run = experiment.run_dir().unwrap().to_owned();
+    assert_eq!((&status(&run)["budget"], &status(&run)["finished"]), (&2432.into(), &true.into()));
+    drop(experiment);
+    let mut resumed = SavedRun::open(&run).unwrap().steps(8000).resume().unwrap().quiet().build().unwrap();
+    resumed.train(4800).unwrap();
+    assert_eq!(resumed.preset().schedule_steps(), 8000);
+}
+
+#[test]
 fn a_budget_of_episodes_never_runs_out_of_schedule() {
     let mut experiment = silent(ppo().steps(256), &cartpole());
     let steps = experiment.train_with(Budget::Episodes(40), |_| ControlFlow::Continue(())).unwrap().steps;
