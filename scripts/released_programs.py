@@ -59,7 +59,7 @@ def rust_checks(release: Path, built: dict[str, Any]) -> Iterator[Check]:
     features, files = built["autodidact"]["features"], {name: built[name]["filenames"][0] for name in built}
     rustc = ["rustc", "--edition=2024", "--crate-type=lib", "--emit=metadata", "--cap-lints=allow"]
     rustc += [f"-Ldependency={Path(files['serde']).parent}", *(f'--cfg=feature="{name}"' for name in features)]
-    rustc += [f"--extern={name}={files[name]}" for name in ("autodidact", "serde", "cmaes")]
+    rustc += [f"--extern={name}={files[name]}" for name in ("autodidact", "serde", "cmaes", "tempfile")]
 
     manifest = tomllib.loads((release / "Cargo.toml").read_text())
     needs = {example["name"]: example.get("required-features", []) for example in manifest["example"]}
