@@ -15,6 +15,8 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 pub enum ErrorKind {
     /// A wrong call: an unknown name, a value out of range, shapes that do not fit.
     InvalidInput,
+    /// No environment has the name that was given.
+    UnknownEnvironment,
     /// Something that this build or this machine does not have.
     Unavailable,
     /// An environment failed.
@@ -71,6 +73,12 @@ impl Error {
         Self::new(self.kind, format!("{place}: {}", self.message))
     }
 
+    /// Gives the error another kind, and keeps its message.
+    #[must_use]
+    pub fn with_kind(self, kind: ErrorKind) -> Self {
+        Self { kind, ..self }
+    }
+
     pub(crate) fn is_interrupt(&self) -> bool {
         matches!(self.kind, ErrorKind::Interrupted { .. })
     }
@@ -80,7 +88,7 @@ impl Error {
     pub(crate) fn exit_status(&self) -> u8 {
         match self.kind {
             ErrorKind::Interrupted { signal } => 128 + signal as u8,
-            ErrorKind::InvalidInput => 2,
+            ErrorKind::InvalidInput | ErrorKind::UnknownEnvironment => 2,
             _ => 1,
         }
     }

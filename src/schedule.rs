@@ -7,7 +7,8 @@ use std::str::FromStr;
 use serde::{Deserialize, Serialize};
 
 use crate::error::{ensure, ensure_within};
-use crate::{Error, Result};
+use crate::settings::call::{Argument, Call};
+use crate::{Error, Result, settings};
 
 /// A value that changes over the steps of a run, and holds its last value from then on.
 ///
@@ -47,7 +48,8 @@ pub enum Time {
     Percent(f64),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, strum::EnumIter, strum::IntoStaticStr)]
+#[strum(serialize_all = "lowercase")]
 enum Curve {
     Constant,
     Linear,
@@ -56,13 +58,6 @@ enum Curve {
     Piecewise,
 }
 
-const CURVES: [(&str, Curve); 5] = [
-    ("constant", Curve::Constant),
-    ("linear", Curve::Linear),
-    ("exponential", Curve::Exponential),
-    ("cosine", Curve::Cosine),
-    ("piecewise", Curve::Piecewise),
-];
 const WHOLE_RUN: Time = Time::Percent(100.0);
 
 impl Schedule {
@@ -119,29 +114,28 @@ impl Schedule {
     }
 
     fn parse(text: &str) -> Result<Self> {
-        if let Ok(value) = number(text) {
+        let mut call = Call::parse(text, "schedule")?;
+        if let Ok(value) = f64::read(call.clone()) {
             return Ok(Self::constant(value));
         }
-        let (name, arguments) = match text.split_once('(') {
-            Some((name, rest)) => {
-                let inner = rest.strip_suffix(')').ok_or_else(|| Error::invalid("it lacks its closing bracket"))?;
-                (name.trim(), inner.split(',').collect())
+        let curve = settings::variant("curve", call.name())?;
+        let name = <&str>::from(curve);
+        let (arguments, points) = (call.unnamed::<Call>()?, call.named::<f64>()?);
+        let number = |argument: &Call| f64::read(argument.clone());
+        let schedule = match (curve, arguments.as_slice(), points.is_empty()) {
+            (Curve::Constant, [], true) => Self::constant(1.0),
+            (Curve::Constant, [value], true) => Self::constant(number(value)?),
+            (Curve::Constant, ..) => return Err(Error::invalid("write it as constant(VALUE)")),
+            (Curve::Piecewise, [], _) => {
+                let points = points.iter().map(|(time, value)| Ok((Time::parse(time)?, *value)));
+                Self { curve, points: points.collect::<Result<_>>()? }
             }
-            None => (text, Vec::new()),
-        };
-        let Some(&(_, curve)) = CURVES.iter().find(|(known, _)| known.eq_ignore_ascii_case(name)) else {
-            return Err(Error::unknown(format!("unknown curve `{name}`"), name, CURVES.map(|(known, _)| known)));
-        };
-        let schedule = match (curve, arguments.as_slice()) {
-            (Curve::Constant, []) => Self::constant(1.0),
-            (Curve::Constant, [value]) => Self::constant(number(value)?),
-            (Curve::Constant, _) => return Err(Error::invalid("write it as constant(VALUE)")),
-            (Curve::Piecewise, points) => {
-                Self::piecewise(points.iter().map(|text| point(text)).collect::<Result<Vec<_>>>()?)
+            (Curve::Piecewise, ..) => return Err(Error::invalid("write each point as TIME: VALUE")),
+            (Curve::Linear | Curve::Cosine, [], true) => Self::between(curve, 1.0, 0.0, WHOLE_RUN),
+            (_, [start, end], true) => Self::between(curve, number(start)?, number(end)?, WHOLE_RUN),
+            (_, [start, end, until], true) => {
+                Self::between(curve, number(start)?, number(end)?, Time::parse(&until.to_string())?)
             }
-            (Curve::Linear | Curve::Cosine, []) => Self::between(curve, 1.0, 0.0, WHOLE_RUN),
-            (_, [start, end]) => Self::between(curve, number(start)?, number(end)?, WHOLE_RUN),
-            (_, [start, end, until]) => Self::between(curve, number(start)?, number(end)?, Time::parse(until)?),
             _ => return Err(Error::invalid(format!("write it as {name}(START, END) or {name}(START, END, UNTIL)"))),
         };
         ensure!(!schedule.points.is_empty(), "it needs at least one point, as in piecewise(0: 1, 50%: 0.1)");
@@ -167,8 +161,7 @@ impl Time {
     }
 
     fn parse(text: &str) -> Result<Self> {
-        let text = text.trim();
-        let value = number(text.trim_end_matches('%'))?;
+        let value = f64::read(Call::new(text.trim_end_matches('%')))?;
         ensure!(value >= 0.0, "the time `{text}` is before the start");
         if text.ends_with('%') {
             return Ok(Self::Percent(value));
@@ -178,21 +171,11 @@ impl Time {
     }
 }
 
-fn number(text: &str) -> Result<f64> {
-    let value = text.trim().replace('_', "").parse::<f64>().ok().filter(|value| value.is_finite());
-    value.ok_or_else(|| Error::invalid(format!("`{}` is not a number", text.trim())))
-}
-
-fn point(text: &str) -> Result<(Time, f64)> {
-    let (time, value) = text.split_once(':').ok_or_else(|| Error::invalid("write each point as TIME: VALUE"))?;
-    Ok((Time::parse(time)?, number(value)?))
-}
-
 impl FromStr for Schedule {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        Self::parse(text.trim()).map_err(|error| error.context(format!("`{text}` is not a schedule")))
+        Self::parse(text).map_err(|error| error.context(format!("`{text}` is not a schedule")))
     }
 }
 
@@ -213,7 +196,7 @@ impl fmt::Display for Time {
 
 impl fmt::Display for Schedule {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let name = CURVES.iter().find(|(_, curve)| *curve == self.curve).map_or("", |(name, _)| name);
+        let name = <&str>::from(self.curve);
         match (self.curve, self.points.as_slice()) {
             (Curve::Constant, [(_, value)]) => write!(formatter, "{value}"),
             (Curve::Linear | Curve::Exponential | Curve::Cosine, [(_, start), (until, end)]) => {
@@ -265,6 +248,7 @@ mod tests {
         for (text, expected) in [
             ("0.3", [0.3, 0.3, 0.3, 0.3]),
             ("linear(1, 0.2, 50%)", [1.0, 0.6, 0.2, 0.2]),
+            (" LINEAR ( 1. , +.2 , 50 % ) ", [1.0, 0.6, 0.2, 0.2]),
             ("Linear", [1.0, 0.75, 0.5, 0.0]),
             ("exponential(1, 0.01, 5e2)", [1.0, 0.1, 0.01, 0.01]),
             ("cosine", [1.0, 0.853_553_390_593_273_7, 0.5, 0.0]),
@@ -282,13 +266,15 @@ mod tests {
     fn a_wrong_schedule_says_why() {
         for (text, cause) in [
             ("linaer(1, 0)", "did you mean `linear`?"),
-            ("linear(1, 0", "closing bracket"),
+            ("linear(1, 0", "expected `,` or `)` at the end"),
             ("linear(1)", "linear(START, END)"),
             ("linear(1, 0, 0.1)", "a share such as 10%"),
             ("exponential(1, 0)", "above zero"),
             ("piecewise(10: 1, 5: 0)", "in order of time"),
             ("piecewise", "at least one point"),
-            ("cosine(1, nan)", "not a number"),
+            ("cosine(1, nan)", "`nan` is not a finite number"),
+            ("piecewise(0: 1, 5)", "TIME: VALUE"),
+            ("linear(0: 1, 5: 0)", "linear(START, END)"),
         ] {
             let error = text.parse::<Schedule>().unwrap_err().to_string();
             assert!(error.contains(cause), "{error}");

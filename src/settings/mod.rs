@@ -3,6 +3,7 @@
 //! Each setting has a default, and the default's type decides what the text means: `1e6` is a count where a count
 //! is expected, and `1` a float where a float is.
 
+pub(crate) mod call;
 mod counterparts;
 
 use std::io::Read;
@@ -64,6 +65,11 @@ pub(crate) fn choose<T: Copy>(what: &str, name: &str, choices: &[(&str, T)]) -> 
         .find(|(known, _)| known.eq_ignore_ascii_case(name.trim()))
         .map(|&(_, choice)| choice)
         .ok_or_else(unknown)
+}
+
+/// The variant of this name, in any letter case. `what` completes "unknown …".
+pub(crate) fn variant<T: strum::IntoEnumIterator + Copy + Into<&'static str>>(what: &str, name: &str) -> Result<T> {
+    choose(what, name, &Vec::from_iter(T::iter().map(|variant| (variant.into(), variant))))
 }
 
 /// The name under which `key` is known: letter case does not matter, and `-` is `_`.

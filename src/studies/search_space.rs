@@ -2,6 +2,7 @@ use std::fmt;
 use std::str::FromStr;
 
 use crate::error::ensure;
+use crate::settings::call::{Argument, Call};
 use crate::settings::split_list;
 use crate::{Error, Result};
 
@@ -31,7 +32,7 @@ impl Values {
         Self(Kind::Range { low, high, is_logarithmic: false })
     }
 
-    /// The same, with each factor of ten as likely as another.
+    /// Anything from `low` to `high`, with each factor of ten as likely as another.
     pub fn log_range(low: f64, high: f64) -> Self {
         Self(Kind::Range { low, high, is_logarithmic: true })
     }
@@ -74,21 +75,27 @@ impl FromStr for Values {
 
     fn from_str(text: &str) -> Result<Self> {
         let plain = text.trim().to_lowercase();
-        let within = |name: &str| {
-            plain.strip_prefix(name)?.trim_start().strip_prefix('(').map(|rest| rest.trim_end_matches(')'))
-        };
-        let (ends, is_logarithmic) = match (within("log").or(within("loguniform")), within("uniform")) {
-            (Some(ends), _) => (ends.split_once(','), true),
-            (_, Some(ends)) => (ends.split_once(','), false),
-            _ if plain.contains("..") => (plain.trim_end_matches(":log").split_once(".."), plain.ends_with(":log")),
+        let (ends, is_logarithmic) = match plain.split_once('(').map(|(name, _)| name.trim()) {
+            Some(name @ ("uniform" | "log" | "loguniform")) => (ends_of_call(&plain), name != "uniform"),
+            _ if plain.contains("..") => (ends_of_dots(plain.trim_end_matches(":log")), plain.ends_with(":log")),
             _ => return Ok(Self::list(split_list(text))),
         };
-        let number = |end: &str| end.trim_start_matches('=').trim().replace('_', "").parse();
-        match ends.map(|(low, high)| [low, high].map(number)) {
-            Some([Ok(low), Ok(high)]) => Ok(Self(Kind::Range { low, high, is_logarithmic })),
-            _ => Err(Error::invalid(format!("`{text}` is not a range, such as uniform(0.8,1) or log(1e-5,1e-2)"))),
-        }
+        let refusal = || Error::invalid(format!("`{text}` is not a range, such as uniform(0.8,1) or log(1e-5,1e-2)"));
+        let (low, high) = ends.ok_or_else(refusal)?;
+        Ok(Self(Kind::Range { low, high, is_logarithmic }))
     }
+}
+
+fn ends_of_call(text: &str) -> Option<(f64, f64)> {
+    let mut call = Call::parse(text, "range").ok()?;
+    let ends = (call.required("low").ok()?, call.required("high").ok()?);
+    call.finish().ok().and(Some(ends))
+}
+
+fn ends_of_dots(text: &str) -> Option<(f64, f64)> {
+    let number = |end: &str| f64::read(Call::new(end.trim_start_matches('=').trim())).ok();
+    let (low, high) = text.split_once("..")?;
+    number(low).zip(number(high))
 }
 
 #[cfg(test)]
