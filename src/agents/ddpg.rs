@@ -4,14 +4,15 @@ use derive_more::{Deref, DerefMut};
 use ndarray::Array2;
 use serde::{Deserialize, Serialize};
 
-use crate::agents::{ActionSupport, Agent, Algorithm, CommonHyperparameters, OffPolicyHyperparameters, Setup};
+use crate::agents::{
+    ActionSupport, Agent, Algorithm, CommonHyperparameters, OffPolicyCore, OffPolicyHyperparameters, Setup,
+};
 use crate::approximation::{Approximation, Layer, Mode, Network, Pending, Role, Target};
 use crate::checkpoint::{Archive, Checkpoint};
 use crate::environments::{Actions, Observations, States, Transitions};
-use crate::logging::{Averages, Scalars};
+use crate::logging::Scalars;
 use crate::memory::{Batch, ReplayBuffer};
 use crate::policies::{ActionNoise, Actor, Decision, smoothed};
-use crate::random::Random;
 use crate::schedule::Schedule;
 use crate::{Result, ensure_within, losses};
 
@@ -19,7 +20,7 @@ use crate::{Result, ensure_within, losses};
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, Deref, DerefMut)]
 #[non_exhaustive]
 pub struct DdpgHyperparameters {
-    /// Those of every algorithm with a replay buffer.
+    /// The hyperparameters of every off-policy algorithm.
     #[serde(flatten)]
     #[deref]
     #[deref_mut]
@@ -65,15 +66,10 @@ impl Algorithm for DdpgHyperparameters {
 #[doc(alias("TD3"))]
 pub struct Ddpg {
     settings: DdpgHyperparameters,
-    setup: Setup,
+    core: OffPolicyCore,
     actor: Approximation,
     critic: Approximation,
     noise: ActionNoise,
-    replay: ReplayBuffer,
-    exploration: Random,
-    sampling: Random,
-    steps: u64,
-    averages: Averages,
 }
 
 impl Ddpg {
@@ -84,6 +80,7 @@ impl Ddpg {
         ensure_within("actor_period_updates", settings.actor_period_updates, 1..=1_000_000)?;
         ensure_within("target_noise", settings.target_noise, 0.0..=100.0)?;
         ensure_within("target_noise_clip", settings.target_noise_clip, 0.0..=f64::INFINITY)?;
+        let core = OffPolicyCore::new(&settings, setup)?;
         let (axes, space, target) =
             (setup.continuous_actions()?, &setup.observation_space, Target::polyak(settings.polyak_rate));
         let parts = settings.architecture(setup, Role::Actor);
@@ -98,18 +95,13 @@ impl Ddpg {
                 .target(target.every(settings.actor_period_updates))
                 .build()?,
             noise: ActionNoise::new(settings.noise_decay),
-            replay: settings.replay_buffer(setup)?,
-            exploration: setup.random("exploration"),
-            sampling: setup.random("replay"),
-            steps: 0,
-            averages: Averages::default(),
-            setup: setup.clone(),
+            core,
             settings,
         })
     }
 
     fn update(&mut self) -> Result<()> {
-        let batch = self.replay.sample(self.settings.minibatch_size, &mut self.sampling)?;
+        let batch = self.core.sample()?;
         self.update_critic(&batch)?;
         if self.critic.updates().is_multiple_of(self.settings.actor_period_updates) {
             self.update_actor(&batch)
@@ -120,15 +112,15 @@ impl Ddpg {
 
     fn update_critic(&mut self, batch: &Batch) -> Result<()> {
         let (deviation, limit) = (self.settings.target_noise, self.settings.target_noise_clip);
-        let next_actions = smoothed(self.actor.target(&batch.next_states)?, deviation, limit, &mut self.sampling);
+        let next_actions = smoothed(self.actor.target(&batch.next_states)?, deviation, limit, &mut self.core.sampling);
         let [next_values, values] = Pending::read([
             self.critic.start_target((&batch.next_states, &next_actions))?,
             self.critic.start_forward((&batch.states, &batch.continuous_actions))?,
         ])?;
         let (next_values, _) = losses::lowest(&next_values);
         let targets = losses::bootstrap(&batch.rewards, &batch.discounts, &next_values)?;
-        let loss = losses::regression(&values, &targets, 1.0)?;
-        self.averages.add("train/critic_loss", loss.value);
+        let loss = self.core.critic_loss(batch, &values, &targets, 1.0)?;
+        self.core.averages.add("train/critic_loss", loss.value);
         self.critic.backward(&loss.gradient)?;
         self.critic.step()
     }
@@ -137,7 +129,7 @@ impl Ddpg {
     fn update_actor(&mut self, batch: &Batch) -> Result<()> {
         let actions = self.actor.forward(&batch.states)?;
         let values = self.critic.forward_as(Mode::Acting, (&batch.states, &actions))?;
-        self.averages.add("train/q_value", values.column(0).mean().unwrap_or_default());
+        self.core.averages.add("train/q_value", values.column(0).mean().unwrap_or_default());
         let gradient = Array2::from_shape_fn(values.dim(), |(_, twin)| -f32::from(twin == 0) / values.nrows() as f32);
         self.actor.backward(&self.critic.input_gradient(&gradient)?)?;
         self.actor.step()
@@ -146,22 +138,17 @@ impl Ddpg {
 
 impl Agent for Ddpg {
     fn act(&mut self, states: &States) -> Result<Actions> {
-        if self.settings.is_warming_up(self.steps) {
-            return Ok(states.iter().map(|_| self.setup.action_space.sample(&mut self.exploration)).collect());
+        if let Some(actions) = self.core.warm_up_actions(states) {
+            return Ok(actions);
         }
         let mut actions = self.actor.predict(&Observations::of(states)?)?;
-        let deviation = self.settings.exploration.at(self.steps, self.setup.schedule_steps);
-        self.noise.perturb(&mut actions, states, deviation, &mut self.exploration);
+        let deviation = self.core.scheduled(&self.settings.exploration);
+        self.noise.perturb(&mut actions, states, deviation, &mut self.core.exploration);
         Ok(actions.outer_iter().map(|action| action.to_vec().into()).collect())
     }
 
     fn observe(&mut self, transitions: &Transitions) -> Result<()> {
-        self.replay.store(transitions)?;
-        let before = self.steps;
-        self.steps += transitions.len() as u64;
-        let rate = self.settings.learning_rate_at(self.steps, &self.setup);
-        [&mut self.actor, &mut self.critic].into_iter().for_each(|network| network.set_learning_rate(rate));
-        (0..self.settings.updates_due(before, self.steps)).try_for_each(|_| self.update())
+        (0..self.core.observe(transitions, [&mut self.actor, &mut self.critic])?).try_for_each(|_| self.update())
     }
 
     fn acting_network(&mut self) -> Option<&mut Approximation> {
@@ -173,7 +160,7 @@ impl Agent for Ddpg {
     }
 
     fn replay(&mut self) -> Option<&mut ReplayBuffer> {
-        Some(&mut self.replay)
+        Some(&mut self.core.replay)
     }
 
     fn updates(&self) -> u64 {
@@ -181,7 +168,7 @@ impl Agent for Ddpg {
     }
 
     fn diagnostics(&mut self, scalars: &mut Scalars) -> Result<()> {
-        self.averages.report(scalars);
+        self.core.averages.report(scalars);
         self.actor.report("train/actor_", scalars)?;
         self.critic.report("train/critic_", scalars)
     }
@@ -198,14 +185,9 @@ impl Agent for Ddpg {
 
 impl Checkpoint for Ddpg {
     fn checkpoint(&mut self, archive: &mut Archive) -> Result<()> {
-        archive.note_update_rows(self.settings.minibatch_size);
         archive.child("actor", &mut self.actor)?;
         archive.child("critic", &mut self.critic)?;
         archive.child("noise", &mut self.noise)?;
-        archive.child("replay", &mut self.replay)?;
-        archive.child("exploration", &mut self.exploration)?;
-        archive.child("sampling", &mut self.sampling)?;
-        archive.child("averages", &mut self.averages)?;
-        archive.value("steps", &mut self.steps)
+        self.core.checkpoint(archive)
     }
 }

@@ -3,17 +3,18 @@
 
 use derive_more::{Deref, DerefMut};
 use ndarray::Array2;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 
-use crate::agents::{ActionSupport, Agent, Algorithm, CommonHyperparameters, OffPolicyHyperparameters, Setup};
+use crate::agents::{
+    ActionSupport, Agent, Algorithm, CommonHyperparameters, OffPolicyCore, OffPolicyHyperparameters, Setup,
+};
 use crate::approximation::{Approximation, Inputs, Layer, Network, Pending, Role, Target};
 use crate::checkpoint::{Archive, Checkpoint};
 use crate::environments::{Actions, Observations, States, Transitions};
-use crate::logging::{Averages, Scalars};
+use crate::logging::Scalars;
 use crate::losses::{self, Backup, Loss, Munchausen};
 use crate::memory::{Batch, ReplayBuffer};
-use crate::policies::{Actor, Decision, Support, epsilon_greedy};
-use crate::random::Random;
+use crate::policies::{Actor, Decision, Support};
 use crate::schedule::Schedule;
 use crate::{Error, Result, ensure_within};
 
@@ -21,8 +22,8 @@ use crate::{Error, Result, ensure_within};
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, Deref, DerefMut)]
 #[non_exhaustive]
 pub struct DqnHyperparameters {
-    /// Those of every algorithm with a replay buffer.
-    #[serde(flatten)]
+    /// The hyperparameters of every off-policy algorithm.
+    #[serde(flatten, deserialize_with = "with_priority_settings")]
     #[deref]
     #[deref_mut]
     pub off_policy: OffPolicyHyperparameters,
@@ -42,12 +43,6 @@ pub struct DqnHyperparameters {
     pub noisy: bool,
     /// The noise that those layers start with.
     pub noise_sigma: f64,
-    /// Replay transitions in proportion to their errors (Schaul et al. 2016).
-    pub prioritized: bool,
-    /// The power of the error that a priority is.
-    pub priority_exponent: f64,
-    /// How far importance weights make up for the priorities, from 0 to 1.
-    pub importance_exponent: Schedule,
     /// Learn the distribution of returns, and not only their mean (Bellemare et al. 2017).
     pub categorical: bool,
     /// The returns that the distribution is over.
@@ -68,6 +63,25 @@ pub struct DqnHyperparameters {
     /// Their temperature, in the units of the scaled rewards.
     #[serde(default = "munchausen_temperature")]
     pub munchausen_temperature: f64,
+}
+
+/// DQN has had the settings of prioritised replay from its first release, so they are part of its runs' identity at any value.
+/// A default would take them out of it, and rename the runs' folders.
+fn with_priority_settings<'de, D: Deserializer<'de>>(
+    source: D,
+) -> std::result::Result<OffPolicyHyperparameters, D::Error> {
+    #[derive(Deserialize)]
+    struct Required {
+        prioritized: bool,
+        priority_exponent: f64,
+        importance_exponent: Schedule,
+        #[serde(flatten)]
+        rest: OffPolicyHyperparameters,
+    }
+    let Required { prioritized, priority_exponent, importance_exponent, mut rest } = Required::deserialize(source)?;
+    (rest.prioritized, rest.priority_exponent) = (prioritized, priority_exponent);
+    rest.importance_exponent = importance_exponent;
+    Ok(rest)
 }
 
 fn munchausen_temperature() -> f64 {
@@ -95,14 +109,12 @@ impl Algorithm for DqnHyperparameters {
 impl DqnHyperparameters {
     fn validate(&self) -> Result<()> {
         self.exploration.ensure_within("exploration", 0.0..=1.0)?;
-        self.importance_exponent.ensure_within("importance_exponent", 0.0..=1.0)?;
         ensure_within("test_exploration", self.test_exploration, 0.0..=1.0)?;
         ensure_within("huber_threshold", self.huber_threshold, 1e-9..=f64::INFINITY)?;
         ensure_within("noise_sigma", self.noise_sigma, 0.0..=100.0)?;
         ensure_within("quantiles", self.quantiles, 0..=1000)?;
         ensure_within("munchausen", self.munchausen, 0.0..=1.0)?;
-        ensure_within("munchausen_temperature", self.munchausen_temperature, 1e-6..=1e6)?;
-        ensure_within("priority_exponent", self.priority_exponent, 0.0..=2.0)
+        ensure_within("munchausen_temperature", self.munchausen_temperature, 1e-6..=1e6)
     }
 
     /// What the network's outputs are.
@@ -162,53 +174,27 @@ impl DqnHyperparameters {
 ))]
 pub struct Dqn {
     settings: DqnHyperparameters,
-    setup: Setup,
+    core: OffPolicyCore,
     q: Approximation,
     decision: Decision,
-    replay: ReplayBuffer,
-    exploration: Random,
-    sampling: Random,
-    steps: u64,
-    averages: Averages,
 }
 
 impl Dqn {
     /// An untrained agent.
     pub fn new(settings: DqnHyperparameters, setup: &Setup) -> Result<Self> {
         settings.validate()?;
-        let (decision, replay, network) =
-            (settings.decision()?, settings.replay_buffer(setup)?, settings.network(setup)?);
-        Ok(Self {
-            q: settings
-                .approximation(setup, "q", network)
-                .target(Target::copy(settings.target_period_updates))
-                .build()?,
-            decision,
-            replay: if settings.prioritized { replay.with_priorities(settings.priority_exponent) } else { replay },
-            exploration: setup.random("exploration"),
-            sampling: setup.random("replay"),
-            steps: 0,
-            averages: Averages::default(),
-            setup: setup.clone(),
-            settings,
-        })
-    }
-
-    fn epsilon(&self) -> f64 {
-        if self.settings.is_warming_up(self.steps) {
-            1.0
-        } else {
-            self.settings.exploration.at(self.steps, self.setup.schedule_steps)
-        }
+        let (decision, core) = (settings.decision()?, OffPolicyCore::new(&settings, setup)?);
+        let q = settings.approximation(setup, "q", settings.network(setup)?);
+        Ok(Self { q: q.target(Target::copy(settings.target_period_updates)).build()?, decision, core, settings })
     }
 
     fn update(&mut self) -> Result<()> {
-        let batch = self.replay.sample(self.settings.minibatch_size, &mut self.sampling)?;
+        let batch = self.core.sample()?;
         self.q.draw_noise()?;
         let loss = self.loss(&batch)?;
-        self.replay.update_priorities(&batch, &loss.errors);
-        self.averages.add("train/loss", loss.value);
-        self.averages.add("train/td_error", loss.errors.iter().sum::<f32>() / loss.errors.len() as f32);
+        self.core.update_priorities(&batch, &loss.errors)?;
+        self.core.averages.add("train/loss", loss.value);
+        self.core.averages.add("train/td_error", loss.errors.iter().sum::<f32>() / loss.errors.len() as f32);
         self.q.backward(&loss.gradient)?;
         self.q.step()
     }
@@ -217,7 +203,7 @@ impl Dqn {
     fn fractions(&mut self, rows: usize) -> Array2<f32> {
         let DqnHyperparameters { quantiles, implicit_quantiles, .. } = self.settings;
         Array2::from_shape_fn((rows, quantiles), |(_, part)| {
-            let offset = if implicit_quantiles { self.sampling.uniform(0.0, 1.0) } else { 0.5 };
+            let offset = if implicit_quantiles { self.core.sampling.uniform(0.0, 1.0) } else { 0.5 };
             ((part as f64 + offset) / quantiles as f64) as f32
         })
     }
@@ -235,7 +221,7 @@ impl Dqn {
         let outputs = self.q.start_forward(at(&batch.states, &fractions))?;
         let [next, judged, earlier, outputs] = Pending::read([next, judged, earlier, outputs])?;
         let judged = self.decision.action_values(judged);
-        self.averages.add("train/q_value", judged.mean().unwrap_or_default());
+        self.core.averages.add("train/q_value", judged.mean().unwrap_or_default());
 
         let backup = if munchausen > 0.0 {
             let settings = Munchausen::new(munchausen, self.settings.munchausen_temperature);
@@ -265,20 +251,14 @@ impl Dqn {
 
 impl Agent for Dqn {
     fn act(&mut self, states: &States) -> Result<Actions> {
-        epsilon_greedy(states, &self.setup.action_space, self.epsilon(), &mut self.exploration, || {
+        self.core.epsilon_greedy(states, &self.settings.exploration, || {
             self.q.draw_noise()?;
             Ok(self.decision.action_values(self.q.predict(&Observations::of(states)?)?))
         })
     }
 
     fn observe(&mut self, transitions: &Transitions) -> Result<()> {
-        self.replay.store(transitions)?;
-        let before = self.steps;
-        self.steps += transitions.len() as u64;
-        self.q.set_learning_rate(self.settings.learning_rate_at(self.steps, &self.setup));
-        self.replay
-            .set_importance_exponent(self.settings.importance_exponent.at(self.steps, self.setup.schedule_steps));
-        (0..self.settings.updates_due(before, self.steps)).try_for_each(|_| self.update())
+        (0..self.core.observe(transitions, [&mut self.q])?).try_for_each(|_| self.update())
     }
 
     fn actor(&self) -> Result<Actor> {
@@ -290,7 +270,7 @@ impl Agent for Dqn {
     }
 
     fn replay(&mut self) -> Option<&mut ReplayBuffer> {
-        Some(&mut self.replay)
+        Some(&mut self.core.replay)
     }
 
     fn updates(&self) -> u64 {
@@ -298,8 +278,8 @@ impl Agent for Dqn {
     }
 
     fn diagnostics(&mut self, scalars: &mut Scalars) -> Result<()> {
-        scalars.set("rollout/exploration_rate", self.epsilon());
-        self.averages.report(scalars);
+        scalars.set("rollout/exploration_rate", self.core.epsilon(&self.settings.exploration));
+        self.core.averages.report(scalars);
         self.q.report("train/", scalars)
     }
 
@@ -310,12 +290,7 @@ impl Agent for Dqn {
 
 impl Checkpoint for Dqn {
     fn checkpoint(&mut self, archive: &mut Archive) -> Result<()> {
-        archive.note_update_rows(self.settings.minibatch_size);
         archive.child("q", &mut self.q)?;
-        archive.child("replay", &mut self.replay)?;
-        archive.child("exploration", &mut self.exploration)?;
-        archive.child("sampling", &mut self.sampling)?;
-        archive.child("averages", &mut self.averages)?;
-        archive.value("steps", &mut self.steps)
+        self.core.checkpoint(archive)
     }
 }

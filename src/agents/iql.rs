@@ -4,26 +4,25 @@ use derive_more::{Deref, DerefMut};
 use ndarray::{Array2, Axis};
 use serde::{Deserialize, Serialize};
 
-use crate::agents::{Agent, Algorithm, CommonHyperparameters, OffPolicyHyperparameters, Setup};
+use crate::agents::{Agent, Algorithm, CommonHyperparameters, OffPolicyCore, OffPolicyHyperparameters, Setup};
 use crate::approximation::{Approximation, Inputs, Layer, Network, Pending, Role, Target};
 use crate::checkpoint::{Archive, Checkpoint};
 use crate::environments::{Actions, Observations, States, Transitions};
-use crate::logging::{Averages, Scalars};
+use crate::logging::Scalars;
 use crate::losses::{Variable, differentiate};
 use crate::memory::{Batch, ReplayBuffer};
-use crate::policies::{Actor, Decision, Distribution, random_action};
-use crate::random::Random;
+use crate::policies::{Actor, Decision, Distribution};
 use crate::{Result, ensure_within};
 
-/// As in the paper.
-const HEAVIEST_WEIGHT: f32 = 100.0;
+/// The paper clips the advantage weights to this.
+const MAX_WEIGHT: f32 = 100.0;
 const LOG_DEVIATIONS: [f32; 2] = [-5.0, 2.0];
 
 /// The hyperparameters of [`Iql`].
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, Deref, DerefMut)]
 #[non_exhaustive]
 pub struct IqlHyperparameters {
-    /// Those of every algorithm with a replay buffer.
+    /// The hyperparameters of every off-policy algorithm.
     #[serde(flatten)]
     #[deref]
     #[deref_mut]
@@ -65,16 +64,11 @@ impl Algorithm for IqlHyperparameters {
 #[doc(alias("offline RL"))]
 pub struct Iql {
     settings: IqlHyperparameters,
-    setup: Setup,
+    core: OffPolicyCore,
     actor: Approximation,
     /// Twins, each with an output for every discrete action, or with one for the continuous action that it is given.
     critic: Approximation,
     value: Approximation,
-    replay: ReplayBuffer,
-    exploration: Random,
-    sampling: Random,
-    steps: u64,
-    averages: Averages,
 }
 
 impl Iql {
@@ -82,6 +76,7 @@ impl Iql {
     pub fn new(settings: IqlHyperparameters, setup: &Setup) -> Result<Self> {
         ensure_within("expectile", settings.expectile, 0.5..=0.999)?;
         ensure_within("inverse_temperature", settings.inverse_temperature, 0.0..=1000.0)?;
+        let core = OffPolicyCore::new(&settings, setup)?;
         let (space, size, axes) = (&setup.observation_space, setup.action_space.size(), setup.action_space.axes());
         let [of_actor, of_critic] = [Role::Actor, Role::Critic].map(|role| settings.architecture(setup, role));
         let actor = Network::new(space, of_actor.trunk()).head([of_actor.output(Layer::dense(size), 0.01)]);
@@ -97,18 +92,13 @@ impl Iql {
                 .target(Target::polyak(settings.polyak_rate))
                 .build()?,
             value: settings.approximation(setup, "value", value).build()?,
-            replay: settings.replay_buffer(setup)?,
-            exploration: setup.random("exploration"),
-            sampling: setup.random("replay"),
-            steps: 0,
-            averages: Averages::default(),
-            setup: setup.clone(),
+            core,
             settings,
         })
     }
 
     fn update(&mut self) -> Result<()> {
-        let batch = self.replay.sample(self.settings.minibatch_size, &mut self.sampling)?;
+        let batch = self.core.sample()?;
         let taken = match batch.actions.is_empty() {
             true => Inputs::from((&batch.states, &batch.continuous_actions)),
             false => Inputs::from(&batch.states),
@@ -125,26 +115,32 @@ impl Iql {
             let [first, second] = twins(values.lift(&old_q), &batch);
             let gaps = first.min(second) - values;
             advantages = gaps.to_array();
-            (gaps.is_negative() - self.settings.expectile).abs() * gaps.square()
+            (gaps.is_negative() - self.settings.expectile).abs() * gaps.square() * &batch.weights
         })?;
+        let mut td_errors = Vec::new();
         let critic_loss = differentiate(&q, |q| {
             let targets = q.lift(&next_values) * &batch.discounts + &batch.rewards;
             let [first, second] = twins(q, &batch);
-            (first - targets).square() + (second - targets).square()
+            let [first, second] = [first - targets, second - targets];
+            if self.settings.prioritized {
+                td_errors.extend((first.to_array().abs() + second.to_array().abs()) / 2.0);
+            }
+            (first.square() + second.square()) * &batch.weights
         })?;
+        self.core.update_priorities(&batch, &td_errors)?;
         let sharpness =
             self.settings.inverse_temperature as f32 / (advantages.pow2().mean().unwrap_or(0.0) + 1e-12).sqrt();
-        let weights = advantages.mapv(|advantage| (sharpness * advantage).exp().min(HEAVIEST_WEIGHT));
-        let actor_loss = differentiate(&policy, |policy| -log_probabilities(policy, &batch) * &weights)?;
+        let weights = advantages.mapv(|advantage| (sharpness * advantage).exp().min(MAX_WEIGHT));
+        let actor_loss =
+            differentiate(&policy, |policy| -log_probabilities(policy, &batch) * &weights * &batch.weights)?;
 
-        self.averages.add("train/q_value", q.mean().unwrap_or_default());
+        self.core.averages.add("train/q_value", q.mean().unwrap_or_default());
         for (network, name, loss) in [
             (&mut self.value, "train/value_loss", value_loss),
             (&mut self.critic, "train/critic_loss", critic_loss),
             (&mut self.actor, "train/policy_loss", actor_loss),
         ] {
-            self.averages.add(name, loss.value);
-            network.set_learning_rate(self.settings.learning_rate_at(self.steps, &self.setup));
+            self.core.averages.add(name, loss.value);
             network.backward(&loss.gradient)?;
             network.step()?;
         }
@@ -161,7 +157,7 @@ fn twins<'t>(outputs: Variable<'t>, batch: &Batch) -> [Variable<'t>; 2] {
     })
 }
 
-/// Of the actions taken, up to a constant.
+/// The log-probabilities of the actions taken, up to a constant.
 fn log_probabilities<'t>(policy: Variable<'t>, batch: &Batch) -> Variable<'t> {
     let axes = batch.continuous_actions.ncols();
     if axes == 0 {
@@ -174,10 +170,10 @@ fn log_probabilities<'t>(policy: Variable<'t>, batch: &Batch) -> Variable<'t> {
 
 impl Agent for Iql {
     fn act(&mut self, states: &States) -> Result<Actions> {
-        let (space, random) = (&self.setup.action_space, &mut self.exploration);
-        if self.settings.is_warming_up(self.steps) {
-            return Ok(states.iter().map(|state| random_action(space, state, random)).collect());
+        if let Some(actions) = self.core.warm_up_actions(states) {
+            return Ok(actions);
         }
+        let (space, random) = (&self.core.setup.action_space, &mut self.core.exploration);
         let (outputs, distribution) = (self.actor.predict(&Observations::of(states)?)?, Distribution::over(space));
         let rows = states.iter().zip(outputs.outer_iter());
         Ok(rows
@@ -186,19 +182,17 @@ impl Agent for Iql {
     }
 
     fn observe(&mut self, transitions: &Transitions) -> Result<()> {
-        self.replay.store(transitions)?;
-        let before = self.steps;
-        self.steps += transitions.len() as u64;
-        (0..self.settings.updates_due(before, self.steps)).try_for_each(|_| self.update())
+        (0..self.core.observe(transitions, [&mut self.actor, &mut self.critic, &mut self.value])?)
+            .try_for_each(|_| self.update())
     }
 
     fn learn_offline(&mut self) -> Result<()> {
-        self.steps += 1;
-        (0..self.settings.gradient_steps).try_for_each(|_| self.update())
+        (0..self.core.step_offline([&mut self.actor, &mut self.critic, &mut self.value]))
+            .try_for_each(|_| self.update())
     }
 
     fn replay(&mut self) -> Option<&mut ReplayBuffer> {
-        Some(&mut self.replay)
+        Some(&mut self.core.replay)
     }
 
     fn actor(&self) -> Result<Actor> {
@@ -216,15 +210,15 @@ impl Agent for Iql {
     }
 
     fn diagnostics(&mut self, scalars: &mut Scalars) -> Result<()> {
-        self.averages.report(scalars);
+        self.core.averages.report(scalars);
         self.actor.report("train/actor_", scalars)?;
         self.critic.report("train/critic_", scalars)
     }
 
     fn values(&mut self, states: &States) -> Result<Array2<f32>> {
-        let (observations, size) = (Observations::of(states)?, self.setup.action_space.size());
+        let (observations, size) = (Observations::of(states)?, self.core.setup.action_space.size());
         let first = |outputs: Array2<f32>, count| outputs.select(Axis(1), &Vec::from_iter(0..count));
-        if self.setup.action_space.axes() == 0 {
+        if self.core.setup.action_space.axes() == 0 {
             return Ok(first(self.critic.predict(&observations)?, size));
         }
         let means = first(self.actor.predict(&observations)?, size);
@@ -234,14 +228,9 @@ impl Agent for Iql {
 
 impl Checkpoint for Iql {
     fn checkpoint(&mut self, archive: &mut Archive) -> Result<()> {
-        archive.note_update_rows(self.settings.minibatch_size);
         archive.child("actor", &mut self.actor)?;
         archive.child("critic", &mut self.critic)?;
         archive.child("value", &mut self.value)?;
-        archive.child("replay", &mut self.replay)?;
-        archive.child("exploration", &mut self.exploration)?;
-        archive.child("sampling", &mut self.sampling)?;
-        archive.child("averages", &mut self.averages)?;
-        archive.value("steps", &mut self.steps)
+        self.core.checkpoint(archive)
     }
 }

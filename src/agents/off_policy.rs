@@ -5,6 +5,7 @@ use super::{Architecture, CommonHyperparameters, HiddenStyle, Setup};
 use crate::approximation::Role;
 use crate::error::ensure;
 use crate::memory::ReplayBuffer;
+use crate::schedule::Schedule;
 use crate::{Result, ensure_within};
 
 /// The hyperparameters of every algorithm that learns from a replay buffer.
@@ -13,7 +14,7 @@ use crate::{Result, ensure_within};
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, Deref, DerefMut)]
 #[non_exhaustive]
 pub struct OffPolicyHyperparameters {
-    /// Those of every algorithm.
+    /// The hyperparameters of every algorithm.
     #[serde(flatten)]
     #[deref]
     #[deref_mut]
@@ -37,6 +38,19 @@ pub struct OffPolicyHyperparameters {
     /// SimBa: make each hidden layer a residual block, and standardise vector observations within the networks.
     #[serde(default)]
     pub simba: bool,
+    /// Prioritised experience replay (PER): draw transitions in proportion to their errors (Schaul et al. 2016).
+    #[serde(default)]
+    pub prioritized: bool,
+    /// The power of the error that a priority is.
+    #[serde(default = "half")]
+    pub priority_exponent: f64,
+    /// How far importance weights make up for the priorities, from 0 to 1.
+    #[serde(default = "half")]
+    pub importance_exponent: Schedule,
+}
+
+fn half<T: From<f64>>() -> T {
+    0.5.into()
 }
 
 impl OffPolicyHyperparameters {
@@ -49,7 +63,7 @@ impl OffPolicyHyperparameters {
         })
     }
 
-    /// Checks these hyperparameters, and makes their empty buffer.
+    /// Checks these hyperparameters, and makes their empty buffer. [`OffPolicyCore`](super::OffPolicyCore) adds the priorities to it.
     pub fn replay_buffer(&self, setup: &Setup) -> Result<ReplayBuffer> {
         self.ensure_memoryless(setup)?;
         let (observations, actions) = (&setup.observation_space, &setup.action_space);
@@ -65,6 +79,8 @@ impl OffPolicyHyperparameters {
         ensure_within("gradient_steps", self.gradient_steps, 1..=1_000_000)?;
         ensure_within("return_steps", self.return_steps, 1..=10_000)?;
         ensure_within("hindsight_goals", self.hindsight_goals, 0..=1000)?;
+        ensure_within("priority_exponent", self.priority_exponent, 0.0..=2.0)?;
+        self.importance_exponent.ensure_within("importance_exponent", 0.0..=1.0)?;
         let buffer = buffer.with_return_steps(self.return_steps);
         match self.hindsight_goals {
             0 => Ok(buffer),
@@ -81,9 +97,9 @@ impl OffPolicyHyperparameters {
 
     /// The most steps that the agent can take with no update.
     pub fn steps_before_learning(&self) -> u64 {
-        let (period, copies) = (self.update_frequency.max(1), self.n_envs.max(1) as u64);
+        let (period, n_envs) = (self.update_frequency.max(1), self.n_envs.max(1) as u64);
         let first_round = (self.replay_start_size as u64 / period + 1) * period;
-        (first_round - 1) / copies * copies
+        (first_round - 1) / n_envs * n_envs
     }
 
     /// The updates that fall due as the count of steps goes from `before` to `after`.

@@ -7,22 +7,21 @@ use serde::{Deserialize, Serialize};
 
 use crate::Device;
 use crate::agents::{
-    ActionSupport, Agent, Algorithm, CommonHyperparameters, HiddenStyle, OffPolicyHyperparameters, Setup,
+    ActionSupport, Agent, Algorithm, CommonHyperparameters, HiddenStyle, OffPolicyCore, OffPolicyHyperparameters, Setup,
 };
 use crate::approximation::{Approximation, Layer, Mode, Network, Pending, Role, Target};
 use crate::checkpoint::{Archive, Checkpoint};
 use crate::environments::{Actions, Observations, Space, States, Transitions};
-use crate::logging::{Averages, Scalars};
+use crate::logging::Scalars;
 use crate::memory::{Batch, ReplayBuffer};
 use crate::policies::{Actor, ColoredNoise, Decision, SquashedSample};
-use crate::random::Random;
 use crate::{Error, Result, ensure_within, losses};
 
 /// The hyperparameters of [`Sac`].
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, Deref, DerefMut)]
 #[non_exhaustive]
 pub struct SacHyperparameters {
-    /// Those of every algorithm with a replay buffer.
+    /// The hyperparameters of every off-policy algorithm.
     #[serde(flatten)]
     #[deref]
     #[deref_mut]
@@ -127,23 +126,19 @@ impl SacHyperparameters {
 #[doc(alias("TQC", "CrossQ", "SimBa"))]
 pub struct Sac {
     settings: SacHyperparameters,
-    setup: Setup,
+    core: OffPolicyCore,
     actor: Approximation,
     critic: Approximation,
     /// Its one parameter is learned as a logarithm, so the temperature stays positive.
     log_temperature: Approximation,
     noise: ColoredNoise,
-    replay: ReplayBuffer,
-    exploration: Random,
-    sampling: Random,
-    steps: u64,
-    averages: Averages,
 }
 
 impl Sac {
     /// An untrained agent.
     pub fn new(settings: SacHyperparameters, setup: &Setup) -> Result<Self> {
         settings.validate()?;
+        let core = OffPolicyCore::new(&settings, setup)?;
         let [actor, critic] = settings.networks(setup)?;
         let temperature =
             Network::new(&Space::vector(1), [Layer::constant(1, settings.initial_temperature.ln() as f32)]);
@@ -155,19 +150,14 @@ impl Sac {
                 .build()?,
             log_temperature: temperature.device(Device::Cpu).build()?,
             noise: ColoredNoise::new(settings.noise_color)?,
-            replay: settings.replay_buffer(setup)?,
-            exploration: setup.random("exploration"),
-            sampling: setup.random("replay"),
-            steps: 0,
-            averages: Averages::default(),
-            setup: setup.clone(),
+            core,
             settings,
         })
     }
 
     /// The actor's outputs, remembered for a backward pass if they are for learning.
     fn policy(&mut self, mode: Mode, observations: &Observations) -> Result<Array2<f32>> {
-        let features = self.settings.shared_layers.then(|| self.critic.features(observations)).transpose()?;
+        let features = if self.settings.shared_layers { Some(self.critic.features(observations)?) } else { None };
         let inputs = features.as_ref().unwrap_or(observations);
         match mode {
             Mode::Learning => self.actor.forward(inputs),
@@ -176,19 +166,19 @@ impl Sac {
     }
 
     fn update(&mut self) -> Result<()> {
-        let batch = self.replay.sample(self.settings.minibatch_size, &mut self.sampling)?;
+        let batch = self.core.sample()?;
         let temperature = self.log_temperature.parameters()?[0].exp();
-        self.averages.add("train/temperature", temperature);
+        self.core.averages.add("train/temperature", temperature);
         self.update_critic(&batch, temperature)?;
         if !self.critic.updates().is_multiple_of(self.settings.actor_period_updates) {
             return Ok(());
         }
         let entropy = self.update_actor(&batch, temperature)?;
-        self.averages.add("train/entropy", entropy);
+        self.core.averages.add("train/entropy", entropy);
         if !self.settings.learn_temperature {
             return Ok(());
         }
-        let target = self.settings.target_entropy_per_axis as f32 * self.setup.action_space.size() as f32;
+        let target = self.settings.target_entropy_per_axis as f32 * self.core.setup.action_space.size() as f32;
         self.log_temperature.set_gradients(&[entropy - target])?;
         self.log_temperature.step()
     }
@@ -205,28 +195,29 @@ impl Sac {
     }
 
     fn update_critic(&mut self, batch: &Batch, temperature: f32) -> Result<()> {
-        let next = SquashedSample::draw(&self.policy(Mode::Acting, &batch.next_states)?, &mut self.sampling);
+        let next = SquashedSample::draw(&self.policy(Mode::Acting, &batch.next_states)?, &mut self.core.sampling);
         let [next_outputs, outputs] = self.critic_outputs(batch, &next.actions)?;
         let present = s![..next_outputs.nrows(), ..];
         let target = |row: usize, value: f32| {
             batch.rewards[row] + batch.discounts[row] * (value - temperature * next.log_probabilities[row])
         };
+        let values = outputs.slice(present).to_owned();
         let loss = if self.settings.quantiles == 0 {
             let lowest = losses::lowest(&next_outputs).0.into_iter().enumerate();
-            losses::regression(
-                &outputs.slice(present).to_owned(),
+            self.core.critic_loss(
+                batch,
+                &values,
                 &Vec::from_iter(lowest.map(|(row, value)| target(row, value))),
                 0.5,
             )?
         } else {
             let mut targets = losses::truncated_quantiles(&next_outputs, 2 * self.settings.dropped_quantiles)?;
-            targets
-                .outer_iter_mut()
-                .enumerate()
-                .for_each(|(row, mut values)| values.mapv_inplace(|value| target(row, value)));
-            losses::quantile_regression(&outputs.slice(present).to_owned(), self.settings.quantiles, &targets)?
+            for (row, mut quantiles) in targets.outer_iter_mut().enumerate() {
+                quantiles.mapv_inplace(|value| target(row, value));
+            }
+            self.core.prioritize(batch, losses::quantile_regression(&values, self.settings.quantiles, &targets)?)?
         };
-        self.averages.add("train/critic_loss", loss.value);
+        self.core.averages.add("train/critic_loss", loss.value);
         let mut gradient = Array2::zeros(outputs.dim());
         gradient.slice_mut(present).assign(&loss.gradient);
         self.critic.backward(&gradient)?;
@@ -236,14 +227,14 @@ impl Sac {
     /// The loss is the mean of temperature · log-probability − the value, which is the lower critic's, or the mean of all the
     /// quantiles. Returns the entropy.
     fn update_actor(&mut self, batch: &Batch, temperature: f32) -> Result<f32> {
-        let sample = SquashedSample::draw(&self.policy(Mode::Learning, &batch.states)?, &mut self.sampling);
+        let sample = SquashedSample::draw(&self.policy(Mode::Learning, &batch.states)?, &mut self.core.sampling);
         let outputs = self.critic.forward_as(Mode::Acting, (&batch.states, &sample.actions))?;
         let weights = match self.settings.quantiles {
             0 => losses::lowest(&outputs).1,
             _ => Array2::from_elem(outputs.dim(), (outputs.ncols() as f32).recip()),
         };
         let share = (outputs.nrows() as f32).recip();
-        self.averages.add("train/q_value", share * (outputs * &weights).sum());
+        self.core.averages.add("train/q_value", share * (outputs * &weights).sum());
         let action_gradient = self.critic.input_gradient(&(weights * -share))?;
         self.actor.backward(&sample.gradient(&action_gradient, share * temperature))?;
         self.actor.step()?;
@@ -253,23 +244,17 @@ impl Sac {
 
 impl Agent for Sac {
     fn act(&mut self, states: &States) -> Result<Actions> {
-        if self.settings.is_warming_up(self.steps) {
-            return Ok(states.iter().map(|_| self.setup.action_space.sample(&mut self.exploration)).collect());
+        if let Some(actions) = self.core.warm_up_actions(states) {
+            return Ok(actions);
         }
-        let noise = self.noise.draw(states, self.setup.action_space.size(), &mut self.exploration);
+        let noise = self.noise.draw(states, self.core.setup.action_space.size(), &mut self.core.exploration);
         let sample = SquashedSample::with_noise(&self.policy(Mode::Acting, &Observations::of(states)?)?, &noise);
         Ok(sample.actions.outer_iter().map(|action| action.to_vec().into()).collect())
     }
 
     fn observe(&mut self, transitions: &Transitions) -> Result<()> {
-        self.replay.store(transitions)?;
-        let before = self.steps;
-        self.steps += transitions.len() as u64;
-        let rate = self.settings.learning_rate_at(self.steps, &self.setup);
-        [&mut self.actor, &mut self.critic, &mut self.log_temperature]
-            .into_iter()
-            .for_each(|network| network.set_learning_rate(rate));
-        (0..self.settings.updates_due(before, self.steps)).try_for_each(|_| self.update())
+        (0..self.core.observe(transitions, [&mut self.actor, &mut self.critic, &mut self.log_temperature])?)
+            .try_for_each(|_| self.update())
     }
 
     fn acting_network(&mut self) -> Option<&mut Approximation> {
@@ -281,7 +266,7 @@ impl Agent for Sac {
     }
 
     fn replay(&mut self) -> Option<&mut ReplayBuffer> {
-        Some(&mut self.replay)
+        Some(&mut self.core.replay)
     }
 
     fn updates(&self) -> u64 {
@@ -289,7 +274,7 @@ impl Agent for Sac {
     }
 
     fn diagnostics(&mut self, scalars: &mut Scalars) -> Result<()> {
-        self.averages.report(scalars);
+        self.core.averages.report(scalars);
         self.actor.report("train/actor_", scalars)?;
         self.critic.report("train/critic_", scalars)
     }
@@ -302,7 +287,7 @@ impl Agent for Sac {
 
     fn values(&mut self, states: &States) -> Result<Array2<f32>> {
         let (observations, no_noise) =
-            (Observations::of(states)?, Array2::zeros((states.len(), self.setup.action_space.size())));
+            (Observations::of(states)?, Array2::zeros((states.len(), self.core.setup.action_space.size())));
         let centre = SquashedSample::with_noise(&self.policy(Mode::Acting, &observations)?, &no_noise).actions;
         let (outputs, count) = (self.critic.predict((&observations, &centre))?, self.settings.quantiles.max(1));
         Ok(outputs.slice(s![.., ..count]).sum_axis(Axis(1)).insert_axis(Axis(1)) / count as f32)
@@ -311,15 +296,10 @@ impl Agent for Sac {
 
 impl Checkpoint for Sac {
     fn checkpoint(&mut self, archive: &mut Archive) -> Result<()> {
-        archive.note_update_rows(self.settings.minibatch_size);
         archive.child("actor", &mut self.actor)?;
         archive.child("critic", &mut self.critic)?;
         archive.child("log_temperature", &mut self.log_temperature)?;
         archive.child("noise", &mut self.noise)?;
-        archive.child("replay", &mut self.replay)?;
-        archive.child("exploration", &mut self.exploration)?;
-        archive.child("sampling", &mut self.sampling)?;
-        archive.child("averages", &mut self.averages)?;
-        archive.value("steps", &mut self.steps)
+        self.core.checkpoint(archive)
     }
 }

@@ -1,3 +1,5 @@
+use std::sync::Arc;
+
 use ndarray::Array2;
 
 use crate::environments::{Action, Observations, Space, Transition};
@@ -9,23 +11,25 @@ use crate::{Error, Result};
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Batch {
-    /// What was seen.
+    /// The observations that were acted on.
     pub states: Observations,
-    /// What was done, if actions are discrete.
+    /// The actions, if they are discrete.
     pub actions: Vec<usize>,
-    /// What was done, if actions are continuous.
+    /// The actions, if they are continuous.
     pub continuous_actions: Array2<f32>,
     /// The discounted sum of up to `return_steps` rewards.
     pub rewards: Vec<f32>,
     /// The discount factor to the power of the steps that were summed, or 0 if nothing can follow.
     pub discounts: Vec<f32>,
-    /// What was seen after those steps.
+    /// The observations after those steps.
     pub next_states: Observations,
-    /// The importance weights, scaled so that the largest is 1. Without priorities all are 1.
+    /// The importance weights, scaled so that the largest is 1. Without priorities all are 1. In a step of [`Sequences`], a row
+    /// past its sequence's end has 0.
     pub weights: Vec<f32>,
-    /// For each row, the flags of its state and then those of its next state.
+    /// For each row, the action mask of its state and then that of its next state.
     pub(super) legal: Vec<bool>,
     pub(super) slots: Vec<usize>,
+    pub(super) columns: Vec<(Arc<str>, Array2<f32>)>,
 }
 
 impl Batch {
@@ -40,9 +44,9 @@ impl Batch {
                 _ => axes.extend(step.action.continuous()?),
             }
         }
-        let flags = || steps.iter().flat_map(|step| [&step.state.legal_actions, &step.next.legal_actions]);
-        let all_legal = vec![true; flags().flatten().next().map_or(0, Vec::len)];
-        ensure!(flags().flatten().all(|own| own.len() == all_legal.len()), "the masks of a batch differ in length");
+        let masks = || steps.iter().flat_map(|step| [&step.state.legal_actions, &step.next.legal_actions]);
+        let all_legal = vec![true; masks().flatten().next().map_or(0, Vec::len)];
+        ensure!(masks().flatten().all(|mask| mask.len() == all_legal.len()), "the masks of a batch differ in length");
         let uneven = |_| Error::invalid("the actions of a batch differ in length");
         Ok(Self {
             states,
@@ -53,28 +57,36 @@ impl Batch {
             discounts: steps.iter().map(|step| discount_factor as f32 * step.next.mask).collect(),
             next_states: Observations::stack(steps.iter().map(|step| &step.next.observation))?,
             weights: vec![1.0; steps.len()],
-            legal: flags().flat_map(|own| own.as_ref().unwrap_or(&all_legal)).copied().collect(),
-            // They are in no buffer, so they have no priorities.
+            legal: masks().flat_map(|mask| mask.as_ref().unwrap_or(&all_legal)).copied().collect(),
+            // These transitions are in no buffer, so they have no priorities.
             slots: vec![usize::MAX; steps.len()],
+            columns: Vec::new(),
         })
     }
 
     /// The actions that were legal in a row's state. `None` allows them all.
     pub fn legal_actions(&self, row: usize) -> Option<&[bool]> {
-        self.flags(2 * row)
+        self.action_mask(2 * row)
     }
 
-    /// The same for its next state.
+    /// The actions that were legal in a row's next state. `None` allows them all.
     pub fn next_legal_actions(&self, row: usize) -> Option<&[bool]> {
-        self.flags(2 * row + 1)
+        self.action_mask(2 * row + 1)
     }
 
-    fn flags(&self, place: usize) -> Option<&[bool]> {
-        let choices = self.legal.len() / (2 * self.slots.len()).max(1);
-        self.legal.get(place * choices..(place + 1) * choices).filter(|legal| !legal.is_empty())
+    fn action_mask(&self, index: usize) -> Option<&[bool]> {
+        let actions = self.legal.len() / (2 * self.slots.len()).max(1);
+        self.legal.get(index * actions..(index + 1) * actions).filter(|legal| !legal.is_empty())
     }
 
-    pub(super) fn new(observation_space: &Space) -> Self {
+    /// The values of an [extra column](super::ReplayBuffer::add_column) that were stored with each row's first transition.
+    pub fn column(&self, name: &str) -> Result<&Array2<f32>> {
+        let names = self.columns.iter().map(|(name, _)| name);
+        let unknown = || Error::unknown(format!("this batch has no column `{name}`"), name, names);
+        self.columns.iter().find(|(known, _)| **known == *name).map(|(_, values)| values).ok_or_else(unknown)
+    }
+
+    pub(super) fn empty(observation_space: &Space) -> Self {
         let empty = Observations::empty(observation_space.element(), observation_space.shape());
         Self {
             states: empty.clone(),
@@ -86,6 +98,7 @@ impl Batch {
             weights: Vec::new(),
             legal: Vec::new(),
             slots: Vec::new(),
+            columns: Vec::new(),
         }
     }
 
@@ -104,4 +117,22 @@ impl Batch {
         self.legal.clear();
         self.slots.clear();
     }
+}
+
+/// Windows of consecutive steps from [`ReplayBuffer::sample_sequences`](super::ReplayBuffer::sample_sequences). Row `r` of every
+/// batch here belongs to one sequence, which is part of one episode.
+///
+/// A sequence is cut short by its episode's end, or by the newest transition. The rest of it is padding with a weight, a reward and a
+/// discount of 0. Padding repeats the last state, action and extra columns, and allows every action, so a loss on it is finite.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Sequences {
+    /// Where the sequences start, as [`sample`](super::ReplayBuffer::sample) gives it: with up to `return_steps` rewards summed.
+    /// Priorities are updated through this batch.
+    pub start: Batch,
+    /// A batch of one-step transitions for each step in time. `steps[0].states` is `start.states`, and `steps[t].next_states`
+    /// is `steps[t + 1].states`. After a time limit that is the episode's true final state.
+    pub steps: Vec<Batch>,
+    /// The steps of each sequence that are not padding, from 1 to `steps.len()`.
+    pub lengths: Vec<usize>,
 }

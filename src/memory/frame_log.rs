@@ -6,7 +6,7 @@ use crate::{Error, Result};
 const BLOCK_BYTES: usize = 1 << 20;
 const FEWEST_BLOCKS: usize = 4;
 
-/// The frames of one copy of an environment, numbered for good in the order of their arrival. They are kept in
+/// The frames of one parallel environment, numbered in the order of their arrival. They are kept in
 /// blocks, so memory is claimed as it is needed and given back as the oldest frames are forgotten.
 #[derive(Debug)]
 pub(super) struct FrameLog {
@@ -19,7 +19,7 @@ pub(super) struct FrameLog {
 }
 
 impl FrameLog {
-    /// For a log that will keep about `frames`. A block at each end is partly unused, so a short log has small ones.
+    /// The `block_shift` of a log that will keep about `frames`. A block at each end is partly unused, so a short log has small ones.
     pub fn block_shift(frame_bytes: usize, frames: usize) -> u32 {
         (BLOCK_BYTES / frame_bytes).min(frames / FEWEST_BLOCKS).max(1).ilog2()
     }
@@ -40,7 +40,7 @@ impl FrameLog {
     }
 
     /// Fills `stack` with the frames up to `newest`, repeating the oldest if only `earlier` come before it.
-    pub fn write_stack(&self, newest: u64, earlier: u32, stack: &mut [u8]) {
+    pub fn write_stack(&self, (newest, earlier): (u64, u32), stack: &mut [u8]) {
         for (back, frame) in stack.rchunks_exact_mut(self.frame_bytes).enumerate() {
             frame.copy_from_slice(self.get(newest - u64::from(earlier).min(back as u64)));
         }
@@ -48,8 +48,8 @@ impl FrameLog {
 
     pub fn get(&self, number: u64) -> &[u8] {
         let block = &self.blocks[((number >> self.block_shift) - self.first_block) as usize];
-        let place = (number & ((1 << self.block_shift) - 1)) as usize;
-        &block[place * self.frame_bytes..][..self.frame_bytes]
+        let index = (number & ((1 << self.block_shift) - 1)) as usize;
+        &block[index * self.frame_bytes..][..self.frame_bytes]
     }
 
     /// Frames before this one will not be asked for again.

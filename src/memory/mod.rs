@@ -1,4 +1,4 @@
-//! What agents remember of their experience.
+//! Replay buffers for off-policy agents, and rollouts for on-policy ones.
 
 mod batch;
 mod frame_log;
@@ -6,6 +6,6 @@ mod priorities;
 mod replay;
 mod rollout;
 
-pub use batch::Batch;
+pub use batch::{Batch, Sequences};
 pub use replay::ReplayBuffer;
 pub use rollout::{Minibatch, Rollout};

@@ -5,7 +5,7 @@ use crate::random::Random;
 /// Keeps a transition with no error from never being drawn again.
 const SMALLEST_ERROR: f64 = 1e-5;
 
-/// The priority of each slot of a replay buffer, in a tree of sums (Schaul et al. 2016).
+/// The priority of each slot of a replay buffer, in a sum tree (Schaul et al. 2016).
 #[derive(Debug)]
 pub(super) struct Priorities {
     exponent: f64,
@@ -43,7 +43,7 @@ impl Priorities {
         }
     }
 
-    /// The tree grows with the buffer. It becomes the left half of a new root's.
+    /// Makes room for twice the slots: the tree becomes the left subtree of a new root.
     fn double(&mut self) {
         let mut sums = vec![0.0; 2 * self.sums.len()];
         for first in (0..self.sums.len().ilog2()).map(|level| 1 << level) {
@@ -53,7 +53,13 @@ impl Priorities {
         self.sums = sums;
     }
 
-    pub fn get(&self, slot: usize) -> f64 {
+    /// The importance weights of a batch's slots, scaled so that the largest is 1.
+    pub fn weights(&self, slots: &[usize], exponent: f64) -> impl Iterator<Item = f32> {
+        let least = slots.iter().map(|&slot| self.get(slot)).fold(f64::INFINITY, f64::min);
+        slots.iter().map(move |&slot| (least / self.get(slot)).powf(exponent) as f32)
+    }
+
+    fn get(&self, slot: usize) -> f64 {
         self.sums[self.sums.len() / 2 + slot]
     }
 

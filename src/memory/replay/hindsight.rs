@@ -25,7 +25,7 @@ pub(super) struct Hindsight {
     /// The most that a step has paid which ended its episode by success. Were a relabelled step that pays as much to go on,
     /// hovering by a goal could seem worth more than reaching it. It stands in where a task cannot say which goals end an episode.
     winning_reward: Option<f32>,
-    /// Those of the latest transitions, the newest first. It is empty until a step has one.
+    /// The attachments of the latest transitions, the newest first. The list is empty until a step has one.
     attachments: VecDeque<Arc<[u8]>>,
     capacity: usize,
 }
@@ -33,6 +33,8 @@ pub(super) struct Hindsight {
 /// The rows of one batch that have been given other goals.
 pub(super) struct Relabelling<'a> {
     hindsight: &'a Hindsight,
+    /// Each relabelled row, with its new goal.
+    goals: Vec<(usize, &'a [u8])>,
     terms: Vec<Term>,
     /// The bytes of two pairs of goals for each term: with the new goal, and with the one that its step arrived at. Where that
     /// goal has moved, a third has the one that the step set out for.
@@ -74,18 +76,11 @@ impl ReplayBuffer {
         Ok(Self { hindsight: Some(hindsight), ..self })
     }
 
-    /// How many transitions have been stored after a slot's.
-    fn age(&self, slot: usize) -> usize {
-        ((self.stored - 1 - slot as u64) % self.capacity as u64) as usize
-    }
-
     /// How many transitions of its episode, from a slot's own on, are held.
     fn rest_of_episode(&self, slot: usize) -> usize {
         // Each episode begins with a frame of its own, so frames and steps keep pace only within one.
-        let is_same = |ahead: usize| {
-            self.entries[(slot + ahead * self.frames.len()) % self.capacity].frame
-                == self.entries[slot].frame + ahead as u64
-        };
+        let first = self.entries[slot].frame;
+        let is_same = |ahead: usize| self.entries[self.slot_after(slot, ahead)].frame == first + ahead as u64;
         let (mut within, mut beyond) = (0, self.locate(slot).0 + 1);
         while beyond - within > 1 {
             let middle = within.midpoint(beyond);
@@ -117,7 +112,7 @@ impl Checkpoint for Hindsight {
 }
 
 impl Hindsight {
-    pub fn note(&mut self, next: &State) {
+    pub fn record(&mut self, next: &State) {
         if next.info.attachment().is_some() || !self.attachments.is_empty() {
             self.attachments.truncate(self.capacity - 1);
             self.attachments.push_front(next.info.attachment().cloned().unwrap_or_default());
@@ -130,6 +125,7 @@ impl Hindsight {
     pub fn begin(&self) -> Relabelling<'_> {
         Relabelling {
             hindsight: self,
+            goals: Vec::new(),
             terms: Vec::new(),
             achieved: Vec::new(),
             desired: Vec::new(),
@@ -138,28 +134,19 @@ impl Hindsight {
     }
 }
 
-impl Relabelling<'_> {
-    /// May give the batch's last row another goal. It came from `slot`, and sums so many `steps`.
-    pub fn consider(
-        &mut self,
-        replay: &ReplayBuffer,
-        batch: &mut Batch,
-        (slot, steps): (usize, usize),
-        random: &mut Random,
-    ) {
+impl<'a> Relabelling<'a> {
+    /// May give a row another goal. The row came from `slot`, and sums so many `steps`.
+    pub fn consider(&mut self, replay: &'a ReplayBuffer, row: usize, slot: usize, steps: usize, random: &mut Random) {
         let Hindsight { share, achieved, desired, attachments, .. } = self.hindsight;
         if !random.chance(*share) {
             return;
         }
-        let (row, log) = (batch.slots.len() - 1, replay.locate(slot).1);
+        let log = replay.locate(slot).1;
         let achieved_after = |steps: usize| &log.get(replay.entries[slot].frame + steps as u64)[achieved.clone()];
         let goal = achieved_after(steps + random.below(replay.rest_of_episode(slot) + 1 - steps));
-        for states in [&mut batch.states, &mut batch.next_states] {
-            states.row_mut(row)[desired.clone()].copy_from_slice(goal);
-        }
-        batch.rewards[row] = 0.0;
+        self.goals.push((row, goal));
         for step in 0..steps {
-            let slot = (slot + step * replay.frames.len()) % replay.capacity;
+            let slot = replay.slot_after(slot, step);
             let (entry, weight) = (replay.entries[slot], replay.discount_factor.powi(step as i32));
             let [before, after] = [entry.frame, entry.frame + 1].map(|frame| &log.get(frame)[desired.clone()]);
             let (has_goal_moved, is_terminal, onward) =
@@ -174,10 +161,15 @@ impl Relabelling<'_> {
         }
     }
 
-    /// Asks for all the new rewards at once.
-    pub fn reward(self, batch: &mut Batch) -> Result<()> {
+    /// Writes the new goals into the batch, and asks the task for all their rewards at once.
+    pub fn apply(self, batch: &mut Batch) -> Result<()> {
         if self.terms.is_empty() {
             return Ok(());
+        }
+        for (row, goal) in self.goals {
+            batch.states.row_mut(row)[self.hindsight.desired.clone()].copy_from_slice(goal);
+            batch.next_states.row_mut(row)[self.hindsight.desired.clone()].copy_from_slice(goal);
+            batch.rewards[row] = 0.0;
         }
         let shape = (self.attachments.len(), self.hindsight.achieved.len() / size_of::<f32>());
         let matrix =

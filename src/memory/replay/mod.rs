@@ -1,22 +1,24 @@
+mod columns;
 mod hindsight;
+mod sampling;
 
 use std::sync::Arc;
 
 use bytemuck::{Pod, Zeroable};
 
+use self::columns::Column;
 use self::hindsight::Hindsight;
-use super::Batch;
 use super::frame_log::FrameLog;
 use super::priorities::Priorities;
+use super::{Batch, Sequences};
 use crate::Result;
 use crate::checkpoint::{Archive, Checkpoint};
 use crate::environments::{Action, Space, Transition, Transitions};
 use crate::error::{ensure, ensure_within};
-use crate::random::Random;
-use crate::threads::{share_out, threads_at_hand};
 
-const BYTES_FOR_THREADS: usize = 1 << 18;
-/// The `choice` of an entry that only keeps the place of an idle environment.
+/// The most transitions that a buffer holds.
+const MAX_CAPACITY: usize = 1_000_000_000;
+/// The `action` of an entry that only keeps the place of an idle environment.
 const IDLE: u32 = u32::MAX;
 
 /// The latest transitions, to be drawn at random.
@@ -31,7 +33,7 @@ pub struct ReplayBuffer {
     frame_stack: usize,
     return_steps: usize,
     discount_factor: f32,
-    /// The number of transitions ever stored. The nth has slot n % capacity, and came from copy n % copies.
+    /// The number of transitions ever stored. The nth has slot n % capacity, and came from environment n % n_envs.
     stored: u64,
     entries: Vec<Entry>,
     continuous_actions: Vec<f32>,
@@ -45,7 +47,10 @@ pub struct ReplayBuffer {
     priorities: Option<Priorities>,
     importance_exponent: f64,
     hindsight: Option<Hindsight>,
+    columns: Vec<Column>,
+    /// What was last drawn, whose memory is used again.
     spare_batch: Option<Arc<Batch>>,
+    spare_sequences: Option<Arc<Sequences>>,
 }
 
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
@@ -55,32 +60,13 @@ struct Entry {
     frame: u64,
     /// How many frames of the same episode lie before that one, as far back as a stack reaches.
     earlier: u32,
-    choice: u32,
+    /// A discrete action, or `IDLE`. It is 0 where actions are continuous.
+    action: u32,
     reward: f32,
     mask: f32,
 }
 
-/// The transitions whose rewards a row of a batch sums.
-struct Span<'a> {
-    log: &'a FrameLog,
-    first: Entry,
-    last: Entry,
-}
-
-impl Span<'_> {
-    #[inline]
-    fn write_stacks(&self, state: &mut [u8], next: &mut [u8]) {
-        self.log.write_stack(self.first.frame, self.first.earlier, state);
-        self.log.write_stack(self.last.frame + 1, self.last.earlier + 1, next);
-    }
-}
-
 impl ReplayBuffer {
-    /// The most transitions that a buffer holds.
-    const MAX_CAPACITY: usize = 1_000_000_000;
-    /// The most transitions in one batch.
-    const MAX_BATCH: usize = 1 << 20;
-
     /// An empty buffer of one-step transitions. Each observation is `frame_stack` frames along its first axis, as
     /// [`Preprocessing`](crate::policies::Preprocessing) stacks them.
     pub fn new(
@@ -90,7 +76,7 @@ impl ReplayBuffer {
         frame_stack: usize,
         discount_factor: f64,
     ) -> Result<Self> {
-        ensure_within("replay_buffer_size", capacity, 1..=Self::MAX_CAPACITY)?;
+        ensure_within("replay_buffer_size", capacity, 1..=MAX_CAPACITY)?;
         observation_space.validate_for_observations()?;
         ensure!(
             !action_space.is_compound(),
@@ -117,7 +103,9 @@ impl ReplayBuffer {
             priorities: None,
             importance_exponent: 0.0,
             hindsight: None,
+            columns: Vec::new(),
             spare_batch: None,
+            spare_sequences: None,
         })
     }
 
@@ -128,7 +116,8 @@ impl ReplayBuffer {
         Self { return_steps, ..self }
     }
 
-    /// Prioritised experience replay (PER), which the setting `prioritized` turns on. It draws each transition in proportion to its last error to the power of `exponent`.
+    /// Prioritised experience replay (PER), which the setting `prioritized` turns on. It draws each transition in proportion to
+    /// its last error to the power of `exponent`.
     #[must_use]
     #[doc(alias("PER", "prioritized experience replay"))]
     pub fn with_priorities(self, exponent: f64) -> Self {
@@ -160,18 +149,17 @@ impl ReplayBuffer {
     /// The bytes that the transitions take now.
     pub fn bytes(&self) -> usize {
         let frames: usize = self.frames.iter().map(FrameLog::bytes).sum();
-        frames + size_of_val(&*self.entries) + size_of_val(&*self.continuous_actions) + self.legal.len()
+        frames + self.len() * self.entry_bytes() + self.legal.len()
     }
 
     fn frame_bytes(&self) -> usize {
         self.observation_space.size() * self.observation_space.element().bytes() / self.frame_stack
     }
 
-    /// Each episode takes one frame more, and masks take two flags for each action.
-    fn bytes_per_transition(&self) -> usize {
-        let axes = self.action_space.axes();
-        let priority = if self.priorities.is_some() { 3 * size_of::<f64>() } else { 0 };
-        self.frame_bytes() + size_of::<Entry>() + axes * size_of::<f32>() + priority
+    /// The bytes of a transition, without its frame, its action masks and its priority.
+    fn entry_bytes(&self) -> usize {
+        let floats = self.action_space.axes() + self.columns.iter().map(|column| column.width).sum::<usize>();
+        size_of::<Entry>() + floats * size_of::<f32>()
     }
 
     /// Stores one step of each parallel environment. The environments must come in the same order every time. A step from an
@@ -182,15 +170,19 @@ impl ReplayBuffer {
             self.block_shift = FrameLog::block_shift(self.frame_bytes(), self.capacity / transitions.len().max(1));
             self.make_frame_logs();
         }
-        let (copies, given) = (self.frames.len(), transitions.len());
-        ensure!(given == copies, "this replay buffer takes {copies} transitions at a time, and was given {given}");
+        let (n_envs, given) = (self.frames.len(), transitions.len());
+        ensure!(given == n_envs, "this replay buffer takes {n_envs} transitions at a time, and was given {given}");
         for Transition { state, action, next } in transitions {
             self.observation_space.check_observation(&state.observation)?;
             self.observation_space.check_observation(&next.observation)?;
             self.action_space.check_action(action)?;
             [state, next].into_iter().try_for_each(|state| self.action_space.check_legal_actions(state))?;
         }
-        transitions.iter().enumerate().for_each(|(copy, transition)| self.store_one(copy, transition));
+        self.columns.iter().try_for_each(|column| column.check_pending(given))?;
+        for column in &mut self.columns {
+            column.store((0..given).map(|env| ((self.stored + env as u64) % self.capacity as u64) as usize));
+        }
+        transitions.iter().enumerate().for_each(|(env, transition)| self.store_one(env, transition));
         Ok(())
     }
 
@@ -198,40 +190,37 @@ impl ReplayBuffer {
         self.frames = self.open_episodes.iter().map(|_| FrameLog::new(self.frame_bytes(), self.block_shift)).collect();
     }
 
-    fn store_one(&mut self, copy: usize, Transition { state, action, next }: &Transition) {
+    fn store_one(&mut self, env: usize, Transition { state, action, next }: &Transition) {
         let frame_bytes = self.frame_bytes();
-        let log = &mut self.frames[copy];
-        let (frame, earlier) = self.open_episodes[copy].filter(|_| !state.first).unwrap_or_else(|| {
+        let log = &mut self.frames[env];
+        let (frame, earlier) = self.open_episodes[env].filter(|_| !state.first).unwrap_or_else(|| {
             // An episode's first stack repeats one frame, which needs storing only once.
             let stack = state.observation.raw().chunks_exact(frame_bytes);
             let repeats = stack.clone().zip(stack.clone().skip(1)).take_while(|(older, newer)| older == newer).count();
             (stack.skip(repeats).fold(0, |_, frame| log.push(frame)), (self.frame_stack - 1 - repeats) as u32)
         });
         let next_frame = log.push(&next.observation.raw()[(self.frame_stack - 1) * frame_bytes..]);
-        self.open_episodes[copy] = (!next.done).then_some((next_frame, (earlier + 1).min(self.frame_stack as u32 - 1)));
+        self.open_episodes[env] = (!next.done).then_some((next_frame, (earlier + 1).min(self.frame_stack as u32 - 1)));
 
         let slot = (self.stored % self.capacity as u64) as usize;
         if let Some(&oldest) = self.entries.get(slot) {
-            let copy = (self.stored - self.capacity as u64) % self.frames.len() as u64;
-            self.frames[copy as usize].forget_before(oldest.frame - u64::from(oldest.earlier));
+            let env = (self.stored - self.capacity as u64) % self.frames.len() as u64;
+            self.frames[env as usize].forget_before(oldest.frame - u64::from(oldest.earlier));
         }
-        let choice = match action {
+        let code = match action {
             _ if state.idle => IDLE,
             Action::Discrete(choice) => *choice as u32,
             _ => 0,
         };
-        put(&mut self.entries, slot, &[Entry { frame, earlier, choice, reward: next.reward, mask: next.mask }]);
+        put(&mut self.entries, slot, &[Entry { frame, earlier, action: code, reward: next.reward, mask: next.mask }]);
         if let Action::Continuous(values) = action {
             put(&mut self.continuous_actions, slot, values);
         }
         if state.legal_actions.is_some() || next.legal_actions.is_some() || !self.legal.is_empty() {
-            let choices = self.action_space.size();
-            self.legal.resize(2 * self.entries.len() * choices, 1);
-            for (flags, state) in self.legal[2 * slot * choices..].chunks_mut(choices).zip([state, next]) {
-                flags
-                    .iter_mut()
-                    .enumerate()
-                    .for_each(|(action, flag)| *flag = self.action_space.allows(state, &action.into()).into());
+            let actions = self.action_space.size();
+            self.legal.resize(2 * self.entries.len() * actions, 1);
+            for (index, flag) in self.legal[2 * slot * actions..][..2 * actions].iter_mut().enumerate() {
+                *flag = self.action_space.allows([state, next][index / actions], &(index % actions).into()).into();
             }
         }
         match &mut self.priorities {
@@ -239,96 +228,27 @@ impl ReplayBuffer {
             Some(priorities) => priorities.set_new(slot),
             None => {}
         }
-        self.hindsight.iter_mut().for_each(|hindsight| hindsight.note(next));
+        if let Some(hindsight) = &mut self.hindsight {
+            hindsight.record(next);
+        }
         self.stored += 1;
     }
 
-    /// Draws transitions, with replacement. Once the batch is dropped, the next one reuses its memory.
-    pub fn sample(&mut self, size: usize, random: &mut Random) -> Result<Arc<Batch>> {
-        ensure!(!self.is_empty(), "an empty replay buffer cannot be sampled");
-        ensure_within("minibatch_size", size, 1..=Self::MAX_BATCH)?;
-        let mut shared = self.spare_batch.take().unwrap_or_else(|| Arc::new(Batch::new(&self.observation_space)));
-        let batch = Arc::make_mut(&mut shared);
-        batch.prepare(size, &self.action_space);
-        let mut relabelling = self.hindsight.as_ref().map(Hindsight::begin);
-        // Large observations are copied afterwards, by whatever threads are at hand.
-        let is_deferred = relabelling.is_none() && size * batch.states.row_bytes() >= BYTES_FOR_THREADS;
-        let mut deferred = Vec::new();
-        for row in 0..size {
-            let slot = match &self.priorities {
-                Some(priorities) => priorities.draw(row, size, random),
-                None => random.below(self.len()),
-            };
-            let slot = if self.entries[slot].choice == IDLE { self.draw_in_place_of(slot, random) } else { slot };
-            let span = self.write_row(batch, row, slot);
-            let steps = (span.last.frame - span.first.frame) as usize + 1;
-            match is_deferred {
-                true => deferred.push(span),
-                false => span.write_stacks(batch.states.row_mut(row), batch.next_states.row_mut(row)),
-            }
-            relabelling.iter_mut().for_each(|relabelling| relabelling.consider(self, batch, (slot, steps), random));
-        }
-        if is_deferred {
-            let rows = deferred.into_iter().zip(batch.states.rows_mut().zip(batch.next_states.rows_mut()));
-            share_out(threads_at_hand(), rows, |(span, (state, next))| span.write_stacks(state, next));
-        }
-        relabelling.map(|relabelling| relabelling.reward(batch)).transpose()?;
-        batch.weights.resize(size, 1.0);
-        if let Some(priorities) = &self.priorities {
-            let least = batch.slots.iter().map(|&slot| priorities.get(slot)).fold(f64::INFINITY, f64::min);
-            for (weight, &slot) in batch.weights.iter_mut().zip(&batch.slots) {
-                *weight = (least / priorities.get(slot)).powf(self.importance_exponent) as f32;
-            }
-        }
-        self.spare_batch = Some(Arc::clone(&shared));
-        Ok(shared)
-    }
-
-    #[cold]
-    fn draw_in_place_of(&self, idle: usize, random: &mut Random) -> usize {
-        let start = random.below(self.len());
-        (start..self.len()).chain(0..start).find(|&slot| self.entries[slot].choice != IDLE).unwrap_or(idle)
-    }
-
-    /// How many transitions of the same environment have been stored after a slot's, and that environment's frames.
-    fn locate(&self, slot: usize) -> (usize, &FrameLog) {
-        let copies = self.frames.len();
+    /// How many transitions have been stored after the one in `slot`.
+    fn age(&self, slot: usize) -> usize {
         let newest_slot = ((self.stored - 1) % self.capacity as u64) as usize;
-        let age = if slot <= newest_slot { newest_slot - slot } else { newest_slot + self.capacity - slot };
-        (age / copies, &self.frames[((self.stored - 1 - age as u64) % copies as u64) as usize])
+        if slot <= newest_slot { newest_slot - slot } else { newest_slot + self.capacity - slot }
     }
 
-    /// All but its observations.
-    fn write_row(&self, batch: &mut Batch, row: usize, slot: usize) -> Span<'_> {
-        let (copies, (later, log)) = (self.frames.len(), self.locate(slot));
-        let first = self.entries[slot];
-        let (mut last, mut last_slot) = (first, slot);
-        let (mut reward, mut discount) = (first.reward, self.discount_factor * first.mask);
-        for _ in 1..self.return_steps.min(1 + later) {
-            let following_slot = (last_slot + copies) % self.capacity;
-            let following = self.entries[following_slot];
-            // A new episode starts with a frame of its own, so the numbers skip one.
-            if last.mask == 0.0 || following.frame != last.frame + 1 {
-                break;
-            }
-            reward += discount * following.reward;
-            discount *= self.discount_factor * following.mask;
-            (last, last_slot) = (following, following_slot);
-        }
+    /// How many transitions of the same environment have been stored after the one in `slot`, and that environment's frames.
+    fn locate(&self, slot: usize) -> (usize, &FrameLog) {
+        let (age, n_envs) = (self.age(slot), self.frames.len());
+        (age / n_envs, &self.frames[((self.stored - 1 - age as u64) % n_envs as u64) as usize])
+    }
 
-        let size = self.action_space.size();
-        match self.continuous_actions.get(slot * size..(slot + 1) * size) {
-            Some(values) => batch.continuous_actions.row_mut(row).assign(&ndarray::aview1(values)),
-            None => batch.actions.push(first.choice as usize),
-        }
-        if !self.legal.is_empty() {
-            let flags = [2 * slot, 2 * last_slot + 1].map(|place| &self.legal[place * size..][..size]);
-            batch.legal.extend(flags.into_iter().flatten().map(|&flag| flag != 0));
-        }
-        batch.rewards.push(reward);
-        batch.discounts.push(discount);
-        batch.slots.push(slot);
-        Span { log, first, last }
+    /// The slot that the same environment writes so many `steps` later.
+    fn slot_after(&self, slot: usize, steps: usize) -> usize {
+        (slot + steps * self.frames.len()) % self.capacity
     }
 
     /// Records the errors of the last batch's transitions. Without priorities it does nothing.
@@ -341,17 +261,20 @@ impl ReplayBuffer {
     }
 }
 
-/// Writes a slot of a column that grows until the buffer is full.
-fn put<T: Copy>(column: &mut Vec<T>, slot: usize, values: &[T]) {
-    match column.get_mut(slot * values.len()..(slot + 1) * values.len()) {
+/// Writes a slot of an array that grows until the buffer is full.
+fn put<T: Copy>(array: &mut Vec<T>, slot: usize, values: &[T]) {
+    match array.get_mut(slot * values.len()..(slot + 1) * values.len()) {
         Some(place) => place.copy_from_slice(values),
-        None => column.extend_from_slice(values),
+        None => array.extend_from_slice(values),
     }
 }
 
 impl Checkpoint for ReplayBuffer {
     fn checkpoint(&mut self, archive: &mut Archive) -> Result<()> {
-        if archive.is_model() || archive.estimates_growth(self.bytes_per_transition(), self.capacity) {
+        // The estimate leaves out action masks, and the one frame more that each episode takes.
+        let priority_bytes = if self.priorities.is_some() { 3 * size_of::<f64>() } else { 0 };
+        let bytes_per_step = self.frame_bytes() + self.entry_bytes() + priority_bytes;
+        if archive.is_model() || archive.estimates_growth(bytes_per_step, self.capacity) {
             return Ok(());
         }
         archive.value("stored", &mut self.stored)?;
@@ -368,6 +291,7 @@ impl Checkpoint for ReplayBuffer {
         archive.array::<u8>("entries", bytemuck::cast_slice_mut(&mut self.entries))?;
         archive.vec("continuous_actions", &mut self.continuous_actions)?;
         archive.vec("legal", &mut self.legal)?;
+        self.columns.iter_mut().try_for_each(|column| column.checkpoint(archive, self.entries.len()))?;
         archive.child("frames", self.frames.as_mut_slice())?;
         archive.child("hindsight", &mut self.hindsight)?;
         archive.child("priorities", &mut self.priorities)

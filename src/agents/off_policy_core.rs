@@ -1,0 +1,208 @@
+use std::sync::Arc;
+
+use ndarray::{Array2, Axis, aview1};
+
+use super::{OffPolicyHyperparameters, Setup};
+use crate::Result;
+use crate::approximation::Approximation;
+use crate::checkpoint::{Archive, Checkpoint};
+use crate::environments::{Actions, States, Transitions};
+use crate::error::ensure;
+use crate::logging::Averages;
+use crate::losses::{self, Loss};
+use crate::memory::{Batch, ReplayBuffer, Sequences};
+use crate::policies::{epsilon_greedy, random_action};
+use crate::random::Random;
+use crate::schedule::Schedule;
+
+/// What every off-policy agent has beside its networks: the replay buffer with its priorities and hindsight, the warm-up, the
+/// schedule of updates, the random streams and the logged means. It is one child of the agent's [`Checkpoint`].
+///
+/// ```
+/// use autodidact::agents::OffPolicyCore;
+/// use autodidact::losses::{self, Backup};
+/// use autodidact::{Result, approximation::Approximation, environments::Transitions};
+///
+/// /// Q-learning on every step of sequences of five.
+/// fn observe(core: &mut OffPolicyCore, q: &mut Approximation, transitions: &Transitions) -> Result<()> {
+///     for _ in 0..core.observe(transitions, [&mut *q])? {
+///         let sequences = core.sample_sequences(5)?;
+///         for (time, step) in sequences.steps.iter().enumerate() {
+///             let next = q.target(&step.next_states)?;
+///             let targets = Vec::from_iter(Backup::greedy(step, &next)?.targets(&next)?);
+///             // The weights are 0 past an episode's end.
+///             let loss = losses::q_learning(&q.forward(&step.states)?, &step.actions, &targets, &step.weights, 1.0)?;
+///             q.backward(&loss.gradient)?;
+///             if time == 0 {
+///                 core.update_priorities(&sequences.start, &loss.errors)?;
+///                 core.averages.add("train/loss", loss.value);
+///             }
+///         }
+///         q.step()?;
+///     }
+///     Ok(())
+/// }
+/// ```
+#[derive(Debug)]
+pub struct OffPolicyCore {
+    /// What the agent was made for.
+    pub setup: Setup,
+    /// The buffer, for [`Agent::replay`](super::Agent::replay) and for [extra columns](ReplayBuffer::add_column).
+    pub replay: ReplayBuffer,
+    /// The random stream for acting.
+    pub exploration: Random,
+    /// The random stream for updates.
+    pub sampling: Random,
+    /// The means to report in [`Agent::diagnostics`](super::Agent::diagnostics).
+    pub averages: Averages,
+    settings: OffPolicyHyperparameters,
+    steps: u64,
+    /// The batches drawn while the agent has reported no errors, or `None` if it has, or need not.
+    batches_without_errors: Option<u64>,
+}
+
+/// An agent may put off its first report of errors for so many batches, as one that first fits a model does.
+const MAX_BATCHES_WITHOUT_ERRORS: u64 = 1000;
+
+impl OffPolicyCore {
+    /// Checks the hyperparameters, and starts with an empty buffer.
+    pub fn new(settings: &OffPolicyHyperparameters, setup: &Setup) -> Result<Self> {
+        let replay = settings.replay_buffer(setup)?;
+        Ok(Self {
+            setup: setup.clone(),
+            replay: if settings.prioritized { replay.with_priorities(settings.priority_exponent) } else { replay },
+            exploration: setup.random("exploration"),
+            sampling: setup.random("replay"),
+            averages: Averages::default(),
+            settings: settings.clone(),
+            steps: 0,
+            batches_without_errors: settings.prioritized.then_some(0),
+        })
+    }
+
+    /// The steps so far, over all parallel environments.
+    pub fn steps(&self) -> u64 {
+        self.steps
+    }
+
+    /// A schedule's present value.
+    pub fn scheduled(&self, schedule: &Schedule) -> f64 {
+        schedule.at(self.steps, self.setup.schedule_steps)
+    }
+
+    /// A random legal action for each state, or `None` once `replay_start_size` steps have been taken.
+    pub fn warm_up_actions(&mut self, states: &States) -> Option<Actions> {
+        let action = |state| random_action(&self.setup.action_space, state, &mut self.exploration);
+        self.settings.is_warming_up(self.steps).then(|| states.iter().map(action).collect())
+    }
+
+    /// The chance of a random action: 1 in the warm-up, and then the schedule's value.
+    pub fn epsilon(&self, exploration: &Schedule) -> f64 {
+        if self.settings.is_warming_up(self.steps) { 1.0 } else { self.scheduled(exploration) }
+    }
+
+    /// Acts by [`epsilon_greedy`], with the chance that [`epsilon`](Self::epsilon) gives.
+    pub fn epsilon_greedy(
+        &mut self,
+        states: &States,
+        exploration: &Schedule,
+        values: impl FnOnce() -> Result<Array2<f32>>,
+    ) -> Result<Actions> {
+        epsilon_greedy(states, &self.setup.action_space, self.epsilon(exploration), &mut self.exploration, values)
+    }
+
+    /// Stores one step of each parallel environment, gives the networks their scheduled learning rate, and returns the number of
+    /// updates that are now due.
+    pub fn observe<'a>(
+        &mut self,
+        transitions: &Transitions,
+        networks: impl IntoIterator<Item = &'a mut Approximation>,
+    ) -> Result<u64> {
+        self.replay.store(transitions)?;
+        let before = self.steps;
+        self.advance(transitions.len() as u64, networks);
+        Ok(self.settings.updates_due(before, self.steps))
+    }
+
+    /// Takes the place of [`observe`](Self::observe) in [`Agent::learn_offline`](super::Agent::learn_offline): it counts one step,
+    /// for which `gradient_steps` updates are due.
+    pub fn step_offline<'a>(&mut self, networks: impl IntoIterator<Item = &'a mut Approximation>) -> u64 {
+        self.advance(1, networks);
+        self.settings.gradient_steps
+    }
+
+    fn advance<'a>(&mut self, steps: u64, networks: impl IntoIterator<Item = &'a mut Approximation>) {
+        self.steps += steps;
+        self.replay.set_importance_exponent(self.scheduled(&self.settings.importance_exponent));
+        let learning_rate = self.settings.learning_rate_at(self.steps, &self.setup);
+        networks.into_iter().for_each(|network| network.set_learning_rate(learning_rate));
+    }
+
+    /// Draws `minibatch_size` transitions.
+    pub fn sample(&mut self) -> Result<Arc<Batch>> {
+        self.count_batch()?;
+        self.replay.sample(self.settings.minibatch_size, &mut self.sampling)
+    }
+
+    /// Draws `minibatch_size` [`Sequences`] of `length` steps.
+    pub fn sample_sequences(&mut self, length: usize) -> Result<Arc<Sequences>> {
+        self.count_batch()?;
+        self.replay.sample_sequences(self.settings.minibatch_size, length, &mut self.sampling)
+    }
+
+    fn count_batch(&mut self) -> Result<()> {
+        let Some(batches) = &mut self.batches_without_errors else { return Ok(()) };
+        *batches += 1;
+        ensure!(
+            *batches <= MAX_BATCHES_WITHOUT_ERRORS,
+            "`prioritized` is on, and this agent has drawn {MAX_BATCHES_WITHOUT_ERRORS} batches with no call of \
+             `OffPolicyCore::update_priorities`; give that each batch's errors, or set prioritized=false"
+        );
+        Ok(())
+    }
+
+    /// Sets the priorities of a batch's transitions from their errors. It does nothing unless `prioritized` is on.
+    pub fn update_priorities(&mut self, batch: &Batch, errors: &[f32]) -> Result<()> {
+        let (rows, given) = (batch.weights.len(), errors.len());
+        ensure!(
+            given == rows || !self.settings.prioritized,
+            "`prioritized` needs an error for each of a batch's {rows} rows, and was given {given}"
+        );
+        self.batches_without_errors = None;
+        self.replay.update_priorities(batch, errors);
+        Ok(())
+    }
+
+    /// Applies prioritised replay to a loss that took no weights: it updates the priorities from the loss's errors, and multiplies
+    /// each row of its gradient by that row's importance weight. It does nothing unless `prioritized` is on.
+    pub fn prioritize(&mut self, batch: &Batch, mut loss: Loss) -> Result<Loss> {
+        if self.settings.prioritized {
+            let (rows, shape) = (batch.weights.len(), loss.gradient.dim());
+            ensure!(shape.0 == rows, "a batch of {rows} rows was given a gradient of the shape {shape:?}");
+            self.update_priorities(batch, &loss.errors)?;
+            loss.gradient *= &aview1(&batch.weights).insert_axis(Axis(1));
+        }
+        Ok(loss)
+    }
+
+    /// [`losses::regression`] of each critic's column of `values`, [prioritised](Self::prioritize) by the critics' mean absolute error.
+    pub fn critic_loss(&mut self, batch: &Batch, values: &Array2<f32>, targets: &[f32], weight: f64) -> Result<Loss> {
+        let mut loss = losses::regression(values, targets, weight)?;
+        if self.settings.prioritized {
+            let rows = values.outer_iter().zip(targets);
+            loss.errors = rows.map(|(values, &target)| (&values - target).abs().mean().unwrap_or_default()).collect();
+        }
+        self.prioritize(batch, loss)
+    }
+}
+
+impl Checkpoint for OffPolicyCore {
+    fn checkpoint(&mut self, archive: &mut Archive) -> Result<()> {
+        archive.note_update_rows(self.settings.minibatch_size);
+        archive.child("replay", &mut self.replay)?;
+        archive.child("exploration", &mut self.exploration)?;
+        archive.child("sampling", &mut self.sampling)?;
+        archive.child("averages", &mut self.averages)?;
+        archive.value("steps", &mut self.steps)
+    }
+}
