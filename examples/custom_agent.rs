@@ -1,16 +1,17 @@
 //! A new agent on the public API: a DQN whose network also learns to predict how the observation will change.
 //! The stock runner trains it beside the stock DQN.
 
-use autodidact::agents::{Agent, Algorithm, Architecture, CommonHyperparameters, DqnHyperparameters, Setup};
+use autodidact::agents::{
+    Agent, Algorithm, Architecture, CommonHyperparameters, DqnHyperparameters, OffPolicyCore, Setup,
+};
 use autodidact::approximation::{Approximation, Layer, Network, Role, Target};
 use autodidact::checkpoint::{Archive, Checkpoint};
 use autodidact::environments::{self, Actions, Observations, States, Transitions};
-use autodidact::logging::{Averages, Scalars};
+use autodidact::logging::Scalars;
 use autodidact::memory::{Batch, ReplayBuffer};
 use autodidact::ndarray::{Array2, s};
-use autodidact::policies::{Actor, Decision, best_action, epsilon_greedy};
+use autodidact::policies::{Actor, Decision, best_action};
 use autodidact::presets::classic_control;
-use autodidact::random::Random;
 use autodidact::{Error, Experiment, Result, losses};
 use serde::{Deserialize, Serialize};
 
@@ -27,24 +28,27 @@ impl Algorithm for Hyperparameters {
         &self.dqn
     }
 
-    /// DQN's switches, such as `dueling`, are not among them, so setting one is refused.
+    /// DQN's other switches, such as `dueling`, are not listed, so setting one is refused.
     fn borrowed_settings(&self) -> Option<&[&str]> {
-        Some(&["exploration", "target_period_updates", "huber_threshold"])
+        Some(&[
+            "exploration",
+            "target_period_updates",
+            "huber_threshold",
+            "prioritized",
+            "priority_exponent",
+            "importance_exponent",
+        ])
     }
 
     fn agent(self, setup: &Setup) -> Result<Box<dyn Agent>> {
-        let (dqn, choices) = (&self.dqn, setup.discrete_actions()?);
+        let (dqn, actions) = (&self.dqn, setup.discrete_actions()?);
         // The outputs are a value for each action, and then a predicted change for each action.
         let network = Network::new(&setup.observation_space, Architecture::new(dqn, setup, Role::Both).trunk())
-            .head([Layer::dense(choices)])
-            .head([Layer::dense(choices * setup.observation_space.size())]);
+            .head([Layer::dense(actions)])
+            .head([Layer::dense(actions * setup.observation_space.size())]);
         Ok(Box::new(PredictiveDqn {
             network: dqn.approximation(setup, "q", network).target(Target::copy(dqn.target_period_updates)).build()?,
-            replay: dqn.replay_buffer(setup)?,
-            random: setup.random("agent"),
-            averages: Averages::default(),
-            steps: 0,
-            setup: setup.clone(),
+            core: OffPolicyCore::new(dqn, setup)?.with_priorities(&dqn.priorities())?,
             settings: self,
         }))
     }
@@ -52,28 +56,25 @@ impl Algorithm for Hyperparameters {
 
 struct PredictiveDqn {
     settings: Hyperparameters,
-    setup: Setup,
+    core: OffPolicyCore,
     network: Approximation,
-    replay: ReplayBuffer,
-    random: Random,
-    averages: Averages,
-    steps: u64,
 }
 
 impl PredictiveDqn {
     fn update(&mut self) -> Result<()> {
-        let (dqn, choices) = (&self.settings.dqn, self.setup.discrete_actions()?);
-        let batch = self.replay.sample(dqn.minibatch_size, &mut self.random)?;
+        let (dqn, actions) = (&self.settings.dqn, self.core.setup.discrete_actions()?);
+        let batch = self.core.sample()?;
         let next = self.network.target(&batch.next_states)?;
-        let best = |row| next[[row, best_action(next.slice(s![row, ..choices]), batch.next_legal_actions(row))]];
+        let best = |row| next[[row, best_action(next.slice(s![row, ..actions]), batch.next_legal_actions(row))]];
         let targets =
             losses::bootstrap(&batch.rewards, &batch.discounts, &Vec::from_iter((0..next.nrows()).map(best)))?;
 
         let outputs = self.network.forward(&batch.states)?;
         let mut loss = losses::q_learning(&outputs, &batch.actions, &targets, &batch.weights, dqn.huber_threshold)?;
+        self.core.update_priorities(&batch, &loss.errors)?;
         let prediction_loss = self.add_prediction_gradient(&batch, &outputs, &mut loss.gradient)?;
-        self.averages.add("train/loss", loss.value);
-        self.averages.add("train/prediction_loss", prediction_loss);
+        self.core.averages.add("train/loss", loss.value);
+        self.core.averages.add("train/prediction_loss", prediction_loss);
         self.network.backward(&loss.gradient)?;
         self.network.step()
     }
@@ -82,11 +83,11 @@ impl PredictiveDqn {
     fn add_prediction_gradient(&self, batch: &Batch, outputs: &Array2<f32>, gradient: &mut Array2<f32>) -> Result<f32> {
         let floats = batch.states.as_floats().zip(batch.next_states.as_floats());
         let (before, after) = floats.ok_or_else(|| Error::invalid("this agent needs observations of floats"))?;
-        let (choices, size) = (self.setup.discrete_actions()?, self.setup.observation_space.size());
+        let (actions, size) = (self.core.setup.discrete_actions()?, self.core.setup.observation_space.size());
         let (share, mut loss) = ((before.len() as f32).recip(), 0.0);
         for (index, (before, after)) in before.iter().zip(after).enumerate() {
             let row = index / size;
-            let place = [row, choices + batch.actions[row] * size + index % size];
+            let place = [row, actions + batch.actions[row] * size + index % size];
             let error = outputs[place] - (after - before);
             loss += share * error * error;
             gradient[place] = self.settings.prediction_coefficient as f32 * share * 2.0 * error;
@@ -97,23 +98,22 @@ impl PredictiveDqn {
 
 impl Agent for PredictiveDqn {
     fn act(&mut self, states: &States) -> Result<Actions> {
-        let epsilon = self.settings.dqn.exploration.at(self.steps, self.setup.schedule_steps);
-        let choices = self.setup.discrete_actions()?;
-        epsilon_greedy(states, &self.setup.action_space, epsilon, &mut self.random, || {
-            Ok(self.network.predict(&Observations::of(states)?)?.slice_move(s![.., ..choices]))
+        let actions = self.core.setup.discrete_actions()?;
+        self.core.epsilon_greedy(states, &self.settings.dqn.exploration, || {
+            Ok(self.network.predict(&Observations::of(states)?)?.slice_move(s![.., ..actions]))
         })
     }
 
     fn observe(&mut self, transitions: &Transitions) -> Result<()> {
-        self.replay.store(transitions)?;
-        let before = self.steps;
-        self.steps += transitions.len() as u64;
-        self.network.set_learning_rate(self.settings.dqn.learning_rate_at(self.steps, &self.setup));
-        (0..self.settings.dqn.updates_due(before, self.steps)).try_for_each(|_| self.update())
+        (0..self.core.observe(transitions, [&mut self.network])?).try_for_each(|_| self.update())
     }
 
     fn actor(&self) -> Result<Actor> {
         Actor::new(&self.network, Decision::Values)
+    }
+
+    fn replay(&mut self) -> Option<&mut ReplayBuffer> {
+        Some(&mut self.core.replay)
     }
 
     fn updates(&self) -> u64 {
@@ -121,7 +121,7 @@ impl Agent for PredictiveDqn {
     }
 
     fn diagnostics(&mut self, scalars: &mut Scalars) -> Result<()> {
-        self.averages.report(scalars);
+        self.core.averages.report(scalars);
         self.network.report("train/", scalars)
     }
 }
@@ -129,10 +129,7 @@ impl Agent for PredictiveDqn {
 impl Checkpoint for PredictiveDqn {
     fn checkpoint(&mut self, archive: &mut Archive) -> Result<()> {
         archive.child("network", &mut self.network)?;
-        archive.child("replay", &mut self.replay)?;
-        archive.child("random", &mut self.random)?;
-        archive.child("averages", &mut self.averages)?;
-        archive.value("steps", &mut self.steps)
+        archive.child("core", &mut self.core)
     }
 }
 

@@ -1,11 +1,11 @@
 //! QR-DQN (Dabney et al. 2018) written from the start, with its loss on the tape and no derivative in it.
 
-use autodidact::agents::{Agent, Algorithm, CommonHyperparameters, DqnHyperparameters, Setup};
+use autodidact::agents::{Agent, Algorithm, CommonHyperparameters, DqnHyperparameters, OffPolicyCore, Setup};
 use autodidact::approximation::{Approximation, Layer, Network, Role, Target};
 use autodidact::checkpoint::{Archive, Checkpoint};
 use autodidact::environments::{Actions, Observations, States, Transitions};
-use autodidact::policies::{Actor, Decision, epsilon_greedy};
-use autodidact::{Result, losses, memory::ReplayBuffer, ndarray::Array2, random::Random};
+use autodidact::policies::{Actor, Decision};
+use autodidact::{Result, losses, ndarray::Array2};
 
 const COUNT: usize = 8;
 const DECISION: Decision = Decision::Quantiles { count: COUNT };
@@ -22,33 +22,25 @@ impl Algorithm for Settings {
         let (dqn, head) = (self.0, Layer::dense(setup.discrete_actions()? * COUNT));
         let network = Network::new(&setup.observation_space, dqn.architecture(setup, Role::Both).trunk()).head([head]);
         let q = dqn.approximation(setup, "q", network).target(Target::copy(dqn.target_period_updates)).build()?;
-        let (replay, random) = (dqn.replay_buffer(setup)?, setup.random("agent"));
-        Ok(Box::new(Quantiles { dqn, setup: setup.clone(), q, replay, random, steps: 0 }))
+        Ok(Box::new(Quantiles { core: OffPolicyCore::new(&dqn, setup)?, q, dqn }))
     }
 }
 
 struct Quantiles {
     dqn: DqnHyperparameters,
-    setup: Setup,
+    core: OffPolicyCore,
     q: Approximation,
-    replay: ReplayBuffer,
-    random: Random,
-    steps: u64,
 }
 
 impl Agent for Quantiles {
     fn act(&mut self, states: &States) -> Result<Actions> {
-        let epsilon = self.dqn.exploration.at(self.steps, self.setup.schedule_steps);
         let values = || Ok(DECISION.action_values(self.q.predict(&Observations::of(states)?)?));
-        epsilon_greedy(states, &self.setup.action_space, epsilon, &mut self.random, values)
+        self.core.epsilon_greedy(states, &self.dqn.exploration, values)
     }
 
     fn observe(&mut self, transitions: &Transitions) -> Result<()> {
-        self.replay.store(transitions)?;
-        self.steps += transitions.len() as u64;
-        self.q.set_learning_rate(self.dqn.learning_rate_at(self.steps, &self.setup));
-        (0..self.dqn.updates_due(self.steps - transitions.len() as u64, self.steps)).try_for_each(|_| {
-            let batch = self.replay.sample(self.dqn.minibatch_size, &mut self.random)?;
+        for _ in 0..self.core.observe(transitions, [&mut self.q])? {
+            let batch = self.core.sample()?;
             let next = self.q.target(&batch.next_states)?;
             let targets = losses::Backup::greedy(&batch, &DECISION.action_values(next.clone()))?.targets(&next)?;
             let fractions = Array2::from_shape_fn((1, COUNT), |(_, place)| (place as f32 + 0.5) / COUNT as f32);
@@ -56,8 +48,10 @@ impl Agent for Quantiles {
                 let errors = z.lift(&targets).tile(COUNT) - z.pick_groups(&batch.actions, COUNT).repeat(COUNT);
                 ((z.lift(&fractions).repeat(COUNT) - errors.is_negative()).abs() * errors.huber(0.05)).mean()
             })?;
-            self.q.backward(&loss.gradient).and_then(|()| self.q.step())
-        })
+            self.q.backward(&loss.gradient)?;
+            self.q.step()?;
+        }
+        Ok(())
     }
 
     fn actor(&self) -> Result<Actor> {
@@ -72,8 +66,6 @@ impl Agent for Quantiles {
 impl Checkpoint for Quantiles {
     fn checkpoint(&mut self, archive: &mut Archive) -> Result<()> {
         archive.child("q", &mut self.q)?;
-        archive.child("replay", &mut self.replay)?;
-        archive.child("random", &mut self.random)?;
-        archive.value("steps", &mut self.steps)
+        archive.child("core", &mut self.core)
     }
 }

@@ -5,7 +5,8 @@ use ndarray::Array2;
 use serde::{Deserialize, Serialize};
 
 use crate::agents::{
-    ActionSupport, Agent, Algorithm, CommonHyperparameters, OffPolicyCore, OffPolicyHyperparameters, Setup,
+    ActionSupport, Agent, Algorithm, CommonHyperparameters, OffPolicyCore, OffPolicyHyperparameters,
+    PriorityHyperparameters, Setup,
 };
 use crate::approximation::{Approximation, Layer, Mode, Network, Pending, Role, Target};
 use crate::checkpoint::{Archive, Checkpoint};
@@ -25,11 +26,14 @@ pub struct DdpgHyperparameters {
     #[deref]
     #[deref_mut]
     pub off_policy: OffPolicyHyperparameters,
+    /// Prioritised experience replay, by the critics' errors.
+    #[serde(flatten)]
+    pub priorities: PriorityHyperparameters,
     /// The share of the way that target networks move with each update of the actor.
     pub polyak_rate: f64,
     /// The deviation of the noise that is added to actions at each step.
     pub exploration: Schedule,
-    /// The share of that noise that is gone by the next step: 1 for Gaussian noise, about 0.15 for Ornstein-Uhlenbeck.
+    /// The share of the exploration noise that is gone by the next step: 1 for Gaussian noise, about 0.15 for Ornstein-Uhlenbeck.
     pub noise_decay: f64,
     /// Keep two critics, and bootstrap from the lower.
     pub twin_critics: bool,
@@ -37,7 +41,7 @@ pub struct DdpgHyperparameters {
     pub actor_period_updates: u64,
     /// The deviation of the noise on the target's action.
     pub target_noise: f64,
-    /// That noise is clipped to ± this.
+    /// The noise on the target's action is clipped to ± this.
     pub target_noise_clip: f64,
 }
 
@@ -80,7 +84,7 @@ impl Ddpg {
         ensure_within("actor_period_updates", settings.actor_period_updates, 1..=1_000_000)?;
         ensure_within("target_noise", settings.target_noise, 0.0..=100.0)?;
         ensure_within("target_noise_clip", settings.target_noise_clip, 0.0..=f64::INFINITY)?;
-        let core = OffPolicyCore::new(&settings, setup)?;
+        let core = OffPolicyCore::new(&settings, setup)?.with_priorities(&settings.priorities)?;
         let (axes, space, target) =
             (setup.continuous_actions()?, &setup.observation_space, Target::polyak(settings.polyak_rate));
         let parts = settings.architecture(setup, Role::Actor);

@@ -3,10 +3,11 @@
 
 use derive_more::{Deref, DerefMut};
 use ndarray::Array2;
-use serde::{Deserialize, Deserializer, Serialize};
+use serde::{Deserialize, Serialize};
 
 use crate::agents::{
-    ActionSupport, Agent, Algorithm, CommonHyperparameters, OffPolicyCore, OffPolicyHyperparameters, Setup,
+    ActionSupport, Agent, Algorithm, CommonHyperparameters, OffPolicyCore, OffPolicyHyperparameters,
+    PriorityHyperparameters, Setup,
 };
 use crate::approximation::{Approximation, Inputs, Layer, Network, Pending, Role, Target};
 use crate::checkpoint::{Archive, Checkpoint};
@@ -23,7 +24,7 @@ use crate::{Error, Result, ensure_within};
 #[non_exhaustive]
 pub struct DqnHyperparameters {
     /// The hyperparameters of every off-policy algorithm.
-    #[serde(flatten, deserialize_with = "with_priority_settings")]
+    #[serde(flatten)]
     #[deref]
     #[deref_mut]
     pub off_policy: OffPolicyHyperparameters,
@@ -41,15 +42,22 @@ pub struct DqnHyperparameters {
     pub dueling: bool,
     /// Explore by noise on the last hidden layer and the output layer (Fortunato et al. 2018). Tests have no noise.
     pub noisy: bool,
-    /// The noise that those layers start with.
+    /// The deviation of the noise that `noisy` layers start with.
     pub noise_sigma: f64,
+    // These three are not a `PriorityHyperparameters`, whose defaults would take them out of stored runs' identities.
+    /// Replay transitions in proportion to their errors (Schaul et al. 2016).
+    pub prioritized: bool,
+    /// The power of the error that a priority is.
+    pub priority_exponent: f64,
+    /// How far importance weights make up for the priorities, from 0 to 1.
+    pub importance_exponent: Schedule,
     /// Learn the distribution of returns, and not only their mean (Bellemare et al. 2017).
     pub categorical: bool,
-    /// The returns that the distribution is over.
+    /// The number of returns that the distribution is over.
     pub atoms: usize,
-    /// The lowest of them.
+    /// The lowest of those returns.
     pub value_min: f64,
-    /// The highest of them.
+    /// The highest of those returns.
     pub value_max: f64,
     /// QR-DQN: learn the distribution of returns as so many quantiles, which need no range. 0 turns it off.
     #[serde(default)]
@@ -60,28 +68,9 @@ pub struct DqnHyperparameters {
     /// Munchausen targets: the share of an action's scaled log-probability that is added to its reward. 0 turns them off.
     #[serde(default)]
     pub munchausen: f64,
-    /// Their temperature, in the units of the scaled rewards.
+    /// The temperature of Munchausen targets, in the units of the scaled rewards.
     #[serde(default = "munchausen_temperature")]
     pub munchausen_temperature: f64,
-}
-
-/// DQN has had the settings of prioritised replay from its first release, so they are part of its runs' identity at any value.
-/// A default would take them out of it, and rename the runs' folders.
-fn with_priority_settings<'de, D: Deserializer<'de>>(
-    source: D,
-) -> std::result::Result<OffPolicyHyperparameters, D::Error> {
-    #[derive(Deserialize)]
-    struct Required {
-        prioritized: bool,
-        priority_exponent: f64,
-        importance_exponent: Schedule,
-        #[serde(flatten)]
-        rest: OffPolicyHyperparameters,
-    }
-    let Required { prioritized, priority_exponent, importance_exponent, mut rest } = Required::deserialize(source)?;
-    (rest.prioritized, rest.priority_exponent) = (prioritized, priority_exponent);
-    rest.importance_exponent = importance_exponent;
-    Ok(rest)
 }
 
 fn munchausen_temperature() -> f64 {
@@ -107,6 +96,11 @@ impl Algorithm for DqnHyperparameters {
 }
 
 impl DqnHyperparameters {
+    /// The settings for [`OffPolicyCore::with_priorities`].
+    pub fn priorities(&self) -> PriorityHyperparameters {
+        PriorityHyperparameters::new(self.prioritized, self.priority_exponent, self.importance_exponent.clone())
+    }
+
     fn validate(&self) -> Result<()> {
         self.exploration.ensure_within("exploration", 0.0..=1.0)?;
         ensure_within("test_exploration", self.test_exploration, 0.0..=1.0)?;
@@ -183,7 +177,8 @@ impl Dqn {
     /// An untrained agent.
     pub fn new(settings: DqnHyperparameters, setup: &Setup) -> Result<Self> {
         settings.validate()?;
-        let (decision, core) = (settings.decision()?, OffPolicyCore::new(&settings, setup)?);
+        let decision = settings.decision()?;
+        let core = OffPolicyCore::new(&settings, setup)?.with_priorities(&settings.priorities())?;
         let q = settings.approximation(setup, "q", settings.network(setup)?);
         Ok(Self { q: q.target(Target::copy(settings.target_period_updates)).build()?, decision, core, settings })
     }
@@ -216,18 +211,18 @@ impl Dqn {
             false => Inputs::from(states),
         };
         let next = self.q.start_target(at(&batch.next_states, &next_fractions))?;
-        let judged = if double { self.q.start_predict(&batch.next_states)? } else { next.clone() };
-        let earlier = if munchausen > 0.0 { self.q.start_target(&batch.states)? } else { next.clone() };
+        let next_values = if double { self.q.start_predict(&batch.next_states)? } else { next.clone() };
+        let present = if munchausen > 0.0 { self.q.start_target(&batch.states)? } else { next.clone() };
         let outputs = self.q.start_forward(at(&batch.states, &fractions))?;
-        let [next, judged, earlier, outputs] = Pending::read([next, judged, earlier, outputs])?;
-        let judged = self.decision.action_values(judged);
-        self.core.averages.add("train/q_value", judged.mean().unwrap_or_default());
+        let [next, next_values, present, outputs] = Pending::read([next, next_values, present, outputs])?;
+        let next_values = self.decision.action_values(next_values);
+        self.core.averages.add("train/q_value", next_values.mean().unwrap_or_default());
 
         let backup = if munchausen > 0.0 {
             let settings = Munchausen::new(munchausen, self.settings.munchausen_temperature);
-            Backup::munchausen(batch, &self.decision.action_values(earlier), &judged, settings)?
+            Backup::munchausen(batch, &self.decision.action_values(present), &next_values, settings)?
         } else {
-            Backup::greedy(batch, &judged)?
+            Backup::greedy(batch, &next_values)?
         };
         let (actions, weights) = (&batch.actions, &batch.weights);
         match self.decision {

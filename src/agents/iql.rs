@@ -4,7 +4,9 @@ use derive_more::{Deref, DerefMut};
 use ndarray::{Array2, Axis};
 use serde::{Deserialize, Serialize};
 
-use crate::agents::{Agent, Algorithm, CommonHyperparameters, OffPolicyCore, OffPolicyHyperparameters, Setup};
+use crate::agents::{
+    Agent, Algorithm, CommonHyperparameters, OffPolicyCore, OffPolicyHyperparameters, PriorityHyperparameters, Setup,
+};
 use crate::approximation::{Approximation, Inputs, Layer, Network, Pending, Role, Target};
 use crate::checkpoint::{Archive, Checkpoint};
 use crate::environments::{Actions, Observations, States, Transitions};
@@ -27,6 +29,9 @@ pub struct IqlHyperparameters {
     #[deref]
     #[deref_mut]
     pub off_policy: OffPolicyHyperparameters,
+    /// Prioritised experience replay, by the critics' errors.
+    #[serde(flatten)]
+    pub priorities: PriorityHyperparameters,
     /// Learn from a dataset alone. A step is then `gradient_steps` updates, and the environment is only for evaluation. Otherwise it
     /// also plays and learns from that, as in fine-tuning.
     pub offline: bool,
@@ -66,7 +71,7 @@ pub struct Iql {
     settings: IqlHyperparameters,
     core: OffPolicyCore,
     actor: Approximation,
-    /// Twins, each with an output for every discrete action, or with one for the continuous action that it is given.
+    /// Twin critics, each with an output for every discrete action, or with one for the continuous action that it is given.
     critic: Approximation,
     value: Approximation,
 }
@@ -76,15 +81,15 @@ impl Iql {
     pub fn new(settings: IqlHyperparameters, setup: &Setup) -> Result<Self> {
         ensure_within("expectile", settings.expectile, 0.5..=0.999)?;
         ensure_within("inverse_temperature", settings.inverse_temperature, 0.0..=1000.0)?;
-        let core = OffPolicyCore::new(&settings, setup)?;
+        let core = OffPolicyCore::new(&settings, setup)?.with_priorities(&settings.priorities)?;
         let (space, size, axes) = (&setup.observation_space, setup.action_space.size(), setup.action_space.axes());
-        let [of_actor, of_critic] = [Role::Actor, Role::Critic].map(|role| settings.architecture(setup, role));
-        let actor = Network::new(space, of_actor.trunk()).head([of_actor.output(Layer::dense(size), 0.01)]);
+        let [actor_parts, critic_parts] = [Role::Actor, Role::Critic].map(|role| settings.architecture(setup, role));
+        let actor = Network::new(space, actor_parts.trunk()).head([actor_parts.output(Layer::dense(size), 0.01)]);
         let actor = if axes > 0 { actor.head([Layer::constant(axes, 0.0)]) } else { actor };
-        let output = |width| vec![of_critic.output(Layer::dense(width), 1.0)];
-        let twin = [of_critic.dense(&settings.hidden_layers), output(if axes > 0 { 1 } else { size })].concat();
-        let critic = Network::new(space, of_critic.encoder()).with_actions(axes).head(twin.clone()).head(twin);
-        let value = Network::new(space, of_critic.trunk()).head(output(1));
+        let output = |width| vec![critic_parts.output(Layer::dense(width), 1.0)];
+        let twin = [critic_parts.dense(&settings.hidden_layers), output(if axes > 0 { 1 } else { size })].concat();
+        let critic = Network::new(space, critic_parts.encoder()).with_actions(axes).head(twin.clone()).head(twin);
+        let value = Network::new(space, critic_parts.trunk()).head(output(1));
         Ok(Self {
             actor: settings.approximation(setup, "actor", actor).build()?,
             critic: settings
@@ -122,7 +127,7 @@ impl Iql {
             let targets = q.lift(&next_values) * &batch.discounts + &batch.rewards;
             let [first, second] = twins(q, &batch);
             let [first, second] = [first - targets, second - targets];
-            if self.settings.prioritized {
+            if self.core.is_prioritized() {
                 td_errors.extend((first.to_array().abs() + second.to_array().abs()) / 2.0);
             }
             (first.square() + second.square()) * &batch.weights
@@ -151,9 +156,9 @@ impl Iql {
 /// Each critic's value of the action taken.
 fn twins<'t>(outputs: Variable<'t>, batch: &Batch) -> [Variable<'t>; 2] {
     let width = outputs.shape().1 / 2;
-    [0, width].map(|start| outputs.columns(start..start + width)).map(|own| match batch.actions.is_empty() {
-        true => own,
-        false => own.pick(&batch.actions),
+    [0, width].map(|start| outputs.columns(start..start + width)).map(|values| match batch.actions.is_empty() {
+        true => values,
+        false => values.pick(&batch.actions),
     })
 }
 

@@ -29,7 +29,7 @@ pub use common::CommonHyperparameters;
 pub use ddpg::{Ddpg, DdpgHyperparameters};
 pub use dqn::{Dqn, DqnHyperparameters};
 pub use iql::{Iql, IqlHyperparameters};
-pub use off_policy::OffPolicyHyperparameters;
+pub use off_policy::{OffPolicyHyperparameters, PriorityHyperparameters};
 pub use off_policy_core::OffPolicyCore;
 pub use on_policy::{OnPolicyHyperparameters, Recurrent};
 pub use ppo::{Ppo, PpoHyperparameters};

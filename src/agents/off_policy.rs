@@ -38,19 +38,6 @@ pub struct OffPolicyHyperparameters {
     /// SimBa: make each hidden layer a residual block, and standardise vector observations within the networks.
     #[serde(default)]
     pub simba: bool,
-    /// Prioritised experience replay (PER): draw transitions in proportion to their errors (Schaul et al. 2016).
-    #[serde(default)]
-    pub prioritized: bool,
-    /// The power of the error that a priority is.
-    #[serde(default = "half")]
-    pub priority_exponent: f64,
-    /// How far importance weights make up for the priorities, from 0 to 1.
-    #[serde(default = "half")]
-    pub importance_exponent: Schedule,
-}
-
-fn half<T: From<f64>>() -> T {
-    0.5.into()
 }
 
 impl OffPolicyHyperparameters {
@@ -63,7 +50,7 @@ impl OffPolicyHyperparameters {
         })
     }
 
-    /// Checks these hyperparameters, and makes their empty buffer. [`OffPolicyCore`](super::OffPolicyCore) adds the priorities to it.
+    /// Checks these hyperparameters, and makes their empty buffer.
     pub fn replay_buffer(&self, setup: &Setup) -> Result<ReplayBuffer> {
         self.ensure_memoryless(setup)?;
         let (observations, actions) = (&setup.observation_space, &setup.action_space);
@@ -79,8 +66,6 @@ impl OffPolicyHyperparameters {
         ensure_within("gradient_steps", self.gradient_steps, 1..=1_000_000)?;
         ensure_within("return_steps", self.return_steps, 1..=10_000)?;
         ensure_within("hindsight_goals", self.hindsight_goals, 0..=1000)?;
-        ensure_within("priority_exponent", self.priority_exponent, 0.0..=2.0)?;
-        self.importance_exponent.ensure_within("importance_exponent", 0.0..=1.0)?;
         let buffer = buffer.with_return_steps(self.return_steps);
         match self.hindsight_goals {
             0 => Ok(buffer),
@@ -106,5 +91,33 @@ impl OffPolicyHyperparameters {
     pub fn updates_due(&self, before: u64, after: u64) -> u64 {
         let rounds = |steps: u64| steps.max(self.replay_start_size as u64) / self.update_frequency;
         (rounds(after) - rounds(before)) * self.gradient_steps
+    }
+}
+
+/// The hyperparameters of prioritised experience replay (PER; Schaul et al. 2016), for
+/// [`OffPolicyCore::with_priorities`](super::OffPolicyCore::with_priorities). An algorithm holds them under `#[serde(flatten)]`. They are
+/// off by default.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct PriorityHyperparameters {
+    /// Replay transitions in proportion to their errors.
+    pub prioritized: bool,
+    /// The power of the error that a priority is.
+    pub priority_exponent: f64,
+    /// How far importance weights make up for the priorities, from 0 to 1.
+    pub importance_exponent: Schedule,
+}
+
+impl PriorityHyperparameters {
+    /// Takes the fields in their order.
+    pub fn new(prioritized: bool, priority_exponent: f64, importance_exponent: Schedule) -> Self {
+        Self { prioritized, priority_exponent, importance_exponent }
+    }
+}
+
+impl Default for PriorityHyperparameters {
+    fn default() -> Self {
+        Self::new(false, 0.5, Schedule::constant(0.5))
     }
 }

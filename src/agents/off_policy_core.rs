@@ -2,12 +2,12 @@ use std::sync::Arc;
 
 use ndarray::{Array2, Axis, aview1};
 
-use super::{OffPolicyHyperparameters, Setup};
+use super::{OffPolicyHyperparameters, PriorityHyperparameters, Setup};
 use crate::Result;
 use crate::approximation::Approximation;
 use crate::checkpoint::{Archive, Checkpoint};
 use crate::environments::{Actions, States, Transitions};
-use crate::error::ensure;
+use crate::error::{ensure, ensure_within};
 use crate::logging::Averages;
 use crate::losses::{self, Loss};
 use crate::memory::{Batch, ReplayBuffer, Sequences};
@@ -57,27 +57,40 @@ pub struct OffPolicyCore {
     pub averages: Averages,
     settings: OffPolicyHyperparameters,
     steps: u64,
-    /// The batches drawn while the agent has reported no errors, or `None` if it has, or need not.
-    batches_without_errors: Option<u64>,
+    /// `None` unless replay is prioritised.
+    importance_exponent: Option<Schedule>,
 }
-
-/// An agent may put off its first report of errors for so many batches, as one that first fits a model does.
-const MAX_BATCHES_WITHOUT_ERRORS: u64 = 1000;
 
 impl OffPolicyCore {
     /// Checks the hyperparameters, and starts with an empty buffer.
     pub fn new(settings: &OffPolicyHyperparameters, setup: &Setup) -> Result<Self> {
-        let replay = settings.replay_buffer(setup)?;
         Ok(Self {
             setup: setup.clone(),
-            replay: if settings.prioritized { replay.with_priorities(settings.priority_exponent) } else { replay },
+            replay: settings.replay_buffer(setup)?,
             exploration: setup.random("exploration"),
             sampling: setup.random("replay"),
             averages: Averages::default(),
             settings: settings.clone(),
             steps: 0,
-            batches_without_errors: settings.prioritized.then_some(0),
+            importance_exponent: None,
         })
+    }
+
+    /// Prioritises replay if `prioritized` is on. The agent must then weight its loss by [`Batch::weights`] and call
+    /// [`update_priorities`](Self::update_priorities), or let [`prioritize`](Self::prioritize) do both.
+    pub fn with_priorities(mut self, settings: &PriorityHyperparameters) -> Result<Self> {
+        ensure_within("priority_exponent", settings.priority_exponent, 0.0..=2.0)?;
+        settings.importance_exponent.ensure_within("importance_exponent", 0.0..=1.0)?;
+        if settings.prioritized {
+            self.replay = self.replay.with_priorities(settings.priority_exponent);
+            self.importance_exponent = Some(settings.importance_exponent.clone());
+        }
+        Ok(self)
+    }
+
+    /// Whether [`with_priorities`](Self::with_priorities) has turned priorities on.
+    pub fn is_prioritized(&self) -> bool {
+        self.importance_exponent.is_some()
     }
 
     /// The steps so far, over all parallel environments.
@@ -133,50 +146,38 @@ impl OffPolicyCore {
 
     fn advance<'a>(&mut self, steps: u64, networks: impl IntoIterator<Item = &'a mut Approximation>) {
         self.steps += steps;
-        self.replay.set_importance_exponent(self.scheduled(&self.settings.importance_exponent));
+        if let Some(exponent) = &self.importance_exponent {
+            self.replay.set_importance_exponent(self.scheduled(exponent));
+        }
         let learning_rate = self.settings.learning_rate_at(self.steps, &self.setup);
         networks.into_iter().for_each(|network| network.set_learning_rate(learning_rate));
     }
 
     /// Draws `minibatch_size` transitions.
     pub fn sample(&mut self) -> Result<Arc<Batch>> {
-        self.count_batch()?;
         self.replay.sample(self.settings.minibatch_size, &mut self.sampling)
     }
 
     /// Draws `minibatch_size` [`Sequences`] of `length` steps.
     pub fn sample_sequences(&mut self, length: usize) -> Result<Arc<Sequences>> {
-        self.count_batch()?;
         self.replay.sample_sequences(self.settings.minibatch_size, length, &mut self.sampling)
     }
 
-    fn count_batch(&mut self) -> Result<()> {
-        let Some(batches) = &mut self.batches_without_errors else { return Ok(()) };
-        *batches += 1;
-        ensure!(
-            *batches <= MAX_BATCHES_WITHOUT_ERRORS,
-            "`prioritized` is on, and this agent has drawn {MAX_BATCHES_WITHOUT_ERRORS} batches with no call of \
-             `OffPolicyCore::update_priorities`; give that each batch's errors, or set prioritized=false"
-        );
-        Ok(())
-    }
-
-    /// Sets the priorities of a batch's transitions from their errors. It does nothing unless `prioritized` is on.
+    /// Sets the priorities of a batch's transitions from their errors. Without priorities it does nothing.
     pub fn update_priorities(&mut self, batch: &Batch, errors: &[f32]) -> Result<()> {
         let (rows, given) = (batch.weights.len(), errors.len());
         ensure!(
-            given == rows || !self.settings.prioritized,
+            given == rows || !self.is_prioritized(),
             "`prioritized` needs an error for each of a batch's {rows} rows, and was given {given}"
         );
-        self.batches_without_errors = None;
         self.replay.update_priorities(batch, errors);
         Ok(())
     }
 
     /// Applies prioritised replay to a loss that took no weights: it updates the priorities from the loss's errors, and multiplies
-    /// each row of its gradient by that row's importance weight. It does nothing unless `prioritized` is on.
+    /// each row of its gradient by that row's importance weight. Without priorities it does nothing.
     pub fn prioritize(&mut self, batch: &Batch, mut loss: Loss) -> Result<Loss> {
-        if self.settings.prioritized {
+        if self.is_prioritized() {
             let (rows, shape) = (batch.weights.len(), loss.gradient.dim());
             ensure!(shape.0 == rows, "a batch of {rows} rows was given a gradient of the shape {shape:?}");
             self.update_priorities(batch, &loss.errors)?;
@@ -188,7 +189,7 @@ impl OffPolicyCore {
     /// [`losses::regression`] of each critic's column of `values`, [prioritised](Self::prioritize) by the critics' mean absolute error.
     pub fn critic_loss(&mut self, batch: &Batch, values: &Array2<f32>, targets: &[f32], weight: f64) -> Result<Loss> {
         let mut loss = losses::regression(values, targets, weight)?;
-        if self.settings.prioritized {
+        if self.is_prioritized() {
             let rows = values.outer_iter().zip(targets);
             loss.errors = rows.map(|(values, &target)| (&values - target).abs().mean().unwrap_or_default()).collect();
         }

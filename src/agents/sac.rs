@@ -7,7 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::Device;
 use crate::agents::{
-    ActionSupport, Agent, Algorithm, CommonHyperparameters, HiddenStyle, OffPolicyCore, OffPolicyHyperparameters, Setup,
+    ActionSupport, Agent, Algorithm, CommonHyperparameters, HiddenStyle, OffPolicyCore, OffPolicyHyperparameters,
+    PriorityHyperparameters, Setup,
 };
 use crate::approximation::{Approximation, Layer, Mode, Network, Pending, Role, Target};
 use crate::checkpoint::{Archive, Checkpoint};
@@ -26,13 +27,16 @@ pub struct SacHyperparameters {
     #[deref]
     #[deref_mut]
     pub off_policy: OffPolicyHyperparameters,
+    /// Prioritised experience replay, by the critics' errors.
+    #[serde(flatten)]
+    pub priorities: PriorityHyperparameters,
     /// The share of the way that the target critics move with each update.
     pub polyak_rate: f64,
     /// What entropy is worth at the start, in units of reward.
     pub initial_temperature: f64,
     /// Learn the temperature, so that the entropy comes to its target.
     pub learn_temperature: bool,
-    /// That target, for each axis of actions from −1 to 1.
+    /// The target entropy, for each axis of actions from −1 to 1.
     pub target_entropy_per_axis: f64,
     /// Let the actor use the critics' trunk, which only they train. It is the convolutions or the custom trunk, and
     /// failing those, the first hidden layer.
@@ -129,7 +133,7 @@ pub struct Sac {
     core: OffPolicyCore,
     actor: Approximation,
     critic: Approximation,
-    /// Its one parameter is learned as a logarithm, so the temperature stays positive.
+    /// The temperature is learned as a logarithm, so that it stays positive.
     log_temperature: Approximation,
     noise: ColoredNoise,
 }
@@ -138,7 +142,7 @@ impl Sac {
     /// An untrained agent.
     pub fn new(settings: SacHyperparameters, setup: &Setup) -> Result<Self> {
         settings.validate()?;
-        let core = OffPolicyCore::new(&settings, setup)?;
+        let core = OffPolicyCore::new(&settings, setup)?.with_priorities(&settings.priorities)?;
         let [actor, critic] = settings.networks(setup)?;
         let temperature =
             Network::new(&Space::vector(1), [Layer::constant(1, settings.initial_temperature.ln() as f32)]);

@@ -7,10 +7,7 @@ use crate::error::{ensure, warn};
 use crate::settings::{from_table, to_table};
 use crate::{Error, Result};
 
-/// Prioritised replay works only if an agent's own update takes part, so these settings never count as read.
-const PRIORITY_SETTINGS: [&str; 3] = ["prioritized", "priority_exponent", "importance_exponent"];
-
-/// The names of the settings that belong to the algorithm alone. The library's own helpers read the others.
+/// The names of those that belong to the algorithm alone. The library's own helpers read the others.
 pub(super) fn own_settings<H: Algorithm>(settings: &Table) -> Result<Vec<String>> {
     let shared = [
         from_table::<CommonHyperparameters>(settings).and_then(|shared| to_table(&shared)),
@@ -18,8 +15,7 @@ pub(super) fn own_settings<H: Algorithm>(settings: &Table) -> Result<Vec<String>
         from_table::<OnPolicyHyperparameters>(settings).and_then(|shared| to_table(&shared)),
     ];
     let all = to_table(&from_table::<H>(settings)?)?.into_iter().map(|(key, _)| key);
-    let is_shared = |key: &str| shared.iter().flatten().any(|shared| shared.contains_key(key));
-    Ok(all.filter(|key| PRIORITY_SETTINGS.contains(&key.as_str()) || !is_shared(key)).collect())
+    Ok(all.filter(|key| !shared.iter().flatten().any(|shared| shared.contains_key(key))).collect())
 }
 
 /// Refuses a borrowed setting that is not as in the `stock` preset, unless `agent` reads it.

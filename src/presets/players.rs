@@ -19,6 +19,11 @@ const AGENT: &str = "agent";
 /// Every player has the run's.
 const OF_THE_RUN: [&str; 5] = ["seed", "steps", "schedule_steps", "n_envs", OPEN_HUGE_BOUNDS];
 const OBSERVE_SEAT: &str = "observe_seat";
+/// A player's stored settings are part of its run's identity. They have always spelt out these, even at their defaults. Any other
+/// setting with a default is left out at that value, so that a new setting changes no stored run's identity.
+const ALWAYS_STORED: &str = "actor_period_updates adam_beta1 batch_norm critic_hidden_layers dropped_quantiles \
+    fit_convolutions hindsight_goals implicit_quantiles layers max_image_size munchausen munchausen_temperature noise_color \
+    precision quantiles recurrent recurrent_width scale_images simba value_clip_range weight_decay";
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -206,7 +211,9 @@ fn other_learner(recipe: &Recipe, run: &Table, task: Task, own: Option<&mut Valu
     }
     let mut settings = (recipe.algorithm.respell)(recipe.settings(&task))?;
     if let Some(own) = own.filter(|_| agent.is_some()) {
-        let stored = settings.clone().into_iter().filter(|(key, _)| !is_shared(key));
+        let mut omitted = recipe.algorithm.former_values(&settings);
+        omitted.retain(|key, former| settings[key] == *former && !ALWAYS_STORED.split(' ').any(|name| name == key));
+        let stored = settings.clone().into_iter().filter(|(key, _)| !is_shared(key) && !omitted.contains_key(key));
         *own = Table::from_iter([(AGENT.to_owned(), recipe.path.clone().into())].into_iter().chain(stored)).into();
     }
     settings.extend(OF_THE_RUN.map(|key| (key.to_owned(), run[key].clone())));

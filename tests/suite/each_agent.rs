@@ -1,15 +1,16 @@
 //! What is particular to one agent or another.
 
 use approx::assert_abs_diff_eq;
+use autodidact::agents::{Agent, Algorithm, CommonHyperparameters, OffPolicyCore, SacHyperparameters, Setup};
 use autodidact::approximation::{Approximation, Layer, Network, Target};
 use autodidact::checkpoint::Snapshot;
-use autodidact::environments::{self, Observations, Space, State, VectorEnvironment};
+use autodidact::environments::{self, Observations, Space, State, Transition, VectorEnvironment};
 use autodidact::logging::Scalars;
 use autodidact::ndarray::{Array2, array};
 use autodidact::policies::ActionNoise;
 use autodidact::presets::{AnyAlgorithm, PresetBuilder, classic_control, continuous};
 use autodidact::random::Random;
-use autodidact::{Preset, agents::Algorithm};
+use autodidact::{Preset, Result};
 
 use crate::support::{quick, sample_states, silent};
 
@@ -120,10 +121,10 @@ fn the_share_of_saturated_actions_is_logged() {
     let pendulum = environments::named("Pendulum-v1").unwrap();
     let builder = continuous::ppo().hyperparameters(|h| (h.initial_log_std, h.n_steps) = (0.0, 100_000));
     let (mut preset, mut scalars) = (builder.env(&pendulum).build().unwrap(), Scalars::default());
-    let (agent, mut copies) = (preset.agent_mut(), VectorEnvironment::new(&pendulum, 4, 0).unwrap());
+    let (agent, mut envs) = (preset.agent_mut(), VectorEnvironment::new(&pendulum, 4, 0).unwrap());
     for _ in 0..5000 {
-        let actions = agent.act(copies.states()).unwrap();
-        agent.observe(copies.step(actions).unwrap()).unwrap();
+        let actions = agent.act(envs.states()).unwrap();
+        agent.observe(envs.step(actions).unwrap()).unwrap();
     }
     agent.diagnostics(&mut scalars).unwrap();
     assert_abs_diff_eq!(scalars.get("rollout/action_saturation").unwrap(), 0.322, epsilon = 0.01);
@@ -144,5 +145,66 @@ fn action_noise_has_the_variance_and_the_memory_of_its_process() {
         assert_abs_diff_eq!(moment(0) / variance, 1.0, epsilon = 0.05);
         assert_abs_diff_eq!(moment(1) / moment(0), 1.0 - decay, epsilon = 0.01);
         assert_eq!(draw(State::first([0.0]), 0.0), 0.0);
+    }
+}
+
+/// Checks the core's priorities on three transitions as it is made.
+#[derive(serde::Serialize, serde::Deserialize)]
+struct CheckedPriorities(SacHyperparameters);
+
+impl Algorithm for CheckedPriorities {
+    fn common(&self) -> &CommonHyperparameters {
+        &self.0
+    }
+
+    fn agent(self, setup: &Setup) -> Result<Box<dyn Agent>> {
+        let mut core = OffPolicyCore::new(&self.0, setup)?.with_priorities(&self.0.priorities)?;
+        for reward in [0.0, 1.0, 2.0] {
+            core.observe(
+                &[Transition::new(State::first([0.0; 3]), [0.0].into(), State::terminal([0.0; 3], reward))],
+                [],
+            )?;
+        }
+        // The twin critics' mean errors are 1, 2 and 5.
+        let all = core.replay.sample(3, &mut core.sampling)?;
+        core.critic_loss(&all, &array![[1.0, -1.0], [2.0, 4.0], [2.0, -8.0]], &all.rewards, 1.0)?;
+        let batch = core.sample()?;
+        assert_eq!(batch.rewards, [0.0, 1.0, 1.0, 2.0, 2.0, 2.0, 2.0, 2.0]);
+        let loss = core.critic_loss(&batch, &Array2::from_elem((8, 1), 4.0), &[0.0; 8], 1.0)?;
+        assert_eq!(Vec::from_iter(loss.gradient), [1.0, 0.5, 0.5, 0.2, 0.2, 0.2, 0.2, 0.2]);
+        let error = core.prioritize(&batch, autodidact::losses::Loss::new(0.0, Array2::zeros((8, 1)))).unwrap_err();
+        assert_eq!(error.to_string(), "`prioritized` needs an error for each of a batch's 8 rows, and was given 0");
+        self.0.agent(setup)
+    }
+}
+
+#[test]
+fn a_critics_errors_set_its_priorities_and_their_weights_scale_its_gradient() {
+    let builder = continuous::sac().set("prioritized=true").set("priority_exponent=1").set("importance_exponent=1");
+    let builder = builder.set("minibatch_size=8").with_algorithm("checked", CheckedPriorities);
+    builder.env(&environments::named("Pendulum-v1").unwrap()).build().unwrap();
+}
+
+#[test]
+fn priorities_are_refused_out_of_range_and_by_agents_without_replay() {
+    let pendulum = environments::named("Pendulum-v1").unwrap();
+    for (builder, expected) in [
+        (continuous::ppo().erase().set("prioritized=true"), "unknown hyperparameter `prioritized` for ppo"),
+        (continuous::td3().erase().set("priority_exponent=3"), "`priority_exponent` is 3; it must be from 0 to 2"),
+        (continuous::iql().erase().set("importance_exponent=2"), "`importance_exponent`"),
+    ] {
+        let error = builder.env(&pendulum).build().unwrap_err().to_string();
+        assert!(error.contains(expected), "{error}");
+    }
+}
+
+#[test]
+fn sac_and_td3_learn_pendulum_with_priorities() {
+    for builder in [continuous::sac().erase(), continuous::td3().erase()] {
+        let mut experiment = silent(builder.set("prioritized=true"), &environments::named("Pendulum-v1").unwrap());
+        experiment.train(15_000).unwrap();
+        // Random play scores about −1200.
+        let score = experiment.test(50).unwrap().mean();
+        assert!(score > -300.0, "{}: {score}", experiment.preset().name());
     }
 }

@@ -5,6 +5,7 @@ use std::collections::{HashSet, VecDeque};
 use autodidact::checkpoint::Snapshot;
 use autodidact::environments::{Action, Observation, Space, State, Transition};
 use autodidact::memory::ReplayBuffer;
+use autodidact::ndarray::{Array2, array};
 use autodidact::random::Random;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -13,7 +14,7 @@ const DISCOUNT: f32 = 0.5;
 /// Every transition has an action of its own, by which a sample is known.
 const ACTIONS: usize = 10_000;
 
-/// Plays one copy, with stacks of frames that are each filled with a new byte.
+/// Plays one parallel environment, with stacks of frames that are each filled with a new byte.
 struct Player {
     stack: VecDeque<u8>,
     frame_bytes: usize,
@@ -49,10 +50,45 @@ impl Player {
     }
 }
 
+/// The extra column of the transition with this action.
+fn extra(id: usize) -> [f32; 2] {
+    [id as f32, -0.5 * id as f32]
+}
+
+/// Holds sequences against the plain list, and then gives each transition that started one a new priority.
+fn check_sequences(buffer: &mut ReplayBuffer, all: &[Transition], n_envs: usize, length: usize, random: &mut Random) {
+    let plain = buffer.sample(8, &mut random.clone()).unwrap();
+    let sequences = buffer.sample_sequences(8, length, random).unwrap();
+    let start = &sequences.start;
+    assert_eq!((&start.actions, &start.rewards, &start.weights), (&plain.actions, &plain.rewards, &plain.weights));
+    assert!(start.next_states == plain.next_states && sequences.steps.len() == length);
+    for (row, &first) in start.actions.iter().enumerate() {
+        let later = (first + n_envs..all.len()).step_by(n_envs).take_while(|&id| !all[id].state.first);
+        let ids = Vec::from_iter(std::iter::once(first).chain(later).take(length));
+        assert_eq!(sequences.lengths[row], ids.len());
+        for (time, step) in sequences.steps.iter().enumerate() {
+            let id = ids[time.min(ids.len() - 1)];
+            let Transition { state, next, .. } = &all[id];
+            let (state, expected) = match time < ids.len() {
+                true => (state, [next.reward, DISCOUNT * next.mask, start.weights[row]]),
+                false => (next, [0.0; 3]),
+            };
+            assert_eq!(
+                (step.actions[row], [step.rewards[row], step.discounts[row], step.weights[row]]),
+                (id, expected)
+            );
+            assert!(step.states.get(row).unwrap() == state.observation, "state {time} from {first}");
+            assert!(step.next_states.get(row).unwrap() == next.observation, "next state {time} from {first}");
+            assert_eq!(step.column("extra").unwrap().row(row).to_vec(), extra(id));
+        }
+    }
+    buffer.update_priorities(start, &[(); 8].map(|()| random.uniform(1.0, 2.0) as f32));
+}
+
 fn check_samples(
     buffer: &mut ReplayBuffer,
     all: &[Transition],
-    copies: usize,
+    n_envs: usize,
     return_steps: usize,
     random: &mut Random,
 ) -> HashSet<usize> {
@@ -60,7 +96,7 @@ fn check_samples(
     for (row, &id) in batch.actions.iter().enumerate() {
         assert!(id + buffer.len() >= all.len(), "transition {id} should have been forgotten");
         let (mut reward, mut discount, mut last) = (0.0, 1.0, &all[id]);
-        for (offset, transition) in all[id..].iter().step_by(copies).take(return_steps).enumerate() {
+        for (offset, transition) in all[id..].iter().step_by(n_envs).take(return_steps).enumerate() {
             if offset > 0 && (transition.state.first || last.next.mask == 0.0) {
                 break;
             }
@@ -70,6 +106,7 @@ fn check_samples(
         assert!(batch.states.get(row).unwrap() == all[id].state.observation, "the state of {id}");
         assert!(batch.next_states.get(row).unwrap() == last.next.observation, "the next state of {id}");
         assert_eq!((batch.rewards[row], batch.discounts[row]), (reward, discount));
+        assert_eq!(batch.column("extra").unwrap().row(row).to_vec(), extra(id));
     }
     batch.actions.iter().copied().collect()
 }
@@ -80,31 +117,40 @@ proptest! {
     #[test]
     fn compact_replay_equals_a_naive_buffer(
         capacity in 1_usize..25,
-        copies in 1_usize..4,
+        n_envs in 1_usize..4,
         frame_stack in 1_usize..5,
         return_steps in 1_usize..5,
+        length in 1_usize..8,
+        prioritized: bool,
         // Frames of the larger size fill a block of storage every four steps.
         frame_bytes in prop_oneof![4 => Just(3_usize), 1 => Just(140_000)],
         seed: u64,
     ) {
         let spaces = (&Space::bytes(&[frame_stack, frame_bytes]), &Space::discrete(ACTIONS));
-        let empty = || ReplayBuffer::new(spaces.0, spaces.1, capacity, frame_stack, DISCOUNT.into()).unwrap().with_return_steps(return_steps);
+        let empty = || {
+            let mut buffer = ReplayBuffer::new(spaces.0, spaces.1, capacity, frame_stack, DISCOUNT.into()).unwrap().with_return_steps(return_steps);
+            buffer.add_column("extra", 2).unwrap();
+            buffer.set_importance_exponent(1.0);
+            if prioritized { buffer.with_priorities(1.0) } else { buffer }
+        };
         let (mut buffer, mut random, mut all) = (empty(), Random::new(seed), Vec::new());
-        let mut players: Vec<_> = (0..copies).map(|_| Player { stack: vec![0; frame_stack].into(), frame_bytes, state: None }).collect();
+        let mut players: Vec<_> = (0..n_envs).map(|_| Player { stack: vec![0; frame_stack].into(), frame_bytes, state: None }).collect();
         for step in 0..60 {
             for player in &mut players {
                 all.push(player.step(all.len(), &mut random));
             }
-            buffer.store(&all[all.len() - copies..]).unwrap();
+            buffer.set_column("extra", Array2::from(Vec::from_iter((all.len() - n_envs..all.len()).map(extra)))).unwrap();
+            buffer.store(&all[all.len() - n_envs..]).unwrap();
             prop_assert_eq!(buffer.len(), all.len().min(capacity));
             if step == 37 {
                 let snapshot = Snapshot::of(&mut buffer).unwrap();
                 buffer = empty();
                 snapshot.restore(&mut buffer).unwrap();
             }
-            check_samples(&mut buffer, &all, copies, return_steps, &mut random);
+            check_samples(&mut buffer, &all, n_envs, return_steps, &mut random);
+            check_sequences(&mut buffer, &all, n_envs, length, &mut random);
         }
-        let seen: HashSet<usize> = (0..30).flat_map(|_| check_samples(&mut buffer, &all, copies, return_steps, &mut random)).collect();
+        let seen: HashSet<usize> = (0..30).flat_map(|_| check_samples(&mut buffer, &all, n_envs, return_steps, &mut random)).collect();
         prop_assert_eq!(seen.len(), capacity);
     }
 }
@@ -175,4 +221,68 @@ fn a_batch_has_the_masks_of_both_its_states() {
             assert_eq!((batch.legal_actions(row), batch.next_legal_actions(row)), (Some(&from[..]), Some(&to[..])));
         }
     }
+}
+
+#[test]
+fn a_sequence_has_its_masks_and_continuous_actions_and_stops_before_an_idle_step() {
+    let state = |step: usize| State::running([step as f32], 0.0).with_legal_actions([step == 0, step != 0]);
+    let mut masked = ReplayBuffer::new(&Space::vector(1), &Space::discrete(2), 9, 1, 0.9).unwrap();
+    let mut steps = [0, 1, 2].map(|step| Transition::new(state(step), step.min(1).into(), state(step + 1)));
+    steps[2].state.idle = true;
+    steps.chunks(1).for_each(|step| masked.store(step).unwrap());
+    let sequences = masked.sample_sequences(20, 3, &mut Random::new(0)).unwrap();
+    let row = sequences.start.actions.iter().position(|&action| action == 0).unwrap();
+    let legal = Vec::from_iter(sequences.steps.iter().map(|step| step.legal_actions(row).unwrap()));
+    assert_eq!((sequences.lengths[row], legal), (2, vec![&[true, false][..], &[false, true], &[true, true]]));
+
+    let mut pushed = ReplayBuffer::new(&Space::vector(1), &Space::bounded([-1.0], [1.0]), 9, 1, 0.9).unwrap();
+    for push in [0.25, 0.5] {
+        let still = State::running([0.0], 0.0);
+        pushed.store(&[Transition::new(still.clone(), [push].into(), still)]).unwrap();
+    }
+    let sequences = pushed.sample_sequences(20, 3, &mut Random::new(0)).unwrap();
+    let row = sequences.lengths.iter().position(|&length| length == 2).unwrap();
+    assert!(sequences.steps.iter().map(|step| step.continuous_actions[[row, 0]]).eq([0.25, 0.5, 0.5]));
+}
+
+#[test]
+fn a_column_takes_only_its_own_bytes_and_is_zero_where_it_was_not_given() {
+    let (mut plain, mut random) = (episode(3, State::running, |buffer| buffer), Random::new(0));
+    let mut buffer = episode(3, State::running, |buffer| buffer);
+    buffer.add_column("hidden_state", 2).unwrap();
+    assert_eq!((plain.bytes(), buffer.bytes()), (4 * 4 + 3 * 24, plain.bytes() + 3 * 2 * 4));
+    let step = |action: usize| [Transition::new(State::running([0.0], 0.0), action.into(), State::running([0.0], 0.0))];
+    buffer.set_column("hidden_state", array![[1.0, 2.0]]).unwrap();
+    buffer.store(&step(0)).and_then(|()| buffer.store(&step(1))).unwrap();
+    let batch = buffer.sample(20, &mut random).unwrap();
+    for (&action, values) in batch.actions.iter().zip(batch.column("hidden_state").unwrap().outer_iter()) {
+        assert_eq!(values.to_vec(), if action == 0 { [1.0, 2.0] } else { [0.0, 0.0] });
+    }
+    // This checkpoint is from before the column was added.
+    Snapshot::of(&mut plain).unwrap().restore(&mut buffer).unwrap();
+    assert_eq!(buffer.sample(20, &mut random).unwrap().column("hidden_state").unwrap(), Array2::<f32>::zeros((20, 2)));
+}
+
+#[test]
+fn a_wrong_column_or_sequence_is_refused_by_name_and_stores_nothing() {
+    let (mut buffer, mut random) = (episode(3, State::running, |buffer| buffer), Random::new(0));
+    buffer.add_column("policy", 2).unwrap();
+    let (step, bytes) = (Transition::new(State::first([0.0]), 0.into(), State::running([0.0], 0.0)), buffer.bytes());
+    let goals = autodidact::environments::named("BitFlipping").unwrap();
+    let mut relabelling = autodidact::presets::classic_control::dqn().env(&goals).build().unwrap();
+    for (result, expected) in [
+        (buffer.add_column("policy", 1), "there is already a column `policy`"),
+        (buffer.add_column("none", 0), "is 0; it must be from 1"),
+        (buffer.set_column("polcy", array![[0.0]]), "did you mean `policy`?"),
+        (buffer.set_column("policy", array![[0.0]]), "is 2 wide, and was given the shape (1, 1)"),
+        (buffer.set_column("policy", Array2::zeros((3, 2))).and_then(|()| buffer.store(&[step])), "3 rows for 1"),
+        (buffer.sample(1, &mut random).unwrap().column("value").map(drop), "no column `value`; choose from policy"),
+        (buffer.sample_sequences(4, 0, &mut random).map(drop), "the length of a sequence"),
+        (buffer.sample_sequences(0, 4, &mut random).map(drop), "`minibatch_size` is 0"),
+        (relabelling.agent_mut().replay().unwrap().sample_sequences(4, 2, &mut random).map(drop), "hindsight_goals=0"),
+    ] {
+        let error = result.unwrap_err().to_string();
+        assert!(error.contains(expected), "{error}");
+    }
+    assert_eq!(buffer.bytes(), bytes);
 }

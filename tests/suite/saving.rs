@@ -2,10 +2,10 @@
 
 use autodidact::Preset;
 use autodidact::checkpoint::Snapshot;
-use autodidact::environments::{self, VectorEnvironment};
-use autodidact::presets::classic_control;
+use autodidact::environments::{self, EnvironmentFactory, VectorEnvironment};
+use autodidact::presets::{AnyAlgorithm, PresetBuilder, classic_control, continuous};
 
-use crate::support::{model_bytes, sample_states, silent};
+use crate::support::{model_bytes, quick, sample_states, silent};
 
 const EVERY_SWITCH: [&str; 10] = [
     "double=true",
@@ -20,7 +20,7 @@ const EVERY_SWITCH: [&str; 10] = [
     "replay_start_size=100",
 ];
 
-fn with_every_switch() -> autodidact::presets::PresetBuilder<autodidact::agents::DqnHyperparameters> {
+fn with_every_switch() -> PresetBuilder<autodidact::agents::DqnHyperparameters> {
     EVERY_SWITCH.iter().fold(classic_control::dqn(), |builder, switch| builder.set(switch))
 }
 
@@ -39,21 +39,42 @@ fn a_loaded_model_acts_the_same_and_saves_the_same() {
 
 #[test]
 fn an_agent_restored_from_a_checkpoint_learns_on_bit_for_bit() {
-    let (cartpole, folder) = (environments::named("CartPole-v1").unwrap(), tempfile::tempdir().unwrap());
+    let cartpole = environments::named("CartPole-v1").unwrap();
+    assert_resumes(&with_every_switch().set("replay_buffer_size=250").erase(), &cartpole);
+}
+
+#[test]
+fn every_off_policy_agent_resumes_with_its_priorities_bit_for_bit() {
+    let pendulum = environments::named("Pendulum-v1").unwrap();
+    for builder in [
+        continuous::td3().erase(),
+        continuous::sac().erase(),
+        continuous::tqc().erase(),
+        continuous::crossq().erase(),
+        continuous::iql().erase(),
+    ] {
+        let builder = quick(builder).set("hidden_layers=8").set("replay_buffer_size=250").set("prioritized=true");
+        assert_resumes(&builder.set("importance_exponent=linear(0.4, 1, 600)"), &pendulum);
+    }
+}
+
+fn assert_resumes(builder: &PresetBuilder<AnyAlgorithm>, environment: &EnvironmentFactory) {
+    let folder = tempfile::tempdir().unwrap();
     let train = |interrupt_at| {
-        let fresh = || with_every_switch().set("replay_buffer_size=250").env(&cartpole).build().unwrap();
-        let (mut preset, mut copies) = (fresh(), VectorEnvironment::new(&cartpole, 2, 0).unwrap());
+        let fresh = || builder.clone().env(environment).build().unwrap();
+        let (mut preset, mut envs) = (fresh(), VectorEnvironment::new(environment, 2, 0).unwrap());
         for step in 0..300 {
             if Some(step) == interrupt_at {
                 Snapshot::of(preset.agent_mut()).unwrap().save(folder.path().join("checkpoint")).unwrap();
                 preset = fresh();
                 Snapshot::load(folder.path().join("checkpoint")).unwrap().restore(preset.agent_mut()).unwrap();
             }
-            let actions = preset.agent_mut().act(copies.states()).unwrap();
-            preset.agent_mut().observe(copies.step(actions).unwrap()).unwrap();
+            let actions = preset.agent_mut().act(envs.states()).unwrap();
+            preset.agent_mut().observe(envs.step(actions).unwrap()).unwrap();
         }
+        assert!(preset.agent_mut().updates() > 0);
         model_bytes(&preset)
     };
     let unbroken = train(None);
-    assert!([0, 20, 173].into_iter().all(|step| train(Some(step)) == unbroken));
+    assert!([0, 20, 173].into_iter().all(|step| train(Some(step)) == unbroken), "{}", builder.name());
 }
