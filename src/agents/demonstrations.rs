@@ -32,20 +32,20 @@ pub(super) struct Demonstrations<'a> {
 }
 
 impl Demonstrations<'_> {
-    /// A buffer takes a step of so many parallel environments at a time, so the episodes are dealt out to as many places.
-    pub fn store(mut self, replay: &mut ReplayBuffer, places: usize) -> Result<()> {
+    /// Stores the dataset. A buffer takes a step of `n_envs` parallel environments at a time, so the episodes are dealt out among as many.
+    pub fn store(mut self, replay: &mut ReplayBuffer, n_envs: usize) -> Result<()> {
         self.learn_statistics()?;
         let (mut episodes, task) = (self.dataset.episodes(), &self.dataset.task);
-        let (mut playing, mut row) = (Vec::from_iter((0..places).map(|_| None)), Vec::<Option<Transition>>::new());
+        let (mut playing, mut row) = (Vec::from_iter((0..n_envs).map(|_| None)), Vec::<Option<Transition>>::new());
         loop {
             row.clear();
-            for (place, steps) in playing.iter_mut().enumerate() {
+            for (env, steps) in playing.iter_mut().enumerate() {
                 let mut step = steps.as_mut().and_then(Iterator::next);
                 if step.is_none() {
                     *steps = episodes.next().transpose()?.map(|episode| episode.into_transitions(task));
                     step = steps.as_mut().and_then(Iterator::next);
                 }
-                row.push(step.map(|step| self.seen(place, step)).transpose()?);
+                row.push(step.map(|step| self.preprocess(env, step)).transpose()?);
             }
             let Some(any) = row.iter().flatten().next() else { return Ok(()) };
             let filler =
@@ -54,7 +54,7 @@ impl Demonstrations<'_> {
         }
     }
 
-    /// Normalisers see all the data first, so that its first steps are stored in the same units as its last.
+    /// Shows the normalisers all the data first, so that its first steps are stored in the same units as its last.
     fn learn_statistics(&mut self) -> Result<()> {
         let settings = self.frames.settings();
         if !(settings.normalize_observations || settings.normalize_rewards) {
@@ -69,10 +69,10 @@ impl Demonstrations<'_> {
         Ok(())
     }
 
-    fn seen(&mut self, place: usize, Transition { state, action, next }: Transition) -> Result<Transition> {
+    fn preprocess(&mut self, env: usize, Transition { state, action, next }: Transition) -> Result<Transition> {
         self.frames.masks.note(&state);
-        let state = self.scale.masked(self.frames.process(place, &state, Visit::Testing)?);
-        let mut next = self.scale.masked(self.frames.process(place, &next, Visit::Peek)?);
+        let state = self.scale.masked(self.frames.process(env, &state, Visit::Testing)?);
+        let mut next = self.scale.masked(self.frames.process(env, &next, Visit::Peek)?);
         self.rewards.apply(&mut next);
         self.scale.environment_space().check_action(&action)?;
         Ok(Transition::new(state, self.scale.to_agent(&action), next))

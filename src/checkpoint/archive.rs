@@ -114,12 +114,12 @@ impl Archive {
         }
     }
 
-    /// The estimate so far, if that is all that this walk makes.
+    /// The estimate of memory so far, if this walk only estimates it.
     pub(crate) fn footprint(&mut self) -> Option<&mut Footprint> {
         if let Mode::Measuring(footprint) = &mut self.mode { Some(footprint) } else { None }
     }
 
-    /// As [`estimates_growth`](Self::estimates_growth), for state of a fixed size that is costly to fetch.
+    /// For state of a fixed size that is costly to fetch. If this walk only estimates memory, it counts `bytes` and returns true.
     pub(crate) fn estimates_size(&mut self, bytes: u64) -> bool {
         let Mode::Measuring(footprint) = &mut self.mode else { return false };
         footprint.fixed += bytes;
@@ -231,7 +231,7 @@ fn has<T>(entries: &BTreeMap<String, T>, path: &str) -> bool {
         || entries.range(inside.clone()..).next().is_some_and(|(name, _)| name.starts_with(&inside))
 }
 
-/// Each array is given as its type, its shape and its count of bytes.
+/// Refuses a stored array that is not what is needed. Each is given as its type, its shape and its count of bytes.
 fn ensure_alike(name: &str, found: (Dtype, &[usize], usize), needed: (Dtype, &[usize], usize)) -> Result<()> {
     if found.0 != needed.0 {
         return Err(Error::format(format!("`{name}` holds {} where {} is needed", found.0, needed.0)));

@@ -63,17 +63,12 @@ impl Snapshot {
 
     pub(crate) fn from_bytes(bytes: &[u8]) -> Result<Self> {
         let (_, header) = SafeTensors::read_metadata(bytes).map_err(damaged)?;
-        let (snapshot, checksum) = described_by(&header)?;
-        let arrays = SafeTensors::deserialize(bytes)
-            .map_err(damaged)?
-            .iter()
-            .map(|(name, view)| {
-                (
-                    name.to_owned(),
-                    Array { dtype: view.dtype(), shape: view.shape().to_vec(), bytes: view.data().to_vec() },
-                )
-            })
-            .collect();
+        let (snapshot, checksum) = parse_header(&header)?;
+        let mut arrays = BTreeMap::new();
+        for (name, view) in SafeTensors::deserialize(bytes).map_err(damaged)?.iter() {
+            let array = Array { dtype: view.dtype(), shape: view.shape().to_vec(), bytes: view.data().to_vec() };
+            arrays.insert(name.to_owned(), array);
+        }
         let snapshot = Self { arrays, ..snapshot };
         Checksum(snapshot.checksum()).ensure_is(checksum).map(|()| snapshot)
     }
@@ -88,7 +83,7 @@ impl Snapshot {
     }
 }
 
-/// Gives the file's length.
+/// Refuses what is not a file, or is too large to load, and returns the file's length.
 pub(super) fn ensure_readable(path: &Path) -> Result<u64> {
     let file = std::fs::metadata(path).map_err(|cause| Error::io("read", path, cause))?;
     if !file.is_file() || file.len() > MAX_FILE_BYTES {
@@ -103,23 +98,22 @@ pub(super) fn damaged(cause: impl std::fmt::Display) -> Error {
 }
 
 /// A snapshot without its arrays, and the checksum that it should have with them.
-pub(super) fn described_by(header: &safetensors::tensor::Metadata) -> Result<(Snapshot, u32)> {
+pub(super) fn parse_header(header: &safetensors::tensor::Metadata) -> Result<(Snapshot, u32)> {
     let json = header.metadata().as_ref().and_then(|entries| entries.get(METADATA_KEY));
     let metadata = Metadata::parse(json.ok_or_else(|| Error::format("it was not written by autodidact"))?)?;
     Ok((Snapshot { values: metadata.values, ..Snapshot::empty(metadata.kind) }, metadata.checksum))
 }
 
-/// Over a snapshot's values and then its arrays, each in the order of their names.
+/// The CRC-32C of a snapshot's values and then its arrays, each in the order of their names.
 pub(super) struct Checksum(u32);
 
 impl Checksum {
     pub fn of_values(snapshot: &Snapshot) -> Self {
         let mut checksum = Self(0);
-        snapshot
-            .values
-            .iter()
-            .flat_map(|(name, value)| [name, value.get()])
-            .for_each(|text| checksum.add(text.as_bytes()));
+        for (name, value) in &snapshot.values {
+            checksum.add(name.as_bytes());
+            checksum.add(value.get().as_bytes());
+        }
         checksum
     }
 

@@ -49,12 +49,12 @@ impl Footprint {
         self.update_rows
     }
 
-    /// The bytes of all that grows, but rollouts.
+    /// The bytes of all the growing state but rollouts, after so many steps.
     pub fn grown(&self, steps: u64) -> u64 {
         Growth::total(&self.growing, steps)
     }
 
-    /// The bytes of its rollouts, on disk and in memory.
+    /// The bytes of the rollouts, on disk and in memory.
     pub fn rollouts(&self, steps: u64) -> [u64; 2] {
         [&self.rollouts_on_disk, &self.rollouts_in_memory].map(|parts| Growth::total(parts, steps))
     }

@@ -9,11 +9,11 @@ use std::path::{Path, PathBuf};
 use safetensors::tensor::{Metadata, TensorInfo};
 
 use super::Snapshot;
-use super::file::{Checksum, damaged, described_by, ensure_readable};
+use super::file::{Checksum, damaged, ensure_readable, parse_header};
 use crate::{Error, Result};
 
-/// That of safetensors itself.
-const LONGEST_HEADER: u64 = 100_000_000;
+/// The limit that the safetensors crate sets.
+const MAX_HEADER_BYTES: u64 = 100_000_000;
 const PIECE_BYTES: usize = 1 << 18;
 
 pub(crate) struct OpenFile {
@@ -21,10 +21,10 @@ pub(crate) struct OpenFile {
     file: File,
     /// Where the first array starts.
     start: u64,
-    /// All but the arrays.
+    /// The file's values, without its arrays.
     pub snapshot: Snapshot,
     pub arrays: BTreeMap<String, TensorInfo>,
-    /// As the header has it.
+    /// The checksum that the header states.
     pub checksum: u32,
 }
 
@@ -37,20 +37,20 @@ impl OpenFile {
             let mut size = [0; size_of::<u64>()];
             file.read_exact(&mut size).map_err(damaged)?;
             let mut json = Vec::new();
-            (&file).take(u64::from_le_bytes(size).min(LONGEST_HEADER)).read_to_end(&mut json).map_err(damaged)?;
+            (&file).take(u64::from_le_bytes(size).min(MAX_HEADER_BYTES)).read_to_end(&mut json).map_err(damaged)?;
             let (header, start) =
                 (serde_json::from_slice::<Metadata>(&json).map_err(damaged)?, (size.len() + json.len()) as u64);
             if start + header.data_len() as u64 != length {
                 return Err(damaged("its length is not what its header says"));
             }
-            Ok((described_by(&header)?, header, start))
+            Ok((parse_header(&header)?, header, start))
         };
         let ((snapshot, checksum), header, start) = header().map_err(|error| error.context(path.display()))?;
         let arrays = header.tensors().into_iter().map(|(name, array)| (name, array.clone())).collect();
         Ok(Self { path: path.to_owned(), file, start, snapshot, arrays, checksum })
     }
 
-    /// Some bytes of an array, or `None` if it has not so many.
+    /// Some bytes of an array, or `None` if the array is shorter.
     pub fn read(&self, name: &str, bytes: Range<usize>) -> Result<Option<Vec<u8>>> {
         let (first, end) = self.arrays.get(name).map_or((0, 0), |array| array.data_offsets);
         if bytes.end > end - first {
@@ -63,7 +63,7 @@ impl OpenFile {
         read.map(|()| Some(found)).map_err(|cause| Error::io("read", &self.path, cause))
     }
 
-    /// Reads it all, a piece at a time, and checks that it is undamaged.
+    /// Reads the whole file, a piece at a time, and checks that it is undamaged.
     pub fn verify(&self) -> Result<()> {
         let mut checksum = Checksum::of_values(&self.snapshot);
         for (name, TensorInfo { dtype, shape, data_offsets: (first, end) }) in &self.arrays {

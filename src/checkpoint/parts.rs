@@ -56,7 +56,7 @@ impl Stored {
         self.pieces.iter().fold(0, |sum, piece| sum.saturating_add(piece.length))
     }
 
-    /// `bytes` is as long as the array.
+    /// Reads the array into `bytes`, which must be as long, and checks each piece's hash.
     pub fn read(&self, folder: &Path, mut bytes: &mut [u8]) -> Result<()> {
         for piece in &self.pieces {
             let (path, place) = (path(folder, piece.part), bytes.split_off_mut(..piece.length).unwrap_or_default());
@@ -80,7 +80,7 @@ pub(super) struct PartWriter {
     kept: Vec<u64>,
     index: Index,
     part: u64,
-    /// The file of that number, once it has been begun, and its length.
+    /// The file numbered `part`, once it has been begun, and its length.
     open: Option<(File, u64)>,
 }
 
@@ -91,14 +91,11 @@ impl PartWriter {
         let is_worth_keeping = |part, (used, end): (u64, u64)| {
             std::fs::metadata(path(folder, part)).is_ok_and(|file| (end..=2 * used).contains(&file.len()))
         };
+        let kept = usage.iter().filter(|&(&part, &usage)| is_worth_keeping(part, usage));
         Self {
             folder: folder.to_owned(),
             previous: previous.clone(),
-            kept: usage
-                .iter()
-                .filter(|&(&part, &usage)| is_worth_keeping(part, usage))
-                .map(|(&part, _)| part)
-                .collect(),
+            kept: kept.map(|(&part, _)| part).collect(),
             index: Index::new(),
             part: usage.keys().last().map_or(0, |last| last + 1),
             open: None,
@@ -138,7 +135,7 @@ impl PartWriter {
         Ok(())
     }
 
-    /// Returns once all that it wrote is on the disk.
+    /// Returns the index, once every part is on the disk.
     pub fn finish(mut self) -> Result<Index> {
         self.close().map_err(|cause| self.failed(cause))?;
         Ok(self.index)

@@ -13,8 +13,9 @@ use crate::{Error, Result};
 const DESCRIPTION: &str = "description";
 
 /// What a snapshot holds.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
 #[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
 pub(crate) enum Scope {
     /// Only what was learned: enough to act.
     Model,
@@ -26,17 +27,11 @@ pub(crate) enum Scope {
     Dataset,
 }
 
-impl std::fmt::Display for Scope {
-    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        self.serialize(formatter)
-    }
-}
-
 /// The state of a [`Checkpoint`] at one moment.
 #[derive(Clone, Debug)]
 pub struct Snapshot {
     pub(super) scope: Scope,
-    /// Kept as text, since `serde_json::Value` cannot hold a generator's 128-bit state.
+    /// Values are kept as text, since `serde_json::Value` cannot hold a generator's 128-bit state.
     pub(super) values: BTreeMap<String, Box<RawValue>>,
     pub(super) arrays: BTreeMap<String, Array>,
 }
@@ -75,7 +70,7 @@ impl Snapshot {
 
     /// Refuses a file of another kind.
     pub(crate) fn ensure_scope(&self, needed: Scope) -> Result<()> {
-        let cure = match (self.scope, needed) {
+        let advice = match (self.scope, needed) {
             (found, _) if found == needed => return Ok(()),
             (Scope::Model, Scope::Policy) => by_interface(
                 "; `autodidact export` makes one from it",
@@ -84,10 +79,10 @@ impl Snapshot {
             ),
             _ => "",
         };
-        Err(Error::format(format!("it is a {}, not a {needed}{cure}", self.scope)))
+        Err(Error::format(format!("it is a {}, not a {needed}{advice}", self.scope)))
     }
 
-    /// Adds what a reader needs in order to make the thing that the arrays go into. It may hold infinities.
+    /// Adds what a reader needs in order to make the thing that the arrays go into. The description may hold infinities.
     pub(crate) fn described(mut self, description: &impl Serialize) -> Result<Self> {
         self.insert(DESCRIPTION.to_owned(), &to_json(&to_table(description)?.into())).map(|()| self)
     }

@@ -15,7 +15,7 @@ const INDEX: &str = "parts";
 #[derive(Debug)]
 pub(crate) struct Store {
     folder: PathBuf,
-    /// Of the checkpoint that is on the disk.
+    /// Where the large arrays of the checkpoint on the disk are.
     index: Index,
     /// The system frees this lock when its process ends, however it ends.
     lock: File,
@@ -48,22 +48,25 @@ impl Store {
     /// All but the large arrays of the checkpoint in a folder, if it has one.
     pub fn read(folder: &Path) -> Result<Option<Snapshot>> {
         let path = Self::main_file(folder);
-        let snapshot = path.exists().then(|| Snapshot::load(&path)).transpose()?;
-        let checked = snapshot.iter().try_for_each(|snapshot| snapshot.ensure_scope(Scope::Checkpoint));
-        checked.map(|()| snapshot).map_err(|error| error.context(path.display()))
+        if !path.exists() {
+            return Ok(None);
+        }
+        let snapshot = Snapshot::load(&path)?;
+        snapshot.ensure_scope(Scope::Checkpoint).map_err(|error| error.context(path.display()))?;
+        Ok(Some(snapshot))
     }
 
     /// Puts what [`read`](Self::read) gave, and the large arrays with it, into `target`.
     pub fn restore(&mut self, mut saved: Snapshot, target: &mut impl Checkpoint) -> Result<()> {
-        let blame = |error: Error| error.context(Self::main_file(&self.folder).display());
-        let index: Index = saved.take(INDEX).map_err(blame)?;
+        let in_context = |error: Error| error.context(Self::main_file(&self.folder).display());
+        let index: Index = saved.take(INDEX).map_err(in_context)?;
         for (part, (used, end)) in parts::usage(&index) {
             let path = parts::path(&self.folder, part);
             if std::fs::metadata(&path).map_err(|cause| Error::io("read", &path, cause))?.len() < end.max(used) {
                 return Err(Error::format(format!("{} is damaged: it has been cut short", path.display())));
             }
         }
-        Archive::new(saved, Mode::Loading(self.folder.clone(), index.clone())).load(target).map_err(blame)?;
+        Archive::new(saved, Mode::Loading(self.folder.clone(), index.clone())).load(target).map_err(in_context)?;
         self.index = index;
         self.remove_stale();
         Ok(())
@@ -89,7 +92,7 @@ impl Store {
         Ok(index)
     }
 
-    /// A file that cannot be removed only takes room, and is tried again next time.
+    /// Removes the part files that are no longer used. One that cannot be removed only takes room, and is tried again next time.
     fn remove_stale(&self) {
         let used = parts::usage(&self.index);
         for entry in std::fs::read_dir(&self.folder).into_iter().flatten().flatten() {

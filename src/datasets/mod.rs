@@ -6,7 +6,7 @@ mod writer;
 
 use std::path::Path;
 
-use shard::Steps;
+use shard::RecordedEpisode;
 pub(crate) use source::DatasetFiles;
 pub use writer::DatasetWriter;
 
@@ -34,7 +34,7 @@ use crate::machine::ensure_fits;
 /// ```
 pub struct Dataset {
     task: Task,
-    episodes: Vec<Steps>,
+    episodes: Vec<RecordedEpisode>,
 }
 
 impl Dataset {
@@ -54,10 +54,10 @@ impl Dataset {
 
     /// The return and the length of each episode.
     pub fn episodes(&self) -> impl ExactSizeIterator<Item = Episode> {
-        self.episodes.iter().map(Steps::summary)
+        self.episodes.iter().map(RecordedEpisode::summary)
     }
 
-    /// The steps of them all.
+    /// The steps of all the episodes.
     pub fn steps(&self) -> u64 {
         self.episodes.iter().map(|steps| steps.len() as u64).sum()
     }

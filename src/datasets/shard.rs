@@ -10,28 +10,27 @@ use crate::{Error, Result};
 
 /// The steps of one episode, as the bytes of its part of each array.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Steps {
+pub(crate) struct RecordedEpisode {
     observations: Vec<u8>,
     choices: Vec<u8>,
     axes: Vec<u8>,
     rewards: Vec<u8>,
-    /// Empty unless some state has had flags.
+    /// The action masks, which are empty unless some state has had one.
     legal_actions: Vec<u8>,
     final_observation: Vec<u8>,
     is_terminal: bool,
 }
 
-impl Steps {
+impl RecordedEpisode {
     pub fn len(&self) -> usize {
         self.rewards.len() / size_of::<f32>()
     }
 
     pub fn bytes(&self) -> usize {
-        self.observations.len()
-            + self.choices.len()
-            + self.axes.len()
-            + self.rewards.len()
-            + self.final_observation.len()
+        [&self.observations, &self.choices, &self.axes, &self.rewards, &self.final_observation]
+            .map(Vec::len)
+            .iter()
+            .sum()
     }
 
     pub fn push(&mut self, Transition { state, action, next }: &Transition) {
@@ -91,13 +90,10 @@ fn columns(task: &Task) -> [Column; 9] {
     let (frame, actions) = (task.observation_space.shape().to_vec(), &task.action_space);
     let number = if task.observation_space.element() == ElementType::U8 { Dtype::U8 } else { Dtype::F32 };
     let count = actions.choice_sizes().count();
+    let is_discrete = actions.choices().is_some();
     [
         ("observations", number, frame.clone()),
-        if actions.choices().is_some() {
-            ("actions", Dtype::I64, vec![])
-        } else {
-            ("choices", Dtype::I64, vec![count])
-        },
+        if is_discrete { ("actions", Dtype::I64, vec![]) } else { ("choices", Dtype::I64, vec![count]) },
         ("rewards", Dtype::F32, vec![]),
         ("legal_actions", Dtype::BOOL, vec![actions.flags()]),
         ("terminated", Dtype::BOOL, vec![]),
@@ -112,8 +108,8 @@ fn row_bytes((_, dtype, shape): &Column) -> usize {
     shape.iter().product::<usize>() * dtype.bitsize() / 8
 }
 
-pub(super) fn write(path: &Path, task: &Task, episodes: &[Steps]) -> Result<()> {
-    let join = |part: &dyn Fn(&Steps) -> Vec<u8>| episodes.iter().map(part).collect::<Vec<_>>().concat();
+pub(super) fn write(path: &Path, task: &Task, episodes: &[RecordedEpisode]) -> Result<()> {
+    let join = |part: &dyn Fn(&RecordedEpisode) -> Vec<u8>| episodes.iter().map(part).collect::<Vec<_>>().concat();
     let padded = |start: &[u8], len: usize, fill: u8| [start, &vec![fill; len - start.len()]].concat();
     let ends = |is_terminal| {
         join(&|steps| [vec![0; steps.len() - 1], vec![(steps.is_terminal == is_terminal).into()]].concat())
@@ -150,9 +146,8 @@ impl Shard {
         let file = OpenFile::new(path)?;
         let check = || {
             let task: Task = file.snapshot.clone().take_description(Scope::Dataset)?;
-            task.observation_space
-                .validate_for_observations()
-                .and_then(|()| task.action_space.validate_for_actions())?;
+            task.observation_space.validate_for_observations()?;
+            task.action_space.validate_for_actions()?;
             for (name, dtype, row) in columns(&task) {
                 match file.arrays.get(name) {
                     None if name != "legal_actions" && row != [0] => {
@@ -178,27 +173,29 @@ impl Shard {
         self.file.checksum
     }
 
-    pub fn episodes(self) -> Result<impl Iterator<Item = Result<Steps>>> {
+    pub fn episodes(self) -> Result<impl Iterator<Item = Result<RecordedEpisode>>> {
         self.file.verify()?;
-        let (columns, mut first_step) = (columns(&self.task), 0_usize);
+        let [observations, choices, rewards, legal_actions, terminated, _, final_observations, episode_lengths, axes] =
+            columns(&self.task);
+        let mut first_step = 0_usize;
         let uneven = Error::format("its arrays do not agree with `episode_lengths`").context(self.path.display());
         Ok((0..self.file.arrays["episode_lengths"].shape[0]).map(move |episode| {
-            let read = |column: usize, first: usize, rows: usize| {
-                let (name, size) = (columns[column].0, row_bytes(&columns[column]));
+            let read = |column: &Column, first: usize, rows: usize| {
+                let (name, size) = (column.0, row_bytes(column));
                 let size = if self.file.arrays.contains_key(name) { size } else { 0 };
                 let end = first.saturating_add(rows).saturating_mul(size);
                 self.file.read(name, first.saturating_mul(size)..end)?.ok_or_else(|| uneven.clone())
             };
-            let length = usize::try_from(i64::from_le_bytes(read(7, episode, 1)?.as_chunks().0[0]));
+            let length = usize::try_from(i64::from_le_bytes(read(&episode_lengths, episode, 1)?.as_chunks().0[0]));
             let length = length.ok().filter(|&length| length > 0).ok_or_else(|| uneven.clone())?;
-            let steps = Steps {
-                observations: read(0, first_step, length)?,
-                choices: read(1, first_step, length)?,
-                axes: read(8, first_step, length)?,
-                rewards: read(2, first_step, length)?,
-                legal_actions: read(3, first_step, length)?,
-                is_terminal: read(4, first_step, length)?.last() != Some(&0),
-                final_observation: read(6, episode, 1)?,
+            let steps = RecordedEpisode {
+                observations: read(&observations, first_step, length)?,
+                choices: read(&choices, first_step, length)?,
+                axes: read(&axes, first_step, length)?,
+                rewards: read(&rewards, first_step, length)?,
+                legal_actions: read(&legal_actions, first_step, length)?,
+                is_terminal: read(&terminated, first_step, length)?.last() != Some(&0),
+                final_observation: read(&final_observations, episode, 1)?,
             };
             first_step += length;
             Ok(steps)

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use super::shard::{Shard, Steps};
+use super::shard::{RecordedEpisode, Shard};
 use crate::environments::Task;
 use crate::error::ensure;
 use crate::host::by_interface;
@@ -14,7 +14,7 @@ pub(crate) struct DatasetFiles {
     pub files: Vec<PathBuf>,
     pub task: Task,
     pub steps: u64,
-    /// Of all the files' contents, in their order.
+    /// The checksum of all the files' contents, in their order.
     pub checksum: u32,
 }
 
@@ -41,23 +41,20 @@ impl DatasetFiles {
         Ok(Self { path: path.to_owned(), files, task, steps, checksum })
     }
 
-    /// Refuses a task other than the one that it was recorded on. A time limit may differ, since it changes no step.
+    /// Refuses a task other than the one that the dataset was recorded on. A time limit may differ, since it changes no step.
     pub fn ensure_is_of(&self, task: &Task) -> Result<()> {
         let (own, path) = (&self.task, self.path.display());
         let [name, other] = [own, task].map(|task| task.environment.trim_start_matches("gymnasium:"));
         ensure!(name == other, "the dataset {path} is of {}, not of {}", own.environment, task.environment);
         ensure!(own.is_shaped_like(task), "the dataset {path} is of {own}, but this is {task}");
-        if let Some(difference) = own.misreading_of(task) {
-            return Err(Error::invalid(format!("the dataset {path} is of another task: {difference}")));
-        }
-        if let Some(difference) = own.option_that_differs(task) {
+        if let Some(difference) = own.misreading_of(task).or_else(|| own.option_that_differs(task)) {
             return Err(Error::invalid(format!("the dataset {path} is of another task: {difference}")));
         }
         Ok(())
     }
 
-    /// Each file is checked before any of its episodes is given.
-    pub fn episodes(&self) -> impl Iterator<Item = Result<Steps>> {
+    /// Reads the episodes one at a time. Each file is checked before any of its episodes is given.
+    pub fn episodes(&self) -> impl Iterator<Item = Result<RecordedEpisode>> {
         self.files.iter().flat_map(|file| {
             let (episodes, fault) = match Shard::open(file).and_then(Shard::episodes) {
                 Ok(episodes) => (Some(episodes), None),

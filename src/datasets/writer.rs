@@ -1,13 +1,13 @@
 use std::path::{Path, PathBuf};
 
-use super::shard::{self, Steps};
+use super::shard::{self, RecordedEpisode};
 use crate::environments::{EnvironmentFactory, Task, Transitions};
 use crate::error::ensure;
 use crate::{Error, Result};
 
-/// A file is written once its episodes take this much.
+/// A file is written once its episodes take this many bytes.
 const FILE_BYTES: usize = 64 << 20;
-/// An episode that takes more is cut in two.
+/// An episode that takes more bytes than this is cut in two.
 const EPISODE_BYTES: usize = 1 << 30;
 
 /// Records episodes in a folder, as a [`Dataset`](super::Dataset).
@@ -17,8 +17,8 @@ pub struct DatasetWriter {
     folder: PathBuf,
     task: Task,
     /// An episode for each parallel environment.
-    under_way: Vec<Steps>,
-    unwritten: Vec<Steps>,
+    under_way: Vec<RecordedEpisode>,
+    unwritten: Vec<RecordedEpisode>,
     unwritten_bytes: usize,
     files: usize,
     episodes: u64,
@@ -47,19 +47,18 @@ impl DatasetWriter {
     pub fn add(&mut self, transitions: &Transitions) -> Result<()> {
         let Task { observation_space, action_space, .. } = &self.task;
         for step in transitions {
-            [&step.state, &step.next]
-                .iter()
-                .try_for_each(|state| observation_space.check_observation(&state.observation))?;
+            observation_space.check_observation(&step.state.observation)?;
+            observation_space.check_observation(&step.next.observation)?;
             action_space.check_action(&step.action).and_then(|()| action_space.check_legal_actions(&step.state))?;
         }
-        self.under_way.resize_with(self.under_way.len().max(transitions.len()), Steps::default);
-        for (copy, step) in transitions.iter().enumerate().filter(|(_, step)| !step.state.idle) {
+        self.under_way.resize_with(self.under_way.len().max(transitions.len()), RecordedEpisode::default);
+        for (env, step) in transitions.iter().enumerate().filter(|(_, step)| !step.state.idle) {
             if step.state.first {
-                self.end_episode(copy)?;
+                self.end_episode(env)?;
             }
-            self.under_way[copy].push(step);
-            if step.next.done || self.under_way[copy].bytes() > EPISODE_BYTES {
-                self.end_episode(copy)?;
+            self.under_way[env].push(step);
+            if step.next.done || self.under_way[env].bytes() > EPISODE_BYTES {
+                self.end_episode(env)?;
             }
         }
         Ok(())
@@ -67,10 +66,10 @@ impl DatasetWriter {
 
     /// Keeps a picture of each environment's state as a PNG, before the transitions from those states are added.
     #[cfg(feature = "cli")]
-    pub fn add_pictures(&mut self, pictures: &[crate::environments::Image]) -> Result<()> {
-        for (copy, picture) in pictures.iter().enumerate() {
-            let (folder, png) = (self.pictures_under_way(copy), picture.to_png()?);
-            let path = folder.join(format!("{:06}.png", self.under_way.get(copy).map_or(0, Steps::len)));
+    pub(crate) fn add_pictures(&mut self, pictures: &[crate::environments::Image]) -> Result<()> {
+        for (env, picture) in pictures.iter().enumerate() {
+            let (folder, png) = (self.pictures_under_way(env), picture.to_png()?);
+            let path = folder.join(format!("{:06}.png", self.under_way.get(env).map_or(0, RecordedEpisode::len)));
             let written = std::fs::create_dir_all(folder).and_then(|()| std::fs::write(&path, png));
             written.map_err(|cause| Error::io("write", &path, cause))?;
         }
@@ -79,27 +78,27 @@ impl DatasetWriter {
 
     /// Writes the rest, with the episodes that are under way as truncated, and gives the number of episodes.
     pub fn finish(mut self) -> Result<u64> {
-        (0..self.under_way.len()).try_for_each(|copy| self.end_episode(copy))?;
+        (0..self.under_way.len()).try_for_each(|env| self.end_episode(env))?;
         self.write().map(|()| self.episodes)
     }
 
-    /// An episode's number is known only when it ends.
-    fn pictures_under_way(&self, copy: usize) -> PathBuf {
-        self.folder.join(format!("frames/unfinished-{copy}"))
+    /// The folder for the pictures of an unfinished episode, whose number is known only when it ends.
+    fn pictures_under_way(&self, env: usize) -> PathBuf {
+        self.folder.join(format!("frames/unfinished-{env}"))
     }
 
-    fn end_episode(&mut self, copy: usize) -> Result<()> {
-        if self.under_way[copy].len() == 0 {
+    fn end_episode(&mut self, env: usize) -> Result<()> {
+        if self.under_way[env].len() == 0 {
             return Ok(());
         }
-        let pictures = self.pictures_under_way(copy);
+        let pictures = self.pictures_under_way(env);
         if pictures.exists() {
             let numbered = pictures.with_file_name(format!("episode-{:06}", self.episodes));
             std::fs::rename(&pictures, &numbered).map_err(|cause| Error::io("create", &numbered, cause))?;
         }
         self.episodes += 1;
-        self.unwritten_bytes += self.under_way[copy].bytes();
-        self.unwritten.push(std::mem::take(&mut self.under_way[copy]));
+        self.unwritten_bytes += self.under_way[env].bytes();
+        self.unwritten.push(std::mem::take(&mut self.under_way[env]));
         if self.unwritten_bytes >= FILE_BYTES { self.write() } else { Ok(()) }
     }
 

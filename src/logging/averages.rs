@@ -9,7 +9,7 @@ use crate::checkpoint::{Archive, Checkpoint};
 pub struct Averages(Vec<(Cow<'static, str>, f64, u64)>);
 
 impl Averages {
-    /// Counts one more value. One that is not finite is passed over.
+    /// Counts one more value, unless it is not finite.
     pub fn add(&mut self, name: &'static str, value: impl Into<f64>) {
         let value = value.into();
         match self.0.iter_mut().find(|(known, ..)| std::ptr::eq(&**known, name) || known == name) {

@@ -11,11 +11,11 @@ use crate::{Error, Result};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Marks {
-    /// Of the files that only ever grow at their ends.
+    /// The lengths of the files that only ever grow at their ends.
     lengths: BTreeMap<String, u64>,
     /// The rows and columns of `progress.csv`, which is rewritten when it gains a column.
     table: Option<(usize, usize)>,
-    /// The metrics that `monitor.csv` had at its length.
+    /// The number of metric columns that `monitor.csv` had.
     #[serde(default)]
     metrics: usize,
 }
@@ -27,13 +27,13 @@ fn growing_logs(folder: &Path) -> Result<Vec<String>> {
     Ok(names.filter(|name| name == MONITOR_FILE || tensorboard::is_event_file(name)).collect())
 }
 
-fn monitored(folder: &Path) -> Result<Vec<String>> {
+fn monitor_metrics(folder: &Path) -> Result<Vec<String>> {
     let path = folder.join(MONITOR_FILE);
     if path.exists() { monitor::metrics_in(&path) } else { Ok(Vec::new()) }
 }
 
 impl Marks {
-    /// Returns once the logs so far are on the disk.
+    /// Flushes the logs to the disk, and notes where each ends.
     pub fn of(folder: &Path) -> Result<Self> {
         let synced_length = |path: &Path| {
             let length = |file: File| file.sync_all().and_then(|()| Ok(file.metadata()?.len()));
@@ -44,13 +44,13 @@ impl Marks {
             .map(|name| synced_length(&folder.join(&name)).map(|length| (name, length)));
         let table = folder.join(PROGRESS_FILE);
         let table =
-            table.exists().then(|| synced_length(&table).and_then(|_| progress_csv::size(&table))).transpose()?;
-        Ok(Self { lengths: lengths.collect::<Result<_>>()?, table, metrics: monitored(folder)?.len() })
+            if table.exists() { Some(synced_length(&table).and_then(|_| progress_csv::size(&table))?) } else { None };
+        Ok(Self { lengths: lengths.collect::<Result<_>>()?, table, metrics: monitor_metrics(folder)?.len() })
     }
 
     /// Removes what has been logged since. A log that has been deleted, or is already shorter, is left so.
     pub fn cut_back(&self, folder: &Path) -> Result<()> {
-        if let Some((kept, [_, ..])) = monitored(folder)?.split_at_checked(self.metrics) {
+        if let Some((kept, [_, ..])) = monitor_metrics(folder)?.split_at_checked(self.metrics) {
             monitor::set_metrics(&folder.join(MONITOR_FILE), kept)?;
         }
         for name in growing_logs(folder)? {

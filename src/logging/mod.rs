@@ -9,10 +9,8 @@ mod tensorboard;
 pub use averages::Averages;
 pub(crate) use marks::Marks;
 pub(crate) use monitor::Monitor;
-pub use progress_csv::CsvLogger;
-pub(crate) use progress_csv::ProgressTable;
-pub use tensorboard::TensorBoardLogger;
-pub(crate) use tensorboard::is_event_file;
+pub(crate) use progress_csv::{CsvLogger, ProgressTable};
+pub(crate) use tensorboard::{TensorBoardLogger, is_event_file};
 
 use crate::Result;
 
@@ -57,16 +55,6 @@ pub trait Logger {
     /// Says that the run goes on from a checkpoint at `step`, so any numbers from after that will come again.
     fn resume(&mut self, step: u64) -> Result<()> {
         let _ = step;
-        Ok(())
-    }
-}
-
-/// A [`Logger`] that does nothing.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct NullLogger;
-
-impl Logger for NullLogger {
-    fn scalars(&mut self, _: u64, _: &Scalars) -> Result<()> {
         Ok(())
     }
 }

@@ -10,7 +10,7 @@ const STEP_COLUMN: &str = "time/total_timesteps";
 
 /// Writes a `progress.csv` as Stable-Baselines3 does: a column for each name, and an empty cell for a missing value.
 #[derive(Debug)]
-pub struct CsvLogger {
+pub(crate) struct CsvLogger {
     path: PathBuf,
     columns: Vec<String>,
 }
@@ -49,7 +49,7 @@ impl ProgressTable {
         self.0.first().into_iter().flatten().map(String::as_str)
     }
 
-    /// Each step at which it has a number under this name, with that.
+    /// The step and the value of each row that has a number under this name.
     pub fn column(&self, name: &str) -> impl Iterator<Item = (u64, f64)> + use<'_> {
         let [steps, own] = [STEP_COLUMN, name].map(|name| self.names().position(|known| known == name));
         self.0
@@ -59,7 +59,7 @@ impl ProgressTable {
     }
 }
 
-/// The rows, with the header, and the columns.
+/// The number of rows, with the header, and the number of columns.
 pub(super) fn size(path: &Path) -> Result<(usize, usize)> {
     read(path, usize::MAX).map(|rows| (rows.len(), rows.first().map_or(0, Vec::len)))
 }
@@ -94,6 +94,7 @@ impl Logger for CsvLogger {
     }
 }
 
+/// Writes a number as Python would read it, and a whole one without a point.
 pub(super) fn cell(value: f64) -> String {
     if value.fract() == 0.0 && value.abs() < 1e15 { format!("{value}") } else { format!("{value:?}").to_lowercase() }
 }

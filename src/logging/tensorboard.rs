@@ -12,9 +12,9 @@ const SUFFIX: &str = ".autodidact";
 
 /// Writes an event file that TensorBoard reads.
 #[derive(Debug)]
-pub struct TensorBoardLogger {
+pub(crate) struct TensorBoardLogger {
     path: PathBuf,
-    /// It is made when there is something to write.
+    /// The file is created when there is something to write.
     file: Option<File>,
     /// TensorBoard forgets what it has read from this step on.
     first_step: u64,

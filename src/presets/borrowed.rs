@@ -7,7 +7,7 @@ use crate::error::{ensure, warn};
 use crate::settings::{from_table, to_table};
 use crate::{Error, Result};
 
-/// The names of those that belong to the algorithm alone. The library's own helpers read the others.
+/// The names of the settings that belong to the algorithm alone. The library's helpers read all the others.
 pub(super) fn own_settings<H: Algorithm>(settings: &Table) -> Result<Vec<String>> {
     let shared = [
         from_table::<CommonHyperparameters>(settings).and_then(|shared| to_table(&shared)),

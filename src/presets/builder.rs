@@ -7,7 +7,7 @@ use serde::de::DeserializeOwned;
 
 use super::erased::RunSettings;
 use super::file::Scope;
-use super::model::{Description, Model, is_of_the_run};
+use super::model::{Description, Model, is_run_setting};
 use super::players::{self, Learner};
 use super::preset::{initial_dataset, initial_model};
 use super::recipe::Recipe;
@@ -22,7 +22,7 @@ use crate::settings::{from_table, normal_key, parse_assignment, to_table};
 use crate::{Error, Ranks, Result, ensure_within};
 
 const MAX_STEPS: u64 = 1_000_000_000_000_000;
-/// With preprocessing, these give weights their meaning, so they come along even with a model of another agent.
+/// With preprocessing, these settings give weights their meaning, so they come along even with a model of another agent.
 const SETTINGS_OF_WEIGHTS: [&str; 9] = [
     "discount_factor",
     "layers",
@@ -60,7 +60,7 @@ struct Draft {
     weights: Option<Model>,
     dataset: Option<DatasetFiles>,
     trunks: Vec<(Role, CustomTrunk)>,
-    /// What has been stored opens even if it would now be refused as a new run.
+    /// Whether the settings are a stored run's or model's, which opens even if a new run with them would be refused.
     is_stored: bool,
     /// The settings that the user has chosen.
     stated: BTreeSet<String>,
@@ -85,7 +85,7 @@ impl Draft {
         settings.extend(model.settings.clone());
         for (key, value) in &settings {
             let comes_along = is_same_agent || preprocessing.contains_key(key) || SETTINGS_OF_WEIGHTS.contains(&&**key);
-            if comes_along && own.contains_key(key) && !is_of_the_run(key) && !self.stated.contains(key) {
+            if comes_along && own.contains_key(key) && !is_run_setting(key) && !self.stated.contains(key) {
                 self.recipe.set(&Scope::All, key, value)?;
             }
         }
@@ -109,7 +109,7 @@ impl<H: Algorithm> PresetBuilder<H> {
         self.change(|draft| draft.edit(edit))
     }
 
-    /// The same preset with an algorithm of your own, whose hyperparameters are made from this one's.
+    /// Puts an algorithm of your own into this preset. `convert` makes its hyperparameters from the preset's.
     pub fn with_algorithm<New: Algorithm>(self, name: &str, convert: impl Fn(H) -> New) -> PresetBuilder<New> {
         let draft = self.draft.and_then(|draft| Ok(Draft { recipe: draft.recipe.convert(name, convert)?, ..draft }));
         PresetBuilder { draft, algorithm: PhantomData }
@@ -139,7 +139,9 @@ impl<H> PresetBuilder<H> {
     }
 
     fn update(mut self, update: impl FnOnce(&mut Draft)) -> Self {
-        self.draft.as_mut().map(update).ok();
+        if let Ok(draft) = &mut self.draft {
+            update(draft);
+        }
         self
     }
 
@@ -228,7 +230,7 @@ impl<H> PresetBuilder<H> {
     pub fn weights_from(self, model: impl AsRef<Path>) -> Self {
         self.change(|draft| {
             let model = Model::read(model.as_ref())?;
-            draft.adopt_settings(&model.description).map_err(|error| model.blame(error))?;
+            draft.adopt_settings(&model.description).map_err(|error| model.in_context(error))?;
             draft.weights = Some(model);
             Ok(())
         })
@@ -252,7 +254,7 @@ impl<H> PresetBuilder<H> {
             let Description { task, settings, .. } = model.description.clone();
             draft.recipe.forget_added_settings();
             let set = |(key, value): (&String, _)| draft.recipe.set(&Scope::All, key, value);
-            settings.iter().try_for_each(set).map_err(|error| model.blame(error))?;
+            settings.iter().try_for_each(set).map_err(|error| model.in_context(error))?;
             draft.environment = Some(EnvironmentFactory::stand_in(task));
             (draft.weights, draft.is_stored) = (Some(model), true);
             Ok(())
@@ -269,7 +271,7 @@ impl<H> PresetBuilder<H> {
         self.draft.as_ref().map_or("", |draft| draft.recipe.agent_name())
     }
 
-    /// The family of the built-in preset that it was made from.
+    /// The family of the built-in preset that this builder came from.
     #[cfg(feature = "cli")]
     pub(crate) fn family(&self) -> Option<super::Family> {
         self.draft.as_ref().ok()?.recipe.family()
@@ -287,12 +289,12 @@ impl<H> PresetBuilder<H> {
         shared.iter().eq(draft.trunks.iter().map(|(_, trunk)| trunk.name())).then_some(lacking)
     }
 
-    /// For a preset that is only looked at, on a machine that may lack the GPU.
+    /// Moves the networks to the CPU, for a preset that is only inspected, on a machine that may lack the GPU.
     pub(crate) fn on_processor(self) -> Self {
         self.update(|draft| draft.device = if draft.trunks.is_empty() { Device::Cpu } else { Device::TorchCpu })
     }
 
-    /// The same builder without its type, so that presets of several algorithms can stand in one list.
+    /// Erases the builder's type, so that presets of several algorithms can stand in one list.
     pub fn erase(self) -> PresetBuilder<AnyAlgorithm> {
         PresetBuilder { draft: self.draft, algorithm: PhantomData }
     }
@@ -313,7 +315,7 @@ impl<H> PresetBuilder<H> {
         let none = || Error::invalid("a preset needs an environment; call `.env(&env)` before `.build()`");
         let environment = environment.ok_or_else(none)?;
         let task = environment.task().clone();
-        let mut settings = (recipe.algorithm.respell)(recipe.settings(&task))?;
+        let mut settings = (recipe.algorithm.normalize)(recipe.settings(&task))?;
         let mut run: RunSettings = from_table(&settings)?;
         let schedule_follows_budget = run.schedule_steps == 0;
         if schedule_follows_budget {
@@ -332,7 +334,7 @@ impl<H> PresetBuilder<H> {
             task.game.is_none() || ranks.count() == 1,
             "a game for several players cannot be learned over several processes"
         );
-        let device = match spread(device, ranks.local_rank(), Device::gpu_count).resolve()? {
+        let device = match device_of_rank(device, ranks.local_rank(), Device::gpu_count).resolve()? {
             Device::Cpu if device == Device::Auto && !trunks.is_empty() => Device::TorchCpu,
             resolved => resolved,
         };
@@ -344,7 +346,9 @@ impl<H> PresetBuilder<H> {
             let frames = Frames::new(&preprocessing, &task.observation_space)?;
             if !is_stored {
                 recipe.check_borrowed(task, traits.borrowed_settings.as_deref())?;
-                (traits.action_support == ActionSupport::Bounded).then(|| scale.ensure_bounded(name)).transpose()?;
+                if traits.action_support == ActionSupport::Bounded {
+                    scale.ensure_bounded(name)?;
+                }
             }
             ensure!(
                 task.game.is_none() || !traits.is_offline,
@@ -377,7 +381,7 @@ impl<H> PresetBuilder<H> {
         let family = recipe.family();
         let description = Description { custom_trunks, preset: recipe.path, task, settings };
         let origin = weights.map(|model| model.restore(&description, &mut body)).transpose()?;
-        let past = origin.map(initial_model).into_iter().chain(dataset.as_ref().map(initial_dataset)).collect();
+        let provenance = origin.map(initial_model).into_iter().chain(dataset.as_ref().map(initial_dataset)).collect();
         if let Some(dataset) = dataset {
             dataset.ensure_is_of(&description.task)?;
             body.start_from(dataset)?;
@@ -394,20 +398,24 @@ impl<H> PresetBuilder<H> {
             n_envs: traits.common.n_envs,
             steps_before_learning: traits.steps_before_learning * ranks.count() as u64,
             is_offline: traits.is_offline,
-            past,
+            provenance,
             body: body.into(),
             builder,
             earlier_model: None,
             model_was_read: false.into(),
-            was_lent: false,
+            was_borrowed_mutably: false,
         })
     }
 }
 
 /// The ranks on one machine take its GPUs in turn, unless they were given another than the first.
-fn spread(device: Device, local_rank: usize, count_gpus: impl FnOnce() -> usize) -> Device {
-    let spreads = local_rank > 0 && matches!(device, Device::Cuda(0) | Device::Auto);
-    spreads.then(count_gpus).and_then(|gpus| local_rank.checked_rem(gpus)).map_or(device, Device::Cuda)
+fn device_of_rank(device: Device, local_rank: usize, count_gpus: impl FnOnce() -> usize) -> Device {
+    match device {
+        Device::Cuda(0) | Device::Auto if local_rank > 0 => {
+            local_rank.checked_rem(count_gpus()).map_or(device, Device::Cuda)
+        }
+        _ => device,
+    }
 }
 
 #[cfg(test)]
@@ -416,7 +424,7 @@ mod tests {
 
     #[test]
     fn the_ranks_of_a_machine_spread_over_its_gpus() {
-        let four = |device, gpus| [0, 1, 2, 3].map(|rank| spread(device, rank, || gpus).to_string());
+        let four = |device, gpus| [0, 1, 2, 3].map(|rank| device_of_rank(device, rank, || gpus).to_string());
         let cuda = |numbers: [usize; 4]| numbers.map(|number| Device::Cuda(number).to_string());
         assert_eq!(four(Device::Cuda(0), 3), cuda([0, 1, 2, 0]));
         assert_eq!(four(Device::Auto, 4)[1..], cuda([0, 1, 2, 3])[1..]);

@@ -1,19 +1,21 @@
 //! The built-in presets. Their numbers are in `presets/<family>/<agent>.toml`.
 
-use std::fmt;
 use std::str::FromStr;
+
+use strum::{Display, IntoStaticStr, VariantArray};
 
 use super::{AnyAlgorithm, PresetBuilder};
 use crate::environments::EnvironmentFactory;
 use crate::{Error, Result};
 
 /// The presets for one kind of task.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Display, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "snake_case")]
 #[non_exhaustive]
 pub enum Family {
     /// ALE's games, under the published preprocessing, and Catch, which stands in for one.
     Atari,
-    /// Vectors, with choices among the actions.
+    /// Vectors, and discrete or compound actions.
     ClassicControl,
     /// Vectors, and one or two continuous axes.
     Continuous,
@@ -30,15 +32,51 @@ pub(super) struct Entry {
     pub builder: fn() -> PresetBuilder<AnyAlgorithm>,
 }
 
+/// Defines `constructor!(agent)`, which writes that agent's function in a family's module.
+macro_rules! agents {
+    ($($agent:ident: $algorithm:ident, $doc:literal;)*) => {
+        macro_rules! constructor {$(
+            ($agent) => {
+                #[doc = $doc]
+                pub fn $agent() -> crate::presets::PresetBuilder<crate::agents::$algorithm> {
+                    crate::presets::PresetBuilder::built_in(&format!("{FAMILY}/{}", stringify!($agent)))
+                }
+            };
+        )*}
+    };
+}
+
+agents! {
+    dqn: DqnHyperparameters, "Deep Q-learning.";
+    ddqn: DqnHyperparameters, "Double Q-learning, with a dueling network and prioritised replay.";
+    c51: DqnHyperparameters, "Categorical Q-learning.";
+    rainbow: DqnHyperparameters, "Q-learning with all six of Rainbow's switches.";
+    qrdqn: DqnHyperparameters, "Quantile regression DQN (QR-DQN).";
+    iqn: DqnHyperparameters, "Implicit quantile networks (IQN).";
+    quick: DqnHyperparameters, "The most score for a million steps on a CPU, on any game.";
+    a2c: A2cHyperparameters, "Advantage actor-critic.";
+    ppo: PpoHyperparameters, "Proximal policy optimisation.";
+    ppo_lstm: PpoHyperparameters, "Proximal policy optimisation with a recurrent layer, for tasks that do not show their whole state.";
+    vpg: A2cHyperparameters, "Vanilla policy gradient: REINFORCE with a learned baseline.";
+    vac: A2cHyperparameters, "Vanilla actor-critic, which learns from every step.";
+    vsarsa: PqnHyperparameters, "Vanilla SARSA, which learns from every step.";
+    vqn: PqnHyperparameters, "Vanilla Q-learning, which learns from every step.";
+    pqn: PqnHyperparameters, "Parallelised Q-learning, with no replay and no target network.";
+    trpo: TrpoHyperparameters, "Trust region policy optimisation.";
+    iql: IqlHyperparameters, "Implicit Q-learning (IQL), which learns offline, from a dataset alone.";
+    ddpg: DdpgHyperparameters, "Deep deterministic policy gradient.";
+    td3: DdpgHyperparameters, "Twin delayed DDPG.";
+    sac: SacHyperparameters, "Soft actor-critic.";
+    tqc: SacHyperparameters, "Truncated quantile critics: SAC whose critics learn the distribution of returns.";
+    crossq: SacHyperparameters, "CrossQ: SAC with batch normalisation in place of target networks.";
+}
+
 macro_rules! families {
-    ($($(#[$family_doc:meta])* $family:ident { $($(#[$doc:meta])* $agent:ident: $algorithm:ident,)* })*) => {
-        $($(#[$family_doc])*
+    ($($(#[$doc:meta])* $family:ident: $($agent:ident),*;)*) => {
+        $($(#[$doc])*
         pub mod $family {
-            use crate::presets::PresetBuilder;
-            $($(#[$doc])*
-            pub fn $agent() -> PresetBuilder<crate::agents::$algorithm> {
-                PresetBuilder::built_in(concat!(stringify!($family), "/", stringify!($agent)))
-            })*
+            const FAMILY: &str = stringify!($family);
+            $(constructor!($agent);)*
         })*
 
         const ENTRIES: &[Entry] = &[$($(Entry {
@@ -51,173 +89,17 @@ macro_rules! families {
 
 families! {
     /// Presets for Atari.
-    atari {
-        /// Deep Q-learning.
-        dqn: DqnHyperparameters,
-        /// Double Q-learning, with a dueling network and prioritised replay.
-        ddqn: DqnHyperparameters,
-        /// Categorical Q-learning.
-        c51: DqnHyperparameters,
-        /// Q-learning with all six of Rainbow's switches.
-        rainbow: DqnHyperparameters,
-        /// Quantile regression DQN (QR-DQN).
-        qrdqn: DqnHyperparameters,
-        /// Implicit quantile networks (IQN).
-        iqn: DqnHyperparameters,
-        /// The most score for a million steps on a CPU, on any game.
-        quick: DqnHyperparameters,
-        /// Advantage actor-critic.
-        a2c: A2cHyperparameters,
-        /// Proximal policy optimisation.
-        ppo: PpoHyperparameters,
-        /// Proximal policy optimisation with memory, for tasks that do not show their whole state.
-        ppo_lstm: PpoHyperparameters,
-        /// Vanilla policy gradient: REINFORCE with a learned baseline.
-        vpg: A2cHyperparameters,
-        /// Vanilla actor-critic, which learns from every step.
-        vac: A2cHyperparameters,
-        /// Vanilla SARSA, which learns from every step.
-        vsarsa: PqnHyperparameters,
-        /// Vanilla Q-learning, which learns from every step.
-        vqn: PqnHyperparameters,
-        /// Parallelised Q-learning, with no replay and no target network.
-        pqn: PqnHyperparameters,
-        /// Trust region policy optimisation.
-        trpo: TrpoHyperparameters,
-        /// Implicit Q-learning (IQL), which learns offline, from a dataset alone.
-        iql: IqlHyperparameters,
-    }
+    atari: dqn, ddqn, c51, rainbow, qrdqn, iqn, quick, a2c, ppo, ppo_lstm, vpg, vac, vsarsa, vqn, pqn, trpo, iql;
     /// Presets for tasks with vector observations, and discrete or compound actions.
-    classic_control {
-        /// Deep Q-learning.
-        dqn: DqnHyperparameters,
-        /// Double Q-learning, with a dueling network and prioritised replay.
-        ddqn: DqnHyperparameters,
-        /// Categorical Q-learning.
-        c51: DqnHyperparameters,
-        /// Q-learning with all six of Rainbow's switches.
-        rainbow: DqnHyperparameters,
-        /// Quantile regression DQN (QR-DQN).
-        qrdqn: DqnHyperparameters,
-        /// Implicit quantile networks (IQN).
-        iqn: DqnHyperparameters,
-        /// Advantage actor-critic.
-        a2c: A2cHyperparameters,
-        /// Proximal policy optimisation.
-        ppo: PpoHyperparameters,
-        /// Proximal policy optimisation with memory, for tasks that do not show their whole state.
-        ppo_lstm: PpoHyperparameters,
-        /// Vanilla policy gradient: REINFORCE with a learned baseline.
-        vpg: A2cHyperparameters,
-        /// Vanilla actor-critic, which learns from every step.
-        vac: A2cHyperparameters,
-        /// Vanilla SARSA, which learns from every step.
-        vsarsa: PqnHyperparameters,
-        /// Vanilla Q-learning, which learns from every step.
-        vqn: PqnHyperparameters,
-        /// Parallelised Q-learning, with no replay and no target network.
-        pqn: PqnHyperparameters,
-        /// Trust region policy optimisation.
-        trpo: TrpoHyperparameters,
-        /// Implicit Q-learning (IQL), which learns offline, from a dataset alone.
-        iql: IqlHyperparameters,
-    }
+    classic_control: dqn, ddqn, c51, rainbow, qrdqn, iqn, a2c, ppo, ppo_lstm, vpg, vac, vsarsa, vqn, pqn, trpo, iql;
     /// Presets for tasks that are seen as images or grids, alone or beside vectors. They keep colours and rewards, and
     /// fit the network to each image's size.
-    pixels {
-        /// Deep Q-learning.
-        dqn: DqnHyperparameters,
-        /// Double Q-learning, with a dueling network and prioritised replay.
-        ddqn: DqnHyperparameters,
-        /// Categorical Q-learning.
-        c51: DqnHyperparameters,
-        /// Q-learning with all six of Rainbow's switches.
-        rainbow: DqnHyperparameters,
-        /// Quantile regression DQN (QR-DQN).
-        qrdqn: DqnHyperparameters,
-        /// Implicit quantile networks (IQN).
-        iqn: DqnHyperparameters,
-        /// Advantage actor-critic.
-        a2c: A2cHyperparameters,
-        /// Proximal policy optimisation.
-        ppo: PpoHyperparameters,
-        /// Proximal policy optimisation with memory, for tasks that do not show their whole state.
-        ppo_lstm: PpoHyperparameters,
-        /// Vanilla policy gradient: REINFORCE with a learned baseline.
-        vpg: A2cHyperparameters,
-        /// Vanilla actor-critic, which learns from every step.
-        vac: A2cHyperparameters,
-        /// Vanilla SARSA, which learns from every step.
-        vsarsa: PqnHyperparameters,
-        /// Vanilla Q-learning, which learns from every step.
-        vqn: PqnHyperparameters,
-        /// Parallelised Q-learning, with no replay and no target network.
-        pqn: PqnHyperparameters,
-        /// Trust region policy optimisation.
-        trpo: TrpoHyperparameters,
-        /// Implicit Q-learning (IQL), which learns offline, from a dataset alone.
-        iql: IqlHyperparameters,
-        /// Deep deterministic policy gradient.
-        ddpg: DdpgHyperparameters,
-        /// Twin delayed DDPG.
-        td3: DdpgHyperparameters,
-        /// Soft actor-critic.
-        sac: SacHyperparameters,
-        /// Truncated quantile critics: SAC whose critics learn the distribution of returns.
-        tqc: SacHyperparameters,
-        /// CrossQ: SAC with batch normalisation in place of target networks.
-        crossq: SacHyperparameters,
-    }
+    pixels: dqn, ddqn, c51, rainbow, qrdqn, iqn, a2c, ppo, ppo_lstm, vpg, vac, vsarsa, vqn, pqn, trpo, iql, ddpg,
+        td3, sac, tqc, crossq;
     /// Presets for tasks with vector observations and one or two continuous axes.
-    continuous {
-        /// Deep deterministic policy gradient.
-        ddpg: DdpgHyperparameters,
-        /// Twin delayed DDPG.
-        td3: DdpgHyperparameters,
-        /// Soft actor-critic.
-        sac: SacHyperparameters,
-        /// Truncated quantile critics: SAC whose critics learn the distribution of returns.
-        tqc: SacHyperparameters,
-        /// CrossQ: SAC with batch normalisation in place of target networks.
-        crossq: SacHyperparameters,
-        /// Proximal policy optimisation.
-        ppo: PpoHyperparameters,
-        /// Proximal policy optimisation with memory, for tasks that do not show their whole state.
-        ppo_lstm: PpoHyperparameters,
-        /// Trust region policy optimisation.
-        trpo: TrpoHyperparameters,
-        /// Implicit Q-learning (IQL), which learns offline, from a dataset alone.
-        iql: IqlHyperparameters,
-        /// Advantage actor-critic.
-        a2c: A2cHyperparameters,
-        /// Vanilla policy gradient: REINFORCE with a learned baseline.
-        vpg: A2cHyperparameters,
-    }
+    continuous: ddpg, td3, sac, tqc, crossq, ppo, ppo_lstm, trpo, iql, a2c, vpg;
     /// Presets for tasks with vector observations and three continuous axes or more, such as MuJoCo's.
-    robotics {
-        /// Deep deterministic policy gradient.
-        ddpg: DdpgHyperparameters,
-        /// Twin delayed DDPG.
-        td3: DdpgHyperparameters,
-        /// Soft actor-critic.
-        sac: SacHyperparameters,
-        /// Truncated quantile critics: SAC whose critics learn the distribution of returns.
-        tqc: SacHyperparameters,
-        /// CrossQ: SAC with batch normalisation in place of target networks.
-        crossq: SacHyperparameters,
-        /// Proximal policy optimisation.
-        ppo: PpoHyperparameters,
-        /// Proximal policy optimisation with memory, for tasks that do not show their whole state.
-        ppo_lstm: PpoHyperparameters,
-        /// Trust region policy optimisation.
-        trpo: TrpoHyperparameters,
-        /// Implicit Q-learning (IQL), which learns offline, from a dataset alone.
-        iql: IqlHyperparameters,
-        /// Advantage actor-critic.
-        a2c: A2cHyperparameters,
-        /// Vanilla policy gradient: REINFORCE with a learned baseline.
-        vpg: A2cHyperparameters,
-    }
+    robotics: ddpg, td3, sac, tqc, crossq, ppo, ppo_lstm, trpo, iql, a2c, vpg;
 }
 
 pub(super) fn entry(path: &str) -> Result<&'static Entry> {
@@ -227,7 +109,7 @@ pub(super) fn entry(path: &str) -> Result<&'static Entry> {
 
 impl Family {
     /// Every family.
-    pub const ALL: &[Self] = &[Self::Atari, Self::ClassicControl, Self::Continuous, Self::Pixels, Self::Robotics];
+    pub const ALL: &[Self] = Self::VARIANTS;
 
     /// The family that suits an environment's spaces.
     pub fn of(environment: &EnvironmentFactory) -> Self {
@@ -240,13 +122,13 @@ impl Family {
         }
     }
 
-    /// The names of its presets.
+    /// The names of the family's presets.
     pub fn agents(self) -> impl Iterator<Item = &'static str> {
         let prefix = format!("{self}/");
         ENTRIES.iter().filter_map(move |entry| entry.path.strip_prefix(&prefix))
     }
 
-    /// One of its presets, by name. Letter case does not matter.
+    /// One of the family's presets, by name. Letter case does not matter.
     pub fn preset(self, agent: &str) -> Result<PresetBuilder<AnyAlgorithm>> {
         if let Ok(entry) = entry(&format!("{self}/{agent}")) {
             return Ok((entry.builder)());
@@ -259,24 +141,11 @@ impl Family {
     }
 }
 
-impl fmt::Display for Family {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.pad(match self {
-            Self::Atari => "atari",
-            Self::ClassicControl => "classic_control",
-            Self::Continuous => "continuous",
-            Self::Pixels => "pixels",
-            Self::Robotics => "robotics",
-        })
-    }
-}
-
 impl FromStr for Family {
     type Err = Error;
 
     fn from_str(name: &str) -> Result<Self> {
-        let names = Vec::from_iter(Self::ALL.iter().map(Self::to_string));
-        let choices = Vec::from_iter(names.iter().map(String::as_str).zip(Self::ALL.iter().copied()));
+        let choices = Vec::from_iter(Self::ALL.iter().map(|&family| (<&str>::from(family), family)));
         crate::settings::choose("family", &name.replace('-', "_"), &choices)
     }
 }

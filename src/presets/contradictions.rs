@@ -5,12 +5,12 @@ use toml::{Table, Value};
 use crate::approximation::{CustomTrunk, Role};
 use crate::{Error, Result};
 
-/// Each setting, with those that it takes the place of.
+/// Each setting, with the settings that it replaces.
 const REPLACEMENTS: [(&str, &[&str]); 2] =
     [("layers", &["convolutions", "fit_convolutions"]), ("convolutions", &["fit_convolutions"])];
 const REPLACED_BY_A_TRUNK: [&str; 4] = ["layers", "convolutions", "fit_convolutions", "hidden_layers"];
 
-/// A preset's own value gives way to the user's. `is_chosen` says which values are the user's, and one of those never does.
+/// Refuses a value of the user's that another setting would replace. `is_chosen` tells the user's values from the preset's, which give way.
 pub(super) fn check(settings: &Table, trunks: &[(Role, CustomTrunk)], is_chosen: impl Fn(&str) -> bool) -> Result<()> {
     let is_on = |key: &str| match settings.get(key) {
         Some(Value::Array(values)) => !values.is_empty(),

@@ -12,13 +12,13 @@ fn reads(task: &str, agent: &str, settings: &[&str]) -> (u64, u64, u64) {
     let builder =
         builder.unwrap().env(&environment).device(Device::TorchCpu).threads(1).set("n_envs=2").set("hidden_layers=[8]");
     let mut preset = settings.iter().fold(builder, |builder, setting| builder.set(setting)).build().unwrap();
-    let (mut copies, agent) = (VectorEnvironment::new(&environment, 2, 0).unwrap(), preset.agent_mut());
+    let (mut envs, agent) = (VectorEnvironment::new(&environment, 2, 0).unwrap(), preset.agent_mut());
     let (mut acting, mut learning) = (0, 0);
     for _ in 0..16 {
         READS.set(0);
-        let actions = agent.act(copies.states()).unwrap();
+        let actions = agent.act(envs.states()).unwrap();
         acting = READS.replace(0).max(acting);
-        agent.observe(copies.step(actions).unwrap()).unwrap();
+        agent.observe(envs.step(actions).unwrap()).unwrap();
         learning += READS.get();
     }
     (acting, learning, agent.updates())
@@ -41,7 +41,7 @@ fn a_rollout_adds_one_wait_for_the_values_of_its_last_states() {
     assert_eq!(reads("Catch", "ppo", &ppo), (1, 12 + 2, 12));
     assert_eq!(reads("Catch", "pqn", &[&ppo[..], &["exploration=0"]].concat()), (1, 12 + 2, 12));
     assert_eq!(reads("Catch", "a2c", &["n_steps=8"]), (1, 2 + 2, 2));
-    // A critic of its own has not yet seen any of the states, which takes a second wait; and so does memory.
+    // A critic of its own has not yet seen any of the states, which takes a second wait; and so does a recurrent layer.
     assert_eq!(reads("CartPole-v1", "ppo", &ppo), (1, 12 + 2 * 2, 12));
     assert_eq!(reads("Catch", "ppo_lstm", &ppo), (1, 12 + 2 * 2, 12));
 }

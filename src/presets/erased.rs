@@ -22,9 +22,9 @@ pub(super) struct RunSettings {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Erased {
+pub(super) struct ErasedAlgorithm {
     /// Reads the settings and writes them again, so that equal ones are spelt alike.
-    pub respell: fn(&Table) -> Result<Table>,
+    pub normalize: fn(&Table) -> Result<Table>,
     pub traits: fn(&Table) -> Result<Traits>,
     pub agent: fn(&Table, &Setup) -> Result<Box<dyn Agent>>,
 }
@@ -38,10 +38,10 @@ pub(super) struct Traits {
     pub borrowed_settings: Option<Vec<String>>,
 }
 
-impl Erased {
+impl ErasedAlgorithm {
     pub fn of<H: Algorithm>() -> Self {
         Self {
-            respell: |table| flatten(table, &from_table::<H>(table)?),
+            normalize: |table| flatten(table, &from_table::<H>(table)?),
             traits: |table| {
                 let hyperparameters: H = from_table(table)?;
                 hyperparameters.common().validate()?;
@@ -70,13 +70,13 @@ impl Erased {
         let former = |key: &String| {
             let mut lacking = settings.clone();
             lacking.remove(key);
-            (self.respell)(&lacking).ok()?.remove_entry(key)
+            (self.normalize)(&lacking).ok()?.remove_entry(key)
         };
         settings.keys().filter(|key| !Preprocessing::ORIGINAL.contains(&key.as_str())).filter_map(former).collect()
     }
 }
 
-/// The hyperparameters, among those of the `others` that every preset has.
+/// One table of the hyperparameters and of the settings that every preset has, which are taken from `others`.
 pub(super) fn flatten(others: &Table, hyperparameters: &impl Algorithm) -> Result<Table> {
     let (run, mut flat) = (to_table(&from_table::<RunSettings>(others)?)?, Table::new());
     let rest = [

@@ -1,5 +1,6 @@
 use std::path::Path;
 
+use strum::{IntoStaticStr, VariantArray};
 use toml::{Table, Value};
 
 use super::catalog;
@@ -34,7 +35,7 @@ const MAX_BYTES: u64 = 1 << 20;
 pub struct PresetFile {
     /// What errors call the file.
     pub(super) source: String,
-    /// Later ones win.
+    /// Later sections win.
     pub(super) sections: Vec<Section>,
 }
 
@@ -49,12 +50,14 @@ pub(super) struct Section {
 #[derive(Clone, Debug, PartialEq)]
 pub(super) enum Scope {
     All,
-    Kind(Kind),
+    Kind(TaskKind),
     Environment(String),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Kind {
+/// A kind of task that a preset file can have a table for.
+#[derive(Clone, Copy, Debug, PartialEq, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "snake_case")]
+pub(super) enum TaskKind {
     Goals,
     /// Zero-sum games of two.
     SelfPlay,
@@ -62,9 +65,7 @@ pub(super) enum Kind {
     Games,
 }
 
-impl Kind {
-    const TABLES: [(&str, Self); 3] = [("goals", Self::Goals), ("self_play", Self::SelfPlay), ("games", Self::Games)];
-
+impl TaskKind {
     pub fn of(task: &Task) -> Option<Self> {
         let of_game = task.game.as_ref().map(|game| if game.is_duel() { Self::SelfPlay } else { Self::Games });
         of_game.or(task.has_goals.then_some(Self::Goals))
@@ -92,7 +93,7 @@ impl PresetFile {
         own.flat_map(|section| &section.options).map(|(key, value)| format!("{key}={value}")).collect()
     }
 
-    /// The budget that it gives every task, if any.
+    /// The budget that the file gives every task, if any.
     pub(crate) fn steps(&self) -> Option<u64> {
         let mut general = self.sections.iter().rev().filter(|section| section.scope == Scope::All);
         general.find_map(|section| section.values.get("steps")?.as_integer()?.try_into().ok())
@@ -115,9 +116,10 @@ fn sections(text: &str) -> Result<Vec<Section>> {
     };
     let environments = take_table(&mut values, "environments")?;
     let mut of_kinds = Vec::new();
-    for (name, kind) in Kind::TABLES {
+    for &kind in TaskKind::VARIANTS {
+        let name: &str = kind.into();
         // A user's own hyperparameter may have such a name.
-        if kind == Kind::Goals || values.get(name).is_some_and(Value::is_table) {
+        if kind == TaskKind::Goals || values.get(name).is_some_and(Value::is_table) {
             let values = with_normal_keys(take_table(&mut values, name)?)?;
             of_kinds.push(Section { scope: Scope::Kind(kind), values, options: Table::new() });
         }

@@ -45,13 +45,14 @@ impl Model {
         Self::of(Snapshot::load(&path)?, path)
     }
 
-    /// `path` is what errors call it.
+    /// Reads the description out of a model's snapshot. Errors call the model `path`.
     pub fn of(mut weights: Snapshot, path: PathBuf) -> Result<Self> {
         let description = weights.take_description(Scope::Model).map_err(|error| error.context(path.display()))?;
         Ok(Self { path, description, weights })
     }
 
-    pub fn blame(&self, error: Error) -> Error {
+    /// Puts the model's path in front of an error.
+    pub fn in_context(&self, error: Error) -> Error {
         error.context(self.path.display())
     }
 
@@ -86,7 +87,7 @@ impl Model {
         let checksum = weights.checksum();
         let mut misfit = format!("{}, a model of {}, does not fit this agent", path.display(), saved.preset);
         let differences =
-            Vec::from_iter(saved.settings.iter().filter(|(key, _)| !is_of_the_run(key)).filter_map(|(key, there)| {
+            Vec::from_iter(saved.settings.iter().filter(|(key, _)| !is_run_setting(key)).filter_map(|(key, there)| {
                 let here = description.settings.get(key).filter(|&here| here != there)?;
                 Some(format!("`{key}` is {there} there and {here} here"))
             }));
@@ -99,6 +100,6 @@ impl Model {
 }
 
 /// Whether a setting belongs to one run, and so does not come along with its model.
-pub(super) fn is_of_the_run(key: &str) -> bool {
+pub(super) fn is_run_setting(key: &str) -> bool {
     ["seed", "steps", "schedule_steps"].contains(&key)
 }

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use toml::{Table, Value};
 
 use super::bounds::{self, OPEN_HUGE_BOUNDS};
-use super::erased::Erased;
+use super::erased::ErasedAlgorithm;
 use super::recipe::Recipe;
 use super::{Preset, catalog, file::Scope};
 use crate::environments::{EnvironmentFactory, Game, Task, VectorEnvironment};
@@ -14,10 +14,10 @@ use crate::random::derive_seed;
 use crate::settings::{from_table, to_table};
 use crate::{Error, Result, ensure_within};
 
-/// Among a player's settings, the name of its preset.
+/// The key, among a player's settings, that names its preset.
 const AGENT: &str = "agent";
-/// Every player has the run's.
-const OF_THE_RUN: [&str; 5] = ["seed", "steps", "schedule_steps", "n_envs", OPEN_HUGE_BOUNDS];
+/// The settings that every player takes from the run.
+const RUN_SETTINGS: [&str; 5] = ["seed", "steps", "schedule_steps", "n_envs", OPEN_HUGE_BOUNDS];
 const OBSERVE_SEAT: &str = "observe_seat";
 /// A player's stored settings are part of its run's identity. They have always spelt out these, even at their defaults. Any other
 /// setting with a default is left out at that value, so that a new setting changes no stored run's identity.
@@ -35,7 +35,7 @@ pub(crate) struct GameSettings {
     /// By a player's name: that of an agent, or a table of settings which may have an `agent`.
     pub player_agents: Table,
     pub opponent_pool_size: usize,
-    /// The steps between two copies for the pool. 0 is a hundredth of the schedule.
+    /// The steps between two snapshots of the agent for the pool. 0 is a hundredth of the schedule.
     pub opponent_pool_period: u64,
     pub latest_opponent_chance: f64,
     pub opponent_exploration: f64,
@@ -44,7 +44,7 @@ pub(crate) struct GameSettings {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase", expecting = "it must be true, false or \"auto\"")]
 pub(crate) enum Sharing {
-    /// If their spaces match, and none has an agent of its own.
+    /// The players share an agent if their spaces match, and none has an agent of its own.
     Auto,
     #[serde(untagged)]
     Is(bool),
@@ -68,7 +68,7 @@ impl Default for GameSettings {
 #[derive(Clone, Debug)]
 pub(super) struct Learner {
     pub name: String,
-    pub algorithm: Erased,
+    pub algorithm: ErasedAlgorithm,
     pub settings: Table,
     pub task: Task,
 }
@@ -80,7 +80,7 @@ impl Learner {
 }
 
 impl Preset {
-    /// One, or in a game one for each player.
+    /// The number of agents: one, or in a game one for each player.
     pub(crate) fn agents(&self) -> usize {
         self.learners.len()
     }
@@ -92,7 +92,7 @@ pub(super) fn learners(recipe: &Recipe, settings: &mut Table, task: &Task) -> Re
     let mut all = match &task.game {
         Some(game) => learners_of_game(recipe, settings, task, game)?,
         None => {
-            // Stored runs have this one at either value.
+            // Stored runs have `observe_seat` at either value, so it is not checked.
             settings.remove(OBSERVE_SEAT);
             for (key, default) in to_table(&GameSettings::default())? {
                 let is_default = settings.remove(&key).is_none_or(|value| value == default);
@@ -186,7 +186,7 @@ impl GameSettings {
     }
 }
 
-/// It has the `run`'s settings, unless `own` names an agent; and over those, the rest of `own`.
+/// The learner of a player after the first. It starts from the preset that `own` names, or else from the run's, and takes the rest of `own`.
 fn other_learner(recipe: &Recipe, run: &Table, task: Task, own: Option<&mut Value>) -> Result<Learner> {
     let mut changes = match own.as_deref() {
         None => Table::new(),
@@ -198,24 +198,24 @@ fn other_learner(recipe: &Recipe, run: &Table, task: Task, own: Option<&mut Valu
     };
     let agent = changes.remove(AGENT).map(|name| name.as_str().map_or_else(|| name.to_string(), str::to_owned));
     let mut recipe = match &agent {
-        // As a run has stored it.
+        // A run stores its players' presets by their whole paths.
         Some(path) if path.contains('/') => (catalog::entry(path)?.builder)().recipe().map(Recipe::into_stored)?,
         Some(name) => catalog::named(name, &EnvironmentFactory::stand_in(task.clone()))?.recipe()?,
         None => recipe.clone(),
     };
     let shared = to_table(&GameSettings::default())?;
-    let is_shared = |key: &str| OF_THE_RUN.contains(&key) || shared.contains_key(key);
+    let is_shared = |key: &str| RUN_SETTINGS.contains(&key) || shared.contains_key(key);
     for (key, value) in &changes {
         ensure!(!is_shared(key), "`{key}` is a setting of the whole run");
         recipe.set(&Scope::All, key, value)?;
     }
-    let mut settings = (recipe.algorithm.respell)(recipe.settings(&task))?;
+    let mut settings = (recipe.algorithm.normalize)(recipe.settings(&task))?;
     if let Some(own) = own.filter(|_| agent.is_some()) {
         let mut omitted = recipe.algorithm.former_values(&settings);
         omitted.retain(|key, former| settings[key] == *former && !ALWAYS_STORED.split(' ').any(|name| name == key));
         let stored = settings.clone().into_iter().filter(|(key, _)| !is_shared(key) && !omitted.contains_key(key));
         *own = Table::from_iter([(AGENT.to_owned(), recipe.path.clone().into())].into_iter().chain(stored)).into();
     }
-    settings.extend(OF_THE_RUN.map(|key| (key.to_owned(), run[key].clone())));
+    settings.extend(RUN_SETTINGS.map(|key| (key.to_owned(), run[key].clone())));
     Ok(Learner::new(&recipe, settings, task))
 }

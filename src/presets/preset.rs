@@ -3,7 +3,7 @@ use std::path::PathBuf;
 
 use toml::Table;
 
-use super::erased::Erased;
+use super::erased::ErasedAlgorithm;
 use super::model::Description;
 use super::players::Learner;
 use super::{AnyAlgorithm, Family, GameSettings, PresetBuilder, catalog};
@@ -34,7 +34,7 @@ pub(super) fn initial_dataset(DatasetFiles { steps, checksum, .. }: &DatasetFile
 pub struct Preset {
     pub(super) description: Description,
     pub(super) family: Option<Family>,
-    pub(super) algorithm: Erased,
+    pub(super) algorithm: ErasedAlgorithm,
     pub(super) setup: Setup,
     /// What the agent is made from, and then each other player's if it has its own.
     pub(super) learners: Vec<(Learner, Setup)>,
@@ -45,8 +45,8 @@ pub struct Preset {
     pub(super) n_envs: usize,
     pub(super) steps_before_learning: u64,
     pub(super) is_offline: bool,
-    /// What tells its run from others with the same settings, such as the model that it started from.
-    pub(super) past: Table,
+    /// What tells this run from others with the same settings, such as the model that it started from.
+    pub(super) provenance: Table,
     /// Saving shares its walk with loading, so it needs `&mut` even though it changes nothing.
     pub(super) body: RefCell<Body>,
     /// Loads a model of the same algorithm and trunks.
@@ -55,14 +55,14 @@ pub struct Preset {
     pub(crate) earlier_model: Option<Result<PathBuf>>,
     /// Whether the present model has been saved, tested or copied since this was last cleared.
     pub(crate) model_was_read: Cell<bool>,
-    /// Whether its weights may have been changed through [`agent_mut`](Self::agent_mut).
-    pub(super) was_lent: bool,
+    /// Whether the weights may have been changed through [`agent_mut`](Self::agent_mut).
+    pub(super) was_borrowed_mutably: bool,
 }
 
 impl Preset {
     /// The agent that learns, for a training loop of your own.
     pub fn agent_mut(&mut self) -> &mut Body {
-        self.was_lent = true;
+        self.was_borrowed_mutably = true;
         self.body.get_mut()
     }
 
@@ -93,22 +93,22 @@ impl Preset {
         self.description.preset.rsplit('/').next().unwrap_or_default()
     }
 
-    /// The family of the built-in preset that it was made from, if any.
+    /// The family of the built-in preset that this one was made from, if any.
     pub fn family(&self) -> Option<Family> {
         self.family
     }
 
-    /// Where its networks run. This is never [`Device::Auto`].
+    /// Where the networks run, which is never [`Device::Auto`].
     pub fn device(&self) -> Device {
         self.setup.device
     }
 
-    /// The most threads that it uses.
+    /// The most threads that the networks and the environments use.
     pub fn threads(&self) -> usize {
         self.setup.threads
     }
 
-    /// The processes that it learns with.
+    /// The processes that learn as one.
     pub fn ranks(&self) -> Ranks {
         self.setup.ranks
     }
@@ -123,22 +123,22 @@ impl Preset {
         self.steps
     }
 
-    /// The steps that its schedules span.
+    /// The steps that schedules span.
     pub fn schedule_steps(&self) -> u64 {
         self.setup.schedule_steps
     }
 
-    /// The parallel environments that it trains on. Where the players of a game share the agent and move at once, each counts.
+    /// The number of parallel environments in training. Where the players of a game share the agent and move at once, each counts.
     pub fn n_envs(&self) -> usize {
         self.n_envs
     }
 
-    /// Whether it learns from a [dataset](PresetBuilder::dataset) alone. Its steps are then rounds of updates.
+    /// Whether the agent learns from a [dataset](PresetBuilder::dataset) alone. Its steps are then rounds of updates.
     pub fn is_offline(&self) -> bool {
         self.is_offline
     }
 
-    /// The steps that its replay buffer has been given once it has taken so many itself.
+    /// The steps that the replay buffer has been given, with a dataset's, once the agent has taken `steps`.
     pub(crate) fn steps_seen(&self, steps: u64) -> u64 {
         let given = self.body.borrow().dataset().map_or(0, |dataset| dataset.steps);
         if self.is_offline { given } else { given.saturating_add(steps) }
@@ -148,12 +148,12 @@ impl Preset {
         self.body.borrow().dataset().and_then(|dataset| std::path::absolute(&dataset.path).ok())
     }
 
-    /// For a run that is about to take its first step.
+    /// Refuses to take a run's first step without the dataset that it needs.
     pub(crate) fn ensure_dataset(&self) -> Result<()> {
         let (name, has_one) = (self.name(), self.body.borrow().dataset().is_some());
         let option = by_interface("`--dataset`", "`PresetBuilder::dataset`", "`dataset=`");
         ensure!(
-            has_one || !self.past.contains_key(DATASET),
+            has_one || !self.provenance.contains_key(DATASET),
             "this run had not yet read its dataset, which is no longer where it was; start it again with {option}"
         );
         ensure!(has_one || !self.is_offline, "`{name}` learns from a dataset; give one with {option}");
@@ -165,7 +165,7 @@ impl Preset {
         self.description.settings.to_string()
     }
 
-    /// A line on its preprocessing, and one on the network that acts.
+    /// A line on the preprocessing, one on the network that acts, and for a game one on its players.
     pub(crate) fn outline(&self) -> Result<Vec<String>> {
         let plain = crate::settings::to_table(&Preprocessing::default())?;
         let steps =
@@ -173,50 +173,48 @@ impl Preset {
         let steps = Vec::from_iter(steps.map(|(key, value)| format!("{key}={value}")));
         let steps = if steps.is_empty() { "none".to_owned() } else { steps.join(" ") };
         let network = self.body.borrow_mut().parts().1.actor().map(|actor| format!("network: {}", actor.describe()));
-        let players = self.task().game.as_ref().map(|game| {
-            let agents = Vec::from_iter(self.learners.iter().map(|(learner, _)| learner.name.as_str()));
-            let agents = if agents.len() == 1 {
-                "one agent".to_owned()
-            } else {
-                format!("an agent each ({})", agents.join(", "))
+        let mut lines = Vec::from_iter([format!("preprocessing: {steps}")].into_iter().chain(network));
+        if let Some(game) = &self.task().game {
+            let agents = match &Vec::from_iter(self.learners.iter().map(|(learner, _)| learner.name.as_str()))[..] {
+                [_] => "one agent".to_owned(),
+                names => format!("an agent each ({})", names.join(", ")),
             };
-            format!(
-                "players: {} with {agents}{}",
-                game.players.len(),
-                if game.is_duel() { ", by self-play" } else { "" }
-            )
-        });
-        Ok([format!("preprocessing: {steps}")].into_iter().chain(network).chain(players).collect())
+            let method = if game.is_duel() { ", by self-play" } else { "" };
+            lines.push(format!("players: {} with {agents}{method}", game.players.len()));
+        }
+        Ok(lines)
     }
 
-    /// It first updates when its run has more steps than this.
+    /// The agent first updates when its run has more steps than this.
     pub(crate) fn steps_before_learning(&self) -> u64 {
         self.steps_before_learning
     }
 
-    /// Of one observation, as the environment gives it or as the agent sees it, whichever is more.
+    /// The bytes of one observation, as the environment gives it or as the agent sees it, whichever is more.
     pub(crate) fn observation_bytes(&self) -> usize {
         self.task().observation_space.bytes_each().max(self.setup.observation_space.bytes_each())
     }
 
-    /// A preset that was loaded from a model has had no environment to ask.
+    /// Lets hindsight ask this environment for rewards, which a preset that was loaded from a model could not.
     pub(crate) fn ask_for_goals(&self, environment: &EnvironmentFactory) {
-        self.setup.goal_rewards.iter().for_each(|rewards| rewards.ask(environment));
+        if let Ok(rewards) = &self.setup.goal_rewards {
+            rewards.ask(environment);
+        }
     }
 
     pub(crate) fn is_built_in(&self) -> bool {
         catalog::entry(&self.description.preset).is_ok()
     }
 
-    /// A checksum of its weights, if they may be other than its settings and its seed would make them.
+    /// A checksum of the weights, if they may be other than the settings and the seed would make them.
     pub(crate) fn edited_weights(&self) -> Result<Option<u32>> {
-        if !self.was_lent {
+        if !self.was_borrowed_mutably {
             return Ok(None);
         }
         Ok(Some(Snapshot::within(Scope::Model, &mut *self.body.borrow_mut())?.checksum()))
     }
 
-    /// Whether it runs code of the user's: an algorithm, or a trunk.
+    /// Whether the preset runs code of the user's: an algorithm, or a trunk.
     pub(crate) fn has_own_code(&self) -> bool {
         !self.is_built_in() || !self.description.custom_trunks.is_empty()
     }
@@ -229,10 +227,11 @@ impl Preset {
     /// Takes on what a stored run's identity says of the weights and the dataset that it began with.
     pub(crate) fn inherit(&mut self, identity: &Table) {
         let known = [INITIAL_MODEL, DATASET, EARLIER_TRAINING].into_iter();
-        let mut past = Table::from_iter(known.filter_map(|key| Some((key.to_owned(), identity.get(key)?.clone()))));
+        let mut provenance =
+            Table::from_iter(known.filter_map(|key| Some((key.to_owned(), identity.get(key)?.clone()))));
         // A dataset that has changed since must show as a difference.
-        past.extend(self.past.remove_entry(DATASET));
-        self.past = past;
+        provenance.extend(self.provenance.remove_entry(DATASET));
+        self.provenance = provenance;
     }
 
     /// The settings that shape learning, which the budget is not one of.
@@ -241,7 +240,7 @@ impl Preset {
         settings.retain(|key, _| key != "steps" && !(key == "schedule_steps" && self.schedule_follows_budget));
         settings.insert("preset".to_owned(), self.description.preset.as_str().into());
         settings.insert("custom_trunks".to_owned(), self.description.custom_trunks.clone().into());
-        settings.extend(self.past.clone());
+        settings.extend(self.provenance.clone());
         if let ranks @ 2.. = self.ranks().count() {
             settings.insert("ranks".to_owned(), (ranks as i64).into());
         }
@@ -261,9 +260,9 @@ impl Preset {
         Footprint::of(&mut *self.body.borrow_mut())
     }
 
-    /// Makes its present weights part of what tells its run from others, as those of `weights_from` are.
+    /// Makes the present weights part of what tells this run from others, as those of `weights_from` are.
     pub(crate) fn mark_as_pretrained(&mut self) -> Result<()> {
-        self.past.extend([initial_model(Snapshot::within(Scope::Model, self.body.get_mut())?.checksum())]);
+        self.provenance.extend([initial_model(Snapshot::within(Scope::Model, self.body.get_mut())?.checksum())]);
         Ok(())
     }
 

@@ -7,8 +7,8 @@ use serde::Serialize;
 use toml::{Table, Value};
 
 use super::bounds::BoundSettings;
-use super::erased::{Erased, RunSettings, flatten};
-use super::file::{Kind, Scope, same_name};
+use super::erased::{ErasedAlgorithm, RunSettings, flatten};
+use super::file::{Scope, TaskKind, same_name};
 use super::{Family, GameSettings, PresetFile, borrowed};
 use crate::Result;
 use crate::agents::Algorithm;
@@ -21,12 +21,12 @@ use crate::settings::{assign, from_table, to_table};
 pub(super) struct Recipe {
     /// As in `atari/dqn`; a custom algorithm has a bare name.
     pub path: String,
-    /// The path that it had before any change of algorithm.
+    /// The preset's path before any change of algorithm.
     origin: String,
-    pub algorithm: Erased,
+    pub algorithm: ErasedAlgorithm,
     general: Table,
     variants: Vec<Variant>,
-    /// The built-in preset that it was made from, before any edit.
+    /// The built-in preset that these settings came from, before any edit.
     stock: Option<Arc<Self>>,
     /// The settings of that preset's algorithm, once another has taken its place.
     borrowed: Vec<String>,
@@ -36,7 +36,7 @@ pub(super) struct Recipe {
 #[derive(Clone, Debug)]
 struct Variant {
     environment: Option<String>,
-    kind: Option<Kind>,
+    kind: Option<TaskKind>,
     table: Table,
 }
 
@@ -58,7 +58,7 @@ impl Recipe {
         Ok(Self {
             path: path.to_owned(),
             origin: path.to_owned(),
-            algorithm: Erased::of::<H>(),
+            algorithm: ErasedAlgorithm::of::<H>(),
             general,
             variants: Vec::new(),
             stock: None,
@@ -66,7 +66,7 @@ impl Recipe {
         })
     }
 
-    /// The file's first section must hold every hyperparameter.
+    /// Reads a built-in preset. The file's first section must hold every hyperparameter.
     pub fn from_file<H: Algorithm>(path: &str, file: &PresetFile) -> Result<Self> {
         let first: H = from_table(&file.sections[0].values).map_err(|error| error.context(&file.source))?;
         let mut recipe = Self::new(path, &first)?;
@@ -78,12 +78,12 @@ impl Recipe {
         self.path.rsplit('/').next().unwrap_or_default()
     }
 
-    /// That of the built-in preset that it was made from.
+    /// The family of the built-in preset that these settings came from.
     pub fn family(&self) -> Option<Family> {
         self.origin.split_once('/')?.0.parse().ok()
     }
 
-    /// The same run and preprocessing for another algorithm.
+    /// Puts another algorithm in the place of this one, and keeps the settings of the run and of preprocessing.
     pub fn convert<H: Algorithm, New: Algorithm>(mut self, path: &str, convert: impl Fn(H) -> New) -> Result<Self> {
         if self.borrowed.is_empty() && TypeId::of::<H>() != TypeId::of::<New>() {
             self.borrowed = borrowed::own_settings::<H>(&self.general)?;
@@ -91,7 +91,7 @@ impl Recipe {
         for table in self.tables() {
             *table = flatten(table, &convert(from_table(table)?))?;
         }
-        Ok(Self { path: path.to_owned(), algorithm: Erased::of::<New>(), ..self })
+        Ok(Self { path: path.to_owned(), algorithm: ErasedAlgorithm::of::<New>(), ..self })
     }
 
     fn tables(&mut self) -> impl Iterator<Item = &mut Table> {
@@ -110,7 +110,7 @@ impl Recipe {
     /// Sets one value, for some tasks or for all.
     pub fn set(&mut self, scope: &Scope, key: &str, value: &Value) -> Result<()> {
         let algorithm = self.algorithm;
-        let (check, agent) = (|table: &Table| (algorithm.respell)(table).map(drop), self.agent_name().to_owned());
+        let (check, agent) = (|table: &Table| (algorithm.normalize)(table).map(drop), self.agent_name().to_owned());
         let set = |table: &mut Table| {
             assign(table, (key, value), || format!("unknown hyperparameter `{key}` for {agent}"), check)
         };
@@ -123,7 +123,7 @@ impl Recipe {
         self.variants.iter_mut().filter(|variant| variant.is_in(scope)).try_for_each(|variant| set(&mut variant.table))
     }
 
-    /// Gives the tasks of a new scope tables of their own, from those that they have had so far.
+    /// Gives the tasks of a new scope their own copies of the tables that have applied to them so far.
     fn divide_by(&mut self, scope: &Scope) {
         let general = Variant { environment: None, kind: None, table: self.general.clone() };
         let narrowed = [&general].into_iter().chain(&self.variants).filter_map(|wider| match scope {
@@ -188,7 +188,7 @@ impl Recipe {
     pub fn settings(&self, task: &Task) -> &Table {
         let own = Scope::Environment(task.environment.clone());
         let applies = |variant: &&Variant| {
-            variant.kind.is_none_or(|kind| Kind::of(task) == Some(kind))
+            variant.kind.is_none_or(|kind| TaskKind::of(task) == Some(kind))
                 && (variant.environment.is_none() || variant.is_in(&own))
         };
         let narrowest = self

@@ -49,7 +49,7 @@ impl Preset {
         Model::snapshot(&self.description, &mut self.body.borrow_mut())?.save(path)
     }
 
-    /// What [`save`](Self::save) writes.
+    /// The bytes that [`save`](Self::save) writes.
     #[cfg(all(feature = "cli", unix))]
     pub(crate) fn to_bytes(&self) -> Result<Vec<u8>> {
         self.read_model(|preset| Model::snapshot(&preset.description, &mut preset.body.borrow_mut())?.to_bytes())
@@ -87,7 +87,7 @@ impl Preset {
         Self::load_among(path.as_ref(), device, &[], |builder, _| Ok(builder))
     }
 
-    /// Looks among `own` before the built-in presets. `add_trunk` is given the name of each trunk that the model needs.
+    /// Loads a model, and looks for its preset among `own` before the built-in presets. `add_trunk` is given the name of each trunk that the model needs.
     pub(crate) fn load_among(
         path: &Path,
         device: Device,
@@ -104,7 +104,7 @@ impl Preset {
         add_trunk: impl Fn(PresetBuilder<AnyAlgorithm>, &str) -> Result<PresetBuilder<AnyAlgorithm>>,
     ) -> Result<Self> {
         let builder = find_builder((&model.description.preset, &model.description.custom_trunks), own, add_trunk);
-        builder.map_err(|error| model.blame(error))?.device(device).model(Ok(model)).build()
+        builder.map_err(|error| model.in_context(error))?.device(device).model(Ok(model)).build()
     }
 
     pub(crate) fn task_of_model(path: &Path) -> Result<Task> {

@@ -6,7 +6,7 @@ use crate::agents::Agent;
 use crate::checkpoint::Snapshot;
 
 impl Preset {
-    /// Whether what it learns may depend on the length of its schedules, as it does if one has a time that is a percentage.
+    /// Whether learning may depend on the length of the schedules, as it does if one has a time that is a percentage.
     pub(crate) fn depends_on_schedule_steps(&self) -> bool {
         let has_percentage = |value: &toml::Value| value.as_str().is_some_and(|text| text.contains('%'));
         // The period of a game's opponent pool is a share of the run.
@@ -23,7 +23,7 @@ impl Preset {
         self.description.settings.insert("steps".to_owned(), (self.steps as i64).into());
     }
 
-    /// Makes each agent anew, untrained, with schedules of this length. Gives back the agents that it had.
+    /// Makes each agent anew, untrained, with schedules of this length. Returns the former agents.
     pub(crate) fn replace_agents(&mut self, schedule_steps: u64) -> Result<Vec<Box<dyn Agent>>> {
         let steps = schedule_steps.min(i64::MAX as u64);
         self.setup.schedule_steps = steps;
@@ -37,7 +37,7 @@ impl Preset {
         Ok(former)
     }
 
-    /// Gives its schedules another length, and keeps all its state.
+    /// Gives the schedules another length, and keeps all the agents' state.
     pub(crate) fn set_schedule_steps(&mut self, steps: u64) -> Result<()> {
         if steps == self.setup.schedule_steps {
             return Ok(());

@@ -95,7 +95,7 @@ mod tests {
     #[test]
     fn neighbouring_seeds_share_no_streams() {
         let seeds: HashSet<u64> =
-            (0..2).flat_map(|seed| (0..8).map(move |copy| derive_seed(seed, "copy", copy))).collect();
+            (0..2).flat_map(|seed| (0..8).map(move |index| derive_seed(seed, "environment", index))).collect();
         assert_eq!(seeds.len(), 16);
         assert_ne!(Random::named(0, "replay"), Random::named(0, "exploration"));
     }

@@ -29,7 +29,6 @@ use crate::{Error, Result};
 pub struct Ranks {
     rank: usize,
     count: usize,
-    /// Its number among those on the same machine.
     local_rank: usize,
 }
 
@@ -53,7 +52,7 @@ impl Ranks {
         self.rank
     }
 
-    /// Its number among the processes on its own machine, from 0. They take that machine's GPUs in turn.
+    /// This process's number among those on its own machine, from 0. They take that machine's GPUs in turn.
     pub fn local_rank(self) -> usize {
         self.local_rank
     }
@@ -63,7 +62,7 @@ impl Ranks {
         self.count
     }
 
-    /// Whether this is the one that writes and prints.
+    /// Whether this is the process that writes and prints.
     pub fn is_first(self) -> bool {
         self.rank == 0
     }
@@ -108,7 +107,7 @@ impl Ranks {
         Ok(Vec::new())
     }
 
-    /// The reverse of `collect`.
+    /// The first process sends each of the others its share, which they return. The first returns `None`.
     pub(crate) fn deal(self, shares: &[Vec<u8>]) -> Option<Vec<u8>> {
         shares.iter().zip(1..).for_each(|(share, rank)| world::send(rank, share));
         (!self.is_first()).then(|| world::receive(0))

@@ -51,15 +51,15 @@ fn restored_from_a_checkpoint_it_learns_on_bit_for_bit() {
     for (name, builder, environment) in presets().filter(|(name, ..)| !name.starts_with("atari")) {
         let train = |interrupt_at| {
             let fresh = || quick(builder.clone()).env(&environment).build().unwrap();
-            let (mut preset, mut copies) = (fresh(), VectorEnvironment::new(&environment, 2, 0).unwrap());
+            let (mut preset, mut envs) = (fresh(), VectorEnvironment::new(&environment, 2, 0).unwrap());
             for step in 0..100 {
                 if Some(step) == interrupt_at {
                     let snapshot = Snapshot::of(preset.agent_mut()).unwrap();
                     preset = fresh();
                     snapshot.restore(preset.agent_mut()).unwrap();
                 }
-                let actions = preset.agent_mut().act(copies.states()).unwrap();
-                preset.agent_mut().observe(copies.step(actions).unwrap()).unwrap();
+                let actions = preset.agent_mut().act(envs.states()).unwrap();
+                preset.agent_mut().observe(envs.step(actions).unwrap()).unwrap();
             }
             model_bytes(&preset)
         };

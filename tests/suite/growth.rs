@@ -212,7 +212,7 @@ fn a_run_resumes_with_its_own_numbers_budget_and_past() {
 #[test]
 fn a_run_on_a_wrapped_environment_is_not_resumed_on_the_bare_one() {
     let slow =
-        environments::named("CartPole-v1").unwrap().wrap(|copy| environments::wrappers::ActionRepeat::new(copy, 2));
+        environments::named("CartPole-v1").unwrap().wrap(|inner| environments::wrappers::ActionRepeat::new(inner, 2));
     let (environment, folder) = (slow.unwrap(), tempfile::tempdir().unwrap());
     let preset = classic_control::a2c().env(&environment).build().unwrap();
     Experiment::builder(preset, &environment).run_dir(folder.path()).quiet().build().unwrap().train(100).unwrap();
@@ -223,4 +223,17 @@ fn a_run_on_a_wrapped_environment_is_not_resumed_on_the_bare_one() {
         run.resume_with(classic_control::a2c(), &environment).unwrap().build().unwrap().train(200).unwrap().steps,
         200
     );
+}
+
+/// A player's table is part of its run's identity, so it must not gain a key when its agent gains a setting.
+#[test]
+fn a_players_stored_settings_leave_out_a_new_setting_at_its_default() {
+    let game = environments::named("ConnectFour").unwrap();
+    for prioritized in [false, true] {
+        let player = format!("player_agents={{player_1={{agent='iql', offline=false, prioritized={prioritized}}}}}");
+        let preset = autodidact::presets::named("ppo", &game).unwrap().set(&player).build().unwrap();
+        let config: toml::Table = preset.config().parse().unwrap();
+        let has = |key| config["player_agents"]["player_1"].get(key).is_some();
+        assert_eq!(["simba", "prioritized", "priority_exponent"].map(has), [true, prioritized, false]);
+    }
 }

@@ -13,10 +13,10 @@ use crate::learning::FOR_VECTORS;
 use crate::support::{model_bytes, quick, silent, with_any};
 
 fn record(folder: &Path, environment: &EnvironmentFactory, steps: usize) {
-    let (mut copies, mut agent) =
+    let (mut envs, mut agent) =
         (VectorEnvironment::new(environment, 1, 0).unwrap(), TestAgent::random(environment).unwrap());
     let mut writer = DatasetWriter::create(folder, environment).unwrap();
-    (0..steps).for_each(|_| writer.add(copies.step(agent.act(copies.states()).unwrap()).unwrap()).unwrap());
+    (0..steps).for_each(|_| writer.add(envs.step(agent.act(envs.states()).unwrap()).unwrap()).unwrap());
     writer.finish().unwrap();
 }
 
@@ -28,10 +28,13 @@ fn from_random_play_alone_iql_learns_the_best_actions_and_the_values_of_the_prob
     let continuous =
         [Family::Continuous, Family::Robotics].map(|family| (family, Vec::from_iter(Probe::all_continuous())));
     let runs = discrete.into_iter().chain(continuous);
-    for (family, probe) in runs.flat_map(|(family, probes)| probes.into_iter().map(move |probe| (family, probe))) {
+    let plain = runs.flat_map(|(family, probes)| probes.into_iter().map(move |probe| (family, probe, false)));
+    let prioritized = Probe::all_discrete().map(|probe| (Family::ClassicControl, probe, true));
+    for (family, probe, prioritized) in plain.chain(prioritized) {
         let (folder, environment) = (tempfile::tempdir().unwrap(), probe.environment().unwrap());
         record(folder.path(), &environment, 1000);
         let builder = with_any(family.preset("iql").unwrap(), &FOR_VECTORS).dataset(&folder).steps(1500);
+        let builder = builder.set(&format!("prioritized={prioritized}"));
         let small = [
             "hidden_layers=[16, 16]",
             "minibatch_size=64",
@@ -56,20 +59,20 @@ fn from_random_play_alone_iql_learns_the_best_actions_and_the_values_of_the_prob
     }
 }
 
-/// Three places do not divide the episodes evenly.
+/// Three parallel environments do not divide the episodes evenly.
 #[test]
 fn a_replay_starts_with_every_step_of_the_dataset_as_the_agent_would_have_seen_it() {
     let (folder, cartpole) = (tempfile::tempdir().unwrap(), environments::named("CartPole-v1").unwrap());
     record(folder.path(), &cartpole, 200);
     let dataset = Dataset::load(&folder).unwrap();
-    for places in [1, 3] {
+    for n_envs in [1, 3] {
         let builder = classic_control::dqn()
             .env(&cartpole)
             .dataset(&folder)
             .set("frame_stack=2")
-            .set(&format!("n_envs={places}"));
-        let (mut preset, copies) = (builder.build().unwrap(), VectorEnvironment::new(&cartpole, places, 0).unwrap());
-        preset.agent_mut().act(copies.states()).unwrap();
+            .set(&format!("n_envs={n_envs}"));
+        let (mut preset, envs) = (builder.build().unwrap(), VectorEnvironment::new(&cartpole, n_envs, 0).unwrap());
+        preset.agent_mut().act(envs.states()).unwrap();
         let (replay, mut random) = (preset.agent_mut().replay().unwrap(), autodidact::random::Random::new(0));
         let batch = replay.sample(5000, &mut random).unwrap();
         let rows = Vec::from_iter(batch.states.as_floats().unwrap().chunks(8).zip(&batch.actions));

@@ -35,7 +35,7 @@ pub(super) struct Relabelling<'a> {
     hindsight: &'a Hindsight,
     /// Each relabelled row, with its new goal.
     goals: Vec<(usize, &'a [u8])>,
-    terms: Vec<Term>,
+    terms: Vec<RewardTerm>,
     /// The bytes of two pairs of goals for each term: with the new goal, and with the one that its step arrived at. Where that
     /// goal has moved, a third has the one that the step set out for.
     achieved: Vec<u8>,
@@ -43,15 +43,15 @@ pub(super) struct Relabelling<'a> {
     attachments: Vec<Arc<[u8]>>,
 }
 
-/// A reward to be summed again.
-struct Term {
+/// One step's reward in a relabelled row, to be worked out again.
+struct RewardTerm {
     row: usize,
     weight: f32,
-    as_stored: f32,
+    stored_reward: f32,
     has_goal_moved: bool,
     is_terminal: bool,
     /// The discount of what follows this step, if its episode goes on.
-    onward: f32,
+    next_discount: f32,
 }
 
 impl ReplayBuffer {
@@ -103,9 +103,9 @@ impl Checkpoint for Hindsight {
         archive.vec("attachments", &mut joined)?;
         if archive.is_loading() {
             let mut rest = joined.as_slice();
-            let parted: Option<_> =
+            let split: Option<_> =
                 lengths.iter().map(|&length| rest.split_off(..length as usize).map(Arc::from)).collect();
-            self.attachments = parted.ok_or_else(|| Error::format("its attachments are shorter than their lengths"))?;
+            self.attachments = split.ok_or_else(|| Error::format("its attachments are shorter than their lengths"))?;
         }
         Ok(())
     }
@@ -149,9 +149,16 @@ impl<'a> Relabelling<'a> {
             let slot = replay.slot_after(slot, step);
             let (entry, weight) = (replay.entries[slot], replay.discount_factor.powi(step as i32));
             let [before, after] = [entry.frame, entry.frame + 1].map(|frame| &log.get(frame)[desired.clone()]);
-            let (has_goal_moved, is_terminal, onward) =
+            let (has_goal_moved, is_terminal, next_discount) =
                 (before != after, entry.mask == 0.0, weight * replay.discount_factor);
-            self.terms.push(Term { row, weight, as_stored: entry.reward, has_goal_moved, is_terminal, onward });
+            self.terms.push(RewardTerm {
+                row,
+                weight,
+                stored_reward: entry.reward,
+                has_goal_moved,
+                is_terminal,
+                next_discount,
+            });
             let attachment = attachments.get(replay.age(slot)).cloned().unwrap_or_default();
             for goal in &[goal, after, before][..2 + usize::from(has_goal_moved)] {
                 self.achieved.extend(achieved_after(step + 1));
@@ -176,7 +183,7 @@ impl<'a> Relabelling<'a> {
             |bytes: &[u8]| Array2::from_shape_vec(shape, bytemuck::pod_collect_to_vec(bytes)).map_err(Error::invalid);
         let request = (matrix(&self.achieved)?, matrix(&self.desired)?, self.attachments);
         let (outcomes, mut first, mut ended) = (self.hindsight.rewards.outcomes(request)?, 0, None);
-        for Term { row, weight, as_stored, has_goal_moved, is_terminal, onward } in self.terms {
+        for RewardTerm { row, weight, stored_reward, has_goal_moved, is_terminal, next_discount } in self.terms {
             let (relabelled, after) = (outcomes[first], outcomes[first + 1]);
             let before = outcomes[first + 1 + usize::from(has_goal_moved)];
             first += 2 + usize::from(has_goal_moved);
@@ -184,16 +191,16 @@ impl<'a> Relabelling<'a> {
                 continue;
             }
             // By the contract, a step is paid for the goal that it arrives at. Some tasks move the goal after they have paid.
-            let explains = |reward: f32| (reward - as_stored).abs() <= 1e-5 * as_stored.abs().max(1.0);
+            let explains = |reward: f32| (reward - stored_reward).abs() <= 1e-5 * stored_reward.abs().max(1.0);
             let own = if explains(before.reward) && !explains(after.reward) { before } else { after };
             // What the goal does not explain stays. Without its cost, a crash would be a cheap way to end an episode.
-            batch.rewards[row] += weight * (relabelled.reward + (as_stored - own.reward));
+            batch.rewards[row] += weight * (relabelled.reward + (stored_reward - own.reward));
             let wins = || self.hindsight.winning_reward.is_some_and(|winning| relabelled.reward >= winning);
             if relabelled.terminated.unwrap_or_else(wins) {
                 (batch.discounts[row], ended) = (0.0, Some(row));
             } else if is_terminal && own.terminated == Some(true) {
                 // Only its own goal had ended it.
-                batch.discounts[row] = onward;
+                batch.discounts[row] = next_discount;
             }
         }
         Ok(())

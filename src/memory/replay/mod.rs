@@ -39,7 +39,7 @@ pub struct ReplayBuffer {
     continuous_actions: Vec<f32>,
     /// A flag for each action in each slot's state, and then in its next state. Empty until some action is illegal.
     legal: Vec<u8>,
-    /// One for each parallel environment.
+    /// A log for each parallel environment.
     frames: Vec<FrameLog>,
     block_shift: u32,
     /// For each environment, what its next entry will have as `frame` and `earlier`, unless its episode has ended.
@@ -136,12 +136,12 @@ impl ReplayBuffer {
         self.entries.len()
     }
 
-    /// The most transitions that it holds.
+    /// The most transitions that the buffer holds.
     pub fn capacity(&self) -> usize {
         self.capacity
     }
 
-    /// Whether none is held.
+    /// Whether no transition is held.
     pub fn is_empty(&self) -> bool {
         self.entries.is_empty()
     }

@@ -15,25 +15,25 @@ use crate::{Error, Result};
 #[derive(Debug)]
 #[non_exhaustive]
 pub struct Minibatch<'a> {
-    /// Their places in the rollout.
+    /// The transitions' indices in the rollout.
     pub rows: Vec<usize>,
     /// The transitions.
     pub steps: Vec<&'a Transition>,
     observations: Observations,
-    /// The memory at the start of each sequence, and whether it is cleared before each row.
-    memory: Option<(Array2<f32>, Vec<bool>)>,
+    /// The hidden state at the start of each sequence, and whether it is cleared before each row.
+    hidden_states: Option<(Array2<f32>, Vec<bool>)>,
 }
 
 impl Minibatch<'_> {
-    /// Its own entries, from one for each transition of the rollout.
+    /// This minibatch's entries of a list that has one for each transition of the rollout.
     pub fn pick(&self, all: &[f32]) -> Vec<f32> {
         self.rows.iter().map(|&row| all[row]).collect()
     }
 
-    /// Gives `pass` the inputs of a network whose memory is these columns of the rollout's. One with no memory has none.
+    /// Gives `pass` the inputs of a network whose hidden state is these columns of the rollout's. The range is empty if it has none.
     pub fn with_inputs<T>(&self, columns: Range<usize>, pass: impl FnOnce(Inputs) -> T) -> T {
         let inputs = Inputs::from(&self.observations);
-        match &self.memory {
+        match &self.hidden_states {
             Some((start, first)) if !columns.is_empty() => {
                 pass(inputs.with_memory(&start.slice(s![.., columns]).to_owned(), first))
             }
@@ -43,8 +43,8 @@ impl Minibatch<'_> {
 }
 
 impl Rollout {
-    /// The indices of each minibatch of some passes over the rollout, each pass in a new order. If it
-    /// [has memory](Self::remember_memory), a minibatch is as many environments' whole sequences as fit in `size`, or one.
+    /// The indices of each minibatch of some passes over the rollout, each pass in a new order. If the rollout
+    /// [has hidden states](Self::remember_memory), a minibatch is as many environments' whole sequences as fit in `size`, or one.
     pub fn minibatches(&self, epochs: usize, size: usize, random: &mut Random) -> impl Iterator<Item = Vec<usize>> {
         let sequences = self.sequences();
         let (count, size) = match &sequences {
@@ -62,7 +62,7 @@ impl Rollout {
         })
     }
 
-    /// All of it, as one minibatch.
+    /// The whole rollout, as one minibatch.
     pub fn whole(&self) -> Result<Minibatch<'_>> {
         self.minibatch(match self.sequences() {
             Some(sequences) => arrange(&sequences, &Vec::from_iter(0..sequences.len()), common_length(&sequences)),
@@ -73,21 +73,22 @@ impl Rollout {
     /// The minibatch of some indices that [`minibatches`](Self::minibatches) gave.
     pub fn minibatch(&self, rows: Vec<usize>) -> Result<Minibatch<'_>> {
         let (steps, observations) = self.select(&rows)?;
-        let mut memory = None;
-        if self.has_memory() {
+        let mut hidden_states = None;
+        if self.is_recurrent() {
             let length = self.common_length.get_or_init(|| self.sequences().as_deref().and_then(common_length));
-            let abreast = length.map_or(1, |length| rows.len() / length);
-            let changes_copy = |at: usize| at >= abreast && self.copies[rows[at - abreast]] != self.copies[rows[at]];
-            let first = steps.iter().enumerate().map(|(at, step)| step.state.first || changes_copy(at)).collect();
-            memory = Some((self.memory_before(&rows[..abreast])?, first));
+            let side_by_side = length.map_or(1, |length| rows.len() / length);
+            let changes_env =
+                |at: usize| at >= side_by_side && self.envs[rows[at - side_by_side]] != self.envs[rows[at]];
+            let first = steps.iter().enumerate().map(|(at, step)| step.state.first || changes_env(at)).collect();
+            hidden_states = Some((self.hidden_states_before(&rows[..side_by_side])?, first));
         }
-        Ok(Minibatch { memory, rows, steps, observations })
+        Ok(Minibatch { hidden_states, rows, steps, observations })
     }
 
-    /// As [`evaluate`](Self::evaluate), for a recurrent network whose memory is these columns of the rollout's.
+    /// [Evaluates](Self::evaluate) a recurrent network whose hidden state is these columns of the rollout's.
     pub fn unroll(&self, network: &mut Approximation, columns: Range<usize>) -> Result<[Array2<f32>; 2]> {
         // The outputs `ahead` steps on from the states of some transitions.
-        let mut look = |rows: &[usize], ahead: usize| {
+        let mut predict = |rows: &[usize], ahead: usize| {
             let mut outputs = Array2::zeros((0, network.outputs()));
             for rows in rows.chunks(CHUNK) {
                 let steps = rows.iter().map(|&row| &self.transitions[row]);
@@ -95,7 +96,7 @@ impl Rollout {
                 let states = Vec::from_iter(steps.map(|step| &step.state).chain(nexts));
                 let observations = Observations::stack(states.iter().map(|state| &state.observation))?;
                 let first = Vec::from_iter(states.iter().map(|state| state.first));
-                let start = self.memory_before(rows)?.slice(s![.., columns.clone()]).to_owned();
+                let start = self.hidden_states_before(rows)?.slice(s![.., columns.clone()]).to_owned();
                 let all = network.predict(Inputs::from(&observations).with_memory(&start, &first))?;
                 outputs.append(Axis(0), all.slice(s![ahead * rows.len().., ..])).map_err(Error::invalid)?;
             }
@@ -108,32 +109,32 @@ impl Rollout {
                 self.len() + ends.len() - 1
             })
         }));
-        let mut outputs = look(&all, 0)?;
-        outputs.append(Axis(0), look(&ends, 1)?.view()).map_err(Error::invalid)?;
+        let mut outputs = predict(&all, 0)?;
+        outputs.append(Axis(0), predict(&ends, 1)?.view()).map_err(Error::invalid)?;
         Ok([all, next_rows].map(|rows| outputs.select(Axis(0), &rows)))
     }
 
-    fn has_memory(&self) -> bool {
-        !self.memories.is_empty() && !self.is_empty()
+    fn is_recurrent(&self) -> bool {
+        !self.hidden_states.is_empty() && !self.is_empty()
     }
 
-    /// The indices of each environment's transitions, if it has memory.
+    /// The indices of each environment's transitions, if the rollout has hidden states.
     fn sequences(&self) -> Option<Vec<Vec<usize>>> {
-        self.has_memory().then(|| {
+        self.is_recurrent().then(|| {
             let mut sequences = vec![Vec::new(); self.open.len()];
-            self.copies.iter().enumerate().for_each(|(index, &copy)| sequences[copy].push(index));
+            self.envs.iter().enumerate().for_each(|(index, &env)| sequences[env].push(index));
             sequences.retain(|sequence| !sequence.is_empty());
             sequences
         })
     }
 
-    fn memory_before(&self, rows: &[usize]) -> Result<Array2<f32>> {
-        let width = self.memory_width;
+    fn hidden_states_before(&self, rows: &[usize]) -> Result<Array2<f32>> {
+        let width = self.hidden_width;
         ensure!(
-            width > 0 && self.memories.len() == self.len() * width,
+            width > 0 && self.hidden_states.len() == self.len() * width,
             "a recurrent network needs `remember_memory` at every step"
         );
-        let values = Vec::from_iter(rows.iter().flat_map(|&row| &self.memories[row * width..][..width]).copied());
+        let values = Vec::from_iter(rows.iter().flat_map(|&row| &self.hidden_states[row * width..][..width]).copied());
         Array2::from_shape_vec((rows.len(), width), values).map_err(Error::invalid)
     }
 }
@@ -142,10 +143,10 @@ fn common_length(sequences: &[Vec<usize>]) -> Option<usize> {
     sequences.first().map(Vec::len).filter(|&length| sequences.iter().all(|sequence| sequence.len() == length))
 }
 
-/// Sequences of one length go abreast, step by step. Those of whole episodes differ in length, and go end to end.
+/// The rows of the chosen sequences. Sequences of one length go side by side, step by step. Those of whole episodes differ in length, and go end to end.
 fn arrange(sequences: &[Vec<usize>], chosen: &[usize], common_length: Option<usize>) -> Vec<usize> {
     match common_length {
-        Some(length) => (0..length).flat_map(|step| chosen.iter().map(move |&copy| sequences[copy][step])).collect(),
-        None => chosen.iter().flat_map(|&copy| sequences[copy].iter().copied()).collect(),
+        Some(length) => (0..length).flat_map(|step| chosen.iter().map(move |&env| sequences[env][step])).collect(),
+        None => chosen.iter().flat_map(|&env| sequences[env].iter().copied()).collect(),
     }
 }

@@ -16,8 +16,8 @@ use crate::{Error, Result};
 /// The most observations that go through a network at once.
 const CHUNK: usize = 256;
 /// A rollout of up to this many transitions has room made for the next while it is learned from.
-const SMALL: usize = 1 << 14;
-/// What a step takes besides its transition and its observations: its links, its `info` and masks, and an update's estimates.
+const MAX_RESERVED: usize = 1 << 14;
+/// The bytes that a step takes besides its transition and its observations: its links, its `info` and masks, and an update's estimates.
 const STEP_BYTES: usize = 400;
 
 /// The transitions since an on-policy agent last learned, in the order in which they came.
@@ -27,18 +27,19 @@ pub struct Rollout {
     observation_space: Space,
     size: usize,
     transitions: Vec<Transition>,
-    /// The parallel environment that each came from.
-    copies: Vec<usize>,
-    /// For each, the index of the next of the same episode, if that is here.
+    /// The parallel environment that each transition came from.
+    envs: Vec<usize>,
+    /// For each transition, the index of the next of the same episode, if that is here.
     successors: Vec<Option<usize>>,
     /// For each environment, the index of its last transition, unless its episode has ended.
     open: Vec<Option<usize>>,
+    /// A row for each transition: the outputs of the network that acted.
     remembered: Vec<f32>,
     remembered_width: usize,
-    /// A row for each transition: the memory that recurrent networks had before its state.
-    memories: Vec<f32>,
-    memory_width: usize,
-    /// The length of each environment's sequence, if they are all alike. Each minibatch asks.
+    /// A row for each transition: the hidden state that recurrent networks had before its state.
+    hidden_states: Vec<f32>,
+    hidden_width: usize,
+    /// The length of each environment's sequence, if they are all alike. It is cached, since each minibatch needs it.
     common_length: OnceLock<Option<usize>>,
 }
 
@@ -49,13 +50,13 @@ impl Rollout {
             observation_space: observation_space.clone(),
             size,
             transitions: Vec::new(),
-            copies: Vec::new(),
+            envs: Vec::new(),
             successors: Vec::new(),
             open: Vec::new(),
             remembered: Vec::new(),
             remembered_width: 0,
-            memories: Vec::new(),
-            memory_width: 0,
+            hidden_states: Vec::new(),
+            hidden_width: 0,
             common_length: OnceLock::new(),
         }
     }
@@ -64,23 +65,23 @@ impl Rollout {
     pub fn store(&mut self, transitions: &Transitions) {
         append(&mut self.transitions, transitions, self.size);
         self.common_length.take();
-        (0..transitions.len()).for_each(|copy| self.link(copy));
+        (0..transitions.len()).for_each(|env| self.link(env));
     }
 
     /// Joins the first transition that has no environment yet to this environment's episode.
-    fn link(&mut self, copy: usize) {
-        let index = self.copies.len();
+    fn link(&mut self, env: usize) {
+        let index = self.envs.len();
         let Transition { state, next, .. } = &self.transitions[index];
-        self.open.resize(self.open.len().max(copy + 1), None);
-        if let Some(previous) = self.open[copy].filter(|_| !state.first) {
+        self.open.resize(self.open.len().max(env + 1), None);
+        if let Some(previous) = self.open[env].filter(|_| !state.first) {
             self.successors[previous] = Some(index);
         }
-        self.open[copy] = (!next.done).then_some(index);
-        self.copies.push(copy);
+        self.open[env] = (!next.done).then_some(index);
+        self.envs.push(env);
         self.successors.push(None);
     }
 
-    /// All that it holds.
+    /// The transitions, in the order in which they came.
     pub fn transitions(&self) -> &Transitions {
         &self.transitions
     }
@@ -90,7 +91,7 @@ impl Rollout {
         self.transitions.len()
     }
 
-    /// Whether there are none.
+    /// Whether there are no transitions.
     pub fn is_empty(&self) -> bool {
         self.transitions.is_empty()
     }
@@ -98,11 +99,11 @@ impl Rollout {
     /// Takes out every transition.
     pub fn take(&mut self) -> Self {
         let mut empty = Self::new(&self.observation_space, self.size);
-        empty.transitions.reserve(self.len().min(SMALL));
+        empty.transitions.reserve(self.len().min(MAX_RESERVED));
         std::mem::replace(self, empty)
     }
 
-    /// Whether it holds 100,000 transitions more than its size, as it comes to if episodes do not end.
+    /// Whether the rollout holds 100,000 transitions more than its size, as it comes to if episodes do not end.
     pub fn is_overdue(&self) -> bool {
         self.len() >= self.size.saturating_add(LONGEST_EPISODE as usize)
     }
@@ -122,19 +123,19 @@ impl Rollout {
         }
         let mut finished = vec![false; self.len()];
         for (index, successor) in self.successors.iter().enumerate().rev() {
-            finished[index] = successor.map_or(self.open[self.copies[index]] != Some(index), |later| finished[later]);
+            finished[index] = successor.map_or(self.open[self.envs[index]] != Some(index), |later| finished[later]);
         }
         if finished.iter().filter(|&&finished| finished).count() < fewest {
             return None;
         }
         let (all, mut taken) = (self.take(), Self::new(&self.observation_space, self.size));
-        let mut memories = all.memories.chunks(all.memory_width.max(1));
-        (self.memory_width, taken.memory_width) = (all.memory_width, all.memory_width);
-        for ((transition, copy), finished) in all.transitions.into_iter().zip(all.copies).zip(finished) {
+        let mut hidden_states = all.hidden_states.chunks(all.hidden_width.max(1));
+        (self.hidden_width, taken.hidden_width) = (all.hidden_width, all.hidden_width);
+        for ((transition, env), finished) in all.transitions.into_iter().zip(all.envs).zip(finished) {
             let rollout = if finished { &mut taken } else { &mut *self };
-            rollout.memories.extend_from_slice(memories.next().unwrap_or_default());
+            rollout.hidden_states.extend_from_slice(hidden_states.next().unwrap_or_default());
             rollout.transitions.push(transition);
-            rollout.link(copy);
+            rollout.link(env);
         }
         Some(taken)
     }
@@ -150,11 +151,11 @@ impl Rollout {
         self.remembered.extend_from_slice(&row_major(outputs));
     }
 
-    /// Keeps the memory that recurrent networks have before the states whose transitions will be stored next, side by
+    /// Keeps the hidden states that recurrent networks have before the states whose transitions will be stored next, side by
     /// side. From then on, its minibatches are whole sequences.
-    pub fn remember_memory(&mut self, memory: &Array2<f32>) {
-        self.memory_width = memory.ncols();
-        append(&mut self.memories, &row_major(memory), self.size.saturating_mul(self.memory_width));
+    pub fn remember_memory(&mut self, hidden_states: &Array2<f32>) {
+        self.hidden_width = hidden_states.ncols();
+        append(&mut self.hidden_states, &row_major(hidden_states), self.size.saturating_mul(self.hidden_width));
     }
 
     /// What `network` gives for every transition's state, and for its next state. Each state is evaluated once.
@@ -162,14 +163,14 @@ impl Rollout {
         self.complete(Vec::new(), network)
     }
 
-    /// The same, for the network that acted and has not changed since. If its outputs were
+    /// [Evaluates](Self::evaluate) the network that acted and has not changed since. If its outputs were
     /// [remembered](Self::remember) at every step, those states are not evaluated again.
     pub fn recall(&self, network: impl FnMut(&Observations) -> Result<Array2<f32>>) -> Result<[Array2<f32>; 2]> {
         let is_whole = self.remembered.len() == self.len() * self.remembered_width;
         self.complete(if is_whole { self.remembered.clone() } else { Vec::new() }, network)
     }
 
-    /// `outputs` has a row for every transition's state, or none.
+    /// Evaluates what `outputs` lacks. It has a row for every transition's state, or none.
     fn complete(
         &self,
         mut outputs: Vec<f32>,
@@ -221,18 +222,18 @@ impl Checkpoint for Rollout {
         if archive.is_model() {
             return Ok(());
         }
-        let mut copies: Vec<u32> = self.copies.iter().map(|&copy| copy as u32).collect();
+        let mut envs: Vec<u32> = self.envs.iter().map(|&env| env as u32).collect();
         let mut actions: Vec<Action> = self.transitions.iter().map(|step| step.action.clone()).collect();
-        archive.vec("copies", &mut copies)?;
+        archive.vec("copies", &mut envs)?;
         archive.value("actions", &mut actions)?;
         archive.vec("remembered", &mut self.remembered)?;
         archive.value("remembered_width", &mut self.remembered_width)?;
-        if !self.memories.is_empty() || archive.is_loading() && archive.holds("memories") {
-            archive.vec("memories", &mut self.memories)?;
-            self.memory_width = self.memories.len() / copies.len().max(1);
+        if !self.hidden_states.is_empty() || archive.is_loading() && archive.holds("memories") {
+            archive.vec("memories", &mut self.hidden_states)?;
+            self.hidden_width = self.hidden_states.len() / envs.len().max(1);
         }
         if archive.is_loading() {
-            if actions.len() != copies.len() {
+            if actions.len() != envs.len() {
                 return Err(Error::format("the parts of its rollout differ in length"));
             }
             let blank = State::first(Observation::zeros(space.element(), space.shape()));
@@ -241,8 +242,8 @@ impl Checkpoint for Rollout {
         }
         let states = self.transitions.iter_mut().flat_map(|step| [&mut step.state, &mut step.next]);
         let saved = archive.child("states", &mut StateList(states.collect()));
-        (self.copies, self.successors, self.open, self.common_length) = Default::default();
-        copies.into_iter().for_each(|copy| self.link(copy as usize));
+        (self.envs, self.successors, self.open, self.common_length) = Default::default();
+        envs.into_iter().for_each(|env| self.link(env as usize));
         saved
     }
 }
