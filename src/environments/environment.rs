@@ -1,5 +1,6 @@
 use ndarray::ArrayView2;
 
+use super::wrappers::Wrapper;
 use super::{Action, GoalOutcome, Image, Space, State};
 use crate::checkpoint::Checkpoint;
 use crate::{Error, ErrorKind, Result};
@@ -46,7 +47,7 @@ pub trait Environment {
         attachments: &[&[u8]],
     ) -> Result<Vec<GoalOutcome>> {
         let _ = attachments;
-        Ok(self.goal_rewards(achieved, desired)?.into_iter().map(|reward| GoalOutcome::new(reward, None)).collect())
+        self.goal_rewards(achieved, desired).map(GoalOutcome::of_rewards)
     }
 
     /// Takes a value that a [callback](crate::experiments::Control::set_parameter) has sent, such as a curriculum's difficulty. It comes
@@ -59,6 +60,15 @@ pub trait Environment {
     /// Its own state, if it can save that. A checkpoint then keeps this, and restores it just after a `reset` with
     /// the episode's seed. Otherwise the episode's actions are played again, which suits all but endless episodes.
     fn saved_state(&mut self) -> Option<&mut dyn Checkpoint> {
+        None
+    }
+
+    /// Takes apart a stack of this crate's wrappers around a stand-in, innermost first, so that they can be put around a batch.
+    #[doc(hidden)]
+    fn into_wrappers(self: Box<Self>) -> Option<Vec<Box<dyn Wrapper>>>
+    where
+        Self: 'static,
+    {
         None
     }
 }
@@ -103,6 +113,13 @@ impl<E: Environment + ?Sized> Environment for Box<E> {
 
     fn saved_state(&mut self) -> Option<&mut dyn Checkpoint> {
         (**self).saved_state()
+    }
+
+    fn into_wrappers(self: Box<Self>) -> Option<Vec<Box<dyn Wrapper>>>
+    where
+        Self: 'static,
+    {
+        E::into_wrappers(*self)
     }
 }
 

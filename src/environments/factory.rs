@@ -1,21 +1,19 @@
 use std::fmt;
 use std::sync::Arc;
 
-use super::batch::Single;
-use super::games::{Games, Separate, SingleGame};
+use super::batch::{Batch, BatchResult, Lockstep, Separate, Single, without_panic};
+use super::games::{GameMember, Moves, SingleGame};
 use super::goals::rewards_goals;
-use super::wrappers::TimeLimit;
-use super::{BatchEnvironment, Environment, Game, GameBatch, MultiAgentEnvironment, Space, Task};
+use super::wrappers::{self, TimeLimit, Wrap};
+use super::{BatchEnvironment, Environment, Game, MultiAgentEnvironment, Space, Task, Turn};
 use crate::Result;
 use crate::error::ensure;
 use crate::host::by_interface;
 
 type Make = dyn Fn() -> Result<Box<dyn Environment>> + Send + Sync;
-type MakeMovable = dyn Fn() -> Result<Box<dyn Environment + Send>> + Send + Sync;
-/// It is given the environments, and the threads or processes that they may use.
-type MakeBatch = dyn Fn(usize, usize) -> Result<Box<dyn BatchEnvironment>> + Send + Sync;
-/// It is given the environments, and the processes that they may use.
-type MakeGames = dyn Fn(usize, usize) -> Result<Box<dyn Games>> + Send + Sync;
+/// It is given the number of environments, and the threads or processes that they may use.
+pub(super) type MakeBatch = dyn Fn(usize, usize) -> BatchResult<Box<dyn Batch>> + Send + Sync;
+type MakeGames = dyn Fn(usize, usize) -> BatchResult<Box<dyn Batch<Moves, Turn>>> + Send + Sync;
 type MakeFactory = dyn Fn() -> Result<EnvironmentFactory> + Send + Sync;
 
 /// The steps after which an episode is taken to be endless, unless the environment says otherwise.
@@ -34,10 +32,10 @@ pub struct EnvironmentFactory {
     /// A hash of the source of a task that runs in Python.
     source_digest: Option<String>,
     make: Arc<Make>,
-    /// Makes the same environments, if they can move between threads.
-    movable: Option<Arc<MakeMovable>>,
-    /// Makes many of the same environments at once.
+    /// Makes many of the same environments at once, where that is better than calling `make` for each.
     batch: Option<Arc<MakeBatch>>,
+    /// Whether wrappers go around that batch. Otherwise each goes around an instance from `make`.
+    batch_takes_wrappers: bool,
     flattened: Option<Arc<MakeFactory>>,
     games: Option<Arc<MakeGames>>,
 }
@@ -52,16 +50,19 @@ impl EnvironmentFactory {
     }
 
     /// A factory of a vectorised simulator. `make` is given the number of environments: `n_envs` for training, which steps them in one
-    /// call on its own thread, and 1 for a test, for a [wrapper](Self::wrap), and now, to learn the spaces.
+    /// call on its own thread, and 1 for a test, for a [wrapper](Self::wrap) that cannot go around a batch, and now, to learn the spaces.
     pub fn batched<B: BatchEnvironment + 'static>(
         name: impl Into<String>,
         make: impl Fn(usize) -> Result<B> + Send + Sync + 'static,
     ) -> Result<Self> {
-        let make = Arc::new(make);
+        let (mut sample, make) = (Single(make(1)?), Arc::new(make));
+        // A wrapper must be able to reset one environment, and a checkpoint has no place for its state beside a whole batch's.
+        let takes_wrappers = !sample.0.resets_on_next_step() && sample.saved_state().is_none();
         let make_one = Arc::clone(&make);
-        // Even with no limit, that wrapper refuses a step after the end.
-        let factory = Self::new(name, move || Ok(TimeLimit::new(Single(make_one(1)?), u64::MAX)))?;
-        Ok(factory.with_batch(Arc::new(move |copies, _| Ok(Box::new(make(copies)?)))))
+        // Even with no limit, `TimeLimit` refuses a step after the end.
+        let make_one = move || Ok(TimeLimit::new(Single(make_one(1)?), u64::MAX));
+        let make_all = move |count, _| Ok(Lockstep::boxed(without_panic(|| make(count))?, count));
+        Ok(Self::from_sample(name.into(), &mut sample, make_one)?.with_batch(Arc::new(make_all), takes_wrappers))
     }
 
     /// A factory of a game for several players. It calls `make` once now, to learn who they are. Its spaces are the first one's.
@@ -71,8 +72,11 @@ impl EnvironmentFactory {
     ) -> Result<Self> {
         let name = name.into();
         let game = Game::of(&name, &make()?)?;
-        let make_all =
-            move |copies, _| Ok(Box::new(Separate((0..copies).map(|_| make()).collect::<Result<_>>()?, 0)) as _);
+        let make = Arc::new(make);
+        let make_all = move |count, _| {
+            let make = Arc::clone(&make);
+            Separate::pinned(count, 1, move || make().map(GameMember))
+        };
         Ok(Self::of_games(game, Arc::new(make_all)))
     }
 
@@ -94,7 +98,7 @@ impl EnvironmentFactory {
     /// A new copy of a game for several players. It refuses a move that the mask forbids, and each state that it shows has all
     /// of that player's rewards since its last move.
     pub fn make_game(&self) -> Result<Box<dyn MultiAgentEnvironment>> {
-        Ok(Box::new(SingleGame(GameBatch::new(self, 1, 0, 1)?, self.games()?.0.clone())))
+        Ok(Box::new(SingleGame::new(self)?))
     }
 
     /// The names of a game's players. An environment for one has none.
@@ -104,7 +108,7 @@ impl EnvironmentFactory {
 
     pub(super) fn from_sample<E: Environment + 'static>(
         name: String,
-        sample: &mut E,
+        sample: &mut impl Environment,
         make: impl Fn() -> Result<E> + Send + Sync + 'static,
     ) -> Result<Self> {
         let task = Task::new(name, sample.observation_space(), sample.action_space())?;
@@ -127,14 +131,17 @@ impl EnvironmentFactory {
             is_stand_in: true,
             source_digest: None,
             make: Arc::new(move || Err(absent.clone())),
-            movable: None,
             batch: None,
+            batch_takes_wrappers: false,
             flattened: None,
             games: None,
         }
     }
 
     /// A factory whose every instance has gone through `wrap`. The name stays, so a preset's overrides still apply.
+    ///
+    /// The crate's own wrappers go around a whole batch, or a Python process. One of your own calls `step` itself, so each gets a
+    /// batch of one, or a process.
     ///
     /// ```
     /// use autodidact::environments::{self, wrappers::ActionRepeat};
@@ -147,10 +154,20 @@ impl EnvironmentFactory {
         self,
         wrap: impl Fn(Box<dyn Environment>) -> Result<E> + Send + Sync + 'static,
     ) -> Result<Self> {
+        let sample = self.make()?;
+        self.wrap_sample(sample, Arc::new(move |env| Ok(Box::new(wrap(env)?))))
+    }
+
+    /// As [`wrap`](Self::wrap), with an instance that has been made already.
+    pub(super) fn wrap_sample(self, sample: Box<dyn Environment>, wrap: Arc<Wrap>) -> Result<Self> {
         let Self { task, frames_per_step, threaded, longest_episode, source_digest, make, .. } = self;
-        let wrapped = Self::new(task.environment, move || wrap(make()?))?.with_options(task.environment_options);
-        let wrapped = wrapped.with_default_options(task.default_options);
-        Ok(Self { frames_per_step, longest_episode, source_digest, threaded: threaded || wrapped.threaded, ..wrapped })
+        let mut sample = wrap(sample)?;
+        let batch = self.batch.filter(|_| self.batch_takes_wrappers);
+        let batch = batch.and_then(|batch| wrappers::around_batch(batch, &task, Arc::clone(&wrap), &mut sample));
+        let wrapped = Self::from_sample(task.environment, &mut sample, move || wrap(make()?))?;
+        let wrapped = wrapped.with_options(task.environment_options).with_default_options(task.default_options);
+        let (threaded, batch_takes_wrappers) = (threaded || wrapped.threaded, batch.is_some());
+        Ok(Self { frames_per_step, longest_episode, source_digest, threaded, batch, batch_takes_wrappers, ..wrapped })
     }
 
     /// The same factory under another name, which gives its runs folders of their own.
@@ -265,20 +282,17 @@ impl EnvironmentFactory {
         Self { frames_per_step, ..self }
     }
 
-    pub(super) fn with_movable(self, make: Arc<MakeMovable>) -> Self {
-        Self { movable: Some(make), ..self }
+    pub(super) fn with_batch(self, make: Arc<MakeBatch>, batch_takes_wrappers: bool) -> Self {
+        Self { batch: Some(make), batch_takes_wrappers, ..self }
     }
 
-    pub(super) fn movable(&self) -> Option<&MakeMovable> {
-        self.movable.as_deref()
-    }
-
-    pub(super) fn with_batch(self, make: Arc<MakeBatch>) -> Self {
-        Self { batch: Some(make), ..self }
-    }
-
-    pub(super) fn batch(&self) -> Option<&MakeBatch> {
-        self.batch.as_deref()
+    /// Parallel environments, on up to so many threads or processes.
+    pub(super) fn make_batch(&self, count: usize, threads: usize) -> BatchResult<Box<dyn Batch>> {
+        let (make, threads) = (Arc::clone(&self.make), threads.clamp(1, count));
+        match &self.batch {
+            Some(make_batch) if count > 1 => make_batch(count, threads),
+            _ => Separate::pinned(count, threads, move || make()),
+        }
     }
 
     /// A new instance.

@@ -41,6 +41,10 @@ impl GoalOutcome {
     pub fn new(reward: f32, terminated: Option<bool>) -> Self {
         Self { reward, terminated }
     }
+
+    pub(super) fn of_rewards(rewards: Vec<f32>) -> Vec<Self> {
+        rewards.into_iter().map(|reward| Self::new(reward, None)).collect()
+    }
 }
 
 /// An environment's [`goal_rewards`](Environment::goal_rewards), as an agent sees rewards: scaled and clipped.

@@ -1,8 +1,11 @@
 //! Environments by the names that people type.
 
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 
 use super::atari::{self, AtariProtocol};
+use super::batch::Separate;
 use super::bit_flipping::BitFlipping;
 use super::catch::Catch;
 use super::classic_control::{Acrobot, CartPole, ContinuousMountainCar, MountainCar, Pendulum};
@@ -122,7 +125,7 @@ fn wrapped(factory: &EnvironmentFactory, options: toml::Table) -> Result<Environ
         return Ok(factory.clone());
     }
     let (recorded, repeat) = (wrappers.recorded()?, wrappers.action_repeat);
-    let wrapped = factory.clone().wrap(move |copy| wrappers.apply(copy))?.with_options(recorded);
+    let wrapped = factory.clone().wrap(move |env| wrappers.apply(env))?.with_options(recorded);
     Ok(wrapped.with_frames_per_step(factory.frames_per_step() * repeat))
 }
 
@@ -147,11 +150,11 @@ fn atari_factory(name: &str, options: toml::Table) -> Result<EnvironmentFactory>
     let recorded = settings::to_table(&protocol)?.into_iter().chain(wrappers.recorded()?).collect();
     protocol.validate()?;
     let (frames, is_bare) = (protocol.frame_skip.mean() * wrappers.action_repeat, wrappers == defaults.wrappers);
-    let bare = std::sync::Arc::new(move || atari::make(id, &protocol));
+    let bare = Arc::new(move || atari::make(id, &protocol));
     let make = bare.clone();
     let mut factory = EnvironmentFactory::new(id.to_string(), move || wrappers.apply(make()?))?;
     if is_bare {
-        factory = factory.with_movable(bare);
+        factory = factory.with_batch(Arc::new(move |count, threads| Separate::movable(count, threads, &*bare)), false);
     }
     Ok(factory.with_options(recorded).with_frames_per_step(frames))
 }

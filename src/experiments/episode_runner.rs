@@ -5,7 +5,9 @@ use std::cmp::Ordering;
 use super::games::{result, standing};
 use super::metrics::InfoSums;
 use crate::Result;
-use crate::environments::{Environment, EnvironmentFactory, Episode, Game, GameBatch, Image, Info, Player, State};
+use crate::environments::{
+    EnvironmentFactory, Episode, EpisodeMonitor, Game, GameBatch, Image, Info, Monitor, Monitored, State,
+};
 use crate::error::ensure;
 use crate::policies::TestAgent;
 use crate::random::derive_seed;
@@ -17,8 +19,8 @@ pub(super) enum EpisodeRunner {
 
 pub(super) struct SingleAgentEpisode {
     agent: TestAgent,
-    player: Player<Box<dyn Environment>>,
-    state: Option<State>,
+    /// A batch of one, whose only output is the present state.
+    env: Monitored<EpisodeMonitor>,
     step_info: InfoSums,
 }
 
@@ -43,8 +45,8 @@ pub(super) struct Outcome {
 }
 
 impl EpisodeRunner {
-    /// `copy` is its number among others, for errors.
-    pub fn new(agent: TestAgent, environment: &EnvironmentFactory, copy: usize) -> Result<Self> {
+    /// `index` is its number among others, for errors.
+    pub fn new(agent: TestAgent, environment: &EnvironmentFactory, index: usize) -> Result<Self> {
         let players = environment.players().count();
         ensure!(
             agent.opponent.is_none() || players == 2,
@@ -52,10 +54,8 @@ impl EpisodeRunner {
             environment.name()
         );
         let Some(game) = &environment.task().game else {
-            let player = Player::new(environment, copy, || environment.make())?;
-            return Ok(Self::Alone(
-                SingleAgentEpisode { agent, player, state: None, step_info: InfoSums::default() }.into(),
-            ));
+            let env = Monitored::environments(environment, index..index + 1, 1)?;
+            return Ok(Self::Alone(SingleAgentEpisode { agent, env, step_info: InfoSums::default() }.into()));
         };
         let random = game.is_duel().then(|| TestAgent::random(environment)).transpose()?;
         let opponents =
@@ -74,7 +74,7 @@ impl EpisodeRunner {
             Self::Alone(single) => {
                 single.agent.reseed(seed);
                 single.step_info = InfoSums::default();
-                single.player.reset(seed).map(|state| single.state = Some(state))
+                single.env.reset(&[(0, seed)])
             }
             Self::Game(multi) => {
                 let all = multi.agents.iter_mut().chain(&mut multi.opponents);
@@ -89,17 +89,17 @@ impl EpisodeRunner {
     pub fn step(&mut self) -> Result<()> {
         match self {
             Self::Alone(single) => {
-                let Some(state) = &single.state else { return Ok(()) };
-                let next = single.player.step(&single.agent.act_one(state)?)?;
-                single.step_info.add(&next.info);
-                single.state = Some(next);
+                let Some(state) = single.env.outputs.first() else { return Ok(()) };
+                let action = single.agent.act_one(state)?;
+                single.env.step(&[0], &[action])?;
+                single.step_info.add(&single.env.outputs[0].info);
                 Ok(())
             }
             Self::Game(multi) => {
-                for player in Vec::from_iter(multi.games.monitors[0].undecided()) {
+                for player in Vec::from_iter(multi.games[0].undecided()) {
                     let Some((agent, state)) = multi.view_of(player) else { continue };
                     let action = agent.act_one(state)?;
-                    multi.games.monitors[0].choose(player, action)?;
+                    multi.games[0].choose(player, action)?;
                 }
                 multi.games.step(&[0])
             }
@@ -109,26 +109,31 @@ impl EpisodeRunner {
     /// Whether no episode is under way.
     pub fn is_over(&self) -> bool {
         match self {
-            Self::Alone(single) => single.state.as_ref().is_none_or(|state| state.done),
-            Self::Game(multi) => multi.games.monitors[0].is_over(),
+            Self::Alone(single) => single.env.monitors[0].is_over(),
+            Self::Game(multi) => multi.games[0].is_over(),
         }
     }
 
     pub fn steps(&self) -> u64 {
         match self {
-            Self::Alone(single) => single.player.episode().length,
-            Self::Game(multi) => multi.games.monitors[0].turns,
+            Self::Alone(single) => single.env.monitors[0].episode.length,
+            Self::Game(multi) => multi.games[0].turns,
         }
     }
 
     pub fn outcome(&self) -> Outcome {
         match self {
             Self::Alone(single) => {
-                let info = single.state.as_ref().map(|state| state.info.clone()).unwrap_or_default();
-                Outcome { episode: single.player.episode(), info, step_info: single.step_info.clone(), standing: None }
+                let info = single.env.outputs.first().map(|state| state.info.clone()).unwrap_or_default();
+                Outcome {
+                    episode: single.env.monitors[0].episode,
+                    info,
+                    step_info: single.step_info.clone(),
+                    standing: None,
+                }
             }
             Self::Game(multi) => {
-                let (monitor, game) = (&multi.games.monitors[0], &multi.game);
+                let (monitor, game) = (&multi.games[0], &multi.game);
                 let (episode, mut info) = result(game, monitor, multi.own);
                 let standing = multi.own.map(|player| standing(monitor, player));
                 if let Some((player, standing)) = multi.own.zip(standing) {
@@ -144,7 +149,7 @@ impl EpisodeRunner {
 
     pub fn render(&mut self) -> Result<Image> {
         match self {
-            Self::Alone(single) => single.player.render(),
+            Self::Alone(single) => single.env.render(0),
             Self::Game(multi) => multi.games.render(0),
         }
     }
@@ -152,9 +157,9 @@ impl EpisodeRunner {
     /// The present state, and the agent that has it. In a game they are those of a player who is to move, if there is one.
     pub fn view(&mut self) -> Option<(&mut TestAgent, &State)> {
         match self {
-            Self::Alone(single) => Some((&mut single.agent, single.state.as_ref()?)),
+            Self::Alone(single) => Some((&mut single.agent, single.env.outputs.first()?)),
             Self::Game(multi) => {
-                let (monitor, players) = (&multi.games.monitors[0], 0..multi.agents.len());
+                let (monitor, players) = (&multi.games[0], 0..multi.agents.len());
                 let mut shown = monitor.undecided().chain(multi.own).chain(players);
                 let player = shown.find(|&player| monitor.state(player).is_some());
                 drop(shown);
@@ -180,6 +185,6 @@ fn seats(agent: &TestAgent, game: &Game) -> Result<Vec<TestAgent>> {
 impl GameEpisode {
     fn view_of(&mut self, player: usize) -> Option<(&mut TestAgent, &State)> {
         let agents = if self.own.is_none_or(|own| own == player) { &mut self.agents } else { &mut self.opponents };
-        Some((&mut agents[player], self.games.monitors[0].state(player)?))
+        Some((&mut agents[player], self.games[0].state(player)?))
     }
 }

@@ -1,5 +1,5 @@
 use super::{Game, GameBatch};
-use crate::environments::{EnvironmentFactory, State};
+use crate::environments::{EnvironmentFactory, Monitor, State};
 use crate::error::ensure;
 use crate::random::Random;
 use crate::{Error, Result};
@@ -30,9 +30,9 @@ pub(crate) fn check(factory: &EnvironmentFactory, game: &Game, seeds: &[u64], mo
 fn play_at_random(games: &mut GameBatch, slot: usize, game: &Game, (seed, most_turns): (u64, u64)) -> Result<Played> {
     let (mut random, mut states) = (Random::named(seed, "check"), Vec::new());
     games.reset(&[(slot, seed)])?;
-    ensure!(!games.monitors[slot].is_over(), "nobody is to move after the reset with seed {seed}");
+    ensure!(!games[slot].is_over(), "nobody is to move after the reset with seed {seed}");
     loop {
-        let monitor = &mut games.monitors[slot];
+        let monitor = &mut games[slot];
         let is_last = monitor.is_over() || monitor.turns == most_turns;
         for (player, seat) in game.players.iter().enumerate() {
             let Some(state) = monitor.state(player).cloned() else { continue };

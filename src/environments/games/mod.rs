@@ -5,12 +5,14 @@ mod check;
 pub(crate) mod connect_four;
 mod game;
 mod monitor;
+mod single;
 
 pub(crate) use self::batch::GameBatch;
-pub(super) use self::batch::{Games, Separate, SingleGame};
+pub(super) use self::batch::{GameMember, Moves};
 pub(super) use self::check::check;
 pub(crate) use self::game::{Game, Seat};
 pub(crate) use self::monitor::GameMonitor;
+pub(super) use self::single::SingleGame;
 use super::environment::no_pictures;
 use super::{Action, Image, Space, State};
 use crate::Result;

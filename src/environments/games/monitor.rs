@@ -2,9 +2,11 @@
 
 use std::sync::Arc;
 
-use super::{Game, Turn};
-use crate::environments::{Action, Episode, ObservationView, State};
+use super::{Game, Moves, Turn};
+use crate::environments::batch::Replay;
+use crate::environments::{Action, Episode, Monitor, ObservationView, State};
 use crate::error::ensure;
+use crate::random::derive_seed;
 use crate::{Error, ErrorKind, Result};
 
 pub(crate) struct GameMonitor {
@@ -12,11 +14,13 @@ pub(crate) struct GameMonitor {
     label: String,
     seed: u64,
     pub turns: u64,
+    /// Whether the next turn is the first of its game.
+    awaits_first: bool,
     players: Vec<Player>,
     /// Those who are to move, in order.
     movers: Vec<usize>,
     /// What some of them have chosen.
-    pub(super) moves: Vec<(usize, Action)>,
+    pub(super) moves: Moves,
 }
 
 #[derive(Clone, Default)]
@@ -31,17 +35,7 @@ struct Player {
 impl GameMonitor {
     pub(super) fn new(game: Arc<Game>, label: String) -> Self {
         let players = vec![Player::default(); game.players.len()];
-        Self { game, label, seed: 0, turns: 0, players, movers: Vec::new(), moves: Vec::new() }
-    }
-
-    pub(super) fn begin(&mut self, seed: u64) {
-        (self.seed, self.turns) = (seed, 0);
-        self.players.fill(Player::default());
-        self.moves.clear();
-    }
-
-    pub fn is_over(&self) -> bool {
-        self.movers.is_empty()
+        Self { game, label, seed: 0, turns: 0, awaits_first: false, players, movers: Vec::new(), moves: Vec::new() }
     }
 
     /// Those who are to move and have not yet chosen.
@@ -80,20 +74,11 @@ impl GameMonitor {
         checked.map_err(|error| self.locate(error.context(format!("the player `{}`", self.game.players[player].name))))
     }
 
-    /// Takes what the game has come to, after its reset or after the moves.
-    pub(super) fn take(&mut self, turn: Turn) -> Result<()> {
-        self.turns += u64::from(!self.moves.is_empty());
-        self.moves.clear();
-        self.deal(turn).map_err(|error| {
-            self.locate(if error.kind() == ErrorKind::InvalidInput { Error::environment(error) } else { error })
-        })
-    }
-
-    fn deal(&mut self, Turn { states, rewards }: Turn) -> Result<()> {
-        rewards.into_iter().try_for_each(|(player, reward)| self.pay(player, reward))?;
+    fn show(&mut self, Turn { states, rewards }: Turn) -> Result<()> {
+        rewards.into_iter().try_for_each(|(player, reward)| self.reward(player, reward))?;
         self.movers.clear();
         for (player, mut state) in states {
-            self.pay(player, state.reward)?;
+            self.reward(player, state.reward)?;
             let (seat, own) = (&self.game.players[player], &mut self.players[player]);
             ensure!(
                 own.state.is_none(),
@@ -124,7 +109,7 @@ impl GameMonitor {
         Ok(())
     }
 
-    fn pay(&mut self, player: usize, reward: f32) -> Result<()> {
+    fn reward(&mut self, player: usize, reward: f32) -> Result<()> {
         let count = self.players.len();
         ensure!(player < count, "the game names an unknown player, {player}; its {count} players count from 0");
         let (name, own) = (&self.game.players[player].name, &mut self.players[player]);
@@ -137,15 +122,63 @@ impl GameMonitor {
         Ok(())
     }
 
-    pub fn locate(&self, error: Error) -> Error {
-        error.context(format!("{} (seed {}, turn {})", self.label, self.seed, self.turns))
-    }
-
     /// Tells whether a game that is played again has come to the same place.
     pub(super) fn fingerprint(&self) -> u32 {
         self.players.iter().fold(0, |hash, own| {
             let hash = crc32c::crc32c_append(hash, &own.episode.total_reward.to_le_bytes());
             own.state.iter().fold(hash, |hash, state| crc32c::crc32c_append(hash, state.observation.raw()))
         })
+    }
+}
+
+impl Monitor for GameMonitor {
+    type Input = Moves;
+    type Output = Turn;
+
+    fn begin(&mut self, seed: u64) {
+        (self.seed, self.turns, self.awaits_first) = (seed, 0, true);
+        self.players.fill(Player::default());
+        self.moves.clear();
+    }
+
+    /// Each move was checked as it was [chosen](Self::choose).
+    fn check_input(&mut self, _: &Moves) -> Result<()> {
+        Ok(())
+    }
+
+    /// The monitor keeps the turn's states, and leaves it empty.
+    fn check_output(&mut self, turn: &mut Turn) -> Result<()> {
+        self.turns += u64::from(!std::mem::take(&mut self.awaits_first));
+        self.show(std::mem::take(turn)).map_err(|error| {
+            self.locate(if error.kind() == ErrorKind::InvalidInput { Error::environment(error) } else { error })
+        })
+    }
+
+    fn is_over(&self) -> bool {
+        self.movers.is_empty()
+    }
+
+    fn locate(&self, error: Error) -> Error {
+        error.context(format!("{} (seed {}, turn {})", self.label, self.seed, self.turns))
+    }
+}
+
+/// A log has no players, since the game says whose each move is.
+impl Replay for GameMonitor {
+    type Entry = Action;
+
+    fn episode_seed(seed: u64, slot: u64, game: u64) -> u64 {
+        derive_seed(derive_seed(seed, "table", slot), "game", game + 1)
+    }
+
+    fn write(&self, moves: &Moves, log: &mut Vec<Action>) {
+        log.extend(moves.iter().map(|(_, action)| action.clone()));
+    }
+
+    fn read(&mut self, log: &mut &[Action]) -> Option<Moves> {
+        for player in self.movers.clone() {
+            self.choose(player, log.split_off_first()?.clone()).ok()?;
+        }
+        Some(std::mem::take(&mut self.moves))
     }
 }

@@ -9,7 +9,8 @@ use toml::Table;
 use super::connection::{BoundsWarning, Connection};
 use super::process::Worker;
 use super::protocol::{Description, Inspection, Link};
-use crate::environments::batch::Single;
+use crate::environments::batch::{Lockstep, Single};
+use crate::environments::factory::MakeBatch;
 use crate::environments::wrappers::WrapperOptions;
 use crate::environments::{Action, BatchEnvironment, EnvironmentFactory, GoalOutcome, Image, Space, State};
 use crate::error::{ensure, say};
@@ -92,22 +93,30 @@ fn laid_out(location: &Location, name: &str, mut options: Table, flatten: bool) 
     if is_vector && replaces_limit && !keeps_vector_limit && wrappers.max_episode_steps == 0 {
         recorded.insert(LIMIT.to_owned(), NO_LIMIT.into());
     }
-    // Gymnasium keeps the time limit, and our other wrappers each take one environment.
-    let shares_processes = !process_per_env && wrappers == WrapperOptions::with_limit(wrappers.max_episode_steps);
+    let (mut sample, launch_one) = (Single(sample), Arc::clone(&launch));
+    let make_one = move || Bridge::open(&launch_one, 1, 1).map(Single);
+    let mut factory = EnvironmentFactory::from_sample(name.to_owned(), &mut sample, make_one)?;
+    // A vector environment has its own way of using the cores.
+    let open = move |count, threads| Bridge::open(&launch, count, if is_vector { 1 } else { threads });
+    let batch: Arc<MakeBatch> = Arc::new(move |count, threads| Ok(Lockstep::boxed(open(count, threads)?, count)));
+    // Most vector environments cannot reset one environment with a seed of its own, which wrappers need.
+    let with_batch = |factory: EnvironmentFactory| match process_per_env {
+        true => factory,
+        false => factory.with_batch(Arc::clone(&batch), !is_vector),
+    };
+    let has_only_limit = wrappers == WrapperOptions::with_limit(wrappers.max_episode_steps);
     let has_own_actions = !wrappers.rescale_actions;
-    let (mut sample, launch_one) = (wrappers.apply(Single(sample))?, Arc::clone(&launch));
-    let make = move || wrappers.apply(Single(Bridge::open(&launch_one, 1, 1)?));
-    let mut factory = EnvironmentFactory::from_sample(name.to_owned(), &mut sample, make)?
-        .with_source_digest(inspection.source_digest)
-        .with_default_options(inspection.default_options);
-    let [observations, actions] = spaces.descriptions;
-    factory = factory.with_space_descriptions((!flatten).then_some(observations), has_own_actions.then_some(actions));
-    let has_processes = matches!(location, Location::Workers(_));
-    if shares_processes {
-        // A vector environment has its own way of using the cores.
-        let open = move |copies, threads| Bridge::open(&launch, copies, if is_vector { 1 } else { threads });
-        factory = factory.with_batch(Arc::new(move |copies, threads| Ok(Box::new(open(copies, threads)?))));
+    factory = with_batch(factory).wrap_sample(Box::new(sample), Arc::new(move |env| wrappers.apply(env)))?;
+    if has_only_limit {
+        // Gymnasium keeps the time limit itself.
+        factory = with_batch(factory);
     }
+    let [observations, actions] = spaces.descriptions;
+    let has_processes = matches!(location, Location::Workers(_));
+    let factory = factory
+        .with_source_digest(inspection.source_digest)
+        .with_default_options(inspection.default_options)
+        .with_space_descriptions((!flatten).then_some(observations), has_own_actions.then_some(actions));
     Ok(factory.with_options(keywords).with_options(recorded).with_frames_per_step(repeat).threaded(has_processes))
 }
 

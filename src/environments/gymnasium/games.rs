@@ -7,8 +7,9 @@ use toml::Table;
 
 use super::environment::{Bridge, LEAVE_OUT, Launch, Location, PROCESS_PER_ENV};
 use super::protocol::{Description, garbled};
-use crate::environments::games::{Games, Seat};
-use crate::environments::{Action, BatchEnvironment, EnvironmentFactory, Game, Image, Task, Turn};
+use crate::environments::batch::{Batch, BatchResult, Failure};
+use crate::environments::games::{Moves, Seat};
+use crate::environments::{BatchEnvironment, EnvironmentFactory, Game, Image, Task, Turn};
 use crate::error::say;
 use crate::{Error, Result, settings};
 
@@ -52,26 +53,25 @@ fn take_flag(options: &mut Table, key: &str) -> Result<Option<bool>> {
     value.as_bool().map(Some).ok_or_else(|| Error::invalid(format!("`{key}` must be true or false")))
 }
 
-impl Games for Bridge {
-    fn reset(&mut self, seeds: &[(usize, u64)], turns: &mut Vec<Turn>) -> Result<()> {
-        self.gather(
-            |connection, share| connection.send_reset(seeds, share),
-            |connection| connection.receive_turns(turns),
-        )
+impl Bridge {
+    fn locate(&self, error: Error) -> Failure {
+        Failure { index: self.failed_env(), error }
+    }
+}
+
+impl Batch<Moves, Turn> for Bridge {
+    fn reset(&mut self, seeds: &[(usize, u64)], turns: &mut Vec<Turn>) -> BatchResult<()> {
+        self.gather(|worker, share| worker.send_reset(seeds, share), |worker| worker.receive_turns(turns))
+            .map_err(|error| self.locate(error))
     }
 
-    fn step(&mut self, moves: &[(usize, &[(usize, Action)])], turns: &mut Vec<Turn>) -> Result<()> {
-        self.gather(
-            |connection, share| connection.send_moves(moves, share),
-            |connection| connection.receive_turns(turns),
-        )
+    fn step(&mut self, indices: &[usize], moves: &[Moves], turns: &mut Vec<Turn>) -> BatchResult<()> {
+        let moves = Vec::from_iter(indices.iter().copied().zip(moves.iter().map(Vec::as_slice)));
+        self.gather(|worker, share| worker.send_moves(&moves, share), |worker| worker.receive_turns(turns))
+            .map_err(|error| self.locate(error))
     }
 
-    fn render(&mut self, copy: usize) -> Result<Image> {
-        BatchEnvironment::render(self, copy)
-    }
-
-    fn failed_env(&self) -> Option<usize> {
-        BatchEnvironment::failed_env(self)
+    fn render(&mut self, index: usize) -> BatchResult<Image> {
+        BatchEnvironment::render(self, index).map_err(|error| self.locate(error))
     }
 }

@@ -1,36 +1,15 @@
-mod batched;
-mod episode_log;
-mod member;
-mod members;
-mod monitor;
-mod player;
-mod queue;
-mod workers;
+//! Parallel environments that start their next episodes by themselves.
 
-use std::iter::repeat_n;
+mod resuming;
+
 use std::sync::Arc;
 
-use batched::Batched;
-use episode_log::{EnvironmentSnapshot, EpisodeLog, Parameters};
-use members::{Members, Render, Repeat, Restart, Save};
-pub(super) use monitor::without_panic;
-pub(crate) use player::Player;
-use serde::{Deserialize, Serialize};
-
-use super::{Action, EnvironmentFactory, Image, State, StateList, States, Transition, Transitions};
+use super::batch::Resumable;
+use super::{
+    Action, EnvironmentFactory, Episode, EpisodeMonitor, Image, Monitored, State, States, Transition, Transitions,
+};
 use crate::Result;
-use crate::checkpoint::{Archive, Checkpoint};
 use crate::error::{ensure, ensure_within};
-
-/// The result of a whole episode.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct Episode {
-    /// The sum of its raw rewards.
-    pub total_reward: f64,
-    /// Its number of steps.
-    pub length: u64,
-}
 
 /// Parallel environments that step together, and start their next episodes by themselves.
 ///
@@ -50,28 +29,17 @@ pub struct Episode {
 /// ```
 #[doc(alias("VecEnv", "VectorEnv"))]
 pub struct VectorEnvironment {
-    copies: Copies,
+    envs: Resumable<EpisodeMonitor>,
+    /// The index of every environment.
+    all: Vec<usize>,
+    resets_on_next_step: bool,
     states: Vec<State>,
     transitions: Vec<Transition>,
     finished: Vec<Episode>,
-    parameters: Parameters,
-    failed: bool,
+    has_failed: bool,
     restarted: usize,
-    /// Set by [`abandon_episodes`](Self::abandon_episodes).
-    abandoned: Option<EnvironmentSnapshot>,
-}
-
-enum Copies {
-    Separate(Members),
-    Together(Batched),
-}
-
-/// What came of one environment's step.
-struct Outcome {
-    action: Action,
-    next: State,
-    /// The episode that it ended, and the state that follows that.
-    restart: Option<(Episode, State)>,
+    /// Set by [`abandon_episodes`](Self::abandon_episodes) to more episodes than any environment has begun.
+    abandoned_at: Option<u64>,
 }
 
 impl VectorEnvironment {
@@ -79,30 +47,38 @@ impl VectorEnvironment {
     pub(crate) const MAX_COPIES: usize = 16_384;
 
     /// Environments that step one after another on this thread.
-    pub fn new(factory: &EnvironmentFactory, copies: usize, seed: u64) -> Result<Self> {
-        Self::with_threads(factory, copies, seed, 1)
+    pub fn new(factory: &EnvironmentFactory, count: usize, seed: u64) -> Result<Self> {
+        Self::with_threads(factory, count, seed, 1)
     }
 
     /// Environments shared out among `threads` threads, of which this is one. Their number never changes a trajectory. A
     /// Gymnasium task gets so many Python processes, and a [`BatchEnvironment`](super::BatchEnvironment) steps on this thread.
     ///
     /// The first episode of the first environment starts from `seed` itself, and every other from a seed derived from it.
-    pub fn with_threads(factory: &EnvironmentFactory, copies: usize, seed: u64, threads: usize) -> Result<Self> {
-        ensure_within("n_envs", copies, 1..=Self::MAX_COPIES)?;
-        let (copies, states) = match factory.batch().filter(|_| copies > 1) {
-            Some(make) => {
-                let mut batch = Batched::new(factory, copies, seed, || make(copies, threads.clamp(1, copies)))?;
-                let states = batch.restart(0..copies)?;
-                (Copies::Together(batch), states)
-            }
-            None => {
-                let (mut members, mut states) = (Members::start(factory, copies, seed, threads)?, Vec::new());
-                members.each(repeat_n(Restart, copies), |_, state| states.push(state))?;
-                (Copies::Separate(members), states)
-            }
+    pub fn with_threads(factory: &EnvironmentFactory, count: usize, seed: u64, threads: usize) -> Result<Self> {
+        ensure_within("n_envs", count, 1..=Self::MAX_COPIES)?;
+        let mut batch = Monitored::environments(factory, 0..count, threads)?;
+        let mut vector = Self {
+            resets_on_next_step: batch.call(|batch| Ok(batch.resets_on_next_step()))?,
+            envs: Resumable::new(batch, seed),
+            all: (0..count).collect(),
+            states: Vec::new(),
+            transitions: Vec::new(),
+            finished: Vec::new(),
+            has_failed: false,
+            restarted: 0,
+            abandoned_at: None,
         };
-        let (transitions, finished, parameters) = Default::default();
-        Ok(Self { copies, states, transitions, finished, parameters, failed: false, restarted: 0, abandoned: None })
+        vector.envs.restart(&vector.all)?;
+        vector.states.append(&mut vector.envs.batch.outputs);
+        Ok(vector)
+    }
+
+    /// Starts the next episode of each of these environments.
+    fn restart(&mut self, indices: &[usize]) -> Result<()> {
+        self.envs.restart(indices)?;
+        indices.iter().zip(self.envs.batch.outputs.drain(..)).for_each(|(&index, first)| self.states[index] = first);
+        Ok(())
     }
 
     /// The states to act on next, one for each environment. None of them is `done`.
@@ -113,7 +89,10 @@ impl VectorEnvironment {
     /// Takes one action in each environment.
     pub fn step(&mut self, actions: impl AsRef<[Action]>) -> Result<&Transitions> {
         let actions = actions.as_ref();
-        ensure!(!self.failed, "one of the parallel environments has failed, so they are out of step; make them anew");
+        ensure!(
+            !self.has_failed,
+            "one of the parallel environments has failed, so they are out of step; make them anew"
+        );
         ensure!(
             actions.len() == self.states.len(),
             "{} environments were given {} actions",
@@ -122,25 +101,30 @@ impl VectorEnvironment {
         );
         self.transitions.clear();
         self.finished.clear();
-        self.failed = true;
-        let mut take = |state: &mut State, Outcome { action, mut next, restart }| {
-            let upcoming = match restart {
-                Some((episode, first)) => {
-                    self.finished.push(episode);
-                    first
-                }
-                None if state.idle => std::mem::replace(&mut next, State { first: false, done: true, ..state.clone() }),
-                None => next.clone(),
-            };
-            self.transitions.push(Transition::new(std::mem::replace(state, upcoming), action, next));
-        };
-        match &mut self.copies {
-            Copies::Separate(members) => {
-                members.each(actions.iter().cloned(), |index, outcome| take(&mut self.states[index], outcome))?
-            }
-            Copies::Together(batch) => batch.step(&mut self.states, actions, take)?,
+        self.has_failed = true;
+        if self.resets_on_next_step {
+            let mut idle = self.all.iter().filter(|&&index| self.states[index].idle);
+            idle.try_for_each(|&index| self.envs.expect_autoreset(index))?;
         }
-        self.failed = false;
+        self.envs.step(&self.all, actions)?;
+        let Monitored { outputs, monitors, .. } = &mut self.envs.batch;
+        let mut ended = Vec::new();
+        for (index, ((state, action), next)) in self.states.iter_mut().zip(actions).zip(outputs.drain(..)).enumerate() {
+            if next.done {
+                ended.push(index);
+                self.finished.push(monitors[index].episode);
+            }
+            let (upcoming, next) = match state.idle {
+                true => (next, State { first: false, done: true, ..state.clone() }),
+                false if next.done && self.resets_on_next_step => (next.to_idle(), next),
+                false => (next.clone(), next),
+            };
+            self.transitions.push(Transition::new(std::mem::replace(state, upcoming), action.clone(), next));
+        }
+        if !ended.is_empty() && (!self.resets_on_next_step || ended.len() == self.all.len()) {
+            self.restart(&ended)?;
+        }
+        self.has_failed = false;
         Ok(&self.transitions)
     }
 
@@ -149,59 +133,31 @@ impl VectorEnvironment {
     /// again with it. There may be up to 100 names.
     pub fn set_parameter(&mut self, name: &str, value: f64) -> Result<()> {
         ensure!(value.is_finite(), "the parameter `{name}` must be a finite number, not {value}");
-        let has_room = self.parameters.len() < 100 || self.parameters.contains_key(name);
+        let has_room = self.envs.parameters.len() < 100 || self.parameter(name).is_some();
         ensure!(has_room, "environments can be sent 100 parameters, and `{name}` is one more");
-        if self.parameters.insert(name.to_owned(), value) == Some(value) {
+        if self.parameter(name) == Some(value) {
             return Ok(());
         }
-        self.send_parameters()?;
-        if self.states.iter().all(|state| state.first && !state.idle) { self.start_again() } else { Ok(()) }
+        Arc::make_mut(&mut self.envs.parameters).insert(name.to_owned(), value);
+        if self.states.iter().all(|state| state.first && !state.idle) {
+            self.envs.logs.iter_mut().for_each(|log| log.episodes = log.episodes.saturating_sub(1));
+            self.restart(&self.all.clone()).inspect_err(|_| self.has_failed = true)?;
+        }
+        Ok(())
     }
 
     /// The value that was last sent under this name.
     pub fn parameter(&self, name: &str) -> Option<f64> {
-        self.parameters.get(name).copied()
+        self.envs.parameters.get(name).copied()
     }
 
     pub(crate) fn parameters(&self) -> impl Iterator<Item = (&str, f64)> {
-        self.parameters.iter().map(|(name, &value)| (name.as_str(), value))
-    }
-
-    fn send_parameters(&mut self) -> Result<()> {
-        let parameters = Arc::new(self.parameters.clone());
-        match &mut self.copies {
-            Copies::Separate(members) => members.each(repeat_n(parameters, self.states.len()), |_, ()| {})?,
-            Copies::Together(batch) => {
-                batch.episode_logs.iter_mut().for_each(|episode_log| episode_log.send(Arc::clone(&parameters)))
-            }
-        }
-        Ok(())
-    }
-
-    fn start_again(&mut self) -> Result<()> {
-        let (count, had_failed) = (self.states.len(), std::mem::replace(&mut self.failed, true));
-        match &mut self.copies {
-            Copies::Separate(members) => {
-                members.each(repeat_n(Repeat, count), |index, state| self.states[index] = state)?
-            }
-            Copies::Together(batch) => {
-                batch.episode_logs.iter_mut().for_each(EpisodeLog::turn_back);
-                self.states = batch.restart(0..count)?;
-            }
-        }
-        self.failed = had_failed;
-        Ok(())
+        self.envs.parameters.iter().map(|(name, &value)| (name.as_str(), value))
     }
 
     /// A picture of each of the [`states`](Self::states).
     pub fn render(&mut self) -> Result<Vec<Image>> {
-        let mut images = Vec::new();
-        match &mut self.copies {
-            Copies::Separate(members) => {
-                members.each(repeat_n(Render, self.states.len()), |_, image| images.push(image)).map(|()| images)
-            }
-            Copies::Together(batch) => batch.render(),
-        }
+        self.all.iter().map(|&index| self.envs.batch.render(index)).collect()
     }
 
     /// The transitions of the last step, one for each environment.
@@ -217,7 +173,7 @@ impl VectorEnvironment {
     /// Lets it be saved after a failure, without calling its environments. They start new episodes when they are restored.
     /// None has begun more episodes than one for each of the run's `steps`, and its first.
     pub(crate) fn abandon_episodes(&mut self, steps: u64) {
-        self.abandoned = Some(EnvironmentSnapshot::abandoned(steps + 2, self.parameters.clone()));
+        self.abandoned_at = Some(steps + 2);
     }
 
     /// How many environments had to start a new episode when they were restored from a checkpoint.
@@ -228,47 +184,6 @@ impl VectorEnvironment {
 
 impl std::fmt::Debug for VectorEnvironment {
     fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        formatter.debug_struct("VectorEnvironment").field("copies", &self.states.len()).finish_non_exhaustive()
-    }
-}
-
-/// An environment comes back to the middle of its episode by its [`saved_state`](super::Environment::saved_state), or else by
-/// playing the episode's actions again. One that does not then give the same observation starts a new episode.
-impl Checkpoint for VectorEnvironment {
-    fn checkpoint(&mut self, archive: &mut Archive) -> Result<()> {
-        ensure!(
-            !self.failed || self.abandoned.is_some(),
-            "one of the parallel environments has failed, so they cannot be saved or restored"
-        );
-        let (count, mut states) = (self.states.len(), self.states.clone());
-        let mut snapshots = vec![self.abandoned.clone().unwrap_or_default(); count];
-        match &mut self.copies {
-            _ if archive.is_loading() || self.abandoned.is_some() => {}
-            Copies::Separate(members) => {
-                members.each(repeat_n(Save, count), |index, snapshot| snapshots[index] = snapshot)?
-            }
-            Copies::Together(batch) => snapshots = batch.snapshots()?,
-        }
-        archive.child("states", &mut StateList(states.iter_mut().collect()))?;
-        archive.child("copies", snapshots.as_mut_slice())?;
-        archive.unless_default("parameters", &mut self.parameters)?;
-        if archive.is_loading() && !archive.is_model() {
-            (self.failed, self.restarted) = (true, 0);
-            match &mut self.copies {
-                Copies::Separate(members) => {
-                    members.each(snapshots.into_iter().zip(states), |index, (state, is_exact)| {
-                        self.states[index] = state;
-                        self.restarted += usize::from(!is_exact);
-                    })?
-                }
-                Copies::Together(batch) => {
-                    self.restarted = batch.resume(&snapshots, &mut states)?;
-                    self.states = states;
-                }
-            }
-            self.send_parameters()?;
-            self.failed = false;
-        }
-        Ok(())
+        formatter.debug_struct("VectorEnvironment").field("environments", &self.states.len()).finish_non_exhaustive()
     }
 }

@@ -1,37 +1,32 @@
+use super::{Wrapped, Wrapper};
 use crate::Result;
-use crate::environments::{Action, Environment, Space, State, is_unbounded};
+use crate::environments::{Action, Environment, Space, is_unbounded};
 use crate::error::ensure;
 
 /// Moves each value of a continuous action to within its bounds.
-#[derive(Clone, Debug)]
-pub struct ClipActions<E> {
-    inner: E,
-    space: Space,
-}
+pub type ClipActions<E> = Wrapped<E, Clip>;
 
 impl<E: Environment> ClipActions<E> {
     /// Fails if the actions are discrete.
     pub fn new(inner: E) -> Result<Self> {
         let space = inner.action_space();
         ensure!(space.axes() > 0, "`clip_actions` needs continuous actions, not {space}");
-        Ok(Self { inner, space })
+        Ok(Self { inner, wrapper: Clip(space) })
     }
 }
 
-impl<E: Environment> Environment for ClipActions<E> {
-    forward!(observation_space, action_space, reset, render, set_parameter, goal_rewards, saved_state);
+/// It holds the inner environment's action space.
+#[derive(Clone, Debug)]
+pub struct Clip(Space);
 
-    fn step(&mut self, action: &Action) -> Result<State> {
-        self.inner.step(&map_values(action, &self.space, |value, low, high| value.max(low).min(high))?)
+impl Wrapper for Clip {
+    fn act(&mut self, action: &Action) -> Result<Option<Action>> {
+        map_values(action, &self.0, |value, low, high| value.max(low).min(high)).map(Some)
     }
 }
 
 /// Gives bounds to continuous actions that lack them, as SAC, TD3 and DDPG need. A bound that is there stays.
-#[derive(Clone, Debug)]
-pub struct BoundActions<E> {
-    inner: E,
-    space: Space,
-}
+pub type BoundActions<E> = Wrapped<E, Bound>;
 
 impl<E: Environment> BoundActions<E> {
     /// Fails if the actions are discrete, or if that leaves an axis no room.
@@ -45,28 +40,21 @@ impl<E: Environment> BoundActions<E> {
         let or = |own: f32, given| if is_unbounded(own) { given } else { own };
         let space = own.with_axis_bounds(own.axis_bounds().map(|own| (or(own.0, low), or(own.1, high))));
         space.validate_for_actions().map_err(|error| error.context("with `action_bounds`"))?;
-        Ok(Self { inner, space })
+        Ok(Self { inner, wrapper: Bound(space) })
     }
 }
 
-impl<E: Environment> Environment for BoundActions<E> {
-    forward!(observation_space, reset, render, set_parameter, goal_rewards, saved_state);
+#[derive(Clone, Debug)]
+pub struct Bound(Space);
 
-    fn action_space(&self) -> Space {
-        self.space.clone()
-    }
-
-    fn step(&mut self, action: &Action) -> Result<State> {
-        self.inner.step(action)
+impl Wrapper for Bound {
+    fn action_space(&self) -> Option<Space> {
+        Some(self.0.clone())
     }
 }
 
 /// Takes actions from −1 to 1 on every axis, and stretches them over the environment's own bounds.
-#[derive(Clone, Debug)]
-pub struct RescaleActions<E> {
-    inner: E,
-    space: Space,
-}
+pub type RescaleActions<E> = Wrapped<E, Rescale>;
 
 impl<E: Environment> RescaleActions<E> {
     /// Fails if the actions are discrete, or lack a bound.
@@ -75,24 +63,26 @@ impl<E: Environment> RescaleActions<E> {
         ensure!(space.axes() > 0, "`rescale_actions` needs continuous actions, not {space}");
         let bounded = space.axis_bounds().all(|(low, high)| !is_unbounded(low) && !is_unbounded(high));
         ensure!(bounded, "`rescale_actions` needs actions with finite bounds");
-        Ok(Self { inner, space })
+        Ok(Self { inner, wrapper: Rescale(space) })
     }
 }
 
-impl<E: Environment> Environment for RescaleActions<E> {
-    forward!(observation_space, reset, render, set_parameter, goal_rewards, saved_state);
+/// It holds the inner environment's action space.
+#[derive(Clone, Debug)]
+pub struct Rescale(Space);
 
-    fn action_space(&self) -> Space {
-        match self.space.parts() {
-            [] => Space::floats(self.space.shape(), -1.0, 1.0),
-            _ => self.space.with_axis_bounds(std::iter::repeat((-1.0, 1.0))),
-        }
+impl Wrapper for Rescale {
+    fn action_space(&self) -> Option<Space> {
+        Some(match self.0.parts() {
+            [] => Space::floats(self.0.shape(), -1.0, 1.0),
+            _ => self.0.with_axis_bounds(std::iter::repeat((-1.0, 1.0))),
+        })
     }
 
-    fn step(&mut self, action: &Action) -> Result<State> {
+    fn act(&mut self, action: &Action) -> Result<Option<Action>> {
         // In this form −1 and 1 give the bounds exactly.
         let stretch = |value: f32, low, high| (1.0 - value) / 2.0 * low + (1.0 + value) / 2.0 * high;
-        self.inner.step(&map_values(action, &self.space, stretch)?)
+        map_values(action, &self.0, stretch).map(Some)
     }
 }
 

@@ -1,37 +1,54 @@
-use crate::environments::{Action, Environment, Space, State};
+use super::{Wrapped, Wrapper};
+use crate::environments::{Action, Environment, Info, Space, State};
 use crate::{Result, ensure_within};
 
 /// Holds each action for several steps, or until the episode ends or the action stops being legal.
 ///
 /// The state is the last one, with the sum of the rewards and with every flag of `info` that any of them set.
-#[derive(Clone, Debug)]
-pub struct ActionRepeat<E> {
-    inner: E,
-    space: Space,
-    steps: u64,
-}
+pub type ActionRepeat<E> = Wrapped<E, Repeat>;
 
 impl<E: Environment> ActionRepeat<E> {
     /// Each action is held for `steps` steps, from 1 to 10,000.
     pub fn new(inner: E, steps: u64) -> Result<Self> {
         ensure_within("action_repeat", steps, 1..=10_000)?;
-        Ok(Self { space: inner.action_space(), inner, steps })
+        Ok(Self { wrapper: Repeat { space: inner.action_space(), steps, taken: 0, earlier: None }, inner })
     }
 }
 
-impl<E: Environment> Environment for ActionRepeat<E> {
-    forward!(observation_space, action_space, reset, render, set_parameter, saved_state);
+#[derive(Clone, Debug)]
+pub struct Repeat {
+    space: Space,
+    steps: u64,
+    /// The steps that the present action has had.
+    taken: u64,
+    /// The reward and the `info` of those steps together.
+    earlier: Option<(f32, Info)>,
+}
 
-    fn step(&mut self, action: &Action) -> Result<State> {
-        let mut state = self.inner.step(action)?;
-        for _ in 1..self.steps {
-            if state.done || !self.space.allows(&state, action) {
-                break;
-            }
-            let earlier = std::mem::replace(&mut state, self.inner.step(action)?);
-            state.reward += earlier.reward;
-            state.info.keep_flags_of(earlier.info);
+impl Wrapper for Repeat {
+    fn act(&mut self, _: &Action) -> Result<Option<Action>> {
+        (self.taken, self.earlier) = (0, None);
+        Ok(None)
+    }
+
+    fn finish_step(&mut self, action: &Action, mut state: State) -> Result<Option<State>> {
+        if let Some((reward, info)) = self.earlier.take() {
+            state.reward += reward;
+            state.info.keep_flags_of(info);
         }
-        Ok(state)
+        self.taken += 1;
+        if self.taken == self.steps || state.done || !self.space.allows(&state, action) {
+            return Ok(Some(state));
+        }
+        self.earlier = Some((state.reward, state.info));
+        Ok(None)
+    }
+
+    fn repeats(&self) -> bool {
+        self.steps > 1
+    }
+
+    fn keeps_goals(&self) -> bool {
+        false
     }
 }

@@ -1,6 +1,7 @@
+use super::{Wrapped, Wrapper};
 use crate::Result;
 use crate::checkpoint::{Archive, Checkpoint};
-use crate::environments::{Action, Environment, Observation, Space, State};
+use crate::environments::{Environment, Observation, Space, State};
 use crate::random::Random;
 
 /// Passes every observation through a function. The function also gets a random stream that follows from the
@@ -19,59 +20,61 @@ use crate::random::Random;
 /// assert_eq!(without_speeds.make()?.reset(0)?.observation.shape(), [2]);
 /// # Ok::<(), autodidact::Error>(())
 /// ```
+pub type MapObservations<E, F> = Wrapped<E, Map<F>>;
+
+impl<E: Environment, F: FnMut(Observation, &mut Random) -> Result<Observation>> MapObservations<E, F> {
+    /// The observation space stays as it is, unless [`with_space`](Self::with_space) changes it.
+    pub fn new(inner: E, function: F) -> Self {
+        Self { wrapper: Map { space: inner.observation_space(), function, random: Random::new(0) }, inner }
+    }
+
+    /// Declares the space of what the function returns.
+    #[must_use]
+    pub fn with_space(mut self, space: Space) -> Self {
+        self.wrapper.space = space;
+        self
+    }
+}
+
 #[derive(Clone)]
-pub struct MapObservations<E, F> {
-    inner: E,
+pub struct Map<F> {
     function: F,
     space: Space,
     random: Random,
 }
 
-impl<E: Environment, F: FnMut(Observation, &mut Random) -> Result<Observation>> MapObservations<E, F> {
-    /// The observation space stays as it is, unless [`with_space`](Self::with_space) changes it.
-    pub fn new(inner: E, function: F) -> Self {
-        Self { space: inner.observation_space(), inner, function, random: Random::new(0) }
+impl<F: FnMut(Observation, &mut Random) -> Result<Observation>> Wrapper for Map<F> {
+    fn observation_space(&self) -> Option<Space> {
+        Some(self.space.clone())
     }
 
-    /// Declares the space of what the function returns.
-    #[must_use]
-    pub fn with_space(self, space: Space) -> Self {
-        Self { space, ..self }
+    fn begin(&mut self, seed: u64) {
+        self.random = Random::named(seed, "observations");
     }
 
-    fn map(&mut self, state: State) -> Result<State> {
+    fn observe(&mut self, state: State) -> Result<State> {
         let observation = (self.function)(state.observation, &mut self.random)?;
         self.space.check_observation(&observation).map_err(|error| error.context("`MapObservations::with_space`"))?;
         Ok(State { observation, ..state })
     }
-}
 
-impl<E: Environment, F: FnMut(Observation, &mut Random) -> Result<Observation>> Environment for MapObservations<E, F> {
-    forward!(action_space, render, set_parameter, saved_state_with_own);
-
-    fn observation_space(&self) -> Space {
-        self.space.clone()
+    fn keeps_goals(&self) -> bool {
+        false
     }
 
-    fn reset(&mut self, seed: u64) -> Result<State> {
-        self.random = Random::named(seed, "observations");
-        self.inner.reset(seed).and_then(|state| self.map(state))
-    }
-
-    fn step(&mut self, action: &Action) -> Result<State> {
-        self.inner.step(action).and_then(|state| self.map(state))
+    fn saved_state(&mut self) -> Option<&mut dyn Checkpoint> {
+        Some(self)
     }
 }
 
-impl<E: Environment, F> Checkpoint for MapObservations<E, F> {
+impl<F> Checkpoint for Map<F> {
     fn checkpoint(&mut self, archive: &mut Archive) -> Result<()> {
-        archive.child("random", &mut self.random)?;
-        self.inner.saved_state().map_or(Ok(()), |inner| archive.child("inner", inner))
+        archive.child("random", &mut self.random)
     }
 }
 
-impl<E, F> std::fmt::Debug for MapObservations<E, F> {
+impl<F> std::fmt::Debug for Map<F> {
     fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        formatter.debug_struct("MapObservations").finish_non_exhaustive()
+        formatter.debug_struct("Map").finish_non_exhaustive()
     }
 }

@@ -12,7 +12,8 @@ use super::{result, standing};
 use crate::agents::Body;
 use crate::checkpoint::{Archive, Checkpoint};
 use crate::environments::{
-    Action, EnvironmentFactory, Episode, Game, GameBatch, Info, Observation, State, Transition, VectorEnvironment,
+    Action, EnvironmentFactory, Episode, Game, GameBatch, Info, Monitor, Observation, State, Transition,
+    VectorEnvironment,
 };
 use crate::error::ensure;
 use crate::experiments::Listener;
@@ -124,7 +125,7 @@ impl MultiAgentRunner {
         for (agent, own) in actions.iter().enumerate() {
             for (row, action) in own.iter().enumerate().filter(|&(row, _)| !self.states[agent][row].idle) {
                 let (slot, player) = self.seat_of(agent, row);
-                self.games.monitors[slot].choose(player, action.clone())?;
+                self.games[slot].choose(player, action.clone())?;
             }
         }
         self.play_on(Vec::from_iter(0..self.members.len()))?;
@@ -133,7 +134,7 @@ impl MultiAgentRunner {
             let states = std::mem::take(&mut self.states[agent]);
             let transition = |(row, (state, action)): (usize, (State, _))| {
                 let (slot, player) = self.seat_of(agent, row);
-                let next = self.games.monitors[slot].state(player).filter(|_| !state.idle).cloned();
+                let next = self.games[slot].state(player).filter(|_| !state.idle).cloned();
                 match next {
                     Some(next) => Transition::new(state, action, next),
                     None => Transition::idle(state, action),
@@ -141,7 +142,7 @@ impl MultiAgentRunner {
             };
             all.push(states.into_iter().zip(own).enumerate().map(transition).collect());
         }
-        let over = Vec::from_iter((0..self.members.len()).filter(|&slot| self.games.monitors[slot].is_over()));
+        let over = Vec::from_iter((0..self.members.len()).filter(|&slot| self.games[slot].is_over()));
         self.finished.clear();
         over.iter().for_each(|&slot| self.record(slot));
         self.restart(over)?;
@@ -151,7 +152,7 @@ impl MultiAgentRunner {
 
     /// The logs count the first agent's steps, so they have its games, and their lengths are in those steps.
     fn record(&mut self, slot: usize) {
-        let (own, monitor) = (self.learner_in(slot), &self.games.monitors[slot]);
+        let (own, monitor) = (self.learner_in(slot), &self.games[slot]);
         if own.is_some() && slot >= self.rows() {
             return;
         }
@@ -167,7 +168,7 @@ impl MultiAgentRunner {
     fn play_on(&mut self, mut slots: Vec<usize>) -> Result<()> {
         loop {
             slots.retain(|&slot| {
-                let monitor = &self.games.monitors[slot];
+                let monitor = &self.games[slot];
                 let waits =
                     self.learner_in(slot).map_or(monitor.undecided().next().is_some(), |own| monitor.is_undecided(own));
                 !monitor.is_over() && !waits
@@ -175,9 +176,9 @@ impl MultiAgentRunner {
             if slots.is_empty() {
                 return Ok(());
             }
-            if let Some(&slot) = slots.iter().find(|&&slot| self.games.monitors[slot].turns >= self.longest_game) {
+            if let Some(&slot) = slots.iter().find(|&&slot| self.games[slot].turns >= self.longest_game) {
                 let more = by_interface("", ", or allow more with `EnvironmentFactory::with_longest_episode`", "");
-                return Err(self.games.monitors[slot]
+                return Err(self.games[slot]
                     .locate(Error::environment(format!("the game does not end; give it a limit{more}"))));
             }
             self.choose_for_pool(&slots)?;
@@ -188,7 +189,7 @@ impl MultiAgentRunner {
     /// Each member acts once for each player, on all its slots together.
     fn choose_for_pool(&mut self, slots: &[usize]) -> Result<()> {
         let Some(pool) = &mut self.pool else { return Ok(()) };
-        let (monitors, players) = (&mut self.games.monitors, self.game.players.len());
+        let (monitors, players) = (&mut self.games, self.game.players.len());
         let mut batches = BTreeMap::<_, (Vec<usize>, Vec<State>)>::new();
         for &slot in slots {
             for player in monitors[slot].undecided() {
@@ -221,17 +222,17 @@ impl MultiAgentRunner {
             self.games.restart(&slots)?;
             slots.iter().for_each(|&slot| self.members[slot] = self.pool.as_mut().map_or(0, Pool::draw));
             self.play_on(slots.clone())?;
-            slots.retain(|&slot| self.games.monitors[slot].is_over());
+            slots.retain(|&slot| self.games[slot].is_over());
         }
         let message = format!("{MOST_MISSED} games in a row have ended before a player who learns has had a move");
-        Err(self.games.monitors[slots.first().copied().unwrap_or(0)].locate(Error::environment(message)))
+        Err(self.games[slots.first().copied().unwrap_or(0)].locate(Error::environment(message)))
     }
 
     fn show(&mut self) {
         for agent in 0..self.states.len() {
             let state = |row| {
                 let (slot, player) = self.seat_of(agent, row);
-                self.games.monitors[slot].state(player).filter(|state| !state.done).cloned().unwrap_or_else(|| {
+                self.games[slot].state(player).filter(|state| !state.done).cloned().unwrap_or_else(|| {
                     let space = &self.game.players[player].task.observation_space;
                     State::first(Observation::zeros(space.element(), space.shape())).with_player(player).to_idle()
                 })
@@ -253,12 +254,12 @@ impl MultiAgentRunner {
 
     /// Gives up the games under way, after a step that has failed. Its checkpoint then starts a new game in every slot.
     pub fn abandon_games(&mut self) {
-        self.games.abandon();
+        self.games.is_abandoned = true;
     }
 
     /// How many games had to start anew when they were restored from a checkpoint.
     pub fn restarted(&self) -> usize {
-        self.games.restarted.len()
+        self.games.lost.len()
     }
 }
 
@@ -270,10 +271,9 @@ impl Checkpoint for MultiAgentRunner {
         archive.value("members", &mut self.members)?;
         if archive.is_loading() {
             let size = self.pool.as_ref().map_or(1, |pool| pool.members.len());
-            let fits =
-                self.members.len() == self.games.monitors.len() && self.members.iter().all(|&member| member < size);
+            let fits = self.members.len() == self.games.slots() && self.members.iter().all(|&member| member < size);
             ensure!(fits, "its games do not go with its pool");
-            self.restart(self.games.restarted.clone())?;
+            self.restart(self.games.lost.clone())?;
             self.show();
         }
         Ok(())

@@ -2,9 +2,9 @@
 
 use ndarray::ArrayView2;
 
-use super::environment::{no_goals, no_parameter, no_pictures};
-use super::{Action, Environment, GoalOutcome, Image, Space, State};
 use crate::checkpoint::Checkpoint;
+use crate::environments::environment::{no_goals, no_parameter, no_pictures};
+use crate::environments::{Action, Environment, GoalOutcome, Image, Space, State};
 use crate::{Error, Result};
 
 /// A vectorised simulator: many parallel environments behind one call. [`EnvironmentFactory::batched`] makes a task of it.
@@ -45,7 +45,7 @@ use crate::{Error, Result};
 /// # Ok::<(), autodidact::Error>(())
 /// ```
 ///
-/// [`EnvironmentFactory::batched`]: super::EnvironmentFactory::batched
+/// [`EnvironmentFactory::batched`]: crate::environments::EnvironmentFactory::batched
 pub trait BatchEnvironment {
     /// The observations that each environment gives.
     fn observation_space(&self) -> Space;
@@ -90,7 +90,7 @@ pub trait BatchEnvironment {
         attachments: &[&[u8]],
     ) -> Result<Vec<GoalOutcome>> {
         let _ = attachments;
-        Ok(self.goal_rewards(achieved, desired)?.into_iter().map(|reward| GoalOutcome::new(reward, None)).collect())
+        self.goal_rewards(achieved, desired).map(GoalOutcome::of_rewards)
     }
 
     /// As [`Environment::set_parameter`], for one environment.
@@ -105,15 +105,15 @@ pub trait BatchEnvironment {
     }
 }
 
-pub(super) fn check_count(method: &str, states: &[State], copies: usize) -> Result<()> {
+pub(super) fn check_count(method: &str, states: &[State], count: usize) -> Result<()> {
     match states.len() {
-        given if given == copies => Ok(()),
-        given => Err(Error::environment(format!("`{method}` gave {given} states for a batch of {copies}"))),
+        given if given == count => Ok(()),
+        given => Err(Error::environment(format!("`{method}` gave {given} states for a batch of {count}"))),
     }
 }
 
-/// A batch of one environment, as tests and wrappers take it.
-pub(super) struct Single<B>(pub B);
+/// A batch of one, as an [`Environment`].
+pub(crate) struct Single<B>(pub B);
 
 fn only_state(method: &str, call: impl FnOnce(&mut Vec<State>) -> Result<()>) -> Result<State> {
     let mut states = Vec::with_capacity(1);
