@@ -50,7 +50,7 @@ fn main() -> Result<()> {
     let env = EnvironmentFactory::batched("Carts", carts)?;
     environments::check(&env)?;
 
-    // So many copies need only a few steps each to fill a rollout.
+    // So many environments need only a few steps each to fill a rollout.
     let many = ["n_envs=4096", "n_steps=8", "minibatch_size=1024", "epochs=2", "discount_factor=0.9"];
     let preset =
         many.into_iter().fold(presets::named("ppo", &env)?, |preset, setting| preset.set(setting)).steps(1_500_000);

@@ -1,7 +1,7 @@
 //! Helper threads for work that is shared out thousands of times a second.
 //!
 //! Waking a sleeping thread takes as long as many shares do, so helpers poll for a while before they sleep. Pollers must not
-//! outnumber the cores, so all the networks and environments that one thread drives have one team between them.
+//! outnumber the cores, so all the networks and environments that one thread drives share one set of helpers.
 #![allow(unsafe_code)]
 
 use std::any::Any;
@@ -12,13 +12,13 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
-/// Longer than a step of most environments, during which a network's helpers have nothing to do.
+/// How long a helper polls before it sleeps. It is longer than a step of most environments, during which a network's helpers have nothing to do.
 const POLLING: Duration = Duration::from_millis(2);
 /// The polls before a thread starts to offer its core to others.
 const SPINS: u32 = 256;
 
 thread_local! {
-    static TEAM: RefCell<Vec<Helper>> = const { RefCell::new(Vec::new()) };
+    static HELPERS: RefCell<Vec<Helper>> = const { RefCell::new(Vec::new()) };
 }
 
 /// Does `work` on each share, on up to `threads` threads of which this is one. Each thread starts with the share of its own
@@ -29,14 +29,16 @@ pub fn share_out<T: Send>(threads: usize, shares: impl IntoIterator<Item = T>, w
     }
     let mut shares = Vec::from_iter(shares.into_iter().map(|share| Mutex::new(Some(share))));
     if let [only] = &mut shares[..] {
-        // The team stays free for the calls within it.
+        // The helpers stay free for the calls within it.
         return lock(only).take().into_iter().for_each(work);
     }
     let threads = threads.min(shares.len());
     let next = AtomicUsize::new(threads);
     let take = |index: usize| {
         let share = lock(&shares[index]).take();
-        share.into_iter().for_each(&work);
+        if let Some(share) = share {
+            work(share);
+        }
     };
     on_threads(threads, &|thread| {
         take(thread);
@@ -47,14 +49,14 @@ pub fn share_out<T: Send>(threads: usize, shares: impl IntoIterator<Item = T>, w
 
 /// This thread and the helpers that it has, for work whose result does not depend on their number.
 pub fn threads_at_hand() -> usize {
-    TEAM.with(|team| team.try_borrow().map_or(1, |team| team.len() + 1))
+    HELPERS.with(|team| team.try_borrow().map_or(1, |team| team.len() + 1))
 }
 
 type Job<'a> = &'a (dyn Fn(usize) + Sync);
 
 /// Calls `job` once with each number below `threads`. What a helper has not begun in time is done here.
 fn on_threads(threads: usize, job: Job) {
-    TEAM.with(|team| {
+    HELPERS.with(|team| {
         let Ok(mut team) = team.try_borrow_mut() else { return (0..threads).for_each(job) };
         while team.len() + 1 < threads {
             let Some(helper) = Helper::start(team.len() + 1) else { break };
@@ -68,7 +70,7 @@ fn on_threads(threads: usize, job: Job) {
         let own = (0..threads.min(1)).chain(helpers.len() + 1..threads);
         let mut panic = own.fold(None, |panic, thread| panic.or(attempt(thread)));
         for (helper, thread) in helpers.iter().zip(1..) {
-            panic = panic.or(if helper.desk.take().is_some() { attempt(thread) } else { helper.wait() });
+            panic = panic.or(if helper.mailbox.take().is_some() { attempt(thread) } else { helper.wait() });
         }
         if let Some(panic) = panic {
             resume_unwind(panic);
@@ -77,12 +79,12 @@ fn on_threads(threads: usize, job: Job) {
 }
 
 struct Helper {
-    desk: Arc<Desk>,
+    mailbox: Arc<Mailbox>,
     thread: Option<JoinHandle<()>>,
 }
 
 #[derive(Default)]
-struct Desk {
+struct Mailbox {
     job: Mutex<Option<Job<'static>>>,
     /// Whether `job` is worth locking.
     has_job: AtomicBool,
@@ -91,7 +93,7 @@ struct Desk {
     panic: Mutex<Option<Box<dyn Any + Send>>>,
 }
 
-impl Desk {
+impl Mailbox {
     fn take(&self) -> Option<Job<'static>> {
         self.has_job.swap(false, Ordering::Acquire).then(|| lock(&self.job).take())?
     }
@@ -110,31 +112,31 @@ impl Desk {
 
 impl Helper {
     fn start(number: usize) -> Option<Self> {
-        let desk = Arc::new(Desk::default());
-        let own = Arc::clone(&desk);
-        // Holding its own team keeps a helper from starting one.
-        let serve = move || TEAM.with_borrow_mut(|_| own.serve(number));
+        let mailbox = Arc::new(Mailbox::default());
+        let own = Arc::clone(&mailbox);
+        // Borrowing its own list of helpers keeps a helper from starting any.
+        let serve = move || HELPERS.with_borrow_mut(|_| own.serve(number));
         let thread = std::thread::Builder::new().name(format!("helper-{number}")).spawn(serve).ok()?;
-        Some(Self { desk, thread: Some(thread) })
+        Some(Self { mailbox, thread: Some(thread) })
     }
 
     fn offer(&self, job: Job<'static>) {
-        *lock(&self.desk.job) = Some(job);
-        self.desk.has_job.store(true, Ordering::Release);
+        *lock(&self.mailbox.job) = Some(job);
+        self.mailbox.has_job.store(true, Ordering::Release);
         self.thread.iter().for_each(|handle| handle.thread().unpark());
     }
 
-    /// For a job that it has begun. Returns its panic, if any.
+    /// Waits for the job that the helper has begun, and returns its panic, if any.
     fn wait(&self) -> Option<Box<dyn Any + Send>> {
-        poll(|| self.desk.is_done.load(Ordering::Acquire), || std::thread::sleep(POLLING / 20));
-        self.desk.is_done.store(false, Ordering::Relaxed);
-        lock(&self.desk.panic).take()
+        poll(|| self.mailbox.is_done.load(Ordering::Acquire), || std::thread::sleep(POLLING / 20));
+        self.mailbox.is_done.store(false, Ordering::Relaxed);
+        lock(&self.mailbox.panic).take()
     }
 }
 
 impl Drop for Helper {
     fn drop(&mut self) {
-        self.desk.is_closed.store(true, Ordering::Relaxed);
+        self.mailbox.is_closed.store(true, Ordering::Relaxed);
         self.thread.iter().for_each(|handle| handle.thread().unpark());
         // Windows holds a lock, while a thread's own values are dropped, that another thread needs in order to end.
         if let Some(handle) = self.thread.take().filter(|_| !cfg!(windows)) {

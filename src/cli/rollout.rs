@@ -81,11 +81,11 @@ impl Rollout {
                 Box::new(move |states| agent.act(states)),
             )
         };
-        let mut copies =
+        let mut envs =
             VectorEnvironment::with_threads(&environment, self.envs, self.seed, environment.useful_threads(threads))?;
         let mut writer = self.out.as_ref().map(|folder| DatasetWriter::create(folder, &environment)).transpose()?;
         let (start, signals) = (Instant::now(), Listener::new(writer.is_some())?);
-        let played = self.play((&environment, &mut copies), choose, budget, &mut writer, &signals);
+        let played = self.play((&environment, &mut envs), choose, budget, &mut writer, &signals);
         let seconds = start.elapsed().as_secs_f64();
         // What was recorded before a failure or an interrupt is kept.
         let finished = writer.map(DatasetWriter::finish).transpose();
@@ -96,7 +96,7 @@ impl Rollout {
     /// Gives the steps that were taken, and the returns of the episodes that ended.
     fn play(
         &self,
-        (environment, copies): (&EnvironmentFactory, &mut VectorEnvironment),
+        (environment, envs): (&EnvironmentFactory, &mut VectorEnvironment),
         mut choose: Choose,
         budget: u64,
         writer: &mut Option<DatasetWriter>,
@@ -105,7 +105,7 @@ impl Rollout {
         let episodes = if self.actions.is_some() { 1 } else { self.episodes.unwrap_or(u64::MAX) };
         let (mut steps, mut returns) = (0, Vec::new());
         let form = (environment.observation_space(), &Conversions::of(environment.task())?);
-        self.trace_starts(form, copies.states())?;
+        self.trace_starts(form, envs.states())?;
         let mut last_end = 0;
         while steps < budget && (returns.len() as u64) < episodes && (writer.is_some() || !reader_has_gone()) {
             signals.check()?;
@@ -114,21 +114,21 @@ impl Rollout {
                 break;
             }
             if steps > 0 {
-                self.trace_starts(form, copies.states())?;
+                self.trace_starts(form, envs.states())?;
             }
             if let Some(writer) = writer.as_mut().filter(|_| self.png) {
-                writer.add_pictures(&copies.render()?)?;
+                writer.add_pictures(&envs.render()?)?;
             }
-            let actions = choose(copies.states())?;
-            signals.waiting(0.0, || copies.step(actions).map(drop))?;
-            let transitions = copies.transitions();
+            let actions = choose(envs.states())?;
+            signals.waiting(0.0, || envs.step(actions).map(drop))?;
+            let transitions = envs.transitions();
             writer.iter_mut().try_for_each(|writer| writer.add(transitions))?;
-            for (copy, transition) in transitions.iter().enumerate() {
-                self.trace(form, copy, &transition.next, Some(&transition.action))?;
+            for (index, transition) in transitions.iter().enumerate() {
+                self.trace(form, index, &transition.next, Some(&transition.action))?;
             }
             steps += self.envs as u64;
-            last_end = if copies.finished().is_empty() { last_end } else { steps };
-            returns.extend(copies.finished().iter().map(|episode| episode.total_reward));
+            last_end = if envs.finished().is_empty() { last_end } else { steps };
+            returns.extend(envs.finished().iter().map(|episode| episode.total_reward));
         }
         Ok((steps, returns))
     }
@@ -138,10 +138,10 @@ impl Rollout {
             .iter()
             .enumerate()
             .filter(|(_, state)| state.first)
-            .try_for_each(|(copy, state)| self.trace(form, copy, state, None))
+            .try_for_each(|(index, state)| self.trace(form, index, state, None))
     }
 
-    fn trace(&self, (space, conversions): Form, copy: usize, state: &State, action: Option<&Action>) -> Result<()> {
+    fn trace(&self, (space, conversions): Form, index: usize, state: &State, action: Option<&Action>) -> Result<()> {
         if !self.trace || state.idle {
             return Ok(());
         }
@@ -155,7 +155,7 @@ impl Rollout {
             .map(|(index, part)| (part.name(), flat(&space.part_at(index, observation))));
         let values = if space.has_bytes_among_parts() { parts.collect() } else { flat(observation) };
         let mut line = json!({
-            "env": copy,
+            "env": index,
             "observation": values,
             "reward": reward,
             "done": done,

@@ -49,31 +49,31 @@ struct Recording {
 
 impl Checker<'_> {
     fn run(&mut self) -> Result<()> {
-        let (mut copy, mut other_copy) = (self.make()?, self.make()?);
-        let recordings: Vec<_> = SEEDS.iter().map(|&seed| self.record(&mut copy, seed)).collect::<Result<_>>()?;
+        let (mut env, mut other_env) = (self.make()?, self.make()?);
+        let recordings: Vec<_> = SEEDS.iter().map(|&seed| self.record(&mut env, seed)).collect::<Result<_>>()?;
         for recording in recordings.iter().rev() {
             let advice = "make `reset` set every field, and take all randomness from its seed";
-            self.replay(&mut copy, recording, "when the episode is played again", advice)?;
+            self.replay(&mut env, recording, "when the episode is played again", advice)?;
         }
         let advice = "take all randomness from the seed of `reset`, and share no state between instances";
-        self.replay(&mut other_copy, &recordings[1], "on another instance", advice)
+        self.replay(&mut other_env, &recordings[1], "on another instance", advice)
     }
 
     fn make(&self) -> Result<Box<dyn Environment>> {
-        let copy = self.factory.make()?;
+        let env = self.factory.make()?;
         ensure!(
-            copy.observation_space() == *self.factory.observation_space()
-                && copy.action_space() == *self.factory.action_space(),
+            env.observation_space() == *self.factory.observation_space()
+                && env.action_space() == *self.factory.action_space(),
             "its instances have different spaces; give them all the same"
         );
-        Ok(copy)
+        Ok(env)
     }
 
-    fn record(&mut self, copy: &mut impl Environment, seed: u64) -> Result<Recording> {
+    fn record(&mut self, env: &mut impl Environment, seed: u64) -> Result<Recording> {
         let actions = self.factory.action_space();
         let mut random = Random::named(seed, "check");
         self.place = format!("at the reset with seed {seed}");
-        let first = copy.reset(seed)?;
+        let first = env.reset(seed)?;
         ensure!(first.first && !first.done, "`reset` must return a `State::first`");
         self.inspect(&first)?;
 
@@ -83,14 +83,14 @@ impl Checker<'_> {
             if state.done {
                 self.place = format!("after the end of the episode of seed {seed}");
                 ensure!(
-                    copy.step(&actions.sample(&mut random)).is_err(),
+                    env.step(&actions.sample(&mut random)).is_err(),
                     "`step` went on; return an error until the next `reset`, or wrap it in `TimeLimit`, which does"
                 );
                 break;
             }
             let action = actions.sample_legal(state.legal_actions.as_deref(), &mut random);
             self.place = format!("at step {step} of seed {seed}, on the action {action}");
-            let next = copy.step(&action)?;
+            let next = env.step(&action)?;
             ensure!(!next.first, "`step` returned a `State::first`; end the episode and wait for `reset`");
             self.inspect(&next)?;
             steps.push((action, next));
@@ -116,17 +116,17 @@ impl Checker<'_> {
         legal.map_err(advise("give one flag for each discrete action, and leave one set until the end"))
     }
 
-    fn replay(&mut self, copy: &mut impl Environment, recording: &Recording, when: &str, advice: &str) -> Result<()> {
+    fn replay(&mut self, env: &mut impl Environment, recording: &Recording, when: &str, advice: &str) -> Result<()> {
         let compare = |before: &State, now: State| match difference(before, &now) {
             Some(part) => Err(Error::invalid(format!("the {part} differs {when}; {advice}"))),
             None => Ok(()),
         };
         let seed = recording.seed;
         self.place = format!("at the reset with seed {seed}");
-        compare(&recording.first, copy.reset(seed)?)?;
+        compare(&recording.first, env.reset(seed)?)?;
         for (step, (action, state)) in (1..).zip(&recording.steps) {
             self.place = format!("at step {step} of seed {seed}");
-            compare(state, copy.step(action)?)?;
+            compare(state, env.step(action)?)?;
         }
         Ok(())
     }

@@ -95,7 +95,7 @@ impl EnvironmentFactory {
         self.task.game.as_ref().zip(self.games.as_deref()).ok_or_else(refusal)
     }
 
-    /// A new copy of a game for several players. It refuses a move that the mask forbids, and each state that it shows has all
+    /// A new instance of a game for several players. It refuses a move that the mask forbids, and each state that it shows has all
     /// of that player's rewards since its last move.
     pub fn make_game(&self) -> Result<Box<dyn MultiAgentEnvironment>> {
         Ok(Box::new(SingleGame::new(self)?))
@@ -116,7 +116,7 @@ impl EnvironmentFactory {
         Ok(Self { make, is_stand_in: false, ..Self::stand_in(Task { has_goals: rewards_goals(sample), ..task }) })
     }
 
-    /// One that has a name and spaces, and makes no instances.
+    /// A factory that has a name and spaces, and makes no instances.
     pub(crate) fn stand_in(task: Task) -> Self {
         let absent = crate::Error::invalid(format!(
             "this only stands in for {}; make that by its own factory",
@@ -170,7 +170,7 @@ impl EnvironmentFactory {
         Ok(Self { frames_per_step, longest_episode, source_digest, threaded, batch, batch_takes_wrappers, ..wrapped })
     }
 
-    /// The same factory under another name, which gives its runs folders of their own.
+    /// Gives the factory another name, which gives its runs folders of their own.
     #[must_use]
     pub fn renamed(self, name: impl Into<String>) -> Self {
         Self { task: Task { environment: name.into(), ..self.task }, is_named: false, ..self }
@@ -224,7 +224,7 @@ impl EnvironmentFactory {
         Ok(Self { task, is_named: self.is_named, longest_episode: self.longest_episode, ..flattened })
     }
 
-    /// Itself, or its flattened form if only that has observations which `fit`.
+    /// This factory, or its flattened form if only that has observations which `fit`.
     pub(crate) fn in_the_form(&self, fit: impl Fn(&Space) -> bool) -> Self {
         let other = (!fit(self.observation_space())).then(|| self.flattened().ok()).flatten();
         other.filter(|other| fit(other.observation_space())).unwrap_or_else(|| self.clone())
@@ -350,7 +350,7 @@ impl EnvironmentFactory {
         }
     }
 
-    /// Its form for an agent of these observations. One that knows their parts by name must not be given others as a flat vector.
+    /// The layout of this task for an agent of these observations. An agent that knows their parts by name must not be given others as a flat vector.
     pub(crate) fn for_observations(&self, observations: &Space) -> Self {
         match observations.parts().is_empty() {
             true => self.in_the_form(|own| own.is_shaped_like(observations)),
@@ -358,7 +358,7 @@ impl EnvironmentFactory {
         }
     }
 
-    /// The form of itself that has these spaces.
+    /// The layout of this task that has these spaces.
     pub(crate) fn fitted_to(&self, observations: &Space, actions: &Space) -> Result<Self> {
         let fitted = self.for_observations(observations);
         fitted.check_spaces(observations, actions).map(|()| fitted)

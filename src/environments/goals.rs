@@ -60,7 +60,7 @@ type Request = (Array2<f32>, Array2<f32>, Vec<Arc<[u8]>>);
 
 type Reply = Result<Vec<GoalOutcome>>;
 
-/// An environment may be tied to its thread, and an agent may not, so the copy that answers has a thread of its own.
+/// An environment may be tied to its thread, and an agent may not, so the instance that answers has a thread of its own.
 /// It is made when it is first asked.
 struct GoalEvaluator {
     environment: EnvironmentFactory,
@@ -68,7 +68,7 @@ struct GoalEvaluator {
 }
 
 impl GoalRewards {
-    /// Those of an environment, as they are.
+    /// An environment's own rewards, neither scaled nor clipped.
     pub fn new(environment: &EnvironmentFactory) -> Self {
         let source = GoalEvaluator { environment: environment.clone(), thread: None };
         Self { source: Arc::new(Mutex::new(source)), scale: 1.0, clip: f64::INFINITY }
@@ -113,11 +113,11 @@ impl GoalRewards {
 fn serve(environment: EnvironmentFactory) -> (Sender<Request>, Receiver<Reply>) {
     let ((requests, inbox), (outbox, replies)) = (channel::<Request>(), channel());
     std::thread::spawn(move || {
-        let mut copy = environment.make();
+        let mut env = environment.make();
         for (achieved, desired, attachments) in inbox {
             let attachments = Vec::from_iter(attachments.iter().map(Arc::as_ref));
-            let copy = copy.as_mut().map_err(|error| error.clone());
-            outbox.send(copy.and_then(|copy| copy.goal_outcomes(achieved.view(), desired.view(), &attachments))).ok();
+            let env = env.as_mut().map_err(|error| error.clone());
+            outbox.send(env.and_then(|env| env.goal_outcomes(achieved.view(), desired.view(), &attachments))).ok();
         }
     });
     (requests, replies)

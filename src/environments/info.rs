@@ -10,7 +10,7 @@ pub(crate) const SUCCESS: [&str; 2] = ["is_success", "success"];
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Info(Option<Box<Entries>>);
 
-/// Behind one pointer, which keeps a state small and so quick to move.
+/// The entries are behind one pointer, which keeps a state small and so quick to move.
 #[derive(Clone, Debug, Default, PartialEq)]
 struct Entries {
     named: Vec<(Cow<'static, str>, Entry)>,

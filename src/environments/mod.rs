@@ -42,10 +42,8 @@ mod vector;
 pub mod wrappers;
 
 pub use action::{Action, Actions, Axes, Compound, Signed};
-#[cfg(feature = "atari")]
-pub use atari::AtariEnvironment;
 pub(crate) use atari::Id as AtariId;
-pub use atari::{AtariProtocol, FrameSkip, atari_games};
+pub use atari::atari_games;
 pub use batch::{BatchEnvironment, Episode};
 pub(crate) use batch::{EpisodeMonitor, Monitor, Monitored};
 pub use check::check;

@@ -66,7 +66,7 @@ impl AreaResize {
         Self { source_area: source.0 * source.1, rows, columns, line: vec![0.0; source.1], means: vec![0.0; target.1] }
     }
 
-    /// Those of the rows, and those of the columns.
+    /// The taps of the rows, and the taps of the columns.
     pub fn taps(&self) -> [Vec<Tap>; 2] {
         let tap = |axis: &Axis, tap: usize| {
             let (sources, weights) = axis.spans().map(|(start, weights)| (start + tap, weights[tap])).unzip();

@@ -31,7 +31,7 @@ pub struct State {
     /// Whether the environment is between episodes, and ignores its action, as under next-step autoreset. That step looks like an
     /// episode of one step with no reward. It is not logged, and nothing should be learned from it.
     pub idle: bool,
-    /// Its 16 bits fit in what would be padding.
+    /// The player that it is shown to, in 16 bits, which fit in what would be padding.
     pub(crate) player: Option<u16>,
 }
 
@@ -80,20 +80,20 @@ impl State {
         if ended { Self::terminal(observation, reward) } else { Self::running(observation, reward) }
     }
 
-    /// The same state, with only some discrete actions allowed.
+    /// Sets the action mask: a flag for each discrete action, which says whether it is allowed.
     #[must_use]
     pub fn with_legal_actions(self, legal: impl Into<Vec<bool>>) -> Self {
         Self { legal_actions: Some(legal.into()), ..self }
     }
 
-    /// The same state, with a number added to its `info`.
+    /// Adds a number to its `info`.
     #[must_use]
     pub fn with_info(mut self, name: &'static str, value: impl Into<f64>) -> Self {
         self.info.set(name, value);
         self
     }
 
-    /// The same state, as shown to the player who has this place among a game's. A game's own states say so already.
+    /// Marks it as shown to the player of this index. A game's own states say so already.
     #[must_use]
     pub fn with_player(self, player: usize) -> Self {
         Self { player: Some(u16::try_from(player).unwrap_or(u16::MAX)), ..self }
@@ -104,7 +104,7 @@ impl State {
         self.player.map(usize::from)
     }
 
-    /// The same state, seen otherwise.
+    /// A clone with another observation.
     pub(crate) fn with_observation(&self, observation: Observation) -> Self {
         Self { observation, info: self.info.clone(), legal_actions: self.legal_actions.clone(), ..*self }
     }

@@ -23,7 +23,7 @@ pub(crate) struct Task {
     pub gymnasium_observations: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub gymnasium_actions: Option<String>,
-    /// If it is for several players. The spaces above are then the first one's.
+    /// Present in a game for several players. The spaces above are then the first player's.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub game: Option<Game>,
     /// The player whose spaces they are, if one has been named.
@@ -53,7 +53,7 @@ impl Task {
         })
     }
 
-    /// The same game, as if this player were its first.
+    /// The task of a game, with the spaces of this player.
     pub fn of_player(&self, player: usize) -> Self {
         let own = self.game.as_ref().map_or(self, |game| &game.players[player].task);
         let (environment, environment_options) = (self.environment.clone(), self.environment_options.clone());

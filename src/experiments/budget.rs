@@ -7,7 +7,25 @@ use super::length::Length;
 use super::{Budget, Progress};
 use crate::Result;
 use crate::checkpoint::{Archive, Checkpoint};
+use crate::environments::EnvironmentFactory;
 use crate::presets::Preset;
+
+/// The budget of one call of `train`, with any frames turned into steps.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum CallBudget {
+    Steps(u64),
+    Episodes(u64),
+}
+
+impl CallBudget {
+    pub fn of(budget: Budget, environment: &EnvironmentFactory) -> Self {
+        match budget {
+            Budget::Steps(steps) => Self::Steps(steps),
+            Budget::Frames(frames) => Self::Steps(frames.div_ceil(environment.frames_per_step())),
+            Budget::Episodes(episodes) => Self::Episodes(episodes),
+        }
+    }
+}
 
 /// A run's first call of `train`, which settles the length of its schedules.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -21,14 +39,13 @@ pub(crate) struct FirstCall {
 }
 
 impl FirstCall {
-    /// A budget of frames must have been turned into steps.
-    pub(super) fn of(preset: &Preset, budget: Budget) -> Self {
+    pub(super) fn of(preset: &Preset, budget: CallBudget) -> Self {
         Self::with_length(Length::of(preset), preset.schedule_follows_budget, budget)
     }
 
-    pub(super) fn with_length(length: Length, schedule_follows_budget: bool, budget: Budget) -> Self {
-        let (Budget::Steps(ends_at) | Budget::Frames(ends_at) | Budget::Episodes(ends_at)) = budget;
-        let counts_episodes = matches!(budget, Budget::Episodes(_));
+    pub(super) fn with_length(length: Length, schedule_follows_budget: bool, budget: CallBudget) -> Self {
+        let (CallBudget::Steps(ends_at) | CallBudget::Episodes(ends_at)) = budget;
+        let counts_episodes = matches!(budget, CallBudget::Episodes(_));
         let stretched_to = if schedule_follows_budget && !counts_episodes { ends_at } else { 0 };
         let schedule_steps = length.schedule_steps.max(stretched_to);
         Self { ends_at, counts_episodes, schedule_steps, preset_steps: length.budget }
@@ -41,7 +58,7 @@ impl FirstCall {
 
 #[derive(Debug, Default)]
 pub(super) struct BudgetTracker {
-    /// The sum of this process's budgets. Copies step together, so the run may be a few steps past it.
+    /// The sum of this process's budgets. Parallel environments step together, so the run may be a few steps past it.
     steps: u64,
     /// For each budget of episodes, the episodes before it and the step at which it was met.
     episode_budgets: Vec<(u64, Option<u64>)>,
@@ -91,20 +108,20 @@ impl BudgetTracker {
     }
 
     /// How the present call ended in an earlier process, if it did.
-    pub fn earlier_end(&self, copies: usize) -> Option<Progress> {
+    pub fn earlier_end(&self, n_envs: usize) -> Option<Progress> {
         let ends = self.ends.as_chunks().0;
         let &[steps, updates, episodes, bits] = ends.get(ends.partition_point(|end| end[0] < self.steps))?;
         let recent_return = Some(f64::from_bits(bits)).filter(|mean| !mean.is_nan());
         let progress = Progress { steps, updates, episodes, recent_return, seconds: 0.0, steps_per_second: 0.0 };
-        (!self.is_behind(steps, copies)).then_some(progress)
+        (!self.is_behind(steps, n_envs)).then_some(progress)
     }
 
-    /// `episodes` have ended in the run so far. A budget of frames must have been turned into steps.
-    pub fn begin(&mut self, budget: Budget, episodes: u64) {
+    /// `episodes` have ended in the run so far.
+    pub fn begin(&mut self, budget: CallBudget, episodes: u64) {
         (self.last_episode, self.unmet, self.calls) = (None, None, self.calls + 1);
         match budget {
-            Budget::Steps(steps) | Budget::Frames(steps) => self.steps = self.steps.saturating_add(steps),
-            Budget::Episodes(count) => {
+            CallBudget::Steps(steps) => self.steps = self.steps.saturating_add(steps),
+            CallBudget::Episodes(count) => {
                 if self.episode_budgets_begun == self.episode_budgets.len() {
                     self.episode_budgets.push((episodes, None));
                 }
@@ -159,8 +176,8 @@ impl BudgetTracker {
         (self.steps, self.last_episode) = (steps, None);
     }
 
-    pub fn is_behind(&self, steps: u64, copies: usize) -> bool {
-        self.steps.saturating_add(copies as u64) <= steps
+    pub fn is_behind(&self, steps: u64, n_envs: usize) -> bool {
+        self.steps.saturating_add(n_envs as u64) <= steps
     }
 }
 

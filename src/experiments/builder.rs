@@ -17,8 +17,9 @@ use crate::presets::Preset;
 use crate::{Error, Result};
 
 /// A kind of log in the run's folder.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::EnumIter, strum::IntoStaticStr)]
 #[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
 #[non_exhaustive]
 pub enum Writer {
     /// `tensorboard`: an event file.
@@ -31,7 +32,7 @@ impl FromStr for Writer {
     type Err = Error;
 
     fn from_str(name: &str) -> Result<Self> {
-        crate::settings::choose("writer", name, &[("tensorboard", Self::TensorBoard), ("csv", Self::Csv)])
+        crate::settings::variant("writer", name)
     }
 }
 
@@ -234,11 +235,11 @@ impl ExperimentBuilder {
     /// The folder that it would take.
     #[cfg(all(feature = "cli", unix))]
     pub(crate) fn folder(&mut self) -> Result<Option<PathBuf>> {
-        Ok(self.prepare()?.map(|choice| choice.folder))
+        Ok(self.choose_folder()?.map(|choice| choice.folder))
     }
 
-    /// Checks the options, notes what is known of the code, and says which folder it would take.
-    fn prepare(&mut self) -> Result<Option<Choice>> {
+    /// Checks the options, and adds to them what is known of the job and the code.
+    fn complete_options(&mut self) -> Result<()> {
         self.validate()?;
         self.options.stored.slurm_job = slurm_job();
         if !matches!(self.options.directory, RunDirectory::Nowhere) {
@@ -249,14 +250,19 @@ impl ExperimentBuilder {
             // A program that always asks to resume may have two tasks that look alike.
             fingerprint.behaviour = behaviour_of(&self.environment);
         }
+        Ok(())
+    }
+
+    fn choose_folder(&mut self) -> Result<Option<Choice>> {
+        self.complete_options()?;
         let Self { preset, environment, options, .. } = self;
         Request { preset, environment, options, has_callbacks: !self.callbacks.is_empty(), first_call: None }
-            .choose_folder(false)
+            .choose_folder()
     }
 
     /// Checks all that [`build`](Self::build) would without making the environments, and writes nothing.
     pub fn dry_run(mut self) -> Result<DryRun> {
-        let choice = self.prepare()?;
+        let choice = self.choose_folder()?;
         let resumes = match choice.as_ref().filter(|choice| !(choice.replaces && holds_a_run(&choice.folder))) {
             Some(kept) => {
                 run_folder::saved_run(&kept.folder, &self.preset, &self.environment, &self.options)?.is_some()
@@ -272,9 +278,7 @@ impl ExperimentBuilder {
 
     /// Makes the environments and the run's folder, or goes on from the checkpoint that is there.
     pub fn build(mut self) -> Result<Experiment> {
-        self.prepare()?;
-        // Making the environments, or reading a checkpoint, could itself run out of memory.
-        Needs::of(&self.preset, 0)?.check()?;
+        self.complete_options()?;
         Experiment::start(self)
     }
 

@@ -140,18 +140,18 @@ impl Control<'_> {
     pub fn set_parameter(&mut self, name: &str, value: impl Into<f64>) -> Result<()> {
         let (value, Experiment { run, environment, .. }) = (value.into(), &mut *self.experiment);
         ensure!(environment.task().game.is_none(), "a game for several players takes no parameters");
-        let copies = run.copies.as_mut().ok_or_else(|| Error::invalid("an offline run has no training environment"))?;
-        if copies.parameter(name).is_none() {
+        let envs = run.envs.as_mut().ok_or_else(|| Error::invalid("an offline run has no training environment"))?;
+        if envs.parameter(name).is_none() {
             // A wrong name would otherwise show only at the next reset, and by then it may be in a checkpoint.
             environment.make()?.set_parameter(name, value).map_err(|error| error.context(environment.name()))?;
         }
         *self.has_set_parameters = true;
-        copies.set_parameter(name, value)
+        envs.set_parameter(name, value)
     }
 
     /// The value that was last sent under this name.
     pub fn parameter(&self, name: &str) -> Option<f64> {
-        self.experiment.run.copies.as_ref()?.parameter(name)
+        self.experiment.run.envs.as_ref()?.parameter(name)
     }
 }
 

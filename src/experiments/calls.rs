@@ -1,8 +1,8 @@
 //! What comes before a call of `train` trains: passing over one that is finished, or extending the run for it.
 
-use super::budget::FirstCall;
+use super::budget::{CallBudget, FirstCall};
 use super::run_folder::{fresh_option, resume_command};
-use super::{Budget, Experiment, Needs, Progress};
+use super::{Experiment, Needs, Progress};
 use crate::run_files::{MODEL_FILE, numbered_model};
 use crate::{Error, Result};
 
@@ -39,7 +39,8 @@ impl Experiment {
         Ok(end.unwrap_or(present))
     }
 
-    pub(super) fn prepare(&mut self, budget: Budget) -> Result<()> {
+    /// Checks that the call fits in memory, keeps the model that it would replace, and stretches the schedules if it must.
+    pub(super) fn begin_call(&mut self, budget: CallBudget) -> Result<()> {
         let last_step = self.run.budget.last_step();
         let needs = Needs::after(self.preset(), &self.footprint, last_step.unwrap_or(self.preset().steps()));
         needs.check()?;
@@ -113,7 +114,7 @@ impl Experiment {
     }
 
     fn warn_if_nothing_is_learned(&self, last_step: u64) -> Result<()> {
-        let (schedule_steps, idle) = (self.preset().schedule_steps(), self.preset().steps_before_learning());
+        let (schedule_steps, warm_up) = (self.preset().schedule_steps(), self.preset().steps_before_learning());
         if last_step > schedule_steps && self.preset().final_learning_rate()? == 0.0 {
             self.warn(format!(
                 "the learning rate falls to 0 at step {schedule_steps}, so nothing is learned from there to step \
@@ -122,9 +123,9 @@ impl Experiment {
         }
         // A call within a larger budget that the user has stated is only a stage of the run.
         let end = if self.preset().has_stated_budget { self.preset().steps() } else { last_step };
-        if end <= idle {
+        if end <= warm_up {
             self.warn(format!(
-                "the agent first updates after step {idle}, and this budget ends at step {end}, so nothing is learned by \
+                "the agent first updates after step {warm_up}, and this budget ends at step {end}, so nothing is learned by \
                  then; raise it, or lower `replay_start_size` or `n_steps`"
             ));
         }

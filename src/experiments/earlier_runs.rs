@@ -3,11 +3,11 @@
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
-use super::budget::FirstCall;
+use super::budget::{CallBudget, FirstCall};
 use super::builder::Options;
 use super::length::Length;
 use super::run_directory::{RunDirectory, folder_under};
-use super::{Budget, Fingerprint, Status};
+use super::{Fingerprint, Status};
 use crate::environments::EnvironmentFactory;
 use crate::machine::variable;
 use crate::presets::Preset;
@@ -31,6 +31,14 @@ pub(super) struct Choice {
     pub replaces: bool,
     /// An unfinished run with the same settings, which is left as it is.
     pub unfinished: Option<PathBuf>,
+    /// Present if the folder is still to be made.
+    names: Option<FreeNames>,
+}
+
+/// The names that a new run's folder may have: `NAME`, `NAME_50000steps` if there is such a `length`, `NAME_2`, `NAME_3` and so on.
+struct FreeNames {
+    usual: PathBuf,
+    length: Option<String>,
 }
 
 /// A run with the same settings.
@@ -41,12 +49,13 @@ struct EarlierRun {
 }
 
 impl Request<'_> {
-    /// With `claims`, a new folder is made at once, so that no other process takes it.
-    pub fn choose_folder(&self, claims: bool) -> Result<Option<Choice>> {
+    /// Chooses the folder of an earlier run to go on with, or a new one, and writes nothing.
+    pub fn choose_folder(&self) -> Result<Option<Choice>> {
         let choice = |run: EarlierRun| Choice {
             replaces: self.options.is_fresh && !run.is_of_this_requeued_job(),
             folder: run.folder,
             unfinished: None,
+            names: None,
         };
         let parent = match &self.options.directory {
             RunDirectory::Nowhere => return Ok(None),
@@ -54,7 +63,8 @@ impl Request<'_> {
             RunDirectory::Under(parent) => parent,
         };
         let usual = folder_under(parent, self.preset, self.environment)?;
-        let call = self.first_call.unwrap_or_else(|| FirstCall::of(self.preset, Budget::Steps(self.preset.steps())));
+        let call =
+            self.first_call.unwrap_or_else(|| FirstCall::of(self.preset, CallBudget::Steps(self.preset.steps())));
         let (mut runs, others): (Vec<_>, Vec<_>) =
             runs_named_like(&usual).into_iter().partition(|run| run.leads_to(call));
         if !self.options.is_resumed {
@@ -72,7 +82,8 @@ impl Request<'_> {
         let latest = runs.into_iter().next().filter(|_| !self.options.is_fresh);
         let unfinished = latest.filter(EarlierRun::is_under_way).map(|run| run.folder);
         let length = has_other_length.then(|| format!("_{}steps", call.ends_at.max(call.schedule_steps)));
-        Ok(Some(Choice { folder: new_folder(&usual, length, claims)?, replaces: false, unfinished }))
+        let names = FreeNames { usual, length };
+        Ok(Some(Choice { folder: names.first(), replaces: false, unfinished, names: Some(names) }))
     }
 
     /// Nothing is reused unless the user asks for that, or it is known to be the same.
@@ -152,7 +163,7 @@ pub(super) fn leads_to(folder: &Path, call: FirstCall) -> bool {
     EarlierRun::at(folder.to_owned()).leads_to(call)
 }
 
-/// The latest comes first.
+/// The runs in folders whose names start with that of `usual`, the latest first.
 fn runs_named_like(usual: &Path) -> Vec<EarlierRun> {
     let stem = usual.file_name().unwrap_or_default().to_string_lossy();
     let entries = usual.parent().into_iter().flat_map(std::fs::read_dir).flatten().flatten();
@@ -167,22 +178,30 @@ fn runs_named_like(usual: &Path) -> Vec<EarlierRun> {
     runs
 }
 
-/// The first that is free of `NAME`, `NAME_50000steps` if there is such a `length`, `NAME_2`, `NAME_3` and so on.
-fn new_folder(usual: &Path, length: Option<String>, claims: bool) -> Result<PathBuf> {
-    if let Some(parent) = usual.parent().filter(|_| claims) {
-        std::fs::create_dir_all(parent).map_err(|cause| Error::io("create", parent, cause))?;
+impl FreeNames {
+    fn first(&self) -> PathBuf {
+        let numbers = (2_u64..).map(|number| format!("_{number}"));
+        let mut folders = [String::new()].into_iter().chain(self.length.clone()).chain(numbers).map(|suffix| {
+            let mut folder = self.usual.clone();
+            folder.as_mut_os_string().push(suffix);
+            folder
+        });
+        folders.find(|folder| folder.symlink_metadata().is_err()).unwrap_or_default()
     }
-    let mut suffixes = [String::new()].into_iter().chain(length).chain((2_u64..).map(|number| format!("_{number}")));
-    loop {
-        let mut folder = usual.to_owned();
-        folder.as_mut_os_string().push(suffixes.next().unwrap_or_default());
-        if folder.symlink_metadata().is_ok() {
-            continue;
+}
+
+impl Choice {
+    /// Makes the folder if it is new. Should another process take the name first, this moves on to the next that is free.
+    pub fn claim(&mut self) -> Result<()> {
+        let Some(names) = &self.names else { return Ok(()) };
+        if let Some(parent) = self.folder.parent() {
+            std::fs::create_dir_all(parent).map_err(|cause| Error::io("create", parent, cause))?;
         }
-        match if claims { std::fs::create_dir(&folder) } else { Ok(()) } {
-            Ok(()) => return Ok(folder),
-            Err(cause) if cause.kind() == ErrorKind::AlreadyExists => {}
-            Err(cause) => return Err(Error::io("create", &folder, cause)),
+        loop {
+            match std::fs::create_dir(&self.folder) {
+                Err(cause) if cause.kind() == ErrorKind::AlreadyExists => self.folder = names.first(),
+                made => return made.map_err(|cause| Error::io("create", &self.folder, cause)),
+            }
         }
     }
 }

@@ -38,14 +38,14 @@ pub(super) struct GameEpisode {
 pub(super) struct Outcome {
     pub episode: Episode,
     pub info: Info,
-    /// Of all its steps. A game has only that last one.
+    /// The sums of every step's `info`. A game has only its last.
     pub step_info: InfoSums,
-    /// Against the opponent.
+    /// How the agent's return compares with its opponent's.
     pub standing: Option<Ordering>,
 }
 
 impl EpisodeRunner {
-    /// `index` is its number among others, for errors.
+    /// Errors name its environment by `index`.
     pub fn new(agent: TestAgent, environment: &EnvironmentFactory, index: usize) -> Result<Self> {
         let players = environment.players().count();
         ensure!(
@@ -57,14 +57,13 @@ impl EpisodeRunner {
             let env = Monitored::environments(environment, index..index + 1, 1)?;
             return Ok(Self::Alone(SingleAgentEpisode { agent, env, step_info: InfoSums::default() }.into()));
         };
-        let random = game.is_duel().then(|| TestAgent::random(environment)).transpose()?;
-        let opponents =
-            agent.opponent.as_deref().or(random.as_ref()).map(|opponent| seats(opponent, game)).transpose()?;
+        let opponents = match &agent.opponent {
+            Some(opponent) => seats(opponent, game)?,
+            None if game.is_duel() => seats(&TestAgent::random(environment)?, game)?,
+            None => Vec::new(),
+        };
         let (agents, games) = (seats(&agent, game)?, GameBatch::new(environment, 1, 0, 1)?);
-        Ok(Self::Game(
-            GameEpisode { games, game: game.clone(), agents, opponents: opponents.unwrap_or_default(), own: None }
-                .into(),
-        ))
+        Ok(Self::Game(GameEpisode { games, game: game.clone(), agents, opponents, own: None }.into()))
     }
 
     /// Starts the episode of this number.

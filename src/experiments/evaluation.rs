@@ -178,8 +178,8 @@ pub(super) fn evaluate_until(
     // Episodes from the number `end` on are not wanted, once one has failed or has been cut.
     let (next, end) = (AtomicU64::new(0), AtomicU64::new(episodes));
     let is_wanted = |number: &u64| *number < end.load(Ordering::Relaxed);
-    let work = |copy: usize, agent: TestAgent| {
-        let mut runner = EpisodeRunner::new(agent, environment, copy)?;
+    let work = |index: usize, agent: TestAgent| {
+        let mut runner = EpisodeRunner::new(agent, environment, index)?;
         let play = |number| {
             runner.begin(seed, number)?;
             while !runner.is_over() && runner.steps() < environment.longest_episode() && is_wanted(&number) {
@@ -197,7 +197,7 @@ pub(super) fn evaluate_until(
     let agents = (1..threads).map(|_| agent.try_clone()).collect::<Result<Vec<_>>>()?;
     let played = std::thread::scope(|scope| {
         let helpers: Vec<_> =
-            agents.into_iter().zip(1..).map(|(agent, copy)| scope.spawn(move || work(copy, agent))).collect();
+            agents.into_iter().zip(1..).map(|(agent, index)| scope.spawn(move || work(index, agent))).collect();
         let own = agent.try_clone().and_then(|agent| work(0, agent));
         let joined = helpers
             .into_iter()

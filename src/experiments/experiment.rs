@@ -8,7 +8,7 @@ use super::run::{Beginning, Run};
 use super::run_folder::RunFolder;
 #[cfg(feature = "cli")]
 use super::watching::Viewer;
-use super::{ExperimentBuilder, SavedRun, signals};
+use super::{ExperimentBuilder, Needs, SavedRun, signals};
 use crate::checkpoint::Footprint;
 use crate::environments::EnvironmentFactory;
 use crate::error::{say, warn};
@@ -55,7 +55,7 @@ impl Experiment {
     }
 
     /// Goes on with the run in a folder, under the settings that it stored, whatever the preset's are by now.
-    /// [`SavedRun`] has the same with other options, and for an environment or an algorithm of your own.
+    /// [`SavedRun`] resumes with other options, and with an environment or an algorithm of your own.
     ///
     /// ```no_run
     /// let mut experiment = autodidact::Experiment::resume("runs/CartPole-v1_dqn_seed0_1a2b3c4d")?;
@@ -69,18 +69,23 @@ impl Experiment {
 
     pub(super) fn start(builder: ExperimentBuilder) -> Result<Self> {
         let ExperimentBuilder { preset, environment, eval_environment, callbacks, mut loggers, mut options } = builder;
-        options.handles_signals.then(signals::survive_file_size_limit).transpose()?;
+        // Making the environments, or reading a checkpoint, could itself run out of memory.
+        let footprint = preset.footprint()?;
+        Needs::after(&preset, &footprint, 0).check()?;
+        if options.handles_signals {
+            signals::survive_file_size_limit()?;
+        }
         preset.ask_for_goals(&environment);
         let ranks = preset.ranks();
         loggers.retain(|_| ranks.is_first());
         options.quiet |= !ranks.is_first();
         #[cfg(feature = "cli")]
-        let viewer =
-            options.render_fps.filter(|_| ranks.is_first()).map(|fps| Viewer::open(&preset, &environment, fps));
-        #[cfg(feature = "cli")]
-        let viewer = viewer.transpose()?;
+        let viewer = match options.render_fps {
+            Some(fps) if ranks.is_first() => Some(Viewer::open(&preset, &environment, fps)?),
+            _ => None,
+        };
         let mut experiment = Self {
-            footprint: preset.footprint()?,
+            footprint,
             run: Run::new(preset, &environment, Logs::new(loggers), callbacks)?,
             eval_environment: eval_environment.unwrap_or_else(|| environment.clone()),
             environment,
@@ -100,7 +105,7 @@ impl Experiment {
         Ok(experiment)
     }
 
-    /// A window that fails is not worth a run.
+    /// A window that fails is closed, and training goes on.
     #[cfg(feature = "cli")]
     pub(super) fn refresh_window(&mut self, now: Instant) {
         let Some(viewer) = &mut self.viewer else { return };

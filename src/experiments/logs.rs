@@ -61,7 +61,7 @@ impl Logs {
         Ok(())
     }
 
-    /// `info` is its last.
+    /// Logs an episode that has ended, with its last `info`.
     pub fn episode(&mut self, episode: Episode, info: &Info) -> Result<()> {
         if self.recent.len() == RECENT_EPISODES {
             self.recent.pop_front();
@@ -107,7 +107,7 @@ impl Logs {
         progress: &Progress,
         seconds: f64,
         diagnose: impl FnOnce(&mut Scalars) -> Result<()>,
-        copies: Option<&VectorEnvironment>,
+        envs: Option<&VectorEnvironment>,
     ) -> Result<()> {
         let mut scalars = Scalars::default();
         scalars.set("time/episodes", progress.episodes as f64);
@@ -126,7 +126,7 @@ impl Logs {
         self.info.report_recent("rollout/info/", &mut scalars);
         self.info.report_means("rollout/step_info/", &mut scalars);
         self.custom.report_means("custom/", &mut scalars);
-        let parameters = copies.into_iter().flat_map(VectorEnvironment::parameters);
+        let parameters = envs.into_iter().flat_map(VectorEnvironment::parameters);
         parameters.for_each(|(name, value)| scalars.set(&label("parameters/", name), value));
         self.scalars(progress.steps, &scalars)
     }

@@ -9,7 +9,7 @@ use crate::error::warn;
 use crate::logging::Scalars;
 
 pub(super) const RECENT_EPISODES: usize = 100;
-/// Each is a column of the CSV files.
+/// The most metrics of one kind, each of which is a column of the CSV files.
 pub(super) const MOST_NAMES: usize = 100;
 const LONGEST_NAME: usize = 200;
 
@@ -24,7 +24,7 @@ struct Metric {
     name: String,
     /// Its values at the ends of the latest episodes that had one.
     at_ends: VecDeque<f64>,
-    /// Of its values since the last row of the logs.
+    /// The sum of its values since the last row of the logs.
     sum: f64,
     count: u64,
 }
@@ -102,7 +102,9 @@ impl Metrics {
 
     pub fn report_recent(&self, prefix: &str, scalars: &mut Scalars) {
         for Metric { name, .. } in &self.all {
-            self.recent(name).into_iter().for_each(|mean| scalars.set(&label(prefix, name), mean));
+            if let Some(mean) = self.recent(name) {
+                scalars.set(&label(prefix, name), mean);
+            }
         }
     }
 

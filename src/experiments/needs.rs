@@ -9,13 +9,13 @@ use crate::presets::Preset;
 /// The program itself.
 const PROGRAM_BYTES: u64 = 10 << 20;
 /// What each parallel environment takes besides its observations, most of it while a checkpoint lists its state.
-const COPY_BYTES: u64 = 12 << 10;
+const ENV_BYTES: u64 = 12 << 10;
 /// The observations that are in hand for each environment: its state, its transition, and those as the agent sees them.
-const COPY_OBSERVATIONS: u64 = 8;
+const ENV_OBSERVATIONS: u64 = 8;
 /// Each environment's frames lie in blocks, of which two can be partly unused.
-const COPY_SLACK_BYTES: u64 = 2 << 20;
+const ENV_SLACK_BYTES: u64 = 2 << 20;
 /// An environment with fewer bytes of frames has blocks so small that a checkpoint gathers them in memory.
-const COPY_GATHERED_BYTES: u64 = 128 << 10;
+const ENV_GATHERED_BYTES: u64 = 128 << 10;
 /// What a member of a pool keeps for each seat of each game, besides frames and recurrent state.
 const SEAT_BYTES: u64 = 64;
 /// What a pass takes, as a multiple of its activations. Layers have buffers of their own, and an update has gradients too.
@@ -46,20 +46,20 @@ impl Needs {
     pub(super) fn after(preset: &Preset, footprint: &Footprint, steps: u64) -> Self {
         let update_rows = if steps > preset.steps_before_learning() { footprint.update_rows() } else { 0 };
         let (steps, rows) = (preset.steps_seen(steps), preset.n_envs() as u64);
-        let copies = rows * preset.agents() as u64;
+        let envs = rows * preset.agents() as u64;
         let (replay, [rollouts_on_disk, rollouts]) = (footprint.grown(steps), footprint.rollouts(steps));
-        let slack = if replay / copies < COPY_GATHERED_BYTES { replay.saturating_mul(2) } else { replay / 4 };
-        let per_copy = COPY_BYTES + COPY_OBSERVATIONS * preset.observation_bytes() as u64;
+        let slack = if replay / envs < ENV_GATHERED_BYTES { replay.saturating_mul(2) } else { replay / 4 };
+        let per_env = ENV_BYTES + ENV_OBSERVATIONS * preset.observation_bytes() as u64;
         let batches = ACTING_FACTOR * rows + LEARNING_FACTOR * update_rows;
-        let pool = Self::of_pool(preset, footprint, copies);
+        let pool = Self::of_pool(preset, footprint, envs);
         let memory = [
             PROGRAM_BYTES,
             // Gradients, and the copy of the weights that is tested or saved, are not in a checkpoint.
             footprint.fixed() * 3 / 2,
             replay,
-            slack.min(copies * COPY_SLACK_BYTES),
+            slack.min(envs * ENV_SLACK_BYTES),
             rollouts,
-            copies * per_copy + rows * footprint.episode,
+            envs * per_env + rows * footprint.episode,
             batches.saturating_mul(footprint.activations),
             pool.memory,
         ];

@@ -1,6 +1,6 @@
 //! Opening a run's folder, and going on from the checkpoint that is there.
 
-use super::budget::FirstCall;
+use super::budget::{CallBudget, FirstCall};
 use super::earlier_runs::{self, Choice, Request};
 use super::identity::Identity;
 use super::run_directory::{RunDirectory, move_aside};
@@ -13,24 +13,23 @@ use crate::host::by_interface;
 use crate::run_files::{holds_a_checkpoint, numbered_model};
 
 impl Experiment {
-    /// The run must be at its beginning.
+    /// Opens the run's folder, and goes on from any checkpoint there. The run must be at its beginning.
     pub(super) fn open_run(&mut self, first_call: Option<FirstCall>) -> Result<()> {
         let ranks = self.preset().ranks();
-        let saved = if ranks.is_first() { self.open_folder(first_call)? } else { None };
         // Only the first rank reads the folder.
-        let own = Identity::of(self.preset(), &self.environment)?;
-        let length =
+        let saved = if ranks.is_first() { self.open_folder(first_call)? } else { None };
+        let mut length =
             saved.as_ref().map(|(_, schedule_steps)| (*schedule_steps, self.run_dir().and_then(stored_budget)));
-        let (first, length) = if ranks.count() == 1 {
-            self.folder_path = self.run_dir().map(Into::into);
-            (own.clone(), length)
-        } else {
+        self.folder_path = self.run_dir().map(Into::into);
+        if ranks.count() > 1 {
             self.folder_path = ranks.announce(|| Ok(self.run_dir().map(Into::into)))?;
-            ranks.announce(|| Ok((own.clone(), length)))?
-        };
-        let differences = own.differences_from(&first).join(", ");
-        ensure!(differences.is_empty(), "rank 0 has other settings: {differences}");
-        ensure!(own.schedule_steps == first.schedule_steps, "rank 0 has another budget");
+            let own = Identity::of(self.preset(), &self.environment)?;
+            let first;
+            (first, length) = ranks.announce(|| Ok((own.clone(), length)))?;
+            let differences = own.differences_from(&first).join(", ");
+            ensure!(differences.is_empty(), "rank 0 has other settings: {differences}");
+            ensure!(own.schedule_steps == first.schedule_steps, "rank 0 has another budget");
+        }
         if let Some((schedule_steps, budget)) = length {
             if first_call.is_none() && matches!(self.options.directory, RunDirectory::Under(_)) {
                 // A callback may have no state to give before it has started. The run that was found then stands.
@@ -58,11 +57,14 @@ impl Experiment {
         let (preset, environment, options) = (self.preset(), &self.environment, &self.options);
         let request =
             Request { preset, environment, options, has_callbacks: !self.run.callbacks.is_empty(), first_call };
+        let choice = request.choose_folder()?;
         // A run that is refused leaves no folder behind, and moves none aside.
-        if !request.choose_folder(false)?.is_some_and(|choice| !choice.replaces && holds_a_checkpoint(&choice.folder)) {
+        if !choice.as_ref().is_some_and(|choice| !choice.replaces && holds_a_checkpoint(&choice.folder)) {
             preset.ensure_dataset()?;
         }
-        let Some(Choice { folder, replaces, unfinished }) = request.choose_folder(true)? else { return Ok(None) };
+        let Some(mut choice) = choice else { return Ok(None) };
+        choice.claim()?;
+        let Choice { folder, replaces, unfinished, .. } = choice;
         if replaces && let Some(aside) = move_aside(&folder)? {
             self.say(format!("the earlier run is now in {}", aside.display()));
         }
@@ -92,7 +94,7 @@ impl Experiment {
         if let Some((folder, saved)) = self.folder.as_mut().zip(saved) {
             folder.restore(saved, &mut self.run)?;
         }
-        self.run.deal_ranks()
+        self.run.scatter_ranks()
     }
 
     /// A program that looked at its model before it trained is shown that model again.
@@ -109,7 +111,8 @@ impl Experiment {
 
     /// The folder was chosen before the budget of this first call was known. If its run is not what that asks for, this moves on.
     pub(crate) fn choose_run_for(&mut self, budget: Budget) -> Result<()> {
-        let Some(beginning) = self.beginning.take_if(|_| budget != Budget::Steps(0)) else { return Ok(()) };
+        let budget = CallBudget::of(budget, &self.environment);
+        let Some(beginning) = self.beginning.take_if(|_| budget != CallBudget::Steps(0)) else { return Ok(()) };
         let call = beginning.first_call(self.preset(), budget);
         let is_wanted = || Ok(self.run_dir().is_none_or(|folder| earlier_runs::leads_to(folder, call)));
         if self.preset().ranks().announce(is_wanted)? {

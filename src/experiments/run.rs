@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::budget::{BudgetTracker, FirstCall};
+use super::budget::{BudgetTracker, CallBudget, FirstCall};
 use super::callbacks::Callbacks;
 use super::evaluation::Details;
 use super::games::MultiAgentRunner;
@@ -11,7 +11,7 @@ use super::logs::Logs;
 use super::signals::Listener;
 use super::status::{EvalEnvironment, RunOptions};
 use super::time_split::{SAMPLING_PERIOD, TimeSplit, timed};
-use super::{Budget, Evaluation, Progress};
+use super::{Evaluation, Progress};
 use crate::checkpoint::{Archive, Checkpoint, Snapshot};
 use crate::environments::{EnvironmentFactory, Episode, Info, VectorEnvironment};
 use crate::logging::Scalars;
@@ -21,9 +21,9 @@ use crate::{ErrorKind, Result};
 
 pub(super) struct Run {
     pub preset: Preset,
-    /// An offline agent has none, and a game has a game runner instead.
-    pub copies: Option<VectorEnvironment>,
-    pub game_runner: Option<MultiAgentRunner>,
+    /// Absent for an offline agent, and for a game, which has `games` instead.
+    pub envs: Option<VectorEnvironment>,
+    pub games: Option<MultiAgentRunner>,
     pub callbacks: Callbacks,
     pub logs: Logs,
     pub budget: BudgetTracker,
@@ -69,7 +69,7 @@ pub(super) struct Beginning {
 
 impl Beginning {
     /// What a call with this budget would be to the run as it began.
-    pub fn first_call(&self, preset: &Preset, budget: Budget) -> FirstCall {
+    pub fn first_call(&self, preset: &Preset, budget: CallBudget) -> FirstCall {
         FirstCall::with_length(self.length, preset.schedule_follows_budget, budget)
     }
 }
@@ -86,10 +86,10 @@ impl Record {
 
 impl Run {
     pub fn new(mut preset: Preset, environment: &EnvironmentFactory, logs: Logs, callbacks: Callbacks) -> Result<Self> {
-        let ((copies, game_runner), ranks) = (make_environments(&mut preset, environment)?, preset.ranks());
+        let ((envs, games), ranks) = (make_environments(&mut preset, environment)?, preset.ranks());
         Ok(Self {
-            copies,
-            game_runner,
+            envs,
+            games,
             callbacks,
             logs,
             budget: BudgetTracker::new(preset.agent_mut().steps(), preset.steps()),
@@ -100,7 +100,7 @@ impl Run {
         })
     }
 
-    /// For [`start_over`](Self::start_over). It must be taken before a checkpoint is loaded.
+    /// What [`start_over`](Self::start_over) needs. It must be taken before a checkpoint is loaded.
     pub fn beginning(&mut self) -> Result<Beginning> {
         Ok(Beginning {
             length: Length::of(&self.preset),
@@ -116,8 +116,8 @@ impl Run {
         beginning.body.restore(self.preset.agent_mut())?;
         self.callbacks.start_over(beginning.callbacks)?;
         // The old environments go first, since two sets may not fit in memory.
-        (self.copies, self.game_runner) = (None, None);
-        (self.copies, self.game_runner) = make_environments(&mut self.preset, environment)?;
+        (self.envs, self.games) = (None, None);
+        (self.envs, self.games) = make_environments(&mut self.preset, environment)?;
         self.logs.start_over();
         (self.budget, self.record) = (BudgetTracker::new(self.steps(), beginning.length.budget), Record::default());
         Ok(())
@@ -131,8 +131,8 @@ impl Run {
         }
         self.preset.agent_mut().abandon_step()?;
         let steps = self.steps();
-        self.copies.iter_mut().for_each(|copies| copies.abandon_episodes(steps));
-        self.game_runner.iter_mut().for_each(MultiAgentRunner::abandon_games);
+        self.envs.iter_mut().for_each(|envs| envs.abandon_episodes(steps));
+        self.games.iter_mut().for_each(MultiAgentRunner::abandon_games);
         self.record.follows_failure = true;
         Ok(true)
     }
@@ -155,74 +155,67 @@ impl Run {
         self.preset.agent_mut().steps()
     }
 
-    /// Steps every copy once, for the `turn`th time in this call of `train`.
+    /// Steps every environment once, for the `turn`th time in this call of `train`.
     pub fn step(&mut self, turn: u64, times: &mut TimeSplit, signals: &Listener) -> Result<()> {
         let (steps, usual) = (self.steps(), times.total / turn as f64);
         let weight = if turn.is_multiple_of(SAMPLING_PERIOD) { SAMPLING_PERIOD } else { 0 };
         let agent = self.preset.agent_mut();
-        let learned = match (&mut self.copies, &mut self.game_runner) {
-            (_, Some(game_runner)) => game_runner
+        let learned = match (&mut self.envs, &mut self.games) {
+            (_, Some(games)) => games
                 .step(&mut self.preset, times, weight, (signals, usual))
                 .inspect_err(|error| self.has_environment_failed = error.kind() == ErrorKind::Environment),
             (None, _) => agent.learn_offline(),
-            (Some(copies), _) => {
-                timed(&mut times.acting, weight, || agent.act_on_checked(copies.states())).and_then(|actions| {
-                    timed(&mut times.environments, weight, || {
-                        signals.waiting(usual, || copies.step(actions).map(drop))
-                    })
-                    .inspect_err(|_| self.has_environment_failed = true)?;
-                    agent.observe_checked(copies.transitions())
+            (Some(envs), _) => {
+                timed(&mut times.acting, weight, || agent.act_on_checked(envs.states())).and_then(|actions| {
+                    timed(&mut times.environments, weight, || signals.waiting(usual, || envs.step(actions).map(drop)))
+                        .inspect_err(|_| self.has_environment_failed = true)?;
+                    agent.observe_checked(envs.transitions())
                 })
             }
         };
         learned.map_err(|error| error.context(format!("after {steps} steps of training")))?;
         self.record.test.clear();
-        if let Some(MultiAgentRunner { transitions, finished, .. }) = &self.game_runner {
+        if let Some(MultiAgentRunner { transitions, finished, .. }) = &self.games {
             transitions.iter().filter(|step| !step.next.done).for_each(|step| self.logs.step(&step.next.info, false));
             finished.iter().for_each(|(_, info)| self.logs.step(info, true));
             return finished.iter().try_for_each(|(episode, info)| self.logs.episode(*episode, info));
         }
-        let Some(copies) = &self.copies else { return Ok(()) };
-        copies
-            .transitions()
+        let Some(envs) = &self.envs else { return Ok(()) };
+        envs.transitions()
             .iter()
             .filter(|step| !step.state.idle)
             .for_each(|step| self.logs.step(&step.next.info, step.next.done));
         if self.preset.ranks().count() > 1 {
             return self.episodes_of_all_ranks().try_for_each(|episode| self.logs.episode(episode, &Info::default()));
         }
-        ended(copies).try_for_each(|(episode, info)| self.logs.episode(episode, info))
+        ended(envs).try_for_each(|(episode, info)| self.logs.episode(episode, info))
     }
 
     /// This rank's episodes that ended in the last step, each with its last `info`.
     pub fn ended(&self) -> impl Iterator<Item = (Episode, &Info)> {
-        let games = self
-            .game_runner
-            .iter()
-            .flat_map(|game_runner| &game_runner.finished)
-            .map(|(episode, info)| (*episode, info));
-        self.copies.iter().flat_map(ended).chain(games)
+        let games = self.games.iter().flat_map(|games| &games.finished).map(|(episode, info)| (*episode, info));
+        self.envs.iter().flat_map(ended).chain(games)
     }
 
-    /// How many copies could not be brought back to the middle of their episodes.
+    /// How many environments could not be brought back to the middle of their episodes.
     pub fn restarted(&self) -> usize {
-        self.copies.as_ref().map_or(0, VectorEnvironment::restarted)
-            + self.game_runner.as_ref().map_or(0, MultiAgentRunner::restarted)
+        self.envs.as_ref().map_or(0, VectorEnvironment::restarted)
+            + self.games.as_ref().map_or(0, MultiAgentRunner::restarted)
     }
 
     pub fn log_progress(&mut self, progress: &Progress) -> Result<()> {
         let agent = self.preset.agent_mut();
         let diagnose = |scalars: &mut Scalars| {
             agent.diagnostics(scalars)?;
-            self.game_runner.iter_mut().try_for_each(|game_runner| game_runner.report(agent, scalars))
+            self.games.iter_mut().try_for_each(|games| games.report(agent, scalars))
         };
-        self.logs.progress(progress, self.record.seconds, diagnose, self.copies.as_ref())
+        self.logs.progress(progress, self.record.seconds, diagnose, self.envs.as_ref())
     }
 
     fn episodes_of_all_ranks(&self) -> impl Iterator<Item = Episode> + use<> {
-        let (ranks, copies) = (self.preset.ranks(), self.preset.n_envs());
-        let mut places = vec![[0.0; 2]; ranks.count() * copies];
-        for (place, (episode, _)) in places[ranks.rank() * copies..].iter_mut().zip(self.ended()) {
+        let (ranks, n_envs) = (self.preset.ranks(), self.preset.n_envs());
+        let mut places = vec![[0.0; 2]; ranks.count() * n_envs];
+        for (place, (episode, _)) in places[ranks.rank() * n_envs..].iter_mut().zip(self.ended()) {
             *place = [episode.total_reward, episode.length as f64];
         }
         ranks.sum(places.as_flattened_mut());
@@ -237,7 +230,7 @@ impl Run {
     }
 
     /// Gives the other ranks their states back, once the first has been restored.
-    pub fn deal_ranks(&mut self) -> Result<()> {
+    pub fn scatter_ranks(&mut self) -> Result<()> {
         self.preset.ranks().deal(&self.other_ranks).map_or(Ok(()), |own| Snapshot::from_bytes(&own)?.restore(self))
     }
 
@@ -270,17 +263,17 @@ fn make_environments(
     })
 }
 
-fn ended(copies: &VectorEnvironment) -> impl Iterator<Item = (Episode, &Info)> {
-    let last_steps = copies.transitions().iter().filter(|step| step.next.done && !step.state.idle);
-    copies.finished().iter().copied().zip(last_steps.map(|step| &step.next.info))
+fn ended(envs: &VectorEnvironment) -> impl Iterator<Item = (Episode, &Info)> {
+    let last_steps = envs.transitions().iter().filter(|step| step.next.done && !step.state.idle);
+    envs.finished().iter().copied().zip(last_steps.map(|step| &step.next.info))
 }
 
 impl Checkpoint for Run {
     fn checkpoint(&mut self, archive: &mut Archive) -> Result<()> {
         archive.child("callbacks", &mut self.callbacks)?;
         archive.child("body", self.preset.agent_mut())?;
-        archive.child("environments", &mut self.copies)?;
-        archive.child("arena", &mut self.game_runner)?;
+        archive.child("environments", &mut self.envs)?;
+        archive.child("arena", &mut self.games)?;
         archive.child("logs", &mut self.logs)?;
         archive.child("goal", &mut self.budget)?;
         for (state, rank) in self.other_ranks.iter_mut().zip(1..) {

@@ -20,7 +20,7 @@ pub(super) enum RunDirectory {
     Nowhere,
 }
 
-/// As in `CartPole-v1_dqn_seed0_1a2b3c4d`.
+/// The name of a run's folder, as in `CartPole-v1_dqn_seed0_1a2b3c4d`.
 fn folder_name(preset: &Preset, environment: &EnvironmentFactory) -> Result<String> {
     let (task, agent, seed) = (portable(environment.name()), portable(preset.name()), preset.seed());
     Ok(format!("{task}_{agent}_seed{seed}_{:08x}", Identity::of(preset, environment)?.hash()))
@@ -67,7 +67,7 @@ pub(super) fn move_aside(folder: &Path) -> Result<Option<PathBuf>> {
     );
     // A run that is going on keeps its folder.
     let checkpoint = real.join(CHECKPOINT_FOLDER);
-    let _lock = checkpoint.exists().then(|| Store::open(&checkpoint)).transpose()?;
+    let _lock = if checkpoint.exists() { Some(Store::open(&checkpoint)?) } else { None };
     let mut names = (1_u64..).map(|number| real.with_added_extension(format!("replaced-{number}")));
     let aside = names.find(|name| name.symlink_metadata().is_err()).unwrap_or_default();
     // The folder is made again, for the sake of any link to it.

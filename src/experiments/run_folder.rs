@@ -154,7 +154,7 @@ impl RunFolder {
         self.before_training.finished
     }
 
-    /// Of the code that the run began with.
+    /// The fingerprint of the code that the run began with.
     pub fn fingerprint(&self) -> &Fingerprint {
         &self.before_training.fingerprint
     }
@@ -234,7 +234,7 @@ fn manifest(preset: &Preset, environment: &EnvironmentFactory) -> serde_json::Va
     })
 }
 
-/// Of the git repository that the working folder is in, if there is one.
+/// The commit of the git repository that the working folder is in, if there is one.
 fn commit() -> Option<String> {
     let output = Command::new("git").args(["rev-parse", "HEAD"]).output().ok()?;
     output.status.success().then(|| String::from_utf8_lossy(&output.stdout).trim().to_owned())

@@ -165,7 +165,7 @@ impl SavedRun {
         Some((name, [&shared[..], options].concat(), *is_named))
     }
 
-    /// The same with an algorithm, a trunk or an environment of your own. The stored settings replace those of `preset`.
+    /// Starts to make its experiment, with an algorithm, a trunk or an environment of your own. The stored settings replace those of `preset`.
     pub fn resume_with<H>(
         &self,
         preset: PresetBuilder<H>,
@@ -194,7 +194,7 @@ impl SavedRun {
         }
     }
 
-    /// As [`find_builder`] finds it.
+    /// The builder of its preset, which is looked for among `own` before those that are built in.
     pub(crate) fn preset_among(
         &self,
         own: &[PresetBuilder<AnyAlgorithm>],

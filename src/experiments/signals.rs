@@ -19,7 +19,7 @@ fn listeners() -> MutexGuard<'static, Vec<Arc<AtomicU32>>> {
     LISTENERS.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// While one that is on lives, those signals do not end the process. Otherwise they do as they always do.
+/// While a listener that is on lives, those signals do not end the process. Otherwise they do as they always do.
 pub(crate) struct Listener {
     is_on: bool,
     patience: Arc<AtomicU32>,
@@ -52,7 +52,7 @@ impl Listener {
         host().and_then(Host::stopping_signal).or(own).map_or(Ok(()), |signal| Err(interrupt(signal)))
     }
 
-    /// The same, at the same moment in every rank, once a signal has come to any of them.
+    /// An error of kind [`ErrorKind::Interrupted`] at the same moment in every rank, once a signal has come to any of them.
     pub fn check_all(&self, ranks: Ranks) -> Result<()> {
         let own = self.check();
         if ranks.count() == 1 {

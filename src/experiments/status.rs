@@ -38,7 +38,7 @@ pub(crate) struct Status {
     pub started: Option<f64>,
     #[serde(default)]
     pub first_call: Option<FirstCall>,
-    /// Of the code that it began with.
+    /// The fingerprint of the code that it began with.
     #[serde(default)]
     pub fingerprint: Fingerprint,
 }
@@ -55,7 +55,7 @@ pub(crate) struct RunOptions {
     /// The steps between evaluations, and the episodes of each.
     pub eval_every: Option<(u64, u64)>,
     pub checkpoint_every: Option<u64>,
-    /// Of the command line's final test.
+    /// The episodes of the command line's final test.
     pub test_episodes: Option<u64>,
     /// Whether the environment's name and options are enough to make it again.
     pub is_named_environment: bool,
@@ -144,7 +144,11 @@ impl Status {
     pub fn read(folder: &Path) -> Result<Option<Self>> {
         let path = folder.join(STATUS_FILE);
         let damaged = |cause| Error::format(format!("{} is damaged: {cause}", path.display()));
-        path.exists().then(|| serde_json::from_str(&read_text(&path, 1 << 20)?).map_err(damaged)).transpose()
+        if path.exists() {
+            serde_json::from_str(&read_text(&path, 1 << 20)?).map(Some).map_err(damaged)
+        } else {
+            Ok(None)
+        }
     }
 
     pub fn write(&self, folder: &Path) -> Result<()> {

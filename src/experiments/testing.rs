@@ -24,7 +24,7 @@ impl Experiment {
         Ok(test)
     }
 
-    /// Its episodes are not the test's, so that choosing the best model does not flatter that.
+    /// Plays an evaluation if one is due, and keeps the best model. Its episodes are not the test's, so that choosing the best model does not flatter that.
     pub(super) fn keep_if_best(&mut self, progress: Progress, signals: &Listener) -> Result<()> {
         if let Some((_, episodes)) = self.options.stored.eval_every.filter(|_| self.run.record.evaluation_is_due) {
             let evaluation = self.evaluate(episodes, derive_seed(self.preset().seed(), "evaluation", 0), signals)?;

@@ -3,6 +3,7 @@
 use std::ops::ControlFlow;
 use std::time::{Duration, Instant};
 
+use super::budget::CallBudget;
 use super::callbacks::Requests;
 use super::metrics::RECENT_EPISODES;
 use super::progress::Display;
@@ -29,7 +30,7 @@ struct Due {
     model: bool,
     evaluation: bool,
     checkpoint: bool,
-    /// Of some rank.
+    /// Whether a callback or a stopping rule of some rank has asked for something.
     requests: bool,
 }
 
@@ -51,15 +52,12 @@ impl Experiment {
             !self.preset().is_offline() || !matches!(budget, Budget::Episodes(_)),
             "an offline agent plays no episodes in training; give it a budget of steps"
         );
-        let budget = match budget {
-            Budget::Frames(frames) => Budget::Steps(frames.div_ceil(self.environment.frames_per_step())),
-            other => other,
-        };
         self.choose_run_for(budget)?;
+        let budget = CallBudget::of(budget, &self.environment);
         let (before, shown) = (self.run.budget.last_step(), self.run.preset.earlier_model.take());
         self.run.budget.begin(budget, self.run.logs.episodes());
         let start = Start { time: Instant::now(), steps: self.run.steps(), seconds: self.run.record.seconds };
-        if budget == Budget::Steps(0) && self.run.is_ahead_of_program() {
+        if budget == CallBudget::Steps(0) && self.run.is_ahead_of_program() {
             self.run.preset.earlier_model = shown;
             return Ok(self.run.budget.earlier_end(self.run.steps_at_once()).unwrap_or(self.progress(start)));
         }
@@ -71,7 +69,7 @@ impl Experiment {
                 self.run.preset.earlier_model = shown;
             });
         }
-        self.prepare(budget).inspect_err(|_| self.run.budget.stop_at(start.steps))?;
+        self.begin_call(budget).inspect_err(|_| self.run.budget.stop_at(start.steps))?;
         let signals = Listener::new(self.options.handles_signals)?;
         let trained = self.train_through_budget(start, &signals, callback);
         self.preset().model_was_read.set(false);
@@ -150,7 +148,9 @@ impl Experiment {
                 display.show(&progress);
             }
         }
-        display.into_iter().for_each(|display| display.finish(&progress, times));
+        if let Some(display) = display {
+            display.finish(&progress, times);
+        }
         Ok(progress)
     }
 

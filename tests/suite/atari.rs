@@ -1,6 +1,6 @@
 //! Atari, on the real emulator.
 
-use autodidact::environments::{self, Action, AtariEnvironment, Environment, State, VectorEnvironment, atari_games};
+use autodidact::environments::{self, Action, Environment, State, VectorEnvironment, atari_games};
 use autodidact::presets::atari;
 use autodidact::random::Random;
 use serde_json::json;
@@ -26,7 +26,7 @@ fn random_play(game: &mut dyn Environment, seed: u64, steps: usize) -> Vec<State
 
 #[test]
 fn breakout_starts_plays_and_ends_as_documented() {
-    let mut breakout = AtariEnvironment::new("Breakout").unwrap();
+    let mut breakout = game("Breakout", &[]);
     let state = breakout.reset(0).unwrap();
     assert_eq!((state.observation.shape(), state.reward, state.done, state.mask), (&[1, 84, 84][..], 0.0, false, 1.0));
     let states: Vec<State> = (0..1000).map_while(|_| breakout.step(&FIRE).ok()).collect();
@@ -67,7 +67,7 @@ fn whole_games_equal_gymnasiums_atari_preprocessing() {
 #[test]
 fn every_game_plays_and_a_seed_gives_the_same_episode_whatever_came_before() {
     let differing = atari_games().filter(|name| {
-        let mut game = AtariEnvironment::new(&format!("{name}NoFrameskip-v0")).unwrap();
+        let mut game = game(&format!("{name}NoFrameskip-v0"), &[]);
         let fresh = random_play(&mut game, 1, 200);
         assert!(fresh.len() == 201 || fresh.last().unwrap().done);
         random_play(&mut game, 2, 70);
@@ -134,11 +134,11 @@ fn a_game_that_ends_in_hidden_steps_is_followed_by_a_real_reset() {
     // The last eight of these frames served the next ball.
     let cap = format!("max_episode_frames={}", served.info.get("episode_frame_number").unwrap() - 3.0);
     for options in [["noop_max=0", &cap], ["noop_max=30", "max_episode_frames=2"]] {
-        let mut copies = VectorEnvironment::new(&environments::named_with("Breakout", options).unwrap(), 1, 0).unwrap();
-        while copies.finished().is_empty() {
-            assert!(!copies.step([NOOP]).unwrap()[0].next.info.flag("life_lost"));
+        let mut envs = VectorEnvironment::new(&environments::named_with("Breakout", options).unwrap(), 1, 0).unwrap();
+        while envs.finished().is_empty() {
+            assert!(!envs.step([NOOP]).unwrap()[0].next.info.flag("life_lost"));
         }
-        let state = &copies.states()[0];
+        let state = &envs.states()[0];
         assert_eq!((state.first, state.done, state.info.get("lives")), (true, false, Some(5.0)));
     }
 }
@@ -157,10 +157,10 @@ fn a_stalled_game_is_truncated_at_108000_frames() {
 #[test]
 fn no_score_is_carried_over_the_cap() {
     let pong = environments::named_with("Pong", ["noop_max=0", "max_episode_frames=600"]).unwrap();
-    let (mut copies, mut scores) = (VectorEnvironment::new(&pong, 1, 0).unwrap(), Vec::new());
+    let (mut envs, mut scores) = (VectorEnvironment::new(&pong, 1, 0).unwrap(), Vec::new());
     while scores.len() < 2 {
-        copies.step([NOOP]).unwrap();
-        scores.extend(copies.finished().iter().map(|episode| episode.total_reward));
+        envs.step([NOOP]).unwrap();
+        scores.extend(envs.finished().iter().map(|episode| episode.total_reward));
     }
     assert!(scores[0] < 0.0 && scores[1] == scores[0], "{scores:?}");
 }
@@ -169,18 +169,17 @@ fn no_score_is_carried_over_the_cap() {
 fn sixteen_emulators_start_at_once_and_play_as_they_do_on_one_thread() {
     let breakout = environments::named("ALE/Breakout-v5").unwrap();
     let play = |threads| {
-        let mut copies = VectorEnvironment::with_threads(&breakout, 16, 0, threads).unwrap();
-        (0..20).flat_map(|step| copies.step(vec![Action::Discrete(step % 4); 16]).unwrap().to_vec()).collect::<Vec<_>>()
+        let mut envs = VectorEnvironment::with_threads(&breakout, 16, 0, threads).unwrap();
+        (0..20).flat_map(|step| envs.step(vec![Action::Discrete(step % 4); 16]).unwrap().to_vec()).collect::<Vec<_>>()
     };
     assert!(play(16) == play(1));
 }
 
 #[test]
 fn what_would_end_the_process_is_an_error() {
-    let mut breakout = AtariEnvironment::new("Breakout").unwrap();
+    let mut breakout = game("Breakout", &[]);
     assert!(breakout.step(&NOOP).unwrap_err().to_string().contains("call `reset`"));
     breakout.reset(0).unwrap();
     assert!(breakout.step(&Action::Discrete(4)).unwrap_err().to_string().contains("not in the action space"));
-    assert!(AtariEnvironment::new("Warlords").unwrap_err().to_string().starts_with("unknown game `Warlords`"));
     assert!(environments::named_with("Pong", ["frame_skip=0"]).unwrap_err().to_string().contains("`frame_skip` is 0"));
 }

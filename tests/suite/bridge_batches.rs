@@ -1,4 +1,4 @@
-//! Many copies in each Python process, and Gymnasium's vector environments.
+//! Many environments in each Python process, and Gymnasium's vector environments.
 
 use std::collections::BTreeSet;
 
@@ -40,22 +40,39 @@ fn each_thread_gets_a_process_and_their_number_changes_nothing() {
 }
 
 #[test]
+fn wrapped_environments_share_a_process_and_play_as_they_would_apart() {
+    let Some(_) = Python::with(&["gymnasium"]) else { return };
+    let (steps, _) = play(&task("Globals-v0", &["action_repeat=2", "random_action_chance=0.1"]), 1, None);
+    assert!(steps[..5].iter().all(|step| step.state.info.get("process") == steps[0].state.info.get("process")));
+    let cartpole = |apart: bool| {
+        let options = [
+            "action_repeat=3",
+            "random_action_chance=0.2",
+            "max_episode_steps=25",
+            &format!("process_per_env={apart}"),
+        ];
+        environments::named_with("gymnasium:CartPole-v1", options).unwrap()
+    };
+    assert!(play(&cartpole(false), 2, Some(33)) == play(&cartpole(true), 1, None));
+}
+
+#[test]
 fn a_vector_environment_gives_its_true_final_observations_in_every_mode() {
     let Some(_) = Python::with(&["gymnasium"]) else { return };
     for mode in MODES {
         let (transitions, _) = play(&task("Counters-v0", &[&format!("mode={mode}")]), 2, None);
         assert_eq!(transitions.iter().any(|step| step.state.idle), mode == "NextStep");
-        for (copy, steps) in (0..5).map(|copy| (copy, transitions[copy..].iter().step_by(5))) {
-            let end = copy as f32 + 2.0;
+        for (index, steps) in (0..5).map(|index| (index, transitions[index..].iter().step_by(5))) {
+            let end = index as f32 + 2.0;
             for (count, Transition { state, action, next, .. }) in
-                (0..copy + 2).cycle().zip(steps.filter(|step| !step.state.idle))
+                (0..index + 2).cycle().zip(steps.filter(|step| !step.state.idle))
             {
-                let (count, is_final) = (count as f32, count == copy + 1);
+                let (count, is_final) = (count as f32, count == index + 1);
                 assert_eq!((state.observation.to_vec(), state.first), (vec![count], count == 0.0), "{mode}");
                 assert_eq!((next.observation.to_vec(), next.done), (vec![count + 1.0], is_final), "{mode}");
                 assert_eq!(
                     (next.reward, next.mask == 0.0),
-                    (5.0 + action.discrete().unwrap() as f32, is_final && copy % 2 == 0)
+                    (5.0 + action.discrete().unwrap() as f32, is_final && index % 2 == 0)
                 );
                 assert!(!is_final || next.info.get("count") == Some(end.into()), "{mode}");
             }
@@ -89,8 +106,8 @@ fn gymnasiums_own_vector_environments_work_and_resume_exactly_without_autoreset(
 #[test]
 fn a_vector_environment_of_the_wrong_size_is_refused() {
     let Some(_) = Python::with(&["gymnasium"]) else { return };
-    let mut copies = VectorEnvironment::new(&task("Counters-v0", &["mode=NextStep", "lost=1"]), 4, 0).unwrap();
-    let error = copies.step(vec![Action::Discrete(0); 4]).unwrap_err().to_string();
+    let mut envs = VectorEnvironment::new(&task("Counters-v0", &["mode=NextStep", "lost=1"]), 4, 0).unwrap();
+    let error = envs.step(vec![Action::Discrete(0); 4]).unwrap_err().to_string();
     assert_eq!(error, format!("{TASKS}:Counters-v0: `step` gave 3 observations for a batch of 4"));
     let error =
         VectorEnvironment::new(&task("Counters-v0", &["mode=NextStep", "size=1"]), 4, 0).unwrap_err().to_string();
@@ -98,7 +115,7 @@ fn a_vector_environment_of_the_wrong_size_is_refused() {
 }
 
 #[test]
-fn a_copy_that_dies_hangs_raises_or_gives_nan_is_named_and_the_run_can_go_on() {
+fn an_environment_that_dies_hangs_raises_or_gives_nan_is_named_and_the_run_can_go_on() {
     let Some(_) = Python::with(&["gymnasium"]) else { return };
     let third_episode = derive_seed(derive_seed(derive_seed(0, "training", 0), "copy", 3), "episode", 2);
     for (harm, cause) in

@@ -80,28 +80,28 @@ impl BatchEnvironment for Together {
     }
 }
 
-/// The level that each copy shows at each step, while a new one is sent at every step and the copies are restored at `break_at`.
+/// The level that each environment shows at each step, while a new one is sent at every step and the environments are restored at `break_at`.
 fn levels_seen(factory: &EnvironmentFactory, threads: usize, break_at: usize) -> Vec<Vec<(bool, f32)>> {
     let fresh = || VectorEnvironment::with_threads(factory, 3, 0, threads).unwrap();
-    let mut copies = fresh();
+    let mut envs = fresh();
     let step = |step: usize| {
-        copies.set_parameter("level", 1.0 + step as f64).unwrap();
+        envs.set_parameter("level", 1.0 + step as f64).unwrap();
         if step == break_at {
-            let snapshot = Snapshot::of(&mut copies).unwrap();
-            copies = fresh();
-            snapshot.restore(&mut copies).unwrap();
-            assert_eq!(copies.restarted(), 0);
+            let snapshot = Snapshot::of(&mut envs).unwrap();
+            envs = fresh();
+            snapshot.restore(&mut envs).unwrap();
+            assert_eq!(envs.restarted(), 0);
         }
-        let steps = copies.step(vec![Action::Discrete(0); 3]).unwrap();
+        let steps = envs.step(vec![Action::Discrete(0); 3]).unwrap();
         steps.iter().map(|step| (step.state.first, step.next.observation.to_vec()[0])).collect()
     };
     (0..20).map(step).collect()
 }
 
 #[test]
-fn a_parameter_holds_for_whole_episodes_and_is_restored_alike_in_separate_copies_and_in_a_batch() {
+fn a_parameter_holds_for_whole_episodes_and_is_restored_alike_in_separate_environments_and_in_a_batch() {
     let batch =
-        EnvironmentFactory::batched("Levels", |copies| Ok(Together((0..copies).map(|_| Levels::default()).collect())));
+        EnvironmentFactory::batched("Levels", |envs| Ok(Together((0..envs).map(|_| Levels::default()).collect())));
     let seen = levels_seen(&levels(0.0), 1, usize::MAX);
     assert_eq!(seen[0], [(true, 1.0); 3]);
     for (step, pair) in seen.windows(2).enumerate() {

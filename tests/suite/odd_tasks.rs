@@ -32,7 +32,7 @@ fn small_ppo(environment: &EnvironmentFactory, steps: u64) -> presets::PresetBui
 }
 
 #[test]
-fn a_task_that_draws_from_global_generators_repeats_itself_and_each_copy_has_its_own() {
+fn a_task_that_draws_from_global_generators_repeats_itself_and_each_environment_has_its_own() {
     let Some(_) = Python::with(&["gymnasium"]) else { return };
     let (environment, folder) = (task("Careless", &[]), tempfile::tempdir().unwrap());
     let train = |run: &str, steps| {

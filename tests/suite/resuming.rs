@@ -73,7 +73,7 @@ fn saving_and_loading_five_times_changes_no_setting() {
     assert!(preset.config() == config && config.contains("target_period_updates = 2500\n"));
 }
 
-/// Shows a sum of its actions, plus a count that it shares with every other copy if it is not repeatable.
+/// Shows a sum of its actions, plus a count that it shares with every other environment if it is not repeatable.
 #[derive(Default)]
 struct Tally {
     sum: f32,
@@ -124,7 +124,7 @@ fn tally(saves_itself: bool, breaks_at: Option<u64>) -> (EnvironmentFactory, Arc
     (EnvironmentFactory::new("Tally", make).unwrap(), steps)
 }
 
-/// Copies that have played some steps, and new ones that were restored from them.
+/// Environments that have played some steps, and new ones that were restored from them.
 fn played_and_restored(environment: &EnvironmentFactory, steps: usize) -> [VectorEnvironment; 2] {
     let [mut played, mut restored] =
         [1, 2].map(|threads| VectorEnvironment::with_threads(environment, 2, 5, threads).unwrap());
@@ -133,11 +133,11 @@ fn played_and_restored(environment: &EnvironmentFactory, steps: usize) -> [Vecto
     [played, restored]
 }
 
-fn play(copies: &mut VectorEnvironment, steps: usize) -> Vec<impl PartialEq + use<>> {
+fn play(envs: &mut VectorEnvironment, steps: usize) -> Vec<impl PartialEq + use<>> {
     let step = |step: usize| {
         let nexts: Vec<State> =
-            copies.step([(step % 3).into(), 2.into()]).unwrap().iter().map(|step| step.next.clone()).collect();
-        (nexts, copies.finished().to_vec())
+            envs.step([(step % 3).into(), 2.into()]).unwrap().iter().map(|step| step.next.clone()).collect();
+        (nexts, envs.finished().to_vec())
     };
     (0..steps).map(step).collect()
 }

@@ -148,7 +148,7 @@ fn a_normaliser_travels_with_the_model_to_a_new_process() {
 }
 
 #[test]
-fn the_estimate_of_memory_holds_for_any_number_of_copies() {
+fn the_estimate_of_memory_holds_for_any_number_of_environments() {
     use autodidact::{Experiment, environments, experiments::Needs, presets::classic_control};
 
     let environment = environments::named("Acrobot-v1").unwrap();

@@ -67,7 +67,7 @@ fn evaluating_keeps_the_best_model_and_changes_no_weight() {
 }
 
 #[test]
-fn the_number_of_copies_does_not_change_the_ratio_of_updates_to_data() {
+fn the_number_of_environments_does_not_change_the_ratio_of_updates_to_data() {
     let cartpole = environments::named("CartPole-v1").unwrap();
     for n_envs in [1, 3, 40] {
         let builder = classic_control::dqn().hyperparameters(|h| {

@@ -1,4 +1,4 @@
-//! Copies of an environment: episode ends, threads and failures.
+//! Parallel environments: episode ends, threads and failures.
 
 use std::rc::Rc;
 
@@ -41,18 +41,18 @@ fn counter(length: fn(u64) -> u64) -> EnvironmentFactory {
 
 #[test]
 fn no_transition_joins_two_episodes() {
-    let mut copies = VectorEnvironment::new(&counter(|_| 3), 1, 0).unwrap();
+    let mut envs = VectorEnvironment::new(&counter(|_| 3), 1, 0).unwrap();
     let value = |state: &State| state.observation.to_vec()[0];
-    let mut step = || copies.step([0.into()]).map(|step| (value(&step[0].state), value(&step[0].next))).unwrap();
+    let mut step = || envs.step([0.into()]).map(|step| (value(&step[0].state), value(&step[0].next))).unwrap();
     assert_eq!([(); 9].map(|()| step()), *[(0.0, 1.0), (1.0, 2.0), (2.0, 3.0)].repeat(3));
 }
 
 #[test]
 fn every_episode_has_the_right_length_and_return() {
-    let (mut copies, mut episodes) = (VectorEnvironment::with_threads(&counter(|_| 3), 2, 0, 2).unwrap(), Vec::new());
+    let (mut envs, mut episodes) = (VectorEnvironment::with_threads(&counter(|_| 3), 2, 0, 2).unwrap(), Vec::new());
     for _ in 0..15 {
-        copies.step([0.into(), 0.into()]).unwrap();
-        episodes.extend(copies.finished().iter().map(|episode| (episode.length, episode.total_reward)));
+        envs.step([0.into(), 0.into()]).unwrap();
+        episodes.extend(envs.finished().iter().map(|episode| (episode.length, episode.total_reward)));
     }
     assert_eq!(episodes, [(3, 3.0); 10]);
     let progress =
@@ -64,9 +64,9 @@ fn every_episode_has_the_right_length_and_return() {
 fn the_number_of_threads_never_changes_a_trajectory() {
     let cartpole = environments::named("CartPole-v1").unwrap();
     let play = |threads| {
-        let mut copies = VectorEnvironment::with_threads(&cartpole, 7, 3, threads).unwrap();
+        let mut envs = VectorEnvironment::with_threads(&cartpole, 7, 3, threads).unwrap();
         let mut agent = TestAgent::random(&cartpole).unwrap();
-        (0..200).flat_map(|_| copies.step(agent.act(copies.states()).unwrap()).unwrap().to_vec()).collect::<Vec<_>>()
+        (0..200).flat_map(|_| envs.step(agent.act(envs.states()).unwrap()).unwrap().to_vec()).collect::<Vec<_>>()
     };
     let serial = play(1);
     assert!(serial.iter().filter(|transition| transition.next.done).count() > 20);
@@ -74,7 +74,7 @@ fn the_number_of_threads_never_changes_a_trajectory() {
 }
 
 #[test]
-fn seeds_0_and_1_with_eight_copies_each_start_sixteen_different_episodes() {
+fn seeds_0_and_1_with_eight_environments_each_start_sixteen_different_episodes() {
     let cartpole = environments::named("CartPole-v1").unwrap();
     let states = [0, 1].map(|seed| VectorEnvironment::new(&cartpole, 8, seed).unwrap().states().to_vec()).concat();
     assert!((0..16).all(|one| (0..one).all(|other| states[one] != states[other])));
@@ -118,7 +118,7 @@ impl Environment for Fragile {
 }
 
 #[test]
-fn a_failure_in_one_copy_names_its_index_seed_and_step() {
+fn a_failure_in_one_environment_names_its_index_seed_and_step() {
     let fragile = EnvironmentFactory::new("Fragile", || Ok(Fragile(0))).unwrap();
     for (action, kind, cause) in [
         (1, ErrorKind::Environment, "the motor burnt out"),
@@ -127,18 +127,18 @@ fn a_failure_in_one_copy_names_its_index_seed_and_step() {
         (4, ErrorKind::NonFinite, "the reward is inf"),
         (5, ErrorKind::Environment, "the observation is f32 (2), but the observation space is f32 (1)"),
     ] {
-        for (threads, copy) in [(1, 2), (2, 0), (2, 3), (4, 2)] {
-            let mut copies = VectorEnvironment::with_threads(&fragile, 4, 9, threads).unwrap();
-            let half = |name| copies.states()[copy].info.get(name).unwrap() as u64;
+        for (threads, index) in [(1, 2), (2, 0), (2, 3), (4, 2)] {
+            let mut envs = VectorEnvironment::with_threads(&fragile, 4, 9, threads).unwrap();
+            let half = |name| envs.states()[index].info.get(name).unwrap() as u64;
             let seed = half("seed_high") << 32 | half("seed_low");
             let actions: Vec<Action> =
-                (0..4).map(|index| Action::Discrete(if index == copy { action } else { 0 })).collect();
-            let error = (0..3).find_map(|_| copies.step(&actions).err()).unwrap();
+                (0..4).map(|other| Action::Discrete(if other == index { action } else { 0 })).collect();
+            let error = (0..3).find_map(|_| envs.step(&actions).err()).unwrap();
             assert_eq!(
                 (error.kind(), error.to_string()),
-                (kind, format!("environment {copy} of Fragile (seed {seed}, step 3): {cause}"))
+                (kind, format!("environment {index} of Fragile (seed {seed}, step 3): {cause}"))
             );
-            assert!(copies.step(&actions).unwrap_err().to_string().contains("has failed"));
+            assert!(envs.step(&actions).unwrap_err().to_string().contains("has failed"));
         }
     }
 }

@@ -90,7 +90,7 @@ fn random_actions_are_legal_follow_the_seed_and_come_with_their_chance() {
 }
 
 #[test]
-fn a_function_over_observations_reaches_every_copy_and_its_noise_follows_the_seed() {
+fn a_function_over_observations_reaches_every_environment_and_its_noise_follows_the_seed() {
     let noisy = environments::named("CartPole-v1").unwrap().wrap(|copy| {
         let noise =
             MapObservations::new(copy, |observation, random| Ok([observation.to_vec()[2], random.normal()].into()));

@@ -11,17 +11,8 @@ const SHAPE: [usize; 3] = [1, 84, 84];
 ///
 /// An episode is a whole game, and rewards are its raw score. `info` holds `lives`, `life_lost` (a life has just
 /// been lost, and the game goes on) and `episode_frame_number`.
-///
-/// ```
-/// use autodidact::environments::{Action, AtariEnvironment, Environment};
-///
-/// let mut breakout = AtariEnvironment::new("Breakout")?;
-/// assert_eq!(breakout.reset(0)?.observation.shape(), [1, 84, 84]);
-/// assert!(!breakout.step(&Action::Discrete(1))?.info.flag("life_lost"));
-/// # Ok::<(), autodidact::Error>(())
-/// ```
 #[derive(Debug)]
-pub struct AtariEnvironment {
+pub(super) struct AtariEnvironment {
     emulator: Emulator,
     protocol: AtariProtocol,
     controls: Vec<Control>,
@@ -40,15 +31,9 @@ pub struct AtariEnvironment {
 }
 
 impl AtariEnvironment {
-    /// A game by any of its names, under the protocol that the name stands for.
-    pub fn new(name: &str) -> Result<Self> {
-        Self::with_protocol(name, name.parse::<Id>()?.protocol())
-    }
-
-    /// A game under another protocol.
-    pub fn with_protocol(name: &str, protocol: AtariProtocol) -> Result<Self> {
-        protocol.validate()?;
-        let emulator = Emulator::load(name.parse::<Id>()?.game)?;
+    /// The protocol must be valid.
+    pub fn new(id: Id, protocol: AtariProtocol) -> Result<Self> {
+        let emulator = Emulator::load(id.game)?;
         let minimal = emulator.minimal_actions();
         let serves = protocol.fire_reset && minimal.get(1) == Some(&Control::FIRE);
         let (height, width) = emulator.screen_size();
@@ -66,11 +51,6 @@ impl AtariEnvironment {
             lives: 0,
             playing: false,
         })
-    }
-
-    /// The rules in force.
-    pub fn protocol(&self) -> &AtariProtocol {
-        &self.protocol
     }
 
     fn is_over(&self) -> bool {

@@ -119,5 +119,6 @@ mod tests {
             assert_eq!(protocol.max_episode_frames, 108_000);
         }
         assert_eq!(atari_games().count(), 104);
+        assert!("Warlords".parse::<Id>().err().unwrap().to_string().starts_with("unknown game `Warlords`"));
     }
 }

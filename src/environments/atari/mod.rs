@@ -8,18 +8,17 @@ mod environment;
 mod id;
 mod protocol;
 
-#[cfg(feature = "atari")]
-pub use environment::AtariEnvironment;
 pub(crate) use id::Id;
 pub use id::atari_games;
-pub use protocol::{AtariProtocol, FrameSkip};
+pub(super) use protocol::AtariProtocol;
+use protocol::FrameSkip;
 
 use super::Environment;
 use crate::Result;
 
 #[cfg(feature = "atari")]
 pub(super) fn make(id: Id, protocol: &AtariProtocol) -> Result<Box<dyn Environment + Send>> {
-    Ok(Box::new(AtariEnvironment::with_protocol(&id.to_string(), protocol.clone())?))
+    Ok(Box::new(environment::AtariEnvironment::new(id, protocol.clone())?))
 }
 
 #[cfg(not(feature = "atari"))]

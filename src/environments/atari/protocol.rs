@@ -7,8 +7,7 @@ use crate::error::ensure_within;
 ///
 /// The default is `NoFrameskip-v4` with the usual preprocessing.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct AtariProtocol {
+pub(crate) struct AtariProtocol {
     /// A game starts with 1 to this many frames of doing nothing, chosen by the seed. 0 turns that off.
     pub noop_max: u32,
     /// In games with a FIRE button, press it at the start and after each lost life.
@@ -26,8 +25,7 @@ pub struct AtariProtocol {
 /// The frames for which an action is held: `4` or `[2, 4]` in text.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(from = "Written", into = "Written")]
-#[non_exhaustive]
-pub enum FrameSkip {
+pub(crate) enum FrameSkip {
     /// Always this many.
     Fixed(u32),
     /// From the first number to the second, inclusive, drawn anew for each step.

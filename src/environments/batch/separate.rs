@@ -96,8 +96,10 @@ impl<M: Member, P: Pool<Item = M>> Batch<M::Input, M::Output> for Separate<P> {
     }
 
     fn save(&mut self, snapshots: &mut [Option<Vec<u8>>]) -> BatchResult<()> {
-        let save =
-            |member: &mut M, _: &()| member.saved_state().map(|state| Snapshot::of(state)?.to_bytes()).transpose();
+        let save = |member: &mut M, _: &()| match member.saved_state() {
+            Some(state) => Snapshot::of(state)?.to_bytes().map(Some),
+            None => Ok(None),
+        };
         let mut saved = Vec::new();
         self.0.each((0..snapshots.len()).map(|index| (index, &())), save, &mut saved)?;
         snapshots.swap_with_slice(&mut saved);

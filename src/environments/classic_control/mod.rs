@@ -12,7 +12,7 @@ pub(super) use cartpole::CartPole;
 pub(super) use mountain_car::{ContinuousMountainCar, MountainCar};
 pub(super) use pendulum::Pendulum;
 
-/// The same direction, from −π to π.
+/// Wraps an angle to between −π and π.
 fn principal(angle: f64) -> f64 {
     (angle + PI).rem_euclid(TAU) - PI
 }

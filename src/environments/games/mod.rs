@@ -113,7 +113,7 @@ pub struct Turn {
 }
 
 impl Turn {
-    /// One in which nothing happens.
+    /// A turn in which nothing happens.
     pub fn new() -> Self {
         Self::default()
     }

@@ -17,9 +17,9 @@ pub(crate) struct GameMonitor {
     /// Whether the next turn is the first of its game.
     awaits_first: bool,
     players: Vec<Player>,
-    /// Those who are to move, in order.
+    /// The players who are to move, in order.
     movers: Vec<usize>,
-    /// What some of them have chosen.
+    /// The moves that have been chosen so far in this turn.
     pub(super) moves: Moves,
 }
 
@@ -28,7 +28,7 @@ struct Player {
     /// What it is to move on, or has left on.
     state: Option<State>,
     /// Its rewards since its last move.
-    owed: f32,
+    pending_reward: f32,
     episode: Episode,
 }
 
@@ -38,7 +38,7 @@ impl GameMonitor {
         Self { game, label, seed: 0, turns: 0, awaits_first: false, players, movers: Vec::new(), moves: Vec::new() }
     }
 
-    /// Those who are to move and have not yet chosen.
+    /// The players who are to move and have not yet chosen.
     pub fn undecided(&self) -> impl Iterator<Item = usize> {
         self.movers.iter().copied().filter(|&player| self.is_undecided(player))
     }
@@ -65,8 +65,8 @@ impl GameMonitor {
         let (seat, own) = (&self.game.players[player], &mut self.players[player]);
         let (space, state) = (&seat.task.action_space, own.state.take());
         let checked = space.check_action(&action).and_then(|()| {
-            let is_allowed = state.is_some_and(|state| space.allows(&state, &action));
-            ensure!(is_allowed, "the move {action} is one that the action mask forbids");
+            let is_allpending_reward = state.is_some_and(|state| space.allows(&state, &action));
+            ensure!(is_allpending_reward, "the move {action} is one that the action mask forbids");
             Ok(())
         });
         own.episode.length += 1;
@@ -91,8 +91,8 @@ impl GameMonitor {
                 ObservationView::from(&state.observation).check_finite(observations)
             });
             checked.map_err(|error| error.context(format!("the player `{}`", seat.name)))?;
-            let (owed, has_moved) = (std::mem::take(&mut own.owed), own.episode.length > 0);
-            (state.first, state.reward) = (!has_moved, if has_moved { owed } else { 0.0 });
+            let (pending_reward, has_moved) = (std::mem::take(&mut own.pending_reward), own.episode.length > 0);
+            (state.first, state.reward) = (!has_moved, if has_moved { pending_reward } else { 0.0 });
             self.movers.extend((!state.done).then_some(player));
             own.state = Some(state.with_player(player));
         }
@@ -117,7 +117,7 @@ impl GameMonitor {
             return Err(Error::new(ErrorKind::NonFinite, format!("the reward of the player `{name}` is {reward}")));
         }
         ensure!(reward == 0.0 || own.state.is_none(), "the player `{name}` is rewarded after it has left");
-        own.owed += reward;
+        own.pending_reward += reward;
         own.episode.total_reward += f64::from(reward);
         Ok(())
     }

@@ -17,7 +17,7 @@ use crate::error::{ensure, say};
 use crate::host::by_interface;
 use crate::{Result, settings};
 
-/// The option for a task whose copies cannot share a process.
+/// The option for a task whose environments cannot share a process.
 pub(super) const PROCESS_PER_ENV: &str = "process_per_env";
 /// The option that names the parts of an observation which no network takes, to train without them.
 pub(super) const LEAVE_OUT: &str = "leave_out";
@@ -34,10 +34,10 @@ pub(crate) fn factory(library: &str, id: &str, options: Table) -> Result<Environ
     make(Location::Workers(None), name, options)
 }
 
-/// It is given the order, as JSON, and the number of copies.
+/// It is given the order, as JSON, and the number of environments.
 type Open = dyn Fn(&str, usize) -> Result<Box<dyn Link>> + Send + Sync;
 
-/// Where a task's copies run.
+/// Where a task's environments run.
 #[derive(Clone)]
 pub enum Location {
     /// In processes of ours. They make the task by its id, or by the pickle in this file.
@@ -54,11 +54,11 @@ impl std::fmt::Debug for Location {
 }
 
 pub(crate) fn factory_at(location: Location, name: String, options: Table) -> Result<EnvironmentFactory> {
-    let factory = laid_out(&location, &name, options.clone(), false)?;
-    Ok(factory.with_flattened(Arc::new(move || laid_out(&location, &name, options.clone(), true))))
+    let factory = factory_in_layout(&location, &name, options.clone(), false)?;
+    Ok(factory.with_flattened(Arc::new(move || factory_in_layout(&location, &name, options.clone(), true))))
 }
 
-fn laid_out(location: &Location, name: &str, mut options: Table, flatten: bool) -> Result<EnvironmentFactory> {
+fn factory_in_layout(location: &Location, name: &str, mut options: Table, flatten: bool) -> Result<EnvironmentFactory> {
     let leave_out = options.remove(LEAVE_OUT);
     let defaults = Options { wrappers: WrapperOptions::with_limit(0), process_per_env: false };
     let our_names = settings::to_table(&defaults)?;
@@ -147,18 +147,18 @@ impl Launch {
 /// Every worker is sent its request before any is waited for, so they run side by side with no threads of ours.
 pub(super) struct Bridge {
     pub connections: Vec<Connection>,
-    /// The copies of each.
+    /// The environments of each connection.
     shares: Vec<Range<usize>>,
     failed_env: Option<usize>,
 }
 
 impl Bridge {
-    pub fn open(Launch { location, order, bounds_warning }: &Launch, copies: usize, processes: usize) -> Result<Self> {
+    pub fn open(Launch { location, order, bounds_warning }: &Launch, count: usize, processes: usize) -> Result<Self> {
         let shares =
-            Vec::from_iter((0..processes).map(|index| index * copies / processes..(index + 1) * copies / processes));
+            Vec::from_iter((0..processes).map(|index| index * count / processes..(index + 1) * count / processes));
         let start = |share: &Range<usize>| match location {
             Location::Workers(_) => {
-                Ok(Box::new(Worker::start(&[order, &share.len().to_string(), &copies.to_string()])?) as _)
+                Ok(Box::new(Worker::start(&[order, &share.len().to_string(), &count.to_string()])?) as _)
             }
             Location::Here(open) => open(order, share.len()),
         };
@@ -174,11 +174,11 @@ impl Bridge {
         Ok((sample, inspection))
     }
 
-    /// A copy's worker, and its place there.
-    fn turn_to(&mut self, copy: usize) -> (&mut Connection, usize) {
-        let worker = self.shares.partition_point(|share| share.end <= copy);
-        self.failed_env = Some(copy);
-        (&mut self.connections[worker], copy - self.shares[worker].start)
+    /// The worker of an environment, and its index there.
+    fn worker_of(&mut self, index: usize) -> (&mut Connection, usize) {
+        let worker = self.shares.partition_point(|share| share.end <= index);
+        self.failed_env = Some(index);
+        (&mut self.connections[worker], index - self.shares[worker].start)
     }
 
     /// `ask` sends a worker its request, and says whether there was one. Every reply is read, even after a failure.
@@ -194,7 +194,7 @@ impl Bridge {
         self.failed_env = None;
         for (connection, share) in asked {
             if let (Err(error), Ok(())) = (receive(connection), &outcome) {
-                (outcome, self.failed_env) = (Err(error), connection.busy_copy().map(|copy| share.start + copy));
+                (outcome, self.failed_env) = (Err(error), connection.busy_copy().map(|index| share.start + index));
             }
         }
         outcome
@@ -235,13 +235,13 @@ impl BatchEnvironment for Bridge {
         self.failed_env
     }
 
-    fn render(&mut self, copy: usize) -> Result<Image> {
-        let (connection, place) = self.turn_to(copy);
+    fn render(&mut self, index: usize) -> Result<Image> {
+        let (connection, place) = self.worker_of(index);
         connection.request_picture(place)
     }
 
-    fn set_parameter(&mut self, copy: usize, name: &str, value: f64) -> Result<()> {
-        let (connection, place) = self.turn_to(copy);
+    fn set_parameter(&mut self, index: usize, name: &str, value: f64) -> Result<()> {
+        let (connection, place) = self.worker_of(index);
         connection.set_parameter(place, name, value)
     }
 

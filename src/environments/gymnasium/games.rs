@@ -41,8 +41,8 @@ pub(crate) fn factory_at(location: Location, name: String, mut keywords: Table) 
     if process_per_env {
         keywords.insert(PROCESS_PER_ENV.to_owned(), true.into());
     }
-    let make = Arc::new(move |copies, processes| {
-        Ok(Box::new(Bridge::open(&launch, copies, if process_per_env { copies } else { processes })?) as _)
+    let make = Arc::new(move |count, processes| {
+        Ok(Box::new(Bridge::open(&launch, count, if process_per_env { count } else { processes })?) as _)
     });
     let factory = EnvironmentFactory::of_games(game, make).with_source_digest(inspection.source_digest);
     Ok(factory.with_options(keywords).threaded(matches!(location, Location::Workers(_))))

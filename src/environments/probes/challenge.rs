@@ -33,7 +33,7 @@ pub enum Challenge {
     Steering,
     /// Two choices at once, which the observation names. One option of the first is illegal, and taking it is an error.
     Choices,
-    /// The same two choices, and a continuous value between them that should be 3 or 5.
+    /// Two choices like those of `Choices`, and a continuous value between them that should be 3 or 5.
     Mixed,
     /// Only the first of five observations shows what the last action should be.
     Recall,

@@ -43,7 +43,7 @@ impl Space {
         self.choice_sizes().sum()
     }
 
-    /// The same parts, with other bounds for each continuous axis.
+    /// A space of the same parts, with these bounds for its continuous axes.
     pub(crate) fn with_axis_bounds(&self, mut bounds: impl Iterator<Item = (f32, f32)>) -> Self {
         let mut of_leaf = |leaf: &Self| {
             let (low, high): (Vec<f32>, Vec<f32>) = bounds.by_ref().take(leaf.axes()).unzip();

@@ -17,7 +17,7 @@ pub(super) fn opened((low, high): (f32, f32)) -> (f32, f32) {
 }
 
 impl Space {
-    /// The same space, with infinities for the bounds that stand for them.
+    /// Replaces each bound that stands for an infinity by that infinity.
     pub(crate) fn with_huge_bounds_open(&self) -> Self {
         match &self.0 {
             Kind::Floats { shape, low, high } => {

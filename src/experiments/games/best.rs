@@ -65,7 +65,7 @@ impl Experiment {
         let gain = self.run.record.best_mean.map_or(f64::INFINITY, |best| evaluation.mean() - best);
         let mut order = gain.partial_cmp(&0.0).unwrap_or(Ordering::Less);
         let (seed, threads, steps) = (self.preset().seed(), self.preset().threads(), self.run.steps());
-        let Some(best) = self.run.game_runner.as_mut().and_then(|game_runner| game_runner.best.as_mut()) else {
+        let Some(best) = self.run.games.as_mut().and_then(|games| games.best.as_mut()) else {
             return Ok(order);
         };
         let candidate = contestant(self.run.preset.agent_mut())?;

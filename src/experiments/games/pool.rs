@@ -1,4 +1,4 @@
-//! The copies of its earlier selves that an agent plays with.
+//! The opponent pool: frozen snapshots of an agent, which it plays with.
 
 use std::cmp::Ordering;
 
@@ -19,10 +19,10 @@ const PARTNER_PERIOD: u64 = 256;
 /// The most states that a member acts on at once. Each keeps the buffers of its largest batch for as long as it is in the pool.
 pub(in crate::experiments) const MEMBER_BATCH: usize = 512;
 
-/// Its first member is the random player, whose rating of 0 anchors the others. The rest are replaced oldest first.
+/// The pool's first member is the random player, whose rating of 0 anchors the others. The rest are replaced oldest first.
 pub(super) struct Pool {
     pub members: Vec<TestAgent>,
-    /// The agent's, as it was when each member was copied.
+    /// The agent's Elo rating at the time when each member was copied.
     ratings: Vec<f64>,
     rating: f64,
     settings: GameSettings,

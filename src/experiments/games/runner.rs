@@ -43,7 +43,7 @@ pub(in crate::experiments) struct MultiAgentRunner {
     pub transitions: Vec<Transition>,
     pub finished: Vec<(Episode, Info)>,
     /// The seconds that the pool's members have taken to act, while they are being timed.
-    thinking: Option<f64>,
+    pool_seconds: Option<f64>,
 }
 
 impl MultiAgentRunner {
@@ -59,21 +59,21 @@ impl MultiAgentRunner {
         let agents = 1 + agent.others.len();
         let count = if game.has_rows_for_all() { rows * agents / game.players.len() } else { rows * agents };
         ensure_within("n_envs", count, 1..=VectorEnvironment::MAX_COPIES)?;
-        let mut game_runner = Self {
+        let mut runner = Self {
             games: GameBatch::new(environment, count, seed, threads)?,
             game: game.clone(),
             longest_game: environment.longest_episode(),
             states: vec![Vec::new(); agents],
-            pool: (!game.has_rows_for_all()).then(|| Pool::new(settings, environment, agent, seed)).transpose()?,
+            pool: if game.has_rows_for_all() { None } else { Some(Pool::new(settings, environment, agent, seed)?) },
             best: if game.is_duel() { Some(BestAgent::new(agent)?) } else { None },
             members: vec![0; count],
             transitions: Vec::new(),
             finished: Vec::new(),
-            thinking: None,
+            pool_seconds: None,
         };
-        game_runner.restart(Vec::from_iter(0..count))?;
-        game_runner.show();
-        Ok(game_runner)
+        runner.restart(Vec::from_iter(0..count))?;
+        runner.show();
+        Ok(runner)
     }
 
     fn rows(&self) -> usize {
@@ -111,10 +111,10 @@ impl MultiAgentRunner {
         let (agents, before) = (0..self.states.len(), body.steps());
         let act = |agent| timed(&mut times.acting, weight, || body.of_player(agent).act(&self.states[agent]));
         let actions = agents.clone().map(act).collect::<Result<Vec<_>>>()?;
-        self.thinking = (weight > 0).then_some(0.0);
+        self.pool_seconds = (weight > 0).then_some(0.0);
         let mut all = timed(&mut times.environments, weight, || signals.waiting(usual, || self.play(actions)))?;
-        let thinking = weight as f64 * self.thinking.unwrap_or(0.0);
-        (times.acting, times.environments) = (times.acting + thinking, times.environments - thinking);
+        let pool_seconds = weight as f64 * self.pool_seconds.unwrap_or(0.0);
+        (times.acting, times.environments) = (times.acting + pool_seconds, times.environments - pool_seconds);
         agents.zip(&all).try_for_each(|(agent, transitions)| body.of_player(agent).observe(transitions))?;
         self.transitions = all.swap_remove(0);
         self.pool.iter_mut().try_for_each(|pool| pool.follow(body, before, schedule_steps))
@@ -202,9 +202,9 @@ impl MultiAgentRunner {
         }
         for ((member, agent), (places, states)) in batches {
             for (places, states) in places.chunks(MEMBER_BATCH).zip(states.chunks(MEMBER_BATCH)) {
-                let weight = u64::from(self.thinking.is_some());
+                let weight = u64::from(self.pool_seconds.is_some());
                 let act = || pool.members[member].act_as(agent, places, states);
-                let actions = timed(self.thinking.as_mut().unwrap_or(&mut 0.0), weight, act)?;
+                let actions = timed(self.pool_seconds.as_mut().unwrap_or(&mut 0.0), weight, act)?;
                 places
                     .iter()
                     .zip(actions)
