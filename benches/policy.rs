@@ -31,12 +31,12 @@ fn main() -> Result<()> {
     ] {
         let env = environments::named(task)?;
         let preset = presets::named(agent, &env)?.set(&format!("hidden_layers={layers}")).build()?;
-        let (mut copies, mut random) = (VectorEnvironment::new(&env, 1, 0)?, TestAgent::random(&env)?);
-        let step = |_| Ok(copies.step(random.act(copies.states())?)?[0].state.clone());
+        let (mut environments, mut random) = (VectorEnvironment::new(&env, 1, 0)?, TestAgent::random(&env)?);
+        let step = |_| Ok(environments.step(random.act(environments.states())?)?[0].state.clone());
         let states = (0..count).map(step).collect::<Result<Vec<_>>>()?;
-        let (mut policy, mut whole) = (preset.policy()?, preset.test_agent()?);
+        let (mut policy, mut test_agent) = (preset.policy()?, preset.test_agent()?);
         let ours = time(&states, |state| policy.act_on(state).map(|action| _ = black_box(action)))?;
-        let theirs = time(&states, |state| whole.act_one(state).map(|action| _ = black_box(action)))?;
+        let theirs = time(&states, |state| test_agent.act_one(state).map(|action| _ = black_box(action)))?;
         let bytes = policy.to_bytes()?.len();
         println!(
             "{task} {agent} {layers}: {ours:.2} µs, {:.2} of the test agent's time; a file of {bytes} bytes",

@@ -9,9 +9,9 @@ const STEPS: u64 = 20_000;
 
 /// Blacks out these rows of every channel.
 fn with_black_band(env: EnvironmentFactory, rows: std::ops::Range<usize>) -> Result<EnvironmentFactory> {
-    env.wrap(move |copy| {
+    env.wrap(move |inner| {
         let rows = rows.clone();
-        Ok(MapObservations::new(copy, move |mut screen, _| {
+        Ok(MapObservations::new(inner, move |mut screen, _| {
             let (height, width) = (screen.shape()[1], screen.shape()[2]);
             for (index, row) in screen.as_bytes_mut().unwrap_or_default().chunks_mut(width).enumerate() {
                 if rows.contains(&(index % height)) {
@@ -25,8 +25,8 @@ fn with_black_band(env: EnvironmentFactory, rows: std::ops::Range<usize>) -> Res
 
 /// Blacks out a share of the pixels, chosen anew for each frame.
 fn with_occlusion(env: EnvironmentFactory, share: f64) -> Result<EnvironmentFactory> {
-    env.wrap(move |copy| {
-        Ok(MapObservations::new(copy, move |mut screen, random| {
+    env.wrap(move |inner| {
+        Ok(MapObservations::new(inner, move |mut screen, random| {
             let area = screen.shape()[1] * screen.shape()[2];
             let pixels = screen.as_bytes_mut().unwrap_or_default();
             for position in (0..area).filter(|_| random.chance(share)) {

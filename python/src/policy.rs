@@ -16,13 +16,13 @@ fn lock<T>(value: &Mutex<T>) -> MutexGuard<'_, T> {
     value.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// States come and actions go as the bridge's bytes.
+/// A policy whose states and actions cross in the bridge's byte format.
 #[pyclass(frozen)]
 pub struct Policy {
     policy: Mutex<autodidact::Policy>,
-    /// What each `Actor` is a copy of. A model's has its distribution and its critic.
+    /// The agent that each `Actor` copies. Unlike an exported policy's, a model's has its distribution and its critic.
     agent: Mutex<TestAgent>,
-    /// The file of the model that it was made from, and the player whose it is. A pickle makes it again from these.
+    /// The model's file and the player's name, from which a pickle makes the policy again.
     model: Option<(Vec<u8>, Option<String>)>,
 }
 
@@ -52,7 +52,7 @@ impl Policy {
         })
     }
 
-    /// The bytes of its model or its exported policy, and the player whose it is.
+    /// The bytes of the model or of the exported policy, and the player's name.
     fn file(&self, py: Python) -> PyResult<(Vec<u8>, Option<String>)> {
         call(py, || self.model.clone().map_or_else(|| Ok((lock(&self.policy).to_bytes()?, None)), Ok))
     }
@@ -99,7 +99,7 @@ impl Policy {
     }
 
     fn remembers(&self) -> bool {
-        bindings::remembers(&lock(&self.policy))
+        bindings::is_stateful(&lock(&self.policy))
     }
 
     fn needs_mask(&self) -> bool {
@@ -125,7 +125,7 @@ impl Policy {
             agent.reseed(seed);
             let policy = lock(&self.policy);
             let spaces = [policy.observation_space(), policy.action_space()].map(Clone::clone);
-            Ok(Actor { ways_to_vary: bindings::ways_to_vary(&agent), agent: agent.into(), spaces })
+            Ok(Actor { exploration: bindings::exploration(&agent), agent: agent.into(), spaces })
         })
     }
 
@@ -146,7 +146,8 @@ impl Policy {
 pub struct Actor {
     agent: Mutex<TestAgent>,
     spaces: [autodidact::environments::Space; 2],
-    ways_to_vary: (bool, f64),
+    /// Whether the agent can sample, and its ε.
+    exploration: (bool, f64),
 }
 
 impl Actor {
@@ -158,7 +159,7 @@ impl Actor {
         question: impl FnOnce(&mut TestAgent, &[State]) -> Result<T> + Send,
     ) -> PyResult<T> {
         call(py, || {
-            let (mut agent, (can_sample, epsilon)) = (lock(&self.agent), self.ways_to_vary);
+            let (mut agent, (can_sample, epsilon)) = (lock(&self.agent), self.exploration);
             agent.set_sampling(can_sample && !is_deterministic)?;
             agent.set_epsilon(if is_deterministic { 0.0 } else { epsilon })?;
             let states = bindings::read_states(states, &self.spaces[0], &self.spaces[1])?;

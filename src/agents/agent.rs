@@ -17,13 +17,14 @@ use crate::{Error, ErrorKind, Result};
 /// continuous axis, and can count on each `act` being followed by one `observe`. Its [`Checkpoint`] walk is what
 /// saves both its models and its checkpoints.
 pub trait Agent: Checkpoint + Send {
-    /// Chooses an action for each state, exploring as it sees fit.
+    /// Chooses an action for each state, with any exploration. [`Decision::actions`](crate::policies::Decision::actions) does
+    /// that for a network's outputs.
     fn act(&mut self, states: &States) -> Result<Actions>;
 
     /// Takes in what followed from those actions, and learns if that is due.
     fn observe(&mut self, transitions: &Transitions) -> Result<()>;
 
-    /// A copy of the part that chooses actions, as it should be tested.
+    /// A copy of the part that chooses actions, as it should be tested. One that searches comes from [`Actor::custom`].
     fn actor(&self) -> Result<Actor>;
 
     /// The network that [`actor`](Self::actor) copies, for [imitation](crate::experiments::Imitation) to train.
@@ -31,18 +32,18 @@ pub trait Agent: Checkpoint + Send {
         None
     }
 
-    /// The network, if it is not that one, whose outputs are each the value of a state, or of a state and a continuous action. Imitation
+    /// A separate critic, each of whose outputs is the value of a state, or of a state and a continuous action. Imitation
     /// fits it to a dataset's returns.
     fn critic_network(&mut self) -> Option<&mut Approximation> {
         None
     }
 
-    /// Its replay buffer, for a [dataset](crate::presets::PresetBuilder::dataset) to fill.
+    /// The replay buffer, for a [dataset](crate::presets::PresetBuilder::dataset) to fill.
     fn replay(&mut self) -> Option<&mut ReplayBuffer> {
         None
     }
 
-    /// Takes one step of learning from that buffer alone. It stands in for `act` and `observe` if the algorithm
+    /// Takes one step of learning from the replay buffer alone. It stands in for `act` and `observe` if the algorithm
     /// [is offline](Algorithm::is_offline).
     fn learn_offline(&mut self) -> Result<()> {
         Err(Error::new(ErrorKind::Unavailable, "this agent does not learn offline"))
@@ -57,7 +58,7 @@ pub trait Agent: Checkpoint + Send {
         Ok(())
     }
 
-    /// The discounted return that it expects from each state: a column for each action if it learns the values of
+    /// The discounted return that the agent expects from each state: a column for each action if it learns the values of
     /// discrete actions, and otherwise one column.
     fn values(&mut self, states: &States) -> Result<Array2<f32>> {
         let _ = states;
@@ -75,7 +76,7 @@ pub enum ActionSupport {
     Bounded,
     /// What `Discrete` takes, or continuous values.
     Plain,
-    /// Any, [compound](crate::environments::Action::Compound) ones as they are.
+    /// Any action. [Compound](crate::environments::Action::Compound) ones reach the agent as they are.
     Any,
 }
 
@@ -106,30 +107,30 @@ pub trait Algorithm: Serialize + DeserializeOwned + 'static {
     /// The hyperparameters that every algorithm has.
     fn common(&self) -> &CommonHyperparameters;
 
-    /// Whether it can be one learner over several [`Ranks`](crate::Ranks). For that, every rank must update at the same
-    /// steps, and [average](crate::Ranks::average) whatever else but gradients it changes its networks by.
+    /// Whether the agent can be one learner over several [`Ranks`](crate::Ranks). For that, every rank must update at the same
+    /// steps, and [average](crate::Ranks::average) any change to its networks that does not come from gradients.
     fn suits_several_ranks(&self) -> bool {
         false
     }
 
-    /// The actions that its agent can take. Any others are refused before the agent is made.
+    /// The actions that the agent can take. Any others are refused before the agent is made.
     fn action_support(&self) -> ActionSupport {
         ActionSupport::Plain
     }
 
-    /// Whether it learns from a dataset alone, and never acts in training.
+    /// Whether the agent learns from a dataset alone, and never acts in training.
     fn is_offline(&self) -> bool {
         false
     }
 
-    /// The agent first updates when its run has more steps than this. A budget that ends sooner is warned of.
+    /// The agent first updates when its run has more steps than this. A shorter budget gets a warning.
     fn steps_before_learning(&self) -> u64 {
         0
     }
 
     /// For hyperparameters that hold a stock algorithm's, through
     /// [`with_algorithm`](crate::presets::PresetBuilder::with_algorithm): which of that algorithm's own the agent reads.
-    /// A change to any other is refused. The common, on-policy and off-policy ones count as read. `None` does not say.
+    /// A change to any other is refused. The common, on-policy and off-policy ones count as read. With `None`, nothing is refused.
     fn borrowed_settings(&self) -> Option<&[&str]> {
         None
     }

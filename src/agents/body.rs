@@ -42,17 +42,17 @@ pub struct Body {
     ranks: Ranks,
     steps: u64,
     averages: Averages,
-    /// It is read at the first step, so a run that resumes never needs it.
+    /// Demonstrations for the replay buffer. They are read at the first step, so a run that resumes never needs them.
     dataset: Option<DatasetFiles>,
     /// The states of the last `act` as the agent saw them, and its own actions, until they are observed.
     seen: Vec<State>,
     chosen: Actions,
     transitions: Vec<Transition>,
-    /// Whether `observe` has refused what followed from those actions.
+    /// Whether `observe` has refused the transitions of the last `act`.
     was_refused: bool,
-    /// The states in the last `act`, or 0 before the first.
+    /// The number of states in the last `act`, or 0 before the first.
     rows: usize,
-    /// Whether idle states are kept out of the normaliser. A run that began with them in it goes on so.
+    /// Whether idle states are kept out of the normaliser. It is false in a stored run that began by counting them.
     skips_idle: bool,
     /// In a game whose players have an agent each, those of the players after the first.
     pub(crate) others: Vec<Self>,
@@ -87,7 +87,7 @@ impl Body {
 
     /// Chooses an action for each parallel environment. [`observe`](Self::observe) must come next.
     ///
-    /// Each environment keeps its place in the batch. States that are refused, as for a number that is not finite, change nothing.
+    /// Each environment keeps its row of the batch. States that are refused, as for a number that is not finite, change nothing.
     pub fn act(&mut self, states: &States) -> Result<Actions> {
         ensure!(self.chosen.is_empty() || self.was_refused, "`act` was called twice; `observe` must come between");
         self.check_batch(states)?;
@@ -98,15 +98,15 @@ impl Body {
     /// As [`act`](Self::act), for the states of a vector environment, which has checked them.
     pub(crate) fn act_on_checked(&mut self, states: &States) -> Result<Actions> {
         if self.steps == 0 {
-            // Weights from a task with masks may go on to one without.
+            // Loaded weights may come from a task with masks, and this task may have none.
             self.frames.masks = Default::default();
             self.read_dataset(states.len())?;
         }
         self.rows = states.len();
         self.seen.clear();
-        for (copy, state) in states.iter().enumerate() {
+        for (row, state) in states.iter().enumerate() {
             let visit = if state.idle && self.skips_idle { Visit::Testing } else { Visit::Training };
-            self.seen.push(self.scale.masked(self.frames.process(copy, state, visit)?));
+            self.seen.push(self.scale.masked(self.frames.process(row, state, visit)?));
         }
         let chosen = self.agent.act(&self.seen)?;
         ensure!(chosen.len() == states.len(), "the agent gave {} actions for {} states", chosen.len(), states.len());
@@ -122,14 +122,14 @@ impl Body {
             !states.iter().any(|state| state.done),
             "`act` was given a state that is done; reset the environment first"
         );
-        // Episodes are followed by their places, and a replay buffer has a log of frames for each place.
+        // Frame stacks and a replay buffer's logs of frames are kept by row.
         ensure!(
             rows == given || rows == 0 || states.iter().all(|state| state.first) && self.agent.replay().is_none(),
             "this agent takes {rows} states at a time, and was given {given}; keep each environment at its place in the \
              batch, and mark the state of one that has finished as `idle`"
         );
-        for (copy, state) in states.iter().enumerate() {
-            self.check_state(state).map_err(|error| error.context(format!("state {copy} of `act`")))?;
+        for (row, state) in states.iter().enumerate() {
+            self.check_state(state).map_err(|error| error.context(format!("state {row} of `act`")))?;
         }
         Ok(())
     }
@@ -152,8 +152,8 @@ impl Body {
             self.scale.environment_space().check_action(action)?;
             self.check_state(next)
         };
-        for (copy, transition) in transitions.iter().enumerate() {
-            check(transition).map_err(|error| error.context(format!("transition {copy} of `observe`")))?;
+        for (row, transition) in transitions.iter().enumerate() {
+            check(transition).map_err(|error| error.context(format!("transition {row} of `observe`")))?;
         }
         Ok(())
     }
@@ -165,7 +165,7 @@ impl Body {
 
     /// Takes in the transitions that followed the last [`act`](Self::act), and learns if that is due.
     ///
-    /// Transitions that are refused change nothing. Give them again, mended, or go on to the next `act`: nothing is then
+    /// Transitions that are refused change nothing. Give them again, corrected, or go on to the next `act`: nothing is then
     /// learned from that step.
     pub fn observe(&mut self, transitions: &Transitions) -> Result<()> {
         ensure!(!self.chosen.is_empty(), "`observe` must follow an `act`");
@@ -177,11 +177,11 @@ impl Body {
     pub(crate) fn observe_checked(&mut self, transitions: &Transitions) -> Result<()> {
         self.transitions.clear();
         let pending = self.seen.drain(..).zip(self.chosen.drain(..));
-        for (copy, ((state, chosen), raw)) in pending.zip(transitions).enumerate() {
-            let mut next = self.scale.masked(self.frames.process(copy, &raw.next, Visit::Peek)?);
+        for (row, ((state, chosen), raw)) in pending.zip(transitions).enumerate() {
+            let mut next = self.scale.masked(self.frames.process(row, &raw.next, Visit::Peek)?);
             // A final state may have no legal action, and an agent should not have to take a maximum over none.
             next.legal_actions.take_if(|legal| self.scale.agent_space().check_some_legal(legal).is_err());
-            self.rewards.process(copy, &mut next);
+            self.rewards.process(row, &mut next);
             // Scaling clips, so the agent's own action is kept unless the caller took another.
             let action = if self.scale.gives(&chosen, &raw.action) { chosen } else { self.scale.to_agent(&raw.action) };
             self.transitions.push(Transition::new(state, action, next));
@@ -236,10 +236,10 @@ impl Body {
         self.dataset.as_ref()
     }
 
-    fn read_dataset(&mut self, copies: usize) -> Result<()> {
+    fn read_dataset(&mut self, environments: usize) -> Result<()> {
         let Self { agent, frames, rewards, scale, dataset: Some(dataset), .. } = self else { return Ok(()) };
         let replay = replay_for(agent.as_mut(), dataset)?;
-        Demonstrations { dataset, frames, rewards, scale }.store(replay, copies)
+        Demonstrations { dataset, frames, rewards, scale }.store(replay, environments)
     }
 
     /// The agent's replay buffer, if it has one. It holds states as the agent sees them.
@@ -255,7 +255,7 @@ impl Body {
     /// The discounted return that the agent expects from each state, were it the next to be acted on: a column for
     /// each action from a Q-learner, and otherwise one. Any scaling of rewards is undone; clipping is not.
     pub fn values(&mut self, states: &States) -> Result<Array2<f32>> {
-        let see = |(copy, state)| Ok(self.scale.masked(self.frames.process(copy, state, Visit::Peek)?));
+        let see = |(row, state)| Ok(self.scale.masked(self.frames.process(row, state, Visit::Peek)?));
         let seen = states.iter().enumerate().map(see).collect::<Result<Vec<_>>>()?;
         Ok(self.agent.values(&seen)? / self.rewards.scale() as f32)
     }
@@ -300,7 +300,7 @@ impl Body {
         Policy::of(&task, &frames, &self.scale, &self.agent.actor()?)
     }
 
-    /// The agent, and what comes before and after it.
+    /// The agent and its preprocessing, borrowed together.
     pub(crate) fn parts(&mut self) -> (&mut Frames, &mut dyn Agent, &ActionScale, &mut Rewards) {
         (&mut self.frames, self.agent.as_mut(), &self.scale, &mut self.rewards)
     }
@@ -311,7 +311,7 @@ impl Body {
         Ok(agent.with_reward_scale(self.rewards.scale()))
     }
 
-    /// The one that a player of a game has.
+    /// The body of a player of a game, which is this one where the players share an agent.
     pub(crate) fn of_player(&mut self, player: usize) -> &mut Self {
         if (1..=self.others.len()).contains(&player) { &mut self.others[player - 1] } else { self }
     }
@@ -326,10 +326,9 @@ impl Checkpoint for Body {
         archive.child("averages", &mut self.averages)?;
         archive.child("observations", &mut self.frames)?;
         archive.child("rewards", &mut self.rewards)?;
-        self.others
-            .iter_mut()
-            .zip(1..)
-            .try_for_each(|(other, player)| archive.child(format!("player{player}"), other))?;
+        for (other, player) in self.others.iter_mut().zip(1..) {
+            archive.child(format!("player{player}"), other)?;
+        }
         archive.child("agent", self.agent.as_mut())
     }
 }

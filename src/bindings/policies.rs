@@ -19,13 +19,13 @@ pub fn player(preset: &Preset, name: &str) -> Result<TestAgent> {
 }
 
 /// Whether a policy's action depends on the episode's earlier steps.
-pub fn remembers(policy: &Policy) -> bool {
-    policy.remembers()
+pub fn is_stateful(policy: &Policy) -> bool {
+    policy.is_stateful()
 }
 
-/// Whether an agent has a distribution to draw from, and its chance of a random action.
-pub fn ways_to_vary(agent: &TestAgent) -> (bool, f64) {
-    agent.ways_to_vary()
+/// Whether an agent has a distribution to sample, and its ε.
+pub fn exploration(agent: &TestAgent) -> (bool, f64) {
+    agent.exploration()
 }
 
 /// Refuses a state that an agent cannot act on, so that a batch can be checked before any of its episodes moves on.
@@ -34,7 +34,7 @@ pub fn check_state(state: &State, [observations, actions]: &[Space; 2]) -> Resul
     actions.check_legal_actions(state)
 }
 
-/// The same policy, exporting with a Python task's own values even if its file was written without them.
+/// A policy that exports with a Python task's own values, even if its file was written without conversions.
 pub fn with_conversions(policy: Policy) -> Result<Policy> {
     policy.with_conversions()
 }
@@ -49,7 +49,7 @@ pub fn read_model(bytes: &[u8]) -> Result<Preset> {
     Preset::from_bytes(bytes)
 }
 
-/// What has episodes under way, which a pickle keeps.
+/// The episodes under way, which a pickle keeps.
 #[derive(Debug)]
 pub enum Episodes<'a> {
     /// A policy's one episode.
@@ -59,12 +59,12 @@ pub enum Episodes<'a> {
 }
 
 impl Episodes<'_> {
-    /// Their frames and their memory, as bytes.
+    /// The frame stacks and the hidden states, as bytes.
     pub fn save(mut self) -> Result<Vec<u8>> {
         Snapshot::of(&mut self)?.to_bytes()
     }
 
-    /// Goes on from such bytes.
+    /// Loads the bytes that `save` gave.
     pub fn restore(mut self, bytes: &[u8]) -> Result<()> {
         Snapshot::from_bytes(bytes)?.restore(&mut self)
     }

@@ -11,7 +11,6 @@ use super::registry::Registry;
 use crate::checkpoint::Scope;
 use crate::error::ensure;
 use crate::experiments::{Dataset, Imitation, Listener};
-use crate::presets::PresetBuilder;
 use crate::{Error, Result};
 
 #[derive(Args)]
@@ -52,7 +51,7 @@ impl Imitate {
     pub fn run(self, registry: &Registry) -> Result<()> {
         let dataset = Dataset::load(&self.dataset)?;
         let builder = self.options.preset(registry, &self.agent, &dataset.environment(), None)?;
-        let mut preset = self.seed.into_iter().fold(builder, PresetBuilder::seed).build()?;
+        let mut preset = if let Some(seed) = self.seed { builder.seed(seed) } else { builder }.build()?;
         ensure!(out_file::extension(&self.out) != "onnx", "`imitate` writes a model; `export` makes ONNX from that");
         out_file::check(&self.out, Some(Scope::Model))?;
         let signals = Listener::new(true)?;

@@ -48,8 +48,11 @@ impl PlayerArguments {
     pub fn open(&self, registry: &Registry) -> Result<(TestAgent, EnvironmentFactory)> {
         let environment = self.environment.factory(registry)?;
         let open = |model: &PathBuf| self.manner.apply(registry.test_agent(model, &environment, self.device)?);
-        let (agent, opponent) = (open(&self.model)?, self.opponent.as_ref().map(open).transpose()?);
-        Ok((opponent.into_iter().fold(agent, TestAgent::against), environment))
+        let mut agent = open(&self.model)?;
+        if let Some(opponent) = &self.opponent {
+            agent = agent.against(open(opponent)?);
+        }
+        Ok((agent, environment))
     }
 }
 
@@ -58,7 +61,9 @@ impl Manner {
         if self.greedy || self.sample {
             agent.set_sampling(self.sample)?;
         }
-        self.epsilon.or(self.greedy.then_some(0.0)).map(|epsilon| agent.set_epsilon(epsilon)).transpose()?;
+        if let Some(epsilon) = self.epsilon.or(self.greedy.then_some(0.0)) {
+            agent.set_epsilon(epsilon)?;
+        }
         Ok(agent)
     }
 }

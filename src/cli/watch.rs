@@ -6,7 +6,7 @@ use super::arguments::count;
 use super::output::print;
 use super::player::PlayerArguments;
 use super::registry::Registry;
-use crate::environments::{EnvironmentFactory, Image};
+use crate::environments::{EnvironmentFactory, Episode, Image};
 use crate::error::say;
 use crate::experiments::{Listener, Playback, Recording, Window};
 use crate::{Result, ensure_within};
@@ -35,7 +35,7 @@ pub(super) struct Watch {
     show_values: bool,
 }
 
-/// Atari runs at 60 frames a second.
+/// The default steps a second: at most 30, and no faster than Atari's 60 frames a second.
 pub(super) fn usual_fps(environment: &EnvironmentFactory) -> f64 {
     (60.0 / environment.frames_per_step() as f64).min(30.0)
 }
@@ -56,7 +56,7 @@ impl Watch {
         self.play(&mut playback, 0, self.episodes.unwrap_or(u64::MAX), |picture| window.show(picture))
     }
 
-    /// An interrupt keeps what has been recorded.
+    /// Records to a file. An interrupt keeps what has been recorded.
     fn record(&self, playback: &mut Playback, path: &Path, fps: f64) -> Result<()> {
         let signals = Listener::new(true)?;
         let mut recording = Recording::create(path, fps, &playback.next_picture()?)?;
@@ -67,7 +67,7 @@ impl Watch {
         signals.check()
     }
 
-    /// `show` says whether to go on.
+    /// Plays on after `shown` pictures. `show` takes each picture, and says whether to go on.
     fn play(
         &self,
         playback: &mut Playback,
@@ -80,13 +80,8 @@ impl Watch {
             if ended as u64 >= episodes || !show(&playback.next_picture()?)? {
                 break;
             }
-            if let Some(episode) = playback.episodes().get(ended) {
-                print(format!(
-                    "episode {}: return {:.2} in {} steps",
-                    ended + 1,
-                    episode.total_reward,
-                    episode.length
-                ))?;
+            if let Some(Episode { total_reward, length, .. }) = playback.episodes().get(ended) {
+                print(format!("episode {}: return {total_reward:.2} in {length} steps", ended + 1))?;
             }
         }
         Ok(())

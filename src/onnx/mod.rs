@@ -12,21 +12,32 @@ use prost::Message;
 use crate::Result;
 use crate::error::ensure;
 
-/// The first with `LayerNormalization`, and the version of the file format that came with it.
+/// The first operator set with `LayerNormalization`. `IR_VERSION` is the file format that came with it.
 const OPERATOR_SET: i64 = 17;
 const IR_VERSION: i64 = 8;
 
-#[derive(Clone, Copy)]
+/// The type of a tensor's numbers, with ONNX's code and NumPy's name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::EnumString)]
 pub(crate) enum DataType {
+    #[strum(serialize = "float32")]
     F32 = 1,
+    #[strum(serialize = "uint8")]
     U8 = 2,
+    #[strum(serialize = "int8")]
     I8 = 3,
+    #[strum(serialize = "uint16")]
     U16 = 4,
+    #[strum(serialize = "int16")]
     I16 = 5,
+    #[strum(serialize = "int32")]
     I32 = 6,
+    #[strum(serialize = "int64")]
     I64 = 7,
+    #[strum(serialize = "bool")]
     Bool = 9,
+    #[strum(serialize = "uint32")]
     U32 = 12,
+    #[strum(serialize = "uint64")]
     U64 = 13,
 }
 
@@ -98,7 +109,7 @@ impl Tensor<'_> {
         self.apply("Concat", others, [Attribute::of_integer("axis", -1)])
     }
 
-    /// A run of the second axis.
+    /// A slice of the second axis.
     pub fn columns(&self, range: Range<usize>) -> Self {
         self.apply("Slice", &[range.start, range.end, 1].map(|value| self.integers(&[value])), [])
     }
@@ -138,7 +149,7 @@ impl Tensor<'_> {
         self.apply("Reshape", &[self.integers(&[&[0], shape].concat())], [])
     }
 
-    /// The same values as a batch of another length, whose members have this `shape`.
+    /// Reshapes to a batch of whatever length gives members of this `shape`.
     pub fn regroup(&self, shape: &[usize]) -> Self {
         self.apply("Reshape", &[self.signed_integers(&[vec![-1], signed(shape)].concat())], [])
     }

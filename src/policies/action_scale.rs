@@ -1,12 +1,14 @@
+use super::Decision;
+use super::action_operation::ActionOperation;
 use crate::environments::{Action, Space, State};
 use crate::error::ensure;
 use crate::host::by_interface;
 use crate::{Error, Result};
 
-/// A squashed action never quite reaches its bound, so one this far out counts as there.
+/// A squashed action never quite reaches its bound, so one this far out counts as saturated.
 const SATURATED: f32 = 0.99;
 /// The most combinations of choices that an agent takes as one choice. It must try each of them, in every state.
-const MOST_JOINT_ACTIONS: usize = 1024;
+const MOST_COMBINATIONS: usize = 1024;
 
 /// Turns an agent's actions into an environment's. Agents act from −1 to 1 on every continuous axis, though one without
 /// two finite bounds keeps its units. An agent that makes one choice a step is given each combination of several as one.
@@ -14,33 +16,89 @@ const MOST_JOINT_ACTIONS: usize = 1024;
 pub(crate) struct ActionScale {
     space: Space,
     agent_space: Space,
-    bounds: Vec<(f32, f32)>,
-    /// The options of each choice, if they are joined. The last changes fastest.
-    joined: Option<Vec<usize>>,
-    is_unscaled: bool,
+    axes: Vec<AxisScale>,
+    pub(super) combinations: Option<Combinations>,
+    pub(super) is_unscaled: bool,
+}
+
+/// The map from an agent's units to an environment's on one continuous axis.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct AxisScale {
+    /// The centre and the half-width of the bounds. `None` keeps the agent's units.
+    pub affine: Option<(f32, f32)>,
+    pub low: f32,
+    pub high: f32,
+}
+
+impl AxisScale {
+    fn new((low, high): (f32, f32)) -> Self {
+        let half_width = (high - low) / 2.0;
+        Self {
+            affine: (half_width.is_finite() && half_width > 0.0).then_some((low + half_width, half_width)),
+            low,
+            high,
+        }
+    }
+
+    #[inline]
+    pub fn to_environment(self, value: f32) -> f32 {
+        self.affine.map_or(value, |(centre, half_width)| centre + half_width * value).clamp(self.low, self.high)
+    }
+
+    fn to_agent(self, value: f32) -> f32 {
+        self.affine.map_or(value, |(centre, half_width)| (value - centre) / half_width)
+    }
+
+    fn is_unbounded(self) -> bool {
+        !(self.high - self.low).is_finite() || self.low == f32::MIN || self.high == f32::MAX
+    }
+}
+
+/// Numbers the combinations of several discrete choices. The last choice changes fastest.
+#[derive(Clone, Debug)]
+pub(super) struct Combinations {
+    /// The number of options in each choice.
+    pub sizes: Vec<usize>,
+    pub count: usize,
+}
+
+impl Combinations {
+    /// The option that a combination takes in each choice.
+    pub fn split(&self, combination: usize) -> impl Iterator<Item = usize> {
+        self.sizes.iter().scan(self.count, move |stride, size| {
+            *stride /= size;
+            Some(combination / *stride % size)
+        })
+    }
+
+    /// The indices of a combination's options in the environment's action mask.
+    pub fn flags(&self, combination: usize) -> impl Iterator<Item = usize> {
+        let starts = self.sizes.iter().scan(0, |end, size| Some(std::mem::replace(end, *end + size)));
+        starts.zip(self.split(combination)).map(|(start, option)| start + option)
+    }
+
+    pub fn allows(&self, combination: usize, legal: &[bool]) -> bool {
+        self.flags(combination).all(|flag| legal.get(flag) == Some(&true))
+    }
 }
 
 impl ActionScale {
     pub fn new(space: &Space) -> Self {
-        let bounds = Vec::from_iter(space.axis_bounds());
-        let seen = bounds.iter().map(|&bounds| if is_open(bounds) { bounds } else { (-1.0, 1.0) });
+        let axes = Vec::from_iter(space.axis_bounds().map(AxisScale::new));
+        let bounds = axes.iter().map(|axis| if axis.is_unbounded() { (axis.low, axis.high) } else { (-1.0, 1.0) });
         let agent_space = match space.is_continuous() {
-            false => space.with_axis_bounds(seen),
-            true if bounds.iter().copied().any(is_open) => Space::vector(bounds.len()).with_axis_bounds(seen),
-            true => Space::floats(&[bounds.len()], -1.0, 1.0),
+            false => space.with_axis_bounds(bounds),
+            true if axes.iter().any(|axis| axis.is_unbounded()) => Space::vector(axes.len()).with_axis_bounds(bounds),
+            true => Space::floats(&[axes.len()], -1.0, 1.0),
         };
-        Self { space: space.clone(), agent_space, bounds, joined: None, is_unscaled: false }
+        Self { space: space.clone(), agent_space, axes, combinations: None, is_unscaled: false }
     }
 
     /// For a network whose outputs are in the environment's units. They are only clipped to the bounds.
     pub fn unscaled(space: &Space) -> Self {
-        let scaled = Self::new(space);
-        let agent_space = scaled.agent_space.with_axis_bounds(space.axis_bounds());
-        Self { agent_space, is_unscaled: true, ..scaled }
-    }
-
-    pub fn is_unscaled(&self) -> bool {
-        self.is_unscaled
+        let mut scale = Self::new(space);
+        scale.axes.iter_mut().for_each(|axis| axis.affine = None);
+        Self { agent_space: scale.agent_space.with_axis_bounds(space.axis_bounds()), is_unscaled: true, ..scale }
     }
 
     /// For an agent that takes no compound actions. An error completes "the agent …".
@@ -54,18 +112,11 @@ impl ActionScale {
             "cannot take choices and continuous values together, and this task's actions are {space}"
         );
         ensure!(
-            count <= MOST_JOINT_ACTIONS,
-            "takes each combination of choices as one action, up to {MOST_JOINT_ACTIONS} of them, and this task's {space} has {count}"
+            count <= MOST_COMBINATIONS,
+            "takes each combination of choices as one action, up to {MOST_COMBINATIONS} of them, and this task's {space} has {count}"
         );
-        Ok(Self {
-            agent_space: Space::discrete(count),
-            joined: Some(space.choice_sizes().collect()),
-            ..Self::new(space)
-        })
-    }
-
-    pub fn joins(&self) -> bool {
-        self.joined.is_some()
+        let combinations = Some(Combinations { sizes: space.choice_sizes().collect(), count });
+        Ok(Self { agent_space: Space::discrete(count), combinations, ..Self::new(space) })
     }
 
     /// What the environment takes.
@@ -80,7 +131,9 @@ impl ActionScale {
 
     /// Refuses an axis that an agent which acts from −1 to 1 would not cover.
     pub fn ensure_bounded(&self, agent: &str) -> Result<()> {
-        let Some((axis, (low, high))) = self.bounds.iter().enumerate().find(|&(_, &bounds)| is_open(bounds)) else {
+        let Some((axis, AxisScale { low, high, .. })) =
+            self.axes.iter().enumerate().find(|(_, own)| own.is_unbounded())
+        else {
             return Ok(());
         };
         Err(Error::invalid(format!(
@@ -94,98 +147,71 @@ impl ActionScale {
         )))
     }
 
-    /// The choices that a joint action stands for.
-    pub fn split(&self, joint: usize) -> impl Iterator<Item = usize> {
-        let sizes = self.joined.iter().flatten();
-        sizes.scan(self.agent_space.size(), move |stride, size| {
-            *stride /= size;
-            Some(joint / *stride % size)
-        })
+    /// The operations from an agent's outputs and the environment's action mask to the environment's best action.
+    pub(super) fn lower(&self, decision: Decision) -> Vec<ActionOperation> {
+        let mut operations = decision.lower(&self.agent_space);
+        if let Some(combinations) = &self.combinations {
+            // The last operation so far is the one choice among the combinations.
+            operations.insert(operations.len() - 1, ActionOperation::MaskCombinations(combinations.clone()));
+            operations.push(ActionOperation::Split(combinations.clone()));
+        }
+        if !self.axes.is_empty() {
+            operations.push(ActionOperation::Scale(self.axes.clone()));
+        }
+        operations
     }
 
-    /// Whether the environment's mask allows each choice of a joint action.
-    pub fn allows(&self, joint: usize, legal: &[bool]) -> bool {
-        self.space
-            .flag_ranges()
-            .zip(self.split(joint))
-            .all(|(flags, choice)| legal.get(flags.start + choice) == Some(&true))
-    }
-
-    /// The state with its mask as the agent reads it.
+    /// The state with its action mask as the agent reads it.
     #[inline]
     pub fn masked(&self, mut state: State) -> State {
-        if let Some(legal) = state.legal_actions.as_mut().filter(|_| self.joins()) {
-            *legal = (0..self.agent_space.size()).map(|joint| self.allows(joint, legal)).collect();
+        if let (Some(combinations), Some(legal)) = (&self.combinations, &mut state.legal_actions) {
+            *legal = (0..combinations.count).map(|combination| combinations.allows(combination, legal)).collect();
         }
         state
     }
 
-    /// The result is within the bounds.
+    /// The environment's action, clipped to its bounds.
     pub fn to_environment(&self, action: &Action) -> Action {
-        match action {
-            Action::Discrete(joint) if self.joins() => Action::compound(self.split(*joint), []),
-            _ => self.map(action, |value, low, high| self.stretch(value, low, high)),
+        match (&self.combinations, action) {
+            (Some(combinations), &Action::Discrete(combination)) => {
+                Action::compound(combinations.split(combination), [])
+            }
+            _ => self.map_axes(action, AxisScale::to_environment),
         }
     }
 
-    /// Whether `to_environment` turns the one into the other.
+    pub fn to_agent(&self, action: &Action) -> Action {
+        let Some(Combinations { sizes, .. }) = &self.combinations else {
+            return self.map_axes(action, AxisScale::to_agent);
+        };
+        sizes.iter().zip(action.choices()).fold(0, |combination, (size, option)| combination * size + option).into()
+    }
+
+    /// Whether `to_environment` turns `chosen` into `taken`. It allocates nothing, and is false where choices are combined.
     pub fn gives(&self, chosen: &Action, taken: &Action) -> bool {
-        !self.joins()
+        let axes = chosen.axes().iter().zip(&self.axes).map(|(&value, axis)| axis.to_environment(value));
+        self.combinations.is_none()
             && chosen.choices().iter().eq(taken.choices())
-            && self.stretched(chosen.axes()).eq(taken.axes().iter().copied())
-    }
-
-    /// Each axis as `to_environment` gives it.
-    pub fn stretched(&self, values: &[f32]) -> impl Iterator<Item = f32> {
-        values.iter().zip(&self.bounds).map(|(&value, &(low, high))| self.stretch(value, low, high))
-    }
-
-    /// What is added to each axis, and what it is multiplied by before that.
-    pub fn centres_and_reaches(&self) -> impl Iterator<Item = (f32, f32)> {
-        self.bounds.iter().map(|&(low, high)| self.centre_and_reach(low, high).unwrap_or((0.0, 1.0)))
+            && axes.eq(taken.axes().iter().copied())
     }
 
     /// The share of the bounded axes of an agent's actions that are at a bound or past it. NaN if there are none.
     pub fn saturation(&self, actions: &[Action]) -> f32 {
         let (mut saturated, mut bounded) = (0_u32, 0_u32);
         for action in actions {
-            for (value, &(low, high)) in action.axes().iter().zip(&self.bounds) {
-                let is_bounded = self.centre_and_reach(low, high).is_some();
-                bounded += u32::from(is_bounded);
-                saturated += u32::from(is_bounded && value.abs() >= SATURATED);
+            for (value, axis) in action.axes().iter().zip(&self.axes) {
+                bounded += u32::from(axis.affine.is_some());
+                saturated += u32::from(axis.affine.is_some() && value.abs() >= SATURATED);
             }
         }
         saturated as f32 / bounded as f32
     }
 
-    pub fn to_agent(&self, action: &Action) -> Action {
-        if let Some(sizes) = &self.joined {
-            return sizes.iter().zip(action.choices()).fold(0, |joint, (size, choice)| joint * size + choice).into();
-        }
-        self.map(action, |value, low, high| {
-            self.centre_and_reach(low, high).map_or(value, |(centre, reach)| (value - centre) / reach)
-        })
-    }
-
-    fn map(&self, action: &Action, convert: impl Fn(f32, f32, f32) -> f32) -> Action {
+    fn map_axes(&self, action: &Action, convert: impl Fn(AxisScale, f32) -> f32) -> Action {
         let mut mapped = action.clone();
-        let axes = mapped.numbers_mut().1.iter_mut().zip(&self.bounds);
-        axes.for_each(|(value, &(low, high))| *value = convert(*value, low, high));
+        mapped.numbers_mut().1.iter_mut().zip(&self.axes).for_each(|(value, &axis)| *value = convert(axis, *value));
         mapped
     }
-
-    fn stretch(&self, value: f32, low: f32, high: f32) -> f32 {
-        self.centre_and_reach(low, high).map_or(value, |(centre, reach)| centre + reach * value).clamp(low, high)
-    }
-
-    fn centre_and_reach(&self, low: f32, high: f32) -> Option<(f32, f32)> {
-        let reach = (high - low) / 2.0;
-        (reach.is_finite() && reach > 0.0 && !self.is_unscaled).then_some((low + reach, reach))
-    }
-}
-
-fn is_open((low, high): (f32, f32)) -> bool {
-    !(high - low).is_finite() || low == f32::MIN || high == f32::MAX
 }
 
 #[cfg(test)]

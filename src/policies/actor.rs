@@ -1,191 +1,165 @@
-use ndarray::{Array2, s};
+use std::any::Any;
 
-use super::critic::Critic;
-use super::{Decision, Distribution, HiddenState, Rule, SquashedSample, Visit, best_action, random_action};
-use crate::approximation::{Approximation, Standalone};
+use ndarray::Array2;
+
+use super::acting::FrozenNetwork;
+use super::{Acting, Decision, Exploration, Query, Rule};
+use crate::approximation::Approximation;
 use crate::checkpoint::{Archive, Checkpoint};
-use crate::environments::{Actions, Observations, Space, State, States};
+use crate::environments::{Actions, Space};
 use crate::error::ensure;
 use crate::random::Random;
 use crate::{Error, ErrorKind, Result};
 
-/// The part of a trained agent that chooses actions, as [`Agent::actor`](crate::agents::Agent::actor) gives it.
-#[derive(Debug)]
+/// The part of a trained agent that chooses actions, as [`Agent::actor`](crate::agents::Agent::actor) gives it. It holds an
+/// [`Acting`], which gives outputs, and the [`Decision`] that turns those into actions.
 pub struct Actor {
-    encoder: Option<Approximation>,
-    network: Approximation,
-    hidden: HiddenState,
-    pub(super) critic: Critic,
+    pub(super) acting: Box<dyn Acting>,
     pub(super) rule: Option<Rule>,
     pub(super) decision: Decision,
     pub(super) epsilon: f64,
     pub(super) sampling: bool,
+    pub(super) critic: Option<FrozenNetwork>,
+    pub(crate) has_value_output: bool,
 }
 
 impl Actor {
     /// An actor that takes the best action by a copy of `network`.
     pub fn new(network: &Approximation, decision: Decision) -> Result<Self> {
-        Ok(Self {
-            encoder: None,
-            network: network.frozen()?,
-            hidden: HiddenState::default(),
-            critic: Critic::None,
-            rule: None,
-            decision,
-            epsilon: 0.0,
-            sampling: false,
-        })
+        Ok(Self::custom(FrozenNetwork::of(network)?, decision))
     }
 
-    /// The same actor, taking a random action with this chance.
+    /// An actor that takes the best action by outputs that your own code gives, such as the results of a search.
+    pub fn custom(acting: impl Acting, decision: Decision) -> Self {
+        let acting = Box::new(acting);
+        Self { acting, rule: None, decision, epsilon: 0.0, sampling: false, critic: None, has_value_output: false }
+    }
+
+    /// Takes a random action with this probability.
     #[must_use]
     pub fn with_epsilon(self, epsilon: f64) -> Self {
         Self { epsilon, ..self }
     }
 
-    /// The same actor, drawing from its distribution, if it has one, and not taking the likeliest action.
+    /// Samples from the policy's distribution, if it has one, instead of taking the likeliest action.
     #[must_use]
     pub fn with_sampling(self, sampling: bool) -> Self {
         Self { sampling, ..self }
     }
 
-    /// The same actor, for a network that takes the [`features`](Approximation::features) of another.
-    pub fn with_encoder(self, encoder: &Approximation) -> Result<Self> {
-        Ok(Self { encoder: Some(encoder.frozen()?), ..self })
+    /// Gives the network the [`features`](Approximation::features) of `encoder` in place of observations.
+    pub fn with_encoder(mut self, encoder: &Approximation) -> Result<Self> {
+        let custom = || Error::invalid("an actor from `Actor::custom` takes no encoder; run it in `Acting::outputs`");
+        self.network_mut().ok_or_else(custom)?.encoder = Some(encoder.frozen()?);
+        Ok(self)
     }
 
-    /// The same actor, deciding on what a rule of your own makes of the network's outputs.
+    /// Applies a rule of your own to the outputs before the decision reads them.
     pub fn with_rule(self, rule: Rule) -> Result<Self> {
-        rule.width(self.network.outputs())?;
+        if let Some(own) = self.network() {
+            rule.width(own.network.outputs())?;
+        }
         Ok(Self { rule: Some(rule), ..self })
     }
 
-    /// The same actor with a copy of the agent's critic, so that it can be [asked for values](super::TestAgent::values). The critic's
+    /// Keeps a copy of the agent's critic, so that the actor can be [asked for values](super::TestAgent::values). The critic's
     /// first head gives the state's value, each discrete action's, or that of the continuous action which it is given.
     pub fn with_critic(self, critic: &Approximation) -> Result<Self> {
-        Ok(Self { critic: Critic::of(critic)?, ..self })
+        Ok(Self { critic: Some(FrozenNetwork::of(critic)?), has_value_output: false, ..self })
     }
 
-    /// The same for a network whose last output is the state's value.
+    /// Says that the last output is the state's value, so that the actor can be asked for values without a critic.
     #[must_use]
     pub fn with_value_output(self) -> Self {
-        Self { critic: Critic::LastOutput, ..self }
+        Self { critic: None, has_value_output: true, ..self }
     }
 
-    pub(crate) fn has_value_output(&self) -> bool {
-        matches!(self.critic, Critic::LastOutput)
+    /// `None` for an actor from [`custom`](Self::custom).
+    pub(super) fn network(&self) -> Option<&FrozenNetwork> {
+        (&*self.acting as &dyn Any).downcast_ref()
     }
 
-    /// Its decision, if that reads the network's outputs as they are.
-    pub(crate) fn plain_decision(&self) -> Result<Decision> {
+    fn network_mut(&mut self) -> Option<&mut FrozenNetwork> {
+        (&mut *self.acting as &mut dyn Any).downcast_mut()
+    }
+
+    /// The decision, or the reason why imitation cannot train through this actor.
+    pub(crate) fn decision_for_imitation(&self) -> Result<Decision> {
+        let custom =
+            || Error::invalid("this agent acts by an `Acting` of its own, which imitation cannot train through");
+        ensure!(
+            !self.network().ok_or_else(custom)?.is_recurrent(),
+            "imitation cannot train a recurrent policy; try ppo"
+        );
         ensure!(self.rule.is_none(), "this agent acts by a `Rule` of its own, which imitation cannot train through");
-        ensure!(self.network.memory_size() == 0, "imitation cannot train a recurrent policy; try ppo");
         Ok(self.decision)
     }
 
-    /// Its layers, on one line.
     pub(crate) fn describe(&self) -> String {
-        Vec::from_iter(self.encoder.iter().chain([&self.network]).map(Approximation::describe)).join("; then ")
+        self.acting.describe()
     }
 
     pub(super) fn try_clone(&self) -> Result<Self> {
-        let encoder = self.encoder.as_ref().map(Approximation::frozen).transpose()?;
-        Ok(Self {
-            encoder,
-            network: self.network.frozen()?,
-            hidden: HiddenState::default(),
-            critic: self.critic.try_clone()?,
-            rule: self.rule.clone(),
-            ..*self
-        })
+        let critic = self.critic.as_ref().map(|critic| FrozenNetwork::of(&critic.network)).transpose()?;
+        Ok(Self { acting: self.acting.try_clone()?, rule: self.rule.clone(), critic, ..*self })
     }
 
-    /// No more of it than its best actions need.
-    pub(super) fn standalone(&self, actions: &Space) -> Result<(Standalone, Decision)> {
-        let decision = self.decision.greedy(actions);
-        let outputs = if self.rule.is_some() {
-            self.network.outputs()
-        } else {
-            decision.width(actions, self.network.outputs())?
-        };
-        Ok((Standalone::of(self.encoder.as_ref(), &self.network, outputs)?, decision))
+    /// The outputs before any rule.
+    pub(super) fn raw_outputs(&mut self, query: Query, random: &mut Random) -> Result<Array2<f32>> {
+        let (outputs, states) = (self.acting.outputs(query, random)?, query.states().len());
+        let (rows, columns) = outputs.dim();
+        ensure!(rows == states && columns > 0, "the actor gave outputs of ({rows}, {columns}) for {states} states");
+        Ok(outputs)
     }
 
-    pub(super) fn outputs(&mut self, states: &States, visit: Visit) -> Result<Array2<f32>> {
-        let observations = Observations::of(states)?;
-        let features = self.encoder.as_mut().map(|encoder| encoder.features(&observations)).transpose()?;
-        self.hidden.predict(&mut self.network, (states, features.as_ref().unwrap_or(&observations)), visit)
-    }
-
-    /// The outputs that its decision reads, after its rule.
-    pub(super) fn ruled(&mut self, states: &States, space: &Space, visit: Visit) -> Result<Array2<f32>> {
-        let outputs = self.outputs(states, visit)?;
-        let outputs = self.rule.iter().try_fold(outputs, |outputs, rule| rule.apply(&outputs))?;
-        if !outputs.iter().all(|output| output.is_finite()) {
-            return Err(Error::new(ErrorKind::NonFinite, "the actor's rule gives a number that is not finite"));
+    /// The outputs that the decision reads.
+    pub(super) fn outputs(&mut self, query: Query, space: &Space, random: &mut Random) -> Result<Array2<f32>> {
+        let mut outputs = self.raw_outputs(query, random)?;
+        if let Some(rule) = &self.rule {
+            outputs = rule.apply(&outputs)?;
         }
-        let needed = self.decision.width(space, outputs.ncols())?;
-        Ok(outputs.slice_move(s![.., ..needed]))
+        if !outputs.iter().all(|output| output.is_finite()) {
+            let source = if self.rule.is_some() { "the actor's rule" } else { "the actor" };
+            return Err(Error::new(ErrorKind::NonFinite, format!("{source} gives a number that is not finite")));
+        }
+        let width = self.decision.width(space, outputs.ncols())?;
+        Ok(outputs.slice_move(ndarray::s![.., ..width]))
     }
 
-    /// As `act`, for states that are at these places of a larger batch.
-    pub(super) fn act_at(
-        &mut self,
-        places: &[usize],
-        states: &States,
-        space: &Space,
-        random: &mut Random,
-    ) -> Result<Actions> {
-        let (mut all, size) = (std::mem::take(&mut self.hidden), self.network.memory_size());
-        all.exchange(&mut self.hidden, places, size);
-        let actions = self.act(states, space, random);
-        all.exchange(&mut self.hidden, places, size);
-        self.hidden = all;
-        actions
+    pub(super) fn act(&mut self, query: Query, space: &Space, random: &mut Random) -> Result<Actions> {
+        let outputs = self.outputs(query, space, random)?;
+        // A recurrent critic must see every state of an episode to value a later one.
+        if let Some(critic) = self.critic.as_mut().filter(|critic| critic.is_recurrent()) {
+            critic.predict(query)?;
+        }
+        let exploration = if self.sampling { Exploration::EpsilonSample } else { Exploration::EpsilonGreedy };
+        self.decision.actions(query.states(), space, exploration(self.epsilon), random, || Ok(outputs))
     }
 
-    pub(super) fn act(&mut self, states: &States, space: &Space, random: &mut Random) -> Result<Actions> {
-        let (size, distribution) = (space.size(), Distribution::over(space));
-        let outputs = self.ruled(states, space, Visit::Testing)?;
-        self.critic.follow(states)?;
-        let outputs = match self.decision {
-            Decision::Squashed if self.sampling => SquashedSample::draw(&outputs, random).actions,
-            Decision::Squashed => outputs.slice(s![.., ..size]).mapv(f32::tanh),
-            decision => decision.action_values(outputs),
-        };
-        let choose = |(state, row): (&State, ndarray::ArrayView1<f32>)| {
-            let legal = state.legal_actions.as_deref();
-            match self.decision {
-                _ if random.chance(self.epsilon) => random_action(space, state, random),
-                Decision::Values | Decision::Returns(_) | Decision::Quantiles { .. } => best_action(row, legal).into(),
-                Decision::Distribution if self.sampling => distribution.sample(&row.to_vec(), legal, random),
-                Decision::Distribution => distribution.mode(&row.to_vec(), legal),
-                Decision::Action | Decision::Squashed => row.to_vec().into(),
-            }
-        };
-        Ok(states.iter().zip(outputs.outer_iter()).map(choose).collect())
+    /// Walks the hidden states of the actor and its critic. A custom actor's walk has its weights too.
+    #[cfg(all(feature = "cli", unix))]
+    pub(super) fn checkpoint_episodes(&mut self, archive: &mut Archive) -> Result<()> {
+        if let Some(critic) = &mut self.critic {
+            archive.child("critic", &mut critic.hidden_state)?;
+        }
+        match self.network_mut() {
+            Some(own) => archive.child("actor", &mut own.hidden_state),
+            None => self.checkpoint(archive),
+        }
+    }
+
+    /// Walks the weights and the hidden state, without the critic's.
+    pub(super) fn checkpoint(&mut self, archive: &mut Archive) -> Result<()> {
+        match self.network_mut() {
+            Some(own) => own.checkpoint(archive),
+            // The prefix keeps an author's names apart from the test agent's own, such as `random`.
+            None => archive.child("actor", &mut *self.acting),
+        }
     }
 }
 
-impl Actor {
-    /// Its memory and its critic's.
-    #[cfg(all(feature = "cli", unix))]
-    pub(super) fn checkpoint_memory(&mut self, archive: &mut Archive) -> Result<()> {
-        if let Some(hidden) = self.critic.hidden_state() {
-            archive.child("critic", hidden)?;
-        }
-        archive.child("actor", &mut self.hidden)
-    }
-
-    /// Its weights and its memory. Its networks do not learn, so they have nothing else to keep.
-    pub(super) fn checkpoint(&mut self, archive: &mut Archive) -> Result<()> {
-        for (name, network) in
-            self.encoder.iter_mut().map(|own| ("encoder", own)).chain([("network", &mut self.network)])
-        {
-            let mut parameters = network.parameters()?;
-            archive.array(name, &mut parameters)?;
-            archive.is_loading().then(|| network.set_parameters(&parameters)).transpose()?;
-        }
-        self.hidden.checkpoint(archive)
+impl std::fmt::Debug for Actor {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        formatter.debug_tuple("Actor").field(&self.describe()).field(&self.decision).finish()
     }
 }

@@ -1,14 +1,14 @@
-//! What a trained agent makes of a state, for people to read.
+//! The probabilities and the values that a trained agent gives a state, for people to read.
 
 use ndarray::{Array2, Axis, s};
 
-use super::critic::Critic;
-use super::{Actor, Decision, TestAgent, Visit, best_action, softmax};
-use crate::environments::{Action, Space, State, States};
+use super::{Actor, Decision, Exploration, Query, TestAgent, best_action, softmax};
+use crate::environments::{Action, Observations, Space, State, States};
 use crate::error::ensure;
+use crate::random::Random;
 use crate::{Error, ErrorKind, Result};
 
-/// Each asks about the states as if they were the next to be acted on, and changes nothing.
+/// These methods ask about the states as if they were the next to be acted on, and change nothing.
 ///
 /// Values are discounted returns in the units of the task's rewards: any scaling or normalising of rewards is undone. Clipping is not,
 /// and SAC's values include its entropy bonus. An agent that takes a compound action as one choice has a column for each combination.
@@ -16,14 +16,16 @@ impl TestAgent {
     /// The probability of each discrete action, which is 0 for an illegal one. A Q-learner's are ε-greedy. A compound action has each
     /// choice's options side by side.
     pub fn probabilities(&mut self, states: &States) -> Result<Array2<f32>> {
-        let (seen, space) = (self.see(states, Visit::Peek)?, self.scale.agent_space());
+        let (seen, space) = (self.preprocess(Query::peek(states))?, self.scale.agent_space());
         if space.flags() == 0 {
             return Err(unavailable(format!("actions of {space} have no probabilities")));
         }
         let (mut rows, is_greedy, epsilon) = match &mut self.actor {
             Some(actor) => {
-                (actor.decided(&seen, space)?, actor.decision != Decision::Distribution, actor.epsilon as f32)
+                let outputs = actor.outputs(Query::peek(&seen), space, &mut self.random.clone())?;
+                (actor.decision.action_values(outputs), actor.decision != Decision::Distribution, actor.epsilon as f32)
             }
+            None if self.script.is_some() => return Err(unavailable("a scripted agent gives no probabilities")),
             None => (Array2::zeros((states.len(), space.flags())), false, 1.0),
         };
         for (mut row, state) in rows.outer_iter_mut().zip(&seen) {
@@ -32,11 +34,11 @@ impl TestAgent {
                 let legal = Vec::from_iter(flags.map(|flag| is_legal(state, flag)));
                 let (best, count) = (best_action(own.view(), Some(&legal)), legal.iter().filter(|&&flag| flag).count());
                 let is_possible = |action: usize| if is_greedy { action == best } else { legal[action] };
-                let mut chances =
+                let mut probabilities =
                     Vec::from_iter((0..own.len()).map(|at| if is_possible(at) { own[at] } else { f32::MIN }));
-                softmax(&mut chances);
-                for ((place, chance), legal) in own.iter_mut().zip(chances).zip(legal) {
-                    *place = if legal { (1.0 - epsilon) * chance + epsilon / count as f32 } else { 0.0 };
+                softmax(&mut probabilities);
+                for ((place, probability), legal) in own.iter_mut().zip(probabilities).zip(legal) {
+                    *place = if legal { (1.0 - epsilon) * probability + epsilon / count as f32 } else { 0.0 };
                 }
             }
         }
@@ -45,7 +47,7 @@ impl TestAgent {
 
     /// The Q-value of each discrete action, which is −∞ for an illegal one.
     pub fn action_values(&mut self, states: &States) -> Result<Array2<f32>> {
-        let values = self.ask(states, |actor, seen, space| actor.action_values(seen, space))?;
+        let values = self.ask(states, |question| question.action_values())?;
         values.ok_or_else(|| unavailable("this agent learns no value for each discrete action"))
     }
 
@@ -54,75 +56,86 @@ impl TestAgent {
         ensure!(actions.len() == states.len(), "{} states were given {} actions", states.len(), actions.len());
         actions.iter().try_for_each(|action| self.scale.environment_space().check_action(action))?;
         let own = Vec::from_iter(actions.iter().map(|action| self.scale.to_agent(action)));
-        let values = self.ask(states, |actor, seen, space| actor.values_of(seen, space, &own))?;
+        let values = self.ask(states, |question| question.values_of(&own))?;
         values.map(Vec::from_iter).ok_or_else(|| unavailable("this agent learns no value of actions"))
     }
 
-    /// The value of each state. For an agent that learns Q-values, it is that of the action which it likes best.
+    /// The value of each state. For an agent that learns Q-values, it is that of the best action.
     pub fn values(&mut self, states: &States) -> Result<Vec<f32>> {
-        let values = self.ask(states, |actor, seen, space| actor.values(seen, space))?;
+        let values = self.ask(states, |question| question.values())?;
         values.map(Vec::from_iter).ok_or_else(|| unavailable("this agent learns no values"))
     }
 
-    fn ask(
-        &mut self,
-        states: &States,
-        question: impl FnOnce(&mut Actor, &States, &Space) -> Result<Option<Array2<f32>>>,
-    ) -> Result<Option<Array2<f32>>> {
-        let seen = self.see(states, Visit::Peek)?;
+    /// Undoes the scaling of rewards in an answer.
+    fn ask(&mut self, states: &States, answer: impl FnOnce(&mut Question) -> Answer) -> Answer {
+        let seen = self.preprocess(Query::peek(states))?;
         let Some(actor) = &mut self.actor else { return Ok(None) };
         let scale =
             self.reward_scale.ok_or_else(|| unavailable("an exported policy keeps no values; ask its model"))?;
-        Ok(question(actor, &seen, self.scale.agent_space())?.map(|values| values / scale as f32))
+        let mut question = Question { actor, states: &seen, space: self.scale.agent_space(), random: &self.random };
+        Ok(answer(&mut question)?.map(|values| values / scale as f32))
     }
 }
 
-impl Actor {
-    /// Its outputs after its rule, as far as its decision reads them, and with distributions of returns made into means.
-    fn decided(&mut self, states: &States, space: &Space) -> Result<Array2<f32>> {
-        let outputs = self.ruled(states, space, Visit::Peek)?;
-        Ok(self.decision.action_values(outputs))
+/// A row of values for each state, or `None` if the agent learns none of that kind.
+type Answer = Result<Option<Array2<f32>>>;
+
+/// An actor and the preprocessed states that it is asked about.
+struct Question<'a> {
+    actor: &'a mut Actor,
+    states: &'a States,
+    space: &'a Space,
+    /// Each search gets a clone, so that asking leaves the agent's random stream as it is.
+    random: &'a Random,
+}
+
+impl Question<'_> {
+    fn outputs(&mut self) -> Result<Array2<f32>> {
+        self.actor.outputs(Query::peek(self.states), self.space, &mut self.random.clone())
     }
 
-    fn action_values(&mut self, states: &States, space: &Space) -> Result<Option<Array2<f32>>> {
-        let values = match (space.choices(), self.decision) {
+    /// The outputs of the critic's first head.
+    fn critic(&mut self, actions: Option<&Array2<f32>>) -> Answer {
+        let Some(critic) = &mut self.actor.critic else { return Ok(None) };
+        let outputs = match actions {
+            Some(actions) => critic.network.predict((&Observations::of(self.states)?, actions))?,
+            None => critic.predict(Query::peek(self.states))?,
+        };
+        Ok(Some(outputs.slice_move(s![.., ..critic.network.first_head_width()])))
+    }
+
+    fn action_values(&mut self) -> Answer {
+        let values = match (self.space.choices(), self.actor.decision) {
             (None, _) => None,
-            (Some(choices), Decision::Distribution) => {
-                self.critic.judge(states, None)?.filter(|all| all.ncols() == choices)
-            }
-            _ => Some(self.decided(states, space)?),
+            (Some(choices), Decision::Distribution) => self.critic(None)?.filter(|all| all.ncols() == choices),
+            (_, decision) => Some(decision.action_values(self.outputs()?)),
         };
         Ok(values.map(|mut values| {
-            let illegal = values.indexed_iter_mut().filter(|&((row, action), _)| !is_legal(&states[row], action));
+            let illegal = values.indexed_iter_mut().filter(|&((row, action), _)| !is_legal(&self.states[row], action));
             illegal.for_each(|(_, value)| *value = f32::NEG_INFINITY);
             values
         }))
     }
 
-    fn values_of(&mut self, states: &States, space: &Space, actions: &[Action]) -> Result<Option<Array2<f32>>> {
-        if self.critic.takes_actions() {
-            let rows = Array2::from_shape_fn((actions.len(), space.axes()), |(row, axis)| actions[row].axes()[axis]);
+    fn values_of(&mut self, actions: &[Action]) -> Answer {
+        let rows = actions.len();
+        if self.actor.critic.as_ref().is_some_and(|critic| critic.network.takes_actions()) {
+            let axes = Array2::from_shape_fn((rows, self.space.axes()), |(row, axis)| actions[row].axes()[axis]);
             let means = |outputs: Array2<f32>| outputs.sum_axis(Axis(1)).insert_axis(Axis(1)) / outputs.ncols() as f32;
-            return Ok(self.critic.judge(states, Some(&rows))?.map(means));
+            return Ok(self.critic(Some(&axes))?.map(means));
         }
-        let pick = |all: Array2<f32>| {
-            Array2::from_shape_fn((all.nrows(), 1), |(row, _)| all[[row, actions[row].choices()[0]]])
-        };
-        Ok(self.action_values(states, space)?.map(pick))
+        let pick =
+            |all: Array2<f32>| Array2::from_shape_fn((rows, 1), |(row, _)| all[[row, actions[row].choices()[0]]]);
+        Ok(self.action_values()?.map(pick))
     }
 
-    fn values(&mut self, states: &States, space: &Space) -> Result<Option<Array2<f32>>> {
-        if matches!(self.critic, Critic::LastOutput) {
-            return Ok(Some(self.outputs(states, Visit::Peek)?.slice_move(s![.., -1..])));
+    fn values(&mut self) -> Answer {
+        let (states, space, random) = (self.states, self.space, &mut self.random.clone());
+        if self.actor.has_value_output {
+            return Ok(Some(self.actor.raw_outputs(Query::peek(states), random)?.slice_move(s![.., -1..])));
         }
-        let outputs = self.decided(states, space)?;
-        let best = |(row, state): (ndarray::ArrayView1<f32>, &State)| match self.decision {
-            _ if space.choices().is_some() => best_action(row, state.legal_actions.as_deref()).into(),
-            Decision::Squashed => Vec::from_iter(row.iter().take(space.axes()).map(|mean| mean.tanh())).into(),
-            _ => Action::from(Vec::from_iter(row.iter().take(space.axes()).copied())),
-        };
-        let best = Vec::from_iter(outputs.outer_iter().zip(states).map(best));
-        self.values_of(states, space, &best)?.map_or_else(|| self.critic.judge(states, None), |values| Ok(Some(values)))
+        let best = self.actor.decision.actions(states, space, Exploration::Greedy, random, || self.outputs())?;
+        self.values_of(&best)?.map_or_else(|| self.critic(None), |values| Ok(Some(values)))
     }
 }
 

@@ -5,7 +5,7 @@ use crate::environments::States;
 use crate::random::Random;
 use crate::{Result, ensure_within};
 
-/// The steps over which each of the summed processes forgets.
+/// The time constant of each summed process, in steps.
 const TIME_CONSTANTS: [f32; 6] = [0.35, 1.4, 5.6, 22.4, 89.6, 358.4];
 
 /// Standard normal noise whose power falls with frequency as 1 / f^β, for a stochastic policy to draw its actions with. It is
@@ -16,9 +16,9 @@ const TIME_CONSTANTS: [f32; 6] = [0.35, 1.4, 5.6, 22.4, 89.6, 358.4];
 #[derive(Clone, Debug)]
 #[doc(alias("gSDE", "pink noise"))]
 pub struct ColoredNoise {
-    /// Of each process. There are none for white noise.
+    /// The standard deviation of each process. White noise has no processes.
     deviations: Vec<f32>,
-    /// For each process of each axis of each copy.
+    /// The value of each process, for each axis of each environment.
     levels: Vec<f32>,
 }
 
@@ -29,6 +29,10 @@ impl ColoredNoise {
         let variances = TIME_CONSTANTS.map(|steps| steps.powf(beta as f32 - 1.0));
         let deviations = variances.iter().map(|variance| (variance / variances.iter().sum::<f32>()).sqrt());
         Ok(Self { deviations: deviations.filter(|_| beta > 0.0).collect(), levels: Vec::new() })
+    }
+
+    pub(super) fn white() -> Self {
+        Self { deviations: Vec::new(), levels: Vec::new() }
     }
 
     /// Whether each draw is independent of the last.
@@ -44,10 +48,10 @@ impl ColoredNoise {
         let (count, is_new) = (self.deviations.len(), self.levels.is_empty());
         let shares = TIME_CONSTANTS.map(|steps| (-steps.recip()).exp());
         self.levels.resize(states.len() * axes * count, 0.0);
-        Array2::from_shape_fn((states.len(), axes), |(copy, axis)| {
-            let levels = &mut self.levels[(copy * axes + axis) * count..][..count];
+        Array2::from_shape_fn((states.len(), axes), |(environment, axis)| {
+            let levels = &mut self.levels[(environment * axes + axis) * count..][..count];
             for ((level, deviation), share) in levels.iter_mut().zip(&self.deviations).zip(shares) {
-                let kept = if is_new || states[copy].first { 0.0 } else { share };
+                let kept = if is_new || states[environment].first { 0.0 } else { share };
                 *level = kept * *level + deviation * (1.0 - kept * kept).sqrt() * random.normal();
             }
             levels.iter().sum()

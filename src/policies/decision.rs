@@ -1,13 +1,15 @@
 use ndarray::Array2;
 use serde::{Deserialize, Serialize};
 
-use super::{Distribution, Support};
+use super::action_operation::{self, ActionOperation, mean};
+use super::{ColoredNoise, Distribution, Exploration, SquashedSample, Support, random_action};
 use crate::Result;
 use crate::approximation::row_major;
-use crate::environments::Space;
+use crate::environments::{Action, Actions, Space, State, States};
 use crate::error::ensure;
+use crate::random::Random;
 
-/// What a network's first outputs mean for the choice of an action. Any further outputs are passed over.
+/// What a network's first outputs mean for the choice of an action. Any further outputs are ignored.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "lowercase")]
 #[non_exhaustive]
@@ -20,7 +22,7 @@ pub enum Decision {
     Distribution,
     /// The continuous action itself.
     Action,
-    /// The parameters of a [`SquashedSample`](super::SquashedSample).
+    /// The parameters of a [`SquashedSample`].
     Squashed,
     /// For each action, quantiles of its return.
     Quantiles {
@@ -30,32 +32,131 @@ pub enum Decision {
 }
 
 impl Decision {
+    /// Turns outputs into an action for each state, within its action mask. Training and testing both act through this.
+    ///
+    /// `outputs` gives a row for each state. It is not called if ε-greedy exploration makes every action random.
+    ///
+    /// ```
+    /// use autodidact::environments::{Space, State};
+    /// use autodidact::policies::{Decision, Exploration};
+    /// use autodidact::{ndarray::array, random::Random};
+    ///
+    /// let (states, space) = ([State::first([0.0]).with_legal_actions([true, false, true])], Space::discrete(3));
+    /// let quantiles = || Ok(array![[0.0, 5.0, 9.0, 9.0, 2.0, 4.0]]);
+    /// let decision = Decision::Quantiles { count: 2 };
+    /// assert_eq!(decision.actions(&states, &space, Exploration::Greedy, &mut Random::new(0), quantiles)?, [2.into()]);
+    /// # Ok::<(), autodidact::Error>(())
+    /// ```
+    pub fn actions(
+        self,
+        states: &States,
+        space: &Space,
+        exploration: Exploration,
+        random: &mut Random,
+        outputs: impl FnOnce() -> Result<Array2<f32>>,
+    ) -> Result<Actions> {
+        let outputs = || {
+            let (outputs, count) = (outputs()?, states.len());
+            ensure!(outputs.nrows() == count, "{} rows of outputs do not fit {count} states", outputs.nrows());
+            self.width(space, outputs.ncols()).map(|_| outputs)
+        };
+        let white = &mut ColoredNoise::white();
+        Ok(match exploration {
+            Exploration::Greedy => self.best(&outputs()?, states, space),
+            Exploration::EpsilonGreedy(epsilon) => {
+                let explored = Vec::from_iter(states.iter().map(|state| explore(Some(epsilon), space, state, random)));
+                let best = if explored.contains(&None) { self.best(&outputs()?, states, space) } else { Vec::new() };
+                let mut best = best.into_iter();
+                explored.into_iter().filter_map(|explored| explored.or(best.next())).collect()
+            }
+            Exploration::Sample => self.sample(&outputs()?, states, space, white, None, random),
+            Exploration::EpsilonSample(epsilon) => {
+                self.sample(&outputs()?, states, space, white, Some(epsilon), random)
+            }
+            Exploration::Colored(noise) => self.sample(&outputs()?, states, space, noise, None, random),
+            Exploration::Perturbed(noise, deviation) => {
+                ensure!(self == Self::Action, "action noise needs `Decision::Action`, not {self:?}");
+                let mut actions = outputs()?.slice_move(ndarray::s![.., ..space.axes()]);
+                noise.perturb(&mut actions, states, deviation, random);
+                self.best(&actions, states, space)
+            }
+        })
+    }
+
+    fn best(self, outputs: &Array2<f32>, states: &States, space: &Space) -> Actions {
+        let (operations, mut values) = (self.lower(space), row_major(outputs).into_owned());
+        let mut actions = vec![blank_action(space); states.len()];
+        for ((row, state), action) in values.chunks_exact_mut(outputs.ncols().max(1)).zip(states).zip(&mut actions) {
+            action_operation::run(&operations, row, state.legal_actions.as_deref(), action);
+        }
+        actions
+    }
+
+    fn sample(
+        self,
+        outputs: &Array2<f32>,
+        states: &States,
+        space: &Space,
+        noise: &mut ColoredNoise,
+        epsilon: Option<f64>,
+        random: &mut Random,
+    ) -> Actions {
+        let actions = match self {
+            Self::Distribution => {
+                // White noise is drawn row by row, between the draws of the discrete choices.
+                let colored = (!noise.is_white()).then(|| noise.draw(states, space.axes(), random));
+                let (mut colored, distribution) = (colored.into_iter().flatten(), Distribution::over(space));
+                let mut normal = |random: &mut Random| colored.next().unwrap_or_else(|| random.normal());
+                let sample = |(row, state): (_, &State)| {
+                    explore(epsilon, space, state, random).unwrap_or_else(|| {
+                        distribution.sample_with(row, state.legal_actions.as_deref(), random, &mut normal)
+                    })
+                };
+                return row_major(outputs).chunks_exact(outputs.ncols().max(1)).zip(states).map(sample).collect();
+            }
+            Self::Squashed => {
+                let sample = SquashedSample::with_noise(outputs, &noise.draw(states, space.axes(), random));
+                Self::Action.best(&sample.actions, states, space)
+            }
+            _ => self.best(outputs, states, space),
+        };
+        actions
+            .into_iter()
+            .zip(states)
+            .map(|(own, state)| explore(epsilon, space, state, random).unwrap_or(own))
+            .collect()
+    }
+
+    /// The operations that give the best action of `space`, which [`width`](Self::width) has accepted.
+    pub(super) fn lower(self, space: &Space) -> Vec<ActionOperation> {
+        let (size, flags) = (space.size(), space.flags());
+        let reduction = match self {
+            Self::Returns(support) => Some(ActionOperation::Expectation { support, actions: size }),
+            Self::Quantiles { count } => Some(ActionOperation::Mean { count, actions: size }),
+            Self::Squashed => Some(ActionOperation::Tanh { axes: size }),
+            Self::Values | Self::Distribution | Self::Action => None,
+        };
+        let choices =
+            space.flag_ranges().enumerate().map(|(choice, columns)| ActionOperation::ArgMax { choice, columns });
+        let axes = (flags < size).then_some(ActionOperation::Axes { columns: flags..size });
+        reduction.into_iter().chain(choices).chain(axes).collect()
+    }
+
     /// The mean return of each action, from outputs that hold a distribution for each. Other outputs come back as they are.
     pub fn action_values(self, outputs: Array2<f32>) -> Array2<f32> {
-        match self {
-            Self::Returns(support) => support.means(&outputs),
-            Self::Quantiles { count } if count > 0 => {
-                let (shape, values) = ((outputs.nrows(), outputs.ncols() / count), row_major(&outputs));
-                Array2::from_shape_fn(shape, |(row, action)| {
-                    mean(&values[row * outputs.ncols() + action * count..][..count])
-                })
-            }
-            _ => outputs,
-        }
+        let group = match self {
+            Self::Returns(support) => support.atoms(),
+            Self::Quantiles { count } if count > 0 => count,
+            _ => return outputs,
+        };
+        let (mut values, (rows, width)) = (row_major(&outputs).into_owned(), outputs.dim());
+        Array2::from_shape_fn((rows, width / group), |(row, action)| {
+            let own = &mut values[row * width + action * group..][..group];
+            if let Self::Returns(support) = self { support.mean(own) } else { mean(own) }
+        })
     }
 
-    /// The same for one row, in its first places.
-    pub(super) fn write_action_values(self, row: &mut [f32], actions: usize) {
-        match self {
-            Self::Returns(support) => {
-                (0..actions).for_each(|at| row[at] = support.mean(&mut row[at * support.atoms()..]))
-            }
-            Self::Quantiles { count } => (0..actions).for_each(|at| row[at] = mean(&row[at * count..][..count])),
-            _ => {}
-        }
-    }
-
-    /// How many outputs it reads. It is an error if there are fewer, or if it cannot choose among such actions.
+    /// The number of outputs that the decision reads. Fewer `available`, or a space that it cannot choose in, is an error.
     pub(crate) fn width(self, actions: &Space, available: usize) -> Result<usize> {
         let (size, is_discrete) = (actions.size(), actions.choices().is_some());
         let (needed, suits) = match self {
@@ -75,12 +176,56 @@ impl Decision {
         matches!(self, Self::Distribution | Self::Squashed)
     }
 
-    /// One that gives the same best action from no more outputs.
+    /// A decision with the same best action that needs no more outputs: a Gaussian's mode needs no deviations.
     pub(super) fn greedy(self, actions: &Space) -> Self {
         if self == Self::Distribution && actions.is_continuous() { Self::Action } else { self }
     }
 }
 
-fn mean(values: &[f32]) -> f32 {
-    values.iter().sum::<f32>() / values.len() as f32
+/// A random action with probability `epsilon`. An ε of 0 still draws a number, and `None` does not.
+fn explore(epsilon: Option<f64>, space: &Space, state: &State, random: &mut Random) -> Option<Action> {
+    random.chance(epsilon?).then(|| random_action(space, state, random))
+}
+
+/// An action of the space's kind, for operations to fill.
+pub(super) fn blank_action(space: &Space) -> Action {
+    space.action(space.choice_sizes().map(|_| 0), std::iter::repeat_n(0.0, space.axes()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::policies::ActionNoise;
+
+    /// Stored runs resume to the same bits only while each kind of exploration draws its numbers in this order.
+    #[test]
+    fn exploration_draws_what_its_parts_draw() {
+        let (states, plane) = (vec![State::first([0.0]); 3], Space::floats(&[2], -1.0, 1.0));
+        let mixed = Space::dictionary([("lane", Space::discrete(2)), ("speed", Space::floats(&[1], -1.0, 1.0))]);
+        let outputs = Array2::from_shape_fn((3, 4), |(row, column)| (row as f32 - column as f32) / 4.0);
+        let check = |decision: Decision, space, exploration: Exploration, expected: &dyn Fn(&mut Random) -> Actions| {
+            let (mut random, mut reference) = (Random::new(1), Random::new(1));
+            let found = decision.actions(&states, space, exploration, &mut random, || Ok(outputs.clone())).unwrap();
+            assert_eq!((found, random), (expected(&mut reference), reference), "{decision:?}");
+        };
+        let actions = |rows: Array2<f32>| Vec::from_iter(rows.outer_iter().map(|row| Action::from(row.to_vec())));
+        for beta in [0.0, 1.0] {
+            let noise = || ColoredNoise::new(beta).unwrap();
+            check(Decision::Squashed, &plane, Exploration::Colored(&mut noise()), &|random| {
+                actions(SquashedSample::with_noise(&outputs, &noise().draw(&states, 2, random)).actions)
+            });
+            check(Decision::Distribution, &mixed, Exploration::Colored(&mut noise()), &|random| {
+                let mut drawn =
+                    Vec::from_iter(if beta > 0.0 { noise().draw(&states, 1, random) } else { Array2::zeros((0, 0)) });
+                let mut normal = |random: &mut Random| if beta > 0.0 { drawn.remove(0) } else { random.normal() };
+                let rows = outputs.outer_iter().map(|row| row.to_vec());
+                rows.map(|row| Distribution::over(&mixed).sample_with(&row, None, random, &mut normal)).collect()
+            });
+        }
+        check(Decision::Action, &plane, Exploration::Perturbed(&mut ActionNoise::new(0.5), 0.3), &|random| {
+            let mut best = outputs.slice(ndarray::s![.., ..2]).to_owned();
+            ActionNoise::new(0.5).perturb(&mut best, &states, 0.3, random);
+            actions(best)
+        });
+    }
 }

@@ -1,6 +1,7 @@
+use std::ops::Range;
+
 use tinyvec::TinyVec;
 
-use super::factors::{Factor, factors, joined};
 use super::{best_action, log_softmax};
 use crate::environments::{Action, Space};
 use crate::random::Random;
@@ -36,7 +37,32 @@ pub struct Score {
     pub entropy: f32,
 }
 
-/// −∞ for an illegal action.
+/// One of the independent distributions in a product.
+struct Factor<'a> {
+    distribution: Distribution,
+    /// Its columns of a row of outputs.
+    columns: Range<usize>,
+    legal: Option<&'a [bool]>,
+    /// The index of the choice that it makes. `None` is the Gaussian.
+    choice: Option<usize>,
+}
+
+impl Factor<'_> {
+    fn of<'a>(&self, row: &'a [f32]) -> &'a [f32] {
+        &row[self.columns.clone()]
+    }
+
+    fn part_of(&self, action: &Action) -> Action {
+        self.choice.map_or_else(|| action.axes().into(), |index| action.choices()[index].into())
+    }
+}
+
+fn joined(parts: impl Iterator<Item = Action>) -> Action {
+    let parts = Vec::from_iter(parts);
+    Action::compound(parts.iter().flat_map(Action::choices).copied(), parts.iter().flat_map(Action::axes).copied())
+}
+
+/// The log-softmax of the legal actions' logits, and −∞ for an illegal action.
 fn log_probabilities(logits: &[f32], legal: Option<&[bool]>) -> TinyVec<[f32; 18]> {
     let mut logits = TinyVec::from(logits);
     logits
@@ -77,7 +103,7 @@ impl Distribution {
         self.sample_with(row, legal, random, &mut Random::normal)
     }
 
-    /// The same, where `normal` gives the standard normal draw of each continuous axis in turn.
+    /// Draws an action, taking the standard normal draw of each continuous axis from `normal`.
     pub fn sample_with(
         &self,
         row: &[f32],
@@ -115,10 +141,17 @@ impl Distribution {
         }
     }
 
-    /// It is a product.
+    /// The factors of a product. Any other distribution panics.
     fn factors<'a>(&'a self, legal: Option<&'a [bool]>) -> impl Iterator<Item = Factor<'a>> {
         let Self::Product { choices, axes } = self else { panic!("{self:?} has no compound actions") };
-        factors(choices, *axes, legal)
+        let categorical = choices.iter().enumerate().scan(0, move |end, (index, &size)| {
+            let columns = std::mem::replace(end, *end + size)..*end;
+            let legal = legal.map(|legal| &legal[columns.clone()]);
+            Some(Factor { distribution: Self::Categorical(size), columns, legal, choice: Some(index) })
+        });
+        let columns = choices.iter().sum()..self.parameters();
+        let gaussian = Factor { distribution: Self::Gaussian(*axes), columns, legal: None, choice: None };
+        categorical.chain((*axes > 0).then_some(gaussian))
     }
 
     /// The log-probability of an action, and the entropy.
@@ -154,7 +187,7 @@ impl Distribution {
         }
     }
 
-    /// Writes the gradient, with respect to the row, of a loss that has these slopes in the two parts of the score.
+    /// Writes the gradient, with respect to the row, of a loss that has these derivatives with respect to the score.
     #[inline]
     pub fn gradient(&self, row: &[f32], legal: Option<&[bool]>, action: &Action, slopes: Score, gradient: &mut [f32]) {
         match action {

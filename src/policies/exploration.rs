@@ -1,22 +1,41 @@
 use ndarray::{Array2, ArrayView1};
 
+use super::{ActionNoise, ColoredNoise, Decision};
 use crate::Result;
 use crate::environments::{Action, Actions, Space, State, States};
 use crate::random::Random;
 
-/// The legal action of the highest value; of several, the first. If none is legal, as may be so in a final state, 0.
+/// How [`Decision::actions`] departs from the best action. A decision with no distribution takes its best in place of a sample.
+#[derive(Debug)]
+#[non_exhaustive]
+pub enum Exploration<'a> {
+    /// Always the best action.
+    Greedy,
+    /// A random legal action with this probability, and otherwise the best.
+    EpsilonGreedy(f64),
+    /// A sample of the policy's distribution.
+    Sample,
+    /// A random legal action with this probability, and otherwise a sample.
+    EpsilonSample(f64),
+    /// A sample whose continuous axes are drawn with this noise.
+    Colored(&'a mut ColoredNoise),
+    /// The action of [`Decision::Action`] plus this noise, moved on by a step of this standard deviation.
+    Perturbed(&'a mut ActionNoise, f64),
+}
+
+/// The first legal action with the highest value. It is 0 if none is legal, as in some final states.
 pub fn best_action(values: ArrayView1<f32>, legal: Option<&[bool]>) -> usize {
     let allowed =
         values.iter().enumerate().filter(|(action, _)| legal.is_none_or(|legal| legal.get(*action) == Some(&true)));
     allowed.reduce(|best, other| if other.1 > best.1 { other } else { best }).map_or(0, |(action, _)| action)
 }
 
-/// Any action that is legal in `state`, each as likely as another.
+/// A uniformly random action among those that are legal in `state`.
 pub fn random_action(space: &Space, state: &State, random: &mut Random) -> Action {
     space.sample_legal(state.legal_actions.as_deref(), random)
 }
 
-/// For each state, a random legal action with chance `epsilon`, and otherwise the best.
+/// For each state, a random legal action with probability `epsilon`, and otherwise the best.
 ///
 /// `values` gives a row of action values for each state. It is not called if every action is random.
 pub fn epsilon_greedy(
@@ -26,13 +45,7 @@ pub fn epsilon_greedy(
     random: &mut Random,
     values: impl FnOnce() -> Result<Array2<f32>>,
 ) -> Result<Actions> {
-    let explore = |state| random.chance(epsilon).then(|| random_action(space, state, random));
-    let explored: Vec<Option<Action>> = states.iter().map(explore).collect();
-    let values = if explored.contains(&None) { values()? } else { Array2::zeros((states.len(), 0)) };
-    let choose = |((explored, state), values): ((Option<Action>, &State), _)| {
-        explored.unwrap_or_else(|| best_action(values, state.legal_actions.as_deref()).into())
-    };
-    Ok(explored.into_iter().zip(states).zip(values.outer_iter()).map(choose).collect())
+    Decision::Values.actions(states, space, Exploration::EpsilonGreedy(epsilon), random, values)
 }
 
 #[cfg(test)]

@@ -1,49 +1,71 @@
 use ndarray::Array2;
 
-use super::Visit;
+use super::{Query, Visit};
 use crate::approximation::{Approximation, Inputs, row_major};
 use crate::checkpoint::{Archive, Checkpoint};
 use crate::environments::{Observations, States};
 use crate::{Error, Result};
 
-/// The memory of a network's recurrent layers, for each copy of the environment by its place in the batch.
+/// The hidden state of one recurrent network in each parallel environment. It is zeroed at an episode's first state.
+///
+/// ```
+/// use autodidact::approximation::{Approximation, Layer, Network};
+/// use autodidact::environments::{Observations, Space, State};
+/// use autodidact::policies::{HiddenState, Query};
+///
+/// let mut network = Approximation::builder(Network::new(&Space::vector(1), [Layer::gru(8), Layer::dense(2)])).build()?;
+/// let (mut hidden_state, first, later) = (HiddenState::default(), [State::first([1.0])], [State::running([1.0], 0.0)]);
+/// let mut step = |query: Query| hidden_state.step(&mut network, query, &Observations::of(query.states())?);
+///
+/// let (start, peeked) = (step(Query::act(&first))?, step(Query::peek(&later))?);
+/// assert_ne!(peeked, start);
+/// assert_eq!(step(Query::act(&later))?, peeked);
+/// assert_eq!(step(Query::act(&first))?, start);
+/// # Ok::<(), autodidact::Error>(())
+/// ```
 #[derive(Clone, Debug, Default)]
-pub(crate) struct HiddenState(Vec<f32>);
+pub struct HiddenState(Vec<f32>);
 
 impl HiddenState {
-    /// A row for each of the first `copies`. One that has not yet acted has zeros.
-    pub fn rows(&mut self, network: &Approximation, copies: usize) -> Result<Array2<f32>> {
-        let size = copies * network.memory_size();
-        self.0.resize(self.0.len().max(size), 0.0);
-        Array2::from_shape_vec((copies, network.memory_size()), self.0[..size].to_vec()).map_err(Error::invalid)
+    /// A row for each of the first `environments`, for a rollout or a replay buffer to store. One that has not acted has zeros.
+    pub fn rows(&mut self, network: &Approximation, environments: usize) -> Result<Array2<f32>> {
+        self.gather(network.memory_size(), 0..environments)
     }
 
-    /// Swaps the memories at these places with those of `other`'s first rows.
-    pub fn exchange(&mut self, other: &mut Self, places: &[usize], size: usize) {
-        self.0.resize(self.0.len().max(places.iter().max().map_or(0, |last| (last + 1) * size)), 0.0);
-        other.0.resize(places.len() * size, 0.0);
-        for (row, place) in places.iter().enumerate() {
-            self.0[place * size..][..size].swap_with_slice(&mut other.0[row * size..][..size]);
+    /// The network's outputs for `inputs`, which has a row for each state of the query. The hidden state moves on unless the
+    /// query is a peek. A network without recurrent layers just predicts.
+    pub fn step(&mut self, network: &mut Approximation, query: Query, inputs: &Observations) -> Result<Array2<f32>> {
+        let size = network.memory_size();
+        if size == 0 {
+            return network.predict(inputs);
         }
+        let (environments, first): (Vec<_>, Vec<_>) = query.rows().map(|(index, state)| (index, state.first)).unzip();
+        let start = self.gather(size, environments.iter().copied())?;
+        let outputs = network.predict(Inputs::from(inputs).with_memory(&start, &first))?;
+        if !query.is_peek() {
+            for (environment, next) in environments.iter().zip(row_major(&network.memory()).chunks_exact(size)) {
+                self.0[environment * size..][..size].copy_from_slice(next);
+            }
+        }
+        Ok(outputs)
     }
 
-    /// The network's outputs for `inputs`, which it is given for these states.
-    pub fn predict(
+    pub(crate) fn predict(
         &mut self,
         network: &mut Approximation,
         (states, inputs): (&States, &Observations),
         visit: Visit,
     ) -> Result<Array2<f32>> {
-        if network.memory_size() == 0 {
-            return network.predict(inputs);
+        self.step(network, if visit == Visit::Peek { Query::peek(states) } else { Query::act(states) }, inputs)
+    }
+
+    fn gather(&mut self, size: usize, environments: impl ExactSizeIterator<Item = usize>) -> Result<Array2<f32>> {
+        let (shape, mut rows) = ((environments.len(), size), Vec::with_capacity(environments.len() * size));
+        for environment in environments {
+            self.0.resize(self.0.len().max((environment + 1) * size), 0.0);
+            rows.extend_from_slice(&self.0[environment * size..][..size]);
         }
-        let (start, first) =
-            (self.rows(network, states.len())?, Vec::from_iter(states.iter().map(|state| state.first)));
-        let outputs = network.predict(Inputs::from(inputs).with_memory(&start, &first))?;
-        if visit != Visit::Peek {
-            self.0[..start.len()].copy_from_slice(&row_major(&network.memory()));
-        }
-        Ok(outputs)
+        Array2::from_shape_vec(shape, rows).map_err(Error::invalid)
     }
 }
 

@@ -1,18 +1,18 @@
 //! From observations to actions: preprocessing, distributions, exploration, and trained agents that only act.
 
+mod acting;
+mod action_operation;
 mod action_scale;
 mod actor;
 mod asking;
 mod colored_noise;
-mod critic;
 mod decision;
 mod distribution;
 mod exploration;
-mod factors;
 mod frames;
 mod hidden_state;
-mod moments;
 mod noise;
+mod normalizer;
 mod players;
 mod policy;
 mod preprocessing;
@@ -23,15 +23,17 @@ mod squashed;
 mod support;
 mod test_agent;
 
+pub use acting::{Acting, Query};
 pub(crate) use action_scale::ActionScale;
 pub use actor::Actor;
 pub use colored_noise::ColoredNoise;
 pub use decision::Decision;
 pub use distribution::{Distribution, Score};
-pub use exploration::{best_action, epsilon_greedy, random_action};
+pub use exploration::{Exploration, best_action, epsilon_greedy, random_action};
 pub(crate) use frames::{Frames, Seats, Visit};
-pub(crate) use hidden_state::HiddenState;
+pub use hidden_state::HiddenState;
 pub use noise::{ActionNoise, smoothed};
+pub use normalizer::RunningNormalizer;
 #[cfg(feature = "cli")]
 pub(crate) use policy::Conversions;
 pub use policy::Policy;

@@ -5,7 +5,7 @@ use crate::checkpoint::{Archive, Checkpoint};
 use crate::environments::States;
 use crate::random::Random;
 
-/// Noise on continuous actions that lingers: an Ornstein-Uhlenbeck process for each axis of each environment, which starts
+/// Temporally correlated noise on continuous actions: an Ornstein-Uhlenbeck process for each axis of each environment, which starts
 /// from zero with every episode. If all of it decays at each step, it is plain Gaussian noise.
 #[derive(Clone, Debug)]
 pub struct ActionNoise {
@@ -22,8 +22,8 @@ impl ActionNoise {
     /// Moves the noise on by a normal step of this deviation, and adds it to the actions, which stay within ±1.
     pub fn perturb(&mut self, actions: &mut Array2<f32>, states: &States, deviation: f64, random: &mut Random) {
         self.levels.resize(actions.len(), 0.0);
-        for (((copy, _), action), level) in actions.indexed_iter_mut().zip(&mut self.levels) {
-            let kept = if states[copy].first { 0.0 } else { (1.0 - self.decay) * *level };
+        for (((environment, _), action), level) in actions.indexed_iter_mut().zip(&mut self.levels) {
+            let kept = if states[environment].first { 0.0 } else { (1.0 - self.decay) * *level };
             *level = kept + deviation as f32 * random.normal();
             *action = (*action + *level).clamp(-1.0, 1.0);
         }

@@ -18,7 +18,7 @@ pub struct Preprocessing {
     pub max_image_size: usize,
     /// Scale an image of floats from its space's bounds to 0 to 1, if they are finite. Networks scale bytes themselves.
     pub scale_images: bool,
-    /// Show each observation less the one before. Bytes become 128 plus half the difference.
+    /// Subtract the previous observation from each. Bytes become 128 plus half the difference.
     pub frame_difference: bool,
     /// Append a thousandth of the episode's steps so far to a vector observation.
     pub time_feature: bool,
@@ -34,13 +34,13 @@ pub struct Preprocessing {
     pub reward_clip: f64,
     /// Learn as if nothing followed a step whose `info` has `life_lost`. The game itself goes on.
     pub episodic_lives: bool,
-    /// The players whose seat ends each frame. It is no setting: a preset works it out from `observe_seat` and the game.
+    /// The players whose seat ends each frame. This is not a setting: a preset derives it from `observe_seat` and the game.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) observed_seats: Option<Seats>,
 }
 
 impl Preprocessing {
-    /// These have been in every run's identity from the start. Any other is left out at its default.
+    /// The settings that are always part of a run's identity. Any other is left out while it has its default.
     pub(crate) const ORIGINAL: [&str; 10] = [
         "grey",
         "resize",
@@ -54,7 +54,7 @@ impl Preprocessing {
         "episodic_lives",
     ];
 
-    /// The height and the width that an image comes to.
+    /// The height and the width of an image after resizing.
     pub(super) fn image_size(&self, (height, width): (usize, usize)) -> (usize, usize) {
         let (height, width) = if self.resize > 0 { (self.resize, self.resize) } else { (height, width) };
         let (longer, limit) = (height.max(width), self.max_image_size);

@@ -1,5 +1,4 @@
-use super::Preprocessing;
-use super::moments::Moments;
+use super::{Preprocessing, RunningNormalizer};
 use crate::checkpoint::{Archive, Checkpoint};
 use crate::environments::{EnvironmentFactory, GoalRewards, State};
 use crate::error::{ensure, ensure_within};
@@ -11,8 +10,8 @@ use crate::{Ranks, Result};
 pub(crate) struct Rewards {
     settings: Preprocessing,
     discount_factor: f64,
-    moments: Option<Moments>,
-    /// The discounted sum of each copy's rewards so far.
+    normalizer: Option<RunningNormalizer>,
+    /// The discounted sum of each environment's rewards so far.
     returns: Vec<f64>,
 }
 
@@ -20,8 +19,8 @@ impl Rewards {
     pub fn new(settings: &Preprocessing, discount_factor: f64) -> Result<Self> {
         ensure_within("reward_scale", settings.reward_scale, 1e-9..=1e9)?;
         ensure_within("reward_clip", settings.reward_clip, 1e-9..=f64::INFINITY)?;
-        let moments = settings.normalize_rewards.then(|| Moments::new(1));
-        Ok(Self { settings: settings.clone(), discount_factor, moments, returns: Vec::new() })
+        let normalizer = settings.normalize_rewards.then(|| RunningNormalizer::new(1));
+        Ok(Self { settings: settings.clone(), discount_factor, normalizer, returns: Vec::new() })
     }
 
     pub fn discount_factor(&self) -> f64 {
@@ -30,11 +29,11 @@ impl Rewards {
 
     /// What a reward is multiplied by, at present, before it is clipped.
     pub fn scale(&self) -> f64 {
-        self.settings.reward_scale / self.moments.as_ref().map_or(1.0, |moments| moments.deviation(0))
+        self.settings.reward_scale / self.normalizer.as_ref().and_then(|own| own.deviations().next()).unwrap_or(1.0)
     }
 
-    /// The environment's rewards of goals, as these would be processed. Hindsight works on what an agent has stored, so
-    /// it needs the goals unchanged.
+    /// The environment's goal rewards, scaled and clipped like any other. Hindsight relabels stored observations, so it
+    /// needs preprocessing that leaves the goals unchanged.
     pub fn of_goals(&self, environment: &EnvironmentFactory) -> Result<GoalRewards> {
         ensure!(
             environment.task().has_goals,
@@ -56,26 +55,28 @@ impl Rewards {
     }
 
     pub fn average_statistics(&mut self, ranks: Ranks) {
-        self.moments.iter_mut().for_each(|moments| moments.average(ranks));
+        self.normalizer.iter_mut().for_each(|normalizer| normalizer.average(ranks));
     }
 
-    /// Changes the reward and the mask of the state that copy `copy` has just reached.
-    pub fn process(&mut self, copy: usize, next: &mut State) {
-        self.count(copy, next);
+    /// Changes the reward and the mask of the state that an environment has just reached.
+    pub fn process(&mut self, environment: usize, next: &mut State) {
+        self.count(environment, next);
         self.apply(next);
     }
 
-    /// The half of that which moves the normaliser.
+    /// Adds the reward of `next` to the normaliser's statistics, and leaves the state alone.
     #[inline]
-    pub fn count(&mut self, copy: usize, next: &State) {
-        if let Some(moments) = self.moments.as_mut().filter(|_| !next.idle) {
-            self.returns.resize(self.returns.len().max(copy + 1), 0.0);
-            let sum = self.discount_factor * self.returns[copy] + self.settings.reward_scale * f64::from(next.reward);
-            moments.add([sum]);
-            self.returns[copy] = if next.done { 0.0 } else { sum };
+    pub fn count(&mut self, environment: usize, next: &State) {
+        if let Some(normalizer) = self.normalizer.as_mut().filter(|_| !next.idle) {
+            self.returns.resize(self.returns.len().max(environment + 1), 0.0);
+            let sum =
+                self.discount_factor * self.returns[environment] + self.settings.reward_scale * f64::from(next.reward);
+            normalizer.add([sum]);
+            self.returns[environment] = if next.done { 0.0 } else { sum };
         }
     }
 
+    /// Changes the reward and the mask of `next`, and leaves the statistics alone.
     #[inline]
     pub fn apply(&self, next: &mut State) {
         let limit = self.settings.reward_clip;
@@ -89,7 +90,7 @@ impl Rewards {
 impl Checkpoint for Rewards {
     fn checkpoint(&mut self, archive: &mut Archive) -> Result<()> {
         archive.vec("returns", &mut self.returns)?;
-        archive.child("moments", &mut self.moments)
+        archive.child("moments", &mut self.normalizer)
     }
 }
 
@@ -104,15 +105,15 @@ mod tests {
         let mut rewards =
             Rewards::new(&Preprocessing { normalize_rewards: true, ..Preprocessing::default() }, 1.0).unwrap();
         for step in 1..=12 {
-            for copy in 0..2 {
+            for environment in 0..2 {
                 let make = if step % 4 == 0 { State::truncated } else { State::running };
-                rewards.process(copy, &mut make([0.0], 1.0));
+                rewards.process(environment, &mut make([0.0], 1.0));
             }
         }
-        let moments = rewards.moments.unwrap();
-        assert_relative_eq!(moments.count(), 24.0 + Moments::PRIOR_COUNT, epsilon = 1e-9);
+        let normalizer = rewards.normalizer.unwrap();
+        assert_relative_eq!(normalizer.count, 24.0 + RunningNormalizer::PRIOR_COUNT, epsilon = 1e-9);
         // The running returns are 1, 2, 3, 4, over and over.
-        assert_relative_eq!(moments.deviation(0), 1.25_f64.sqrt(), epsilon = 1e-4);
+        assert_relative_eq!(normalizer.deviations().next().unwrap(), 1.25_f64.sqrt(), epsilon = 1e-4);
     }
 
     #[test]

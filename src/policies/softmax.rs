@@ -13,7 +13,7 @@ pub fn log_softmax(logits: &mut [f32]) {
     logits.iter_mut().for_each(|logit| *logit = (*logit - largest) - log_sum);
 }
 
-/// Taking this from every logit keeps `exp` from overflowing.
+/// Subtracting the largest logit from each keeps `exp` from overflowing.
 fn largest(logits: &[f32]) -> f32 {
     logits.iter().copied().fold(f32::NEG_INFINITY, f32::max)
 }

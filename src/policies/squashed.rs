@@ -15,7 +15,7 @@ pub struct SquashedSample {
     pub actions: Array2<f32>,
     /// The logarithm of each row's density.
     pub log_probabilities: Vec<f32>,
-    /// Deviation times noise; `None` where the deviation was clamped, and so has no gradient.
+    /// The deviation times the noise. It is `None` where the deviation was clamped, and so has no gradient.
     offsets: Array2<Option<f32>>,
 }
 
@@ -33,8 +33,8 @@ impl SquashedSample {
         let (mut actions, mut offsets) = (Array2::zeros(noise.dim()), Array2::default(noise.dim()));
         let mut log_probabilities = vec![0.0; noise.nrows()];
         for ((row, axis), &draw) in noise.indexed_iter() {
-            let asked = outputs[[row, noise.ncols() + axis]];
-            let log_deviation = asked.clamp(*LOG_DEVIATION.start(), *LOG_DEVIATION.end());
+            let unclamped = outputs[[row, noise.ncols() + axis]];
+            let log_deviation = unclamped.clamp(*LOG_DEVIATION.start(), *LOG_DEVIATION.end());
             let offset = log_deviation.exp() * draw;
             let unsquashed = outputs[[row, axis]] + offset;
             // This is ln(1 − tanh²), in a form that stays finite where tanh rounds to 1.
@@ -42,7 +42,7 @@ impl SquashedSample {
                 2.0 * (std::f32::consts::LN_2 - unsquashed.abs() - (1.0 + (-2.0 * unsquashed.abs()).exp()).ln());
             log_probabilities[row] -= draw * draw / 2.0 + log_deviation + HALF_LOG_TAU + log_slope;
             actions[[row, axis]] = tanh(unsquashed);
-            offsets[[row, axis]] = LOG_DEVIATION.contains(&asked).then_some(offset);
+            offsets[[row, axis]] = LOG_DEVIATION.contains(&unclamped).then_some(offset);
         }
         Self { actions, log_probabilities, offsets }
     }

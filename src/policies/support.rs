@@ -1,11 +1,10 @@
-use ndarray::Array2;
 use serde::{Deserialize, Serialize};
 
 use super::softmax;
 use crate::error::{ensure, ensure_within};
 use crate::{Error, Result};
 
-/// The evenly spaced returns, or atoms, over which a categorical Q-learner spreads its belief (Bellemare et al. 2017).
+/// The evenly spaced returns, or atoms, of a categorical Q-learner's distribution (Bellemare et al. 2017).
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(try_from = "Unchecked")]
 pub struct Support {
@@ -51,25 +50,13 @@ impl Support {
         self.min + self.spacing() * atom as f32
     }
 
-    /// Where a return falls, counted in atoms and held within the support.
+    /// Where a return falls, counted in atoms and clamped to the support.
     pub fn position(self, value: f32) -> f32 {
         ((value - self.min) / self.spacing()).clamp(0.0, (self.atoms - 1) as f32)
     }
 
     fn spacing(self) -> f32 {
         (self.max - self.min) / (self.atoms - 1) as f32
-    }
-
-    /// The mean return of each action, from rows that hold each action's logits side by side.
-    pub fn means(self, logits: &Array2<f32>) -> Array2<f32> {
-        let mut probabilities = vec![0.0; self.atoms];
-        Array2::from_shape_fn((logits.nrows(), logits.ncols() / self.atoms), |(row, action)| {
-            probabilities
-                .iter_mut()
-                .enumerate()
-                .for_each(|(atom, logit)| *logit = logits[[row, action * self.atoms + atom]]);
-            self.mean(&mut probabilities)
-        })
     }
 
     /// The mean return of the first logits, one for each atom. They are left as probabilities.

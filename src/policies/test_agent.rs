@@ -3,7 +3,7 @@ use std::sync::Arc;
 use ndarray::Array2;
 
 use super::players::Script;
-use super::{ActionScale, Actor, Frames, Preprocessing, Visit, random_action};
+use super::{ActionScale, Actor, Frames, Preprocessing, Query, Visit, random_action};
 use crate::Result;
 use crate::environments::{Action, Actions, EnvironmentFactory, Observation, Space, State, States, Task};
 use crate::error::{ensure, ensure_within};
@@ -11,16 +11,16 @@ use crate::random::Random;
 
 /// A trained agent that only acts, with its preprocessing. It takes raw states, of one environment or of many.
 ///
-/// With many, keep each environment at its place in the batch: frames are stacked, and memory is kept, by place.
+/// With many, keep each environment in its row of the batch: frame stacks and hidden states are kept by row.
 #[derive(Debug)]
 pub struct TestAgent {
     pub(super) frames: Frames,
-    /// `None` acts by the script, or else at random.
+    /// Without an actor the agent follows its script, or else acts at random.
     pub(super) actor: Option<Actor>,
     pub(super) scale: ActionScale,
-    /// What the rewards that it learned from were multiplied by. An exported policy does not say.
+    /// The factor that rewards were scaled by in training. An exported policy does not keep it.
     pub(super) reward_scale: Option<f64>,
-    /// What it was trained on, if it was.
+    /// The task that the agent was trained on.
     task: Option<Arc<Task>>,
     pub(super) random: Random,
     pub(super) script: Option<Script>,
@@ -52,7 +52,7 @@ impl TestAgent {
         Self { task: Some(task.clone().into()), ..self }
     }
 
-    /// The baseline: any legal action, each as likely as another.
+    /// The baseline, which takes a uniformly random legal action.
     pub fn random(environment: &EnvironmentFactory) -> Result<Self> {
         let of = |task: &Task| {
             let frames = Frames::new(&Preprocessing::default(), &task.observation_space)?;
@@ -64,7 +64,11 @@ impl TestAgent {
 
     /// An action for each state.
     pub fn act(&mut self, states: &States) -> Result<Actions> {
-        let seen = self.see(states, Visit::Testing)?;
+        self.act_on(Query::act(states))
+    }
+
+    pub(super) fn act_on(&mut self, query: Query) -> Result<Actions> {
+        let (states, seen) = (query.states(), self.preprocess(query)?);
         let Some(actor) = &mut self.actor else {
             let space = self.scale.environment_space();
             let act = |state| match &self.script {
@@ -73,7 +77,7 @@ impl TestAgent {
             };
             return Ok(states.iter().map(act).collect());
         };
-        let actions = actor.act(&seen, self.scale.agent_space(), &mut self.random)?;
+        let actions = actor.act(query.with_states(&seen), self.scale.agent_space(), &mut self.random)?;
         Ok(actions.iter().map(|action| self.scale.to_environment(action)).collect())
     }
 
@@ -87,10 +91,9 @@ impl TestAgent {
     /// They are raw: logits before the mask, or values of rewards as the preset scales them. [`probabilities`](Self::probabilities),
     /// [`action_values`](Self::action_values) and [`values`](Self::values) are in the task's terms.
     pub fn outputs(&mut self, states: &States) -> Result<Array2<f32>> {
-        let seen = self.see(states, Visit::Peek)?;
-        self.actor
-            .as_mut()
-            .map_or_else(|| Ok(Array2::zeros((states.len(), 0))), |actor| actor.outputs(&seen, Visit::Peek))
+        let seen = self.preprocess(Query::peek(states))?;
+        let Some(actor) = &mut self.actor else { return Ok(Array2::zeros((states.len(), 0))) };
+        actor.raw_outputs(Query::peek(&seen), &mut self.random.clone())
     }
 
     /// What the network is given for the state of a single environment, were it the next to be acted on.
@@ -98,15 +101,16 @@ impl TestAgent {
         Ok(self.frames.process(0, state, Visit::Peek)?.observation)
     }
 
-    pub(super) fn see(&mut self, states: &States, visit: Visit) -> Result<Vec<State>> {
-        let see = |(copy, state)| {
+    pub(super) fn preprocess(&mut self, query: Query) -> Result<Vec<State>> {
+        let visit = if query.is_peek() { Visit::Peek } else { Visit::Testing };
+        let preprocess = |(environment, state)| {
             self.scale.environment_space().check_legal_actions(state)?;
-            Ok(self.scale.masked(self.frames.process(copy, state, visit)?))
+            Ok(self.scale.masked(self.frames.process(environment, state, visit)?))
         };
-        states.iter().enumerate().map(see).collect()
+        query.rows().map(preprocess).collect()
     }
 
-    /// Takes a random action with this chance, in place of the preset's `test_exploration`.
+    /// Takes a random action with this probability, in place of the preset's `test_exploration`.
     pub fn set_epsilon(&mut self, epsilon: f64) -> Result<()> {
         ensure_within("epsilon", epsilon, 0.0..=1.0)?;
         self.actor.iter_mut().for_each(|actor| actor.epsilon = epsilon);
@@ -125,21 +129,21 @@ impl TestAgent {
         self.others.iter_mut().try_for_each(|other| other.set_sampling(sampling))
     }
 
-    /// Whether it has a distribution to draw from, and its chance of a random action.
+    /// Whether the agent has a distribution to sample, and its ε.
     #[cfg(all(feature = "cli", unix))]
-    pub(crate) fn ways_to_vary(&self) -> (bool, f64) {
+    pub(crate) fn exploration(&self) -> (bool, f64) {
         self.actor.as_ref().map_or((false, 0.0), |actor| (actor.decision.is_stochastic(), actor.epsilon))
     }
 
-    /// Its frames, its memory and its random state, so that a copy in another process can go on with its episodes.
+    /// Walks the frame stacks, hidden states and random state, so that a copy in another process can go on with the episodes.
     #[cfg(all(feature = "cli", unix))]
     pub(crate) fn checkpoint_episodes(&mut self, archive: &mut crate::checkpoint::Archive) -> Result<()> {
         archive.child("observations", &mut self.frames)?;
         archive.child("random", &mut self.random)?;
-        self.actor.iter_mut().try_for_each(|actor| actor.checkpoint_memory(archive))
+        self.actor.iter_mut().try_for_each(|actor| actor.checkpoint_episodes(archive))
     }
 
-    /// Starts its random choices again from a seed.
+    /// Seeds the agent's random choices.
     pub fn reseed(&mut self, seed: u64) {
         self.random = Random::named(seed, "test agent");
     }
@@ -148,11 +152,11 @@ impl TestAgent {
     pub fn try_clone(&self) -> Result<Self> {
         let others = self.others.iter().map(Self::try_clone).collect::<Result<_>>()?;
         let opponent = self.opponent.as_ref().map(|opponent| opponent.try_clone().map(Box::new)).transpose()?;
-        Ok(Self { others, opponent, ..self.alone()? })
+        Ok(Self { others, opponent, ..self.clone_own_player()? })
     }
 
-    /// The same with no other player's agent.
-    pub(super) fn alone(&self) -> Result<Self> {
+    /// A copy without the other players' agents or the opponent.
+    pub(super) fn clone_own_player(&self) -> Result<Self> {
         let (script, task) = (self.script.clone(), self.task.clone());
         let actor = self.actor.as_ref().map(Actor::try_clone).transpose()?;
         Ok(Self { reward_scale: self.reward_scale, script, task, ..Self::new(&self.frames, actor, self.scale.clone()) })
@@ -161,17 +165,12 @@ impl TestAgent {
     /// The environment in the form that the agent was made for, or the reason why it does not fit.
     pub(crate) fn fitting(&self, environment: &EnvironmentFactory) -> Result<EnvironmentFactory> {
         let fitted = environment.fitted_to(self.frames.input(), self.scale.environment_space())?;
-        self.check_fits(&fitted).map(|()| fitted)
+        fitted.check_spaces(self.frames.input(), self.scale.environment_space())?;
+        self.task.as_ref().map_or(Ok(()), |task| fitted.check_meaning(task)).map(|()| fitted)
     }
 
-    /// What its network takes.
+    /// The space of preprocessed observations.
     pub(crate) fn input_space(&self) -> &Space {
         self.frames.output()
-    }
-
-    /// Refuses an environment whose observations or actions are not those that the agent was made for.
-    pub fn check_fits(&self, environment: &EnvironmentFactory) -> Result<()> {
-        environment.check_spaces(self.frames.input(), self.scale.environment_space())?;
-        self.task.iter().try_for_each(|task| environment.check_meaning(task))
     }
 }

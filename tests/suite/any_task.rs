@@ -103,14 +103,14 @@ fn a_cue_is_remembered_by_every_recurrent_agent_and_not_by_ppo() {
 fn a_recurrent_critic_values_a_state_by_what_came_before() {
     let environment = Challenge::Recall.environment().unwrap();
     let mut preset = trained("ppo_lstm", &environment, 30_000, &["discount_factor=0.8", "normalize_rewards=false"]);
-    let (agent, mut copy) = (preset.agent_mut(), environment.make().unwrap());
-    let mut state = copy.reset(0).unwrap();
+    let (agent, mut instance) = (preset.agent_mut(), environment.make().unwrap());
+    let mut state = instance.reset(0).unwrap();
     // The last four observations are alike, so only memory can tell how near the reward is.
     for steps_left in (0..5).rev() {
         let value = agent.values(std::slice::from_ref(&state)).unwrap()[[0, 0]];
         approx::assert_abs_diff_eq!(value, 0.8_f32.powi(steps_left), epsilon = 0.05);
         let action = agent.act_one(&state).unwrap();
-        let next = copy.step(&action).unwrap();
+        let next = instance.step(&action).unwrap();
         agent.observe(&[Transition::new(std::mem::replace(&mut state, next.clone()), action, next)]).unwrap();
     }
 }
@@ -144,12 +144,13 @@ fn each_kind_of_task_trains_and_loads_on_libtorch() {
 #[test]
 fn a_compound_action_is_recorded_and_cloned() {
     let (environment, folder) = (Challenge::Mixed.environment().unwrap(), tempfile::tempdir().unwrap());
-    let (mut copy, mut writer) = (environment.make().unwrap(), DatasetWriter::create(&folder, &environment).unwrap());
+    let (mut instance, mut writer) =
+        (environment.make().unwrap(), DatasetWriter::create(&folder, &environment).unwrap());
     let steps = Vec::from_iter((0..300).map(|seed| {
-        let state = copy.reset(seed).unwrap();
+        let state = instance.reset(seed).unwrap();
         let bits = Vec::from_iter(state.observation.to_vec().iter().map(|&sign| usize::from(sign > 0.0)));
         let action = Action::compound([bits[0], bits[1]], [3.0 + 2.0 * bits[2] as f32]);
-        Transition::new(state, action.clone(), copy.step(&action).unwrap())
+        Transition::new(state, action.clone(), instance.step(&action).unwrap())
     }));
     assert!(steps.iter().all(|step| step.next.reward == 1.0));
     steps.chunks(1).try_for_each(|step| writer.add(step)).and_then(|()| writer.finish()).unwrap();
@@ -201,7 +202,7 @@ fn hindsight_takes_a_later_goal_of_the_same_episode_and_rewards_it_again() {
     let environment = counter(Space::discrete(2));
     let replay = ReplayBuffer::new(environment.observation_space(), environment.action_space(), 15, 1, 0.5).unwrap();
     let mut replay = replay.with_return_steps(2).with_hindsight(4, GoalRewards::new(&environment)).unwrap();
-    // Two copies count on from 0 and from 50, in episodes of four steps, and the buffer wraps round.
+    // Two environments count on from 0 and from 50, in episodes of four steps, and the buffer wraps round.
     for step in 0..10 {
         replay
             .store(&[0, 50].map(|start| {

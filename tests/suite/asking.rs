@@ -29,6 +29,8 @@ fn q_values_are_in_the_tasks_units_and_an_illegal_action_has_no_chance() {
     assert_eq!(agent.probabilities(&states[1..]).unwrap(), array![[1.0, 0.0], [0.05, 0.95]]);
     let mut random = TestAgent::random(&environment).unwrap();
     assert_eq!(random.probabilities(&states[1..]).unwrap(), array![[1.0, 0.0], [0.5, 0.5]]);
+    let mut scripted = TestAgent::scripted(&environment, |_, _| 0.into()).unwrap();
+    assert_eq!(scripted.probabilities(&states).unwrap_err().kind(), ErrorKind::Unavailable);
     let mut exported = experiment.preset().policy().unwrap().test_agent(autodidact::Device::Cpu).unwrap();
     assert_eq!(
         [random.values(&states), exported.values(&states)].map(|answer| answer.unwrap_err().kind()),
@@ -76,15 +78,17 @@ fn a_recurrent_critic_remembers_the_episode() {
         classic_control::ppo_lstm().env(&cartpole).set("shared_layers=false").set("normalize_observations=false");
     preset = preset.set("normalize_rewards=false").set("n_envs=1");
     let mut preset = preset.build().unwrap();
-    let (mut agent, mut copies) = (preset.test_agent().unwrap(), VectorEnvironment::new(&cartpole, 1, 0).unwrap());
+    let (mut agent, mut environments) =
+        (preset.test_agent().unwrap(), VectorEnvironment::new(&cartpole, 1, 0).unwrap());
     for _ in 0..4 {
-        let actions = agent.act(copies.states()).and_then(|_| preset.agent_mut().act(copies.states())).unwrap();
-        preset.agent_mut().observe(copies.step(actions).unwrap()).unwrap();
+        let actions =
+            agent.act(environments.states()).and_then(|_| preset.agent_mut().act(environments.states())).unwrap();
+        preset.agent_mut().observe(environments.step(actions).unwrap()).unwrap();
     }
     let (value, afresh) =
-        (agent.values(copies.states()).unwrap(), State::first(copies.states()[0].observation.clone()));
+        (agent.values(environments.states()).unwrap(), State::first(environments.states()[0].observation.clone()));
     assert!(
-        value == Vec::from_iter(preset.agent_mut().values(copies.states()).unwrap())
+        value == Vec::from_iter(preset.agent_mut().values(environments.states()).unwrap())
             && value != agent.values(&[afresh]).unwrap()
     );
 }

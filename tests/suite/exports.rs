@@ -1,5 +1,7 @@
 //! An exported `Policy`, and its ONNX file under onnxruntime, act as the trained agent does.
 
+mod searching;
+
 use autodidact::environments::probes::{Kind, Probe};
 use autodidact::environments::wrappers::MapObservations;
 use autodidact::environments::{self, Action, EnvironmentFactory, Observation, Space, Transition, VectorEnvironment};
@@ -14,10 +16,10 @@ use crate::support::{Python, quick, silent, with_any};
 
 /// A thousand steps of random play. Every tenth observation of floats is fifty times too large, so that things saturate.
 fn play(environment: &EnvironmentFactory) -> Vec<Transition> {
-    let (mut copies, mut agent) =
+    let (mut environments, mut agent) =
         (VectorEnvironment::new(environment, 1, 7).unwrap(), TestAgent::random(environment).unwrap());
     let mut steps: Vec<_> =
-        (0..1000).map(|_| copies.step(agent.act(copies.states()).unwrap()).unwrap()[0].clone()).collect();
+        (0..1000).map(|_| environments.step(agent.act(environments.states()).unwrap()).unwrap()[0].clone()).collect();
     let large = steps.iter_mut().step_by(10).flat_map(|step| step.state.observation.as_floats_mut()).flatten();
     large.for_each(|value| *value *= 50.0);
     steps
@@ -122,10 +124,10 @@ fn every_atari_preset_exports_at_its_full_size() {
 
 /// Pendulum's actions, with noise in colour to look at.
 fn noisy_images(space: Space) -> EnvironmentFactory {
-    let wrap = move |copy| {
+    let wrap = move |inner| {
         let shape = space.shape().to_vec();
         let is_bytes = space == Space::bytes(&shape);
-        let noise = MapObservations::new(copy, move |_, random| {
+        let noise = MapObservations::new(inner, move |_, random| {
             let bytes = (0..shape.iter().product()).map(|_| random.below(256) as u8);
             match is_bytes {
                 true => Observation::from_bytes(&shape, bytes.collect()),

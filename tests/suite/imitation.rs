@@ -10,17 +10,17 @@ use tempfile::TempDir;
 
 use crate::support::with_any;
 
-/// The episodes of three copies, in the order of their ends, and then those that were cut short.
+/// The episodes of three parallel environments, in the order of their ends, and then those that were cut short.
 pub fn record(
     environment: &EnvironmentFactory,
     steps: usize,
     mut act: impl FnMut(&State) -> Action,
 ) -> (TempDir, Vec<Vec<Transition>>) {
-    let (folder, mut copies) = (tempfile::tempdir().unwrap(), VectorEnvironment::new(environment, 3, 0).unwrap());
+    let (folder, mut environments) = (tempfile::tempdir().unwrap(), VectorEnvironment::new(environment, 3, 0).unwrap());
     let mut writer = DatasetWriter::create(&folder, environment).unwrap();
     let (mut episodes, mut under_way) = (Vec::new(), vec![Vec::new(); 3]);
     for _ in 0..steps / 3 {
-        let transitions = copies.step(Vec::from_iter(copies.states().iter().map(&mut act))).unwrap();
+        let transitions = environments.step(Vec::from_iter(environments.states().iter().map(&mut act))).unwrap();
         writer.add(transitions).unwrap();
         for (step, own) in transitions.iter().zip(&mut under_way) {
             own.push(step.clone());

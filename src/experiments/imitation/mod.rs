@@ -48,21 +48,21 @@ pub struct Imitation {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct ImitationResult {
-    /// The passes that were made.
+    /// The number of passes over the episodes.
     pub epochs: usize,
-    /// The one whose weights were kept, from 1.
+    /// The epoch whose weights were kept, counted from 1.
     pub best_epoch: usize,
     /// The episodes that were learned from.
     pub training_episodes: usize,
     /// The episodes that were held out.
     pub validation_episodes: usize,
-    /// The mean of [`losses::imitation`](crate::losses::imitation) during that pass.
+    /// The mean of [`losses::imitation`](crate::losses::imitation) during the best epoch.
     pub training_loss: f64,
-    /// The same on the episodes held out, after it.
+    /// The loss on the episodes held out, after the best epoch.
     pub validation_loss: f64,
-    /// The share of their actions that are the clone's best, where actions are discrete.
+    /// The share of the held-out actions that are the clone's best, where actions are discrete.
     pub validation_accuracy: Option<f64>,
-    /// The mean squared error of the critic on those episodes, in the units of the preset's scaled rewards, if it has one.
+    /// The mean squared error of the critic on the episodes held out, in the units of the preset's scaled rewards, if it has one.
     pub critic_loss: Option<f64>,
 }
 
@@ -73,7 +73,7 @@ impl Default for Imitation {
 }
 
 impl Imitation {
-    /// With the defaults that each method gives.
+    /// An imitation with the defaults that each method states.
     pub fn new() -> Self {
         Self { epochs: 200, patience: 10, validation_share: 0.1, learning_rate: 1e-3, minibatch_size: 64, quiet: false }
     }
@@ -83,7 +83,7 @@ impl Imitation {
         Self { epochs, ..self }
     }
 
-    /// It stops after this many passes in a row with no better validation loss. The default is 10.
+    /// Training stops after this many passes in a row with no better validation loss. The default is 10.
     pub fn patience(self, patience: usize) -> Self {
         Self { patience, ..self }
     }
@@ -113,7 +113,7 @@ impl Imitation {
         self.run_with(preset, dataset, |_| ControlFlow::Continue(()))
     }
 
-    /// The same. `callback` sees the best result so far after each epoch, and can stop there.
+    /// As [`run`](Self::run), with a `callback` that sees the best result so far after each epoch and can stop there.
     pub fn run_with(
         &self,
         preset: &mut Preset,
@@ -127,16 +127,18 @@ impl Imitation {
         let (mut random, threads) = (Random::named(preset.seed(), "imitation"), preset.threads());
         let (mut training, mut validation) = self.split(dataset.episodes().len(), &mut random)?;
         let (own_frames, agent, scale, own_rewards) = preset.agent_mut().parts();
-        let acting = agent.actor()?;
-        let cloning_target =
-            CloningTarget::Actions { decision: acting.plain_decision()?, has_value: acting.has_value_output() };
+        let test_actor = agent.actor()?;
+        let cloning_target = CloningTarget::Actions {
+            decision: test_actor.decision_for_imitation()?,
+            has_value: test_actor.has_value_output,
+        };
         let unable = || Error::invalid("this agent has no network of its own for imitation to train; try ppo");
-        let sibling = |original: &Approximation| {
+        let trainable_copy = |original: &Approximation| {
             let mut network = original.sibling().threads(threads).learning_rate(self.learning_rate).build()?;
             network.set_parameters(&original.parameters()?).map(|()| network)
         };
         let actor = agent.acting_network().ok_or_else(unable)?;
-        let (network, frames, rewards) = (sibling(actor)?, own_frames.without_history(), own_rewards.clone());
+        let (network, frames, rewards) = (trainable_copy(actor)?, own_frames.without_history(), own_rewards.clone());
         let minibatch_size = self.minibatch_size;
         let mut trainer =
             CloningTrainer { network, cloning_target, frames, rewards, scale, dataset, minibatch_size, random };
@@ -150,7 +152,7 @@ impl Imitation {
         let (mut result, parameters) = self.fit(&mut trainer, &mut training, &mut validation, &mut watch)?;
         actor.start_from(&parameters)?;
         if let Some(critic) = agent.critic_network().filter(|_| !is_stopped) {
-            (trainer.network, trainer.cloning_target) = (sibling(critic)?, CloningTarget::Values);
+            (trainer.network, trainer.cloning_target) = (trainable_copy(critic)?, CloningTarget::Values);
             let watch = |_: &ImitationResult| callback(&result).is_continue();
             let (fitted, parameters) = self.fit(&mut trainer, &mut training, &mut validation, watch)?;
             critic.start_from(&parameters)?;
@@ -182,7 +184,7 @@ impl Imitation {
         trainer: &mut CloningTrainer,
         training: &mut [usize],
         validation: &mut [usize],
-        mut goes_on: impl FnMut(&ImitationResult) -> bool,
+        mut continues: impl FnMut(&ImitationResult) -> bool,
     ) -> Result<(ImitationResult, Vec<f32>)> {
         let mut pass = |epoch| {
             let training_loss = trainer.pass(training, true)?.loss;
@@ -206,7 +208,7 @@ impl Imitation {
             trainer.network.parameters().map(|parameters| (result, parameters))
         };
         let mut best = pass(1)?;
-        while goes_on(&best.0) && best.0.epochs < self.epochs.min(best.0.best_epoch + self.patience) {
+        while continues(&best.0) && best.0.epochs < self.epochs.min(best.0.best_epoch + self.patience) {
             best.0.epochs += 1;
             let latest = pass(best.0.epochs)?;
             if latest.0.validation_loss < (1.0 - IMPROVEMENT) * best.0.validation_loss {
@@ -221,9 +223,9 @@ impl std::fmt::Display for ImitationResult {
     fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         let Self { epochs, best_epoch, validation_loss, validation_episodes, .. } = self;
         write!(formatter, "kept epoch {best_epoch} of {epochs}: loss {validation_loss:.5}")?;
-        self.validation_accuracy
-            .iter()
-            .try_for_each(|share| write!(formatter, " and accuracy {:.1}%", 100.0 * share))?;
+        if let Some(share) = self.validation_accuracy {
+            write!(formatter, " and accuracy {:.1}%", 100.0 * share)?;
+        }
         write!(formatter, " on {validation_episodes} episodes held out")
     }
 }

@@ -9,7 +9,7 @@ use crate::policies::{ActionScale, Decision, Frames, Rewards, Visit};
 use crate::random::Random;
 use crate::{Result, losses};
 
-/// Stacked frames take several times the room of recorded ones, so only episodes of about this size are at a time.
+/// Stacked frames take several times the memory of recorded ones, so episodes are preprocessed in groups of about this size.
 const GROUP_BYTES: usize = 256 << 20;
 /// The weight of the value's squared error, where one network learns both.
 const VALUE_COEFFICIENT: f32 = 0.25;
@@ -33,7 +33,7 @@ pub(super) struct CloningTrainer<'a> {
     pub random: Random,
 }
 
-/// Over the steps of a pass.
+/// The means over the steps of a pass.
 #[derive(Default)]
 pub(super) struct Means {
     pub loss: f64,
@@ -64,7 +64,7 @@ impl CloningTrainer<'_> {
             let action = self.scale.to_agent(&step.action);
             self.rewards.apply(&mut step.next);
             if step.next.done && step.next.mask != 0.0 && self.learns_values() {
-                // What would have followed a time limit is what the critic expects so far.
+                // A truncated episode bootstraps from the critic as it is so far.
                 let last = (self.frames.process(0, &step.next, Visit::Peek)?, action.clone());
                 future = self.outputs(&[&last], false)?.last().copied().unwrap_or_default();
             }
@@ -91,17 +91,17 @@ impl CloningTrainer<'_> {
         let group_size = GROUP_BYTES / (size_of::<Example>() + seen.size() * seen.element().bytes());
         let (mut group, mut sums, mut count) = (Vec::new(), [0.0; 3], 0.0);
         self.random.shuffle(episodes);
-        for (place, &episode) in episodes.iter().enumerate() {
+        for (index, &episode) in episodes.iter().enumerate() {
             group.extend(self.examples(episode)?);
-            if group.len() < group_size && place + 1 < episodes.len() {
+            if group.len() < group_size && index + 1 < episodes.len() {
                 continue;
             }
             let mut order: Vec<&Example> = group.iter().collect();
             self.random.shuffle(&mut order);
             for batch in order.chunks(self.minibatch_size) {
-                sums.iter_mut()
-                    .zip(self.step(batch, learns)?)
-                    .for_each(|(sum, own)| *sum += f64::from(own) * batch.len() as f64);
+                for (sum, own) in sums.iter_mut().zip(self.step(batch, learns)?) {
+                    *sum += f64::from(own) * batch.len() as f64;
+                }
                 count += batch.len() as f64;
             }
             group.clear();

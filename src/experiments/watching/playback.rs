@@ -32,7 +32,7 @@ pub struct Playback {
 }
 
 impl Playback {
-    /// Makes a copy of the environment for the agent to play.
+    /// Makes an environment for the agent to play.
     pub fn new(agent: TestAgent, environment: &EnvironmentFactory, seed: u64) -> Result<Self> {
         let environment = &agent.fitting(environment)?;
         Ok(Self {
@@ -61,11 +61,13 @@ impl Playback {
     /// Starts an episode or takes a step, and draws the state. An episode of n steps has n + 1 pictures.
     pub fn next_picture(&mut self) -> Result<Image> {
         if self.runner.is_over() {
-            self.runner.begin(self.seed, self.episodes.len() as u64)
+            self.runner.begin(self.seed, self.episodes.len() as u64)?;
         } else {
-            self.runner.step()
-        }?;
-        self.episodes.extend(self.runner.is_over().then(|| self.runner.outcome().episode));
+            self.runner.step()?;
+        }
+        if self.runner.is_over() {
+            self.episodes.push(self.runner.outcome().episode);
+        }
         let mut picture = self.scene()?;
         let Some((agent, state)) = self.runner.view() else { return Ok(picture) };
         if self.shows_input {
@@ -97,7 +99,7 @@ impl Playback {
         &self.episodes
     }
 
-    /// Frames are stacked by the agent, so it is changed only between episodes.
+    /// Replaces the agent if an episode has just ended. Within one, the agent holds the frame stack and the hidden state.
     #[cfg(feature = "cli")]
     pub(super) fn renew_agent(&mut self, latest: impl FnOnce() -> Result<TestAgent>) -> Result<()> {
         if self.runner.is_over() { self.runner.replace_agent(latest()?) } else { Ok(()) }

@@ -10,7 +10,7 @@ use crate::environments::Image;
 use crate::error::ensure;
 use crate::{Error, ErrorKind, Result};
 
-/// In hundredths of a second. Browsers slow down any picture that is shown for less.
+/// The shortest delay of a GIF's frame, in hundredths of a second. Browsers slow down any that is shorter.
 const SHORTEST_DELAY: u64 = 2;
 
 /// Writes pictures of one size as a `.gif`, or as an `.mp4` through `ffmpeg`. It needs no display.
@@ -87,15 +87,15 @@ impl Gif {
     /// Above 50 a second, pictures are left out so that the speed stays right. Only what has changed is stored.
     fn add(&mut self, picture: &Image, fps: f64) -> io::Result<()> {
         self.pictures += 1;
-        let owed = ((100.0 * self.pictures as f64 / fps).round() as u64).saturating_sub(self.time);
-        if owed == 0 && self.shown.is_some() {
+        let delay = ((100.0 * self.pictures as f64 / fps).round() as u64).saturating_sub(self.time);
+        if delay == 0 && self.shown.is_some() {
             return Ok(());
         }
         let whole = [0, 0, picture.width(), picture.height()];
         let [left, top, right, bottom] = self.shown.as_ref().map_or(whole, |shown| changed(shown, picture));
         let part = Image::from_fn(right - left, bottom - top, |x, y| picture.pixel(left + x, top + y));
         let mut frame = gif::Frame::from_rgb_speed(part.width() as u16, part.height() as u16, part.pixels(), 10);
-        (frame.left, frame.top, frame.delay) = (left as u16, top as u16, owed.max(SHORTEST_DELAY) as u16);
+        (frame.left, frame.top, frame.delay) = (left as u16, top as u16, delay.max(SHORTEST_DELAY) as u16);
         frame.dispose = gif::DisposalMethod::Keep;
         (self.time, self.shown) = (self.time + u64::from(frame.delay), Some(picture.clone()));
         self.encoder.write_frame(&frame).map_err(io::Error::other)
@@ -111,7 +111,7 @@ fn changed(before: &Image, after: &Image) -> [usize; 4] {
     differences.reduce(both).unwrap_or([0, 0, 1, 1])
 }
 
-/// Its own messages go to standard error.
+/// A running `ffmpeg`, whose messages go to standard error.
 struct Ffmpeg(Child);
 
 impl Ffmpeg {
@@ -123,7 +123,7 @@ impl Ffmpeg {
         command.args(["-vf", "pad=ceil(iw/2)*2:ceil(ih/2)*2", "-pix_fmt", "yuv420p", "-f", "mp4"]);
         // Otherwise a colon in the name would be read as a protocol.
         command.arg(std::ffi::OsString::from_iter(["file:".as_ref(), output.as_os_str()]));
-        // A terminal's Ctrl-C then leaves it to finish the file.
+        // In its own process group, ffmpeg misses the terminal's Ctrl-C and can finish the file.
         #[cfg(unix)]
         std::os::unix::process::CommandExt::process_group(&mut command, 0);
         command.stdin(Stdio::piped()).stdout(Stdio::null()).spawn().map(Self).map_err(|cause| {
@@ -136,7 +136,7 @@ impl Ffmpeg {
         written.or_else(|cause| self.end().and(Err(cause)))
     }
 
-    /// `wait` closes its input first.
+    /// Waits for ffmpeg to finish. `Child::wait` closes its input first.
     fn end(&mut self) -> io::Result<()> {
         let status = self.0.wait()?;
         if status.success() { Ok(()) } else { Err(io::Error::other(format!("ffmpeg failed ({status})"))) }

@@ -1,4 +1,4 @@
-//! Draws what an agent makes of a state: its value, and each action's probability and Q-value.
+//! Draws a state's value, and each action's probability and Q-value.
 
 use plotters::prelude::*;
 
@@ -17,11 +17,11 @@ const LONGEST_BAR: f32 = 80.0;
 pub(super) fn beside(scene: &Image, agent: &mut TestAgent, state: &State) -> Result<Image> {
     let states = std::slice::from_ref(state);
     let value = if_available(agent.values(states))?.map(|values| values[0]);
-    let chances = if_available(agent.probabilities(states))?.map(Vec::from_iter).unwrap_or_default();
+    let probabilities = if_available(agent.probabilities(states))?.map(Vec::from_iter).unwrap_or_default();
     let q_values = if_available(agent.action_values(states))?.map(Vec::from_iter).unwrap_or_default();
     let height = scene.height().max(8 * LINE);
-    let mut shown = Vec::from_iter(0..chances.len());
-    shown.sort_by(|&left, &right| chances[right].total_cmp(&chances[left]));
+    let mut shown = Vec::from_iter(0..probabilities.len());
+    shown.sort_by(|&left, &right| probabilities[right].total_cmp(&probabilities[left]));
     shown.truncate(height / LINE - 3);
     shown.sort_unstable();
 
@@ -36,11 +36,13 @@ pub(super) fn beside(scene: &Image, agent: &mut TestAgent, state: &State) -> Res
         let headings = ["action", "", "chance", if q_values.is_empty() { "" } else { "Q" }];
         (0..4).filter(|_| !shown.is_empty()).try_for_each(|column| write(1, column, headings[column]))?;
         for (&action, line) in shown.iter().zip(2..) {
-            let end = (COLUMNS[1] + (LONGEST_BAR * chances[action]) as i32, top(line) + 12);
+            let end = (COLUMNS[1] + (LONGEST_BAR * probabilities[action]) as i32, top(line) + 12);
             panel.draw(&Rectangle::new([(COLUMNS[1], top(line)), end], colour(POSITIVE).filled()))?;
             write(line, 0, &action.to_string())?;
-            write(line, 2, &format!("{:.2}", chances[action]))?;
-            q_values.get(action).map(|&value| write(line, 3, &number(value))).transpose()?;
+            write(line, 2, &format!("{:.2}", probabilities[action]))?;
+            if let Some(&value) = q_values.get(action) {
+                write(line, 3, &number(value))?;
+            }
         }
         panel.present()
     };

@@ -27,7 +27,7 @@ impl Viewer {
         self.playback.renew_agent(|| preset.test_agent())?;
         let is_open = self.window.show(&self.playback.next_picture()?);
         // However slow the drawing, training keeps half of the time.
-        self.window.rest_until(Instant::now() + now.elapsed());
+        self.window.delay_until(Instant::now() + now.elapsed());
         is_open
     }
 }

@@ -23,7 +23,7 @@ pub struct Window {
     escape: Escape,
 }
 
-/// Whether that key has been pressed. Polling would miss a tap that falls between two pictures.
+/// Whether Escape has been pressed. Polling would miss a tap that falls between two pictures.
 #[derive(Clone, Debug, Default)]
 struct Escape(Rc<Cell<bool>>);
 
@@ -80,8 +80,8 @@ impl Window {
         now >= self.due
     }
 
-    /// Puts the next picture off, if need be, until this time.
-    pub(super) fn rest_until(&mut self, time: Instant) {
+    /// Delays the next picture until at least this time.
+    pub(super) fn delay_until(&mut self, time: Instant) {
         self.due = self.due.max(time);
     }
 }
@@ -90,9 +90,9 @@ fn open(title: &str, width: usize, height: usize, escape: Escape) -> Result<mini
     let options = WindowOptions { resize: true, scale_mode: ScaleMode::AspectRatioStretch, ..WindowOptions::default() };
     let mut window = minifb::Window::new(title, width, height, options).map_err(|cause| {
         let command = "`autodidact watch ENV MODEL --record FILE`";
-        let cure =
+        let remedy =
             format!("with no display, {} writes a .gif or an .mp4", by_interface(command, "a `Recording`", command));
-        Error::new(ErrorKind::Unavailable, format!("cannot open a window ({cause}); {cure}"))
+        Error::new(ErrorKind::Unavailable, format!("cannot open a window ({cause}); {remedy}"))
     })?;
     window.set_target_fps(0);
     window.set_input_callback(Box::new(escape));

@@ -4,7 +4,7 @@ use crate::Result;
 use crate::checkpoint::{Archive, Checkpoint};
 use crate::environments::State;
 
-/// Files from before this was recorded have neither flag, as an untrained agent has.
+/// Both flags are false for an untrained agent, and for a file from before masks were recorded.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct MaskUse {
     pub some_had_one: bool,
@@ -21,7 +21,7 @@ impl MaskUse {
 
 impl Checkpoint for MaskUse {
     fn checkpoint(&mut self, archive: &mut Archive) -> Result<()> {
-        // A model without masks stays as it always was, so only a checkpoint says that none has been seen yet.
+        // A model that was trained without masks omits the array. A checkpoint keeps it, since a mask may still come.
         let is_stored = if archive.is_loading() {
             archive.holds("seen")
         } else {

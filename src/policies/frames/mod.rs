@@ -1,9 +1,9 @@
 mod mask_use;
-mod part;
+mod pipeline;
 mod seat;
 
 pub(super) use mask_use::MaskUse;
-pub(super) use part::{LUMA, NORMALIZED_LIMIT, PartPreprocessor};
+pub(super) use pipeline::{FrameOperation, LUMA, Pipeline};
 use seat::SeatCode;
 pub(crate) use seat::Seats;
 
@@ -11,13 +11,12 @@ use super::Preprocessing;
 use crate::checkpoint::{Archive, Checkpoint};
 use crate::environments::{ElementType, Observation, Room, Space, State};
 use crate::error::{ensure, ensure_within};
-use crate::onnx::Tensor;
 use crate::{Ranks, Result};
 
 /// Why a state is being processed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Visit {
-    /// To act on it in training: it joins its copy's history and the running statistics.
+    /// To act on it in training: it joins its environment's history and the running statistics.
     Training,
     /// To act on it in a test: it joins the history alone.
     Testing,
@@ -25,16 +24,16 @@ pub(crate) enum Visit {
     Peek,
 }
 
-/// The observation half of [`Preprocessing`], with a history for each copy of the environment.
+/// The observation half of [`Preprocessing`], with a history for each parallel environment.
 #[derive(Clone, Debug)]
 pub(crate) struct Frames {
     settings: Preprocessing,
     input: Space,
     output: Space,
-    /// One for the whole observation, or one for each part where they are not all vectors of floats.
-    stages: Vec<PartPreprocessor>,
-    /// For each such part, room for it before and after its stage. Within an observation, floats may not be aligned.
-    parts: Vec<[Room; 2]>,
+    /// One pipeline for the whole observation, or one for each part if some part is an image or has bytes.
+    pipelines: Vec<Pipeline>,
+    /// Each such part's input and output. They are copied out because floats beside bytes may not be aligned.
+    part_buffers: Vec<[Room; 2]>,
     seat_code: Option<SeatCode>,
     histories: Vec<History>,
     changes_nothing: bool,
@@ -43,10 +42,10 @@ pub(crate) struct Frames {
 
 #[derive(Clone, Debug)]
 struct History {
-    /// States seen in this episode. At 0 the rest means nothing.
+    /// The states seen in this episode. While it is 0 the other fields are stale.
     visits: u64,
-    /// Each stage's last picture, if differences are taken.
-    pictures: Vec<Room>,
+    /// Each pipeline's last frame, if differences are taken.
+    previous_frames: Vec<Room>,
     /// The last output, if frames are stacked.
     stack: Option<Room>,
 }
@@ -57,36 +56,40 @@ impl Frames {
         ensure_within("resize", settings.resize, 0..=2048)?;
         input.validate_for_observations()?;
         let is_split = input.has_bytes_among_parts() || !input.parts().is_empty() && input.has_images();
-        let stages =
-            if is_split { stages_of_parts(settings, input)? } else { vec![PartPreprocessor::new(settings, input)?] };
+        let pipelines =
+            if is_split { pipelines_of_parts(settings, input)? } else { vec![Pipeline::new(settings, input)?] };
         let stacked = |frame: &Space| {
             let mut shape = frame.shape().to_vec();
             shape[0] *= settings.frame_stack;
             Space::of(frame.element(), &shape)
         };
         let is_plain = input.parts().is_empty() || settings.time_feature && !is_split;
-        let coded = if is_plain { stages[0].output.clone() } else { Space::vector(1) };
+        let coded = if is_plain { pipelines[0].output.clone() } else { Space::vector(1) };
         let seat_code = settings.observed_seats.map(|seats| SeatCode::new(seats, &coded)).transpose()?;
         let output = if is_plain {
             stacked(&seat_code.map_or(coded.clone(), |code| code.after(&coded)))
         } else {
             let parts = input.parts().iter().enumerate().map(|(index, part)| {
-                (part.name().to_owned(), if is_split { stages[index].output.clone() } else { part.space().one_hot() })
+                (
+                    part.name().to_owned(),
+                    if is_split { pipelines[index].output.clone() } else { part.space().one_hot() },
+                )
             });
             let parts = parts.chain(seat_code.map(SeatCode::part));
             Space::stacked(parts.map(|(name, frame)| (name, stacked(&frame))), settings.frame_stack)
         };
         output.validate_for_observations()?;
-        let rooms = stages.iter().filter(|_| is_split).map(|stage| [&stage.input, &stage.output].map(Room::of));
+        let buffers =
+            pipelines.iter().filter(|_| is_split).map(|pipeline| [&pipeline.input, &pipeline.output].map(Room::of));
         Ok(Self {
             changes_nothing: settings.frame_stack == 1
                 && seat_code.is_none()
-                && stages.iter().all(PartPreprocessor::changes_nothing),
+                && pipelines.iter().all(Pipeline::changes_nothing),
             settings: settings.clone(),
             input: input.clone(),
             output,
-            parts: rooms.collect(),
-            stages,
+            part_buffers: buffers.collect(),
+            pipelines,
             seat_code,
             histories: Vec::new(),
             masks: MaskUse::default(),
@@ -107,36 +110,36 @@ impl Frames {
         &self.settings
     }
 
-    pub(super) fn stages(&self) -> &[PartPreprocessor] {
-        &self.stages
+    pub(super) fn pipelines(&self) -> &[Pipeline] {
+        &self.pipelines
     }
 
-    /// Whether each part has a stage of its own.
+    /// Whether each part has a pipeline of its own.
     pub(super) fn is_split(&self) -> bool {
-        !self.parts.is_empty()
+        !self.part_buffers.is_empty()
     }
 
     pub fn average_statistics(&mut self, ranks: Ranks) {
-        self.stages.iter_mut().flat_map(|stage| &mut stage.moments).for_each(|moments| moments.average(ranks));
+        self.pipelines.iter_mut().filter_map(Pipeline::normalizer).for_each(|normalizer| normalizer.average(ranks));
     }
 
     /// Sets the mean and the deviation of each value that is normalised.
     #[cfg(all(feature = "cli", unix))]
     pub fn set_statistics(&mut self, mut statistics: impl Iterator<Item = (f64, f64)>) {
-        self.stages.iter_mut().flat_map(|stage| &mut stage.moments).for_each(|moments| moments.set(&mut statistics));
+        self.pipelines.iter_mut().filter_map(Pipeline::normalizer).for_each(|own| own.set(&mut statistics));
     }
 
-    /// The same statistics, with no episode under way.
+    /// A copy with the statistics and no episode under way.
     pub fn without_history(&self) -> Self {
         Self { histories: Vec::new(), ..self.clone() }
     }
 
-    /// Whether it tells the agent its seat, and has none of its own.
+    /// Whether the agent observes its seat, and no player has been set.
     pub fn needs_seat(&self) -> bool {
         self.settings.observed_seats.is_some_and(|seats| seats.player.is_none())
     }
 
-    /// Takes states that do not say whose they are for this player's.
+    /// Sets the player that a state belongs to when it does not say.
     pub fn set_seat(&mut self, player: usize) {
         self.settings.observed_seats.iter_mut().for_each(|seats| seats.player = Some(player));
     }
@@ -145,20 +148,12 @@ impl Frames {
         self.settings.observed_seats.and_then(|seats| seats.player).unwrap_or(0)
     }
 
-    /// Adds its own seat to what the stages have made of a graph's inputs.
-    pub(super) fn seat_to_onnx<'a>(&self, mut inputs: Vec<Tensor<'a>>) -> Vec<Tensor<'a>> {
-        let Some(code) = self.seat_code else { return inputs };
-        let frames = self.settings.frame_stack;
-        let seat = code.to_onnx(self.own_seat(), frames, &inputs[0]);
-        if self.is_split() {
-            inputs.push(seat);
-            return inputs;
-        }
-        let each_frame = inputs[0].reshape(&[frames, self.stages[0].output.size()]);
-        vec![each_frame.beside(&[seat.reshape(&[frames, code.size()])]).reshape(self.output.shape())]
+    /// The values that end each frame to say whose it is, if players share the agent.
+    pub(super) fn seat_values(&self) -> Option<Vec<f32>> {
+        self.seat_code.map(|code| code.values(self.own_seat()).collect())
     }
 
-    /// Refuses a state that it could not process.
+    /// Refuses a state that `process` would refuse.
     #[inline]
     pub fn check(&self, state: &State) -> Result<()> {
         self.input.check_observation(&state.observation)?;
@@ -170,8 +165,8 @@ impl Frames {
         self.settings.observed_seats.map_or(Ok(0), |seats| seats.player_of(state))
     }
 
-    /// The state as the agent of copy `copy` sees it.
-    pub fn process(&mut self, copy: usize, state: &State, visit: Visit) -> Result<State> {
+    /// The state of one parallel environment as the agent sees it.
+    pub fn process(&mut self, environment: usize, state: &State, visit: Visit) -> Result<State> {
         self.input.check_observation(&state.observation)?;
         let player = self.player_of(state)?;
         if visit == Visit::Training {
@@ -180,43 +175,47 @@ impl Frames {
         if self.changes_nothing {
             return Ok(state.clone());
         }
-        self.make_room(copy + 1);
+        self.reserve_histories(environment + 1);
         let mut seen = Observation::zeros(self.output.element(), self.output.shape());
-        self.draw((copy, player), state.observation.raw(), state.first, visit, &mut seen);
-        if let Some(stack) = self.histories[copy].stack.as_mut().filter(|_| visit != Visit::Peek) {
-            // They share their values, so this copies nothing.
+        self.write(environment, player, state.observation.raw(), state.first, visit, &mut seen);
+        if let Some(stack) = self.histories[environment].stack.as_mut().filter(|_| visit != Visit::Peek) {
+            // Clones of an observation share their values, so this copies nothing.
             **stack = seen.clone();
         }
         Ok(state.with_observation(seen))
     }
 
-    /// The same for the only copy of a test, with no allocation, from the bytes of an observation that fits.
-    pub(super) fn see(&mut self, input: &[u8], first: bool, seen: &mut Room) {
-        self.draw((0, self.own_seat()), input, first, Visit::Testing, seen);
-        self.histories[0].stack.iter_mut().for_each(|stack| stack.raw_mut().copy_from_slice(seen.raw()));
+    /// Processes the bytes of a checked observation for a `Policy`'s one episode. It allocates nothing.
+    pub(super) fn process_into(&mut self, input: &[u8], first: bool, output: &mut Room) {
+        self.write(0, self.own_seat(), input, first, Visit::Testing, output);
+        if let Some(stack) = &mut self.histories[0].stack {
+            stack.raw_mut().copy_from_slice(output.raw());
+        }
     }
 
-    fn draw(
+    fn write(
         &mut self,
-        (copy, player): (usize, usize),
+        index: usize,
+        player: usize,
         input: &[u8],
         first: bool,
         visit: Visit,
-        seen: &mut Observation,
+        output: &mut Observation,
     ) {
-        let (stack, history) = (seen.raw_mut(), &mut self.histories[copy]);
+        let (stack, history) = (output.raw_mut(), &mut self.histories[index]);
         let (older, frame) = stack.split_at_mut(stack.len() - stack.len() / self.settings.frame_stack);
-        let (visits, mut pictures) = (if first { 0 } else { history.visits }, history.pictures.iter_mut());
+        let (visits, mut previous_frames) =
+            (if first { 0 } else { history.visits }, history.previous_frames.iter_mut());
         let observed = match self.seat_code {
             Some(code) => code.write(player, frame),
             None => &mut *frame,
         };
-        if self.parts.is_empty() {
-            self.stages[0].see(input, observed, pictures.next(), visits, visit);
+        if self.part_buffers.is_empty() {
+            self.pipelines[0].run(input, observed, previous_frames.next(), visits, visit);
         }
-        for (index, (stage, [before, after])) in self.stages.iter_mut().zip(&mut self.parts).enumerate() {
+        for (index, (pipeline, [before, after])) in self.pipelines.iter_mut().zip(&mut self.part_buffers).enumerate() {
             self.input.read_part(index, input, before.raw_mut());
-            stage.see(before.raw(), after.raw_mut(), pictures.next(), visits, visit);
+            pipeline.run(before.raw(), after.raw_mut(), previous_frames.next(), visits, visit);
             observed[self.output.parts()[index].place()].copy_from_slice(after.raw());
         }
         match &history.stack {
@@ -229,33 +228,36 @@ impl Frames {
         }
     }
 
-    pub(super) fn make_room(&mut self, copies: usize) {
-        while self.histories.len() < copies {
-            let pictures =
-                self.stages.iter().filter(|stage| stage.takes_differences).map(|stage| Room::of(&stage.picture));
+    pub(super) fn reserve_histories(&mut self, environments: usize) {
+        while self.histories.len() < environments {
+            let previous_frames = self
+                .pipelines
+                .iter()
+                .filter(|_| self.settings.frame_difference)
+                .map(|pipeline| Room::of(&pipeline.resized));
             let stack = (self.settings.frame_stack > 1).then(|| Room::of(&self.output));
-            self.histories.push(History { visits: 0, pictures: pictures.collect(), stack });
+            self.histories.push(History { visits: 0, previous_frames: previous_frames.collect(), stack });
         }
     }
 }
 
-/// Images get what is for images, vectors of floats are normalised, and the first of those tells the time.
-fn stages_of_parts(settings: &Preprocessing, input: &Space) -> Result<Vec<PartPreprocessor>> {
+/// Only images are greyed and resized, only other floats are normalised, and the first vector gets the time feature.
+fn pipelines_of_parts(settings: &Preprocessing, input: &Space) -> Result<Vec<Pipeline>> {
     let spaces = Vec::from_iter(input.parts().iter().map(|part| part.space().one_hot()));
     let is_vector = |space: &Space| space.element() == ElementType::F32 && space.shape().len() == 1;
-    let clock = spaces.iter().position(is_vector);
+    let timed_part = spaces.iter().position(is_vector);
     ensure!(
-        clock.is_some() || !settings.time_feature,
+        timed_part.is_some() || !settings.time_feature,
         "`time_feature` needs a part that is a vector of floats, and {input} has none"
     );
-    let stage = |(index, space): (usize, &Space)| {
+    let pipeline = |(index, space): (usize, &Space)| {
         let mut own = settings.clone();
         (own.grey, own.resize) = if space.is_image() { (own.grey, own.resize) } else { (false, 0) };
         own.normalize_observations &= space.element() == ElementType::F32 && !space.is_image();
-        own.time_feature &= clock == Some(index);
-        PartPreprocessor::new(&own, space)
+        own.time_feature &= timed_part == Some(index);
+        Pipeline::new(&own, space)
     };
-    spaces.iter().enumerate().map(stage).collect()
+    spaces.iter().enumerate().map(pipeline).collect()
 }
 
 impl Checkpoint for Frames {
@@ -267,19 +269,28 @@ impl Checkpoint for Frames {
         let mut visits: Vec<u64> = self.histories.iter().map(|history| history.visits).collect();
         archive.vec("visits", &mut visits)?;
         self.histories.truncate(visits.len());
-        self.make_room(visits.len());
-        let of_stage = |name: &str, index: usize| if index == 0 { name.to_owned() } else { format!("{name}{index}") };
-        for (copy, (history, visits)) in self.histories.iter_mut().zip(visits).enumerate() {
+        self.reserve_histories(visits.len());
+        let of_pipeline =
+            |name: &str, index: usize| if index == 0 { name.to_owned() } else { format!("{name}{index}") };
+        for (environment, (history, visits)) in self.histories.iter_mut().zip(visits).enumerate() {
             history.visits = visits;
-            let pictures =
-                history.pictures.iter_mut().enumerate().map(|(index, picture)| (of_stage("picture", index), picture));
-            for (name, room) in pictures.chain(history.stack.as_mut().map(|stack| ("stack".to_owned(), stack))) {
-                archive.array(&format!("{copy}.{name}"), room.raw_mut())?;
+            let previous_frames = history
+                .previous_frames
+                .iter_mut()
+                .enumerate()
+                .map(|(index, frame)| (of_pipeline("picture", index), frame));
+            for (name, buffer) in previous_frames.chain(history.stack.as_mut().map(|stack| ("stack".to_owned(), stack)))
+            {
+                archive.array(&format!("{environment}.{name}"), buffer.raw_mut())?;
             }
         }
         archive.child("masks", &mut self.masks)?;
-        let mut stages = self.stages.iter_mut().enumerate();
-        stages.try_for_each(|(index, stage)| archive.child(of_stage("moments", index), &mut stage.moments))
+        for (index, pipeline) in self.pipelines.iter_mut().enumerate() {
+            if let Some(normalizer) = pipeline.normalizer() {
+                archive.child(of_pipeline("moments", index), normalizer)?;
+            }
+        }
+        Ok(())
     }
 }
 
@@ -293,7 +304,7 @@ mod tests {
         Frames::new(&settings, input).unwrap()
     }
 
-    /// What a copy sees of episodes of single values.
+    /// What the agent sees of episodes of single values.
     fn seen(frames: &mut Frames, episodes: &[&[f32]]) -> Vec<Vec<f32>> {
         let state = |(step, &value)| if step == 0 { State::first([value]) } else { State::running([value], 0.0) };
         let states = episodes.iter().flat_map(|values| values.iter().enumerate().map(state));
@@ -327,7 +338,10 @@ mod tests {
         let image = Observation::from_bytes(&[3, 2, 2], red_green_blue_white).unwrap();
         let state = shrinking.process(0, &State::first(image), Visit::Testing).unwrap();
         assert_eq!(state.observation, Observation::from_bytes(&[1, 1, 1], vec![128]).unwrap());
-        assert_eq!(shrinking.stages[0].grey.as_ref().unwrap().raw(), [76, 150, 29, 255]);
+        let FrameOperation::Grey(grey) = &shrinking.pipelines[0].operations[0] else {
+            panic!("it is not greyed first")
+        };
+        assert_eq!(grey.raw(), [76, 150, 29, 255]);
     }
 
     #[test]
@@ -336,7 +350,8 @@ mod tests {
         for value in [1e6, 1e6 + 2.0].repeat(50) {
             normalizing.process(0, &State::first([value]), Visit::Training).unwrap();
         }
-        approx::assert_relative_eq!(normalizing.stages[0].moments.as_ref().unwrap().deviation(0), 1.0, epsilon = 1e-5);
+        let deviation = normalizing.pipelines[0].normalizer().unwrap().deviations().next().unwrap();
+        approx::assert_relative_eq!(deviation, 1.0, epsilon = 1e-5);
         approx::assert_relative_eq!(
             &seen(&mut normalizing, &[&[1e6, 1e6 + 2.0]]).concat()[..],
             &[-1.0, 1.0][..],

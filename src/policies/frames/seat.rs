@@ -4,7 +4,6 @@ use serde::{Deserialize, Serialize};
 
 use crate::environments::{ElementType, SEAT_PART, Space, State};
 use crate::error::{ensure, ensure_within};
-use crate::onnx::Tensor;
 use crate::{Error, Result};
 
 /// With more players than this, a one-hot code would outweigh most observations.
@@ -72,7 +71,7 @@ impl SeatCode {
         (SEAT_PART.to_owned(), Space::vector(self.digits))
     }
 
-    fn values(self, player: usize) -> impl Iterator<Item = f32> {
+    pub fn values(self, player: usize) -> impl Iterator<Item = f32> {
         let high = if self.element == ElementType::U8 { 255.0 } else { 1.0 };
         (0..self.digits).flat_map(move |digit| {
             let is_set = if self.is_one_hot { digit == player } else { player >> digit & 1 == 1 };
@@ -90,15 +89,5 @@ impl SeatCode {
             }
         }
         rest
-    }
-
-    /// The code of so many stacked frames, as one row for each member of the batch of `other`.
-    pub fn to_onnx<'a>(self, player: usize, frames: usize, other: &Tensor<'a>) -> Tensor<'a> {
-        let zeros = other.map("Flatten").columns(0..1).with("Mul", &[0.0]);
-        zeros.with("Add", &Vec::from_iter(self.values(player)).repeat(frames))
-    }
-
-    pub fn size(self) -> usize {
-        self.digits * self.digit_size
     }
 }

@@ -27,11 +27,11 @@ impl Policy {
     /// A nested part has its whole path, as in `arm.0`.
     pub fn act_on_parts(&mut self, parts: &[(&str, ObservationView)], legal: Option<&[bool]>) -> Result<&Action> {
         self.ensure_mask(legal)?;
-        let (space, out) = (self.frames.input(), self.converted.raw_mut());
+        let (space, out) = (self.graph.frames.input(), self.converted_observation.raw_mut());
         for (place, &(name, values)) in parts.iter().enumerate() {
             let (index, part) = space.part_named(name)?;
             ensure!(parts[..place].iter().all(|&(other, _)| other != name), "the part `{name}` is given twice");
-            if let Some(conversion) = &self.conversions.observations {
+            if let Some(conversion) = &self.graph.conversions.observations {
                 conversion.write_part(index, values, out)?;
             } else {
                 let own = part.space();
@@ -43,29 +43,29 @@ impl Policy {
         if let Some(missing) = space.parts().iter().find(|part| parts.iter().all(|&(name, _)| name != part.name())) {
             return Err(Error::invalid(format!("the part `{}` is missing", missing.name())));
         }
-        self.choose(None, legal, self.starts_episode)?;
-        Ok(self.action_of_the_task())
+        self.interpreter.run(&self.graph, (&*self.converted_observation).into(), legal, false)?;
+        Ok(self.task_action())
     }
 
     /// The action for an [`Environment`](crate::environments::Environment)'s state, which says by itself what is legal and
     /// when an episode starts. The action is as that environment's `step` takes it, so a choice is counted from 0.
     pub fn act_on(&mut self, state: &State) -> Result<&Action> {
-        let (legal, masks) = (state.legal_actions.as_deref(), self.frames.masks);
+        let (legal, masks) = (state.legal_actions.as_deref(), self.graph.frames.masks);
         ensure!(
             legal.is_some() || !masks.some_had_one || masks.some_had_none || state.idle,
             "this policy was trained with an action mask in every state, and this state has none; give it one with \
              `State::with_legal_actions`"
         );
-        if self.conversions.observations.as_ref().is_some_and(|own| !own.changes_nothing) {
-            self.frames.input().check_observation(&state.observation)?;
+        if self.graph.conversions.observations.as_ref().is_some_and(|own| !own.changes_nothing) {
+            self.graph.frames.input().check_observation(&state.observation)?;
         }
-        self.choose(Some((&state.observation).into()), legal, self.starts_episode || state.first)?;
-        Ok(&self.action)
+        self.interpreter.run(&self.graph, (&state.observation).into(), legal, state.first)?;
+        Ok(&self.interpreter.action)
     }
 
     /// Whether it was trained with action masks, and so cannot act without one.
     pub fn needs_mask(&self) -> bool {
-        self.frames.masks.some_had_one
+        self.graph.frames.masks.some_had_one
     }
 
     fn ensure_mask(&self, legal: Option<&[bool]>) -> Result<()> {
@@ -79,30 +79,27 @@ impl Policy {
 
     fn act_on_values(&mut self, observation: ObservationView, legal: Option<&[bool]>) -> Result<&Action> {
         self.ensure_mask(legal)?;
-        let is_laid_out = observation.is_observation_of(self.frames.input());
+        let is_laid_out = observation.is_observation_of(self.graph.frames.input());
         // Such an observation may come from an `Environment`, whose `step` would add the start of each choice again.
         ensure!(
-            !is_laid_out || !self.conversions.actions.as_ref().is_some_and(|own| own.shifts_choices),
+            !is_laid_out || !self.graph.conversions.actions.as_ref().is_some_and(|own| own.shifts_choices),
             "this task's actions do not start at 0, as an `Environment`'s do; give an `Environment`'s state to `act_on`, or \
              the task's own values as a slice or to `act_on_parts`"
         );
-        match self.conversions.observations.as_ref().filter(|own| !own.changes_nothing && !is_laid_out) {
-            Some(conversion) => {
-                conversion.write(observation, self.converted.raw_mut())?;
-                self.choose(None, legal, self.starts_episode)?;
-            }
-            None => self.choose(Some(observation), legal, self.starts_episode)?,
+        let conversion = self.graph.conversions.observations.as_ref();
+        let mut observation = observation;
+        if let Some(conversion) = conversion.filter(|own| !own.changes_nothing && !is_laid_out) {
+            conversion.write(observation, self.converted_observation.raw_mut())?;
+            observation = (&*self.converted_observation).into();
         }
-        Ok(self.action_of_the_task())
+        self.interpreter.run(&self.graph, observation, legal, false)?;
+        Ok(self.task_action())
     }
 
-    fn action_of_the_task(&mut self) -> &Action {
-        match self.conversions.actions.as_ref().filter(|own| !own.changes_nothing) {
-            Some(conversion) => {
-                conversion.write(&self.action, &mut self.converted_action);
-                &self.converted_action
-            }
-            None => &self.action,
-        }
+    fn task_action(&mut self) -> &Action {
+        let conversion = self.graph.conversions.actions.as_ref().filter(|own| !own.changes_nothing);
+        let Some(conversion) = conversion else { return &self.interpreter.action };
+        conversion.write(&self.interpreter.action, &mut self.converted_action);
+        &self.converted_action
     }
 }

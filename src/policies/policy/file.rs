@@ -4,7 +4,7 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Policy, Shared};
+use super::{Graph, Network, Policy};
 use crate::Result;
 use crate::approximation::{Layers, Standalone};
 use crate::checkpoint::{Archive, Checkpoint, Scope, Snapshot};
@@ -13,9 +13,9 @@ use crate::policies::{ActionScale, Decision, Frames, Preprocessing};
 use crate::run_files::check_overwrite;
 
 const RULE: &str = "rule";
-/// Whether its network gives continuous actions in the task's units, and not from −1 to 1.
+/// Whether the network gives continuous actions in the task's units, and not from −1 to 1.
 const UNSCALED: &str = "unscaled";
-/// Whether it takes and gives the values of the task's Gymnasium spaces. Without it they are the agent's.
+/// Whether the policy takes and gives the values of the task's Gymnasium spaces. Without it they are the agent's.
 const CONVERTS: &str = "converts";
 
 #[derive(Serialize, Deserialize)]
@@ -50,7 +50,7 @@ impl Policy {
         Snapshot::from_bytes(bytes).and_then(Self::from_snapshot).map_err(|error| error.context("the policy"))
     }
 
-    /// Writes it. If that fails, any file that was there stays whole. It refuses to replace a model or a run's own files.
+    /// Writes the policy. If that fails, any file that was there stays whole. It refuses to replace a model or a run's own files.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
         check_overwrite(path.as_ref(), Some(Scope::Policy))?;
         self.snapshot()?.save(path)
@@ -62,21 +62,22 @@ impl Policy {
     }
 
     fn snapshot(&self) -> Result<Snapshot> {
-        let Shared { task, network, rule, decision, scale } = &*self.actor;
+        let Graph { task, conversions, frames, network, decision, scale, .. } = &*self.graph;
+        let Network { standalone, rule } = &**network;
         let description = Description {
             task: task.clone(),
-            preprocessing: self.frames.settings().clone(),
-            network: network.layers().clone(),
+            preprocessing: frames.settings().clone(),
+            network: standalone.layers().clone(),
             decision: *decision,
-            joins_choices: scale.joins(),
+            joins_choices: scale.combinations.is_some(),
         };
-        let mut arrays = Arrays(self.frames.without_history(), network.try_clone()?);
+        let mut arrays = Arrays(frames.clone(), standalone.try_clone()?);
         let mut snapshot = Snapshot::within(Scope::Policy, &mut arrays)?;
-        // Within the description, a release that does not know these would pass over them and act otherwise.
+        // These values stand outside the description so that an older release refuses them, and does not act wrongly.
         if let Some(rule) = rule {
             snapshot.insert(RULE.to_owned(), rule)?;
         }
-        for (name, is_set) in [(UNSCALED, scale.is_unscaled()), (CONVERTS, !self.conversions.is_empty())] {
+        for (name, is_set) in [(UNSCALED, scale.is_unscaled), (CONVERTS, !conversions.is_empty())] {
             if is_set {
                 snapshot.insert(name.to_owned(), &true)?;
             }
@@ -103,7 +104,7 @@ impl Policy {
         } else {
             ActionScale::new(actions)
         };
-        let policy = Self::new(task, (&arrays.0, scale), arrays.1, (rule, decision))?;
-        if converts { policy.with_conversions() } else { Ok(policy) }
+        let graph = Graph::lower(task, &arrays.0, Network { standalone: arrays.1, rule }, decision, scale)?;
+        Ok(Self::new(if converts { graph.with_conversions()? } else { graph }))
     }
 }

@@ -1,18 +1,20 @@
 mod acting;
 mod conversions;
 mod file;
+mod graph;
+mod interpreter;
+mod network;
 mod onnx;
 
 use std::sync::Arc;
 
-use ndarray::aview1;
-
 pub(crate) use self::conversions::Conversions;
-use super::rule::Stack;
-use super::{ActionScale, Actor, Decision, Frames, Rule, TestAgent, best_action};
-use crate::approximation::{Standalone, Tape};
-use crate::environments::{Action, ObservationView, Room, Space, Task};
-use crate::{Device, Error, ErrorKind, Result};
+use self::graph::Graph;
+use self::interpreter::Interpreter;
+use self::network::Network;
+use super::{ActionScale, Actor, Frames, TestAgent};
+use crate::environments::{Action, Room, Space, Task};
+use crate::{Device, Result};
 
 /// A trained actor, alone, for a game, a robot or a web page. It takes observations as its task gives them, does all
 /// the preprocessing that its agent had, and gives the best action as the task takes it.
@@ -33,124 +35,36 @@ use crate::{Device, Error, ErrorKind, Result};
 /// ```
 #[derive(Clone)]
 pub struct Policy {
-    actor: Arc<Shared>,
-    conversions: Arc<Conversions>,
-    frames: Frames,
-    starts_episode: bool,
-    /// Room for the task's observation, laid out as the agent takes it.
-    converted: Room,
-    seen: Room,
-    /// That of any recurrent layers, and room for what it becomes, which is kept only if the step succeeds.
-    memory: [Vec<f32>; 2],
-    tape: Tape,
-    stack: Stack,
-    action: Action,
-    /// Room for that action in the task's own values.
+    graph: Arc<Graph>,
+    interpreter: Interpreter,
+    /// The task's observation, converted to what an `Environment` gives.
+    converted_observation: Room,
+    /// The action, converted to the task's own values.
     converted_action: Action,
-}
-
-struct Shared {
-    task: Task,
-    network: Standalone,
-    rule: Option<Rule>,
-    decision: Decision,
-    scale: ActionScale,
 }
 
 impl Policy {
     pub(crate) fn of(task: &Task, frames: &Frames, scale: &ActionScale, actor: &Actor) -> Result<Self> {
-        let (network, decision) = actor.standalone(scale.agent_space())?;
-        Self::new(task.clone(), (frames, scale.clone()), network, (actor.rule.clone(), decision))?.with_conversions()
+        let (network, decision) = Network::of(actor, scale.agent_space())?;
+        Ok(Self::new(Graph::lower(task.clone(), frames, network, decision, scale.clone())?.with_conversions()?))
     }
 
-    fn new(
-        task: Task,
-        (frames, scale): (&Frames, ActionScale),
-        network: Standalone,
-        (rule, decision): (Option<Rule>, Decision),
-    ) -> Result<Self> {
-        let actor = Shared { scale, task, network, rule, decision };
-        let (actions, mut frames) = (&actor.task.action_space, frames.without_history());
-        let available = actor.rule.iter().try_fold(actor.network.outputs(), |outputs, rule| rule.width(outputs))?;
-        actor.decision.width(actor.scale.agent_space(), available)?;
-        let action = actions.action(actions.choice_sizes().map(|_| 0), vec![0.0; actions.axes()]);
-        // Every buffer comes to its full size now.
-        let (seen, mut tape, mut stack) = (Room::of(frames.output()), Tape::default(), Stack::default());
-        frames.make_room(1);
-        let mut memory = [(); 2].map(|()| vec![0.0; actor.network.memory_size()]);
-        let outputs = actor.network.predict(&seen, &mut memory[1], &mut tape);
-        actor.rule.iter().for_each(|rule| _ = rule.run(outputs, &mut stack));
-        Ok(Self {
-            actor: Arc::new(actor),
-            conversions: Arc::default(),
-            converted: Room::of(frames.input()),
-            frames,
-            starts_episode: true,
-            seen,
-            memory,
-            tape,
-            stack,
-            converted_action: action.clone(),
-            action,
-        })
+    fn new(graph: Graph) -> Self {
+        let (interpreter, converted_observation) = (Interpreter::new(&graph), Room::of(graph.frames.input()));
+        let action = &interpreter.action;
+        let converted_action = graph.conversions.actions.as_ref().map_or(action.clone(), |own| own.room_for(action));
+        Self { graph: graph.into(), interpreter, converted_observation, converted_action }
     }
 
-    /// The same policy, taking and giving a Python task's own values. One from a file that was written without them does not.
-    pub(crate) fn with_conversions(mut self) -> Result<Self> {
-        self.conversions = Conversions::of(self.task())?.into();
-        if let Some(conversion) = &self.conversions.actions {
-            self.converted_action = conversion.room_for(&self.action);
-        }
-        Ok(self)
+    /// A policy that takes and gives a Python task's own values, even if this one's file was written without conversions.
+    #[cfg(feature = "cli")]
+    pub(crate) fn with_conversions(self) -> Result<Self> {
+        Ok(Self::new(Arc::unwrap_or_clone(self.graph).with_conversions()?))
     }
 
-    /// Makes the next observation the first of an episode, so that no earlier frame is stacked with it or remembered.
+    /// Makes the next observation the first of an episode, which clears the frame stack and any hidden state.
     pub fn reset(&mut self) {
-        self.starts_episode = true;
-    }
-
-    /// Sets `action` for an observation that is laid out as the agent takes it, or else for the one in `converted`.
-    fn choose(&mut self, observation: Option<ObservationView>, legal: Option<&[bool]>, first: bool) -> Result<()> {
-        let observation = observation.unwrap_or_else(|| (&*self.converted).into());
-        let Shared { network, rule, decision, scale, .. } = &*self.actor;
-        observation.check(self.frames.input())?;
-        if let Some(legal) = legal {
-            scale.environment_space().check_flags(legal)?;
-            scale.environment_space().check_some_legal(legal)?;
-        }
-        self.frames.see(observation.raw(), first, &mut self.seen);
-        self.starts_episode = false;
-        let [memory, next_memory] = &mut self.memory;
-        if first {
-            memory.fill(0.0);
-        }
-        next_memory.copy_from_slice(memory);
-        let outputs = network.predict(&self.seen, next_memory, &mut self.tape);
-        let outputs = if let Some(rule) = rule { rule.run(outputs, &mut self.stack) } else { outputs };
-        if !outputs.iter().all(|output| output.is_finite()) {
-            return Err(Error::new(ErrorKind::NonFinite, "the observation is so large that the network overflows"));
-        }
-        std::mem::swap(memory, next_memory);
-        let size = scale.agent_space().size();
-        match *decision {
-            Decision::Squashed => outputs.iter_mut().for_each(|output| *output = output.tanh()),
-            decision => decision.write_action_values(outputs, size),
-        }
-        let ((choices, axes), actions) = (self.action.numbers_mut(), scale.environment_space());
-        if scale.joins() {
-            let illegal = (0..size).filter(|&joint| legal.is_some_and(|legal| !scale.allows(joint, legal)));
-            illegal.for_each(|joint| outputs[joint] = f32::NEG_INFINITY);
-            choices
-                .iter_mut()
-                .zip(scale.split(best_action(aview1(&outputs[..size]), None)))
-                .for_each(|(choice, to)| *choice = to);
-            return Ok(());
-        }
-        for (choice, flags) in choices.iter_mut().zip(actions.flag_ranges()) {
-            *choice = best_action(aview1(&outputs[flags.clone()]), legal.map(|legal| &legal[flags]));
-        }
-        axes.iter_mut().zip(scale.stretched(&outputs[actions.flags()..])).for_each(|(axis, to)| *axis = to);
-        Ok(())
+        self.interpreter.starts_episode = true;
     }
 
     /// The name of the environment that it was trained on.
@@ -159,31 +73,31 @@ impl Policy {
     }
 
     pub(crate) fn task(&self) -> &Task {
-        &self.actor.task
+        &self.graph.task
     }
 
     /// Whether an action depends on the episode's earlier steps.
     #[cfg(all(feature = "cli", unix))]
-    pub(crate) fn remembers(&self) -> bool {
-        let settings = self.frames.settings();
-        self.actor.network.memory_size() > 0
+    pub(crate) fn is_stateful(&self) -> bool {
+        let settings = self.graph.frames.settings();
+        self.graph.network.hidden_size() > 0
             || settings.frame_stack > 1
             || settings.frame_difference
             || settings.time_feature
     }
 
-    /// Its frames and its memory, so that a copy in another process can go on with its episode.
+    /// Walks the frame stack and the hidden state, so that a copy in another process can go on with the episode.
     #[cfg(all(feature = "cli", unix))]
     pub(crate) fn checkpoint_episode(&mut self, archive: &mut crate::checkpoint::Archive) -> Result<()> {
-        archive.child("observations", &mut self.frames)?;
-        archive.value("starts_episode", &mut self.starts_episode)?;
-        archive.array("memory", &mut self.memory[0])
+        archive.child("observations", &mut self.interpreter.frames)?;
+        archive.value("starts_episode", &mut self.interpreter.starts_episode)?;
+        archive.array("memory", &mut self.interpreter.hidden_state)
     }
 
-    /// What it takes and gives, as in "observations of uint8 (96, 96, 3), actions of int64 ()".
+    /// What the policy takes and gives, as in "observations of uint8 (96, 96, 3), actions of int64 ()".
     #[cfg(feature = "cli")]
     pub(crate) fn describe_values(&self) -> String {
-        let Conversions { observations, actions } = &*self.conversions;
+        let Conversions { observations, actions } = &self.graph.conversions;
         format!(
             "observations of {}, actions of {}",
             observations.as_ref().map_or_else(|| self.observation_space().to_string(), ToString::to_string),
@@ -194,19 +108,18 @@ impl Policy {
     /// The observations of the `Environment` that it was trained on, in which an image has its channels first and a choice is
     /// one-hot. [`act_on`](Self::act_on) takes these.
     pub fn observation_space(&self) -> &Space {
-        self.frames.input()
+        self.graph.frames.input()
     }
 
     /// The actions of the `Environment` that it was trained on, in which each choice is counted from 0.
     pub fn action_space(&self) -> &Space {
-        self.actor.scale.environment_space()
+        &self.graph.task.action_space
     }
 
     /// An agent with the same weights, to [`evaluate`](crate::experiments::evaluate) or to watch.
     pub fn test_agent(&self, device: Device) -> Result<TestAgent> {
-        let actor = Actor::new(&self.actor.network.approximation(device)?, self.actor.decision)?;
-        let actor = self.actor.rule.iter().cloned().try_fold(actor, Actor::with_rule)?;
-        Ok(TestAgent::new(&self.frames, Some(actor), self.actor.scale.clone()).trained_on(&self.actor.task))
+        let Graph { task, frames, network, decision, scale, .. } = &*self.graph;
+        Ok(TestAgent::new(frames, Some(network.actor(*decision, device)?), scale.clone()).trained_on(task))
     }
 }
 

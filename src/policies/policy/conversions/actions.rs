@@ -2,18 +2,19 @@
 
 use std::ops::Range;
 
-use super::description::{Array, Kind, NumberType, Options};
+use super::description::{Array, Kind, Options};
 use crate::environments::{Action, Signed, Space};
+use crate::onnx::DataType;
 use crate::{Error, Result};
 
 /// Which numbers of the agent's action one of the task's arrays holds.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) enum Decoding {
     Choices(Range<usize>),
     Axes(Range<usize>),
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct ActionConversion {
     pub parts: Vec<(Array, Decoding)>,
     /// What is added to each choice.
@@ -35,13 +36,13 @@ impl ActionConversion {
                 return Err(misfit());
             }
             match &array.kind {
-                Kind::Numbers => is_rounded.resize(axes + size, array.number_type != NumberType::Float32),
-                Kind::Switches => options.resize(choices + size, Options { start: 0, count: 2 }),
+                Kind::Box => is_rounded.resize(axes + size, array.data_type != DataType::F32),
+                Kind::MultiBinary => options.resize(choices + size, Options { start: 0, count: 2 }),
                 Kind::Choices(own) => options.extend(own),
             }
             let decoding = match array.kind {
-                Kind::Numbers => Decoding::Axes(axes..is_rounded.len()),
-                Kind::Switches | Kind::Choices(_) => Decoding::Choices(choices..options.len()),
+                Kind::Box => Decoding::Axes(axes..is_rounded.len()),
+                Kind::MultiBinary | Kind::Choices(_) => Decoding::Choices(choices..options.len()),
             };
             parts.push((array, decoding));
         }
@@ -54,7 +55,7 @@ impl ActionConversion {
         Ok(Self { parts, starts, is_rounded, shifts_choices, changes_nothing })
     }
 
-    /// An action of the kind that [`write`](Self::write) fills, for an agent's `action`. The kind is the same at every step.
+    /// A buffer for [`write`](Self::write) to fill, for actions of the kind of `action`.
     pub fn room_for(&self, action: &Action) -> Action {
         // On `wasm32` a `usize` has 32 bits, and the kind should not depend on the machine.
         if self.starts.iter().all(|start| (0..=i64::from(i32::MAX)).contains(start)) {

@@ -1,27 +1,9 @@
 //! Reads Gymnasium's spaces, as `autodidact_descriptions.py` writes them.
 
-use serde::Deserialize;
 use serde_json::Value;
 
+use crate::onnx::DataType;
 use crate::{Error, Result};
-
-/// The type of the numbers in one of a task's arrays, by NumPy's name.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub(crate) enum NumberType {
-    Bool,
-    Int8,
-    Int16,
-    Int32,
-    Int64,
-    Uint8,
-    Uint16,
-    Uint32,
-    Uint64,
-    /// Floats of any width, which a policy takes and gives in 32 bits.
-    #[serde(other)]
-    Float32,
-}
 
 /// The values of a discrete choice: `count` whole numbers from `start`.
 #[derive(Clone, Copy, Debug)]
@@ -36,16 +18,14 @@ pub(crate) struct Array {
     /// Its path within a `Dict` or a `Tuple`, as in `arm.0`. It is empty where the array is the whole.
     pub name: String,
     pub shape: Vec<usize>,
-    pub number_type: NumberType,
+    pub data_type: DataType,
     pub kind: Kind,
 }
 
 #[derive(Clone, Debug)]
 pub(crate) enum Kind {
-    /// A `Box`.
-    Numbers,
-    /// A `MultiBinary`.
-    Switches,
+    Box,
+    MultiBinary,
     /// A `Discrete` or a `MultiDiscrete`, with the options of each of its values.
     Choices(Vec<Options>),
 }
@@ -58,14 +38,13 @@ impl Array {
 
 impl std::fmt::Display for Array {
     fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let number_type = format!("{:?}", self.number_type).to_lowercase();
         let shape = Vec::from_iter(self.shape.iter().map(usize::to_string)).join(", ");
         let separator = if self.name.is_empty() { "" } else { ": " };
-        write!(formatter, "{}{separator}{number_type} ({shape})", self.name)
+        write!(formatter, "{}{separator}{} ({shape})", self.name, self.data_type)
     }
 }
 
-/// The arrays of a space, in order. A part that is no array, such as text, is passed over.
+/// The arrays of a space, in order. A part that is no array, such as text, is skipped.
 pub(super) fn arrays(description: &str) -> Result<Vec<Array>> {
     // Python writes a missing bound as `Infinity`, which is not JSON. No bound is read here.
     let description = description.replace("Infinity,", "0,").replace("Infinity]", "0]");
@@ -75,7 +54,7 @@ pub(super) fn arrays(description: &str) -> Result<Vec<Array>> {
 }
 
 fn gather(space: &Value, path: &[&str], arrays: &mut Vec<Array>) -> Option<()> {
-    let (shape, number_type, kind) = match space[0].as_str()? {
+    let (shape, data_type, kind) = match space[0].as_str()? {
         "Dict" => {
             return space[1].as_array()?.iter().try_for_each(|pair| {
                 let key = pair[0].as_str().map_or_else(|| pair[0].to_string(), str::to_owned);
@@ -86,16 +65,19 @@ fn gather(space: &Value, path: &[&str], arrays: &mut Vec<Array>) -> Option<()> {
             let mut parts = space[1].as_array()?.iter().enumerate();
             return parts.try_for_each(|(index, part)| gather(part, &[path, &[&index.to_string()]].concat(), arrays));
         }
-        "Box" => (sizes(&space[3])?, NumberType::deserialize(&space[4]).ok()?, Kind::Numbers),
-        "MultiBinary" => (sizes(&space[1])?, NumberType::Int8, Kind::Switches),
-        "Discrete" => (Vec::new(), NumberType::Int64, choices(&space[1], &space[2])?),
-        "MultiDiscrete" => {
-            (shape_of(&space[1]), NumberType::deserialize(&space[3]).ok()?, choices(&space[1], &space[2])?)
-        }
+        "Box" => (sizes(&space[3])?, data_type_of(&space[4])?, Kind::Box),
+        "MultiBinary" => (sizes(&space[1])?, DataType::I8, Kind::MultiBinary),
+        "Discrete" => (Vec::new(), DataType::I64, choices(&space[1], &space[2])?),
+        "MultiDiscrete" => (shape_of(&space[1]), data_type_of(&space[3])?, choices(&space[1], &space[2])?),
         _ => return Some(()),
     };
-    arrays.push(Array { name: path.join("."), shape, number_type, kind });
+    arrays.push(Array { name: path.join("."), shape, data_type, kind });
     Some(())
+}
+
+/// A float of any width is taken and given in 32 bits.
+fn data_type_of(name: &Value) -> Option<DataType> {
+    Some(name.as_str()?.parse().unwrap_or(DataType::F32))
 }
 
 fn choices(counts: &Value, starts: &Value) -> Option<Kind> {

@@ -1,21 +1,22 @@
 //! How a Python task's own values become those that its agent learned on, and how the agent's actions become the task's.
 //!
 //! An agent sees a choice one-hot and an image with its channels first, and counts options from 0. In training the bridge
-//! converts. An export has no bridge, so [`Policy`](super::Policy) and its ONNX graph both follow this description.
+//! converts. An export has no bridge, so its graph holds these conversions.
 
 mod actions;
 mod description;
 mod observations;
 
 pub(super) use actions::{ActionConversion, Decoding};
-pub(super) use description::{Array, NumberType, Options};
+use description::Array;
+pub(super) use description::Options;
 pub(super) use observations::{Encoding, ObservationConversion, ObservationPart};
 
 use crate::Result;
 use crate::environments::Task;
 
-/// A task that was written in Rust has neither half, since its values are the agent's.
-#[derive(Debug, Default)]
+/// A task that was written in Rust has neither conversion, since its values are the agent's.
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Conversions {
     pub observations: Option<ObservationConversion>,
     pub actions: Option<ActionConversion>,

@@ -2,15 +2,16 @@
 
 use std::ops::Range;
 
-use super::description::{Array, Kind, NumberType, Options};
+use super::description::{Array, Kind, Options};
 use crate::environments::{ElementType, ObservationView, Space};
 use crate::error::ensure;
+use crate::onnx::DataType;
 use crate::{Error, Result};
 
 /// From here on an `f32` cannot tell one whole number from the next.
 const FIRST_INEXACT: f32 = (1 << f32::MANTISSA_DIGITS) as f32;
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) enum Encoding {
     /// The values stay in their order.
     Plain,
@@ -21,18 +22,18 @@ pub(crate) enum Encoding {
 }
 
 /// One of the task's arrays, and the part of the agent's observation that it becomes.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct ObservationPart {
     pub array: Array,
     pub encoding: Encoding,
-    /// The number of values that it becomes.
+    /// The number of values after encoding.
     pub encoded_size: usize,
     element: ElementType,
-    /// Its bytes within the agent's observation.
+    /// The range of the part's bytes in the agent's observation.
     place: Range<usize>,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct ObservationConversion {
     pub parts: Vec<ObservationPart>,
     pub changes_nothing: bool,
@@ -64,7 +65,7 @@ impl ObservationConversion {
         self.parts.iter().try_for_each(|part| part.write(observation.take(part.array.size()), out))
     }
 
-    /// Converts the values of the array at this place among them.
+    /// Converts the values of the array with this index.
     pub fn write_part(&self, index: usize, values: ObservationView, out: &mut [u8]) -> Result<()> {
         let part = &self.parts[index];
         let fits = values.count() == part.array.size() && part.takes(values.element());
@@ -88,7 +89,7 @@ impl ObservationPart {
                 (Encoding::OneHot(options.clone()), flags)
             }
             // Where both orders give the same shape, the bridge takes the channels to be last.
-            (Kind::Numbers, &[.., height, width, channels], &[_, rows, columns])
+            (Kind::Box, &[.., height, width, channels], &[_, rows, columns])
                 if (height, width) == (rows, columns) && channels > 1 =>
             {
                 (Encoding::ChannelsLast { area: height * width, channels }, array.size())
@@ -100,7 +101,7 @@ impl ObservationPart {
 
     /// Whether the task gives bytes, which the agent may still have taken as floats.
     fn is_bytes(&self) -> bool {
-        matches!(self.array.number_type, NumberType::Uint8 | NumberType::Bool)
+        matches!(self.array.data_type, DataType::U8 | DataType::Bool)
     }
 
     fn changes_nothing(&self) -> bool {

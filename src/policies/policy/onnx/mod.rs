@@ -1,20 +1,20 @@
-//! A policy as an ONNX graph: its preprocessing, its network and its choice.
+//! The back end that translates a graph to ONNX.
 
-mod choice;
-mod ports;
-mod preprocessing;
+mod actions;
+mod observations;
 
 use std::path::Path;
 
 use super::Policy;
+use super::graph::Graph;
 use crate::Result;
 use crate::checkpoint::write_atomically;
 use crate::error::ensure;
-use crate::onnx::{DataType, Graph};
+use crate::onnx::{self, DataType};
 use crate::run_files::check_overwrite;
 
 impl Policy {
-    /// Writes it as ONNX, in operator set 17.
+    /// Writes the policy as ONNX, in operator set 17.
     ///
     /// The input, `observation`, is a batch of the task's observations, and the output, `action`, a batch of its actions.
     /// A Python task's have the shapes and the integer types of its Gymnasium spaces, and each part of a `Dict` or a `Tuple`
@@ -36,26 +36,29 @@ impl Policy {
 
     fn write_onnx(&self, path: &Path, takes_mask: bool) -> Result<()> {
         check_overwrite(path, None)?;
-        let (settings, graph) = (self.frames.settings(), Graph::default());
-        ensure!(
-            !settings.frame_difference && !settings.time_feature,
-            "`frame_difference` and `time_feature` depend on the episode so far, of which an ONNX graph has no memory; \
-             export this policy as .safetensors"
-        );
-        let raw = ports::observations(&graph, &self.frames, self.conversions.observations.as_ref());
-        let stages = raw.into_iter().zip(self.frames.stages());
-        let inputs =
-            Vec::from_iter(stages.map(|(raw, stage)| preprocessing::preprocess(raw, stage, settings.frame_stack)));
-        let inputs = self.frames.seat_to_onnx(inputs);
-        let super::Shared { network, rule, decision, scale, .. } = &*self.actor;
-        let memory = [network.memory_size()];
-        let start = (memory != [0]).then(|| graph.input("memory", DataType::F32, &memory));
-        let (outputs, next_memory) = network.to_onnx(&inputs, start)?;
-        let outputs = rule.iter().try_fold(outputs, |outputs, rule| rule.to_onnx(&outputs, network.outputs()))?;
-        let mask = takes_mask.then(|| graph.input("action_mask", DataType::Bool, &[self.action_space().flags()]));
-        let chosen = choice::choose(&outputs, mask.map(|mask| mask.cast(DataType::F32)).as_ref(), *decision, scale);
-        ports::actions(chosen, self.action_space(), self.conversions.actions.as_ref());
-        next_memory.iter().for_each(|next| next.output("next_memory", DataType::F32, &memory));
-        write_atomically(path, &graph.finish("policy")?)
+        write_atomically(path, &translate(&self.graph, takes_mask)?)
     }
+}
+
+fn translate(graph: &Graph, takes_mask: bool) -> Result<Vec<u8>> {
+    let (model, space, hidden_shape) =
+        (onnx::Graph::default(), &graph.task.action_space, [graph.network.hidden_size()]);
+    let inputs = observations::preprocessed(&model, &graph.frames, graph.conversions.observations.as_ref())?;
+    let hidden_state = (hidden_shape != [0]).then(|| model.input("memory", DataType::F32, &hidden_shape));
+    let (outputs, next_hidden_state) = graph.network.to_onnx(&inputs, hidden_state)?;
+    let mask = takes_mask.then(|| model.input("action_mask", DataType::Bool, &[space.flags()]).cast(DataType::F32));
+    actions::output(
+        actions::choose(&graph.action_operations, outputs, mask),
+        space,
+        graph.conversions.actions.as_ref(),
+    );
+    if let Some(next) = next_hidden_state {
+        next.output("next_memory", DataType::F32, &hidden_shape);
+    }
+    model.finish("policy")
+}
+
+/// The name of the input or the output that holds one part.
+fn port(whole: &str, part: &str) -> String {
+    if part.is_empty() { whole.to_owned() } else { format!("{whole}.{part}") }
 }

@@ -1,0 +1,68 @@
+//! The back end that runs a graph on one observation at a time, from its preprocessing to its action operations.
+
+use super::graph::Graph;
+use super::network::NetworkBuffers;
+use crate::environments::{Action, ObservationView, Room};
+use crate::policies::decision::blank_action;
+use crate::policies::{Frames, action_operation};
+use crate::{Error, ErrorKind, Result};
+
+/// One episode's state, and buffers that have their full size from the start, so that running allocates nothing.
+#[derive(Clone)]
+pub(super) struct Interpreter {
+    pub frames: Frames,
+    pub starts_episode: bool,
+    pub hidden_state: Vec<f32>,
+    /// It replaces `hidden_state` only once a step has succeeded.
+    next_hidden_state: Vec<f32>,
+    preprocessed: Room,
+    network: NetworkBuffers,
+    /// The last action, as an `Environment` takes it.
+    pub action: Action,
+}
+
+impl Interpreter {
+    pub fn new(graph: &Graph) -> Self {
+        let hidden_state = vec![0.0; graph.network.hidden_size()];
+        let mut new = Self {
+            frames: graph.frames.clone(),
+            starts_episode: true,
+            next_hidden_state: hidden_state.clone(),
+            hidden_state,
+            preprocessed: Room::of(graph.frames.output()),
+            network: NetworkBuffers::default(),
+            action: blank_action(&graph.task.action_space),
+        };
+        new.frames.reserve_histories(1);
+        graph.network.run(&new.preprocessed, &mut new.next_hidden_state, &mut new.network);
+        new
+    }
+
+    /// Sets `action` for an observation as an `Environment` gives it. With `first`, an episode starts there.
+    pub fn run(
+        &mut self,
+        graph: &Graph,
+        observation: ObservationView,
+        legal: Option<&[bool]>,
+        first: bool,
+    ) -> Result<()> {
+        observation.check(self.frames.input())?;
+        if let Some(legal) = legal {
+            graph.task.action_space.check_flags(legal)?;
+            graph.task.action_space.check_some_legal(legal)?;
+        }
+        let first = std::mem::take(&mut self.starts_episode) || first;
+        self.frames.process_into(observation.raw(), first, &mut self.preprocessed);
+        if first {
+            self.hidden_state.fill(0.0);
+        }
+        self.next_hidden_state.copy_from_slice(&self.hidden_state);
+        let outputs = graph.network.run(&self.preprocessed, &mut self.next_hidden_state, &mut self.network);
+        if !outputs.iter().all(|output| output.is_finite()) {
+            return Err(Error::new(ErrorKind::NonFinite, "the observation is so large that the network overflows"));
+        }
+        std::mem::swap(&mut self.hidden_state, &mut self.next_hidden_state);
+        action_operation::run(&graph.action_operations, outputs, legal, &mut self.action);
+        Ok(())
+    }
+}
