@@ -2,6 +2,7 @@
 
 use std::fmt::{self, Display};
 use std::path::Path;
+use std::sync::Arc;
 
 /// The most names that an error lists.
 const MOST_LISTED: usize = 80;
@@ -39,17 +40,17 @@ pub enum ErrorKind {
 }
 
 /// A failure, whose message names the thing, the cause and the way out.
-#[derive(Clone, thiserror::Error)]
-#[error("{message}")]
+#[derive(Clone)]
 pub struct Error {
     kind: ErrorKind,
     message: String,
+    source: Option<Arc<dyn std::error::Error + Send + Sync>>,
 }
 
 impl Error {
     /// An error of any kind.
     pub fn new(kind: ErrorKind, message: impl Display) -> Self {
-        Self { kind, message: message.to_string() }
+        Self { kind, message: message.to_string(), source: None }
     }
 
     /// An error of kind [`ErrorKind::InvalidInput`].
@@ -67,16 +68,22 @@ impl Error {
         self.kind
     }
 
-    /// The same error, with the place where it happened put in front.
+    /// Puts the place where the error happened in front of its message.
     #[must_use]
     pub fn context(self, place: impl Display) -> Self {
-        Self::new(self.kind, format!("{place}: {}", self.message))
+        Self { message: format!("{place}: {}", self.message), ..self }
     }
 
     /// Gives the error another kind, and keeps its message.
     #[must_use]
     pub fn with_kind(self, kind: ErrorKind) -> Self {
         Self { kind, ..self }
+    }
+
+    /// Keeps the failure that caused the error, which [`std::error::Error::source`] gives back.
+    #[must_use]
+    pub fn with_source(self, source: impl std::error::Error + Send + Sync + 'static) -> Self {
+        Self { source: Some(Arc::new(source)), ..self }
     }
 
     pub(crate) fn is_interrupt(&self) -> bool {
@@ -129,6 +136,18 @@ impl Error {
             Some(nearest) => Self::invalid(format!("{subject}; did you mean `{}`?", nearest.as_ref())),
             None => Self::invalid(format!("{subject}; {advice}")),
         }
+    }
+}
+
+impl Display for Error {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(&self.message)
+    }
+}
+
+impl std::error::Error for Error {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        Some(self.source.as_deref()?)
     }
 }
 

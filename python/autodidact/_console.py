@@ -69,7 +69,7 @@ def embed() -> None:
 @contextmanager
 def interruptible() -> Iterator[None]:
     """A signal would end the process, or raise `KeyboardInterrupt` within an environment's step. So the first asks for a stop at
-    the end of the step, and has its usual effect once the run is saved. A second Ctrl-C, or the end of our patience, gives the
+    the end of the step, and has its usual effect once the run is saved. A second Ctrl-C, or the end of `PATIENCE_SECONDS`, gives the
     step up."""
     if threading.current_thread() is not threading.main_thread():
         yield

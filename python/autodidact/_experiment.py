@@ -193,8 +193,7 @@ class Experiment:
         for earlier in list(OPEN):
             if folder and earlier.run_dir and earlier.run_dir.resolve() == folder.resolve():
                 earlier.close()
-        with self._sources.raising_again():
-            self._native = builder.build(eval_task, named, bool(quiet))
+        self._native = builder.build(eval_task, named, bool(quiet))
         OPEN.add(self)
 
     @property
@@ -208,12 +207,12 @@ class Experiment:
         A call that passes the budget raises it, and schedules stretch to the new end. Ctrl-C saves the run too, and raises
         `KeyboardInterrupt`. SIGTERM and SIGHUP save it before they end the process.
         """
-        with _console.interruptible(), self._sources.raising_again():
+        with _console.interruptible():
             return Progress(*self._native.train(count("steps", steps)))
 
     def test(self, episodes: int = 100) -> Evaluation:
         """Plays whole episodes with the agent as it is now, on environments of their own. Training is not disturbed."""
-        with _console.interruptible(), self._sources.raising_again():
+        with _console.interruptible():
             return evaluation_of(self._native.test(count("episodes", episodes)))
 
     def save(self, path: AnyPath) -> None:

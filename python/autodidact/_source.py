@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from typing import Any
 
 from . import _console, _native
@@ -12,16 +11,12 @@ from ._values import AnyPath, assignments
 
 
 class Source:
-    # Those of a vector environment.
+    # The number of parallel environments, which a vector environment fixes.
     n_envs: int | None = None
 
     def task(self, stored: list[str]) -> Task:
         """`stored` are options from a file, each `key=value`, which its own replace."""
         raise NotImplementedError
-
-    def exception(self) -> BaseException | None:
-        """What the environment has last raised in another process."""
-        return None
 
 
 class Named(Source):
@@ -51,22 +46,19 @@ class Named(Source):
             return str(error).startswith("unknown environment") and is_registered(self.name)
         return False
 
-    def exception(self) -> BaseException | None:
-        return self.in_python.exception() if self.in_python else None
-
 
 def source_of(env: Any, options: dict[str, Any], name: str | None, processes: bool) -> Source:
     if isinstance(env, str):
         if name is not None:
             raise ValueError(f"`name` is for an environment of your own, and this one is called {env}")
         return Named(env, options, processes)
-    from ._gymnasium.tasks import Own
+    from ._gymnasium.tasks import UserDefined
 
-    return Own(env, options, name, processes)
+    return UserDefined(env, options, name, processes)
 
 
 class Sources:
-    """Those of one experiment: the training environment's first."""
+    """Keeps the sources of one experiment alive. The first is the training environment's."""
 
     def __init__(self) -> None:
         self.all: list[Source] = []
@@ -87,25 +79,12 @@ class Sources:
         _console.embed()
         texts = list(stored)
         self.all.append(source := source_of(env, options, name, processes))
-        with self.raising_again():
-            task = source.task(texts)
-            # The file goes by the environment's proper name, which is known only now.
-            if (
-                isinstance(env, str)
-                and preset is not None
-                and (own := _native.preset_environment_options(preset, task.name))
-            ):
-                return source.task(own + texts)
-            return task
-
-    @contextmanager
-    def raising_again(self) -> Iterator[None]:
-        """Raises what an environment has raised in another process, in place of our message about that."""
-        try:
-            yield
-        except ValueError as error:
-            for exception in filter(None, [source.exception() for source in self.all]):
-                if f"Python raised {type(exception).__name__}" in str(error):
-                    exception.add_note(f"autodidact: {error}")
-                    raise exception from None
-            raise
+        task = source.task(texts)
+        # The file goes by the environment's proper name, which is known only now.
+        if (
+            isinstance(env, str)
+            and preset is not None
+            and (own := _native.preset_environment_options(preset, task.name))
+        ):
+            return source.task(own + texts)
+        return task

@@ -1,23 +1,32 @@
 //! Every call of the library goes through here: without the interpreter's lock, and with its errors made into Python's.
 
-use std::collections::VecDeque;
+use std::fmt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::{Mutex, MutexGuard, PoisonError, TryLockError};
+use std::sync::{Mutex, TryLockError};
 
+use autodidact::bindings::PickledException;
 use autodidact::{Error, ErrorKind, Result};
 use pyo3::exceptions::{PyKeyboardInterrupt, PyOSError, PyValueError};
 use pyo3::prelude::*;
+use pyo3::types::PyBytes;
 
 use crate::host;
 
-/// The library passes over some failures, such as those of a replay, so not every exception is asked for again.
-const MOST_KEPT: usize = 8;
-
-/// The latest exceptions of users' code, each with the message that stands for it within the library.
-fn raised() -> MutexGuard<'static, VecDeque<(String, PyErr)>> {
-    static RAISED: Mutex<VecDeque<(String, PyErr)>> = Mutex::new(VecDeque::new());
-    RAISED.lock().unwrap_or_else(PoisonError::into_inner)
+/// The source of an error that users' code has raised. The exception is taken out when it is raised again, since its
+/// traceback may refer to the experiment that keeps the error.
+#[derive(Debug)]
+struct Raised {
+    message: String,
+    exception: Mutex<Option<PyErr>>,
 }
+
+impl fmt::Display for Raised {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.write_str(&self.message)
+    }
+}
+
+impl std::error::Error for Raised {}
 
 pub fn call<T: Send>(py: Python, work: impl FnOnce() -> Result<T> + Send) -> PyResult<T> {
     let panicked = |payload: Box<dyn std::any::Any + Send>| {
@@ -36,28 +45,32 @@ pub fn in_python<T>(work: impl FnOnce(Python) -> PyResult<T>) -> Result<T> {
     let outcome = Python::try_attach(|py| {
         work(py).map_err(|exception| {
             let message = format!("Python raised {exception}");
-            let mut kept = raised();
-            kept.push_front((message.clone(), exception));
-            // Dropping an exception may run any code.
-            let _oldest = (kept.len() > MOST_KEPT).then(|| kept.pop_back());
-            drop(kept);
-            Error::environment(message)
+            Error::environment(&message).with_source(Raised { message, exception: Mutex::new(Some(exception)) })
         })
     });
     outcome.unwrap_or_else(|| Err(Error::environment("Python is shutting down")))
 }
 
+/// The exception that has caused the error, here or in a worker, and what the error says beyond it.
+fn original(py: Python, error: &Error) -> Option<(PyErr, String)> {
+    let (source, message) = (std::error::Error::source(error)?, error.to_string());
+    if let Some(PickledException(pickle)) = source.downcast_ref() {
+        let exception = py.import("pickle").ok()?.call_method1("loads", (PyBytes::new(py, pickle),)).ok()?;
+        return Some((PyErr::from_value(exception), message));
+    }
+    let raised: &Raised = source.downcast_ref()?;
+    let place = message.trim_end_matches(&raised.message).trim_end_matches([':', ' ']);
+    Some((raised.exception.lock().ok()?.take()?, place.to_owned()))
+}
+
 fn exception(py: Python, error: &Error) -> PyErr {
-    let message = error.to_string();
-    let own = {
-        let mut kept = raised();
-        kept.iter().position(|(text, _)| message.ends_with(text)).and_then(|place| kept.remove(place))
-    };
-    if let Some((text, exception)) = own {
-        let place = message[..message.len() - text.len()].trim_end_matches([':', ' ']);
-        (!place.is_empty()).then(|| exception.add_note(py, format!("autodidact: {place}")));
+    if let Some((exception, note)) = original(py, error) {
+        if !note.is_empty() {
+            exception.add_note(py, format!("autodidact: {note}")).ok();
+        }
         return exception;
     }
+    let message = error.to_string();
     match error.kind() {
         ErrorKind::Interrupted { .. } => PyKeyboardInterrupt::new_err(message),
         ErrorKind::Io | ErrorKind::Device => PyOSError::new_err(message),

@@ -37,12 +37,6 @@ mod _native {
         Ok(())
     }
 
-    /// The name and the source of each module of the bridge.
-    #[pyfunction]
-    fn bridge_modules() -> Vec<(&'static str, &'static str)> {
-        bindings::MODULES.to_vec()
-    }
-
     #[pyfunction]
     fn command_line(py: Python, python: PathBuf, arguments: Vec<OsString>) -> PyResult<u8> {
         crate::boundary::call(py, || Ok(bindings::command_line(python, arguments)))

@@ -1,4 +1,4 @@
-//! Carries the bridge's messages to a `Link` of `_link.py`, in this interpreter.
+//! Carries the bridge's messages to a `Link` of `_gymnasium/link.py`, in this interpreter.
 
 use autodidact::Result;
 use autodidact::bindings::{Link, Reader};
@@ -43,7 +43,7 @@ impl Link for PythonLink {
     }
 
     fn busy_copy(&self) -> Option<usize> {
-        in_python(|py| self.server.call_method0(py, "busy_copy")?.extract(py)).ok()?
+        in_python(|py| self.server.call_method0(py, "failed_env")?.extract(py)).ok()?
     }
 }
 
@@ -57,7 +57,7 @@ impl Drop for PythonLink {
 
 enum Piece<'py> {
     Bytes(Bound<'py, PyBytes>),
-    /// Of an environment's own array.
+    /// A view of an environment's own array.
     View(PyBuffer<u8>),
 }
 

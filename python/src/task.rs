@@ -29,8 +29,8 @@ impl Task {
         options: Vec<String>,
         traits: Option<Vec<String>>,
     ) -> PyResult<Self> {
-        let location = Location::Here(Arc::new(move |order, copies| {
-            Ok(Box::new(PythonLink::new(in_python(|py| open.call1(py, (order, copies)))?)))
+        let location = Location::Here(Arc::new(move |config, count| {
+            Ok(Box::new(PythonLink::new(in_python(|py| open.call1(py, (config, count)))?)))
         }));
         call(py, || bindings::python_task((location, is_game), name, &options, traits.as_deref()).map(Self))
     }

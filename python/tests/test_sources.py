@@ -17,10 +17,9 @@ class Priced(Corridor):
 gymnasium.register("Priced-v0", Priced)
 """
 DIGEST = """
-import autodidact._bridge
-from autodidact_making import Maker
-maker = Maker({"id": "priced:Priced-v0", "keywords": {}, "max_episode_steps": None})
-print(maker.source_digest(maker.make()))
+from autodidact._bridge.factories import EnvFactory
+factory = EnvFactory({"id": "priced:Priced-v0", "keywords": {}, "max_episode_steps": None})
+print(factory.source_digest(factory.make()))
 """
 
 

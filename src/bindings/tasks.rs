@@ -2,7 +2,9 @@
 
 use crate::environments::gymnasium::environment::factory_at;
 use crate::environments::gymnasium::protocol::{self, Body, Spaces};
-pub use crate::environments::gymnasium::{environment::Location, process::MODULES, protocol::Link, protocol::Reader};
+pub use crate::environments::gymnasium::{
+    environment::Location, process::PickledException, protocol::Link, protocol::Reader,
+};
 use crate::environments::{Action, EnvironmentFactory, Space, State, Task};
 use crate::settings::parse_assignments;
 use crate::{Error, Result};
@@ -22,7 +24,7 @@ pub fn python_task(
     })
 }
 
-/// A task that makes no copies, from the JSON of its spaces that a worker would send.
+/// A task that makes no environments, from the JSON of its spaces that a worker would send.
 pub fn stand_in(name: String, spaces: &str, options: &[String]) -> Result<EnvironmentFactory> {
     let Spaces { observations, actions, descriptions } = serde_json::from_str(spaces).map_err(Error::invalid)?;
     let [gymnasium_observations, gymnasium_actions] = descriptions.map(Some);

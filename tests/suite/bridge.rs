@@ -147,5 +147,6 @@ fn an_exception_arrives_with_its_traceback_and_the_worker_goes_on() {
     let error = task.step(&Action::Discrete(0)).unwrap_err().to_string();
     assert!(error.starts_with("Python raised ValueError: the reactor is too hot\nTraceback"), "{error}");
     assert!(error.contains("tasks.py\", line"), "{error}");
+    assert!(error.contains("bridge/envs.py\", line") && error.contains("result = function(argument)"), "{error}");
     assert!(task.reset(1).unwrap().first);
 }

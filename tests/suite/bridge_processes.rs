@@ -97,6 +97,23 @@ fn what_a_task_prints_stays_out_of_the_results() {
 }
 
 #[test]
+fn only_the_task_is_imported_from_the_current_folder_and_no_file_is_left() {
+    let Some(_) = Python::with(&["gymnasium"]) else { return };
+    let [folder, temporary] = [(); 2].map(|()| tempfile::tempdir().unwrap());
+    for module in ["autodidact_bridge", "gymnasium", "json", "socket"] {
+        std::fs::write(folder.path().join(format!("{module}.py")), "raise SystemExit(9)").unwrap();
+    }
+    let task = "import gymnasium\ngymnasium.register('Own-v0', 'gymnasium.envs.classic_control:CartPoleEnv')";
+    std::fs::write(folder.path().join("own.py"), task).unwrap();
+    let mut command = eval("gymnasium:own:Own-v0");
+    command.arg("--json").current_dir(&folder).env("TMPDIR", temporary.path()).stdout(Stdio::piped());
+    for program in [(); 3].map(|()| command.spawn().unwrap()) {
+        assert_eq!(support::last_json(&program.wait_with_output().unwrap().stdout)["episodes"], 1);
+    }
+    assert_eq!(temporary.path().read_dir().unwrap().count(), 0);
+}
+
+#[test]
 fn a_missing_python_or_gymnasium_says_what_to_do() {
     let Some(python) = Python::with(&["venv"]) else { return };
     let folder = tempfile::tempdir().unwrap();

@@ -1,3 +1,1 @@
 """All that needs Gymnasium or NumPy, which take longer to import than the rest of the package."""
-
-from .. import _bridge  # noqa: F401

@@ -8,9 +8,10 @@ from copy import deepcopy
 from typing import Any
 
 import numpy as np
-from autodidact_digests import GENERATORS, SCALARS, value_digest
-from autodidact_wrappers import layers
 from gymnasium.utils import EzPickle
+
+from .._bridge.digests import GENERATORS, SCALARS, value_digest
+from .._bridge.wrappers import wrapper_chain
 
 # The attributes, and the keys in tuples of one, that lead from an environment to a value.
 Path = tuple[Any, ...]
@@ -35,7 +36,7 @@ class Copier:
     def __init__(self, env: Any) -> None:
         self.env = env
         self.changes: Changes = {}
-        if not any(isinstance(layer, EzPickle) for layer in layers(env)):
+        if not any(isinstance(layer, EzPickle) for layer in wrapper_chain(env)):
             return
         fresh = deep_copy(env)
         if changes := changes_of(env, fresh):
@@ -45,7 +46,8 @@ class Copier:
             other.close()
             self.changes = {path: value for path, value in changes.items() if path not in own}
             kept = deep_copy(
-                self.changes, {id(mine): theirs for mine, theirs in zip(layers(env), layers(fresh), strict=False)}
+                self.changes,
+                {id(mine): theirs for mine, theirs in zip(wrapper_chain(env), wrapper_chain(fresh), strict=False)},
             )
             apply(kept, fresh)
             if lost := [path for path in changes_of(env, fresh) if path not in own]:
@@ -67,7 +69,7 @@ def changes_of(env: Any, fresh: Any) -> Changes:
     changes = {}
     for path, value, first in differences(env, fresh, (), {}, 0):
         try:
-            deepcopy(value, {id(layer): layer for layer in layers(env)})
+            deepcopy(value, {id(layer): layer for layer in wrapper_chain(env)})
         except Exception:  # noqa: BLE001 (a class may refuse in any way)
             # What a new one lacks is an episode's or a renderer's, and each copy makes its own.
             if not (first is ABSENT or first is None or isinstance(first, (list, dict)) and not first):

@@ -1,4 +1,4 @@
-"""Runs copies of a task in this interpreter. link.rs is the other end."""
+"""Runs a task's environments in this interpreter. link.rs is the other end."""
 
 from __future__ import annotations
 
@@ -12,25 +12,26 @@ from contextlib import suppress
 from typing import Any
 
 import numpy as np
-from autodidact_games import GameServer
-from autodidact_generators import DRAWS, Generators
-from autodidact_server import OK, REFUSALS, WARNING, Server, refusal
-from autodidact_spaces import Pieces
+
+from .._bridge.games import GameServer
+from .._bridge.generators import DRAWS, Generators
+from .._bridge.server import EXPLAINED_ERRORS, OK, WARNING, Server, error_reply
+from .._bridge.spaces import Pieces
 
 DESCRIBE = b"\0"
 draws_of = operator.itemgetter(*DRAWS)
-# The global generators can be lent to one thread at a time.
-LENDING = threading.RLock()
+# The global generators can be replaced by one thread at a time.
+GENERATORS_LOCK = threading.RLock()
 
 
-class LentGenerators(Generators):
-    """They are the global ones only during a request, so a copy and the caller never disturb each other's numbers."""
+class ScopedGenerators(Generators):
+    """Generators that are global only during a request, so an environment and the caller never disturb each other's numbers."""
 
     def __init__(self) -> None:
         self.python, self.numpy = random.Random(0), np.random.MT19937(0)
         self.draws = {name: getattr(self.python, name) for name in DRAWS}
 
-    def take_over(self) -> None:
+    def activate(self) -> None:
         vars(random).update(self.draws)
         np.random.set_bit_generator(self.numpy)  # type: ignore[attr-defined]
 
@@ -40,38 +41,38 @@ class LentGenerators(Generators):
 
 
 class Link:
-    def __init__(self, new_maker: Callable[[dict[str, Any], int], Any], order: str, count: int) -> None:
-        self.marker = [0]
+    def __init__(self, new_factory: Callable[[dict[str, Any], int], Any], config: str, count: int) -> None:
+        self.active_env = [0]
         self.warnings: list[str] = []
         self.server: Server | GameServer | None = None
-        marker, warn = self.marker, self.warnings.append
-        kind = GameServer if json.loads(order).get("is_game") else Server
+        active_env, warn = self.active_env, self.warnings.append
+        kind = GameServer if json.loads(config).get("is_game") else Server
         self.start: Callable[[], Server | GameServer] = lambda: kind(
-            new_maker(json.loads(order), count), count, LentGenerators, marker, warn
+            new_factory(json.loads(config), count), count, ScopedGenerators, active_env, warn
         )
 
     def replies(self, letter: bytes, request: bytes) -> Iterable[Pieces]:
-        self.marker[0] = 0
+        self.active_env[0] = 0
         self.server = self.server or self.start()
         return [[self.server.description]] if letter == DESCRIBE else self.server.answer(letter, request)
 
     def answer(self, letter: bytes, request: bytes) -> Iterator[tuple[bytes, Pieces]]:
-        with LENDING:
+        with GENERATORS_LOCK:
             draws, numpy = draws_of(vars(random)), np.random.get_bit_generator()  # type: ignore[attr-defined]
             try:
                 for pieces in self.replies(letter, request):
                     yield OK, pieces
                 while self.warnings:
                     yield WARNING, [self.warnings.pop().encode()]
-            except REFUSALS as error:
-                letter, message = refusal(error)
+            except EXPLAINED_ERRORS as error:
+                letter, message = error_reply(error)
                 yield letter, [message]
             finally:
                 vars(random).update(zip(DRAWS, draws, strict=True))
                 np.random.set_bit_generator(numpy)  # type: ignore[attr-defined]
 
-    def busy_copy(self) -> int | None:
-        return self.marker[0] - 1 if self.marker[0] else None
+    def failed_env(self) -> int | None:
+        return self.active_env[0] - 1 if self.active_env[0] else None
 
     def close(self) -> None:
         server, self.server = self.server, None
@@ -89,9 +90,9 @@ class Links:
     def __init__(self) -> None:
         self.open: set[Link] = set()
 
-    def opener(self, new_maker: Callable[[dict[str, Any], int], Any]) -> Callable[[str, int], WeakLink]:
-        self.new_maker, links = new_maker, weakref.proxy(self)
-        return lambda order, count: WeakLink(links, Link(links.new_maker, order, count))
+    def opener(self, new_factory: Callable[[dict[str, Any], int], Any]) -> Callable[[str, int], WeakLink]:
+        self.new_factory, links = new_factory, weakref.proxy(self)
+        return lambda config, count: WeakLink(links, Link(links.new_factory, config, count))
 
 
 class WeakLink:
@@ -103,8 +104,8 @@ class WeakLink:
     def answer(self, letter: bytes, request: bytes) -> Iterator[tuple[bytes, Pieces]]:
         return self.link.answer(letter, request)
 
-    def busy_copy(self) -> int | None:
-        return self.link.busy_copy()
+    def failed_env(self) -> int | None:
+        return self.link.failed_env()
 
     def close(self) -> None:
         if link := self.own():

@@ -5,12 +5,12 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import gymnasium
-from autodidact_making import through_json
 
+from .._bridge.factories import through_json
 from .._native import DatasetWriter
 from .._values import assignments
 from .codec import Codec, row_of
-from .tasks import is_harmless
+from .tasks import is_passive_wrapper
 
 
 def convert(dataset: Any, folder: Path, name: str | None) -> None:
@@ -43,7 +43,9 @@ def options_of(spec: Any) -> list[str]:
         if through_json(registered[key]) == through_json(options[key]):
             del options[key]
     wrappers = [
-        own.name for own in reversed(spec.additional_wrappers) if not is_harmless(own.entry_point.partition(":")[0])
+        own.name
+        for own in reversed(spec.additional_wrappers)
+        if not is_passive_wrapper(own.entry_point.partition(":")[0])
     ]
     options |= {"wrappers": wrappers} if wrappers else {}
     return assignments(options | {"max_episode_steps": spec.max_episode_steps or 0})

@@ -6,9 +6,8 @@ import ast
 from contextlib import suppress
 from typing import Any
 
-from autodidact_digests import value_digest
-from autodidact_making import OBJECTS, through_json
-
+from .._bridge.digests import value_digest
+from .._bridge.factories import OBJECTS, through_json
 from .._values import as_toml, assignments
 
 # Those that the library takes itself. An environment is given the others.

@@ -6,13 +6,13 @@ import math
 from typing import Any
 
 import numpy as np
-from autodidact_spaces import leaves, name_of, part_of, place_of
 from gymnasium import spaces
 from stable_baselines3 import dqn, sac, td3
 from stable_baselines3.common import policies, torch_layers
 from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.vec_env import VecNormalize, VecTransposeImage, unwrap_vec_normalize, unwrap_vec_wrapper
 
+from .._bridge.spaces import leaves, name_of, part_of, place_of
 from .._native import Policy
 from .codec import Codec
 from .torch_layers import Chain

@@ -14,21 +14,21 @@ from typing import Any
 
 import cloudpickle
 import gymnasium
-from autodidact_digests import source_digest
-from autodidact_games import GameMaker
-from autodidact_making import Maker, own_copy
-from autodidact_vectors import is_envpool
-from autodidact_wrappers import layers
 from gymnasium.vector import VectorEnv
 
+from .._bridge.digests import source_digest
+from .._bridge.factories import EnvFactory, copy_keywords
+from .._bridge.games import GameFactory
+from .._bridge.vectors import is_envpool
+from .._bridge.wrappers import wrapper_chain
 from .._native import Task
 from .._source import Source
 from .._values import as_toml
 from .copying import Copier
+from .factories import FunctionFactory, limit_for
 from .link import Links
-from .makers import FunctionMaker, limit_for
 from .options import Options
-from .vectors import OwnVector, VectorMaker
+from .vectors import UserVector, VectorFactory
 
 # The settings of an EnvPool that say where and on what it runs.
 ENVPOOL_RESOURCES = ("base_path", "batch_size", "num_threads", "thread_affinity_offset")
@@ -44,13 +44,13 @@ def has_process_per_env(texts: list[str]) -> bool:
 
 
 class InPython(Source):
-    """A task whose environments `new_maker` makes, in this interpreter or in workers."""
+    """A task whose environments `new_factory` makes, in this interpreter or in workers."""
 
     name: str
     is_game: bool
     # What tells it from others of its name. With None, its name and its options make it again.
     traits: list[str] | None
-    new_maker: Callable[..., Any]
+    new_factory: Callable[..., Any]
 
     def __init__(self, options: dict[str, Any], processes: bool) -> None:
         self.options, self.processes, self.links = Options(options), processes, Links()
@@ -60,25 +60,16 @@ class InPython(Source):
         texts = [*stored, *self.options.texts]
         if self.processes or has_process_per_env(texts):
             return Task.in_workers(self.pickle_for_workers(), self.name, self.is_game, texts, self.traits)
-        return Task.here(self.links.opener(self.new_maker), self.name, self.is_game, texts, self.traits)
+        return Task.here(self.links.opener(self.new_factory), self.name, self.is_game, texts, self.traits)
 
     def pickle_for_workers(self) -> str | None:
         if self.traits is None and not self.options.objects:
             return None
         if not self.pickle:
             self.folder = TemporaryDirectory(prefix="autodidact-")
-            self.pickle = Path(self.folder.name, "maker")
-            self.pickle.write_bytes(pickle.dumps(sys.path) + pickled(self.new_maker))
+            self.pickle = Path(self.folder.name, "factory")
+            self.pickle.write_bytes(pickle.dumps(sys.path) + pickled(self.new_factory))
         return str(self.pickle)
-
-    def exception(self) -> BaseException | None:
-        if self.pickle:
-            # It is one of our own workers that has written it.
-            with suppress(Exception), (path := self.pickle.with_suffix(".error")).open("rb") as file:
-                path.unlink()
-                exception: BaseException = pickle.load(file)
-                return exception
-        return None
 
 
 class Registered(InPython):
@@ -86,22 +77,22 @@ class Registered(InPython):
         super().__init__(options, processes)
         self.name, self.is_game = name, name.startswith("pettingzoo:")
         self.traits = None if self.options.is_recordable else []
-        kind, objects = GameMaker if self.is_game else Maker, self.options.objects
-        self.new_maker = lambda order, _count=1: kind(order, objects)
+        kind, objects = GameFactory if self.is_game else EnvFactory, self.options.objects
+        self.new_factory = lambda config, _count=1: kind(config, objects)
 
 
-class Own(InPython):
+class UserDefined(InPython):
     """An environment, a vector environment, or a function that makes either."""
 
     def __init__(self, env: Any, options: dict[str, Any], name: str | None, processes: bool) -> None:
         super().__init__(options, processes)
-        keywords, objects, is_object = self.options.keywords, self.options.objects, is_made(env)
+        keywords, objects, is_object = self.options.keywords, self.options.objects, is_env(env)
         is_alone = has_process_per_env(self.options.texts)
         if is_object and keywords:
             raise ValueError(f"an environment that is already made takes no option `{next(iter(keywords))}`")
 
         def make() -> Any:
-            return made_by(env, own_copy(keywords) | limit_for(env, options.get("max_episode_steps")))
+            return made_by(env, copy_keywords(keywords) | limit_for(env, options.get("max_episode_steps")))
 
         sample = env if is_object else make()
         self.is_game = hasattr(sample, "possible_agents")
@@ -109,24 +100,24 @@ class Own(InPython):
         is_limited = "max_episode_steps" in options
         self.traits = [trait for trait in traits if not (is_limited and trait.startswith("max_episode_steps="))]
         self.name = name or own_name
-        definitions = [*map(type, layers(sample)), *([] if is_object else [getattr(env, "func", env)])]
+        definitions = [*map(type, wrapper_chain(sample)), *([] if is_object else [getattr(env, "func", env)])]
         if isinstance(sample, VectorEnv):
             if processes or is_alone:
                 option = "processes" if processes else "process_per_env"
                 raise ValueError(f"a vector environment has its own way of using the cores; leave out `{option}`")
-            self.n_envs, own = sample.num_envs, OwnVector(sample, None if is_object else make)
-            self.new_maker = partial(VectorMaker, own, source_digest(definitions, own.modules))
+            self.n_envs, own = sample.num_envs, UserVector(sample, None if is_object else make)
+            self.new_factory = partial(VectorFactory, own, source_digest(definitions, own.modules))
             return
         # A task that needs a process to itself may allow no second instance here.
-        if is_object or (is_held(env, sample) if is_alone else is_given_again(make, sample)):
+        if is_object or (is_captured(env, sample) if is_alone else returns_same_env(make, sample)):
             function: Callable[..., Any] = Copier(sample)
         else:
             function = env
             sample.close()
-        self.new_maker = partial(FunctionMaker, function, objects, source_digest(definitions))
+        self.new_factory = partial(FunctionFactory, function, objects, source_digest(definitions))
 
 
-def is_given_again(make: Callable[[], Any], sample: Any) -> bool:
+def returns_same_env(make: Callable[[], Any], sample: Any) -> bool:
     """As by `lambda: env`, which Stable-Baselines3 has taught many to write."""
     if (second := make()).unwrapped is sample.unwrapped:
         return True
@@ -134,23 +125,23 @@ def is_given_again(make: Callable[[], Any], sample: Any) -> bool:
     return False
 
 
-def is_held(function: Any, sample: Any) -> bool:
+def is_captured(function: Any, sample: Any) -> bool:
     """Whether the function names an environment that was there before it was called."""
     if not inspect.isfunction(function):
         return False
     names = inspect.getclosurevars(function)
     held = [*names.nonlocals.values(), *names.globals.values()]
-    return any(value is layer for value in held for layer in layers(sample))
+    return any(value is layer for value in held for layer in wrapper_chain(sample))
 
 
-def is_made(env: Any) -> bool:
+def is_env(env: Any) -> bool:
     is_game = hasattr(env, "possible_agents") and not isinstance(env, type)
     return is_game or isinstance(env, (gymnasium.Env, VectorEnv))
 
 
 def made_by(function: Any, keywords: dict[str, Any]) -> Any:
     env = function(**keywords) if callable(function) else function
-    if not is_made(env):
+    if not is_env(env):
         raise TypeError(
             "the environment must be a name, a `gymnasium.Env`, a `gymnasium.vector.VectorEnv`, a PettingZoo game or a "
             f"function that makes one, not a {type(env).__name__}"
@@ -158,16 +149,16 @@ def made_by(function: Any, keywords: dict[str, Any]) -> Any:
     return env
 
 
-def pickled(maker: Any) -> bytes:
+def pickled(factory: Any) -> bytes:
     try:
-        return bytes(cloudpickle.dumps(maker))
+        return bytes(cloudpickle.dumps(factory))
     except Exception as error:
         raise TypeError(
             f"`processes` needs an environment or a function, and options, that can be pickled: {error}"
         ) from error
 
 
-def is_harmless(module: str) -> bool:
+def is_passive_wrapper(module: str) -> bool:
     """Whether the wrappers of this module only check, count or limit steps."""
     return module.endswith(("wrappers.common", "common.monitor"))
 
@@ -186,7 +177,7 @@ def identity(env: Any) -> tuple[str, list[str]]:
         for key in inspect.signature(type(task).__init__).parameters.keys() & vars(task).keys():
             traits[key] = vars(task)[key]
     while env is not task and hasattr(env, "env"):
-        if not is_harmless(type(env).__module__):
+        if not is_passive_wrapper(type(env).__module__):
             wrappers.append(type(env).__name__)
         env = env.env
     traits = {key: value for key, value in traits.items() if key not in ("render_mode", "num_envs")}

@@ -9,20 +9,20 @@ from typing import Any
 
 import gymnasium
 import numpy as np
-from autodidact_checks import check_normalizer
-from autodidact_contract import INVALID, Refusal
-from autodidact_goals import METHODS, goal_space
-from autodidact_members import Attributes, Members, has_members, remade
-from autodidact_vectors import close, declared_mode, final_of, info_of, is_envpool, start
-from autodidact_wrappers import NO_LIMIT, method_of, normalizer_of
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorWrapper
 from gymnasium.vector.utils import batch_space, concatenate, create_empty_array, iterate
 
+from .._bridge.checks import check_normalizer
+from .._bridge.contract import INVALID, BridgeError
+from .._bridge.goals import METHODS, goal_space
+from .._bridge.sub_envs import Attributes, SubEnvs, has_sub_envs, rebuild
+from .._bridge.vectors import close, declared_mode, final_of, info_of, is_envpool, start
+from .._bridge.wrappers import NO_LIMIT, method_of, normalizer_of
 from .copying import Copier, deep_copy
-from .makers import OwnMaker
+from .factories import UserFactory
 
 
-class OwnVector:
+class UserVector:
     """`function` is what has made it, if the user gave one."""
 
     def __init__(self, vector: Any, function: Callable[[], Any] | None) -> None:
@@ -36,24 +36,24 @@ class OwnVector:
             raise ValueError(
                 "this vector environment steps one environment several times; let each function make its own"
             )
-        if has_members(vector):
-            members = Members(vector)
-            self.attributes, self.modules = members.ask("attributes"), members.ask("modules")[0]
-            normalizers += members.ask("normalizer")
+        if has_sub_envs(vector):
+            sub_envs = SubEnvs(vector)
+            self.attributes, self.modules = sub_envs.ask("attributes"), sub_envs.ask("modules")[0]
+            normalizers += sub_envs.ask("normalizer")
         for name in normalizers:
             try:
                 check_normalizer(name)
-            except Refusal as refusal:
-                raise ValueError(str(refusal)) from None
+            except BridgeError as error:
+                raise ValueError(str(error)) from None
 
-    def member(self, index: int) -> Any:
+    def sub_env(self, index: int) -> Any:
         inner = self.vector.unwrapped
-        env = remade(inner.env_fns[index], self.attributes[index])
+        env = rebuild(inner.env_fns[index], self.attributes[index])
         is_shared = any(env.unwrapped is own.unwrapped for own in getattr(inner, "envs", ()))
         return Copier(env)() if is_shared else env
 
     def another(self, seed: int) -> Any:
-        """One like it that shares nothing with it. Only an EnvPool takes its `seed` as it is made."""
+        """A new vector environment like the user's. Only an EnvPool takes its `seed` as it is made."""
         vector, inner = self.vector, self.vector.unwrapped
         if is_envpool(vector):
             count = 1 if vector is inner else inner.num_envs
@@ -69,11 +69,11 @@ class OwnVector:
             return made
         if type(inner) in (SyncVectorEnv, AsyncVectorEnv):
             names = list(inspect.signature(type(inner)).parameters)[1:]
-            makers = [partial(self.member, index) for index in range(inner.num_envs)]
+            factories = [partial(self.sub_env, index) for index in range(inner.num_envs)]
             if isinstance(inner, AsyncVectorEnv):
                 # These may be pickled for another process, which the live one cannot be.
-                makers = [partial(remade, *own) for own in zip(inner.env_fns, self.attributes, strict=True)]
-            return self.wrapped(type(inner)(makers, **{name: getattr(inner, name) for name in names}))
+                factories = [partial(rebuild, *own) for own in zip(inner.env_fns, self.attributes, strict=True)]
+            return self.wrapped(type(inner)(factories, **{name: getattr(inner, name) for name in names}))
         if isinstance(inner, AsyncVectorEnv):
             raise TypeError("a test needs its own vector environment of this kind; give a function that makes one")
         try:
@@ -88,42 +88,46 @@ class OwnVector:
         return deep_copy(self.vector, {id(self.vector.unwrapped): inner})
 
 
-class Kept(VectorWrapper):
-    """The caller's own, which is not ours to close."""
+class Unclosable(VectorWrapper):
+    """Wraps the caller's own vector environment, which only the caller may close."""
 
     def close(self, **_: Any) -> None:
         pass
 
 
-class VectorMaker(OwnMaker):
-    makes_all_alike = False
+class VectorFactory(UserFactory):
+    is_repeatable = False
 
-    def __init__(self, own: OwnVector, digest: str, order: dict[str, Any], count: int) -> None:
-        super().__init__(digest, order)
+    def __init__(self, own: UserVector, digest: str, config: dict[str, Any], count: int) -> None:
+        super().__init__(digest, config)
         self.own, self.is_vector = own, count > 1
         if count not in (1, own.vector.num_envs):
-            raise Refusal(INVALID, f"`n_envs` is {count}, and this vector environment has {own.vector.num_envs}")
-        if order["max_episode_steps"] is not None:
-            raise Refusal(INVALID, "a vector environment takes no `max_episode_steps`; give its own parts a time limit")
+            raise BridgeError(INVALID, f"`n_envs` is {count}, and this vector environment has {own.vector.num_envs}")
+        if config["max_episode_steps"] is not None:
+            raise BridgeError(
+                INVALID, "a vector environment takes no `max_episode_steps`; give its own parts a time limit"
+            )
 
     def make_vector(self, _count: int) -> Any:
-        return Kept(self.own.vector)
+        return Unclosable(self.own.vector)
 
     def make(self) -> Any:
-        return self.own.member(0) if type(self.own.vector) in (SyncVectorEnv, AsyncVectorEnv) else First(self.own)
+        return (
+            self.own.sub_env(0) if type(self.own.vector) in (SyncVectorEnv, AsyncVectorEnv) else FirstSubEnv(self.own)
+        )
 
 
-class First(gymnasium.Env[Any, Any]):
+class FirstSubEnv(gymnasium.Env[Any, Any]):
     """The first environment of another vector environment, which is made only when it is first played."""
 
-    def __init__(self, own: OwnVector) -> None:
+    def __init__(self, own: UserVector) -> None:
         self.own, example = own, own.vector
         self.observation_space, self.action_space = example.single_observation_space, example.single_action_space
         self.vector: Any = None
-        self.member: Any = None
+        self.sub_env: Any = None
         if goal_space(self.observation_space) is not None:
-            if has_members(example) and not method_of(example, "compute_reward"):
-                example = self.member = own.member(0)
+            if has_sub_envs(example) and not method_of(example, "compute_reward"):
+                example = self.sub_env = own.sub_env(0)
             vars(self).update({name: method_of(example, name) for name in METHODS})
 
     def first(self, observations: Any, infos: Any) -> tuple[Any, Any]:
@@ -133,8 +137,8 @@ class First(gymnasium.Env[Any, Any]):
         if self.vector is None or is_envpool(self.vector):
             self.vector = self.own.another(seed or 0)
             self.batch_space = batch_space(self.observation_space, self.vector.num_envs)
-            if has_members(self.vector):
-                Members(self.vector)
+            if has_sub_envs(self.vector):
+                SubEnvs(self.vector)
         return self.first(*start(self.vector, seed or 0))
 
     def step(self, action: Any) -> Any:
@@ -150,7 +154,7 @@ class First(gymnasium.Env[Any, Any]):
         return observation, rewards[0], ends[0][0], ends[1][0], info
 
     def close(self) -> None:
-        if self.member:
-            self.member.close()
+        if self.sub_env:
+            self.sub_env.close()
         if self.vector is not None:
             close(self.vector)

@@ -19,7 +19,7 @@ pub(super) struct Connection {
     bounds_warning: Arc<BoundsWarning>,
 }
 
-/// Warns of observations outside their space, once for all the copies of a task.
+/// Warns of observations outside their space, once for all of a task's parallel environments.
 pub(super) struct BoundsWarning {
     task: String,
     has_warned: AtomicBool,
@@ -31,8 +31,10 @@ impl BoundsWarning {
     }
 
     fn warn(&self, find: impl FnOnce() -> Option<String>) {
-        let excess = (!self.has_warned.load(Relaxed)).then(find).flatten();
-        if let Some(excess) = excess.filter(|_| !self.has_warned.swap(true, Relaxed)) {
+        if !self.has_warned.load(Relaxed)
+            && let Some(excess) = find()
+            && !self.has_warned.swap(true, Relaxed)
+        {
             warn(format!("{} leaves its observation space: {excess}", self.task));
         }
     }
@@ -45,22 +47,28 @@ impl Connection {
         Ok(Self { link, request: Vec::new(), description, bounds_warning })
     }
 
-    /// Sends those of its `share` of the copies, and says whether there were any.
+    /// Sends the seeds of the environments in this worker's `share`, and says whether there were any.
     pub fn send_reset(&mut self, seeds: &[(usize, u64)], share: Range<usize>) -> bool {
         // Many environments hand their seed to `numpy.random.seed` or to C, which take only 32 bits.
-        let own = seeds.iter().filter(|(copy, _)| share.contains(copy));
-        let own = Vec::from_iter(own.map(|&(copy, seed)| [(copy - share.start) as u64, seed % (1 << 32)]));
-        (!own.is_empty()).then(|| self.link.send(b'r', bytemuck::cast_slice(&own))).is_some()
+        let own = seeds.iter().filter(|(env, _)| share.contains(env));
+        let own = Vec::from_iter(own.map(|&(env, seed)| [(env - share.start) as u64, seed % (1 << 32)]));
+        if !own.is_empty() {
+            self.link.send(b'r', bytemuck::cast_slice(&own));
+        }
+        !own.is_empty()
     }
 
-    /// The same for the moves of games.
+    /// Sends the moves of the games in this worker's `share`, and says whether there were any.
     pub fn send_moves(&mut self, moves: &[(usize, &[(usize, Action)])], share: Range<usize>) -> bool {
         self.request.clear();
-        for (copy, moves) in moves.iter().filter(|(copy, _)| share.contains(copy)) {
-            self.request.extend(((copy - share.start) as u64).to_ne_bytes());
+        for (env, moves) in moves.iter().filter(|(env, _)| share.contains(env)) {
+            self.request.extend(((env - share.start) as u64).to_ne_bytes());
             moves.iter().for_each(|(_, action)| write_actions(std::slice::from_ref(action), &mut self.request));
         }
-        (!self.request.is_empty()).then(|| self.link.send(b's', &self.request)).is_some()
+        if !self.request.is_empty() {
+            self.link.send(b's', &self.request);
+        }
+        !self.request.is_empty()
     }
 
     pub fn receive_turns(&mut self, turns: &mut Vec<Turn>) -> Result<()> {
@@ -127,12 +135,12 @@ impl Connection {
         Ok(rewards.as_chunks().0.iter().enumerate().map(outcome).collect())
     }
 
-    pub fn set_parameter(&mut self, copy: usize, name: &str, value: f64) -> Result<()> {
-        self.request(b'v', &[&(copy as u64).to_ne_bytes(), &value.to_ne_bytes(), name.as_bytes()].concat()).map(drop)
+    pub fn set_parameter(&mut self, env: usize, name: &str, value: f64) -> Result<()> {
+        self.request(b'v', &[&(env as u64).to_ne_bytes(), &value.to_ne_bytes(), name.as_bytes()].concat()).map(drop)
     }
 
-    pub fn request_picture(&mut self, copy: usize) -> Result<Image> {
-        let mut reply = self.request(b'p', &(copy as u64).to_ne_bytes())?;
+    pub fn request_picture(&mut self, env: usize) -> Result<Image> {
+        let mut reply = self.request(b'p', &(env as u64).to_ne_bytes())?;
         let [width, height]: [u32; 2] = Body::new(&[&reply]).read()?;
         Image::new(width as usize, height as usize, reply.split_off(size_of::<[u32; 2]>()))
     }

@@ -1,6 +1,8 @@
-//! The bridge to Gymnasium and PettingZoo: Python processes that run `worker.py`, each with a share of the copies of an environment, or the
-//! interpreter that has loaded us.
+//! The bridge to Gymnasium and PettingZoo: the Python package in `bridge/` runs the environments, in worker processes
+//! that each have a share of them, or in the interpreter that has loaded the library.
 
+#[cfg(unix)]
+mod busy_wait;
 #[cfg(unix)]
 mod connection;
 #[cfg(unix)]
@@ -8,7 +10,7 @@ pub mod environment;
 #[cfg(unix)]
 pub mod games;
 #[cfg(unix)]
-mod patience;
+mod launch;
 #[cfg(unix)]
 pub mod process;
 #[cfg(unix)]

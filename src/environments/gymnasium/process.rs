@@ -1,7 +1,7 @@
-//! A worker's life: it cannot hang us by dying or by getting stuck, and it cannot outlive us.
+//! A worker process. It cannot hang the trainer by dying or by getting stuck, and it cannot outlive the trainer.
 
 use std::fs::File;
-use std::io::{self, BufReader, ErrorKind as IoKind, Read, Write};
+use std::io::{self, BufReader, ErrorKind as IoKind, Read, Seek, SeekFrom, Write};
 use std::net::Shutdown;
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::FileExt;
@@ -11,82 +11,67 @@ use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-
 use tempfile::{NamedTempFile, TempPath};
 
-use super::patience::Patience;
+use super::busy_wait::BusyWait;
+use super::launch;
 use super::protocol::{Link, Reader};
 use crate::host::{Host, host};
 use crate::{Error, ErrorKind, Result};
 
-/// The source travels in a variable, which keeps the worker's line in `ps` short.
-const LAUNCHER: &str = "import os; exec(compile(os.environ.pop('AUTODIDACT_WORKER'), 'autodidact worker', 'exec'))";
 /// How often a silent worker is checked for life. Its socket does not tell, since its children may hold that open.
-const PULSE: Duration = Duration::from_millis(100);
+const CHECK_PERIOD: Duration = Duration::from_millis(100);
 /// How long a worker may take to close its environment.
-const GRACE: Duration = Duration::from_secs(2);
+const GRACE_PERIOD: Duration = Duration::from_secs(2);
 /// The variable that has the seconds for which a worker may be silent, and their default. 0 is no limit.
 const TIMEOUT: (&str, f64) = ("AUTODIDACT_PYTHON_TIMEOUT", 600.0);
-/// The bridge's Python, by name. Each may import those before it.
-pub const MODULES: [(&str, &str); 14] = [
-    ("autodidact_spaces", include_str!("autodidact_spaces.py")),
-    ("autodidact_descriptions", include_str!("autodidact_descriptions.py")),
-    ("autodidact_contract", include_str!("autodidact_contract.py")),
-    ("autodidact_digests", include_str!("autodidact_digests.py")),
-    ("autodidact_wrappers", include_str!("autodidact_wrappers.py")),
-    ("autodidact_generators", include_str!("autodidact_generators.py")),
-    ("autodidact_members", include_str!("autodidact_members.py")),
-    ("autodidact_goals", include_str!("autodidact_goals.py")),
-    ("autodidact_checks", include_str!("autodidact_checks.py")),
-    ("autodidact_making", include_str!("autodidact_making.py")),
-    ("autodidact_copies", include_str!("autodidact_copies.py")),
-    ("autodidact_vectors", include_str!("autodidact_vectors.py")),
-    ("autodidact_server", include_str!("autodidact_server.py")),
-    ("autodidact_games", include_str!("autodidact_games.py")),
-];
 /// On the socket, a message starts with its letter and the length of its body, as a `u32`.
 const HEADER: usize = 5;
+const EXCEPTION_START: u64 = 4;
+
+/// The source of an error that a worker has reported, which the Python package raises again.
+#[derive(Debug, thiserror::Error)]
+#[error("an exception in a Python worker")]
+#[cfg_attr(not(feature = "cli"), allow(dead_code, reason = "only `bindings` reads one"))]
+pub struct PickledException(pub Vec<u8>);
 
 pub(super) struct Worker {
     socket: BufReader<UnixStream>,
     buffer: Vec<u8>,
     python: Child,
     group: ProcessGroup,
-    patience: Patience,
+    busy_wait: BusyWait,
     timeout: f64,
-    /// The worker keeps the number of the copy that it is busy with here, plus one, where it outlasts a crash.
-    marker: File,
-    /// Until the worker has started, which may take any time, as it may fetch or compile something.
-    marker_path: Option<TempPath>,
+    /// A file that outlasts a crash. It starts with one more than the index of the environment that the worker is calling, as
+    /// a `u32`. After a failure, a pickle of the exception may follow.
+    status: File,
+    /// The file keeps its name until the worker's first reply. That reply has no timeout, as the task may fetch or compile
+    /// something.
+    status_path: Option<TempPath>,
 }
 
 impl Worker {
     pub fn start(arguments: &[&str]) -> Result<Self> {
         let python = super::python();
-        let mut command = Command::new(&python);
-        command.args(["-u", "-c", LAUNCHER]).args(arguments).env("AUTODIDACT_WORKER", include_str!("worker.py"));
-        let marker = NamedTempFile::new().and_then(|marker| marker.as_file().set_len(4).map(|()| marker));
-        let marker = marker.map_err(|cause| Error::io("write in", &std::env::temp_dir(), cause))?;
-        command.envs(MODULES).env("AUTODIDACT_MODULES", MODULES.map(|(name, _)| name).join(" "));
-        command.env("AUTODIDACT_MARKER", marker.path());
-        // Otherwise the order of a set of strings differs from one process to the next.
-        command.env("PYTHONHASHSEED", std::env::var_os("PYTHONHASHSEED").unwrap_or("0".into()));
-        Self::spawn(command, marker, timeout()?).map_err(|cause| {
+        let status = NamedTempFile::new().and_then(|status| status.as_file().set_len(EXCEPTION_START).map(|()| status));
+        let status = status.map_err(|cause| Error::io("write in", &std::env::temp_dir(), cause))?;
+        let command = launch::command(&python, arguments, status.path());
+        Self::spawn(command, status, timeout()?).map_err(|cause| {
             let advice = "set AUTODIDACT_PYTHON to a Python that has gymnasium";
             Error::new(ErrorKind::Unavailable, format!("cannot start `{}`: {cause}; {advice}", python.display()))
         })
     }
 
-    fn spawn(mut command: Command, marker: NamedTempFile, timeout: f64) -> io::Result<Self> {
+    fn spawn(mut command: Command, status: NamedTempFile, timeout: f64) -> io::Result<Self> {
         let (ours, theirs) = UnixStream::pair()?;
-        ours.set_read_timeout(Some(PULSE))?;
-        ours.set_write_timeout(Some(PULSE))?;
+        ours.set_read_timeout(Some(CHECK_PERIOD))?;
+        ours.set_write_timeout(Some(CHECK_PERIOD))?;
         let group = ProcessGroup::new()?;
         // The socket is its standard input, so nothing that it prints can get into the protocol or into our results.
         let python = command.stdin(OwnedFd::from(theirs)).stdout(io::stderr()).process_group(group.id()).spawn()?;
-        let ((marker, path), patience) = (marker.into_parts(), Patience::default());
+        let ((status, path), busy_wait) = (status.into_parts(), BusyWait::default());
         let (socket, buffer) = (BufReader::new(ours), Vec::new());
-        Ok(Self { socket, buffer, python, group, patience, timeout, marker, marker_path: Some(path) })
+        Ok(Self { socket, buffer, python, group, busy_wait, timeout, status, status_path: Some(path) })
     }
 
     /// Gives the letter, and leaves the body in `body`.
@@ -96,6 +81,16 @@ impl Worker {
         let [letter, length @ ..] = header;
         body.resize(u32::from_ne_bytes(length) as usize, 0);
         self.read_exact(body).map(|()| letter)
+    }
+
+    /// Moves the exception out of the status file, if the worker has stored one.
+    fn attach_exception(&self, error: Error) -> Error {
+        let (mut file, mut pickle) = (&self.status, Vec::new());
+        let read = file.seek(SeekFrom::Start(EXCEPTION_START)).and_then(|_| file.read_to_end(&mut pickle));
+        match read.and_then(|_| file.set_len(EXCEPTION_START)) {
+            Ok(()) if !pickle.is_empty() => error.with_source(PickledException(pickle)),
+            _ => error,
+        }
     }
 
     /// The error for a worker that no longer answers.
@@ -112,13 +107,13 @@ impl Worker {
     }
 
     fn while_alive<T>(&mut self, mut call: impl FnMut(&mut BufReader<UnixStream>) -> io::Result<T>) -> io::Result<T> {
-        // Unlike the clock, pulses stand still while a job is suspended.
+        // Unlike the clock, a count of checks stands still while a job is suspended.
         let mut silence = Duration::ZERO;
-        while self.marker_path.is_some() || self.timeout == 0.0 || silence.as_secs_f64() < self.timeout {
+        while self.status_path.is_some() || self.timeout == 0.0 || silence.as_secs_f64() < self.timeout {
             match call(&mut self.socket) {
                 Err(cause) if cause.kind() == IoKind::WouldBlock => {
                     if self.python.try_wait()?.is_some() {
-                        // Its last words may have arrived just now.
+                        // Its last reply may have arrived just now.
                         return call(&mut self.socket);
                     }
                     if host().is_some_and(Host::is_abandoned) {
@@ -127,7 +122,7 @@ impl Worker {
                 }
                 result => return result,
             }
-            silence += PULSE;
+            silence += CHECK_PERIOD;
         }
         Err(IoKind::TimedOut.into())
     }
@@ -135,7 +130,7 @@ impl Worker {
     fn stop(&mut self) {
         // Each of these fails only if the worker is gone already.
         let _ = self.socket.get_ref().shutdown(Shutdown::Write);
-        let deadline = Instant::now() + GRACE;
+        let deadline = Instant::now() + GRACE_PERIOD;
         while matches!(self.python.try_wait(), Ok(None)) && Instant::now() < deadline {
             std::thread::sleep(Duration::from_millis(2));
         }
@@ -169,8 +164,8 @@ impl Link for Worker {
         loop {
             let mut body = std::mem::take(&mut self.buffer);
             let letter = self.read_message(&mut body).map_err(|cause| self.lost(&cause))?;
-            (self.buffer, self.marker_path) = (body, None);
-            read(letter, &[&self.buffer])?;
+            (self.buffer, self.status_path) = (body, None);
+            read(letter, &[&self.buffer]).map_err(|error| self.attach_exception(error))?;
             if letter != b'w' {
                 return Ok(());
             }
@@ -179,7 +174,7 @@ impl Link for Worker {
 
     fn busy_copy(&self) -> Option<usize> {
         let mut bytes = [0; 4];
-        self.marker.read_exact_at(&mut bytes, 0).ok()?;
+        self.status.read_exact_at(&mut bytes, 0).ok()?;
         (u32::from_ne_bytes(bytes) as usize).checked_sub(1)
     }
 }
@@ -188,7 +183,7 @@ impl Read for Worker {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         if self.socket.buffer().is_empty() {
             let mut socket = [PollFd::new(self.socket.get_ref(), PollFlags::IN)];
-            self.patience.poll(|| poll(&mut socket, Some(&Timespec::default())) != Ok(0));
+            self.busy_wait.poll(|| poll(&mut socket, Some(&Timespec::default())) != Ok(0));
         }
         self.while_alive(|socket| socket.read(buffer))
     }

@@ -1,16 +1,16 @@
-//! What we and `autodidact_server.py` say to each other. Both run on one machine, so numbers are in its own byte order.
+//! The messages between the library and `bridge/server.py`. Both run on one machine, so numbers are in its own byte order.
 //!
-//! A message is a letter and a body. A copy is known by its place in its own worker.
+//! A message is a letter and a body. An environment is known by its index within its own worker.
 //!
 //! | Request | Its body | Body of the reply |
 //! |---|---|---|
 //! | none: the worker speaks first | | a [`Description`], as JSON |
 //! | `i`nspect | nothing | an [`Inspection`], as JSON, once the checks before training have passed |
-//! | `r`eset | some copies, each with its seed, `u64` | a state for each |
-//! | `s`tep | for every copy, each choice, `u64`, and then each value, `f32` | a state for each |
+//! | `r`eset | some environments, each with its seed, `u64` | a state for each |
+//! | `s`tep | for every environment, each choice, `u64`, and then each value, `f32` | a state for each |
 //! | `g`oals | their number, `u32`; the achieved goals, then the desired, `f32`; a JSON list of `info`s | a reward for each, `f32`; then, if the task can say, a byte for whether each terminates |
-//! | `v`alue | the copy, `u64`; a parameter's value, `f64`; its name | nothing |
-//! | `p`icture | the copy, `u64` | width and height, `u32`; RGB bytes |
+//! | `v`alue | the environment, `u64`; a parameter's value, `f64`; its name | nothing |
+//! | `p`icture | the environment, `u64` | width and height, `u32`; RGB bytes |
 //!
 //! A state is its reward, `f64`; a byte each for first, terminated, truncated and whether it has flags of legal actions; the
 //! number of entries of `info`, `u32`; the observation; those flags, a byte each; and for each entry the length of its name,
@@ -18,8 +18,8 @@
 //! `info` as JSON, for hindsight. A reply whose letter is `w` is a warning, and the true
 //! one follows. Any other but `k` is an error. The body of either is the message.
 //!
-//! In a game, a step is for some copies: each one's number, `u64`, and then the actions of those who are to move. In place of a
-//! copy's state comes a turn: the number of its states, `u32`, and before each state its player, `u32`.
+//! In a game, a step is for some environments: each one's number, `u64`, and then the actions of those who are to move. In place of a
+//! state comes a turn: the number of its states, `u32`, and before each state its player, `u32`.
 
 use bytemuck::AnyBitPattern;
 use serde::{Deserialize, Deserializer};
@@ -27,7 +27,7 @@ use serde::{Deserialize, Deserializer};
 use crate::environments::{Action, Observation, Space, State};
 use crate::{Error, Result};
 
-/// It is given a reply's letter, and some of its body in pieces.
+/// Takes a reply's letter, and some of its body in pieces.
 pub type Reader<'a> = dyn FnMut(u8, &[&[u8]]) -> Result<()> + 'a;
 
 /// What carries messages to a worker and back.
@@ -38,7 +38,7 @@ pub trait Link {
     /// Hands `read` each warning, and the reply: whole, or a state at a time.
     fn receive(&mut self, read: &mut Reader) -> Result<()>;
 
-    /// The copy that the worker was busy with when it failed.
+    /// The environment that the worker was busy with when it failed.
     fn busy_copy(&self) -> Option<usize>;
 }
 
@@ -77,7 +77,7 @@ pub(crate) struct Spaces {
     pub observations: Space,
     #[serde(deserialize_with = "space")]
     pub actions: Space,
-    /// Of Gymnasium's own two.
+    /// Gymnasium's own two spaces, as `bridge/descriptions.py` writes them.
     pub descriptions: [String; 2],
 }
 

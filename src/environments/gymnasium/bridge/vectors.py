@@ -7,17 +7,18 @@ from typing import Any
 
 import gymnasium
 import numpy as np
-from autodidact_checks import check_normalizer
-from autodidact_contract import FAILED, INVALID, Refusal, as_numpy
-from autodidact_copies import Encoder, no_parameter, picture_of
-from autodidact_generators import Generators
-from autodidact_goals import Goals, goal_space
-from autodidact_making import Maker
-from autodidact_members import Members, has_members
-from autodidact_spaces import Actions, Observations, Pieces, leaves, part_of
-from autodidact_wrappers import NO_LIMIT, layers, method_of, normalizer_of, set_parameter
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, VectorEnv
 from gymnasium.vector.utils import concatenate, create_empty_array, iterate
+
+from .checks import check_normalizer
+from .contract import FAILED, INVALID, BridgeError, as_numpy
+from .envs import StateEncoder, render, unknown_parameter
+from .factories import EnvFactory
+from .generators import Generators
+from .goals import Goals, goal_space
+from .spaces import Actions, Observations, Pieces, leaves, part_of
+from .sub_envs import SubEnvs, has_sub_envs
+from .wrappers import NO_LIMIT, method_of, normalizer_of, set_parameter, wrapper_chain
 
 # Gymnasium's name for the last observation of an episode, and the one that it had before 1.0.
 FINAL_KEYS = ("final_obs", "final_observation")
@@ -30,7 +31,7 @@ def is_envpool(vector: Any) -> bool:
 
 
 def declared_mode(vector: Any) -> AutoresetMode | None:
-    for layer in layers(vector):
+    for layer in wrapper_chain(vector):
         # All that have no `metadata` of their own share this one, into which ALE's writes its mode.
         metadata = {} if layer.metadata is VectorEnv.metadata else layer.metadata
         if mode := metadata.get("autoreset_mode") or vars(layer).get("autoreset_mode"):
@@ -38,9 +39,9 @@ def declared_mode(vector: Any) -> AutoresetMode | None:
     return None
 
 
-def wrong_mode(evidence: str) -> Refusal:
+def wrong_mode(evidence: str) -> BridgeError:
     remedy = 'say how it resets, as in `metadata = {"autoreset_mode": AutoresetMode.SAME_STEP}`'
-    return Refusal(INVALID, f"this vector environment names no autoreset mode, and {evidence}; {remedy}")
+    return BridgeError(INVALID, f"this vector environment names no autoreset mode, and {evidence}; {remedy}")
 
 
 def final_of(info: Mapping[Any, Any]) -> tuple[Any, Any] | None:
@@ -50,7 +51,7 @@ def final_of(info: Mapping[Any, Any]) -> tuple[Any, Any] | None:
 
 
 def start(vector: Any, seed: int) -> Any:
-    """Resets all the environments of one that takes a single seed."""
+    """Resets a vector environment that takes a single seed."""
     if is_envpool(vector):
         # It is seeded as it is made, and warns of any other seed.
         return vector.reset()
@@ -66,7 +67,7 @@ def close(vector: Any) -> None:
 
 
 def info_of(infos: Mapping[Any, Any], index: int, count: int) -> dict[Any, Any]:
-    """One copy's part of a vector environment's `info`, in which `_key` says which copies have `key`."""
+    """One environment's part of a vector environment's `info`, in which `_key` says which environments have `key`."""
     own = {}
     for key, values in infos.items():
         has = infos.get(f"_{key}")
@@ -83,68 +84,80 @@ def info_of(infos: Mapping[Any, Any], index: int, count: int) -> dict[Any, Any]:
     return own
 
 
-class Vector:
+class VectorEnvs:
     """Whatever its autoreset mode, a state that is done is the true final one."""
 
     def __init__(
-        self, maker: Maker, count: int, generators: Generators, marker: Any, lay_out: Callable[[Any], Observations]
+        self,
+        factory: EnvFactory,
+        count: int,
+        generators: Generators,
+        active_env: Any,
+        new_observations: Callable[[Any], Observations],
     ) -> None:
-        generators.take_over()
-        self.env, self.count, self.generators, self.marker = maker.make_vector(count), count, generators, marker
+        generators.activate()
+        self.env, self.count, self.generators, self.active_env = (
+            factory.make_vector(count),
+            count,
+            generators,
+            active_env,
+        )
         if self.env.num_envs != count:
-            raise Refusal(FAILED, f"it was asked for a batch of {count}, and has {self.env.num_envs} as its `num_envs`")
+            raise BridgeError(
+                FAILED, f"it was asked for a batch of {count}, and has {self.env.num_envs} as its `num_envs`"
+            )
         self.observations, self.actions = (
-            lay_out(self.env.single_observation_space),
+            new_observations(self.env.single_observation_space),
             Actions(self.env.single_action_space),
         )
         self.batch_space = gymnasium.vector.utils.batch_space(self.env.single_observation_space, count)
-        self.members = Members(self.env) if has_members(self.env) else None
+        self.sub_envs = SubEnvs(self.env) if has_sub_envs(self.env) else None
         self.example: Any = None
         self.goals = Goals.of(self.env.single_observation_space, self.owner_of_goals())
         keeps_info = bool(self.goals and self.goals.reads_info)
-        self.encoders = [Encoder(self.observations, self.actions, None, keeps_info) for _ in range(count)]
+        self.encoders = [StateEncoder(self.observations, self.actions, None, keeps_info) for _ in range(count)]
         self.max_episode_steps = None
         mode = declared_mode(self.env)
         # Next-step is Gymnasium's default, and each end of an episode puts that to the test.
         self.is_mode_assumed = mode is None
         self.resets_on_next_step = mode in (None, AutoresetMode.NEXT_STEP)
         self.resets_on_same_step = mode == AutoresetMode.SAME_STEP
-        # The copies whose last step was final, each with its new first state if it has one already.
+        # The environments whose last step was final, each with its new first state if it has one already.
         self.ended: dict[int, Pieces] = {}
 
     def owner_of_goals(self) -> Any:
         has_goals = goal_space(self.env.single_observation_space) is not None
-        if not (has_goals and self.members) or method_of(self.env, "compute_reward"):
+        if not (has_goals and self.sub_envs) or method_of(self.env, "compute_reward"):
             return self.env
         if isinstance(self.env.unwrapped, AsyncVectorEnv):
             self.example = self.env.unwrapped.env_fns[0]()
         return self.example or self.env.unwrapped.envs[0]
 
     def check(self, _make: Callable[[], Any] | None) -> None:
-        for name in [normalizer_of(self.env), *(self.members.ask("normalizer") if self.members else [])]:
+        for name in [normalizer_of(self.env), *(self.sub_envs.ask("normalizer") if self.sub_envs else [])]:
             check_normalizer(name)
 
     def split(self, method: str, observations: Any, infos: Mapping[Any, Any], **columns: Any) -> list[tuple[Any, Any]]:
         parts = [("observations", part_of(observations, path)) for path, _ in leaves(self.env.single_observation_space)]
         for name, column in [*parts, *columns.items()]:
             if (size := len(column) if hasattr(column, "__len__") else 1) != self.count:
-                raise Refusal(FAILED, f"`{method}` gave {size} {name} for a batch of {self.count}")
+                raise BridgeError(FAILED, f"`{method}` gave {size} {name} for a batch of {self.count}")
         rows = iterate(self.batch_space, observations)
         return [(row, info_of(infos, index, self.count) if infos else {}) for index, row in enumerate(rows)]
 
     def reset(self, seeds: dict[int, int]) -> list[Pieces]:
-        self.generators.take_over()
+        self.generators.activate()
         is_whole, first_seed = len(seeds) == self.count, next(iter(seeds.values()))
         if not is_whole and self.resets_on_same_step:
             if not seeds.keys() <= self.ended.keys():
-                raise Refusal(FAILED, "its environments can only start all together")
+                raise BridgeError(FAILED, "its environments can only start all together")
             return [self.ended.pop(index) for index in seeds]
         if is_whole:
             self.generators.seed(first_seed)
             self.ended.clear()
         options = None if is_whole else {"reset_mask": np.isin(np.arange(self.count), list(seeds))}
-        # Only Gymnasium's own two are known to take a seed for each environment.
-        if self.members:
+        # Only Gymnasium's sync and async vector environments are known to take a seed for each environment.
+        if self.sub_envs:
             result = self.env.reset(seed=[seeds.get(index) for index in range(self.count)], options=options)
         else:
             result = start(self.env, first_seed) if is_whole else self.env.reset(seed=None, options=options)
@@ -152,7 +165,7 @@ class Vector:
         return [self.encoder(index).first(*rows[index]) for index in seeds]
 
     def step(self, actions: list[Any]) -> list[Pieces]:
-        self.generators.take_over()
+        self.generators.activate()
         room: Any = create_empty_array(self.env.single_action_space, self.count)
         observations, rewards, terminated, truncated, infos = self.env.step(
             concatenate(self.env.single_action_space, actions, room)
@@ -169,7 +182,9 @@ class Vector:
                 states.append(encoder.first(observation, info))
             elif self.resets_on_same_step and any(ends):
                 if not (final := final_of(info)):
-                    raise Refusal(FAILED, "with same-step autoreset, `info` must have an ended episode's `final_obs`")
+                    raise BridgeError(
+                        FAILED, "with same-step autoreset, `info` must have an ended episode's `final_obs`"
+                    )
                 states.append(encoder.state(final[0], rewards[index], *ends, final[1]))
                 self.ended[index] = encoder.first(observation, info)
             else:
@@ -178,18 +193,18 @@ class Vector:
                     self.ended[index] = []
         return states
 
-    def encoder(self, index: int) -> Encoder:
-        self.marker[0] = index + 1
+    def encoder(self, index: int) -> StateEncoder:
+        self.active_env[0] = index + 1
         return self.encoders[index]
 
     def set_parameter(self, index: int, name: str, value: float) -> None:
-        """Only Gymnasium's own two can give one copy a value. Any other has it for all of them at once."""
-        is_taken = self.members and any(self.members.ask("set_parameter", index, name, value))
+        """Only Gymnasium's sync and async vector environments can set it for one environment. Any other sets it for all."""
+        is_taken = self.sub_envs and any(self.sub_envs.ask("set_parameter", index, name, value))
         if not (is_taken or set_parameter(self.env, name, value)):
-            raise no_parameter(name)
+            raise unknown_parameter(name)
 
-    def picture(self, index: int) -> Any:
-        return picture_of(self.env)[index]
+    def render_frame(self, index: int) -> Any:
+        return render(self.env)[index]
 
     def close(self) -> None:
         if self.example:

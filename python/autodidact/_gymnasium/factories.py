@@ -1,4 +1,4 @@
-"""Makers, as `autodidact_making` has one for an id, for a task that is a function or an object."""
+"""Factories for a task that is a function or an object. `_bridge.factories` has the one for an id."""
 
 from __future__ import annotations
 
@@ -8,34 +8,40 @@ from contextlib import suppress
 from typing import Any
 
 import gymnasium
-from autodidact_making import keywords_of, own_copy
-from autodidact_wrappers import NO_LIMIT, lift_time_limits
+
+from .._bridge.factories import copy_keywords, keywords_of
+from .._bridge.wrappers import NO_LIMIT, disable_time_limits
 
 
-class OwnMaker:
+class UserFactory:
     """The hash of the source is taken beforehand, since a worker has no file for what the user's script defines."""
 
-    def __init__(self, digest: str, order: dict[str, Any]) -> None:
-        self.digest, self.order = digest, order
+    def __init__(self, digest: str, config: dict[str, Any]) -> None:
+        self.digest, self.config = digest, config
 
     def source_digest(self, _env: Any) -> str:
         return self.digest
 
 
-class FunctionMaker(OwnMaker):
-    is_vector, makes_all_alike = False, True
+class FunctionFactory(UserFactory):
+    is_vector, is_repeatable = False, True
 
     def __init__(
-        self, function: Callable[..., Any], objects: dict[str, Any], digest: str, order: dict[str, Any], _count: int = 1
+        self,
+        function: Callable[..., Any],
+        objects: dict[str, Any],
+        digest: str,
+        config: dict[str, Any],
+        _count: int = 1,
     ) -> None:
-        super().__init__(digest, order)
-        self.function, self.keywords = function, keywords_of(order, objects)
+        super().__init__(digest, config)
+        self.function, self.keywords = function, keywords_of(config, objects)
 
     def make(self) -> Any:
-        limit = self.order.get("max_episode_steps")
-        env = self.function(**own_copy(self.keywords), **limit_for(self.function, limit))
+        limit = self.config.get("max_episode_steps")
+        env = self.function(**copy_keywords(self.keywords), **limit_for(self.function, limit))
         if limit is not None:
-            lift_time_limits(env, but=limit)
+            disable_time_limits(env, but=limit)
         return gymnasium.wrappers.TimeLimit(env, limit) if limit else env
 
 

@@ -19,16 +19,16 @@ LEAST_VIEWED = 1024
 ARRAYS = (spaces.Box, spaces.Discrete, spaces.MultiBinary, spaces.MultiDiscrete)
 
 Path = tuple[Any, ...]
-Written = dict[str, Any]
+SpaceJson = dict[str, Any]
 Pieces = list[Any]
 Encode = Callable[[Any], Any]
 
 
-class Unsupported(Exception):
+class UnsupportedSpaceError(Exception):
     """A space that cannot be used."""
 
 
-class Misfit(Exception):
+class SpaceMismatchError(Exception):
     """A value that is not of its space."""
 
 
@@ -50,7 +50,7 @@ def place_of(what: str, path: Path) -> str:
 
 def check_size(space: Any, place: str, most: int) -> None:
     if (size := spaces.flatdim(space)) > most:
-        raise Unsupported(f"{place} has {size} values, and the limit is {most}")
+        raise UnsupportedSpaceError(f"{place} has {size} values, and the limit is {most}")
 
 
 def bounds(values: Any) -> list[float | None]:
@@ -58,7 +58,7 @@ def bounds(values: Any) -> list[float | None]:
         return [bound if math.isfinite(bound) else None for bound in np.ravel(values).astype(np.float32).tolist()]
 
 
-def floats_like(box: Any, shape: tuple[int, ...]) -> Written:
+def floats_like(box: Any, shape: tuple[int, ...]) -> SpaceJson:
     if len(shape) == 1 and shape[0] <= MOST_BOUNDS:
         return {"vector": {"low": bounds(box.low), "high": bounds(box.high)}}
     low, high = bounds([box.low.min(), box.high.max()])
@@ -75,7 +75,7 @@ class Observations:
         if not parts:
             path, part = next(leaves(space), ((), None))
             cause = f"{place_of('observation', path)} is a {type(part).__name__} space, which no network takes"
-            raise Unsupported(
+            raise UnsupportedSpaceError(
                 f"{'the observation has no parts' if part is None else cause}; wrap the environment to give "
                 "Box, Discrete, MultiBinary or MultiDiscrete observations, or a Dict or Tuple of those"
             )
@@ -91,7 +91,7 @@ class Observations:
             self.written = floats_like(flat, flat.shape)
         self.encode = lambda whole: [encode(part_of(whole, path)) for path, _, encode in codecs]
 
-    def codec(self, path: Path, space: Any) -> tuple[Written, Encode]:
+    def codec(self, path: Path, space: Any) -> tuple[SpaceJson, Encode]:
         place = place_of("observation", path)
         check_size(space, place, MOST_VALUES)
         if isinstance(space, (spaces.Discrete, spaces.MultiDiscrete)):
@@ -127,7 +127,7 @@ def part_of(whole: Any, path: Path) -> Any:
     try:
         return reduce(getitem, path, whole)
     except (LookupError, TypeError):
-        raise Misfit(f"the observation lacks its part `{name_of(path)}`") from None
+        raise SpaceMismatchError(f"the observation lacks its part `{name_of(path)}`") from None
 
 
 def one_hot_encoder(space: Any, place: str) -> Encode:
@@ -138,10 +138,10 @@ def one_hot_encoder(space: Any, place: str) -> Encode:
     def encode(observation: Any) -> bytes:
         values, flat = np.ravel(observation).tolist(), bytearray(total)
         if len(values) != len(options):
-            raise Misfit(f"{place} is {observation!r}, but its space is {space}")
+            raise SpaceMismatchError(f"{place} is {observation!r}, but its space is {space}")
         for value, (start, size, offset) in zip(values, options, strict=True):
             if not isinstance(value, (int, float)) or not start <= value < start + size or value % 1:
-                raise Misfit(f"{place} is {observation!r}, which is outside its space, {space}")
+                raise SpaceMismatchError(f"{place} is {observation!r}, which is outside its space, {space}")
             at = 4 * (offset + int(value) - start)
             flat[at : at + 4] = one
         return bytes(flat)
@@ -155,11 +155,13 @@ def array_encoder(shape: tuple[int, ...], axes: Any, place: str, warn: Callable[
     def encode(observation: Any) -> bytes | memoryview:
         array = np.asarray(observation, None if warn else np.float32)
         if array.shape != shape and (observation is None or np.squeeze(array).shape != squeezed):
-            raise Misfit(f"{place} has shape {array.shape}, but its space has shape {shape}")
+            raise SpaceMismatchError(f"{place} has shape {array.shape}, but its space has shape {shape}")
         if warn and array.dtype != np.uint8:
             if array.dtype.kind == "f" and array.max() <= 1 and (array % 1).any():
                 remedy = "do not divide it by 255, or declare a Box of floats"
-                raise Misfit(f"{place} has fractions from 0 to 1, but its space is bytes from 0 to 255; {remedy}")
+                raise SpaceMismatchError(
+                    f"{place} has fractions from 0 to 1, but its space is bytes from 0 to 255; {remedy}"
+                )
             if array.min() < 0 or array.max() > 255:
                 warn(f"{place} has values from {array.min()} to {array.max()}, outside its bounds 0 to 255")
             array = array.clip(0, 255).astype(np.uint8)
@@ -176,7 +178,7 @@ class Actions:
 
     def __init__(self, space: Any) -> None:
         self.space = space
-        self.parts: list[tuple[str, Written]] = []
+        self.parts: list[tuple[str, SpaceJson]] = []
         self.choices, self.axes, self.flags = 0, 0, 0
         self.is_plain_floats = False
         self.build = self.builder(space, ())
@@ -201,7 +203,7 @@ class Actions:
             listed = [self.builder(part, (*path, index)) for index, part in enumerate(space.spaces)]
             return lambda choices, floats: tuple(build(choices, floats) for build in listed)
         if not isinstance(space, ARRAYS):
-            raise Unsupported(
+            raise UnsupportedSpaceError(
                 f"{place} is a {type(space).__name__} space, which no agent takes; it must be Box, Discrete, "
                 "MultiDiscrete or MultiBinary, or a Dict or Tuple of those"
             )
@@ -213,7 +215,7 @@ class Actions:
             start = int(space.start)
             return lambda choices, _: start + choices[first]
         if (count := math.prod(space.shape)) > MOST_PARTS:
-            raise Unsupported(f"{place} has {count} choices, and the limit is {MOST_PARTS}")
+            raise UnsupportedSpaceError(f"{place} has {count} choices, and the limit is {MOST_PARTS}")
         for index, size in enumerate(np.broadcast_to(getattr(space, "nvec", 2), space.shape).flat):
             self.add_choice((*path, index), int(size))
         starts, shape, dtype = getattr(space, "start", 0), space.shape, space.dtype

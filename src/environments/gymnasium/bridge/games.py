@@ -1,4 +1,4 @@
-"""Answers the requests of protocol.rs for some copies of a PettingZoo game, of either API."""
+"""Answers the requests of protocol.rs for some parallel instances of a PettingZoo game, of either API."""
 
 from __future__ import annotations
 
@@ -9,15 +9,16 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
-from autodidact_checks import check_generators, left_out, random_action
-from autodidact_contract import FAILED, INVALID, UNAVAILABLE, Refusal, as_option, suggestion
-from autodidact_copies import Encoder, picture_of
-from autodidact_descriptions import written_spaces
-from autodidact_generators import Generators
-from autodidact_making import import_module, keywords_of, own_copy, registered_digest
-from autodidact_server import INSPECT, RESET, STEP, picture
-from autodidact_spaces import Actions, Observations, Pieces
 from gymnasium import spaces
+
+from .checks import check_generators, left_out, random_action
+from .contract import FAILED, INVALID, UNAVAILABLE, BridgeError, as_option, suggestion
+from .descriptions import spaces_json
+from .envs import StateEncoder, render
+from .factories import copy_keywords, import_module, keywords_of, registered_digest
+from .generators import Generators
+from .server import INSPECT, RESET, STEP, encode_image
+from .spaces import Actions, Observations, Pieces
 
 COUNT = struct.Struct("=I")
 # To see whether a game is zero-sum, at least so many are played at random, and more until so many have had a winner.
@@ -25,33 +26,35 @@ TRIAL_GAMES, TRIAL_WINS = 5, 3
 # The most turns of one such game, and of them all.
 TRIAL_TURNS, ALL_TRIAL_TURNS = 1000, 10_000
 # A player, with its observation, reward, terminated, truncated and info.
-Shown = tuple[Any, Any, Any, Any, Any, Any]
+PlayerState = tuple[Any, Any, Any, Any, Any, Any]
 
 
-class GameMaker:
-    def __init__(self, order: dict[str, Any], objects: Mapping[str, Any] | None = None) -> None:
+class GameFactory:
+    def __init__(self, config: dict[str, Any], objects: Mapping[str, Any] | None = None) -> None:
         try:
             self.library = import_module("pettingzoo")
-        except Refusal:
-            raise Refusal(UNAVAILABLE, f"{sys.executable} has no PettingZoo; run `pip install pettingzoo`") from None
-        self.module, _, self.id = order["id"].rpartition(":")
+        except BridgeError:
+            raise BridgeError(
+                UNAVAILABLE, f"{sys.executable} has no PettingZoo; run `pip install pettingzoo`"
+            ) from None
+        self.module, _, self.id = config["id"].rpartition(":")
         import_module(self.module or ("mpe2" if self.id.startswith("mpe/") else ""))
-        self.order, self.keywords = order, keywords_of(order, objects or {})
+        self.config, self.keywords = config, keywords_of(config, objects or {})
         registries = {"parallel": self.library.parallel_registry, "aec": self.library.aec_registry}
         apis = [api for api, registry in registries.items() if self.id in registry]
         if not apis:
             known = {*registries["aec"], *registries["parallel"]}
-            raise Refusal(INVALID, f"PettingZoo has no `{self.id}`; {suggestion(self.id, known)}")
+            raise BridgeError(INVALID, f"PettingZoo has no `{self.id}`; {suggestion(self.id, known)}")
         self.api = self.keywords.pop("api", apis[0])
         if self.api not in apis:
-            raise Refusal(INVALID, f"`api` is {self.api!r}, and this game has {' and '.join(apis)}")
+            raise BridgeError(INVALID, f"`api` is {self.api!r}, and this game has {' and '.join(apis)}")
         self.spec = registries[self.api][self.id]
 
     def make(self) -> Any:
         try:
-            return self.library.make(self.api, self.id, **own_copy(self.keywords))
+            return self.library.make(self.api, self.id, **copy_keywords(self.keywords))
         except self.library.env_registry.exceptions.FailedToImport as error:
-            raise Refusal(UNAVAILABLE, f"{error} ({error.__cause__})") from None
+            raise BridgeError(UNAVAILABLE, f"{error} ({error.__cause__})") from None
 
     def source_digest(self, env: Any) -> str:
         return registered_digest(env, self.module, [self.spec.entry_point])
@@ -68,7 +71,7 @@ class Player:
         self.is_board = is_board(space)
         self.observations = Observations(space["observation"] if self.is_board else space, False, warn)
         self.actions = Actions(env.action_space(name))
-        self.encoder = Encoder(self.observations, self.actions, None)
+        self.encoder = StateEncoder(self.observations, self.actions, None)
 
     def unpaired(self, observation: Any, info: Any) -> tuple[Any, Any]:
         if self.is_board:
@@ -84,24 +87,24 @@ class Player:
         return random_action(self.actions, flags, generator)
 
 
-class InTurn:
+class AecGame:
     def __init__(self, env: Any) -> None:
         self.env = env
 
-    def reset(self, seed: int) -> Iterator[Shown]:
+    def reset(self, seed: int) -> Iterator[PlayerState]:
         self.env.reset(seed=seed)
-        return self.shown()
+        return self.player_states()
 
-    def step(self, moves: dict[Any, Any]) -> Iterator[Shown]:
+    def step(self, moves: dict[Any, Any]) -> Iterator[PlayerState]:
         self.env.step(*moves.values())
-        return self.shown()
+        return self.player_states()
 
-    def shown(self) -> Iterator[Shown]:
+    def player_states(self) -> Iterator[PlayerState]:
         gone = set()
         while self.env.agents:
             if (name := self.env.agent_selection) in gone:
                 remedy = "begin `step` with `return self._was_dead_step(action)` for a player who is done"
-                raise Refusal(FAILED, f"the player {name!r} is done, and `step(None)` does not remove it; {remedy}")
+                raise BridgeError(FAILED, f"the player {name!r} is done, and `step(None)` does not remove it; {remedy}")
             observation, reward, terminated, truncated, info = self.env.last()
             yield name, observation, reward, terminated, truncated, info
             if not (terminated or truncated):
@@ -110,68 +113,75 @@ class InTurn:
             self.env.step(None)
 
 
-class AtOnce:
+class ParallelGame:
     def __init__(self, env: Any) -> None:
         self.env = env
 
-    def reset(self, seed: int) -> Iterator[Shown]:
+    def reset(self, seed: int) -> Iterator[PlayerState]:
         observations, infos = self.env.reset(seed=seed)
         return ((name, observations[name], 0.0, False, False, infos.get(name, {})) for name in self.env.agents)
 
-    def step(self, moves: dict[Any, Any]) -> Iterator[Shown]:
+    def step(self, moves: dict[Any, Any]) -> Iterator[PlayerState]:
         observations, rewards, terminated, truncated, infos = self.env.step(moves)
         for name in {**moves, **dict.fromkeys(self.env.agents)}:
             if name not in observations:
-                raise Refusal(FAILED, f"`step` gave no observation for the player {name!r}")
+                raise BridgeError(FAILED, f"`step` gave no observation for the player {name!r}")
             ends = terminated.get(name, False), truncated.get(name, False)
             yield name, observations[name], rewards.get(name, 0.0), *ends, infos.get(name, {})
 
 
 class GameServer:
     def __init__(
-        self, maker: Any, count: int, generators: Callable[[], Generators], marker: Any, warn: Callable[[str], None]
+        self,
+        factory: Any,
+        count: int,
+        generators: Callable[[], Generators],
+        active_env: Any,
+        warn: Callable[[str], None],
     ) -> None:
-        self.maker, self.marker, self.generators = maker, marker, [generators() for _ in range(count)]
-        self.games: list[InTurn | AtOnce] = []
+        self.factory, self.active_env, self.generators = factory, active_env, [generators() for _ in range(count)]
+        self.games: list[AecGame | ParallelGame] = []
         for index in range(count):
-            self.turn_to(index)
-            env = maker.make()
-            self.games.append(InTurn(env) if hasattr(env, "agent_iter") else AtOnce(env))
+            self.activate(index)
+            env = factory.make()
+            self.games.append(AecGame(env) if hasattr(env, "agent_iter") else ParallelGame(env))
         first = self.games[0].env
         self.names = list(first.possible_agents)
         if not self.names:
-            raise Refusal(INVALID, "its `possible_agents` is empty")
+            raise BridgeError(INVALID, "its `possible_agents` is empty")
         self.places = {name: place for place, name in enumerate(self.names)}
         self.players = [Player(first, name, warn) for name in self.names]
         self.movers: list[list[int]] = [[] for _ in range(count)]
-        written = [written_spaces(player.observations, player.actions) for player in self.players]
-        is_zero_sum = maker.order["zero_sum"]
+        written = [spaces_json(player.observations, player.actions) for player in self.players]
+        is_zero_sum = factory.config["zero_sum"]
         game = {
             "players": list(zip(map(str, self.names), written, strict=True)),
-            "is_simultaneous": isinstance(self.games[0], AtOnce),
+            "is_simultaneous": isinstance(self.games[0], ParallelGame),
             "is_zero_sum": self.shows_zero_sum() if is_zero_sum is None else is_zero_sum,
         }
         description: dict[str, Any] = {
             "spaces": written[0],
-            "left_out": left_out([player.observations.space for player in self.players], maker.order),
+            "left_out": left_out([player.observations.space for player in self.players], factory.config),
             "game": game,
         }
         description |= {"rewards_goals": False, "is_vector": False, "resets_on_next_step": False}
         self.description = json.dumps(description, default=int).encode()
 
-    def turn_to(self, index: int) -> None:
-        self.marker[0] = index + 1
-        self.generators[index].take_over()
+    def activate(self, index: int) -> None:
+        self.active_env[0] = index + 1
+        self.generators[index].activate()
 
     def place_of(self, name: Any) -> int:
         if name not in self.places:
-            raise Refusal(FAILED, f"the game names an unknown player, {name!r}, who is not among its `possible_agents`")
+            raise BridgeError(
+                FAILED, f"the game names an unknown player, {name!r}, who is not among its `possible_agents`"
+            )
         return self.places[name]
 
     def inspect(self) -> bytes:
         env = self.games[0].env
-        check_generators(env, self.play_at_random, self.maker.make, self.generators[0])
-        return json.dumps({"source_digest": self.maker.source_digest(env), "default_options": {}}).encode()
+        check_generators(env, self.play_at_random, self.factory.make, self.generators[0])
+        return json.dumps({"source_digest": self.factory.source_digest(env), "default_options": {}}).encode()
 
     def shows_zero_sum(self) -> bool:
         """One game whose returns do not cancel says no, and winners who gain what the losers lose say yes. Draws say nothing."""
@@ -182,13 +192,13 @@ class GameServer:
             (first, second), turns, is_over = self.play_at_random(games, TRIAL_TURNS)
             games, turns_left = games + 1, turns_left - max(turns, 1)
             # Players who move in turn are paid in turn, so their returns are level only at the end.
-            if is_over or isinstance(self.games[0], AtOnce):
+            if is_over or isinstance(self.games[0], ParallelGame):
                 if abs(first + second) > 1e-6 * (abs(first) + abs(second)) + 1e-9:
                     return False
                 wins += abs(first) > 1e-9
         if not wins:
-            yes, no = (as_option(self.maker.order, "zero_sum", flag) for flag in (True, False))
-            raise Refusal(
+            yes, no = (as_option(self.factory.config, "zero_sum", flag) for flag in (True, False))
+            raise BridgeError(
                 INVALID,
                 f"none of {games} games at random had a winner, so they do not show whether it is zero-sum; give {yes} if "
                 f"one player wins what the other loses, and otherwise {no}",
@@ -197,25 +207,25 @@ class GameServer:
 
     def play_at_random(self, seed: int, most_turns: int) -> tuple[list[float], int, bool]:
         """Gives each player's return, the number of turns, and whether the game has ended."""
-        self.turn_to(0)
+        self.activate(0)
         self.generators[0].seed(seed)
         game, generator, returns = self.games[0], np.random.default_rng(seed), [0.0] * len(self.names)
-        shown = game.reset(seed)
+        player_states = game.reset(seed)
         for turn in range(most_turns):
             moves = {}
-            for name, observation, reward, terminated, truncated, info in shown:
+            for name, observation, reward, terminated, truncated, info in player_states:
                 place = self.place_of(name)
                 returns[place] += float(reward)
                 if not (terminated or truncated):
                     moves[name] = self.players[place].random_move(observation, info, generator)
             if not moves:
                 return returns, turn, True
-            shown = game.step(moves)
+            player_states = game.step(moves)
         return returns, most_turns, False
 
-    def turn(self, index: int, shown: Iterable[Shown]) -> Pieces:
+    def turn(self, index: int, player_states: Iterable[PlayerState]) -> Pieces:
         states, movers = [], []
-        for name, *state in shown:
+        for name, *state in player_states:
             place = self.place_of(name)
             # The game may write over one player's observation as it shows the next.
             states.append(b"".join([COUNT.pack(place), *self.players[place].state(*state)]))
@@ -226,7 +236,7 @@ class GameServer:
     def answer(self, letter: bytes, request: bytes) -> Iterator[Pieces]:
         if letter == RESET:
             for index, seed in struct.iter_unpack("=QQ", request):
-                self.turn_to(index)
+                self.activate(index)
                 self.generators[index].seed(seed)
                 yield self.turn(index, self.games[index].reset(seed))
         elif letter == INSPECT:
@@ -239,11 +249,11 @@ class GameServer:
                     actions = self.players[place].actions
                     (moves[self.names[place]],) = actions.decode(request[at : at + actions.size])
                     at += actions.size
-                self.turn_to(index)
+                self.activate(index)
                 yield self.turn(index, self.games[index].step(moves))
         else:
-            self.turn_to(index := int.from_bytes(request, sys.byteorder))
-            yield [picture(picture_of(self.games[index].env.unwrapped))]
+            self.activate(index := int.from_bytes(request, sys.byteorder))
+            yield [encode_image(render(self.games[index].env.unwrapped))]
 
     def close(self) -> None:
         for game in self.games:

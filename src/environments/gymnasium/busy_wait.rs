@@ -2,31 +2,31 @@ use std::time::{Duration, Instant};
 
 /// Longer than a step of most tasks.
 const POLLING: Duration = Duration::from_micros(300);
-const MOST_RESTS: u32 = 1024;
+const MOST_SKIPPED_POLLS: u32 = 1024;
 
 /// Polls for a reply before its caller sleeps, since waking an idle core can take as long as the step. Polling in vain takes
-/// the core from others, so each time that it does, it leaves out more of the waits to come. `worker.py` does the same.
+/// the core from others, so after each timeout more of the next polls are skipped. `bridge/channel.py` does the same.
 #[derive(Default)]
-pub(super) struct Patience {
-    rests: u32,
-    rests_left: u32,
+pub(super) struct BusyWait {
+    backoff: u32,
+    skips_left: u32,
 }
 
-impl Patience {
+impl BusyWait {
     pub fn poll(&mut self, mut is_ready: impl FnMut() -> bool) {
-        if self.rests_left > 0 {
-            self.rests_left -= 1;
+        if self.skips_left > 0 {
+            self.skips_left -= 1;
             return;
         }
         let start = Instant::now();
         while !is_ready() {
             if start.elapsed() > POLLING {
-                self.rests = (2 * self.rests + 1).min(MOST_RESTS);
-                self.rests_left = self.rests;
+                self.backoff = (2 * self.backoff + 1).min(MOST_SKIPPED_POLLS);
+                self.skips_left = self.backoff;
                 return;
             }
         }
-        self.rests = self.rests * 3 / 4;
+        self.backoff = self.backoff * 3 / 4;
     }
 }
 
@@ -37,7 +37,7 @@ mod tests {
     #[test]
     fn a_slow_worker_is_seldom_polled_and_a_quick_one_always() {
         let polled = |is_ready: bool| {
-            let mut patience = Patience::default();
+            let mut patience = BusyWait::default();
             let is_polled = |_: &u32| {
                 let mut was_asked = false;
                 patience.poll(|| {

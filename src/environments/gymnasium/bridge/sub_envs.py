@@ -1,5 +1,5 @@
 """The environments within Gymnasium's `SyncVectorEnv` and `AsyncVectorEnv`. Neither can ask just one of them for anything, so
-each is given a `Member`, which works in that environment's process."""
+each is given a `SubEnvHandle`, which works in that environment's process."""
 
 from __future__ import annotations
 
@@ -13,9 +13,10 @@ from typing import Any
 import cloudpickle
 import gymnasium
 import numpy as np
-from autodidact_generators import Generators
-from autodidact_wrappers import layers, method_of, normalizer_of, set_parameter
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
+
+from .generators import Generators
+from .wrappers import method_of, normalizer_of, set_parameter, wrapper_chain
 
 ATTRIBUTE = "_autodidact_member"
 # The key of `info` that brings out what `action_masks()` gives. A same-step autoreset leaves no later chance to ask.
@@ -26,12 +27,12 @@ SCALARS = (bool, int, float, str, np.generic)
 Attributes = list[dict[str, bytes]]
 
 
-def has_members(vector: Any) -> bool:
+def has_sub_envs(vector: Any) -> bool:
     return isinstance(vector.unwrapped, (SyncVectorEnv, AsyncVectorEnv))
 
 
 def plain_attributes(env: Any) -> Attributes:
-    """Those that `set_attr` may have changed: public numbers, text and arrays."""
+    """The attributes that `set_attr` may have changed: public numbers, text and arrays."""
 
     def is_plain(value: Any) -> bool:
         if isinstance(value, np.ndarray):
@@ -40,18 +41,18 @@ def plain_attributes(env: Any) -> Attributes:
 
     return [
         {key: pickle.dumps(value) for key, value in vars(layer).items() if key[0] != "_" and is_plain(value)}
-        for layer in layers(env)
+        for layer in wrapper_chain(env)
     ]
 
 
-def remade(make: Callable[[], Any], attributes: Attributes) -> Any:
+def rebuild(make: Callable[[], Any], attributes: Attributes) -> Any:
     """What `make` makes, with the attributes that one of its kind has been given since it was made."""
     env = make()
     if (first := plain_attributes(env)) == attributes or (other := make()).unwrapped is env.unwrapped:
         return env
     second = plain_attributes(other)
     other.close()
-    for layer, wanted, own, others in zip(layers(env), attributes, first, second, strict=False):
+    for layer, wanted, own, others in zip(wrapper_chain(env), attributes, first, second, strict=False):
         # What differs between two new ones, such as the number of a connection, is no setting.
         for key in [key for key in own if key in wanted and wanted[key] != own[key] == others.get(key)]:
             value = pickle.loads(wanted[key])
@@ -61,7 +62,7 @@ def remade(make: Callable[[], Any], attributes: Attributes) -> Any:
     return env
 
 
-class Member:
+class SubEnvHandle:
     def __init__(self, index: int, env: Any = None) -> None:
         self.index, self.env, self.has_process = index, env, env is None
 
@@ -101,17 +102,17 @@ class Member:
         return normalizer_of(self.env)
 
     def modules(self) -> list[str]:
-        return [kind.__module__ for layer in layers(self.env) for kind in type(layer).__mro__]
+        return [kind.__module__ for layer in wrapper_chain(self.env) for kind in type(layer).__mro__]
 
     def attributes(self) -> Attributes:
         return plain_attributes(self.env)
 
 
 class ByValue:
-    """Arrives as `value` in a process that may have none of our modules."""
+    """Arrives as `value` in a process that may be unable to import this package."""
 
     def __init__(self, value: Any) -> None:
-        modules = [sys.modules[name] for name in (__name__, "autodidact_generators", "autodidact_wrappers")]
+        modules = [sys.modules[item.__module__] for item in (SubEnvHandle, Generators, wrapper_chain)]
         for module in modules:
             cloudpickle.register_pickle_by_value(module)
         try:
@@ -124,16 +125,16 @@ class ByValue:
         return pickle.loads, (self.pickled,)
 
 
-class Members:
+class SubEnvs:
     def __init__(self, vector: Any) -> None:
         self.vector = inner = vector.unwrapped
         if isinstance(inner, AsyncVectorEnv):
-            inner.set_attr(ATTRIBUTE, [ByValue(Member(index)) for index in range(inner.num_envs)])
+            inner.set_attr(ATTRIBUTE, [ByValue(SubEnvHandle(index)) for index in range(inner.num_envs)])
         else:
-            self.here = [Member(index, env) for index, env in enumerate(inner.envs)]
+            self.here = [SubEnvHandle(index, env) for index, env in enumerate(inner.envs)]
         self.ask("join")
 
     def ask(self, method: str, *arguments: Any) -> list[Any]:
         if isinstance(self.vector, AsyncVectorEnv):
             return list(self.vector.call(ATTRIBUTE, method, *arguments))
-        return [member(method, *arguments) for member in self.here]
+        return [sub_env(method, *arguments) for sub_env in self.here]

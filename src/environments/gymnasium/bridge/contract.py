@@ -19,7 +19,7 @@ OLD_GYM = "If it was written for the old Gym API, change it so, or wrap it in Sh
 NUMBERS = (int, float, np.bool_, np.integer, np.floating)
 
 
-class Refusal(Exception):
+class BridgeError(Exception):
     """A failure that one line explains, with no traceback."""
 
     def __init__(self, letter: bytes, message: str) -> None:
@@ -28,7 +28,7 @@ class Refusal(Exception):
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:
-    """The one that is near enough to have been meant, or else all of them."""
+    """Offers the known name that is near enough to have been meant, or else lists all of them."""
     by_lower_case = {own.lower(): own for own in sorted(known)}
     nearest = difflib.get_close_matches(name.lower(), by_lower_case, 1, 0.75)
     return (
@@ -38,10 +38,10 @@ def suggestion(name: str, known: Iterable[str]) -> str:
     )
 
 
-def as_option(order: dict[str, Any], key: str, value: bool | list[str]) -> str:
+def as_option(config: dict[str, Any], key: str, value: bool | list[str]) -> str:
     """An option of environments, as it is given in the interface that the user has called."""
     text = ",".join(value) if isinstance(value, list) else json.dumps(value)
-    return str(order["option_form"]).format(key=key, text=text, python=repr(value).replace("'", '"'))
+    return str(config["option_form"]).format(key=key, text=text, python=repr(value).replace("'", '"'))
 
 
 def as_numpy(value: Any) -> Any:
@@ -57,10 +57,10 @@ def check_contract(method: str, result: Any) -> None:
     names = RESULTS[method]
     if not isinstance(result, (tuple, list)) or len(result) != len(names):
         given = f"{len(result)} values" if isinstance(result, (tuple, list)) else f"a {type(result).__name__}"
-        raise Refusal(FAILED, wrong_count(method, given))
+        raise BridgeError(FAILED, wrong_count(method, given))
     for name, value in zip(names[1:], result[1:], strict=True):
         if name == "info" and not isinstance(value, Mapping):
-            raise Refusal(FAILED, f"`{method}` returned {value!r:.80} as its `info`, which must be a dictionary")
+            raise BridgeError(FAILED, f"`{method}` returned {value!r:.80} as its `info`, which must be a dictionary")
         if name != "info" and not (
             isinstance(value, NUMBERS)
             or np.ndim(value)
@@ -69,19 +69,19 @@ def check_contract(method: str, result: Any) -> None:
             and hasattr(value, "item")
         ):
             needed = "one number; sum several objectives with weights" if name == "reward" else "True or False"
-            raise Refusal(FAILED, f"`{method}` returned {value!r:.80} as `{name}`, which must be {needed}")
+            raise BridgeError(FAILED, f"`{method}` returned {value!r:.80} as `{name}`, which must be {needed}")
 
 
 def wrong_count(method: str, given: str) -> str:
     return f"`{method}` returned {given}, and must return ({', '.join(RESULTS[method])}). {OLD_GYM}"
 
 
-def explain(method: str, error: Exception) -> None:
-    """Gymnasium's wrappers trip over the old API before we see what the task returned."""
+def check_old_api(method: str, error: Exception) -> None:
+    """Explains an error that the old Gym API has caused in Gymnasium's wrappers, which see the task's result first."""
     message, frames = str(error), traceback.extract_tb(error.__traceback__)
-    if not frames[-1].filename.startswith((os.path.dirname(gymnasium.__file__), "autodidact_")):
+    if not frames[-1].filename.startswith((os.path.dirname(gymnasium.__file__), os.path.dirname(__file__))):
         return
     if given := re.fullmatch(rf"not enough values to unpack \(expected {len(RESULTS[method])}, got (\d+)\)", message):
-        raise Refusal(FAILED, wrong_count(method, f"{given[1]} values"))
+        raise BridgeError(FAILED, wrong_count(method, f"{given[1]} values"))
     if re.search(r"reset\(\) got an unexpected keyword argument '(seed|options)'", message):
-        raise Refusal(FAILED, f"`reset` must take the keywords `seed` and `options`. {OLD_GYM}")
+        raise BridgeError(FAILED, f"`reset` must take the keywords `seed` and `options`. {OLD_GYM}")

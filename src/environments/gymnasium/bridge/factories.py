@@ -14,9 +14,10 @@ from copy import deepcopy
 from typing import Any
 
 import gymnasium
-from autodidact_contract import INVALID, UNAVAILABLE, Refusal, suggestion
-from autodidact_digests import source_digest
-from autodidact_wrappers import NO_LIMIT, layers, lift_time_limits
+
+from .contract import INVALID, UNAVAILABLE, BridgeError, suggestion
+from .digests import source_digest
+from .wrappers import NO_LIMIT, disable_time_limits, wrapper_chain
 
 # The packages that register well-known ids.
 PACKAGES = {
@@ -46,23 +47,23 @@ def through_json(value: Any) -> Any:
     return as_python(json.loads(json.dumps(value)))
 
 
-def keywords_of(order: dict[str, Any], objects: Mapping[str, Any]) -> dict[str, Any]:
-    """The order's keyword arguments, with `objects` and the literals that a run has recorded in place of their TOML."""
-    keywords = as_python(order["keywords"])
+def keywords_of(config: dict[str, Any], objects: Mapping[str, Any]) -> dict[str, Any]:
+    """The configuration's keyword arguments, with `objects` and the literals that a run has recorded in place of their TOML."""
+    keywords = as_python(config["keywords"])
     keywords.pop(OBJECTS, None)
-    for key, text in order["keywords"].get(OBJECTS, {}).items():
+    for key, text in config["keywords"].get(OBJECTS, {}).items():
         if key in objects:
             keywords[key] = objects[key]
         elif text.startswith("<"):
             remedy = "give it again, in `env_options` from Python"
-            raise Refusal(INVALID, f"the option `{key}` was a Python object, {text}, which no file holds; {remedy}")
+            raise BridgeError(INVALID, f"the option `{key}` was a Python object, {text}, which no file holds; {remedy}")
         # A later option may have replaced it.
         elif through_json(literal := ast.literal_eval(text)) == keywords.get(key):
             keywords[key] = literal
     return dict(keywords)
 
 
-def own_copy(keywords: dict[str, Any]) -> dict[str, Any]:
+def copy_keywords(keywords: dict[str, Any]) -> dict[str, Any]:
     """Each environment may change its own lists and dictionaries of numbers and text. No other object is copied."""
 
     def is_data(value: Any) -> bool:
@@ -107,7 +108,7 @@ def import_module(module: str) -> Any:
     except ModuleNotFoundError as error:
         if not f"{module}.".startswith(f"{error.name}."):
             raise
-        raise Refusal(INVALID, f"no module `{module}` is in the current folder or in {sys.executable}") from None
+        raise BridgeError(INVALID, f"no module `{module}` is in the current folder or in {sys.executable}") from None
 
 
 def register(module: str, env_id: str) -> None:
@@ -125,19 +126,19 @@ def register(module: str, env_id: str) -> None:
 
 def registered_digest(env: Any, module: str, entry_points: list[Any]) -> str:
     named = [point.partition(":")[0] for point in entry_points if isinstance(point, str)]
-    return source_digest([*map(type, layers(env)), *filter(callable, entry_points)], [module, *named])
+    return source_digest([*map(type, wrapper_chain(env)), *filter(callable, entry_points)], [module, *named])
 
 
-class Maker:
+class EnvFactory:
     """Imports the task's module, which `make` then needs only to call."""
 
-    makes_all_alike = True
+    is_repeatable = True
 
-    def __init__(self, order: dict[str, Any], objects: Mapping[str, Any] | None = None) -> None:
-        self.module, _, self.id = order["id"].rpartition(":")
+    def __init__(self, config: dict[str, Any], objects: Mapping[str, Any] | None = None) -> None:
+        self.module, _, self.id = config["id"].rpartition(":")
         register(self.module, self.id)
-        self.spec, self.order, self.objects = gymnasium.registry.get(self.id), order, objects or {}
-        self.keywords = keywords_of(order, self.objects)
+        self.spec, self.config, self.objects = gymnasium.registry.get(self.id), config, objects or {}
+        self.keywords = keywords_of(config, self.objects)
         self.is_vector = "vectorization_mode" in self.keywords or bool(self.spec and not self.spec.entry_point)
         self.parameters = self.explained(parameters_of, self.id)
         for key, value in self.keywords.items():
@@ -147,22 +148,22 @@ class Maker:
                 self.keywords[key] = tuple(value)
 
     def make(self) -> Any:
-        keywords, limit = own_copy(self.keywords), self.order["max_episode_steps"]
+        keywords, limit = copy_keywords(self.keywords), self.config["max_episode_steps"]
         if limit is not None:
             keywords["max_episode_steps"] = limit or -1
         env = self.explained(gymnasium.make, self.id, **{"disable_env_checker": True, **keywords})
         if limit is not None and self.spec and limit != self.spec.max_episode_steps:
-            lift_time_limits(env, but=limit)
+            disable_time_limits(env, but=limit)
         return env
 
-    def make_vector(self, copies: int) -> Any:
+    def make_vector(self, count: int) -> Any:
         if "num_envs" in self.keywords:
-            raise Refusal(INVALID, "the option `num_envs` is the hyperparameter `n_envs` here")
-        return self.explained(gymnasium.make_vec, self.id, copies, **self.keywords | self.vector_limit())
+            raise BridgeError(INVALID, "the option `num_envs` is the hyperparameter `n_envs` here")
+        return self.explained(gymnasium.make_vec, self.id, count, **self.keywords | self.vector_limit())
 
     def vector_limit(self) -> dict[str, int]:
-        limit = self.order["max_episode_steps"]
-        if limit is None or self.order["keeps_vector_limit"]:
+        limit = self.config["max_episode_steps"]
+        if limit is None or self.config["keeps_vector_limit"]:
             return {}
         mode = self.keywords.get("vectorization_mode")
         if getattr(mode, "value", mode) in ("sync", "async") or not (self.spec and self.spec.vector_entry_point):
@@ -171,7 +172,7 @@ class Maker:
         parameters = signature_of(self.spec.vector_entry_point)
         is_taken = "max_episode_steps" in parameters or any(own.kind is own.VAR_KEYWORD for own in parameters.values())
         if limit and not is_taken:
-            raise Refusal(INVALID, "this vector environment takes no `max_episode_steps`")
+            raise BridgeError(INVALID, "this vector environment takes no `max_episode_steps`")
         return {"max_episode_steps": limit or NO_LIMIT} if is_taken else {}
 
     def source_digest(self, env: Any) -> str:
@@ -182,12 +183,12 @@ class Maker:
         try:
             return function(*arguments, **keywords)
         except (gymnasium.error.UnregisteredEnv, gymnasium.error.DeprecatedEnv) as error:
-            raise Refusal(INVALID, str(error)) from None
+            raise BridgeError(INVALID, str(error)) from None
         except gymnasium.error.DependencyNotInstalled as error:
-            raise Refusal(UNAVAILABLE, str(error)) from None
+            raise BridgeError(UNAVAILABLE, str(error)) from None
         except TypeError as error:
-            for key in self.order["keywords"]:
+            for key in self.config["keywords"]:
                 if f"unexpected keyword argument '{key}'" in str(error):
-                    known = [*self.parameters, *self.order["other_options"]]
-                    raise Refusal(INVALID, f"unknown option `{key}`; {suggestion(key, known)}") from None
+                    known = [*self.parameters, *self.config["other_options"]]
+                    raise BridgeError(INVALID, f"unknown option `{key}`; {suggestion(key, known)}") from None
             raise

@@ -14,7 +14,7 @@ NO_LIMIT = 2**31 - 1
 NORMALIZERS = {"NormalizeObservation": "normalize_observations", "NormalizeReward": "normalize_rewards"}
 
 
-def layers(env: Any) -> Iterator[Any]:
+def wrapper_chain(env: Any) -> Iterator[Any]:
     """The wrappers from the outermost in, and then the environment itself."""
     while env is not None:
         yield env
@@ -26,12 +26,12 @@ def layers(env: Any) -> Iterator[Any]:
 def method_of(env: Any, name: str) -> Any:
     if hasattr(env, "has_wrapper_attr"):
         return env.get_wrapper_attr(name) if env.has_wrapper_attr(name) else None
-    return next((getattr(layer, name) for layer in layers(env) if hasattr(layer, name)), None)
+    return next((getattr(layer, name) for layer in wrapper_chain(env) if hasattr(layer, name)), None)
 
 
 def set_parameter(env: Any, name: str, value: float) -> bool:
     """Calls the method of this name or sets the attribute, and says whether there is either."""
-    owner = next((layer for layer in layers(env) if hasattr(layer, name)), None)
+    owner = next((layer for layer in wrapper_chain(env) if hasattr(layer, name)), None)
     if owner is None:
         return False
     if callable(present := getattr(owner, name)):
@@ -43,16 +43,16 @@ def set_parameter(env: Any, name: str, value: float) -> bool:
     return True
 
 
-def lift_time_limits(env: Any, but: int) -> None:
+def disable_time_limits(env: Any, but: int) -> None:
     """Ends the effect of every `TimeLimit` other than one of `but` steps."""
-    for layer in layers(env):
+    for layer in wrapper_chain(env):
         if isinstance(layer, wrappers.TimeLimit) and layer._max_episode_steps != but:
             layer._max_episode_steps = NO_LIMIT
 
 
 def normalizer_of(env: Any) -> str | None:
     """The name of a wrapper of Gymnasium's whose running statistics are not frozen, if there is one."""
-    for layer in layers(env):
+    for layer in wrapper_chain(env):
         for kind in type(layer).__mro__:
             if kind.__name__ in NORMALIZERS and kind.__module__.startswith("gymnasium.") and layer.update_running_mean:
                 return kind.__name__

@@ -6,11 +6,12 @@ import json
 from typing import Any
 
 import numpy as np
-from autodidact_spaces import MOST_BOUNDS, Actions, Observations
 from gymnasium import spaces
 
+from .spaces import MOST_BOUNDS, Actions, Observations
 
-def written_spaces(observations: Observations, actions: Actions) -> dict[str, Any]:
+
+def spaces_json(observations: Observations, actions: Actions) -> dict[str, Any]:
     """The `Spaces` of protocol.rs."""
     descriptions = [json.dumps(describe(own.space), default=str) for own in (observations, actions)]
     return {"observations": observations.written, "actions": actions.written, "descriptions": descriptions}

@@ -14,10 +14,10 @@ DRAWS = [name for name in random.__all__ if isinstance(getattr(getattr(random, n
 
 
 class Generators:
-    """Those of a copy that has its process to itself."""
+    """The generators of an environment that has its process to itself."""
 
-    def take_over(self) -> None:
-        """Makes them the global ones."""
+    def activate(self) -> None:
+        """Makes these generators the global ones."""
 
     def seed(self, seed: int) -> None:
         random.seed(seed)
@@ -32,10 +32,10 @@ class Generators:
             space.seed(seed + (offset << 32))
 
 
-class OwnGenerators(Generators):
-    """Those of one of several copies in a worker."""
+class PerEnvGenerators(Generators):
+    """The generators of one of several environments in a worker."""
 
-    current: ClassVar[OwnGenerators]
+    current: ClassVar[PerEnvGenerators]
 
     def __init__(self) -> None:
         self.python, self.numpy = random.Random(), np.random.MT19937()
@@ -43,7 +43,8 @@ class OwnGenerators(Generators):
 
     @classmethod
     def install(cls) -> None:
-        """This comes before the task's imports. The state of `random` takes longer to swap than many steps do."""
+        """Redirects the functions of `random`, before the task imports them. The state of that module takes longer to swap
+        than many steps do."""
 
         def forwarded(name: str) -> Any:
             def call(*arguments: Any, **keywords: Any) -> Any:
@@ -53,17 +54,17 @@ class OwnGenerators(Generators):
             return call
 
         cls.current = cls()
-        cls.current.take_over()
+        cls.current.activate()
         vars(random).update({name: forwarded(name) for name in DRAWS})
 
     @classmethod
-    def like_current(cls) -> OwnGenerators:
+    def like_current(cls) -> PerEnvGenerators:
         return copy.deepcopy(cls.current)
 
-    def take_over(self) -> None:
+    def activate(self) -> None:
         np.random.set_bit_generator(self.numpy)  # type: ignore[attr-defined]
-        if self is not OwnGenerators.current and (torch := sys.modules.get("torch")):
-            OwnGenerators.current.torch = torch.default_generator.get_state()
+        if self is not PerEnvGenerators.current and (torch := sys.modules.get("torch")):
+            PerEnvGenerators.current.torch = torch.default_generator.get_state()
             if self.torch is not None:
                 torch.default_generator.set_state(self.torch)
-        OwnGenerators.current = self
+        PerEnvGenerators.current = self

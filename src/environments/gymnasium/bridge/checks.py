@@ -10,12 +10,13 @@ from itertools import islice
 from typing import Any
 
 import numpy as np
-from autodidact_contract import FAILED, INVALID, Refusal, as_option
-from autodidact_digests import value_digest
-from autodidact_generators import Generators
-from autodidact_spaces import ARRAYS, Actions, leaves, name_of, place_of
-from autodidact_wrappers import NORMALIZERS, layers
 from gymnasium import spaces
+
+from .contract import FAILED, INVALID, BridgeError, as_option
+from .digests import value_digest
+from .generators import Generators
+from .spaces import ARRAYS, Actions, leaves, name_of, place_of
+from .wrappers import NORMALIZERS, wrapper_chain
 
 # How far the search for generators goes into an environment's attributes, and into each container.
 DEEPEST, WIDEST = 3, 256
@@ -24,7 +25,7 @@ TRIAL_STEPS = 64
 
 def check_normalizer(name: str | None) -> None:
     if name:
-        raise Refusal(
+        raise BridgeError(
             INVALID,
             f"Gymnasium's `{name}` learns statistics that no test, checkpoint or exported policy would have; remove it and "
             f"turn on the setting `{NORMALIZERS[name]}`, which is saved with the model, or freeze it with "
@@ -32,9 +33,9 @@ def check_normalizer(name: str | None) -> None:
         )
 
 
-def left_out(observation_spaces: list[Any], order: dict[str, Any]) -> list[str]:
+def left_out(observation_spaces: list[Any], config: dict[str, Any]) -> list[str]:
     """Refuses a part that no network takes, unless it is text or the user has named it. Gives a line for each that is text."""
-    given = order.get("leave_out") or []
+    given = config.get("leave_out") or []
     named = [str(name).strip() for name in (given if isinstance(given, list) else str(given).split(","))]
     parts = {path: part for space in observation_spaces for path, part in leaves(space) if not isinstance(part, ARRAYS)}
 
@@ -43,17 +44,17 @@ def left_out(observation_spaces: list[Any], order: dict[str, Any]) -> list[str]:
 
     for name in named:
         if not any(is_within(path, name) for path in parts):
-            raise Refusal(INVALID, f"`leave_out` names `{name}`, which is not a part that no network takes")
+            raise BridgeError(INVALID, f"`leave_out` names `{name}`, which is not a part that no network takes")
     unnamed = {path: part for path, part in parts.items() if not any(is_within(path, name) for name in named)}
     reasons = {
         path: f"{place_of('observation', path)} is a {type(part).__name__} space, which no network takes"
         for path, part in unnamed.items()
     }
     needed = [path for path, part in unnamed.items() if not is_text(part)]
-    if needed and not order.get("is_recorded"):
-        option = as_option(order, "leave_out", [*named, *map(name_of, needed)])
+    if needed and not config.get("is_recorded"):
+        option = as_option(config, "leave_out", [*named, *map(name_of, needed)])
         remedy = f"wrap the environment to give it as a Box, or train without it by {option}"
-        raise Refusal(INVALID, f"{reasons[needed[0]]}; {remedy}")
+        raise BridgeError(INVALID, f"{reasons[needed[0]]}; {remedy}")
     return list(reasons.values())
 
 
@@ -68,7 +69,7 @@ def random_action(actions: Actions, flags: Any, generator: np.random.Generator) 
         if size := part.get("discrete"):
             legal = np.arange(size) if flags is None else np.flatnonzero(flags[first : first + size])
             if not legal.size:
-                raise Refusal(FAILED, "the action mask leaves no legal action")
+                raise BridgeError(FAILED, "the action mask leaves no legal action")
             choices.append(legal[generator.integers(legal.size)])
             first += size
         else:
@@ -89,7 +90,7 @@ def state_of(generator: Any) -> Any:
 
 def generator_states(env: Any) -> dict[str, str]:
     """A hash of the state of each generator of random numbers that an environment keeps, by its place there."""
-    seen = set(map(id, layers(env)))
+    seen = set(map(id, wrapper_chain(env)))
 
     def search(value: Any, place: str, depth: int) -> Iterator[tuple[str, str]]:
         if isinstance(value, (dict, list, tuple)):
@@ -100,15 +101,15 @@ def generator_states(env: Any) -> dict[str, str]:
         for name, part in named:
             if (state := state_of(part)) is not None:
                 yield name, value_digest(state)
-            elif depth < DEEPEST and id(part) not in seen and not is_passed_over(part):
+            elif depth < DEEPEST and id(part) not in seen and not is_skipped(part):
                 seen.add(id(part))
                 yield from search(part, name, depth + 1)
 
-    return {name: state for layer in layers(env) for name, state in search(layer, type(layer).__name__, 0)}
+    return {name: state for layer in wrapper_chain(env) for name, state in search(layer, type(layer).__name__, 0)}
 
 
-def is_passed_over(value: Any) -> bool:
-    """Spaces are among these, since each reset seeds them."""
+def is_skipped(value: Any) -> bool:
+    """Whether the search for generators skips a value. It skips spaces, since each reset seeds them."""
     return isinstance(value, (spaces.Space, type, int, float, str)) or inspect.ismodule(value) or callable(value)
 
 
@@ -143,7 +144,7 @@ def check_generators(
     with suppress(Exception):
         names = shared() if generator_states(env) else []
     if names:
-        raise Refusal(
+        raise BridgeError(
             INVALID,
             f"its generator `{names[0]}` ignores the seed that `reset` is given, so every parallel environment and the test "
             "would draw the same numbers; seed it in `reset`, or draw from `self.np_random` after "

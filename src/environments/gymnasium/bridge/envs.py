@@ -9,14 +9,15 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
-from autodidact_checks import check_generators, check_normalizer, random_action
-from autodidact_contract import FAILED, NUMBERS, UNAVAILABLE, Refusal, as_numpy, check_contract, explain
-from autodidact_generators import Generators
-from autodidact_goals import Goals, write_info
-from autodidact_making import Maker
-from autodidact_members import METHOD_MASK
-from autodidact_spaces import Actions, Observations, Pieces, flat_mask
-from autodidact_wrappers import method_of, normalizer_of, set_parameter
+
+from .checks import check_generators, check_normalizer, random_action
+from .contract import FAILED, NUMBERS, UNAVAILABLE, BridgeError, as_numpy, check_contract, check_old_api
+from .factories import EnvFactory
+from .generators import Generators
+from .goals import Goals, write_info
+from .spaces import Actions, Observations, Pieces, flat_mask
+from .sub_envs import METHOD_MASK
+from .wrappers import method_of, normalizer_of, set_parameter
 
 STATE = struct.Struct("=d????I")
 FLAGS = (bool, np.bool_)
@@ -24,7 +25,7 @@ FLAGS = (bool, np.bool_)
 ATTACHMENT = struct.pack("=Bd", 2, 0)
 
 
-class Entries:
+class InfoPacker:
     """Packs, in one call, any `info` of numbers that has the keys and the types of this one."""
 
     def __init__(self, numbers: Mapping[Any, Any]) -> None:
@@ -49,8 +50,8 @@ def numbers_of(info: Mapping[Any, Any]) -> dict[Any, Any]:
     return numbers
 
 
-class Encoder:
-    """Turns what one copy returns into a state of the protocol. With `keeps_info`, the whole of each step's `info` goes along."""
+class StateEncoder:
+    """Turns what one environment returns into a state of the protocol. With `keeps_info`, the whole of each step's `info` goes along."""
 
     def __init__(
         self,
@@ -63,7 +64,7 @@ class Encoder:
         self.observations, self.actions, self.action_masks = observations, actions, action_masks
         self.shows_mask = any(path[:1] == ("action_mask",) for path in observations.spaces)
         self.lives: Any = None
-        self.entries = Entries({})
+        self.entries = InfoPacker({})
 
     def mask(self, observation: Any, info: Mapping[Any, Any]) -> Any:
         mask = info.get("action_mask")
@@ -75,7 +76,7 @@ class Encoder:
             (mask,) = info[METHOD_MASK]
         flags = None if mask is None else flat_mask(as_numpy(mask), self.actions.space)
         if flags is not None and flags.size != self.actions.flags:
-            raise Refusal(FAILED, f"the action mask has {flags.size} flags for {self.actions.flags} actions")
+            raise BridgeError(FAILED, f"the action mask has {flags.size} flags for {self.actions.flags} actions")
         return flags
 
     def first(self, observation: Any, info: Mapping[Any, Any]) -> Pieces:
@@ -93,7 +94,7 @@ class Encoder:
             info = {"life_lost": bool(self.lives is not None and lives < self.lives), **info}
             self.lives = lives
         if not self.entries.fits(info) and not self.entries.fits(info := numbers_of(info)):
-            self.entries = Entries(info)
+            self.entries = InfoPacker(info)
         fields = self.entries.fields
         fields[1::2] = info.values()
         entries = self.entries.pack(*fields)
@@ -105,19 +106,19 @@ class Encoder:
         ]
 
 
-def no_parameter(name: str) -> Refusal:
-    return Refusal(
+def unknown_parameter(name: str) -> BridgeError:
+    return BridgeError(
         UNAVAILABLE, f"this environment takes no parameter `{name}`; give it an attribute or a method of that name"
     )
 
 
-def picture_of(env: Any) -> Any:
+def render(env: Any) -> Any:
     # Asking only now spares an environment that is never rendered from preparing its pictures.
     task = env.unwrapped
     if task.render_mode is None and "rgb_array" in task.metadata.get("render_modes", ()):
         task.render_mode = "rgb_array"
     if env.render_mode != "rgb_array":
-        raise Refusal(UNAVAILABLE, "this environment does not render in the mode `rgb_array`")
+        raise BridgeError(UNAVAILABLE, "this environment does not render in the mode `rgb_array`")
     # Left to themselves, MuJoCo and pygame look for a display.
     if sys.platform == "linux" and not os.environ.get("DISPLAY"):
         os.environ.setdefault("MUJOCO_GL", "osmesa")
@@ -125,31 +126,36 @@ def picture_of(env: Any) -> Any:
     return env.render()
 
 
-class Separate:
-    """`marker[0]` is kept at the copy that is at work, plus one. A state may be a view of a task's own array, so each is taken
-    before the next copy works."""
+class SeparateEnvs:
+    """`active_env[0]` is one more than the index of the environment that is being called. A state may be a view of a task's
+    own array, so each is consumed before the next environment is called."""
 
     resets_on_next_step = False
 
     def __init__(
-        self, maker: Maker, generators: list[Generators], marker: Any, lay_out: Callable[[Any], Observations]
+        self,
+        factory: EnvFactory,
+        generators: list[Generators],
+        active_env: Any,
+        new_observations: Callable[[Any], Observations],
     ) -> None:
-        self.marker, self.generators, self.envs = marker, generators, []
+        self.active_env, self.generators, self.envs = active_env, generators, []
         for index in range(len(generators)):
-            self.turn_to(index)
-            self.envs.append(maker.make())
+            self.activate(index)
+            self.envs.append(factory.make())
         self.env = first = self.envs[0]
-        self.observations, self.actions = lay_out(first.observation_space), Actions(first.action_space)
+        self.observations, self.actions = new_observations(first.observation_space), Actions(first.action_space)
         self.goals = Goals.of(first.observation_space, first)
         keeps_info = bool(self.goals and self.goals.reads_info)
         self.encoders = [
-            Encoder(self.observations, self.actions, method_of(env, "action_masks"), keeps_info) for env in self.envs
+            StateEncoder(self.observations, self.actions, method_of(env, "action_masks"), keeps_info)
+            for env in self.envs
         ]
         self.max_episode_steps = first.spec and first.spec.max_episode_steps
 
-    def turn_to(self, index: int) -> None:
-        self.marker[0] = index + 1
-        self.generators[index].take_over()
+    def activate(self, index: int) -> None:
+        self.active_env[0] = index + 1
+        self.generators[index].activate()
 
     def reset(self, seeds: dict[int, int]) -> Iterator[Pieces]:
         for index, seed in seeds.items():
@@ -167,11 +173,11 @@ class Separate:
     def call(
         self, index: int, method: str, function: Callable[[Any], Any], encode: Callable[..., Pieces], argument: Any
     ) -> Pieces:
-        self.turn_to(index)
+        self.activate(index)
         try:
             result = function(argument)
         except (TypeError, ValueError) as error:
-            explain(method, error)
+            check_old_api(method, error)
             raise
         try:
             return encode(*result)
@@ -180,13 +186,13 @@ class Separate:
             raise
 
     def set_parameter(self, index: int, name: str, value: float) -> None:
-        self.turn_to(index)
+        self.activate(index)
         if not set_parameter(self.envs[index], name, value):
-            raise no_parameter(name)
+            raise unknown_parameter(name)
 
     def check(self, make: Callable[[], Any] | None) -> None:
-        """`make` makes another like the first, if all are made alike."""
-        self.turn_to(0)
+        """`make` makes another environment like the first, if that is possible."""
+        self.activate(0)
         check_normalizer(normalizer_of(self.env))
         if make:
             check_generators(self.env, self.play_at_random, make, self.generators[0])
@@ -200,9 +206,9 @@ class Separate:
             if any(ends):
                 return
 
-    def picture(self, index: int) -> Any:
-        self.turn_to(index)
-        return picture_of(self.envs[index])
+    def render_frame(self, index: int) -> Any:
+        self.activate(index)
+        return render(self.envs[index])
 
     def close(self) -> None:
         for env in self.envs:

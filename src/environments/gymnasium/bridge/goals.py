@@ -10,9 +10,10 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from autodidact_contract import FAILED, Refusal, as_numpy
-from autodidact_wrappers import method_of
 from gymnasium import spaces
+
+from .contract import FAILED, BridgeError, as_numpy
+from .wrappers import method_of
 
 METHODS = ("compute_reward", "compute_terminated")
 ROWS = struct.Struct("=I")
@@ -79,7 +80,7 @@ class Goals:
             if None not in kept:
                 raise
             cause = f"it reads {error} from `info`, which was not kept with this step, as in a dataset"
-            raise Refusal(FAILED, f"{cause}; set `hindsight_goals` to 0") from None
+            raise BridgeError(FAILED, f"{cause}; set `hindsight_goals` to 0") from None
 
     def rewards(self, achieved: Any, desired: Any, infos: Any) -> Any:
         """The contract is for one step. Most tasks take a batch too, which is far quicker."""
@@ -99,7 +100,7 @@ class Goals:
                 failure = error
         if not outcomes:
             self.takes_batches = None
-            raise failure or Refusal(FAILED, "`compute_reward` must give one reward for each goal")
+            raise failure or BridgeError(FAILED, "`compute_reward` must give one reward for each goal")
         both = list(outcomes.values())
         self.takes_batches = True in outcomes and bool(np.allclose(both[0], both[-1], atol=1e-5))
         return outcomes[self.takes_batches]

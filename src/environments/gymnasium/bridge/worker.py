@@ -1,0 +1,84 @@
+"""The main loop of a worker process, which serves some of a task's parallel environments."""
+
+from __future__ import annotations
+
+import json
+import pickle
+import sys
+import traceback
+from contextlib import suppress
+from typing import Any
+
+import cloudpickle
+
+from .channel import Channel
+from .contract import FAILED
+from .factories import EnvFactory
+from .games import GameFactory, GameServer
+from .generators import Generators, PerEnvGenerators
+from .server import EXPLAINED_ERRORS, OK, WARNING, Server, error_reply
+
+
+def main(channel: Channel) -> None:
+    config, count, is_alone = json.loads(sys.argv[1]), int(sys.argv[2]), sys.argv[3] == "1"
+    # A module that parses the command line as it is imported must not find these arguments.
+    del sys.argv[1:]
+
+    def warn(text: str) -> None:
+        channel.reply(WARNING, text.encode())
+
+    try:
+        if not is_alone:
+            PerEnvGenerators.install()
+        Generators().seed(0)
+        generators = Generators if is_alone else PerEnvGenerators.like_current
+        kind = GameServer if config.get("is_game") else Server
+        server = kind(new_factory(config), count, generators, channel.active_env, warn)
+    except Exception as error:  # noqa: BLE001 (every failure is passed on)
+        report(channel, error, config)
+        return
+    try:
+        serve(channel, server, config)
+    except ConnectionError:
+        pass  # The trainer has gone, so nobody is left to tell.
+    finally:
+        server.close()
+
+
+def new_factory(config: dict[str, Any]) -> Any:
+    if not config["pickle"]:
+        return GameFactory(config) if config.get("is_game") else EnvFactory(config)
+    # The pickle names these modules as the wheel has them. A second import would make second classes of errors.
+    for name in [name for name in sys.modules if name.partition(".")[0] == __package__]:
+        sys.modules[name.replace(__package__, "autodidact._bridge")] = sys.modules[name]
+    # The Python package has just written the file, for a task that has no id.
+    with open(config["pickle"], "rb") as file:
+        sys.path[:] = pickle.load(file)
+        return pickle.load(file)(config)
+
+
+def serve(channel: Channel, server: Server | GameServer, config: dict[str, Any]) -> None:
+    active_env = channel.active_env
+    active_env[0] = 0
+    channel.reply(OK, server.description)
+    for letter, request in channel.requests():
+        active_env[0] = 0
+        try:
+            body = b"".join(map(b"".join, server.answer(letter, request)))
+        except Exception as error:  # noqa: BLE001 (every failure is passed on)
+            report(channel, error, config)
+        else:
+            active_env[0] = 0
+            channel.reply(OK, body)
+
+
+def report(channel: Channel, error: Exception, config: dict[str, Any]) -> None:
+    if isinstance(error, EXPLAINED_ERRORS):
+        channel.reply(*error_reply(error))
+        return
+    if config["pickle"]:
+        # The Python package raises the exception again, if it can be pickled.
+        with suppress(Exception):
+            channel.store_exception(cloudpickle.dumps(error))
+    message = f"Python raised {type(error).__name__}: {error}\n{traceback.format_exc()}"
+    channel.reply(FAILED, message.encode(errors="replace"))
