@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 pub(crate) struct Feature {
     pub name: &'static str,
     pub is_built_in: bool,
-    /// What it brings, and which version of that.
+    /// The library that the feature brings, and its version.
     pub library: (&'static str, &'static str),
     remedy: &'static str,
     /// The remedy for one who has installed the Python package.
@@ -64,7 +64,7 @@ impl Feature {
     }
 }
 
-/// Speaks at most once in a process.
+/// Warns of an unoptimised build, at most once in a process.
 pub(crate) fn warn_if_unoptimized() {
     static ONCE: std::sync::Once = std::sync::Once::new();
     let warning = "this build is not optimised, so training will be many times slower; add `--release`";

@@ -2,10 +2,10 @@
 
 use crate::{Error, Result};
 
-/// Its names as an SVG gives them.
+/// The font's family and its fallbacks, as an SVG names them.
 pub(crate) const SANS: &str = "DejaVu Sans, Verdana, sans-serif";
 
-/// Makes it ready to draw with, and gives those.
+/// Registers the font for drawing, and gives its family.
 pub(crate) fn sans() -> Result<&'static str> {
     let registered = plotters::style::register_font(SANS, plotters::style::FontStyle::Normal, dejavu::sans::regular());
     registered.map(|()| SANS).map_err(|_| Error::invalid("the font is damaged"))

@@ -62,7 +62,7 @@ pub(crate) fn variable(name: &str) -> Option<u64> {
     std::env::var(name).ok()?.parse().ok()
 }
 
-/// Its maker's name for it.
+/// The CPU's brand name.
 pub(crate) fn processor() -> String {
     let mut system = System::new();
     system.refresh_cpu_list(CpuRefreshKind::nothing());
@@ -73,10 +73,10 @@ pub(crate) fn memory_limit() -> Option<u64> {
     *LIMIT
 }
 
-/// Refuses `what` if it takes more memory than there is. `cure` says how to make it smaller.
-pub(crate) fn ensure_fits(what: &str, bytes: u64, cure: &str) -> Result<()> {
+/// Refuses `what` if it takes more memory than there is. `remedy` says how to make it smaller.
+pub(crate) fn ensure_fits(what: &str, bytes: u64, remedy: &str) -> Result<()> {
     let Some(limit) = memory_limit().filter(|&limit| bytes > limit) else { return Ok(()) };
-    let message = format!("{what} needs {} of memory, and there is {}; {cure}", Bytes(bytes), Bytes(limit));
+    let message = format!("{what} needs {} of memory, and there is {}; {remedy}", Bytes(bytes), Bytes(limit));
     Err(Error::new(ErrorKind::Unavailable, message))
 }
 

@@ -71,7 +71,7 @@ impl Schedule {
         Self::between(Curve::Linear, start, end, until)
     }
 
-    /// The same factor every step, from `start` to `end`, which must both be above zero.
+    /// A curve with a constant factor per step, from `start` to `end`, which must both be above zero.
     pub fn exponential(start: f64, end: f64, until: Time) -> Self {
         Self::between(Curve::Exponential, start, end, until)
     }

@@ -4,7 +4,7 @@ use std::sync::{Mutex, PoisonError};
 
 use autodidact::environments::EnvironmentFactory;
 use autodidact::experiments::{self, Evaluation, ExperimentBuilder, Progress, Writer};
-use autodidact::presets::{self, Family, PresetBuilder, PresetFile};
+use autodidact::presets::{self, Family, PresetFile};
 use autodidact::{Error, Preset, Result, bindings};
 use pyo3::prelude::*;
 
@@ -13,7 +13,7 @@ use crate::callback::PythonCallback;
 use crate::policy::Policy;
 use crate::task::Task;
 
-/// Those of `results.py`'s classes, in their order.
+/// The fields of the classes in `_results.py`, in their order.
 pub type ProgressFields = (u64, u64, u64, Option<f64>, f64, f64);
 pub type EvaluationFields =
     (Vec<(f64, u64)>, [f64; 5], Option<f64>, BTreeMap<String, f64>, bool, [Option<u64>; 3], String);
@@ -59,12 +59,24 @@ impl Agent {
             Some(family) => family.parse::<Family>()?.preset(&self.agent)?.env(environment),
             None => presets::named(&self.agent, environment)?,
         };
-        builder = self.preset.map(PresetFile::load).transpose()?.iter().fold(builder, PresetBuilder::file);
-        builder = self.seed.into_iter().fold(builder, PresetBuilder::seed);
-        builder = self.steps.into_iter().fold(builder, PresetBuilder::steps);
-        builder = self.threads.into_iter().fold(builder, PresetBuilder::threads);
-        builder = self.weights_from.iter().fold(builder, PresetBuilder::weights_from);
-        builder = self.dataset.iter().fold(builder, PresetBuilder::dataset);
+        if let Some(path) = self.preset {
+            builder = builder.file(&PresetFile::load(path)?);
+        }
+        if let Some(seed) = self.seed {
+            builder = builder.seed(seed);
+        }
+        if let Some(steps) = self.steps {
+            builder = builder.steps(steps);
+        }
+        if let Some(threads) = self.threads {
+            builder = builder.threads(threads);
+        }
+        if let Some(model) = &self.weights_from {
+            builder = builder.weights_from(model);
+        }
+        if let Some(dataset) = &self.dataset {
+            builder = builder.dataset(dataset);
+        }
         self.settings.iter().fold(builder, |builder, setting| builder.set(setting)).build()
     }
 }
@@ -94,11 +106,21 @@ impl Options {
             (None, None) => builder.without_files(),
         };
         builder = builder.writers(self.writers.iter().map(|name| name.parse()).collect::<Result<Vec<Writer>>>()?);
-        builder = self.eval_every.into_iter().fold(builder, |own, steps| own.eval_every(steps, self.eval_episodes));
-        builder = self.stop_at_score.into_iter().fold(builder, ExperimentBuilder::stop_at_score);
-        builder = self.stop_without_improvement.into_iter().fold(builder, ExperimentBuilder::stop_without_improvement);
-        builder = self.save_every.into_iter().fold(builder, ExperimentBuilder::save_every);
-        builder = self.checkpoint_every.into_iter().fold(builder, ExperimentBuilder::checkpoint_every);
+        if let Some(steps) = self.eval_every {
+            builder = builder.eval_every(steps, self.eval_episodes);
+        }
+        if let Some(score) = self.stop_at_score {
+            builder = builder.stop_at_score(score);
+        }
+        if let Some(evaluations) = self.stop_without_improvement {
+            builder = builder.stop_without_improvement(evaluations);
+        }
+        if let Some(steps) = self.save_every {
+            builder = builder.save_every(steps);
+        }
+        if let Some(steps) = self.checkpoint_every {
+            builder = builder.checkpoint_every(steps);
+        }
         builder = if self.resume { builder.resume() } else { builder };
         Ok(if self.fresh { builder.fresh() } else { builder })
     }
@@ -118,16 +140,16 @@ impl SavedRun {
     #[new]
     fn new(py: Python, folder: PathBuf, steps: Option<u64>, threads: Option<usize>) -> PyResult<Self> {
         let run = call(py, || experiments::SavedRun::open(folder))?;
-        let run = steps.into_iter().fold(run, experiments::SavedRun::steps);
-        Ok(Self(threads.into_iter().fold(run, experiments::SavedRun::threads)))
+        let run = if let Some(steps) = steps { run.steps(steps) } else { run };
+        Ok(Self(if let Some(threads) = threads { run.threads(threads) } else { run }))
     }
 
-    /// Its name, and its options if they make it again.
+    /// The environment's name, and its options if they are enough to make it again.
     fn environment(&self) -> (&str, Option<Vec<String>>) {
         (self.0.environment_name(), bindings::environment_options(&self.0))
     }
 
-    /// Its dataset's spaces, if it has no environment.
+    /// The spaces of the run's dataset, if the run has no environment.
     fn dataset_task(&self, py: Python) -> PyResult<Option<Task>> {
         call(py, || Ok(bindings::dataset_stand_in(&self.0)?.map(Task)))
     }
@@ -170,7 +192,9 @@ impl Builder {
             let mut builder =
                 self.0.with(|builder| builder.take().ok_or_else(|| Error::invalid("it is built already")))?;
             builder = callbacks.into_iter().fold(builder, |builder, (name, callback)| builder.callback(name, callback));
-            builder = eval_task.iter().fold(builder, |builder, task| builder.eval_env(&task.0));
+            if let Some(task) = eval_task {
+                builder = builder.eval_env(&task.0);
+            }
             let experiment = if quiet { builder.quiet() } else { builder }.build()?;
             let run_dir = Mutex::new(experiment.run_dir().map(Into::into));
             Ok(Experiment { state: Exclusive::new((Some(experiment), None)), run_dir })

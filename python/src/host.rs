@@ -22,7 +22,7 @@ thread_local! {
     static EXCEPTION: Cell<Option<PyErr>> = const { Cell::new(None) };
 }
 
-/// `_console.py`'s.
+/// The `Console` of `_console.py`.
 struct Console(Py<PyAny>);
 
 #[pyfunction]

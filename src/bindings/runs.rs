@@ -32,7 +32,7 @@ pub fn choose_run(experiment: &mut Experiment, steps: u64) -> Result<()> {
     experiment.choose_run_for(Budget::Steps(steps))
 }
 
-/// What has a dataset's spaces, and makes no environments.
+/// A factory that has a dataset's spaces, and makes no environments.
 pub fn stand_in_for_dataset(path: &Path) -> Result<EnvironmentFactory> {
     Ok(EnvironmentFactory::stand_in(DatasetFiles::open(path)?.task))
 }

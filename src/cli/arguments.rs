@@ -6,7 +6,8 @@ use clap::{Args, Command, Parser};
 use super::registry::Registry;
 use crate::environments::EnvironmentFactory;
 use crate::host::arguments;
-use crate::{Error, Result, settings};
+pub(super) use crate::settings::parse_count as count;
+use crate::{Error, Result};
 
 #[derive(Args)]
 pub(super) struct EnvironmentArguments {
@@ -22,10 +23,6 @@ impl EnvironmentArguments {
     pub fn factory(&self, registry: &Registry) -> Result<EnvironmentFactory> {
         registry.environment(&self.env, &self.env_options)
     }
-}
-
-pub(super) fn count(text: &str) -> Result<u64> {
-    settings::parse_count(text)
 }
 
 pub(super) fn key_and_values(text: &str) -> Result<(String, String)> {

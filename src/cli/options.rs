@@ -115,10 +115,18 @@ impl AgentOptions {
         steps: Option<u64>,
     ) -> Result<PresetBuilder<AnyAlgorithm>> {
         let mut builder = registry.agent(agent, self.family, environment)?.device(self.device);
-        builder = self.file()?.iter().fold(builder, PresetBuilder::file);
-        builder = steps.into_iter().fold(builder, PresetBuilder::steps);
-        builder = self.threads.into_iter().fold(builder, PresetBuilder::threads);
-        builder = self.from.iter().fold(builder, PresetBuilder::weights_from);
+        if let Some(file) = self.file()? {
+            builder = builder.file(&file);
+        }
+        if let Some(steps) = steps {
+            builder = builder.steps(steps);
+        }
+        if let Some(threads) = self.threads {
+            builder = builder.threads(threads);
+        }
+        if let Some(model) = &self.from {
+            builder = builder.weights_from(model);
+        }
         builder = self.network.iter().try_fold(builder, |builder, name| registry.with_network(builder, name))?;
         Ok(self.hyperparameters.iter().fold(builder, |builder, assignment| builder.set(assignment)))
     }
@@ -134,7 +142,7 @@ impl TrainOptions {
         let steps = self.steps.or(self.frames.map(|frames| frames.div_ceil(environment.frames_per_step())));
         let builder = self.agent_options.preset(registry, agent, environment, steps)?;
         let builder = self.player.iter().fold(builder, |builder, (name, agent)| builder.player(name, agent));
-        Ok(self.dataset.iter().fold(builder, PresetBuilder::dataset))
+        Ok(if let Some(dataset) = &self.dataset { builder.dataset(dataset) } else { builder })
     }
 
     pub fn eval_environment(
@@ -142,7 +150,11 @@ impl TrainOptions {
         registry: &Registry,
         training: &EnvironmentFactory,
     ) -> Result<Option<EnvironmentFactory>> {
-        (!self.eval_env_options.is_empty()).then(|| registry.variant(training, &self.eval_env_options)).transpose()
+        if self.eval_env_options.is_empty() {
+            Ok(None)
+        } else {
+            registry.variant(training, &self.eval_env_options).map(Some)
+        }
     }
 
     pub fn experiment(
@@ -154,27 +166,30 @@ impl TrainOptions {
         Ok(move |builder: ExperimentBuilder| {
             let mut builder = builder.writers(writers.clone()).logdir(&options.logdir).handle_signals();
             builder = registry.with_callbacks(builder).test_episodes(options.test_episodes);
-            builder = options.stop_at_score.into_iter().fold(builder, ExperimentBuilder::stop_at_score);
-            builder =
-                options.stop_without_improvement.into_iter().fold(builder, ExperimentBuilder::stop_without_improvement);
-            builder = options
-                .eval_every
-                .iter()
-                .fold(builder, |builder, &steps| builder.eval_every(steps, options.eval_episodes));
-            builder = options.save_every.into_iter().fold(builder, ExperimentBuilder::save_every);
-            options.checkpoint_every.into_iter().fold(builder, ExperimentBuilder::checkpoint_every)
+            if let Some(score) = options.stop_at_score {
+                builder = builder.stop_at_score(score);
+            }
+            if let Some(evaluations) = options.stop_without_improvement {
+                builder = builder.stop_without_improvement(evaluations);
+            }
+            if let Some(steps) = options.eval_every {
+                builder = builder.eval_every(steps, options.eval_episodes);
+            }
+            if let Some(steps) = options.save_every {
+                builder = builder.save_every(steps);
+            }
+            if let Some(steps) = options.checkpoint_every { builder.checkpoint_every(steps) } else { builder }
         })
     }
 
     pub fn runner(&self, registry: &Registry, jobs: Option<usize>) -> Result<Runner> {
-        let runner = Runner::new().logdir(&self.logdir).test_episodes(self.test_episodes).handle_signals();
-        let runner = self.agent_options.threads.into_iter().fold(runner, Runner::threads);
-        let runner = jobs.into_iter().fold(runner, Runner::jobs).experiment(self.experiment(registry)?);
-        let (registry, options) = (registry.clone(), self.eval_env_options.clone());
-        Ok(if options.is_empty() {
-            runner
-        } else {
-            runner.eval_env(move |training| registry.variant(training, &options))
-        })
+        let mut runner = Runner::new().logdir(&self.logdir).test_episodes(self.test_episodes).handle_signals();
+        runner.threads = self.agent_options.threads;
+        runner.jobs = jobs.unwrap_or(runner.jobs);
+        if !self.eval_env_options.is_empty() {
+            let (registry, options) = (registry.clone(), self.eval_env_options.clone());
+            runner = runner.eval_env(move |training| registry.variant(training, &options));
+        }
+        Ok(runner.experiment(self.experiment(registry)?))
     }
 }

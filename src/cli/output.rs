@@ -10,7 +10,7 @@ use crate::{Error, Result};
 
 static READER_HAS_GONE: AtomicBool = AtomicBool::new(false);
 
-/// A reader that has gone away, as `head` does, is no failure: files are still finished, and the exit status is true.
+/// Prints a line. A reader that has gone away, as `head` does, is no failure: files are still finished, and the exit status is true.
 pub(super) fn print(line: impl Display) -> Result<()> {
     match writeln!(std::io::stdout(), "{line}") {
         Err(cause) if cause.kind() == std::io::ErrorKind::BrokenPipe => READER_HAS_GONE.store(true, Ordering::Relaxed),
@@ -19,12 +19,12 @@ pub(super) fn print(line: impl Display) -> Result<()> {
     Ok(())
 }
 
-/// A command that does nothing but print can stop then.
+/// Whether nothing reads the output any more, in which case a command that only prints can stop.
 pub(super) fn reader_has_gone() -> bool {
     READER_HAS_GONE.load(Ordering::Relaxed)
 }
 
-/// Gives the exit status.
+/// Prints an error, and gives the exit status for it.
 pub(super) fn fail(error: &Error) -> u8 {
     say(if error.is_interrupt() { error.to_string() } else { format!("error: {error}") });
     error.exit_status()
@@ -44,7 +44,9 @@ pub(super) fn evaluation_json(evaluation: &Evaluation) -> serde_json::Value {
         "info": evaluation.info(),
     });
     for (key, count) in [("wins", evaluation.wins()), ("draws", evaluation.draws()), ("losses", evaluation.losses())] {
-        count.into_iter().for_each(|count| json[key] = count.into());
+        if let Some(count) = count {
+            json[key] = count.into();
+        }
     }
     json
 }

@@ -17,7 +17,7 @@ pub(super) struct Registry {
     pub agents: Vec<PresetBuilder<AnyAlgorithm>>,
     pub networks: Vec<(Role, CustomTrunk)>,
     pub callbacks: Vec<CallbackMaker>,
-    /// Every environment is then an Atari game.
+    /// Whether every name of an environment is taken for an Atari game.
     pub is_for_atari: bool,
 }
 
@@ -42,7 +42,7 @@ impl Registry {
         self.environments.iter().any(|own| own.name() == environment)
     }
 
-    /// The same environment with these options laid over its own.
+    /// Makes an environment again, with these options laid over its own.
     pub fn variant(&self, environment: &EnvironmentFactory, options: &[String]) -> Result<EnvironmentFactory> {
         let own = environment.options().iter().map(|(key, value)| format!("{key}={value}"));
         let variant = self.environment(environment.name(), &Vec::from_iter(own.chain(options.iter().cloned())));
@@ -90,7 +90,7 @@ impl Registry {
         if is_known { Ok(()) } else { Err(Error::unknown(format!("unknown agent `{name}`"), name, self.agent_names())) }
     }
 
-    /// A name comes once for each family that has it.
+    /// The name of every agent, once for each family that has it.
     pub fn agent_names(&self) -> impl Iterator<Item = &str> {
         let built_in = Family::ALL.iter().flat_map(|family| family.agents()).map(|name| name as &str);
         built_in.chain(self.agents.iter().map(PresetBuilder::name))

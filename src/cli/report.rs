@@ -4,6 +4,7 @@ use clap::Args;
 
 use super::out_file;
 use super::output::print;
+use crate::settings::variant;
 use crate::studies::{self, Axis, Scoring};
 use crate::{Error, Result};
 
@@ -16,7 +17,7 @@ pub(super) struct Report {
     #[arg(long, value_name = "FILE")]
     out: Vec<PathBuf>,
     /// Draw the curves against steps or time
-    #[arg(long, value_name = "AXIS", default_value = "steps")]
+    #[arg(long, value_name = "AXIS", default_value = "steps", value_parser = |name: &str| variant::<Axis>("axis", name))]
     against: Axis,
     /// Score runs by their final test, or by the end of their training [default: test, if all have one]
     #[arg(long, value_name = "test|training")]
@@ -35,10 +36,15 @@ pub(super) struct Report {
 impl Report {
     pub fn run(self) -> Result<()> {
         self.out.iter().try_for_each(|path| out_file::check(path, None))?;
-        let report = studies::Report::load(&self.paths)?.against(self.against);
-        let report = self.metric.iter().try_fold(report, |report, name| report.of_metric(name))?;
+        let mut report = studies::Report::load(&self.paths)?;
+        report.axis = self.against;
+        if let Some(metric) = &self.metric {
+            report = report.of_metric(metric)?;
+        }
+        if let Some(scoring) = self.score {
+            report = report.scored_by(scoring);
+        }
         let report = if self.lowest { report.lowest_first() } else { report };
-        let report = self.score.into_iter().fold(report, studies::Report::scored_by);
         self.out.iter().try_for_each(|path| report.save(path))?;
         if self.json {
             print(serde_json::to_string(report.table()).map_err(Error::invalid)?)

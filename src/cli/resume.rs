@@ -35,12 +35,18 @@ impl Resume {
         Ranks::join(|ranks| self.resume(registry, ranks)?.filter(|_| ranks.is_first()).map_or(Ok(()), print))
     }
 
-    /// Gives what there is to print.
+    /// Resumes the run, and gives what there is to print.
     fn resume(&self, registry: &Registry, ranks: Ranks) -> Result<Option<String>> {
         let mut run = SavedRun::open(&self.run)?.ranks(ranks);
-        run = self.steps.into_iter().fold(run, SavedRun::steps);
-        run = self.device.into_iter().fold(run, SavedRun::device);
-        run = self.threads.into_iter().fold(run, SavedRun::threads);
+        if let Some(steps) = self.steps {
+            run = run.steps(steps);
+        }
+        if let Some(device) = self.device {
+            run = run.device(device);
+        }
+        if let Some(threads) = self.threads {
+            run = run.threads(threads);
+        }
         let name = run.environment_name();
         let environment = match registry.has_own(name) && !run.is_on_dataset_alone() {
             true => registry.environment(name, &run.environment_options())?,

@@ -126,7 +126,7 @@ impl Sweep {
     }
 }
 
-/// Adds what there is one of for each array, if the sweep takes more than one.
+/// Adds a list with an entry for each Slurm array, if the sweep has more than one array.
 fn with_several(mut summary: serde_json::Value, key: &str, each: &[String]) -> serde_json::Value {
     if each.len() > 1 {
         summary[key] = each.into();

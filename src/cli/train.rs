@@ -9,8 +9,7 @@ use super::registry::Registry;
 use super::watch::usual_fps;
 use crate::datasets::DatasetFiles;
 use crate::environments::EnvironmentFactory;
-use crate::experiments::{DryRun, Experiment, ExperimentBuilder, Needs};
-use crate::presets::PresetBuilder;
+use crate::experiments::{DryRun, Experiment, Needs};
 use crate::settings::{parse_document, to_json};
 use crate::{Ranks, Result};
 
@@ -48,31 +47,30 @@ impl Train {
         Ranks::join(|ranks| self.train(registry, ranks)?.filter(|_| ranks.is_first()).map_or(Ok(()), print))
     }
 
-    /// Gives what there is to print.
+    /// Trains, and gives what there is to print.
     fn train(&self, registry: &Registry, ranks: Ranks) -> Result<Option<String>> {
         let (EnvironmentArguments { env, env_options }, options) = (&self.environment, &self.options);
-        let recorded = options
-            .dataset
-            .as_deref()
-            .filter(|_| env.eq_ignore_ascii_case("dataset"))
-            .map(DatasetFiles::open)
-            .transpose()?;
-        let (environment, test_episodes) = match recorded {
-            Some(dataset) => (EnvironmentFactory::stand_in(dataset.task), 0),
-            None => (options.agent_options.environment(registry, env, env_options)?, options.test_episodes),
+        let (environment, test_episodes) = match &options.dataset {
+            Some(dataset) if env.eq_ignore_ascii_case("dataset") => {
+                (EnvironmentFactory::stand_in(DatasetFiles::open(dataset)?.task), 0)
+            }
+            _ => (options.agent_options.environment(registry, env, env_options)?, options.test_episodes),
         };
         let builder = options.preset(registry, &self.agent, &environment)?.ranks(ranks);
-        let preset = self.seed.into_iter().fold(builder, PresetBuilder::seed).build()?;
+        let preset = if let Some(seed) = self.seed { builder.seed(seed) } else { builder }.build()?;
         let needs = Needs::of_budget(&preset)?;
-        let builder =
-            options.experiment(registry)?(Experiment::builder(preset, &environment)).test_episodes(test_episodes);
-        let builder =
-            options.eval_environment(registry, &environment)?.iter().fold(builder, ExperimentBuilder::eval_env);
-        let builder = self.run_dir.iter().fold(builder, ExperimentBuilder::run_dir);
+        let mut builder = options.experiment(registry)?(Experiment::builder(preset, &environment));
+        if let Some(eval_environment) = options.eval_environment(registry, &environment)? {
+            builder = builder.eval_env(&eval_environment);
+        }
+        if let Some(folder) = &self.run_dir {
+            builder = builder.run_dir(folder);
+        }
+        if self.render {
+            builder = builder.render(self.fps.unwrap_or_else(|| usual_fps(&environment)));
+        }
         let builder = if self.fresh { builder.fresh() } else { builder };
-        let builder = if self.resume { builder.resume() } else { builder };
-        let fps = self.render.then(|| self.fps.unwrap_or_else(|| usual_fps(&environment)));
-        let builder = fps.into_iter().fold(builder, ExperimentBuilder::render);
+        let builder = if self.resume { builder.resume() } else { builder }.test_episodes(test_episodes);
         if options.dry_run {
             return self.describe(&builder.dry_run()?).map(Some);
         }
@@ -80,7 +78,7 @@ impl Train {
         train_and_test(builder.build()?, test_episodes, options.json)
     }
 
-    /// As text it is a preset file, with the rest in comments.
+    /// Describes a dry run. As text that is a preset file, with the rest in comments.
     fn describe(&self, plan: &DryRun) -> Result<String> {
         let DryRun { config, run_dir, resumes, needs } = plan;
         let folder = run_dir.as_deref().unwrap_or(Path::new("")).to_string_lossy();
@@ -100,7 +98,7 @@ impl Train {
 /// Trains to the preset's budget, and gives what there is to print.
 pub(super) fn train_and_test(mut experiment: Experiment, test_episodes: u64, json: bool) -> Result<Option<String>> {
     let progress = experiment.train(experiment.preset().steps())?;
-    let test = (test_episodes > 0).then(|| experiment.test(test_episodes)).transpose()?;
+    let test = if test_episodes > 0 { Some(experiment.test(test_episodes)?) } else { None };
     let summary = serde_json::json!({
         "run_dir": experiment.run_dir().map(|folder| folder.to_string_lossy()),
         "steps": progress.steps,

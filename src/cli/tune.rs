@@ -8,8 +8,11 @@ use super::out_file;
 use super::output::print;
 use super::registry::Registry;
 use crate::error::{ensure, say, warn};
-use crate::studies::{Candidate, Method, Search};
+use crate::settings::variant;
+use crate::studies::{Candidate, GeneticOperators, Method, Search, SearchSettings};
 use crate::{Error, Result};
+
+const DEFAULT: SearchSettings = SearchSettings::DEFAULT;
 
 #[derive(Args)]
 pub(super) struct Tune {
@@ -22,28 +25,28 @@ pub(super) struct Tune {
     #[arg(long, value_name = "KEY=VALUES", num_args = 1.., required = true, value_parser = key_and_values)]
     space: Vec<(String, String)>,
     /// genetic or random
-    #[arg(long, default_value = "genetic")]
+    #[arg(long, default_value = "genetic", value_parser = |name: &str| variant::<Method>("method", name))]
     method: Method,
     /// The new candidates of each generation
-    #[arg(long, value_name = "N", default_value = "12")]
+    #[arg(long, value_name = "N", default_value_t = DEFAULT.population)]
     population: usize,
     /// The generations, the first included
-    #[arg(long, value_name = "N", default_value = "4")]
+    #[arg(long, value_name = "N", default_value_t = DEFAULT.generations)]
     generations: usize,
     /// Each parent is the best of this many, drawn from the best so far
-    #[arg(long, value_name = "N", default_value = "3")]
+    #[arg(long, value_name = "N", default_value_t = DEFAULT.operators.tournament_size)]
     tournament_size: usize,
     /// The chance that a child has two parents
-    #[arg(long, value_name = "P", default_value = "0.7")]
+    #[arg(long, value_name = "P", default_value_t = DEFAULT.operators.crossover_rate)]
     crossover_rate: f64,
     /// The chance that each of a child's values changes
-    #[arg(long, value_name = "P", default_value = "0.3")]
+    #[arg(long, value_name = "P", default_value_t = DEFAULT.operators.mutation_rate)]
     mutation_rate: f64,
     /// The runs that score each candidate
-    #[arg(long, value_name = "N", default_value = "3", value_parser = count)]
+    #[arg(long, value_name = "N", default_value_t = DEFAULT.scoring_seeds, value_parser = count)]
     scoring_seeds: u64,
     /// The runs, on fresh seeds, that check the winner
-    #[arg(long, value_name = "N", default_value = "5", value_parser = count)]
+    #[arg(long, value_name = "N", default_value_t = DEFAULT.check_seeds, value_parser = count)]
     check_seeds: u64,
     /// Train every candidate to the end. Otherwise the worse half stop a third of the way
     #[arg(long)]
@@ -66,7 +69,8 @@ impl Tune {
         let (search, runner) = (self.search(registry)?, self.options.runner(registry, self.jobs)?);
         let folder = search.folder(&runner);
         if self.options.dry_run {
-            let (runs, folder) = (search.dry_run()?, folder.to_string_lossy());
+            search.validate()?;
+            let (runs, folder) = (search.most_runs(), folder.to_string_lossy());
             if let Err(refusal) = search.ensure_some_update() {
                 warn(format!("this search would be refused: {refusal}"));
             }
@@ -101,18 +105,16 @@ impl Tune {
     fn search(&self, registry: &Registry) -> Result<Search> {
         let EnvironmentArguments { env, env_options } = &self.environment;
         let environment = self.options.agent_options.environment(registry, env, env_options)?;
-        let search = Search::new(self.options.preset(registry, &self.agent, &environment)?, &environment)
-            .method(self.method)
-            .population(self.population)
-            .generations(self.generations)
-            .tournament_size(self.tournament_size)
-            .crossover_rate(self.crossover_rate)
-            .mutation_rate(self.mutation_rate)
-            .scoring_seeds(self.scoring_seeds)
-            .check_seeds(self.check_seeds)
-            .pruning(!self.no_pruning)
-            .seed(self.seed);
-        self.space.iter().try_fold(search, |search, (key, values)| Ok(search.vary(key, values.parse()?)))
+        let mut search = Search::new(self.options.preset(registry, &self.agent, &environment)?, &environment);
+        let Self { method, population, generations, scoring_seeds, check_seeds, .. } = *self;
+        let Self { tournament_size, crossover_rate, mutation_rate, .. } = *self;
+        let (operators, prunes) =
+            (GeneticOperators { tournament_size, crossover_rate, mutation_rate }, !self.no_pruning);
+        search.settings =
+            SearchSettings { method, population, generations, operators, scoring_seeds, check_seeds, prunes };
+        self.space
+            .iter()
+            .try_fold(search.seed(self.seed), |search, (key, values)| Ok(search.vary(key, values.parse()?)))
     }
 }
 

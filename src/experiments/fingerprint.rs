@@ -16,13 +16,13 @@ use crate::presets::Preset;
 const FEWEST_STEPS: u64 = 50;
 const MOST_STEPS: u64 = 1000;
 
-/// A run of a built-in agent on a built-in task has the default.
+/// Identifies the user's code and task. It is empty for a built-in agent on a built-in task.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Fingerprint {
     /// Hashes of a Python task's source, of the program if it has an environment, an algorithm or a trunk of its own, and of
     /// first weights that the program may have set.
     pub code: Option<String>,
-    /// From [`behaviour_of`]. Only a study takes it, and a run that asks to resume.
+    /// What [`behaviour_of`] gave. Only a study, and a run that asks to resume, measure it.
     pub behaviour: Option<String>,
 }
 

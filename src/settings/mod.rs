@@ -24,7 +24,7 @@ pub(crate) fn parse_assignment(assignment: &str) -> Result<(String, Value)> {
     Ok((key.trim().to_owned(), parse_value(text.trim())))
 }
 
-/// Reads several of those. Of two for one key, the later wins.
+/// Reads several assignments. Of two for one key, the later wins.
 pub(crate) fn parse_assignments<S: AsRef<str>>(assignments: impl IntoIterator<Item = S>) -> Result<Table> {
     assignments.into_iter().map(|assignment| parse_assignment(assignment.as_ref())).collect()
 }
@@ -97,7 +97,7 @@ fn unknown_key(subject: String, key: &str, table: &Table) -> Error {
     let key = normal_key(key);
     match counterparts::describe(&key, table) {
         Some(ours) => Error::invalid(format!("{subject}; here it is {ours}")),
-        // It is no slip, so whatever looks like it is something else.
+        // Another library's name is no misspelling, so a similar name of ours would be a wrong suggestion.
         None if counterparts::is_known_elsewhere(&key) => Error::unknown(subject, "", table.keys()),
         None => Error::unknown(subject, &key, table.keys()),
     }
@@ -135,7 +135,7 @@ pub(crate) fn to_table(settings: &impl Serialize) -> Result<Table> {
         .map_err(|cause| Error::invalid(format!("the settings cannot be written as TOML: {cause}")))
 }
 
-/// Keys that `T` does not have are passed over.
+/// Reads settings from a table, and ignores the keys that `T` does not have.
 pub(crate) fn from_table<T: DeserializeOwned>(table: &Table) -> Result<T> {
     table
         .clone()
@@ -153,7 +153,7 @@ pub(crate) fn overridden<T: Serialize + DeserializeOwned>(defaults: &T, changes:
     from_table(&table)
 }
 
-/// JSON has no infinity, so that becomes the text `inf` or `-inf`.
+/// Converts a value to JSON. That has no infinity, which becomes the text `inf` or `-inf`.
 pub(crate) fn to_json(value: &Value) -> serde_json::Value {
     match value {
         Value::Float(number) if !number.is_finite() => number.to_string().into(),

@@ -10,21 +10,21 @@ use crate::checkpoint::write_atomically;
 use crate::run_files::check_overwrite;
 
 /// Some settings, and how they did.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Default, Serialize)]
 #[non_exhaustive]
 pub struct Candidate {
-    /// Each as `key=value`.
+    /// The settings, each as `key=value`.
     pub settings: Vec<String>,
     /// The seeds of its runs.
     pub seeds: Vec<u64>,
-    /// The mean test return of each, or `None` where it failed.
+    /// The mean test return of each run, or `None` where it failed.
     pub scores: Vec<Option<f64>>,
-    /// The mean of those, unless one failed.
+    /// The mean of the scores, unless a run failed.
     pub mean: Option<f64>,
     /// The step at which its runs were stopped and tested, if it was pruned.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pruned_at: Option<u64>,
-    /// The mean training return of its runs when it could have been.
+    /// The mean training return of its runs at the step where candidates are pruned.
     #[serde(skip)]
     pub(super) early_mean: Option<f64>,
     /// The mean return at the end of training, which breaks the ties of a task with a highest score.
@@ -39,9 +39,9 @@ pub struct Candidate {
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct SearchResult {
-    /// All that were tried, the best first. Having been chosen by its score, that one's score flatters it.
+    /// Every candidate, the best first. The best one's score is biased upwards, since it was chosen by that score.
     pub candidates: Vec<Candidate>,
-    /// The best, on fresh seeds.
+    /// The best candidate, run again on fresh seeds.
     pub winner: Candidate,
     /// The settings that the search started from, on those same seeds.
     pub start: Candidate,
@@ -58,20 +58,7 @@ impl SearchResult {
 }
 
 impl Candidate {
-    pub(super) fn unscored(settings: Vec<String>, genes: Vec<f64>) -> Self {
-        Self {
-            settings,
-            seeds: Vec::new(),
-            scores: Vec::new(),
-            mean: None,
-            pruned_at: None,
-            early_mean: None,
-            training_mean: 0.0,
-            genes,
-        }
-    }
-
-    /// The better comes first, and one that was pruned after all that were not.
+    /// Sorts the better candidate first. A pruned one comes after all that were not pruned.
     pub(super) fn order(&self, other: &Self) -> Ordering {
         let [own, theirs] = [self, other].map(|candidate| candidate.mean.unwrap_or(f64::NEG_INFINITY));
         let standing = |candidate: &Self| (candidate.mean.is_none(), candidate.pruned_at.is_some());

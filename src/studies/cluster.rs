@@ -49,8 +49,8 @@ pub(super) fn submit(folder: &Path, file: &str, script: &str, dependency: Option
     Ok(String::from_utf8_lossy(&output.stdout).trim().split(';').next().unwrap_or_default().to_owned())
 }
 
-/// Only `--cpus-per-task` sets the first variable. The second counts what `--cpus-per-gpu` or `--exclusive` came to,
-/// which can be a whole node and more than one run has work for.
+/// The threads of a Slurm task. Only `--cpus-per-task` sets `SLURM_CPUS_PER_TASK`. `SLURM_CPUS_ON_NODE` counts what
+/// `--cpus-per-gpu` or `--exclusive` came to, which can be a whole node and more than one run has work for.
 pub(super) fn allotted_threads() -> usize {
     let cpus = |name: &str, most: usize| variable(name).map(|cpus| (cpus as usize).clamp(1, most));
     cpus("SLURM_CPUS_PER_TASK", MAX_THREADS).or_else(|| cpus("SLURM_CPUS_ON_NODE", available_threads())).unwrap_or(1)

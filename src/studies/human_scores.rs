@@ -65,19 +65,12 @@ const SCORES: [(&str, f64, f64); 57] = [
 ];
 
 /// The 57 games on which Atari results are usually given.
-pub fn atari_57() -> impl Iterator<Item = &'static str> {
+#[cfg(any(feature = "cli", test))]
+pub(crate) fn atari_57() -> impl Iterator<Item = &'static str> {
     SCORES.iter().map(|&(game, ..)| game)
 }
 
-/// A score on the scale where random play is 0 and a human is 1, if `environment` names one of [`atari_57`].
-///
-/// ```
-/// assert_eq!(autodidact::studies::human_normalized("ALE/Breakout-v5", 30.5), Some(1.0));
-/// ```
-pub fn human_normalized(environment: &str, score: f64) -> Option<f64> {
-    human_scale(environment).map(|(random, human)| (score - random) / (human - random))
-}
-
+/// The scores of random play and of a human, if `environment` is one of the 57 games.
 pub(super) fn human_scale(environment: &str) -> Option<(f64, f64)> {
     let game = AtariId::parse(environment)?.game;
     SCORES.iter().find(|(known, ..)| *known == game).map(|&(_, random, human)| (random, human))
@@ -90,7 +83,8 @@ mod tests {
     #[test]
     fn every_standard_game_is_known_by_its_name() {
         assert_eq!(atari_57().filter(|game| human_scale(game).is_some()).count(), 57);
-        assert_eq!(human_normalized("PongNoFrameskip-v4", -20.7), Some(0.0));
-        assert_eq!(human_normalized("CartPole-v1", 500.0), None);
+        assert_eq!(human_scale("PongNoFrameskip-v4"), Some((-20.7, 14.6)));
+        assert_eq!(human_scale("ALE/Breakout-v5"), Some((1.7, 30.5)));
+        assert_eq!(human_scale("CartPole-v1"), None);
     }
 }

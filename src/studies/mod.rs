@@ -15,12 +15,12 @@
 //! # Ok::<(), autodidact::Error>(())
 //! ```
 
-mod breeding;
 mod candidate;
 mod cluster;
-mod display;
+mod genetic;
 mod human_scores;
 mod outcome;
+mod progress;
 mod pruning;
 mod references;
 mod report;
@@ -33,11 +33,14 @@ mod sweep;
 mod trial;
 
 pub use candidate::{Candidate, SearchResult};
-pub use human_scores::{atari_57, human_normalized};
 pub use outcome::{Outcome, Outcomes};
-pub use report::{Axis, Comparison, Rank, Report, Row, Scoring, Table};
+pub use report::{Comparison, Rank, Report, Row, Scoring, Table};
 pub use runner::Runner;
-pub use search::{Method, Search};
+pub use search::Search;
 pub use search_space::Values;
 pub use slurm::{SlurmExperiment, Submission};
 pub use sweep::Sweep;
+#[cfg(feature = "cli")]
+pub(crate) use {
+    genetic::GeneticOperators, human_scores::atari_57, report::Axis, search::Method, search::SearchSettings,
+};

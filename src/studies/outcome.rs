@@ -18,17 +18,17 @@ pub struct Outcome {
     pub settings: Vec<String>,
     /// The run's seed.
     pub seed: u64,
-    /// Its folder, unless its settings were refused.
+    /// The run's folder, unless its settings were refused.
     pub run_dir: Option<PathBuf>,
-    /// The memory and disk that it takes, unless its settings were refused.
+    /// The memory and disk that the run takes, unless its settings were refused.
     pub needs: Option<Needs>,
-    /// Whether it has been trained and tested to the end.
+    /// Whether the run has been trained and tested to the end.
     pub finished: bool,
     /// The mean return of its last hundred training episodes.
     pub recent_return: Option<f64>,
     /// The mean return of its last test.
     pub test_mean: Option<f64>,
-    /// Why it failed, or cannot start.
+    /// Why the run failed, or cannot start.
     pub error: Option<Error>,
 }
 

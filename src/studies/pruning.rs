@@ -9,12 +9,12 @@ use crate::presets::Preset;
 use crate::settings::read_text;
 use crate::{Error, Result};
 
-/// In a run's folder, since its status moves on.
+/// Keeps a run's early score in its folder, since further training overwrites its status.
 const EARLY_FILE: &str = "early.json";
 /// With fewer early scores than this, their median says little.
 const FEWEST_SCORES: usize = 4;
 
-/// The step at which a run is judged, unless it would hardly have learned by then.
+/// The step at which a run may be pruned, unless it would hardly have learned by then.
 pub(super) fn early_step(preset: &Preset) -> Option<u64> {
     Some(preset.steps() / 3).filter(|&step| step > 2 * preset.steps_before_learning())
 }
@@ -25,9 +25,12 @@ pub(super) fn early_score(folder: &Path, step: u64) -> Result<Option<f64>> {
     if let Some(status) = Status::read(folder)?.filter(|status| status.finished && status.budget == step) {
         write_atomically(&path, serde_json::json!([step, status.recent_return]).to_string().as_bytes())?;
     }
-    let read = || serde_json::from_str(&read_text(&path, 1000)?).map_err(|cause| Error::io("read", &path, cause));
-    let stored: Option<(u64, Option<f64>)> = path.exists().then(read).transpose()?;
-    Ok(stored.filter(|&(at, _)| at == step).and_then(|(_, score)| score))
+    if !path.exists() {
+        return Ok(None);
+    }
+    let stored = serde_json::from_str(&read_text(&path, 1000)?);
+    let (at, score): (u64, Option<f64>) = stored.map_err(|cause| Error::io("read", &path, cause))?;
+    Ok(score.filter(|_| at == step))
 }
 
 /// The early score under which a candidate is stopped.

@@ -6,8 +6,8 @@ use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, PoisonError, mpsc};
 
 use super::Outcomes;
-use super::display::Display;
-use super::trial::{Plan, Trial};
+use super::progress::StudyProgress;
+use super::trial::{RunPlan, Trial};
 use crate::approximation::{MAX_THREADS, available_threads};
 use crate::environments::EnvironmentFactory;
 use crate::error::{panic_message, say};
@@ -20,14 +20,14 @@ use crate::{Error, ErrorKind, Result, ensure_within};
 #[must_use]
 pub struct Runner {
     pub(super) logdir: PathBuf,
-    jobs: usize,
-    pub(super) threads: Option<usize>,
+    pub(crate) jobs: usize,
+    pub(crate) threads: Option<usize>,
     pub(super) test_episodes: u64,
     pub(super) quiet: bool,
     pub(super) handles_signals: bool,
     pub(super) configure: Arc<dyn Fn(ExperimentBuilder) -> ExperimentBuilder + Send + Sync>,
     eval_env: Option<Arc<MakeEvalEnvironment>>,
-    /// Those that it has made, by the training environment's name and options. Making one may start a process.
+    /// The evaluation environments made so far, by the training environment's name and options. Making one may start a process.
     eval_environments: Arc<Mutex<BTreeMap<String, EnvironmentFactory>>>,
 }
 
@@ -111,7 +111,7 @@ impl Runner {
     }
 
     /// Refuses a study of which no run can start.
-    pub(super) fn plan(&self, trials: &[Trial]) -> Result<Vec<Result<Plan>>> {
+    pub(super) fn plan(&self, trials: &[Trial]) -> Result<Vec<Result<RunPlan>>> {
         let plans: Vec<_> = trials.iter().map(|trial| trial.plan(self)).collect();
         match plans.first() {
             Some(Err(error)) if plans.iter().all(Result::is_err) => Err(error.clone()),
@@ -119,68 +119,75 @@ impl Runner {
         }
     }
 
-    /// Does what is unfinished. Only a wrong call or an interrupt is an error; a run's failure is in its outcome.
-    pub(super) fn run(&self, trials: &[Trial], mut plans: Vec<Result<Plan>>) -> Result<Outcomes> {
+    /// Does the unfinished runs. Only a wrong call or an interrupt is an error; a run's failure is in its outcome.
+    pub(super) fn run(&self, trials: &[Trial], mut plans: Vec<Result<RunPlan>>) -> Result<Outcomes> {
         ensure_within("jobs", self.jobs, 1..=MAX_THREADS)?;
-        let waiting = unfinished(&plans);
-        let jobs = self.jobs.min(waiting.len());
-        let mut memory: Vec<u64> = waiting.iter().map(|(_, plan)| plan.needs.memory).collect();
+        let pending = unfinished(&plans);
+        let jobs = self.jobs.min(pending.len());
+        let mut memory: Vec<u64> = pending.iter().map(|(_, plan)| plan.needs.memory).collect();
         memory.sort_unstable();
         let peak = memory.iter().rev().take(jobs).fold(0, |sum: u64, &bytes| sum.saturating_add(bytes));
         // A run that cannot fit even by itself fails by itself.
         ensure_fits(&format!("doing {jobs} runs at once"), if jobs > 1 { peak } else { 0 }, "lower `jobs`")?;
-        waiting.iter().try_for_each(|(_, plan)| plan.announce())?;
+        pending.iter().try_for_each(|(_, plan)| plan.write_initial_status())?;
 
         if !self.quiet {
             crate::features::warn_if_unoptimized();
-            if let changed @ 1.. = waiting.iter().filter(|(_, plan)| plan.replaces).count() {
+            if let changed @ 1.. = pending.iter().filter(|(_, plan)| plan.replaces).count() {
                 say(format!(
                     "{changed} earlier runs are not known to be of the task and the code as they are now, so they are moved \
                      aside, to `NAME.replaced-N`, and run again"
                 ));
             }
         }
-        let failures = self.work_through(trials, &waiting, jobs)?;
+        let failures = self.run_in_parallel(trials, &pending, jobs)?;
         for plan in &mut plans {
             *plan = plan.clone().and_then(|plan| match failures.iter().find(|(folder, _)| *folder == plan.folder) {
                 Some((_, error)) => Err(error.clone()),
-                None => {
-                    Ok(Plan { status: Status::read(&plan.folder)?.unwrap_or(plan.status), is_finished: true, ..plan })
-                }
+                None => Ok(RunPlan {
+                    status: Status::read(&plan.folder)?.unwrap_or(plan.status),
+                    is_finished: true,
+                    ..plan
+                }),
             });
         }
         Ok(outcomes(trials, &plans))
     }
 
-    /// Gives the folder of each run that failed, with the cause.
-    fn work_through(&self, trials: &[Trial], waiting: &[(usize, Plan)], jobs: usize) -> Result<Vec<(PathBuf, Error)>> {
+    /// Does the pending runs, and gives the folder of each that failed, with the cause.
+    fn run_in_parallel(
+        &self,
+        trials: &[Trial],
+        pending: &[(usize, RunPlan)],
+        jobs: usize,
+    ) -> Result<Vec<(PathBuf, Error)>> {
         let signals = Listener::new(self.handles_signals)?;
         let threads = self.threads.unwrap_or((cores() / self.jobs).clamp(1, available_threads()));
-        let steps: Vec<AtomicU64> = waiting.iter().map(|(_, plan)| plan.status.steps.into()).collect();
+        let steps: Vec<AtomicU64> = pending.iter().map(|(_, plan)| plan.status.steps.into()).collect();
         let (next, (sender, endings)) = (AtomicUsize::new(0), mpsc::channel());
         let work = |sender: mpsc::Sender<_>| {
-            let places = std::iter::repeat_with(|| next.fetch_add(1, Relaxed));
-            for place in places.take_while(|&place| place < waiting.len() && signals.check().is_ok()) {
-                let ((index, plan), report) = (&waiting[place], |done| steps[place].store(done, Relaxed));
+            let slots = std::iter::repeat_with(|| next.fetch_add(1, Relaxed));
+            for slot in slots.take_while(|&slot| slot < pending.len() && signals.check().is_ok()) {
+                let ((index, plan), report) = (&pending[slot], |done| steps[slot].store(done, Relaxed));
                 let result = catch_unwind(AssertUnwindSafe(|| trials[*index].run(plan, self, threads, Some(&report))));
                 let panicked = |payload: Box<_>| {
                     Err(Error::new(ErrorKind::RunsFailed, format!("it panicked: {}", panic_message(&*payload))))
                 };
-                sender.send((place, result.unwrap_or_else(panicked))).ok();
+                sender.send((slot, result.unwrap_or_else(panicked))).ok();
             }
         };
-        let mut display = Display::new(self.quiet, trials.len(), waiting, &steps);
+        let mut progress = StudyProgress::new(self.quiet, trials.len(), pending, &steps);
         let mut failures = Vec::new();
         std::thread::scope(|scope| {
             std::iter::repeat_n(sender, jobs).for_each(|sender| drop(scope.spawn(move || work(sender))));
             loop {
-                match signals.waiting(0.0, || endings.recv_timeout(display.line.period())) {
+                match signals.waiting(0.0, || endings.recv_timeout(progress.line.period())) {
                     Err(mpsc::RecvTimeoutError::Disconnected) => break,
-                    Err(mpsc::RecvTimeoutError::Timeout) => display.show(),
+                    Err(mpsc::RecvTimeoutError::Timeout) => progress.show(),
                     Ok((_, Err(error))) if error.is_interrupt() => {}
-                    Ok((place, result)) => {
-                        display.ended(place, &trials[waiting[place].0], &result);
-                        failures.extend(result.err().map(|error| (waiting[place].1.folder.clone(), error)));
+                    Ok((slot, result)) => {
+                        progress.ended(slot, &trials[pending[slot].0], &result);
+                        failures.extend(result.err().map(|error| (pending[slot].1.folder.clone(), error)));
                     }
                 }
             }
@@ -195,13 +202,13 @@ fn cores() -> usize {
 }
 
 /// The runs that are still to do, each with its index. Of two that are the same run, the first stands for both.
-pub(super) fn unfinished(plans: &[Result<Plan>]) -> Vec<(usize, Plan)> {
+pub(super) fn unfinished(plans: &[Result<RunPlan>]) -> Vec<(usize, RunPlan)> {
     let mut folders = HashSet::new();
-    let sound = plans.iter().enumerate().filter_map(|(index, plan)| Some((index, plan.clone().ok()?)));
-    sound.filter(|(_, plan)| !plan.is_finished && folders.insert(plan.folder.clone())).collect()
+    let valid = plans.iter().enumerate().filter_map(|(index, plan)| Some((index, plan.clone().ok()?)));
+    valid.filter(|(_, plan)| !plan.is_finished && folders.insert(plan.folder.clone())).collect()
 }
 
-pub(super) fn outcomes(trials: &[Trial], plans: &[Result<Plan>]) -> Outcomes {
+pub(super) fn outcomes(trials: &[Trial], plans: &[Result<RunPlan>]) -> Outcomes {
     Outcomes(trials.iter().zip(plans).map(|(trial, plan)| trial.outcome(plan)).collect())
 }
 

@@ -1,7 +1,4 @@
-use std::str::FromStr;
-use std::sync::Arc;
-
-use super::breeding::Breeding;
+use super::genetic::GeneticOperators;
 use super::pruning::{early_score, early_step, threshold};
 use super::statistics::mean;
 use super::sweep::{MAX_RUNS, ensure_varied};
@@ -12,7 +9,7 @@ use crate::error::{ensure, say};
 use crate::experiments::{config, portable};
 use crate::presets::{Preset, PresetBuilder};
 use crate::random::Random;
-use crate::settings::{choose, normal_key, parse_document};
+use crate::settings::{normal_key, parse_document};
 use crate::{Error, Result, ensure_within};
 
 /// How often a child is made again because it has been tried before.
@@ -20,65 +17,55 @@ const RETRIES: usize = 20;
 /// How many random candidates are looked at before a budget is found too small for them all.
 const PROBES: usize = 50;
 
-/// How a [`Search`] makes each generation after the first.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Method {
-    /// From the best candidates so far, by selection, crossover and mutation.
-    #[default]
+/// How a search makes each generation after the first.
+#[derive(Clone, Copy, Debug, PartialEq, strum::EnumIter, strum::IntoStaticStr)]
+#[strum(serialize_all = "lowercase")]
+pub(crate) enum Method {
     Genetic,
-    /// At random, like the first.
     Random,
 }
 
-impl FromStr for Method {
-    type Err = Error;
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct SearchSettings {
+    pub method: Method,
+    pub population: usize,
+    pub generations: usize,
+    pub operators: GeneticOperators,
+    pub scoring_seeds: u64,
+    pub check_seeds: u64,
+    /// Whether the median rule stops candidates early.
+    pub prunes: bool,
+}
 
-    fn from_str(name: &str) -> Result<Self> {
-        choose("method", name, &[("genetic", Self::Genetic), ("random", Self::Random)])
-    }
+impl SearchSettings {
+    pub const DEFAULT: Self = Self {
+        method: Method::Genetic,
+        population: 12,
+        generations: 4,
+        operators: GeneticOperators { tournament_size: 3, crossover_rate: 0.7, mutation_rate: 0.3 },
+        scoring_seeds: 3,
+        check_seeds: 5,
+        prunes: true,
+    };
 }
 
 /// Looks for the settings with the highest mean test return, and checks the winner on seeds that played no part.
 ///
 /// All its choices follow from its seed and its runs' scores, so a search that is started again passes over the runs
 /// that it has finished, and more generations extend it.
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 #[must_use]
 pub struct Search {
     start: Trial,
     space: Vec<(String, Values)>,
-    method: Method,
-    population: usize,
-    generations: usize,
-    breeding: Breeding,
-    scoring_seeds: u64,
-    check_seeds: u64,
-    prunes: bool,
+    pub(crate) settings: SearchSettings,
 }
 
 impl Search {
     /// A genetic search from this preset: 4 generations of 12, each candidate on 3 seeds and the winner on 5 others.
     pub fn new<H>(preset: PresetBuilder<H>, environment: &EnvironmentFactory) -> Self {
-        let (agent, builder) = (preset.name().to_owned(), Arc::new(Ok(preset.erase())));
-        Self {
-            start: Trial {
-                environment: environment.clone(),
-                behaviour: Arc::default(),
-                agent,
-                builder,
-                settings: Vec::new(),
-                seed: 0,
-            },
-            space: Vec::new(),
-            method: Method::Genetic,
-            population: 12,
-            generations: 4,
-            breeding: Breeding { tournament_size: 3, crossover_rate: 0.7, mutation_rate: 0.3 },
-            scoring_seeds: 3,
-            check_seeds: 5,
-            prunes: true,
-        }
+        let start = Trial::new(environment, preset.name().to_owned(), Ok(preset.erase()));
+        Self { start, space: Vec::new(), settings: SearchSettings::DEFAULT }
     }
 
     /// Adds a setting to search over.
@@ -87,50 +74,24 @@ impl Search {
         self
     }
 
-    /// How it makes each generation after the first.
-    pub fn method(self, method: Method) -> Self {
-        Self { method, ..self }
-    }
-
     /// The new candidates of each generation. As many of the best so far are the parents of the next.
     pub fn population(self, population: usize) -> Self {
-        Self { population, ..self }
+        Self { settings: SearchSettings { population, ..self.settings }, ..self }
     }
 
     /// The generations, the first included.
     pub fn generations(self, generations: usize) -> Self {
-        Self { generations, ..self }
-    }
-
-    /// Each parent is the best of this many that are drawn at random. The default is 3.
-    pub fn tournament_size(self, tournament_size: usize) -> Self {
-        Self { breeding: Breeding { tournament_size, ..self.breeding }, ..self }
-    }
-
-    /// The chance that a child takes each value from either of two parents, and not all from one. The default is 0.7.
-    pub fn crossover_rate(self, crossover_rate: f64) -> Self {
-        Self { breeding: Breeding { crossover_rate, ..self.breeding }, ..self }
-    }
-
-    /// The chance that each value of a child is drawn again from its list, or moved in its range. The default is 0.3.
-    pub fn mutation_rate(self, mutation_rate: f64) -> Self {
-        Self { breeding: Breeding { mutation_rate, ..self.breeding }, ..self }
+        Self { settings: SearchSettings { generations, ..self.settings }, ..self }
     }
 
     /// The runs that score each candidate.
     pub fn scoring_seeds(self, scoring_seeds: u64) -> Self {
-        Self { scoring_seeds, ..self }
+        Self { settings: SearchSettings { scoring_seeds, ..self.settings }, ..self }
     }
 
     /// The runs that check the winner.
     pub fn check_seeds(self, check_seeds: u64) -> Self {
-        Self { check_seeds, ..self }
-    }
-
-    /// Whether it stops a candidate whose training returns, a third of the way through its budget, are under the median of all the
-    /// candidates' so far. The default is that it does. Without this, settings that start slowly and end well get their chance.
-    pub fn pruning(self, prunes: bool) -> Self {
-        Self { prunes, ..self }
+        Self { settings: SearchSettings { check_seeds, ..self.settings }, ..self }
     }
 
     /// The seed of its choices. The runs that score have the seeds after it, and those that check the ones after those.
@@ -139,32 +100,26 @@ impl Search {
     }
 
     /// The folder of its runs, under the runner's.
-    pub fn folder(&self, runner: &Runner) -> std::path::PathBuf {
+    pub(crate) fn folder(&self, runner: &Runner) -> std::path::PathBuf {
         runner.logdir.join(format!("tune_{}_{}", portable(self.start.environment.name()), portable(&self.start.agent)))
-    }
-
-    /// Checks the search without training, and gives the most runs that it would do.
-    pub fn dry_run(&self) -> Result<u64> {
-        self.counts()?;
-        Ok(self.most_runs())
     }
 
     /// Searches, and checks the winner. A candidate that fails, or whose budget ends before its first update, ranks last.
     pub fn run(&self, runner: &Runner) -> Result<SearchResult> {
         ensure!(runner.test_episodes > 0, "a search scores by the final test, so `test_episodes` cannot be 0");
         self.ensure_some_update()?;
-        let (counts, runner) = (self.counts()?, runner.clone().logdir(self.folder(runner)));
+        let (counts, runner) = (self.validate()?, runner.clone().logdir(self.folder(runner)));
         let (mut random, first_seed) = (Random::named(self.start.seed, "search"), self.start.seed + 1);
         let (mut tried, mut failure): (Vec<Candidate>, _) = (Vec::new(), None);
-        for generation in 1..=self.generations {
+        for generation in 1..=self.settings.generations {
             let mut children = self.generation(&tried, &counts, &mut random);
             if children.is_empty() {
                 continue;
             }
-            if self.prunes {
+            if self.settings.prunes {
                 self.prune(&mut children, &tried, first_seed, &runner)?;
             }
-            tried.extend(self.score(children, first_seed, self.scoring_seeds, &runner, &mut failure)?);
+            tried.extend(self.score(children, first_seed, self.settings.scoring_seeds, &runner, &mut failure)?);
             tried.sort_by(Candidate::order);
             if let Some(best) = tried[0].mean.filter(|_| !runner.quiet) {
                 say(format!("generation {generation}: the best has {best:.2}, with {}", tried[0].settings.join(" ")));
@@ -177,26 +132,31 @@ impl Search {
             let failed = tried.iter().filter(|candidate| candidate.mean.is_none()).count();
             say(format!("{failed} of {} candidates failed, the first of them so: {error}", tried.len()));
         }
-        let finalists =
-            vec![Candidate { pruned_at: None, ..tried[0].clone() }, Candidate::unscored(Vec::new(), Vec::new())];
-        let mut checked =
-            self.score(finalists, first_seed + self.scoring_seeds, self.check_seeds, &runner, &mut failure)?;
+        let finalists = vec![Candidate { pruned_at: None, ..tried[0].clone() }, Candidate::default()];
+        let mut checked = self.score(
+            finalists,
+            first_seed + self.settings.scoring_seeds,
+            self.settings.check_seeds,
+            &runner,
+            &mut failure,
+        )?;
         let (start, winner) = (checked.remove(1), checked.remove(0));
         Ok(SearchResult { preset: self.preset_file(&winner)?, candidates: tried, winner, start })
     }
 
-    fn most_runs(&self) -> u64 {
-        (self.population * self.generations) as u64 * self.scoring_seeds + 2 * self.check_seeds
+    pub(crate) fn most_runs(&self) -> u64 {
+        let SearchSettings { population, generations, scoring_seeds, check_seeds, .. } = self.settings;
+        (population * generations) as u64 * scoring_seeds + 2 * check_seeds
     }
 
     /// Checks the search, and says for each setting whether it is a count.
-    fn counts(&self) -> Result<Vec<bool>> {
+    pub(crate) fn validate(&self) -> Result<Vec<bool>> {
         ensure!(!self.space.is_empty(), "a search needs a setting to vary");
-        ensure_within("population", self.population, 1..=10_000)?;
-        ensure_within("generations", self.generations, 1..=10_000)?;
-        self.breeding.validate()?;
-        ensure_within("scoring_seeds", self.scoring_seeds, 1..=1000)?;
-        ensure_within("check_seeds", self.check_seeds, 1..=1000)?;
+        ensure_within("population", self.settings.population, 1..=10_000)?;
+        ensure_within("generations", self.settings.generations, 1..=10_000)?;
+        self.settings.operators.validate()?;
+        ensure_within("scoring_seeds", self.settings.scoring_seeds, 1..=1000)?;
+        ensure_within("check_seeds", self.settings.check_seeds, 1..=1000)?;
         ensure!(self.most_runs() <= MAX_RUNS as u64, "this search has more than {MAX_RUNS} runs, which is the limit");
         let builder = self.start.builder()?;
         let check = |(index, (key, values)): (usize, &(String, Values))| {
@@ -209,10 +169,11 @@ impl Search {
         self.space.iter().enumerate().map(check).collect()
     }
 
-    /// The space may hold the settings that put the first update off, so its two ends and points between are tried.
+    /// Refuses a search in which no candidate would update within the budget. The varied settings may delay the first update,
+    /// so both ends of the space and random points between are tried.
     pub(crate) fn ensure_some_update(&self) -> Result<()> {
-        let (counts, mut random) = (&self.counts()?, Random::named(self.start.seed, "search"));
-        let between = (0..PROBES).map(|_| self.breeding.child(&self.space, &[], &mut random));
+        let (counts, mut random) = (&self.validate()?, Random::named(self.start.seed, "search"));
+        let between = (0..PROBES).map(|_| self.settings.operators.child(&self.space, &[], &mut random));
         let genes = [0.0, 1.0].map(|end| vec![end; counts.len()]).into_iter().chain(between);
         let presets = genes.filter_map(|genes| self.trial(&self.candidate(genes, counts), 0).preview().ok());
         let mut refusal = None;
@@ -226,20 +187,20 @@ impl Search {
     fn candidate(&self, genes: Vec<f64>, counts: &[bool]) -> Candidate {
         let each = self.space.iter().zip(&genes).zip(counts);
         let settings = each.map(|(((key, values), &gene), &is_count)| format!("{key}={}", values.at(gene, is_count)));
-        Candidate::unscored(settings.collect(), genes)
+        Candidate { settings: settings.collect(), genes, ..Candidate::default() }
     }
 
     fn trial(&self, candidate: &Candidate, seed: u64) -> Trial {
         Trial { settings: candidate.settings.clone(), seed, ..self.start.clone() }
     }
 
-    /// `tried` has the best first. In a small space there may be fewer children than the population.
+    /// Makes new candidates from `tried`, which has the best first. A small space may give fewer than the population.
     fn generation(&self, tried: &[Candidate], counts: &[bool], random: &mut Random) -> Vec<Candidate> {
-        let count = if self.method == Method::Genetic { self.population } else { 0 };
+        let count = if self.settings.method == Method::Genetic { self.settings.population } else { 0 };
         let parents: Vec<&[f64]> = tried.iter().take(count).map(|parent| &parent.genes[..]).collect();
         let mut children: Vec<Candidate> = Vec::new();
-        for _ in 0..self.population {
-            let make = |_| self.candidate(self.breeding.child(&self.space, &parents, random), counts);
+        for _ in 0..self.settings.population {
+            let make = |_| self.candidate(self.settings.operators.child(&self.space, &parents, random), counts);
             let is_new =
                 |child: &Candidate| tried.iter().chain(&children).all(|other| other.settings != child.settings);
             let child = (0..RETRIES).map(make).find(is_new);
@@ -250,28 +211,30 @@ impl Search {
 
     /// Trains the children for the first part of their budgets, and marks those that are to go no further.
     fn prune(&self, children: &mut [Candidate], tried: &[Candidate], first_seed: u64, runner: &Runner) -> Result<()> {
-        let (untested, seeds) = (runner.clone().test_episodes(0), first_seed..first_seed + self.scoring_seeds);
+        let (untested, seeds) = (runner.clone().test_episodes(0), first_seed..first_seed + self.settings.scoring_seeds);
         let early = |child: &Candidate| early_step(&self.trial(child, first_seed).preview().ok()?);
-        let mut judged = Vec::from_iter(children.iter_mut().filter_map(|child| Some((early(child)?, child))));
-        let (trials, steps): (Vec<Trial>, Vec<u64>) =
-            judged.iter().flat_map(|(step, child)| seeds.clone().map(|seed| (self.trial(child, seed), *step))).unzip();
+        let mut prunable = Vec::from_iter(children.iter_mut().filter_map(|child| Some((early(child)?, child))));
+        let (trials, steps): (Vec<Trial>, Vec<u64>) = prunable
+            .iter()
+            .flat_map(|(step, child)| seeds.clone().map(|seed| (self.trial(child, seed), *step)))
+            .unzip();
         let plans =
             trials.iter().zip(steps).map(|(trial, step)| trial.plan_for(&trial.preview()?, &untested, Some(step)));
         let outcomes = untested.run(&trials, plans.collect())?;
-        for ((step, child), runs) in judged.iter_mut().zip(outcomes.chunks(self.scoring_seeds as usize)) {
+        for ((step, child), runs) in prunable.iter_mut().zip(outcomes.chunks(self.settings.scoring_seeds as usize)) {
             let scores =
                 runs.iter().map(|run| run.run_dir.as_ref().map_or(Ok(None), |folder| early_score(folder, *step)));
             child.early_mean = scores.collect::<Result<Option<Vec<f64>>>>()?.map(mean);
         }
-        let all = tried.iter().chain(judged.iter().map(|(_, child)| &**child));
+        let all = tried.iter().chain(prunable.iter().map(|(_, child)| &**child));
         let threshold = threshold(all.filter_map(|candidate| candidate.early_mean).collect());
-        for (step, child) in judged {
+        for (step, child) in prunable {
             child.pruned_at = child.early_mean.is_some_and(|score| score < threshold).then_some(step);
         }
         Ok(())
     }
 
-    /// `failure` is given the first error of any run.
+    /// Trains and tests the candidates on `count` seeds. `failure` keeps the first error of any run.
     fn score(
         &self,
         candidates: Vec<Candidate>,
@@ -328,14 +291,4 @@ fn ensure_updates(preset: &Preset) -> Result<()> {
         preset.name()
     );
     Ok(())
-}
-
-impl std::fmt::Debug for Search {
-    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        formatter
-            .debug_struct("Search")
-            .field("space", &self.space)
-            .field("method", &self.method)
-            .finish_non_exhaustive()
-    }
 }

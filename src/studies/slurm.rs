@@ -3,7 +3,7 @@ use std::ffi::OsString;
 use shell_quote::{Bash, Quotable, QuoteInto};
 
 use super::runner::{outcomes, unfinished};
-use super::trial::Plan;
+use super::trial::RunPlan;
 use super::{Outcomes, Runner, Sweep, cluster};
 use crate::error::ensure;
 use crate::experiments::portable;
@@ -69,8 +69,8 @@ impl SlurmExperiment {
 
     /// The script of each array that [`submit`](Self::submit) would submit.
     pub fn scripts(&self) -> Result<Vec<String>> {
-        let waiting = unfinished(&self.runner.plan(&self.sweep.trials()?)?);
-        self.arrays(&waiting)?.map(|runs| self.script_for(runs)).collect()
+        let pending = unfinished(&self.runner.plan(&self.sweep.trials()?)?);
+        self.arrays(&pending)?.map(|runs| self.script_for(runs)).collect()
     }
 
     /// Submits the array, from the folder `slurm` under the runner's, where its script and its tasks' output are kept.
@@ -81,17 +81,17 @@ impl SlurmExperiment {
         }
         let trials = self.sweep.trials()?;
         let plans = self.runner.plan(&trials)?;
-        let waiting = unfinished(&plans);
+        let pending = unfinished(&plans);
         let mut job_ids = Vec::new();
-        for runs in self.arrays(&waiting)? {
-            job_ids.push(self.hand_in(&self.script_for(runs)?, &job_ids)?);
-            runs.iter().try_for_each(|(_, plan)| plan.announce())?;
+        for runs in self.arrays(&pending)? {
+            job_ids.push(self.submit_array(&self.script_for(runs)?, &job_ids)?);
+            runs.iter().try_for_each(|(_, plan)| plan.write_initial_status())?;
         }
         Ok(Some(Submission { job_ids, runs: outcomes(&trials, &plans) }))
     }
 
-    fn arrays<'a>(&self, waiting: &'a [(usize, Plan)]) -> Result<impl Iterator<Item = &'a [(usize, Plan)]>> {
-        Ok(waiting.chunks(if waiting.is_empty() { 1 } else { cluster::max_array_size(self.option("clusters"))? }))
+    fn arrays<'a>(&self, pending: &'a [(usize, RunPlan)]) -> Result<impl Iterator<Item = &'a [(usize, RunPlan)]>> {
+        Ok(pending.chunks(if pending.is_empty() { 1 } else { cluster::max_array_size(self.option("clusters"))? }))
     }
 
     /// The value that was last given to this option of `sbatch`.
@@ -107,7 +107,7 @@ impl SlurmExperiment {
         };
         let index: usize = run.split(' ').next().and_then(|index| index.parse().ok()).ok_or_else(changed)?;
         let trial = trials.get(index).ok_or_else(changed)?;
-        let is_same = |plan: &Plan| run.starts_with(&format!("{index} {}", plan.name));
+        let is_same = |plan: &RunPlan| run.starts_with(&format!("{index} {}", plan.name));
         let plan = Some(trial.plan(&self.runner)?).filter(is_same).ok_or_else(changed)?;
         if plan.is_finished {
             Ok(())
@@ -116,15 +116,15 @@ impl SlurmExperiment {
         }
     }
 
-    fn script_for(&self, waiting: &[(usize, Plan)]) -> Result<String> {
+    fn script_for(&self, pending: &[(usize, RunPlan)]) -> Result<String> {
         let unknown = |cause| Error::new(ErrorKind::Io, format!("cannot tell how this program was started: {cause}"));
         let command: Vec<OsString> = self.command.clone().map_or_else(crate::host::own_command, Ok).map_err(unknown)?;
         let word = |word: &OsString| word.to_str().map_or_else(|| quoted(word.as_encoded_bytes()), quoted);
-        let runs = waiting.iter().map(|(index, plan)| format!("  {}\n", quoted(&run_name(*index, plan))));
+        let runs = pending.iter().map(|(index, plan)| format!("  {}\n", quoted(&run_name(*index, plan))));
         Ok(format!(
             "#!/bin/bash\n{}\nruns=(\n{})\nprogram=({})\n\
              export {EXPERIMENT}={} {RUN}=\"${{runs[SLURM_ARRAY_TASK_ID]}}\"\ncd {} || exit\n\n{}",
-            self.directives(waiting.len() - 1)?,
+            self.directives(pending.len() - 1)?,
             runs.collect::<String>(),
             command.iter().map(word).collect::<Vec<_>>().join(" "),
             quoted(&self.name),
@@ -160,8 +160,8 @@ impl SlurmExperiment {
         Ok(options.into_iter().map(line).collect())
     }
 
-    /// Gives the job's id. `earlier` has those of the arrays before it.
-    fn hand_in(&self, script: &str, earlier: &[String]) -> Result<String> {
+    /// Submits one array, and gives its job id. `earlier` has the ids of the arrays before it.
+    fn submit_array(&self, script: &str, earlier: &[String]) -> Result<String> {
         let (folder, name) = (self.runner.logdir.join("slurm"), portable(&self.name));
         let Some(last) = earlier.last() else { return cluster::submit(&folder, &format!("{name}.sh"), script, None) };
         // Slurm limits the running tasks of each array by itself, so under such a limit the arrays take turns. It cannot
@@ -169,10 +169,10 @@ impl SlurmExperiment {
         let own = self.option("dependency").filter(|own| !own.contains('?')).map(|own| format!(",{own}"));
         let dependency = self.option("array").map(|_| format!("afterany:{last}{}", own.unwrap_or_default()));
         cluster::submit(&folder, &format!("{name}.{}.sh", earlier.len() + 1), script, dependency).map_err(|error| {
-            let cure = "when they have ended, the same command submits the rest";
+            let remedy = "when they have ended, the same command submits the rest";
             Error::new(
                 error.kind(),
-                format!("{error}; the arrays before it are queued as {}, and {cure}", earlier.join(",")),
+                format!("{error}; the arrays before it are queued as {}, and {remedy}", earlier.join(",")),
             )
         })
     }
@@ -183,7 +183,7 @@ fn key_and_value(option: &str) -> (&str, Option<&str>) {
     (key.trim().trim_start_matches('-'), value)
 }
 
-fn run_name(index: usize, plan: &Plan) -> String {
+fn run_name(index: usize, plan: &RunPlan) -> String {
     format!("{index} {}", plan.folder.file_name().unwrap_or_default().display())
 }
 
@@ -193,7 +193,7 @@ fn quoted<'a>(text: impl Into<Quotable<'a>>) -> String {
     word
 }
 
-/// `sbatch` reads these lines itself, and knows only quotes and backslashes.
+/// Quotes the value of a `#SBATCH` line. `sbatch` reads those lines itself, and knows only quotes and backslashes.
 fn directive_text(text: &str) -> String {
     let is_plain = !text.contains(|letter: char| letter.is_whitespace() || "\"'\\#".contains(letter));
     if is_plain { text.to_owned() } else { format!("\"{}\"", text.replace('\\', "\\\\").replace('"', "\\\"")) }

@@ -77,7 +77,7 @@ impl Sweep {
         Ok(outcomes(&trials, &runner.plan(&trials)?))
     }
 
-    /// Seed by seed, so that a sweep which is cut short has some runs of everything.
+    /// Lists the trials seed by seed, so that a sweep which is cut short has some runs of everything.
     pub(super) fn trials(&self) -> Result<Vec<Trial>> {
         let seeds = if self.seeds.is_empty() { &[0][..] } else { &self.seeds };
         let sizes = [self.environments.len(), self.agents.len(), seeds.len()].into_iter();
@@ -93,26 +93,19 @@ impl Sweep {
         }
         let mut unseeded = Vec::new();
         for (index, environment) in self.environments.iter().enumerate() {
-            let is_namesake = |other: &EnvironmentFactory| {
+            let has_same_name = |other: &EnvironmentFactory| {
                 (other.name(), other.options()) == (environment.name(), environment.options())
             };
             ensure!(
-                environment.is_named() || !self.environments[..index].iter().any(is_namesake),
+                environment.is_named() || !self.environments[..index].iter().any(has_same_name),
                 "two environments of this sweep are called {}, so their runs could not be told apart; give each its own name, \
                  with `EnvironmentFactory::renamed`",
                 environment.name()
             );
             let behaviour = Arc::default();
             for (agent, choose) in &self.agents {
-                let (environment, agent, builder) = (environment.clone(), agent.clone(), Arc::new(choose(environment)));
-                let plain = Trial {
-                    environment,
-                    behaviour: Arc::clone(&behaviour),
-                    agent,
-                    builder,
-                    settings: Vec::new(),
-                    seed: 0,
-                };
+                let plain = Trial::new(environment, agent.clone(), choose(environment));
+                let plain = Trial { behaviour: Arc::clone(&behaviour), ..plain };
                 unseeded.extend(points.iter().map(|point| Trial { settings: point.clone(), ..plain.clone() }));
             }
         }

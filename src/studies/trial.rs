@@ -13,27 +13,27 @@ use crate::presets::{AnyAlgorithm, Preset, PresetBuilder};
 use crate::run_files::{STATUS_FILE, holds_a_checkpoint};
 use crate::{Error, Result};
 
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub(super) struct Trial {
     pub environment: EnvironmentFactory,
-    /// What [`behaviour_of`] gives for it, which all the trials on that environment share.
+    /// What [`behaviour_of`] gives for the environment, which all the trials on that environment share.
     pub behaviour: Arc<OnceLock<Option<String>>>,
     pub agent: String,
-    /// Shared, since it may hold a model's weights.
+    /// Trials share the builder, since it may hold a model's weights.
     pub builder: Arc<Result<PresetBuilder<AnyAlgorithm>>>,
-    /// Each as `key=value`.
+    /// What the study varies, each as `key=value`.
     pub settings: Vec<String>,
     pub seed: u64,
 }
 
 #[derive(Clone)]
-pub(super) struct Plan {
-    /// What `train` would call its folder. The name of `folder` starts with this.
+pub(super) struct RunPlan {
+    /// What `train` would call the run's folder. The name of `folder` starts with this.
     pub name: String,
     pub folder: PathBuf,
     pub needs: Needs,
     pub budget: u64,
-    /// What its folder says, or would say before it has begun.
+    /// The stored status, or that of a run which has not begun.
     pub status: Status,
     pub is_finished: bool,
     /// Whether the run in its folder is not known to be of the same code, and is to be moved aside.
@@ -41,28 +41,33 @@ pub(super) struct Plan {
 }
 
 impl Trial {
+    pub fn new(environment: &EnvironmentFactory, agent: String, builder: Result<PresetBuilder<AnyAlgorithm>>) -> Self {
+        let (environment, builder) = (environment.clone(), Arc::new(builder));
+        Self { environment, behaviour: Arc::default(), agent, builder, settings: Vec::new(), seed: 0 }
+    }
+
     pub fn builder(&self) -> Result<PresetBuilder<AnyAlgorithm>> {
         let builder = self.settings.iter().fold((*self.builder).clone()?, |builder, setting| builder.set(setting));
         Ok(builder.env(&self.environment).seed(self.seed))
     }
 
-    /// To be looked at and not trained. It touches no GPU, which a cluster's login node lacks.
+    /// A preset to inspect and not to train. Making it touches no GPU, which a cluster's login node lacks.
     pub fn preview(&self) -> Result<Preset> {
         self.builder()?.on_processor().threads(1).build()
     }
 
-    /// It writes nothing.
-    pub fn plan(&self, runner: &Runner) -> Result<Plan> {
+    /// Finds the run's folder and what is left to do there, and writes nothing.
+    pub fn plan(&self, runner: &Runner) -> Result<RunPlan> {
         self.plan_for(&self.preview()?, runner, None)
     }
 
-    /// With `last_step`, it is only the first part of the preset's run.
-    pub fn plan_for(&self, preset: &Preset, runner: &Runner, last_step: Option<u64>) -> Result<Plan> {
+    /// Plans the preset's run, or with `last_step` only its first part.
+    pub fn plan_for(&self, preset: &Preset, runner: &Runner, last_step: Option<u64>) -> Result<RunPlan> {
         preset.ensure_dataset()?;
         let (usual, budget) =
             (folder_under(&runner.logdir, preset, &self.environment)?, last_step.unwrap_or(preset.steps()));
         let name = usual.file_name().unwrap_or_default().to_string_lossy().into_owned();
-        let (folder, status) = place(&runner.logdir, &name, Length::of(preset))?;
+        let (folder, status) = choose_folder(&runner.logdir, &name, Length::of(preset))?;
         let fingerprint =
             Fingerprint { behaviour: self.behaviour(), ..Fingerprint::of_code(preset, &self.environment)? };
         let stored = status.as_ref().map(|status| status.fingerprint.clone()).unwrap_or_default();
@@ -79,7 +84,7 @@ impl Trial {
         let is_tested =
             runner.test_episodes == 0 || is_alike && status.test.is_some_and(|test| test.is_of(runner.test_episodes));
         let is_finished = status.finished && status.steps >= budget && is_tested;
-        Ok(Plan { needs: Needs::of_budget(preset)?, name, folder, budget, status, is_finished, replaces })
+        Ok(RunPlan { needs: Needs::of_budget(preset)?, name, folder, budget, status, is_finished, replaces })
     }
 
     fn behaviour(&self) -> Option<String> {
@@ -87,7 +92,7 @@ impl Trial {
     }
 
     /// `report` is told the steps so far. Without it, the run prints its own progress.
-    pub fn run(&self, plan: &Plan, runner: &Runner, threads: usize, report: Option<&dyn Fn(u64)>) -> Result<()> {
+    pub fn run(&self, plan: &RunPlan, runner: &Runner, threads: usize, report: Option<&dyn Fn(u64)>) -> Result<()> {
         let preset = self.builder()?.threads(threads).build()?;
         let (wanted, builder) = (Length::of(&preset), Experiment::builder(preset, &self.environment));
         let mut builder = builder.of_study(self.behaviour());
@@ -107,10 +112,10 @@ impl Trial {
             report.inspect(|report| report(progress.steps));
             ControlFlow::Continue(())
         })?;
-        (runner.test_episodes > 0).then(|| experiment.test(runner.test_episodes)).transpose().map(drop)
+        if runner.test_episodes > 0 { experiment.test(runner.test_episodes).map(drop) } else { Ok(()) }
     }
 
-    pub fn outcome(&self, plan: &Result<Plan>) -> Outcome {
+    pub fn outcome(&self, plan: &Result<RunPlan>) -> Outcome {
         let status = plan.as_ref().ok().map(|plan| &plan.status);
         Outcome {
             environment: self.environment.name().to_owned(),
@@ -128,7 +133,7 @@ impl Trial {
 }
 
 /// The run's folder, with its status. It is the one that `train` would use, unless a run of another length has that.
-fn place(logdir: &Path, name: &str, wanted: Length) -> Result<(PathBuf, Option<Status>)> {
+fn choose_folder(logdir: &Path, name: &str, wanted: Length) -> Result<(PathBuf, Option<Status>)> {
     let [usual, own] = [name.to_owned(), format!("{name}_{}steps", wanted.budget)].map(|name| {
         let folder = logdir.join(name);
         // A damaged status is written again from the checkpoint.
@@ -136,7 +141,7 @@ fn place(logdir: &Path, name: &str, wanted: Length) -> Result<(PathBuf, Option<S
         (Length::stored(&folder, status.as_ref()).map(|stored| stored.leads_to(wanted)), (folder, status))
     });
     match (usual, own) {
-        (_, (Some(true), place)) | ((Some(true) | None, place), _) | (_, (None, place)) => Ok(place),
+        (_, (Some(true), found)) | ((Some(true) | None, found), _) | (_, (None, found)) => Ok(found),
         (_, (_, (folder, _))) => Err(Error::invalid(format!(
             "{} holds a run of another length than {} steps; move it, or choose another `logdir`",
             folder.display(),
@@ -145,9 +150,9 @@ fn place(logdir: &Path, name: &str, wanted: Length) -> Result<(PathBuf, Option<S
     }
 }
 
-impl Plan {
+impl RunPlan {
     /// Leaves a status in the run's folder, so that a report can tell if it never starts.
-    pub fn announce(&self) -> Result<()> {
+    pub fn write_initial_status(&self) -> Result<()> {
         std::fs::create_dir_all(&self.folder).map_err(|cause| Error::io("create", &self.folder, cause))?;
         if self.folder.join(STATUS_FILE).exists() { Ok(()) } else { self.status.write(&self.folder) }
     }

@@ -20,8 +20,8 @@ pub(super) struct Point {
     pub band: (f64, f64),
 }
 
-/// Of the group's finished runs, each held at its last value until the longest ends. If it has none, of its unfinished
-/// ones for as far as they all have come.
+/// The curve of a group's finished runs, each held at its last value until the longest ends. A group with none gets the
+/// curve of its unfinished runs, for as far as they all have come.
 pub(super) fn curve(group: &Group, axis: Axis) -> Vec<Point> {
     let runs = if group.finished.is_empty() { &group.unfinished } else { &group.finished };
     let runs: Vec<&ReportedRun> = runs.iter().filter(|run| !run.episodes.is_empty()).collect();
@@ -42,7 +42,7 @@ pub(super) fn curve(group: &Group, axis: Axis) -> Vec<Point> {
     (0..POINTS).filter_map(point).collect()
 }
 
-/// `None` until the first episode has ended. A value stands until another episode ends.
+/// A run's value at each point of the grid. It is `None` until the first episode has ended, and then stands until another episode ends.
 fn smooth(run: &ReportedRun, axis: Axis, end: f64) -> Vec<Option<f64>> {
     let interval = |episode: &Episode| {
         let share = if axis == Axis::Steps { episode.step } else { episode.time } / end;

@@ -1,11 +1,11 @@
-//! A study that was copied holds no new runs, and counting them would narrow every interval.
+//! Finds runs that are copies of others. Counting a copy as a new run would narrow every interval.
 
 use std::collections::BTreeMap;
 
-use super::others::without_digits;
+use super::external::without_digits;
 use super::runs::ReportedRun;
 
-/// Of the runs that are one, keeps the one that came furthest, or else the first. Gives a warning if any went.
+/// Of the copies of a run, keeps the one that came furthest, or else the first. Gives a warning if any was removed.
 pub(super) fn remove(runs: &mut Vec<ReportedRun>) -> Option<String> {
     let mut alike = BTreeMap::<_, Vec<usize>>::new();
     for (index, run) in runs.iter().enumerate().filter(|(_, run)| run.seed.is_some() || run.start.is_some()) {
@@ -33,7 +33,7 @@ pub(super) fn remove(runs: &mut Vec<ReportedRun>) -> Option<String> {
     Some(format!("counted once: {pair}{}", more.unwrap_or_default()))
 }
 
-/// A copy may have been made while the run was going on.
+/// Whether `copy` repeats `original`, or only its start, as a copy that was made during training does.
 fn repeats(copy: &ReportedRun, original: &ReportedRun) -> bool {
     let mut pairs = copy.episodes.iter().zip(&original.episodes);
     let agrees = pairs.all(|(left, right)| (left.total_reward, left.length) == (right.total_reward, right.length));
@@ -41,7 +41,8 @@ fn repeats(copy: &ReportedRun, original: &ReportedRun) -> bool {
     agrees && tests_agree && !(copy.seed.is_none() && are_numbered_apart(copy, original))
 }
 
-/// Logs that were converted from another form can share a made-up start, and then `seed_1` beside `seed_2` has the say.
+/// Whether two runs are named like `seed_1` and `seed_2` in one folder. Converted logs can share a made-up start time,
+/// and then only their names tell them apart.
 fn are_numbered_apart(left: &ReportedRun, right: &ReportedRun) -> bool {
     let [left, right] = [left, right].map(|run| {
         let name = run.path.file_name().unwrap_or_default().to_string_lossy();

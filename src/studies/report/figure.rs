@@ -27,7 +27,7 @@ pub(super) struct Figure {
     axis: Axis,
     /// What the curves are of.
     measure: String,
-    /// Those that are drawn, each in the colour of its place here.
+    /// The labels that are drawn. The index of each chooses its colour.
     labels: Vec<String>,
     note: Option<String>,
     panels: Vec<Panel>,
@@ -35,7 +35,7 @@ pub(super) struct Figure {
 
 struct Panel {
     title: String,
-    /// Each with the place of its label.
+    /// The curves, each with the index of its label.
     curves: Vec<(usize, Vec<Point>)>,
 }
 
@@ -51,7 +51,7 @@ impl Figure {
         labels.sort();
         let panel = |groups: &[super::Group]| {
             let drawn = groups.iter().filter_map(|group| Some((labels.binary_search(&group.label).ok()?, group)));
-            let curves = drawn.map(|(place, group)| (place, curve(group, report.axis)));
+            let curves = drawn.map(|(index, group)| (index, curve(group, report.axis)));
             Panel {
                 title: groups[0].environment.clone(),
                 curves: curves.filter(|(_, points)| !points.is_empty()).collect(),
@@ -73,7 +73,7 @@ impl Figure {
         Ok(svg.replacen(&size(fine_width, fine_height), &(size(width, height) + " stroke-linejoin=\"round\""), 1))
     }
 
-    /// Drawn at twice its size and then shrunk, which smooths the lines.
+    /// The figure is drawn at twice its size and then shrunk, which smooths the lines.
     pub fn png(&self) -> Result<Vec<u8>> {
         let ((width, height), scale) = (self.size(), if self.panels.len() > 9 { 2 } else { 6 });
         let (width, height) = ((scale * width) as usize, (scale * height) as usize);
@@ -186,18 +186,18 @@ impl Figure {
             .y_desc(format!("{:.32}", self.measure))
             .draw()?;
         let opacity = (0.7 / panel.curves.len() as f64).min(0.17);
-        for (place, points) in &panel.curves {
+        for (index, points) in &panel.curves {
             let upper = points.iter().map(|point| (point.x / unit, point.band.1));
             let outline = upper.chain(points.iter().rev().map(|point| (point.x / unit, point.band.0)));
-            chart.draw_series([Polygon::new(outline.collect::<Vec<_>>(), colour(*place).mix(opacity))])?;
+            chart.draw_series([Polygon::new(outline.collect::<Vec<_>>(), colour(*index).mix(opacity))])?;
         }
-        for (place, points) in &panel.curves {
+        for (index, points) in &panel.curves {
             let line: Vec<(f64, f64)> = points.iter().map(|point| (point.x / unit, point.mean)).collect();
             // In a bitmap a line's corners would grow spikes, so there it is drawn in pieces, with a dot at each joint.
             let pieces = line.windows(if rounds_corners { line.len() } else { 2 });
-            chart.draw_series(pieces.map(|piece| PathElement::new(piece, colour(*place).stroke_width(2 * scale))))?;
+            chart.draw_series(pieces.map(|piece| PathElement::new(piece, colour(*index).stroke_width(2 * scale))))?;
             let joints = line.iter().filter(|_| !rounds_corners);
-            chart.draw_series(joints.map(|&joint| Circle::new(joint, scale, colour(*place).filled())))?;
+            chart.draw_series(joints.map(|&joint| Circle::new(joint, scale, colour(*index).filled())))?;
         }
         Ok(())
     }
@@ -209,9 +209,9 @@ impl Figure {
         let style = text(16, scale).pos(Pos::new(HPos::Left, VPos::Center));
         for (row, entries) in entries.chunks(across as usize).enumerate() {
             for (column, lines) in entries.iter().enumerate() {
-                let (x, place) = (left + column as u32 * entry_width, row * across as usize + column);
-                if place < self.labels.len() {
-                    area.draw(&PathElement::new([at(x, top), at(x + 22, top)], colour(place).stroke_width(3 * scale)))?;
+                let (x, index) = (left + column as u32 * entry_width, row * across as usize + column);
+                if index < self.labels.len() {
+                    area.draw(&PathElement::new([at(x, top), at(x + 22, top)], colour(index).stroke_width(3 * scale)))?;
                 }
                 for (line, y) in lines.iter().zip((top..).step_by(LEGEND_ROW as usize)) {
                     area.draw_text(line, &style, at(x + 28, y))?;
@@ -223,8 +223,8 @@ impl Figure {
     }
 }
 
-fn colour(place: usize) -> RGBColor {
-    let [_, red, green, blue] = COLOURS[place].to_be_bytes();
+fn colour(index: usize) -> RGBColor {
+    let [_, red, green, blue] = COLOURS[index].to_be_bytes();
     RGBColor(red, green, blue)
 }
 
@@ -232,7 +232,7 @@ fn text(size: u32, scale: u32) -> TextStyle<'static> {
     (font::SANS, size * scale).into_font().color(&INK)
 }
 
-/// As in `250k` or `1.5M`, in the unit that suits the axis's largest value.
+/// Writes a number as `250k` or `1.5M`, in the unit that suits the axis's largest value.
 fn tick(value: f64, largest: f64) -> String {
     let (unit, suffix) =
         [(1e9, "G"), (1e6, "M"), (1e4, "k")].into_iter().find(|(unit, _)| largest >= *unit).unwrap_or((1.0, ""));

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::labels;
 use super::runs::ReportedRun;
 
-/// Others' runs do not say whether they are finished. One is taken to be if it has this share of the steps of its
+/// Other libraries' runs do not say whether they are finished. One is taken to be if it has this share of the steps of its
 /// group's longest, or exactly as many episodes, which is what a budget of episodes gives.
 const FINISHED_SHARE: f64 = 0.9;
 
@@ -17,7 +17,7 @@ pub(super) struct Group {
     pub unfinished: Vec<ReportedRun>,
 }
 
-/// In order of environment, then of label.
+/// Groups the runs, in order of environment and then of label.
 pub(super) fn of(runs: Vec<ReportedRun>) -> Vec<Group> {
     let mut sorted = BTreeMap::<(String, String), Vec<ReportedRun>>::new();
     for (label, run) in labels::of(&runs).into_iter().zip(runs) {
@@ -34,7 +34,7 @@ pub(super) fn of(runs: Vec<ReportedRun>) -> Vec<Group> {
     sorted.into_iter().map(group).collect()
 }
 
-/// Control characters would break a table's row, a terminal or an SVG.
+/// Replaces control characters, which would break a table's row, a terminal or an SVG.
 pub(super) fn one_line(text: &str) -> String {
     text.replace(char::is_control, " ")
 }

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::groups::one_line;
 use super::runs::ReportedRun;
 
-/// In characters, before the number that parts two labels which were cut to the same text.
+/// The most characters of a label, not counting the number that tells apart two which were cut to the same text.
 const LONGEST_LABEL: usize = 72;
 
 type Settings = BTreeMap<String, String>;
@@ -14,7 +14,7 @@ type Settings = BTreeMap<String, String>;
 pub(super) fn of(runs: &[ReportedRun]) -> Vec<String> {
     let mut labels = vec![String::new(); runs.len()];
     for agent in BTreeSet::from_iter(runs.iter().map(|run| &run.agent)) {
-        let (places, own): (Vec<usize>, Vec<&ReportedRun>) =
+        let (indices, own): (Vec<usize>, Vec<&ReportedRun>) =
             runs.iter().enumerate().filter(|(_, run)| run.agent == *agent).unzip();
         let differing = differing_keys(&own);
         let fits = |run: &&ReportedRun| label(run, &differing).chars().count() <= LONGEST_LABEL;
@@ -23,8 +23,8 @@ pub(super) fn of(runs: &[ReportedRun]) -> Vec<String> {
             0 => String::new(),
             count => format!(" (+{count} more)"),
         };
-        for (place, run) in places.into_iter().zip(own) {
-            labels[place] = one_line(&(label(run, &shown) + &others));
+        for (index, run) in indices.into_iter().zip(own) {
+            labels[index] = one_line(&(label(run, &shown) + &others));
         }
     }
     shortened(&labels)
@@ -51,7 +51,7 @@ fn distinguishing_keys<'a>(runs: &[&ReportedRun], keys: &BTreeSet<&'a str>) -> B
     let labels = |keys: &BTreeSet<&str>| BTreeSet::from_iter(runs.iter().map(|run| label(run, keys)));
     let (needed, mut chosen) = (labels(keys).len(), BTreeSet::new());
     while labels(&chosen).len() < needed {
-        // A preset's name explains the other differences, so it wins a tie. After that the shortest does.
+        // A preset's name explains the other differences, so it wins a tie. After that the shortest label wins.
         let merit = |key: &&&str| {
             let labels = labels(&chosen.iter().copied().chain([**key]).collect());
             (labels.len(), **key == "preset", std::cmp::Reverse(labels.iter().map(String::len).max()))

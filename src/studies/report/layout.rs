@@ -26,7 +26,7 @@ impl Section {
     }
 }
 
-/// Those that have rows.
+/// The sections that have rows.
 pub(super) fn sections(table: &Table) -> Vec<Section> {
     let summary = [("Label", false), ("Runs", true), ("Mean", true), ("IQM", true), ("95% interval", true)];
     let summarise = |row: &Row, decimals: usize| {

@@ -1,6 +1,7 @@
 #[cfg(feature = "cli")]
 mod curves;
 mod duplicates;
+mod external;
 #[cfg(feature = "cli")]
 mod figure;
 mod groups;
@@ -8,7 +9,6 @@ mod labels;
 mod layout;
 mod metric;
 mod monitor;
-mod others;
 #[cfg(feature = "cli")]
 mod page;
 mod repeated;
@@ -22,14 +22,16 @@ use std::str::FromStr;
 use std::sync::OnceLock;
 
 use groups::Group;
+use strum::{EnumIter, IntoStaticStr};
 pub use table::{Comparison, Rank, Row, Table};
 
 use crate::checkpoint::write_atomically;
 use crate::{Error, Result};
 
 /// What a run's score is.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, EnumIter, IntoStaticStr)]
 #[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
 #[non_exhaustive]
 pub enum Scoring {
     /// The mean return of its final test.
@@ -39,13 +41,10 @@ pub enum Scoring {
 }
 
 /// What learning curves are drawn against.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Axis {
-    /// Environment steps.
-    #[default]
+#[derive(Clone, Copy, Debug, PartialEq, EnumIter, IntoStaticStr)]
+#[strum(serialize_all = "lowercase")]
+pub(crate) enum Axis {
     Steps,
-    /// The clock.
     Time,
 }
 
@@ -53,24 +52,24 @@ pub enum Axis {
 #[derive(Clone, Debug)]
 pub struct Report {
     groups: Vec<Group>,
-    /// Of the rows and runs that were left out as they were read.
+    /// Warnings about the rows and runs that were left out as they were read.
     warnings: Vec<String>,
     scoring: Scoring,
-    measure: Measure,
+    objective: Objective,
     #[cfg_attr(not(feature = "cli"), expect(dead_code, reason = "only a figure has axes"))]
-    axis: Axis,
+    pub(crate) axis: Axis,
     table: OnceLock<Table>,
 }
 
 /// What runs are scored by.
 #[derive(Clone, Debug, Default)]
-struct Measure {
+struct Objective {
     /// A column of the logs, in place of the return.
     metric: Option<String>,
     is_lowest_best: bool,
 }
 
-fn usual_scoring(groups: &[Group]) -> Scoring {
+fn default_scoring(groups: &[Group]) -> Scoring {
     let all_tested = groups::counted(groups).all(|(_, runs)| runs.iter().all(|run| run.test_mean.is_some()));
     if all_tested { Scoring::Test } else { Scoring::Training }
 }
@@ -83,11 +82,11 @@ impl Report {
     pub fn load(paths: impl IntoIterator<Item = impl AsRef<Path>>) -> Result<Self> {
         let (runs, warnings) = runs::read(paths)?;
         let groups = groups::of(runs);
-        let (scoring, measure) = (usual_scoring(&groups), Measure::default());
-        Ok(Self { groups, warnings, scoring, measure, axis: Axis::Steps, table: OnceLock::new() })
+        let (scoring, objective) = (default_scoring(&groups), Objective::default());
+        Ok(Self { groups, warnings, scoring, objective, axis: Axis::Steps, table: OnceLock::new() })
     }
 
-    /// The same report of a number in the runs' `progress.csv`, in place of the return. `name` is a number of the environment's `info`,
+    /// Reports a number in the runs' `progress.csv`, in place of the return. `name` is a number of the environment's `info`,
     /// one that a callback has logged or sent, or a whole column's name, such as `eval/mean_reward`. Runs are scored by its mean in their
     /// tests if all have that, and otherwise by its last value.
     ///
@@ -95,32 +94,26 @@ impl Report {
     /// what `is_success` and `success` mean.
     pub fn of_metric(mut self, name: &str) -> Result<Self> {
         let runs = self.groups.iter_mut().flat_map(|group| group.finished.iter_mut().chain(&mut group.unfinished));
-        self.measure.metric = Some(metric::replace_returns(runs.collect(), name)?);
-        let scoring = usual_scoring(&self.groups);
+        self.objective.metric = Some(metric::replace_returns(runs.collect(), name)?);
+        let scoring = default_scoring(&self.groups);
         Ok(self.scored_by(scoring))
     }
 
-    /// The same report, in which the lowest score is the best, as for a cost.
+    /// Counts the lowest score as the best, as for a cost.
     #[must_use]
     pub fn lowest_first(self) -> Self {
-        Self { measure: Measure { is_lowest_best: true, ..self.measure }, table: OnceLock::new(), ..self }
+        Self { objective: Objective { is_lowest_best: true, ..self.objective }, table: OnceLock::new(), ..self }
     }
 
-    /// The same report, with runs scored this way. Those that have no such score are flagged.
+    /// Scores runs this way. Runs that have no such score are flagged.
     #[must_use]
     pub fn scored_by(self, scoring: Scoring) -> Self {
         Self { scoring, table: OnceLock::new(), ..self }
     }
 
-    /// The same report, with its curves drawn against this.
-    #[must_use]
-    pub fn against(self, axis: Axis) -> Self {
-        Self { axis, ..self }
-    }
-
-    /// Its scores and statistics. They print as a table for a terminal.
+    /// The report's scores and statistics, which print as a table for a terminal.
     pub fn table(&self) -> &Table {
-        self.table.get_or_init(|| Table::of(&self.groups, self.scoring, &self.measure, &self.warnings))
+        self.table.get_or_init(|| Table::of(&self.groups, self.scoring, &self.objective, &self.warnings))
     }
 
     /// Writes the table as `.csv`. With the `cli` feature, writes the curves as `.png` or `.svg`, or both as `.html`.
@@ -146,14 +139,6 @@ impl FromStr for Scoring {
     type Err = Error;
 
     fn from_str(name: &str) -> Result<Self> {
-        crate::settings::choose("score", name, &[("test", Self::Test), ("training", Self::Training)])
-    }
-}
-
-impl FromStr for Axis {
-    type Err = Error;
-
-    fn from_str(name: &str) -> Result<Self> {
-        crate::settings::choose("axis", name, &[("steps", Self::Steps), ("time", Self::Time)])
+        crate::settings::variant("score", name)
     }
 }

@@ -28,12 +28,12 @@ pub(super) struct Episode {
 
 #[derive(Debug, PartialEq)]
 pub(super) struct Monitor {
-    /// In seconds since 1970.
+    /// When the run began, in seconds since 1970.
     pub start: Option<f64>,
     pub environment: Option<String>,
     /// Only Baselines puts a space after the `#`.
     pub is_from_baselines: bool,
-    /// In the file's order, with times that never fall.
+    /// The episodes in the file's order, with times that never fall.
     pub episodes: Vec<Episode>,
     /// What was odd about its rows.
     pub warnings: Vec<String>,
@@ -42,7 +42,7 @@ pub(super) struct Monitor {
 impl Monitor {
     pub fn read(path: &Path) -> Result<Self> {
         let monitor = Self::parse(&read_text(path, MAX_BYTES)?);
-        let mut monitor = monitor.map_err(|error| Error::format(format!("{}: {error}", path.display())))?;
+        let mut monitor = monitor.map_err(|error| Error::format(error).context(path.display()))?;
         monitor.warnings.iter_mut().for_each(|warning| *warning = format!("{}: {warning}", path.display()));
         Ok(monitor)
     }
@@ -62,13 +62,16 @@ impl Monitor {
             Some((separator, reader, title, columns))
         };
         if text.trim().is_empty() {
-            return Ok(Self::described(text, &[]));
+            return Ok(Self::from_comment(text, &[]));
         }
+        // The header's names are known, so they settle the separator. A guess from the rows can be misled by decimal commas
+        // and padded cells.
         let (separator, mut reader, title, (columns, width)) =
             b",;\t".iter().copied().find_map(find_header).ok_or_else(|| {
                 Error::invalid("it has no header with the columns r, l and t, parted by commas, semicolons or tabs")
             })?;
-        let (mut row, mut monitor, mut stubs) = (StringRecord::new(), Self::described(text, &title), Vec::new());
+        let (mut row, mut monitor, mut incomplete_rows) =
+            (StringRecord::new(), Self::from_comment(text, &title), Vec::new());
         while reader.read_record(&mut row).map_err(Error::invalid)? {
             let (end, cell) = (reader.position().byte() as usize, |column| row.get(column).unwrap_or_default().trim());
             // Files that were joined end to end have their first two lines again.
@@ -78,15 +81,18 @@ impl Monitor {
             }
             if columns.iter().any(|&column| cell(column).is_empty()) {
                 // A run that is going on may be half way through its last row, which is no damage.
-                stubs.extend((end < text.len() || text.ends_with(['\n', '\r'])).then_some(end));
+                incomplete_rows.extend((end < text.len() || text.ends_with(['\n', '\r'])).then_some(end));
                 continue;
             }
             let episode = episode(&row, &columns, width, separator);
             monitor.episodes.push(episode.map_err(|error| error.context(format!("line {}", line_at(text, end))))?);
         }
-        if let [first, others @ ..] = &stubs[..] {
-            let rows =
-                if others.is_empty() { "a row that lacks".into() } else { format!("{} rows that lack", stubs.len()) };
+        if let [first, others @ ..] = &incomplete_rows[..] {
+            let rows = if others.is_empty() {
+                "a row that lacks".into()
+            } else {
+                format!("{} rows that lack", incomplete_rows.len())
+            };
             let problem = format!("line {}: {rows} `r`, `l` or `t`", line_at(text, *first));
             ensure!(others.is_empty() || !monitor.episodes.is_empty(), "{problem}, and none that has them");
             monitor.warnings.push(format!("{problem}, left out"));
@@ -108,13 +114,13 @@ impl Monitor {
             (episode.step, episode.time) = (step, earlier_clocks + clock);
         }
         if falls > (self.episodes.len() / 10).max(2) {
-            let cure = "if it has been sorted, sort it by `t` again";
-            self.warnings.push(format!("`t` goes back in {falls} rows, which are taken in the file's order; {cure}"));
+            let remedy = "if it has been sorted, sort it by `t` again";
+            self.warnings.push(format!("`t` goes back in {falls} rows, which are taken in the file's order; {remedy}"));
         }
     }
 
-    /// Without its episodes. `title` has the cells above them.
-    fn described(text: &str, title: &[String]) -> Self {
+    /// A monitor with what its JSON comment says, and no episodes yet. `title` has the cells up to the header.
+    fn from_comment(text: &str, title: &[String]) -> Self {
         let mut comments = text.split(['\n', '\r']).take(MAX_TITLE_LINES).filter_map(|line| line.strip_prefix('#'));
         let whole = comments.find_map(|comment| serde_json::from_str::<Value>(comment).ok());
         // A spreadsheet cuts the JSON at its commas, and drops or doubles its quotes.
@@ -141,7 +147,7 @@ fn line_at(text: &str, end: usize) -> usize {
     1 + before.matches(['\n', '\r']).count() - before.matches("\r\n").count()
 }
 
-/// Without the empty ones at the end.
+/// Counts a row's cells, without the empty ones at its end.
 fn cells_in(row: &StringRecord) -> usize {
     row.len() - row.iter().rev().take_while(|cell| cell.trim().is_empty()).count()
 }
@@ -221,7 +227,7 @@ mod tests {
     }
 
     #[test]
-    fn stubs_are_left_out_wherever_they_are() {
+    fn incomplete_rows_are_left_out_wherever_they_are() {
         let monitor = Monitor::parse("r,l,t\r1,1,1\r20\r2,2,2\r,3,3\r\0\0\0\r4,4,4\r").unwrap();
         assert_eq!(monitor.episodes.iter().map(|episode| episode.step).collect::<Vec<_>>(), [1.0, 3.0, 7.0]);
         assert_eq!(monitor.warnings, ["line 3: 3 rows that lack `r`, `l` or `t`, left out"]);

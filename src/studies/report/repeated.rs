@@ -23,7 +23,7 @@ pub(super) fn separate_tasks(runs: &mut [ReportedRun]) {
     }
 }
 
-/// Of our runs with the same settings and seed, keeps the one that began last. Gives a warning if any went.
+/// Of our runs with the same settings and seed, keeps the one that began last. Gives a warning if any was removed.
 pub(super) fn keep_latest(runs: &mut Vec<ReportedRun>) -> Option<String> {
     let mut alike = BTreeMap::<_, Vec<&ReportedRun>>::new();
     for run in runs.iter().filter(|run| run.seed.is_some()) {

@@ -7,8 +7,8 @@ use rayon::prelude::*;
 
 use super::groups::one_line;
 use super::monitor::{Episode, MAX_MAGNITUDE, Monitor};
-use super::walk::{self, Found};
-use super::{Scoring, duplicates, others, repeated};
+use super::walk::{self, RunFiles};
+use super::{Scoring, duplicates, external, repeated};
 use crate::environments::AtariId;
 use crate::experiments::{Length, Status};
 use crate::logging::{PROGRESS_FILE, ProgressTable};
@@ -18,18 +18,18 @@ use crate::{Error, Result};
 
 const SCORED_EPISODES: usize = 100;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub(super) struct ReportedRun {
     pub path: PathBuf,
     pub environment: String,
     pub agent: String,
-    /// Others' runs have neither a seed nor settings, and do not say whether they are finished.
+    /// Other libraries' runs have neither a seed nor settings, and do not say whether they are finished.
     pub seed: Option<u64>,
     pub settings: BTreeMap<String, String>,
     pub is_finished: Option<bool>,
-    /// When another's run began, in seconds since 1970.
+    /// When another library's run began, in seconds since 1970.
     pub start: Option<f64>,
-    /// When one of ours began, if it says.
+    /// When one of our runs began, if its status says.
     pub started: Option<f64>,
     /// What random play on its task gave, if a study has noted that.
     pub behaviour: Option<String>,
@@ -40,10 +40,10 @@ pub(super) struct ReportedRun {
     pub test_mean: Option<f64>,
     /// What stands for the mean of its last episodes, when a metric is in the place of its returns.
     pub training_mean: Option<f64>,
-    /// Its parallel environments, as far as that is known.
+    /// The number of parallel environments, as far as that is known.
     #[cfg_attr(not(feature = "cli"), allow(dead_code, reason = "only a figure has curves"))]
     pub n_envs: usize,
-    /// In the order of their ends.
+    /// The episodes, in the order in which they ended.
     pub episodes: Vec<Episode>,
 }
 
@@ -81,14 +81,14 @@ pub(super) fn read(paths: impl IntoIterator<Item = impl AsRef<Path>>) -> Result<
     Ok((runs, warnings.iter().map(|warning| one_line(warning)).collect()))
 }
 
-/// Gives its runs, and its monitors' warnings.
-fn read_folder(found: &Found) -> Result<(Vec<Result<ReportedRun>>, Vec<String>)> {
+/// Gives a folder's runs, and the warnings about its monitors.
+fn read_folder(found: &RunFiles) -> Result<(Vec<Result<ReportedRun>>, Vec<String>)> {
     let status = Status::read(&found.path)?;
     let monitors = found.monitors.iter().map(|path| Monitor::read(path)).collect::<Result<Vec<_>>>()?;
     let warnings = monitors.iter().flat_map(|monitor| monitor.warnings.clone()).collect();
     let runs = match status {
         Some(status) => vec![own_run(found.path.clone(), status, merged(&monitors))],
-        None => others::runs(found, monitors),
+        None => external::runs(found, monitors),
     };
     Ok((runs, warnings))
 }
@@ -99,7 +99,7 @@ pub(super) fn merged(monitors: &[Monitor]) -> Vec<Episode> {
     let mut episodes: Vec<Episode> = Vec::new();
     for monitor in monitors {
         let delay = monitor.start.map_or(0.0, |start| start - first_start);
-        // Each file is of one copy of the environment, and the copies step together.
+        // Each file is of one parallel environment, and they all step together.
         let (time, step) = (|own: &Episode| own.time + delay, |own: &Episode| own.step * monitors.len() as f64);
         episodes.extend(monitor.episodes.iter().map(|own| Episode { time: time(own), step: step(own), ..*own }));
     }
@@ -107,8 +107,9 @@ pub(super) fn merged(monitors: &[Monitor]) -> Vec<Episode> {
     episodes
 }
 
-/// Our monitor holds every copy's episodes, so its lengths leave out those under way. `progress.csv` has the true steps.
-fn place_episodes(folder: &Path, episodes: &mut [Episode]) -> Result<()> {
+/// Gives each episode the step at which it ended, from `progress.csv`. Our monitor mixes the episodes of all parallel
+/// environments, so a sum of its lengths leaves out the episodes under way.
+fn assign_steps(folder: &Path, episodes: &mut [Episode]) -> Result<()> {
     let (mut placed, mut last_step) = (0, 0);
     for (step, ended) in ProgressTable::read(&folder.join(PROGRESS_FILE))?.column("time/episodes") {
         let new = episodes.get_mut(placed..(ended as usize).min(episodes.len())).unwrap_or_default();
@@ -127,7 +128,7 @@ fn own_run(path: PathBuf, status: Status, mut episodes: Vec<Episode>) -> Result<
         let (file, mean) = (path.join(STATUS_FILE), test.mean);
         return Err(Error::format(format!("{}: the test's mean is {mean:e}, past the limit of 1e15", file.display())));
     }
-    place_episodes(&path, &mut episodes)?;
+    assign_steps(&path, &mut episodes)?;
     let schedule_steps = Length::stored(&path, Some(&status)).map(|length| length.schedule_steps);
     let extended_from =
         status.first_call.map(|call| call.schedule_steps).filter(|&steps| Some(steps) != schedule_steps);
@@ -145,7 +146,7 @@ fn own_run(path: PathBuf, status: Status, mut episodes: Vec<Episode>) -> Result<
     let logged = episodes.last().map_or(0.0, |last| last.step);
     Ok(ReportedRun {
         path,
-        environment: panel_name(&environment),
+        environment: canonical_name(&environment),
         agent,
         seed: Some(seed),
         n_envs: settings.get("n_envs").and_then(|count| count.parse().ok()).unwrap_or(1),
@@ -163,8 +164,8 @@ fn own_run(path: PathBuf, status: Status, mut episodes: Vec<Episode>) -> Result<
     })
 }
 
-/// Names that mean the same task share a panel.
-pub(super) fn panel_name(id: &str) -> String {
+/// One name for all the ids of a task, so that their runs share a panel.
+pub(super) fn canonical_name(id: &str) -> String {
     let id = id.strip_prefix("gymnasium:").unwrap_or(id);
     let bare = id.strip_suffix("NoFrameskip-v4").filter(|game| AtariId::parse(game).is_some());
     bare.unwrap_or(id).to_owned()
@@ -183,7 +184,7 @@ mod tests {
         let mut episodes = read([folder.path()]).unwrap().0.remove(0).episodes;
         assert_eq!(episodes.iter().map(|episode| episode.step).collect::<Vec<_>>(), [1000.0, 1000.0, 1200.0]);
         write(PROGRESS_FILE, "time/total_timesteps,time/episodes\n7000,0\n8000,2\n8000,\n");
-        place_episodes(folder.path(), &mut episodes).unwrap();
+        assign_steps(folder.path(), &mut episodes).unwrap();
         assert_eq!(episodes.iter().map(|episode| episode.step).collect::<Vec<_>>(), [7500.0, 8000.0, 8000.0]);
     }
 }

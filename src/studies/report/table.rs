@@ -8,7 +8,7 @@ use serde::Serialize;
 use super::groups::{self, Group, one_line};
 use super::runs::ReportedRun;
 use super::warnings::warnings;
-use super::{Measure, Scoring};
+use super::{Objective, Scoring};
 use crate::studies::human_scores::human_scale;
 use crate::studies::references::reference_scale;
 use crate::studies::statistics::{interquartile_mean, interquartile_mean_interval, mean, probability_of_improvement};
@@ -22,7 +22,7 @@ const MOST_PAIRED: usize = 6;
 pub struct Table {
     /// What a run's score is.
     pub scoring: Scoring,
-    /// The column of the logs that it is of, if it is not the return.
+    /// The column of the logs that runs are scored by, if it is not the return.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub metric: Option<String>,
     /// A row for each environment and label, the best of each environment first.
@@ -31,7 +31,7 @@ pub struct Table {
     /// random play is 0, and 1 is a human on a standard Atari game, or else the task's reward threshold in Gymnasium.
     /// It is empty if an environment has no such references.
     pub overall: Vec<Row>,
-    /// The environments that have none.
+    /// The environments that have no reference scores.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub without_reference: Vec<String>,
     /// Where there are several environments and labels, each label's mean rank, the best first.
@@ -62,13 +62,13 @@ pub struct Row {
     pub mean: f64,
     /// The interquartile mean.
     pub iqm: f64,
-    /// Its 95% stratified bootstrap interval. One run for each environment gives none.
+    /// The 95% stratified bootstrap interval of `iqm`. One run for each environment gives none.
     pub interval: Option<(f64, f64)>,
     /// On standard Atari games, the interquartile mean where random play is 0 and a human 1.
     pub human_normalized: Option<f64>,
     /// The best score.
     pub best_score: f64,
-    /// The folder of the run that has it.
+    /// The folder of the run with the best score.
     pub best_run: String,
 }
 
@@ -80,7 +80,7 @@ pub struct Rank {
     pub label: String,
     /// How many environments it has a score on.
     pub environments: usize,
-    /// Its mean place on those, from 1. Labels that tie share their places.
+    /// The label's mean rank on those environments, from 1. Labels that tie share their places.
     pub mean_rank: f64,
 }
 
@@ -90,7 +90,7 @@ pub struct Rank {
 pub struct Comparison {
     /// The label with the higher mean rank.
     pub label: String,
-    /// The other.
+    /// The label that it is compared with.
     pub against: String,
     /// The probability of improvement.
     pub probability: f64,
@@ -98,14 +98,14 @@ pub struct Comparison {
 
 /// The runs of one environment and label that have a score, each with it.
 type Scored<'a> = Vec<(&'a ReportedRun, f64)>;
-/// Those by label, then by environment.
+/// The scored runs by label, then by environment.
 type Cells<'a> = BTreeMap<&'a str, BTreeMap<&'a str, Scored<'a>>>;
 
 impl Table {
-    pub(super) fn of(groups: &[Group], scoring: Scoring, measure: &Measure, left_out: &[String]) -> Self {
-        // Scores are ranked with the highest first, so those of a cost are turned over until that is done.
+    pub(super) fn of(groups: &[Group], scoring: Scoring, objective: &Objective, left_out: &[String]) -> Self {
+        // Scores are ranked with the highest first, so those of a cost are negated until the rows are sorted.
         let (sign, is_of_returns) =
-            if measure.is_lowest_best { (-1.0, false) } else { (1.0, measure.metric.is_none()) };
+            if objective.is_lowest_best { (-1.0, false) } else { (1.0, objective.metric.is_none()) };
         let mut cells = Cells::new();
         for (group, runs) in groups::counted(groups) {
             let scored: Scored = runs.iter().filter_map(|run| Some((run, sign * run.score(scoring)?))).collect();
@@ -133,13 +133,13 @@ impl Table {
         let without_reference = environments.iter().filter(|name| is_of_returns && reference_scale(name).is_none());
         Self {
             scoring,
-            metric: measure.metric.as_deref().map(one_line),
+            metric: objective.metric.as_deref().map(one_line),
             overall: overall(&cells, &environments).filter(|_| is_of_returns).unwrap_or_default(),
             without_reference: without_reference.map(|&name| name.to_owned()).collect(),
             comparisons: comparisons(&cells, &ranks),
             ranks: if environments.len() > 1 && ranks.len() > 1 { ranks } else { Vec::new() },
             warnings: [&warnings(groups, scoring), left_out].concat(),
-            rows: rows.into_iter().map(|row| if measure.is_lowest_best { row.negated() } else { row }).collect(),
+            rows: rows.into_iter().map(|row| if objective.is_lowest_best { row.negated() } else { row }).collect(),
         }
     }
 }
@@ -169,7 +169,7 @@ impl Row {
     }
 }
 
-/// In order, so that an interval does not depend on what the folders are called.
+/// The scores, sorted so that an interval does not depend on what the folders are called.
 fn scores(scored: &Scored) -> Vec<f64> {
     let mut scores: Vec<f64> = scored.iter().map(|&(_, score)| score).collect();
     scores.sort_by(f64::total_cmp);
@@ -198,21 +198,21 @@ fn overall(cells: &Cells, environments: &BTreeSet<&str>) -> Option<Vec<Row>> {
     Some(rows)
 }
 
-/// Of every label, the best first. `rows` are in a table's order.
+/// The rank of every label, the best first. `rows` are in a table's order.
 pub(super) fn ranks(rows: &[Row]) -> Vec<Rank> {
-    let mut places = BTreeMap::<&str, Vec<f64>>::new();
+    let mut indices = BTreeMap::<&str, Vec<f64>>::new();
     for environment in rows.chunk_by(|left, right| left.environment == right.environment) {
         for row in environment {
             let tied = environment.iter().zip(1..).filter(|(other, _)| other.iqm == row.iqm);
-            places.entry(&row.label).or_default().push(mean(tied.map(|(_, place)| f64::from(place))));
+            indices.entry(&row.label).or_default().push(mean(tied.map(|(_, place)| f64::from(place))));
         }
     }
-    let rank = |(label, places): (&str, Vec<f64>)| Rank {
+    let rank = |(label, indices): (&str, Vec<f64>)| Rank {
         label: label.to_owned(),
-        environments: places.len(),
-        mean_rank: mean(places),
+        environments: indices.len(),
+        mean_rank: mean(indices),
     };
-    let mut ranks: Vec<Rank> = places.into_iter().map(rank).collect();
+    let mut ranks: Vec<Rank> = indices.into_iter().map(rank).collect();
     ranks.sort_by(|left, right| left.mean_rank.total_cmp(&right.mean_rank));
     ranks
 }

@@ -11,16 +11,16 @@ use crate::run_files::STATUS_FILE;
 use crate::{Error, Result};
 
 /// The files in one folder, before they are read.
-pub(super) struct Found {
+pub(super) struct RunFiles {
     pub path: PathBuf,
-    /// The names of its folders, from the one that was given down.
+    /// The names of the folders that lead to it, starting with the one that was given.
     pub names: Vec<String>,
     pub monitors: Vec<PathBuf>,
 }
 
-/// In the order of the paths, and under each of their names. A folder that cannot be listed is an error in its place.
-pub(super) fn find(paths: impl IntoIterator<Item = impl AsRef<Path>>) -> Result<Vec<Result<Found>>> {
-    let (mut found, mut places, mut seen) = (Vec::new(), BTreeMap::new(), HashSet::new());
+/// Finds runs in the order of the paths, and by name under each. A folder that cannot be listed is an error in its place.
+pub(super) fn find(paths: impl IntoIterator<Item = impl AsRef<Path>>) -> Result<Vec<Result<RunFiles>>> {
+    let (mut found, mut indices, mut seen) = (Vec::new(), BTreeMap::new(), HashSet::new());
     for root in paths {
         let (root, mut holds_runs) = (root.as_ref(), false);
         let whole = |path: &Path| path.canonicalize().map_err(|cause| Error::io("read", path, cause));
@@ -53,15 +53,15 @@ pub(super) fn find(paths: impl IntoIterator<Item = impl AsRef<Path>>) -> Result<
             let folder = entry.path().parent().unwrap_or(root);
             let is_alone = is_given && !name.ends_with(MONITOR_FILE) && name != STATUS_FILE;
             let path = if is_alone { entry.path() } else { folder }.to_owned();
-            let place = *places.entry(path.clone()).or_insert_with(|| {
+            let index = *indices.entry(path.clone()).or_insert_with(|| {
                 let below = folder.strip_prefix(root).into_iter().flat_map(Path::iter);
                 let names =
                     top.file_name().into_iter().chain(below).chain(entry.path().file_stem().filter(|_| is_alone));
                 let names = names.map(|name| name.to_string_lossy().into_owned()).collect();
-                found.push(Ok(Found { path, names, monitors: Vec::new() }));
+                found.push(Ok(RunFiles { path, names, monitors: Vec::new() }));
                 found.len() - 1
             });
-            if let (Ok(run), true) = (&mut found[place], is_monitor) {
+            if let (Ok(run), true) = (&mut found[index], is_monitor) {
                 run.monitors.push(entry.into_path());
             }
         }
@@ -71,7 +71,7 @@ pub(super) fn find(paths: impl IntoIterator<Item = impl AsRef<Path>>) -> Result<
     Ok(found)
 }
 
-/// Whether it is a run that `train --fresh` has moved aside, as `NAME.replaced-1`.
+/// Whether a folder is a run that `train --fresh` has moved aside, as `NAME.replaced-1`.
 fn is_replaced(entry: &DirEntry) -> bool {
     let number = entry.path().extension().and_then(|end| end.to_str()?.strip_prefix("replaced-"));
     number.is_some_and(|number| number.parse::<u64>().is_ok())

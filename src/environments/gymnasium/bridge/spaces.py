@@ -150,7 +150,7 @@ def one_hot_encoder(space: Any, place: str) -> Encode:
 
 
 def array_encoder(shape: tuple[int, ...], axes: Any, place: str, warn: Callable[[str], None] | None) -> Encode:
-    """It gives bytes if there is a `warn`, and otherwise floats."""
+    """The encoder gives bytes if there is a `warn`, and otherwise floats."""
 
     def encode(observation: Any) -> bytes | memoryview:
         array = np.asarray(observation, None if warn else np.float32)

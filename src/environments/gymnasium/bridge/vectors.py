@@ -53,7 +53,7 @@ def final_of(info: Mapping[Any, Any]) -> tuple[Any, Any] | None:
 def start(vector: Any, seed: int) -> Any:
     """Resets a vector environment that takes a single seed."""
     if is_envpool(vector):
-        # It is seeded as it is made, and warns of any other seed.
+        # An EnvPool is seeded as it is made, and warns of any other seed.
         return vector.reset()
     try:
         return vector.reset(seed=seed)

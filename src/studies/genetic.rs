@@ -8,13 +8,16 @@ use crate::{Result, ensure_within};
 const MUTATION_DEVIATION: f64 = 0.2;
 
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Breeding {
+pub(crate) struct GeneticOperators {
+    /// Each parent is the best of this many that are drawn at random.
     pub tournament_size: usize,
+    /// The chance that a child takes each value from either of two parents, and not all from one.
     pub crossover_rate: f64,
+    /// The chance that each value of a child is drawn again from its list, or moved in its range.
     pub mutation_rate: f64,
 }
 
-impl Breeding {
+impl GeneticOperators {
     pub fn validate(&self) -> Result<()> {
         ensure_within("tournament_size", self.tournament_size, 1..=10_000)?;
         ensure_within("crossover_rate", self.crossover_rate, 0.0..=1.0)?;
