@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::{env, fs, io};
 
-const SHIM: &str = "src/approximation/torch/context.cpp";
+const SHIM: &str = "src/approximation/device/context.cpp";
 
 pub fn link() -> io::Result<()> {
     // `torch-sys` names the folder, except on Windows, which finds libraries by PATH, and when it only builds docs.

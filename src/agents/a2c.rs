@@ -21,7 +21,7 @@ use crate::policies::Actor;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, Deref, DerefMut)]
 #[non_exhaustive]
 pub struct A2cHyperparameters {
-    /// Those of every policy-gradient algorithm.
+    /// The hyperparameters of every policy-gradient algorithm.
     #[serde(flatten)]
     #[deref]
     #[deref_mut]

@@ -19,14 +19,14 @@ use crate::{Error, Ranks, Result, losses};
 pub struct ActorCritic {
     /// What the policy's outputs mean.
     pub distribution: Distribution,
-    /// Its outputs are the policy's, and then the value if the layers are shared.
+    /// The network whose outputs are the policy's, and then the value if the layers are shared.
     pub actor: Approximation,
-    /// `None` if the layers are shared.
+    /// The value network, or `None` if the layers are shared.
     pub critic: Option<Approximation>,
     /// The diagnostics gathered since the last [`report`](Self::report).
     pub averages: Averages,
     pub(super) settings: OnPolicyHyperparameters,
-    /// The actor's memory, and the critic's.
+    /// The actor's hidden state, and the critic's.
     hidden: [HiddenState; 2],
     exploration: Random,
     noise: ColoredNoise,
@@ -50,7 +50,7 @@ pub struct Estimates {
     pub values: Vec<f32>,
     /// The λ-return, which is the critic's target.
     pub returns: Vec<f32>,
-    /// That less the critic's value, standardised if the hyperparameters say so.
+    /// The return less the critic's value, standardised if the hyperparameters say so.
     pub advantages: Vec<f32>,
     /// 0 for a step from an [`idle`](State::idle) state, which teaches nothing, and otherwise 1.
     pub weights: Vec<f32>,
@@ -74,10 +74,8 @@ impl ActorCritic {
             |role| Network::new(&setup.observation_space, settings.trunk(Architecture::new(settings, setup, role)));
         let output = |width, gain| Architecture::new(settings, setup, Role::Both).output(Layer::dense(width), gain);
         let policy = |trunk: Network| {
-            let log_deviations = (axes > 0).then(|| [Layer::constant(axes, settings.initial_log_std as f32)]);
-            log_deviations
-                .into_iter()
-                .fold(trunk.head([within_bounds(output(logits + axes, 0.01), actions)]), Network::head)
+            let means = trunk.head([within_bounds(output(logits + axes, 0.01), actions)]);
+            if axes > 0 { means.head([Layer::constant(axes, settings.initial_log_std as f32)]) } else { means }
         };
         let build = |name, network| settings.approximation(setup, name, network).build();
         let (actor, critic) = if settings.shared_layers {
@@ -109,12 +107,12 @@ impl ActorCritic {
     pub fn sample(&mut self, states: &States, rollout: &mut Rollout) -> Result<Actions> {
         let (observations, [of_actor, of_critic]) = (Observations::of(states)?, &mut self.hidden);
         if self.actor.memory_size() > 0 {
-            let mut memory = of_actor.rows(&self.actor, states.len())?;
+            let mut hidden = of_actor.rows(&self.actor, states.len())?;
             if let Some(critic) = &mut self.critic {
-                memory = beside(&memory, &of_critic.rows(critic, states.len())?)?;
+                hidden = beside(&hidden, &of_critic.rows(critic, states.len())?)?;
                 of_critic.predict(critic, (states, &observations), Visit::Training)?;
             }
-            rollout.remember_memory(&memory);
+            rollout.remember_memory(&hidden);
         }
         let outputs = of_actor.predict(&mut self.actor, (states, &observations), Visit::Training)?;
         rollout.remember(&outputs);
@@ -193,7 +191,7 @@ impl ActorCritic {
         self.read(actor, critic)
     }
 
-    /// The same for a minibatch, which recurrent networks need.
+    /// A [`forward`](Self::forward) on a minibatch, which recurrent networks need.
     pub fn forward_on(&mut self, batch: &Minibatch) -> Result<(Array2<f32>, Array2<f32>)> {
         let [of_actor, of_critic] = self.memory_columns();
         let start =
@@ -210,7 +208,7 @@ impl ActorCritic {
         }
     }
 
-    /// Where the actor's memory and the critic's lie in a rollout's.
+    /// The columns of the actor's hidden state and of the critic's, in the one that a rollout keeps.
     pub fn memory_columns(&self) -> [Range<usize>; 2] {
         let split = self.actor.memory_size();
         [0..split, split..split + self.critic.as_ref().map_or(0, Approximation::memory_size)]
@@ -274,10 +272,10 @@ fn beside(left: &Array2<f32>, right: &Array2<f32>) -> Result<Array2<f32>> {
 impl Checkpoint for ActorCritic {
     fn checkpoint(&mut self, archive: &mut Archive) -> Result<()> {
         if let Some(footprint) = archive.footprint() {
-            // The rollout has each step's outputs and memory, and an update makes several more copies of the outputs.
-            let [outputs, memory] =
+            // The rollout has each step's outputs and hidden state, and an update makes several more copies of the outputs.
+            let [outputs, hidden] =
                 [self.actor.outputs(), self.memory_columns()[1].end].map(|size| size * size_of::<f32>());
-            footprint.add_rollout([outputs + memory, 6 * outputs + memory], self.settings.rollout_size());
+            footprint.add_rollout([outputs + hidden, 6 * outputs + hidden], self.settings.rollout_size());
         }
         archive.child("actor", &mut self.actor)?;
         archive.child("critic", &mut self.critic)?;

@@ -28,7 +28,7 @@ pub struct Architecture<'a> {
 pub enum HiddenStyle {
     /// A dense layer each.
     Plain,
-    /// The same, with batch renormalisation before the first and after each, as in CrossQ (Bhatt et al. 2024).
+    /// A dense layer each, with batch renormalisation before the first and after each, as in CrossQ (Bhatt et al. 2024).
     BatchNorm,
     /// A residual block each, which is four times as wide within, and a layer norm after the last, as in SimBa (Lee et al. 2025).
     /// Vector observations are first standardised by their running statistics.
@@ -47,7 +47,7 @@ impl<'a> Architecture<'a> {
         }
     }
 
-    /// The same with hidden layers of another style.
+    /// Sets the style of the hidden layers.
     #[must_use]
     pub fn with_style(self, style: HiddenStyle) -> Self {
         Self { style, ..self }

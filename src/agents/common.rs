@@ -83,10 +83,11 @@ impl CommonHyperparameters {
         self.learning_rate * setup.scheduled(&self.learning_rate_schedule, steps, gathered)
     }
 
-    /// Refuses a recurrent layer in `layers`, for an agent that would train it on single transitions, without its memory.
+    /// Refuses a recurrent layer in `layers`, for an agent that would train it on single transitions, without its hidden state.
     pub fn ensure_memoryless(&self, setup: &Setup) -> Result<()> {
         ensure!(
-            self.layers.is_empty() || Network::new(&setup.observation_space, self.layers.clone()).memory_size()? == 0,
+            self.layers.is_empty()
+                || Network::new(&setup.observation_space, self.layers.clone()).hidden_state_size()? == 0,
             "this agent cannot train the recurrent layer in `layers`; ppo, a2c, vpg, vac and trpo can"
         );
         Ok(())

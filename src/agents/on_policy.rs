@@ -9,14 +9,14 @@ use crate::{Result, ensure_within};
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, Deref, DerefMut)]
 #[non_exhaustive]
 pub struct OnPolicyHyperparameters {
-    /// Those of every algorithm.
+    /// The hyperparameters of every algorithm.
     #[serde(flatten)]
     #[deref]
     #[deref_mut]
     pub common: CommonHyperparameters,
     /// The steps of each parallel environment in one rollout.
     pub n_steps: usize,
-    /// From 0, for one-step advantages, to 1, for all the rewards of the rollout.
+    /// The λ of GAE: from 0, for one-step advantages, to 1, for all the rewards of the rollout.
     pub gae_lambda: f64,
     /// Standardise each rollout's advantages.
     pub normalize_advantages: bool,
@@ -38,17 +38,17 @@ pub struct OnPolicyHyperparameters {
     /// The recurrent layer that follows the first hidden layer.
     #[serde(default)]
     pub recurrent: Recurrent,
-    /// Its width.
+    /// The width of the recurrent layer.
     #[serde(default = "recurrent_width")]
     pub recurrent_width: usize,
 }
 
-/// The kind of an agent's memory.
+/// The kind of an agent's recurrent layer.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum Recurrent {
-    /// It acts on each observation alone.
+    /// None: the agent acts on each observation alone.
     #[default]
     None,
     /// Long short-term memory (Hochreiter and Schmidhuber 1997).

@@ -22,7 +22,7 @@ use crate::{Result, ensure_within};
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, Deref, DerefMut)]
 #[non_exhaustive]
 pub struct PpoHyperparameters {
-    /// Those of every policy-gradient algorithm.
+    /// The hyperparameters of every policy-gradient algorithm.
     #[serde(flatten)]
     #[deref]
     #[deref_mut]

@@ -20,14 +20,14 @@ use crate::{Result, ensure_within, losses};
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, Deref, DerefMut)]
 #[non_exhaustive]
 pub struct PqnHyperparameters {
-    /// Those of every algorithm.
+    /// The hyperparameters of every algorithm.
     #[serde(flatten)]
     #[deref]
     #[deref_mut]
     pub common: CommonHyperparameters,
     /// The steps of each parallel environment in one rollout.
     pub n_steps: usize,
-    /// From 0, for one-step targets, to 1, for all the rewards of the rollout.
+    /// The λ of Q(λ): from 0, for one-step targets, to 1, for all the rewards of the rollout.
     pub q_lambda: f64,
     /// The passes over each rollout.
     pub epochs: usize,
@@ -132,11 +132,11 @@ impl Pqn {
         Ok(drawn.into_iter().zip(rollout.successors()).map(taken).collect())
     }
 
-    fn update(&mut self, rollout: &Rollout, copies: usize) -> Result<()> {
+    fn update(&mut self, rollout: &Rollout, n_envs: usize) -> Result<()> {
         let [values, next_values] = rollout.recall(|observations| self.q.predict(observations))?;
         let next_actions = self.next_actions(rollout, &next_values)?;
         if self.settings.sarsa {
-            self.promised = next_actions[rollout.len() - copies..].to_vec();
+            self.promised = next_actions[rollout.len() - n_envs..].to_vec();
         }
         let value = |(row, action): (usize, &Action)| Ok(next_values[[row, action.discrete()?]]);
         let next_values = next_actions.iter().enumerate().map(value).collect::<Result<Vec<_>>>()?;

@@ -25,7 +25,7 @@ pub struct Setup {
     pub schedule_steps: u64,
     /// The processes that learn as one.
     pub ranks: Ranks,
-    /// Later ones win.
+    /// Of the custom trunks for one role, the last is used.
     pub(crate) trunks: Vec<(Role, CustomTrunk)>,
     pub(crate) goal_rewards: Result<GoalRewards>,
 }

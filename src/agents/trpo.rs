@@ -25,7 +25,7 @@ const SHRINKAGE: f32 = 0.8;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, Deref, DerefMut)]
 #[non_exhaustive]
 pub struct TrpoHyperparameters {
-    /// Those of every policy-gradient algorithm.
+    /// The hyperparameters of every policy-gradient algorithm.
     #[serde(flatten)]
     #[deref]
     #[deref_mut]

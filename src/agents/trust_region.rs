@@ -38,11 +38,11 @@ impl ActorCritic {
         estimates: &Estimates,
         minibatches: impl Iterator<Item = Vec<usize>>,
     ) -> Result<()> {
-        let ([_, memory], weight) = (self.memory_columns(), self.settings.value_coefficient);
+        let ([_, columns], weight) = (self.memory_columns(), self.settings.value_coefficient);
         let Some(critic) = &mut self.critic else { return Ok(()) };
         for rows in minibatches {
             let batch = rollout.minibatch(rows)?;
-            let values = batch.with_inputs(memory.clone(), |inputs| critic.forward(inputs))?;
+            let values = batch.with_inputs(columns.clone(), |inputs| critic.forward(inputs))?;
             let loss = losses::regression(&values, &estimates.value_targets(&batch, &values), weight)?;
             self.averages.add("train/value_loss", f64::from(loss.value) / weight);
             critic.backward(&loss.gradient)?;

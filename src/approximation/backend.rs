@@ -1,74 +1,57 @@
 //! What an [`Approximation`](super::Approximation) asks of a back end. It has checked every shape by then.
 
-use ndarray::Array2;
-
 use super::optimizer::OptimizerStep;
-use super::plan::Plan;
+use super::plan::{MAX_INPUTS, Plan};
 use crate::Result;
-use crate::environments::Observations;
 
-/// What a network is given: `&observations`, or `(&observations, &actions)` if it takes actions too.
-#[derive(Clone, Copy, Debug)]
-pub struct Inputs<'a> {
-    pub(super) observations: &'a Observations,
-    pub(super) actions: Option<&'a Array2<f32>>,
-    pub(super) memory: Option<(&'a Array2<f32>, &'a [bool])>,
-    pub(super) fractions: Option<&'a Array2<f32>>,
+/// What a network is given. Every matrix is row after row.
+#[derive(Clone, Copy, Default)]
+pub struct Batch<'a> {
+    pub rows: usize,
+    /// The raw bytes of the observations.
+    pub observations: &'a [u8],
+    /// The plan's named inputs, in its order. One that was left out is empty.
+    pub inputs: [&'a [f32]; MAX_INPUTS],
+    /// The rows are time-major: the first step of so many sequences, then the second.
+    pub sequences: usize,
+    /// The rows before which a sequence's hidden state is zeroed. It is empty if there are none.
+    pub first: &'a [bool],
+    pub is_learning: bool,
+    /// The seed of whatever a custom trunk draws while it learns.
+    #[cfg_attr(not(feature = "torch"), allow(dead_code))]
+    pub seed: u64,
 }
 
-impl<'a> Inputs<'a> {
-    /// Gives [implicit quantiles](super::Layer::implicit_quantiles) a row of fractions, from 0 to 1, for each observation.
-    #[must_use]
-    pub fn with_fractions(self, fractions: &'a Array2<f32>) -> Self {
-        Self { fractions: Some(fractions), ..self }
-    }
-
-    /// Empty if none are given.
-    pub(super) fn fractions(&self) -> std::borrow::Cow<'a, [f32]> {
-        self.fractions.map(row_major).unwrap_or_default()
-    }
-}
-
-impl<'a> From<&'a Observations> for Inputs<'a> {
-    fn from(observations: &'a Observations) -> Self {
-        Self { observations, actions: None, memory: None, fractions: None }
+impl Batch<'_> {
+    /// So many rows from the `first`, of a batch that has no sequences.
+    pub fn part(self, first: usize, rows: usize) -> Self {
+        let of = |len: usize| first * (len / self.rows)..(first + rows) * (len / self.rows);
+        let inputs = self.inputs.map(|input| &input[of(input.len())]);
+        Self { rows, observations: &self.observations[of(self.observations.len())], inputs, ..self }
     }
 }
 
-impl<'a> From<(&'a Observations, &'a Array2<f32>)> for Inputs<'a> {
-    fn from((observations, actions): (&'a Observations, &'a Array2<f32>)) -> Self {
-        Self { actions: Some(actions), ..observations.into() }
+/// The bytes of a batch's observations, or of one part of each. A part is copied to `buffer`, whose words keep floats aligned.
+pub fn observation_bytes<'a>(
+    plan: &Plan,
+    part: Option<usize>,
+    batch: &Batch<'a>,
+    buffer: &'a mut Vec<u32>,
+) -> &'a [u8] {
+    let (Some(index), space) = (part, plan.space_of(part)) else { return batch.observations };
+    let row_bytes = space.size() * space.element().bytes();
+    buffer.resize((batch.rows * row_bytes).div_ceil(size_of::<u32>()), 0);
+    let (parts, wholes) = (&mut bytemuck::cast_slice_mut(buffer)[..batch.rows * row_bytes], batch.observations);
+    for (part, whole) in parts.chunks_exact_mut(row_bytes).zip(wholes.chunks_exact(wholes.len() / batch.rows)) {
+        plan.observation_space.read_part(index, whole, part);
     }
-}
-
-/// The values of an array, row after row. They are copied only if they are not already so.
-pub(crate) fn row_major(array: &Array2<f32>) -> std::borrow::Cow<'_, [f32]> {
-    array.as_slice().map_or_else(|| array.iter().copied().collect(), Into::into)
-}
-
-/// What a pass is for. It matters to [batch norm](super::Layer::batch_norm), and is a [custom trunk](super::CustomTrunk)'s
-/// `train` flag.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Mode {
-    /// There is no dropout, batch norm uses its running statistics, and the network stays as it is.
-    Acting,
-    /// Dropout draws its masks, and batch norm uses the batch's statistics and moves its running ones.
-    Learning,
-}
-
-/// A [`Mode`], with the seed of whatever a learning pass draws.
-#[derive(Clone, Copy, Debug)]
-#[cfg_attr(not(feature = "torch"), allow(dead_code))]
-pub(super) enum SeededMode {
-    Acting,
-    Learning { seed: u64 },
+    parts
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Pass {
-    /// The only pass whose derivatives can be asked for.
-    Remembered,
+pub enum Pass {
+    /// Its activations are saved in this slot, so that its derivatives can be asked for.
+    Saved(usize),
     Prediction,
     Target,
     /// A prediction that stops after the trunk.
@@ -76,14 +59,42 @@ pub(super) enum Pass {
 }
 
 impl Pass {
-    pub fn last_node(self, plan: &Plan) -> usize {
-        if self == Self::Features { plan.features_node } else { plan.output_node }
+    /// The node that gives its outputs, and the one that gives its hidden state.
+    pub fn ends(self, plan: &Plan) -> (usize, Option<usize>) {
+        if self == Self::Features { (plan.features_node, None) } else { (plan.output_node, plan.hidden_state_node) }
     }
+}
+
+pub struct Outputs {
+    pub values: Vec<f32>,
+    /// The state of each sequence after its last step.
+    pub hidden_state: Vec<f32>,
+}
+
+/// A pass that a device may still be working on.
+pub enum Started {
+    Done(Outputs),
+    #[cfg(feature = "torch")]
+    Queued(super::device::Queued),
+}
+
+/// What a backward pass starts from, and which gradients it finds.
+#[derive(Clone, Copy)]
+pub struct Backward<'a> {
+    pub slot: usize,
+    /// The gradient of the outputs.
+    pub outputs: &'a [f32],
+    /// The gradient of the hidden state after every row. It is empty if it is zero.
+    pub hidden_state: &'a [f32],
+    /// Whether to add to the parameters' gradients.
+    pub parameters: bool,
+    /// The nodes that read inputs whose gradients are wanted.
+    pub readers: &'a [usize],
 }
 
 /// The flat buffers of a network. Each starts as zeros.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Buffer {
+pub enum Buffer {
     Parameters,
     Target,
     Gradients,
@@ -101,30 +112,26 @@ impl Buffer {
         let (count, noise) = (plan.parameter_count(), plan.noise_len);
         [count, count, count, count, count, noise, noise, 1]
     }
+
+    /// The weights and the noise of a network, or of its target.
+    pub fn weights(of_target: bool) -> [Self; 2] {
+        if of_target { [Self::Target, Self::TargetNoise] } else { [Self::Parameters, Self::Noise] }
+    }
 }
 
-pub(super) enum Outputs {
-    Done(Array2<f32>),
-    #[cfg(feature = "torch")]
-    Queued(super::torch::Queued),
-}
+pub trait Backend: Send {
+    fn evaluate(&mut self, pass: Pass, batch: Batch) -> Result<Outputs>;
 
-pub(super) trait Backend: Send {
-    /// `memory` holds each sequence's starting state, and is left with its final one.
-    fn evaluate(&mut self, pass: Pass, mode: SeededMode, inputs: Inputs, memory: &mut [f32]) -> Result<Array2<f32>>;
-
-    /// The same, without waiting for the device if that can be helped. It may leave `memory` as it is.
-    fn start(&mut self, pass: Pass, mode: SeededMode, inputs: Inputs, memory: &mut [f32]) -> Result<Outputs> {
-        self.evaluate(pass, mode, inputs, memory).map(Outputs::Done)
+    /// Evaluates without waiting for the device, if that can be helped.
+    fn start(&mut self, pass: Pass, batch: Batch) -> Result<Started> {
+        self.evaluate(pass, batch).map(Started::Done)
     }
 
-    /// Adds to the gradients of the parameters.
-    fn backward(&mut self, output_gradient: &Array2<f32>) -> Result<()>;
+    /// Returns the gradient of each reader, which is empty if the outputs do not depend on it.
+    fn backward(&mut self, request: Backward) -> Result<Vec<Vec<f32>>>;
 
-    /// For the plan's input node, row after row, unless the outputs do not depend on it.
-    fn input_gradient(&mut self, output_gradient: &Array2<f32>) -> Result<Option<Vec<f32>>>;
-
-    fn jacobian_vector_product(&mut self, direction: &[f32]) -> Result<Array2<f32>>;
+    /// The rate of change of the outputs in slot 0, as the parameters move in `direction`.
+    fn jacobian_vector_product(&mut self, direction: &[f32]) -> Result<Vec<f32>>;
 
     /// Clips the gradients, applies them and clears them. Returns their norm, if that is known without waiting.
     fn step(&mut self, step: OptimizerStep) -> Result<Option<f32>>;

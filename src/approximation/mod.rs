@@ -17,50 +17,34 @@
 //! # Ok::<(), autodidact::Error>(())
 //! ```
 
+mod arithmetic;
 mod backend;
-mod builder;
-mod comparison;
+mod checks;
 mod cpu;
-#[cfg(test)]
-mod derivative_tests;
-mod device;
+pub(crate) mod device;
 mod function;
-mod initial;
 mod layers;
-mod memory;
-mod network;
+mod linalg;
 mod optimizer;
-mod pending;
 mod plan;
-mod precision;
-mod remembered;
-mod samples;
-mod saving;
 mod standalone;
-mod state;
 #[cfg(feature = "torch")]
-pub(crate) mod torch;
-#[cfg(not(feature = "torch"))]
-mod without_torch;
+mod torch;
 
-pub(crate) use backend::row_major;
-pub use backend::{Inputs, Mode};
-pub use builder::{ApproximationBuilder, Target};
-pub use comparison::{DeviceComparison, compare_with_cpu};
-pub use device::Device;
+pub use arithmetic::{Activation, MeanLoss, Operand, Variable};
+pub(crate) use arithmetic::{Origin, Tape as Recorder, tanh};
+pub use checks::{DeviceComparison, compare_with_cpu};
+pub use device::{CustomTrunk, Device};
 pub(crate) use device::{MAX_THREADS, available_threads};
-pub use function::Approximation;
-pub use initial::Init;
-pub(crate) use layers::tanh;
-pub use layers::{Activation, Layer};
-pub use network::{Network, Role};
+pub use function::{
+    Approximation, ApproximationBuilder, Differentiable, DifferentiableInputs, Inputs, Mode, Pending, Target,
+    backpropagate,
+};
+pub use layers::{Layer, Network, Role};
+pub use linalg::Precision;
+pub(crate) use linalg::vector::row_major;
 pub use optimizer::Optimizer;
-pub use pending::Pending;
-pub use precision::Precision;
+pub use plan::Init;
 #[cfg(feature = "cli")]
 pub(crate) use standalone::not_exportable;
 pub(crate) use standalone::{Layers, Standalone, Tape};
-#[cfg(feature = "torch")]
-pub use torch::CustomTrunk;
-#[cfg(not(feature = "torch"))]
-pub use without_torch::CustomTrunk;

@@ -1,7 +1,5 @@
 use serde::{Deserialize, Serialize};
 
-use super::builder::Training;
-
 /// The rule that turns gradients into steps. Its learning rate and epsilon are set apart from it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
@@ -19,6 +17,17 @@ pub enum Optimizer {
     RmsPropTf,
 }
 
+/// An optimiser and its numbers.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct OptimizerSettings {
+    pub optimizer: Optimizer,
+    pub learning_rate: f64,
+    pub epsilon: f64,
+    pub adam_beta1: f64,
+    pub weight_decay: f64,
+    pub max_gradient_norm: f64,
+}
+
 /// One step of any optimiser, for a gradient g that has been clipped:
 ///
 /// ```text
@@ -27,7 +36,7 @@ pub enum Optimizer {
 /// θ ← kept · θ − size · m / (√(v + inner_epsilon) + outer_epsilon)
 /// ```
 #[derive(Clone, Copy, Debug)]
-pub(super) struct OptimizerStep {
+pub(crate) struct OptimizerStep {
     pub max_gradient_norm: f32,
     pub kept: f32,
     pub size: f32,
@@ -38,18 +47,19 @@ pub(super) struct OptimizerStep {
 }
 
 /// PyTorch adds this to the norm that it divides by when it clips.
-pub(super) const CLIP_EPSILON: f32 = 1e-6;
+pub(crate) const CLIP_EPSILON: f32 = 1e-6;
 
 impl Optimizer {
-    pub(super) fn initial_square(self) -> f32 {
+    pub(crate) fn initial_square(self) -> f32 {
         f32::from(self == Self::RmsPropTf)
     }
 }
 
 impl OptimizerStep {
     /// Step `number`, counted from 1.
-    pub fn new(training: &Training, number: u64) -> Self {
-        let &Training { optimizer, learning_rate, epsilon, max_gradient_norm, adam_beta1, weight_decay, .. } = training;
+    pub fn new(settings: OptimizerSettings, number: u64) -> Self {
+        let OptimizerSettings { optimizer, learning_rate, epsilon, max_gradient_norm, adam_beta1, weight_decay } =
+            settings;
         let rmsprop = OptimizerStep {
             max_gradient_norm: max_gradient_norm as f32,
             kept: (1.0 - learning_rate * weight_decay).max(0.0) as f32,

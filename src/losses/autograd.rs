@@ -3,7 +3,7 @@ use tch::Tensor;
 
 use super::Loss;
 use crate::Result;
-use crate::approximation::torch::runtime::{initialise, to_array, upload_array, without_panic};
+use crate::approximation::device::runtime::{initialise, to_array, upload_array, without_panic};
 use crate::error::ensure;
 
 /// A loss of your own, written in `tch` over a network's outputs, with its gradient found by autograd.

@@ -22,7 +22,7 @@ impl Munchausen {
         Self { share: share as f32, temperature: temperature as f32 }
     }
 
-    /// Of the softmax policy over the legal actions.
+    /// The log-probabilities of the softmax policy over the legal actions.
     fn log_probabilities(self, values: ArrayView1<f32>, legal: Option<&[bool]>) -> Vec<f32> {
         // A final state may have no legal action.
         let is_illegal = |action: usize| legal.is_some_and(|legal| !legal[action] && legal.contains(&true));
@@ -97,7 +97,7 @@ impl<'a> Backup<'a> {
         )
     }
 
-    /// The same for each action's logits over a support: their distribution, [projected](project).
+    /// The targets of a categorical distribution: the next action's, from its logits over a support, shifted and [projected](project).
     pub fn distributions(&self, support: Support, next_logits: &Array2<f32>) -> Result<Array2<f32>> {
         let (width, atoms) = (next_logits.ncols(), support.atoms());
         ensure!(width == atoms * self.policy.ncols(), "{width} logits are not {atoms} atoms for each action");

@@ -4,9 +4,9 @@ use super::Loss;
 use crate::Result;
 use crate::error::ensure;
 
-/// Of an output's size, or of 1 if that is more.
+/// The step of a finite difference, as a share of the output's size or of 1, whichever is more.
 const STEP: f32 = 1e-2;
-/// Of the steepest slope.
+/// The error that is allowed, as a share of the steepest slope.
 const TOLERANCE: f32 = 2e-3;
 
 /// Holds any loss's gradient against finite differences, and names the first output at which it is wrong.

@@ -2,18 +2,19 @@
 //!
 //! A loss takes a network's outputs, and gives its value and its gradient with respect to them, which is what
 //! [`Approximation::backward`](crate::approximation::Approximation::backward) takes. Sizes that do not agree are an
-//! error: nothing is broadcast. [`differentiate`] works out the gradient of a loss of your own.
+//! error: nothing is broadcast. [`differentiate`] works out the gradient of a loss of your own, and
+//! [`backpropagate`] takes one through any number of networks.
 
 #[cfg(feature = "torch")]
 mod autograd;
 mod backup;
 mod categorical;
 mod checking;
+mod differentiate;
 mod imitation;
 mod policy_gradient;
 mod quantiles;
 mod returns;
-mod tape;
 mod temporal_difference;
 
 #[cfg(feature = "torch")]
@@ -21,15 +22,16 @@ pub use autograd::autograd;
 pub use backup::{Backup, Munchausen};
 pub use categorical::{categorical_q_learning, project};
 pub use checking::check_gradient;
+pub use differentiate::{differentiate, differentiate_all};
 pub use imitation::imitation;
 use ndarray::Array2;
 pub use policy_gradient::{Experience, PolicyLoss, clipped_surrogate, policy_gradient};
 pub use quantiles::{quantile_q_learning, quantile_regression, truncated_quantiles};
 pub use returns::{explained_variance, lambda_returns, mean_and_variance, standardize_by};
-pub use tape::{Operand, Variable, differentiate, differentiate_all};
 pub use temporal_difference::{bootstrap, clipped_regression, lowest, q_learning, regression};
 
 use crate::Result;
+pub use crate::approximation::{Differentiable, DifferentiableInputs, MeanLoss, Operand, Variable, backpropagate};
 use crate::error::ensure;
 
 /// A loss over a batch.
@@ -50,7 +52,7 @@ impl Loss {
         Self { value, gradient, errors: Vec::new() }
     }
 
-    /// The same loss, with how wrong each row was.
+    /// Sets the loss's [`errors`](Self::errors).
     #[must_use]
     pub fn with_errors(self, errors: Vec<f32>) -> Self {
         Self { errors, ..self }

@@ -25,7 +25,7 @@ impl<'a> Experience<'a> {
         Self { steps, advantages, weights: None }
     }
 
-    /// The same steps, each of which counts as much as its weight says.
+    /// Makes each step count as much as its weight says.
     #[must_use]
     pub fn with_weights(self, weights: &'a [f32]) -> Self {
         Self { weights: Some(weights), ..self }

@@ -77,7 +77,7 @@ pub fn quantile_q_learning(
     Ok(loss)
 }
 
-/// With the targets comes the Huber loss's threshold.
+/// Sums each output's slope and cost over a row's targets. `aims` are those targets and the Huber loss's threshold.
 #[multiversion(targets("x86_64+avx512f", "x86_64+avx2+fma"))]
 fn sum_over_targets(outputs: &[f32], fractions: &[f32], aims: (&[f32], f32), slopes: &mut [f32], costs: &mut [f32]) {
     const LANES: usize = 16;

@@ -63,7 +63,7 @@ pub fn regression(values: &Array2<f32>, targets: &[f32], weight: f64) -> Result<
     Ok(loss)
 }
 
-/// The same for one column, with PPO's value clipping: a row's error is the larger of its own and of what it would be had the value
+/// [`regression`] of one column, with PPO's value clipping: a row's error is the larger of its own and of what it would be had the value
 /// moved no more than `clip_range` from the `old` one. So moving further gains nothing.
 pub fn clipped_regression(
     values: &Array2<f32>,

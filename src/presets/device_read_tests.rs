@@ -2,7 +2,7 @@
 
 use super::{Family, named};
 use crate::Device;
-use crate::approximation::torch::runtime::READS;
+use crate::approximation::device::runtime::READS;
 use crate::environments::{self, VectorEnvironment};
 
 /// The most reads in one call of `act`; and over some steps after the first update, the reads in `observe` and the updates.

@@ -65,7 +65,7 @@ fn an_embedding_has_a_table_for_each_value_or_channel() {
 }
 
 #[test]
-fn a_sequence_gives_what_its_steps_give_when_the_memory_is_carried() {
+fn a_sequence_gives_what_its_steps_give_when_the_hidden_state_is_carried() {
     let mut random = Random::new(0);
     let (steps, first) =
         (Array2::from_shape_simple_fn((8, 3), || random.normal()), [0, 1, 0, 0, 1, 0, 0, 0].map(|flag| flag == 1));
@@ -88,7 +88,10 @@ fn a_sequence_gives_what_its_steps_give_when_the_memory_is_carried() {
         let mut error = |start: Array2<f32>, first: &[bool]| {
             f.predict(Inputs::from(&Observations::from(&steps)).with_memory(&start, first)).unwrap_err().to_string()
         };
-        assert_eq!(error(Array2::zeros((2, 4)), &first), "`network` has a memory of 13 values, and was given 4");
+        assert_eq!(
+            error(Array2::zeros((2, 4)), &first),
+            "`network` takes hidden_state of (2, 13) with these observations, and was given (2, 4)"
+        );
         assert!(error(Array2::zeros((3, 13)), &first).ends_with("8 observations, 3 sequences and 8 flags"));
         assert!(error(Array2::zeros((0, 13)), &first).ends_with("8 observations, 0 sequences and 8 flags"));
         assert!(error(start.clone(), &[]).ends_with("8 observations, 2 sequences and 0 flags"));
@@ -220,7 +223,7 @@ fn a_default_init_reaches_nested_layers_that_name_none() {
     let critic = Network::new(&Space::vector(4), [block]).with_actions(1).head([Layer::dense(1)]);
     assert_eq!(
         Approximation::builder(critic).build().unwrap().describe(),
-        "residual(dense(4), dense(4), concatenate([gru(4)])) + action -> dense(1) (166 parameters)"
+        "residual(dense(4), dense(4), concatenate([gru(4)])) + actions -> dense(1) (166 parameters)"
     );
 }
 

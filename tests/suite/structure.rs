@@ -68,6 +68,46 @@ fn each_module_uses_only_those_above_it_in_the_architecture() {
 }
 
 #[test]
+fn each_part_of_approximation_uses_only_those_above_it_in_the_architecture() {
+    let page = read("docs/architecture.md");
+    let table = page
+        .lines()
+        .skip_while(|line| !line.starts_with("| Part of `approximation`"))
+        .take_while(|line| line.starts_with('|'));
+    let mut rows = BTreeMap::new();
+    for (row, line) in table.enumerate() {
+        rows.extend(line.split('|').nth(1).unwrap().split('`').skip(1).step_by(2).map(|part| (part, row)));
+    }
+    for (path, text) in texts("src/approximation", "rs") {
+        let within = Vec::from_iter(
+            path.strip_prefix(root().join("src/approximation")).unwrap().iter().map(|name| name.to_str().unwrap()),
+        );
+        let part = within[0].trim_end_matches(".rs");
+        if part == "mod" || within[within.len() - 1].ends_with("tests.rs") {
+            continue;
+        }
+        let code = text
+            .split("#[cfg(test)]\nmod tests {")
+            .next()
+            .unwrap()
+            .lines()
+            .filter(|line| !line.trim().starts_with("//"));
+        let depth = within.len() - usize::from(path.ends_with("mod.rs"));
+        let code = Vec::from_iter(code)
+            .join("\n")
+            .replace("crate::approximation::", "\0")
+            .replace(&"super::".repeat(depth), "\0");
+        for name in imports(&code.replace("crate::", "").replace('\0', "crate::")) {
+            assert!(
+                name == part || rows.get(name).is_some_and(|&row| row < rows[part]),
+                "{} uses `{name}`",
+                path.display()
+            );
+        }
+    }
+}
+
+#[test]
 fn every_rust_snippet_of_the_manual_is_compiled() {
     let (readme, lib, examples) = (read("README.md"), read("src/lib.rs"), texts("examples", "rs"));
     // The tests run these, as examples.

@@ -2,11 +2,11 @@
 
 use std::ops::Range;
 
-use super::Floats;
 use super::fields::Fields;
 use super::gather::{gather, scatter};
 use super::kernel::{ForwardInputs, Map, SavedActivations};
-use super::vector::take_columns;
+use crate::approximation::linalg::Floats;
+use crate::approximation::linalg::vector::take_columns;
 use crate::approximation::plan::Shape;
 
 #[derive(Clone)]

@@ -25,10 +25,10 @@ impl Cells {
 
     /// `images` are (channels, height, width). A row of the table is a cell, as (row, column, channel), and bytes are
     /// divided by `divisor`.
-    pub fn find(&mut self, images: &[u8], element: ElementType, divisor: f32, shards: bool, output: &mut Value) {
+    pub fn find(&mut self, images: &[u8], element: ElementType, divisor: f32, shares_cells: bool, output: &mut Value) {
         let Grid { channels, height, width } = self.grid;
         let count = images.len() / (channels * height * width * element.bytes());
-        self.interner.clear(count * (height / self.side) * (width / self.side), shards);
+        self.interner.clear(count * (height / self.side) * (width / self.side), shares_cells);
         self.changes.resize(height * width * element.bytes(), 0);
         find(self, images, element, divisor, output);
     }

@@ -7,7 +7,7 @@
 
 use super::interner::Interner;
 use super::kernel::{ForwardInputs, Map};
-use crate::approximation::layers::Window;
+use crate::approximation::plan::Window;
 
 /// Stands for a row wherever a field lies over an image's padding.
 pub const BORDER: u32 = u32::MAX;
@@ -22,19 +22,15 @@ pub struct Fields {
     padded: Vec<u32>,
 }
 
-fn is_worth_comparing(forward_inputs: ForwardInputs, map: &Map) -> bool {
-    forward_inputs.batch.shares_fields && (map.distinct as f64) < WORTH_COMPARING * map.rows.len() as f64
+fn is_worth_comparing(given: ForwardInputs, map: &Map) -> bool {
+    given.shares_fields && (map.distinct as f64) < WORTH_COMPARING * map.rows.len() as f64
 }
 
 impl Fields {
     /// A field is a window of the first input, row by row.
-    pub fn find_windows(&mut self, forward_inputs: ForwardInputs, window: Window, next: &mut Map) {
-        let (map, output, mut padded) = (forward_inputs.map(0), window.output(), std::mem::take(&mut self.padded));
-        self.start(
-            forward_inputs.batch.rows * output.height * output.width,
-            is_worth_comparing(forward_inputs, map),
-            next,
-        );
+    pub fn find_windows(&mut self, given: ForwardInputs, window: Window, next: &mut Map) {
+        let (map, output, mut padded) = (given.map(0), window.output(), std::mem::take(&mut self.padded));
+        self.start(given.batch.rows * output.height * output.width, is_worth_comparing(given, map), next);
         let rows = if window.padding == 0 { &map.rows } else { pad(&map.rows, window, &mut padded) };
         match window.kernel {
             2 => self.list_windows(rows, Window { kernel: 2, ..window }, &mut next.rows),
@@ -46,15 +42,11 @@ impl Fields {
     }
 
     /// A field is one position in each of so many inputs.
-    pub fn find_stacks(&mut self, forward_inputs: ForwardInputs, inputs: usize, next: &mut Map) {
-        let positions = forward_inputs.map(0).rows.len();
-        self.start(
-            positions,
-            (0..inputs).all(|which| is_worth_comparing(forward_inputs, forward_inputs.map(which))),
-            next,
-        );
+    pub fn find_stacks(&mut self, given: ForwardInputs, inputs: usize, next: &mut Map) {
+        let positions = given.map(0).rows.len();
+        self.start(positions, (0..inputs).all(|which| is_worth_comparing(given, given.map(which))), next);
         for position in 0..positions {
-            self.sources.extend((0..inputs).map(|which| forward_inputs.map(which).rows[position]));
+            self.sources.extend((0..inputs).map(|which| given.map(which).rows[position]));
             next.rows.push(self.interner.intern_last(&mut self.sources, inputs));
         }
         next.distinct = self.interner.count();

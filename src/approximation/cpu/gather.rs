@@ -3,7 +3,7 @@
 
 use multiversion::multiversion;
 
-use super::Floats;
+use crate::approximation::linalg::Floats;
 
 /// Calls a function with a width that is known to the compiler, so that a row is a few moves and not a call or a loop.
 macro_rules! at_usual_widths {

@@ -1,16 +1,17 @@
-//! The nodes of a network that work on images. Each thread takes a share of the batch through all of them.
+//! The nodes of a network that work on images. Each thread takes a shard of the batch through all of them.
 
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::Floats;
-use super::kernel::{Batch, Context, Value};
+use super::kernel::{Context, Value};
 use super::subgraph::Subgraph;
-use super::vector::move_into;
+use crate::approximation::backend::Batch;
+use crate::approximation::linalg::Floats;
+use crate::approximation::linalg::vector::move_into;
 use crate::approximation::plan::{Plan, Shape};
 
 /// Fewer images than this repeat each other too little, and are too quickly done, to be worth a thread.
-const SMALLEST_SHARE: usize = 4;
+const SMALLEST_SHARD: usize = 4;
 
 pub struct ImageSubgraph {
     plan: Arc<Plan>,
@@ -18,12 +19,12 @@ pub struct ImageSubgraph {
     pub ends: Vec<usize>,
     /// The part of the flat buffer that holds all of its parameters.
     parameters: Range<usize>,
-    shards: Vec<Share>,
-    /// How many of the shares the last batch used.
+    shards: Vec<Shard>,
+    /// How many of the shards the last batch used.
     used: usize,
 }
 
-struct Share {
+struct Shard {
     subgraph: Subgraph,
     /// Threads cannot add to one buffer, so each but the first has its own, which is zero between passes.
     gradients: Floats,
@@ -40,25 +41,25 @@ impl ImageSubgraph {
 
     /// Puts the output of each end among `values`.
     pub fn forward(&mut self, context: Context, batch: &Batch, values: &mut [Value]) {
-        let (share_len, plan) = (batch.rows.div_ceil(context.pool.threads).max(SMALLEST_SHARE), &self.plan);
-        self.used = batch.rows.div_ceil(share_len);
+        let (shard_len, plan) = (batch.rows.div_ceil(context.pool.threads).max(SMALLEST_SHARD), &self.plan);
+        self.used = batch.rows.div_ceil(shard_len);
         while self.shards.len() < self.used {
-            self.shards.push(Share {
+            self.shards.push(Shard {
                 subgraph: Subgraph::new(plan, |node| plan.works_on_images(node)),
                 gradients: Floats::new(),
             });
         }
         let row_bytes = batch.observations.len() / batch.rows;
-        let parts = batch.observations.chunks(share_len * row_bytes);
-        context.pool.run(self.shards.iter_mut().zip(parts), |(share, observations)| {
+        let parts = batch.observations.chunks(shard_len * row_bytes);
+        context.pool.run(self.shards.iter_mut().zip(parts), |(shard, observations)| {
             let part = Batch { rows: observations.len() / row_bytes, observations, ..*batch };
-            share.subgraph.forward(context.alone(), &part, usize::MAX);
+            shard.subgraph.forward(context.alone(), &part, usize::MAX);
         });
         for &end in &self.ends {
             values[end].rows.clear();
             self.shards[..self.used]
                 .iter()
-                .for_each(|share| values[end].rows.extend_from_slice(&share.subgraph.values[end].rows));
+                .for_each(|shard| values[end].rows.extend_from_slice(&shard.subgraph.values[end].rows));
         }
     }
 
@@ -71,28 +72,28 @@ impl ImageSubgraph {
         gradients: &mut [f32],
     ) {
         let (own, plan) = (&self.parameters, &self.plan);
-        let share_len = self
+        let shard_len = self
             .ends
             .first()
             .map_or(0, |&end| self.shards[0].subgraph.values[end].rows.len() / plan.nodes[end].shape.size());
         let mut of_first = Some(&mut *gradients);
-        let shards = self.shards[..self.used].iter_mut().map(|Share { subgraph, gradients }| {
+        let shards = self.shards[..self.used].iter_mut().map(|Shard { subgraph, gradients }| {
             (subgraph, of_first.take().unwrap_or_else(|| gradients.sized(own.end)))
         });
         context.pool.run(shards.enumerate(), |(index, (subgraph, gradients))| {
-            let seed = |end: usize| upstream(end)?.chunks(share_len * plan.nodes[end].shape.size()).nth(index);
+            let seed = |end: usize| upstream(end)?.chunks(shard_len * plan.nodes[end].shape.size()).nth(index);
             subgraph.backward(context.alone(), seed, wanted, Some(gradients));
         });
-        for share in &mut self.shards[1..self.used] {
-            move_into(&mut gradients[own.clone()], &mut share.gradients[own.clone()]);
+        for shard in &mut self.shards[1..self.used] {
+            move_into(&mut gradients[own.clone()], &mut shard.gradients[own.clone()]);
         }
     }
 
     /// Puts the rate of change of each end among `rates`.
     pub fn tangent(&mut self, context: Context, direction: &[f32], rates: &mut [Floats]) {
         let mut parts = vec![vec![Floats::new(); rates.len()]; self.used];
-        context.pool.run(self.shards.iter_mut().zip(&mut parts), |(share, part)| {
-            share.subgraph.tangent(context.alone(), direction, part);
+        context.pool.run(self.shards.iter_mut().zip(&mut parts), |(shard, part)| {
+            shard.subgraph.tangent(context.alone(), direction, part);
         });
         for &end in &self.ends {
             parts.iter().for_each(|part| rates[end].extend_from_slice(&part[end]));

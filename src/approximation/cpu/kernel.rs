@@ -1,54 +1,48 @@
-//! What an operation is given on this back end.
+//! How an operation is run on this back end, and what it is given.
 
-use super::{Floats, Pool};
+use std::ops::Range;
+
+use crate::approximation::backend::Batch;
+use crate::approximation::linalg::{Floats, Pool};
 use crate::approximation::plan::Node;
 
-/// What operations read besides their inputs.
+/// One node's three passes, and the buffers that it keeps between them.
+///
+/// Every value is a row-major matrix. A vector has a row for each observation, and an image one for each distinct cell, so most
+/// kernels need not know which they have. The defaults are those of a node that has neither inputs nor parameters.
+pub trait Kernel: Send + Sync {
+    /// An image's map is left empty if it is that of the first input.
+    fn forward(&mut self, context: Context, inputs: ForwardInputs, output: &mut Value);
+
+    /// `upstream` is the gradient of the output. This is called for the last input, with the parameters' gradients, and then for
+    /// each earlier one whose gradient is wanted.
+    fn backward(&mut self, _: Context, _: SavedActivations, _upstream: &[f32], _: GradientOutputs) {}
+
+    /// The rate of change of the output. With several inputs, this is called for each and the results are summed.
+    fn tangent(&mut self, _: Context, saved: SavedActivations, _: Tangents, result: &mut Floats) {
+        result.zeroed(saved.output.len());
+    }
+
+    /// Its running statistics in the flat buffer, and what they should become, if the last `forward` has moved them.
+    fn statistics(&self) -> Option<(Range<usize>, &[f32])> {
+        None
+    }
+}
+
+/// What kernels read besides their inputs.
 #[derive(Clone, Copy)]
 pub struct Context<'a> {
     pub parameters: &'a [f32],
     pub noise: &'a [f32],
     pub pool: Pool,
+    /// Without this, equal cells and fields of images get a row each, so every buffer comes to its largest size.
+    pub shares_fields: bool,
 }
 
 impl Context<'_> {
-    /// For work that is already one thread's share.
+    /// The context for work that is already one thread's shard.
     pub fn alone(self) -> Self {
-        Self { pool: Pool { threads: 1, ..self.pool }, ..self }
-    }
-}
-
-/// What a network is given.
-#[derive(Clone, Copy)]
-pub struct Batch<'a> {
-    pub rows: usize,
-    /// Their raw bytes.
-    pub observations: &'a [u8],
-    pub actions: &'a [f32],
-    /// Those of implicit quantiles. It is empty if they take their own.
-    pub fractions: &'a [f32],
-    /// The rows are time-major: the first step of so many sequences, then the second.
-    pub sequences: usize,
-    /// The starting state of each sequence.
-    pub memory: &'a [f32],
-    /// The rows before which a sequence's state is zeroed. It is empty if there are none.
-    pub first: &'a [bool],
-    /// Without this, equal cells and fields of images get a row each, so every buffer comes to its largest size.
-    pub shares_fields: bool,
-    pub is_learning: bool,
-}
-
-impl Batch<'_> {
-    /// So many rows from the `first`, of a batch that has no sequences.
-    pub fn part(self, first: usize, rows: usize) -> Self {
-        let of = |len: usize| first * (len / self.rows)..(first + rows) * (len / self.rows);
-        Self {
-            rows,
-            observations: &self.observations[of(self.observations.len())],
-            actions: &self.actions[of(self.actions.len())],
-            fractions: &self.fractions[of(self.fractions.len())],
-            ..self
-        }
+        Self { pool: self.pool.alone(), ..self }
     }
 }
 
@@ -71,6 +65,7 @@ pub struct Map {
 #[derive(Clone, Copy)]
 pub struct ForwardInputs<'a> {
     pub batch: &'a Batch<'a>,
+    pub shares_fields: bool,
     pub(super) inputs: &'a [usize],
     pub(super) nodes: &'a [Node],
     pub(super) values: &'a [Value],
@@ -82,7 +77,7 @@ impl<'a> ForwardInputs<'a> {
         &self.values[self.inputs[which]].rows
     }
 
-    /// For an input that is an image.
+    /// The map of an input that is an image.
     pub fn map(self, which: usize) -> &'a Map {
         let mut node = self.inputs[which];
         while self.values[node].map.rows.is_empty() {
@@ -92,7 +87,7 @@ impl<'a> ForwardInputs<'a> {
     }
 }
 
-/// What an operation read and wrote in the forward pass.
+/// What a kernel read and wrote in the forward pass.
 #[derive(Clone, Copy)]
 pub struct SavedActivations<'a> {
     /// The input that this call is for.
@@ -103,9 +98,9 @@ pub struct SavedActivations<'a> {
 
 /// Where a backward pass puts its results. It skips the work for either that is missing.
 pub struct GradientOutputs<'a> {
-    /// Added to.
+    /// The pass adds to these.
     pub parameters: Option<&'a mut [f32]>,
-    /// Replaced.
+    /// The pass replaces this.
     pub input: Option<&'a mut Floats>,
 }
 

@@ -1,117 +1,79 @@
-//! The `cpu` back end: it runs a plan's hand-derived operations, on flat buffers.
+//! The `cpu` back end: it runs a plan by our own kernels, on flat buffers.
 
-pub mod alignment;
-pub mod cells;
-pub mod fields;
-mod floats;
-pub mod gather;
+mod alignment;
+mod cells;
+mod fields;
+mod gather;
 mod image_subgraph;
 mod interner;
 mod kernel;
-pub mod matrix;
+mod kernels;
 mod optimize;
-mod pool;
 mod shards;
 mod subgraph;
-pub mod vector;
 mod workspace;
 
 use std::sync::Arc;
 
-use ndarray::Array2;
-
-pub use self::floats::Floats;
-pub use self::kernel::{Batch, Context, ForwardInputs, GradientOutputs, SavedActivations, Tangents, Value};
-pub use self::pool::Pool;
+pub use self::kernel::Context;
 use self::shards::Shards;
 pub use self::workspace::Workspace;
-use super::Precision;
-use super::backend::{Backend, Buffer, Inputs, Pass, SeededMode, row_major};
+use super::backend::{Backend, Backward, Batch, Buffer, Outputs, Pass};
+use super::linalg::{Floats, Pool, Precision};
 use super::optimizer::OptimizerStep;
 use super::plan::Plan;
-use crate::{Error, Result};
+use crate::Result;
 
-pub(super) struct Cpu {
+pub struct Cpu {
     plan: Arc<Plan>,
     pool: Pool,
-    /// With the precision of the remembered pass.
-    remembered_pool: Pool,
-    /// Indexed by `Buffer`. Zeroed memory costs nothing until it is written, so a network that only acts pays for one.
+    /// These are indexed by `Buffer`. Zeroed memory costs nothing until it is written, so a network that only acts pays for one.
     buffers: [Floats; 8],
-    training: Shards,
+    /// The activations in each slot.
+    saved: Vec<Shards>,
     scratch: Shards,
 }
 
 impl Cpu {
     pub fn new(plan: Arc<Plan>, threads: usize, precision: Precision) -> Self {
-        Self {
-            pool: Pool { precision, ..Pool::new(threads) },
-            remembered_pool: Pool::new(threads),
-            buffers: Buffer::lengths(&plan).map(Floats::zeros),
-            training: Shards::new(&plan),
-            scratch: Shards::new(&plan),
-            plan,
-        }
+        let (pool, buffers) = (Pool::new(threads).with_precision(precision), Buffer::lengths(&plan).map(Floats::zeros));
+        Self { pool, buffers, saved: Vec::new(), scratch: Shards::new(&plan), plan }
     }
 
-    /// What derivatives need: the remembered pass, the weights that it used, and the gradients.
-    fn remembered(&mut self) -> (&mut Shards, Context<'_>, &mut [f32]) {
-        let [parameters, _, gradients, _, _, noise, ..] = &mut self.buffers;
-        (&mut self.training, Context { parameters, noise, pool: self.remembered_pool }, gradients)
+    /// What derivatives need: a saved pass, the weights that it used, and the gradients.
+    fn saved(&mut self, slot: usize) -> (&mut Shards, Context<'_>, &mut [f32]) {
+        let ([parameters, _, gradients, _, _, noise, ..], shards) = (&mut self.buffers, &mut self.saved[slot]);
+        let context = Context { parameters, noise, pool: shards.pool, shares_fields: true };
+        (shards, context, gradients)
     }
-}
-
-fn to_array(values: Vec<f32>, columns: usize) -> Result<Array2<f32>> {
-    Array2::from_shape_vec((values.len() / columns, columns), values).map_err(Error::invalid)
 }
 
 impl Backend for Cpu {
-    fn evaluate(&mut self, pass: Pass, mode: SeededMode, inputs: Inputs, memory: &mut [f32]) -> Result<Array2<f32>> {
-        let (parameters, noise) = if pass == Pass::Target {
-            (Buffer::Target, Buffer::TargetNoise)
+    fn evaluate(&mut self, pass: Pass, batch: Batch) -> Result<Outputs> {
+        let [parameters, noise] =
+            Buffer::weights(pass == Pass::Target).map(|buffer| &self.buffers[buffer as usize][..]);
+        let shards = if let Pass::Saved(slot) = pass {
+            self.saved.resize_with(self.saved.len().max(slot + 1), || Shards::new(&self.plan));
+            &mut self.saved[slot]
         } else {
-            (Buffer::Parameters, Buffer::Noise)
+            &mut self.scratch
         };
-        let (parameters, noise) = (&self.buffers[parameters as usize], &self.buffers[noise as usize]);
-        let workspace = if pass == Pass::Remembered { &mut self.training } else { &mut self.scratch };
-        let (actions, last) = (inputs.actions.map(row_major).unwrap_or_default(), pass.last_node(&self.plan));
-        let batch = Batch {
-            rows: inputs.observations.len(),
-            observations: inputs.observations.raw(),
-            actions: &actions,
-            fractions: &inputs.fractions(),
-            sequences: inputs.sequences(),
-            memory: &[],
-            first: inputs.first(),
-            shares_fields: true,
-            is_learning: matches!(mode, SeededMode::Learning { .. }),
-        };
-        let pool = Pool { precision: self.pool.precision.for_batch(batch.rows), ..self.pool };
-        if pass == Pass::Remembered {
-            self.remembered_pool = pool;
-        }
-        let outputs = workspace.forward(Context { parameters, noise, pool }, batch, memory, last);
+        let pool = self.pool.with_precision(self.pool.precision.for_batch(batch.rows));
+        let outputs = shards.forward(Context { parameters, noise, pool, shares_fields: true }, pass, batch);
         if batch.is_learning {
-            workspace.write_statistics(&mut self.buffers[Buffer::Parameters as usize]);
+            shards.write_statistics(&mut self.buffers[Buffer::Parameters as usize]);
         }
-        to_array(outputs, self.plan.nodes[last].shape.width())
+        Ok(outputs)
     }
 
-    fn backward(&mut self, output_gradient: &Array2<f32>) -> Result<()> {
-        let (workspace, context, gradients) = self.remembered();
-        workspace.backward(context, &row_major(output_gradient), gradients);
-        Ok(())
+    fn backward(&mut self, request: Backward) -> Result<Vec<Vec<f32>>> {
+        let (shards, context, gradients) = self.saved(request.slot);
+        Ok(shards.backward(context, request, gradients))
     }
 
-    fn input_gradient(&mut self, output_gradient: &Array2<f32>) -> Result<Option<Vec<f32>>> {
-        let (workspace, context, _) = self.remembered();
-        Ok(workspace.input_gradient(context, &row_major(output_gradient)))
-    }
-
-    fn jacobian_vector_product(&mut self, direction: &[f32]) -> Result<Array2<f32>> {
-        let outputs = self.plan.outputs;
-        let (workspace, context, _) = self.remembered();
-        to_array(workspace.tangent(context, direction), outputs)
+    fn jacobian_vector_product(&mut self, direction: &[f32]) -> Result<Vec<f32>> {
+        let (shards, context, _) = self.saved(0);
+        Ok(shards.tangent(context, direction))
     }
 
     fn step(&mut self, step: OptimizerStep) -> Result<Option<f32>> {

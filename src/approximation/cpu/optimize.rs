@@ -2,14 +2,14 @@
 
 use multiversion::multiversion;
 
-use super::vector::dot;
-use super::{Floats, Pool};
+use crate::approximation::linalg::vector::dot;
+use crate::approximation::linalg::{Floats, Pool};
 use crate::approximation::optimizer::{CLIP_EPSILON, OptimizerStep};
 
 /// The fewest values that are worth a thread.
 const SMALLEST_SHARE: usize = 1 << 14;
 
-fn share(pool: Pool, len: usize) -> usize {
+fn shard_len(pool: Pool, len: usize) -> usize {
     len.div_ceil(pool.threads).max(SMALLEST_SHARE)
 }
 
@@ -18,15 +18,15 @@ pub(super) fn norm(pool: Pool, gradients: &[f32]) -> f32 {
         return dot(gradients, gradients).sqrt();
     }
     let mut sums = vec![0.0; pool.threads];
-    pool.run(gradients.chunks(share(pool, gradients.len())).zip(&mut sums), |(part, sum)| *sum = dot(part, part));
+    pool.run(gradients.chunks(shard_len(pool, gradients.len())).zip(&mut sums), |(part, sum)| *sum = dot(part, part));
     sums.iter().sum::<f32>().sqrt()
 }
 
 /// The buffers are the parameters, their gradients, and the running means of the gradients and of their squares.
 pub(super) fn step(pool: Pool, step: OptimizerStep, norm: f32, buffers: [&mut Floats; 4]) {
     let clip = (step.max_gradient_norm / (norm + CLIP_EPSILON)).min(1.0);
-    let share = share(pool, buffers[0].len());
-    let [parameters, gradients, means, squares] = buffers.map(|buffer| buffer.chunks_mut(share));
+    let shard_len = shard_len(pool, buffers[0].len());
+    let [parameters, gradients, means, squares] = buffers.map(|buffer| buffer.chunks_mut(shard_len));
     pool.run(parameters.zip(gradients).zip(means.zip(squares)), |((parameters, gradients), (means, squares))| {
         step_share(step, clip, parameters, gradients, means, squares);
     });
@@ -56,8 +56,8 @@ fn step_share(
 }
 
 pub(super) fn move_towards(pool: Pool, target: &mut [f32], parameters: &[f32], rate: f32) {
-    let share = share(pool, target.len());
-    pool.run(target.chunks_mut(share).zip(parameters.chunks(share)), |(target, parameters)| {
+    let shard_len = shard_len(pool, target.len());
+    pool.run(target.chunks_mut(shard_len).zip(parameters.chunks(shard_len)), |(target, parameters)| {
         move_share(target, parameters, rate)
     });
 }

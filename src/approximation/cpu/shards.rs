@@ -3,9 +3,11 @@
 
 use std::sync::Arc;
 
-use super::kernel::{Batch, Context};
-use super::vector::move_into;
-use super::{Floats, Workspace};
+use super::Workspace;
+use super::kernel::Context;
+use crate::approximation::backend::{Backward, Batch, Outputs, Pass};
+use crate::approximation::linalg::vector::move_into;
+use crate::approximation::linalg::{Floats, Pool};
 use crate::approximation::plan::Plan;
 
 /// Each shard reads all the weights and has gradients of its own, which fewer rows would not repay.
@@ -13,81 +15,83 @@ const FEWEST_ROWS: usize = 32;
 
 pub struct Shards {
     plan: Arc<Plan>,
-    /// Each with its gradients, which are zero between passes. The first adds straight to the network's.
+    /// Each workspace has gradients of its own, which are zero between passes. The first adds straight to the network's.
     workspaces: Vec<(Workspace, Floats)>,
     /// The rows of a shard of the last batch.
     rows: usize,
     used: usize,
+    /// The threads and the precision of the last forward pass, which its derivatives must have too.
+    pub pool: Pool,
 }
 
 impl Shards {
     pub fn new(plan: &Arc<Plan>) -> Self {
-        Self { plan: Arc::clone(plan), workspaces: Vec::new(), rows: 0, used: 0 }
+        Self { plan: Arc::clone(plan), workspaces: Vec::new(), rows: 0, used: 0, pool: Pool::new(1) }
     }
 
-    /// The output of the node `last`. `memory` holds each sequence's starting state, and is left with its final one.
-    pub fn forward(&mut self, context: Context, batch: Batch, memory: &mut [f32], last: usize) -> Vec<f32> {
-        let mixes_rows = self.plan.memory_size > 0 || batch.is_learning && self.plan.has_statistics;
-        let divides = context.pool.threads > 1 && !mixes_rows && !self.plan.input.has_images();
-        self.rows = if divides {
-            batch.rows.div_ceil((batch.rows / FEWEST_ROWS).clamp(1, context.pool.threads))
-        } else {
-            batch.rows
-        };
-        self.used = if divides { batch.rows.div_ceil(self.rows) } else { 1 };
+    pub fn forward(&mut self, context: Context, pass: Pass, batch: Batch) -> Outputs {
+        let (plan, threads, (output, hidden)) = (&self.plan, context.pool.threads, pass.ends(&self.plan));
+        let mixes_rows = plan.hidden_state_node.is_some() || batch.is_learning && plan.has_statistics;
+        let divides = threads > 1 && !mixes_rows && !plan.observation_space.has_images();
+        self.rows =
+            if divides { batch.rows.div_ceil((batch.rows / FEWEST_ROWS).clamp(1, threads)) } else { batch.rows };
+        (self.used, self.pool) = (if divides { batch.rows.div_ceil(self.rows) } else { 1 }, context.pool);
         while self.workspaces.len() < self.used {
-            self.workspaces.push((Workspace::new(&self.plan), Floats::new()));
+            self.workspaces.push((Workspace::new(plan), Floats::new()));
         }
         if self.used == 1 {
-            return self.workspaces[0].0.forward(context, batch, memory, last).to_vec();
+            let workspace = &mut self.workspaces[0].0;
+            workspace.forward(context, &batch, output.max(hidden.unwrap_or(0)));
+            let last_step = |node| workspace.value(node)[(batch.rows - batch.sequences) * plan.width(node)..].to_vec();
+            return Outputs {
+                hidden_state: hidden.map(last_step).unwrap_or_default(),
+                values: workspace.value(output).to_vec(),
+            };
         }
-        let (rows, width) = (self.rows, self.plan.nodes[last].shape.width());
-        let mut outputs = vec![0.0; batch.rows * width];
-        let shards = self.workspaces.iter_mut().zip(outputs.chunks_mut(rows * width)).enumerate();
-        context.pool.run(shards, |(index, ((workspace, _), outputs))| {
-            let part = batch.part(index * rows, outputs.len() / width);
-            outputs.copy_from_slice(workspace.forward(context.alone(), part, &mut [], last));
+        let (rows, width) = (self.rows, plan.width(output));
+        let mut values = vec![0.0; batch.rows * width];
+        let shards = self.workspaces.iter_mut().zip(values.chunks_mut(rows * width)).enumerate();
+        context.pool.run(shards, |(index, ((workspace, _), values))| {
+            workspace.forward(context.alone(), &batch.part(index * rows, values.len() / width), output);
+            values.copy_from_slice(workspace.value(output));
         });
-        outputs
+        Outputs { values, hidden_state: Vec::new() }
     }
 
-    /// After a pass in learning mode.
+    /// Stores the running statistics that a pass in learning mode has moved.
     pub fn write_statistics(&self, parameters: &mut [f32]) {
         self.workspaces[0].0.write_statistics(parameters);
     }
 
-    pub fn backward(&mut self, context: Context, upstream: &[f32], gradients: &mut [f32]) {
-        let (count, own) = (gradients.len(), self.context_of_one(context));
-        let mut of_first = Some(&mut *gradients);
-        let shards = self.workspaces.iter_mut().zip(upstream.chunks(self.rows * self.plan.outputs));
-        let shards = shards.map(|((workspace, sums), upstream)| {
-            (workspace, upstream, of_first.take().unwrap_or_else(|| sums.sized(count)))
+    pub fn backward(&mut self, context: Context, request: Backward, gradients: &mut [f32]) -> Vec<Vec<f32>> {
+        let count = gradients.len();
+        if self.used == 1 {
+            return self.workspaces[0].0.backward(context, request, request.parameters.then_some(gradients));
+        }
+        let (mut of_first, mut parts) = (Some(&mut *gradients), vec![Vec::new(); self.used]);
+        let shards =
+            self.workspaces.iter_mut().zip(request.outputs.chunks(self.rows * self.plan.outputs())).zip(&mut parts);
+        let shards = shards.map(|(((workspace, sums), outputs), part)| {
+            (workspace, outputs, request.parameters.then(|| of_first.take().unwrap_or_else(|| sums.sized(count))), part)
         });
-        context.pool.run(shards, |(workspace, upstream, gradients)| workspace.backward(own, upstream, gradients));
-        let part = count.div_ceil(context.pool.threads);
-        for (_, terms) in &mut self.workspaces[1..self.used] {
+        context.pool.run(shards, |(workspace, outputs, gradients, part)| {
+            *part = workspace.backward(context.alone(), Backward { outputs, ..request }, gradients);
+        });
+        let len = count.div_ceil(context.pool.threads);
+        for (_, terms) in self.workspaces[1..self.used].iter_mut().filter(|_| request.parameters) {
             context
                 .pool
-                .run(gradients.chunks_mut(part).zip(terms.chunks_mut(part)), |(sums, terms)| move_into(sums, terms));
+                .run(gradients.chunks_mut(len).zip(terms.chunks_mut(len)), |(sums, terms)| move_into(sums, terms));
         }
-    }
-
-    /// `None` if the outputs do not depend on the plan's input node.
-    pub fn input_gradient(&mut self, context: Context, upstream: &[f32]) -> Option<Vec<f32>> {
-        let (mut parts, own) = (vec![None; self.used], self.context_of_one(context));
-        let shards = self.workspaces.iter_mut().zip(upstream.chunks(self.rows * self.plan.outputs)).zip(&mut parts);
-        context.pool.run(shards, |(((workspace, _), upstream), part)| *part = workspace.input_gradient(own, upstream));
-        parts.into_iter().reduce(|all, part| Some([all?, part?].concat()))?
+        (0..request.readers.len())
+            .map(|reader| parts.iter().flat_map(|part| &part[reader]).copied().collect())
+            .collect()
     }
 
     pub fn tangent(&mut self, context: Context, direction: &[f32]) -> Vec<f32> {
-        let (mut parts, own) = (vec![Vec::new(); self.used], self.context_of_one(context));
+        let (mut parts, own) = (vec![Vec::new(); self.used], if self.used == 1 { context } else { context.alone() });
         let shards = self.workspaces.iter_mut().zip(&mut parts);
         context.pool.run(shards, |((workspace, _), part)| *part = workspace.tangent(own, direction).to_vec());
         parts.concat()
-    }
-
-    fn context_of_one<'a>(&self, context: Context<'a>) -> Context<'a> {
-        if self.used == 1 { context } else { context.alone() }
     }
 }

@@ -4,16 +4,18 @@ use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::Floats;
-use super::kernel::{Batch, Context, ForwardInputs, GradientOutputs, SavedActivations, Tangents, Value};
-use super::vector::{add_rows, put_columns};
-use crate::approximation::plan::{Operation, Plan};
+use super::kernel::{Context, ForwardInputs, GradientOutputs, Kernel, SavedActivations, Tangents, Value};
+use super::kernels;
+use crate::approximation::backend::Batch;
+use crate::approximation::linalg::Floats;
+use crate::approximation::linalg::vector::add_rows;
+use crate::approximation::plan::Plan;
 
-/// Every list but `operations` has an entry for each node of the plan.
+/// Every list but `kernels` has an entry for each node of the plan.
 pub struct Subgraph {
     plan: Arc<Plan>,
-    /// Each with its node.
-    operations: Vec<(usize, Box<dyn Operation>)>,
+    /// Each kernel comes with the index of its node.
+    kernels: Vec<(usize, Box<dyn Kernel>)>,
     pub values: Vec<Value>,
     /// The parts of a node's gradient that its readers have handed back, the last reader's first.
     gradients: Vec<Vec<Floats>>,
@@ -25,11 +27,13 @@ pub struct Subgraph {
 
 impl Subgraph {
     pub fn new(plan: &Arc<Plan>, is_own: impl Fn(usize) -> bool) -> Self {
-        let own = plan.nodes.iter().enumerate().filter(|&(index, _)| is_own(index));
         let mut firsts = HashMap::new();
         Self {
             plan: Arc::clone(plan),
-            operations: own.map(|(index, node)| (index, dyn_clone::clone_box(&*node.operation))).collect(),
+            kernels: (0..plan.nodes.len())
+                .filter(|&node| is_own(node))
+                .map(|node| (node, kernels::of(plan, node)))
+                .collect(),
             values: plan.nodes.iter().map(|_| Value::default()).collect(),
             gradients: vec![Vec::new(); plan.nodes.len()],
             first_of_shape: plan
@@ -45,30 +49,28 @@ impl Subgraph {
     /// Runs its nodes up to and including `last`.
     pub fn forward(&mut self, context: Context, batch: &Batch, last: usize) {
         let nodes = &self.plan.nodes[..];
-        for (node, operation) in self.operations.iter_mut().take_while(|(node, _)| *node <= last) {
+        for (node, kernel) in self.kernels.iter_mut().take_while(|(node, _)| *node <= last) {
             let (values, rest) = self.values.split_at_mut(*node);
-            operation.forward(
+            kernel.forward(
                 context,
-                ForwardInputs { batch, inputs: &nodes[*node].inputs, nodes, values },
+                ForwardInputs {
+                    batch,
+                    shares_fields: context.shares_fields,
+                    inputs: &nodes[*node].inputs,
+                    nodes,
+                    values,
+                },
                 &mut rest[0],
             );
         }
     }
 
-    /// Puts the states that those nodes ended with into a row of `memory` for each sequence.
-    pub fn write_memory(&self, memory: &mut [f32], last: usize) {
-        let ran = self.operations.iter().take_while(|(node, _)| *node <= last);
-        for (columns, state) in ran.filter_map(|(_, operation)| operation.final_state()) {
-            put_columns(memory, self.plan.memory_size, columns, state);
-        }
-    }
-
     pub fn statistics(&self) -> impl Iterator<Item = (Range<usize>, &[f32])> {
-        self.operations.iter().filter_map(|(_, operation)| operation.statistics())
+        self.kernels.iter().filter_map(|(_, kernel)| kernel.statistics())
     }
 
-    /// `seed` gives the gradient of each node that is read only outside this subgraph. Gradients go on only to the nodes
-    /// that are `wanted`.
+    /// `seed` gives the gradient that comes to a node from outside this subgraph. Gradients go on only to the nodes that are
+    /// `wanted`, and stay at those that have neither inputs nor parameters.
     pub fn backward<'a>(
         &mut self,
         context: Context,
@@ -76,18 +78,21 @@ impl Subgraph {
         wanted: &[bool],
         mut parameters: Option<&mut [f32]>,
     ) {
-        let Self { plan, operations, values, gradients, first_of_shape, spare } = self;
-        for (node, operation) in operations.iter_mut().rev().filter(|(node, _)| wanted[*node]) {
+        let Self { plan, kernels, values, gradients, first_of_shape, spare } = self;
+        for (node, kernel) in kernels.iter_mut().rev().filter(|(node, _)| wanted[*node]) {
             let (inputs, output) = (&plan.nodes[*node].inputs, &values[*node].rows[..]);
-            if inputs.is_empty() && parameters.is_none() {
+            if inputs.is_empty() && (parameters.is_none() || plan.nodes[*node].parameters.is_empty()) {
                 continue;
             }
-            let summed = sum_parts(&mut gradients[*node], &mut spare[first_of_shape[*node]]);
+            let mut summed = sum_parts(&mut gradients[*node], &mut spare[first_of_shape[*node]]);
+            if let Some((sum, seed)) = summed.as_mut().zip(seed(*node)) {
+                add_rows(sum, seed);
+            }
             let Some(upstream) = summed.as_deref().or_else(|| seed(*node)) else { continue };
-            // A node that has several inputs has no parameters.
             for which in (0..inputs.len().max(1)).rev() {
                 let target = inputs.get(which).copied().filter(|&input| wanted[input]);
-                if target.is_none() && inputs.len() > 1 {
+                let is_last = which + 1 >= inputs.len();
+                if target.is_none() && !is_last {
                     continue;
                 }
                 let saved = SavedActivations {
@@ -99,11 +104,11 @@ impl Subgraph {
                     gradients[input].push(spare[first_of_shape[input]].pop().unwrap_or_default());
                     gradients[input].last_mut()
                 });
-                operation.backward(
+                kernel.backward(
                     context,
                     saved,
                     upstream,
-                    GradientOutputs { parameters: parameters.as_deref_mut(), input },
+                    GradientOutputs { parameters: parameters.as_deref_mut().filter(|_| is_last), input },
                 );
             }
             spare[first_of_shape[*node]].extend(summed);
@@ -122,14 +127,14 @@ impl Subgraph {
     /// Fills in the rate of change of each of its nodes, given those of the nodes that it reads from outside.
     pub fn tangent(&mut self, context: Context, direction: &[f32], rates: &mut [Floats]) {
         let mut term = Floats::new();
-        for (node, operation) in &mut self.operations {
+        for (node, kernel) in &mut self.kernels {
             let (inputs, (earlier, rest)) = (&self.plan.nodes[*node].inputs, rates.split_at_mut(*node));
             for which in 0..inputs.len().max(1) {
                 let input = inputs.get(which).map(|&input| (&self.values[input].rows[..], &earlier[input][..]));
                 let (input, rate) = input.unwrap_or_default();
                 let saved = SavedActivations { which, input, output: &self.values[*node].rows };
                 let result = if which == 0 { &mut rest[0] } else { &mut term };
-                operation.tangent(context, saved, Tangents { parameters: direction, input: rate }, result);
+                kernel.tangent(context, saved, Tangents { parameters: direction, input: rate }, result);
                 if which > 0 {
                     add_rows(&mut rest[0], &term);
                 }

@@ -2,72 +2,86 @@
 
 use std::sync::Arc;
 
-use super::Floats;
 use super::image_subgraph::ImageSubgraph;
-use super::kernel::{Batch, Context};
+use super::kernel::Context;
 use super::subgraph::Subgraph;
-use crate::approximation::plan::{Node, Plan};
+use crate::approximation::backend::{Backward, Batch};
+use crate::approximation::linalg::Floats;
+use crate::approximation::linalg::vector::add_scaled;
+use crate::approximation::plan::Plan;
 
 pub struct Workspace {
     pub plan: Arc<Plan>,
     images: Option<ImageSubgraph>,
     vectors: Subgraph,
-    /// For each node, whether it depends on a parameter.
-    learns: Vec<bool>,
-    /// For each node, whether it depends on the plan's input node.
-    follows_input: Vec<bool>,
+    /// For each node, whether the latest backward pass needed its gradient.
+    wanted: Vec<bool>,
 }
 
 impl Workspace {
     pub fn new(plan: &Arc<Plan>) -> Self {
-        Self {
-            plan: Arc::clone(plan),
-            images: ImageSubgraph::new(plan),
-            vectors: Subgraph::new(plan, |node| !plan.works_on_images(node)),
-            learns: descendants(plan, |_, node| !node.parameters.is_empty()),
-            follows_input: descendants(plan, |index, _| Some(index) == plan.input_node),
-        }
+        let vectors = Subgraph::new(plan, |node| !plan.works_on_images(node));
+        Self { plan: Arc::clone(plan), images: ImageSubgraph::new(plan), vectors, wanted: Vec::new() }
     }
 
-    /// The output of the node `last`. `memory` holds each sequence's starting state, and is left with its final one.
+    /// Runs the nodes up to and including `last`.
     #[inline]
-    pub fn forward(&mut self, context: Context, batch: Batch, memory: &mut [f32], last: usize) -> &mut [f32] {
-        let batch = Batch { memory, ..batch };
+    pub fn forward(&mut self, context: Context, batch: &Batch, last: usize) {
         if let Some(images) = &mut self.images {
-            images.forward(context, &batch, &mut self.vectors.values);
+            images.forward(context, batch, &mut self.vectors.values);
         }
-        self.vectors.forward(context, &batch, last);
-        if !memory.is_empty() {
-            self.vectors.write_memory(memory, last);
-        }
-        &mut self.vectors.values[last].rows
+        self.vectors.forward(context, batch, last);
+    }
+
+    /// What the last forward pass gave at a node that is a vector.
+    #[inline]
+    pub fn value(&mut self, node: usize) -> &mut [f32] {
+        &mut self.vectors.values[node].rows
     }
 
     pub fn write_statistics(&self, parameters: &mut [f32]) {
         self.vectors.statistics().for_each(|(range, values)| parameters[range].copy_from_slice(values));
     }
 
-    pub fn backward(&mut self, context: Context, upstream: &[f32], gradients: &mut [f32]) {
-        let output_node = self.plan.output_node;
-        let seed = |node| (node == output_node).then_some(upstream);
-        self.vectors.backward(context, seed, &self.learns, Some(gradients));
-        let Some(images) = &mut self.images else { return };
-        let ends = Vec::from_iter(images.ends.iter().filter_map(|&end| Some((end, self.vectors.take_gradient(end)?))));
-        let of_end =
-            |node| seed(node).or_else(|| ends.iter().find(|(end, _)| *end == node).map(|(_, found)| &found[..]));
-        images.backward(context, of_end, &self.learns, gradients);
-        ends.into_iter().for_each(|(end, buffer)| self.vectors.recycle(end, buffer));
-    }
-
-    /// `None` if the outputs do not depend on the plan's input node.
-    pub fn input_gradient(&mut self, context: Context, upstream: &[f32]) -> Option<Vec<f32>> {
-        let output_node = self.plan.output_node;
-        self.vectors.backward(context, |node| (node == output_node).then_some(upstream), &self.follows_input, None);
-        let node = self.plan.input_node?;
-        let gradient = self.vectors.take_gradient(node)?;
-        let copy = gradient.to_vec();
-        self.vectors.recycle(node, gradient);
-        Some(copy)
+    /// Adds to the parameters' `gradients` if they are given, and returns those of the request's readers.
+    pub fn backward(
+        &mut self,
+        context: Context,
+        request: Backward,
+        mut gradients: Option<&mut [f32]>,
+    ) -> Vec<Vec<f32>> {
+        let Self { plan, images, vectors, wanted } = self;
+        wanted.clear();
+        for (index, node) in plan.nodes.iter().enumerate() {
+            let is_source = request.parameters && !node.parameters.is_empty() || request.readers.contains(&index);
+            wanted.push(is_source || node.inputs.iter().any(|&input| wanted[input]));
+        }
+        let hidden_state_node = plan.hidden_state_node.filter(|_| !request.hidden_state.is_empty());
+        // The outputs of a network that ends in its one GRU are also its hidden state.
+        let mut both = Vec::new();
+        if hidden_state_node == Some(plan.output_node) {
+            both.extend_from_slice(request.outputs);
+            add_scaled(&mut both, 1.0, request.hidden_state);
+        }
+        let seed = |node| match (node == plan.output_node, Some(node) == hidden_state_node) {
+            (true, true) => Some(&both[..]),
+            (is_output, is_state) => is_output.then_some(request.outputs).or(is_state.then_some(request.hidden_state)),
+        };
+        vectors.backward(context, seed, wanted, gradients.as_deref_mut());
+        if let Some((images, gradients)) = images.as_mut().zip(gradients) {
+            let ends = Vec::from_iter(images.ends.iter().filter_map(|&end| Some((end, vectors.take_gradient(end)?))));
+            let of_end =
+                |node| seed(node).or_else(|| ends.iter().find(|(end, _)| *end == node).map(|(_, found)| &found[..]));
+            images.backward(context, of_end, wanted, gradients);
+            ends.into_iter().for_each(|(end, buffer)| vectors.recycle(end, buffer));
+        }
+        let of_reader = |&node: &usize| {
+            let Some(gradient) = vectors.take_gradient(node) else { return seed(node).unwrap_or_default().to_vec() };
+            let copy = gradient.to_vec();
+            vectors.recycle(node, gradient);
+            copy
+        };
+        request.readers.iter().map(of_reader).collect()
     }
 
     pub fn tangent(&mut self, context: Context, direction: &[f32]) -> Floats {
@@ -78,13 +92,4 @@ impl Workspace {
         self.vectors.tangent(context, direction, &mut rates);
         rates.swap_remove(self.plan.output_node)
     }
-}
-
-/// For each node, whether it is a root or reads one, however indirectly.
-fn descendants(plan: &Plan, is_root: impl Fn(usize, &Node) -> bool) -> Vec<bool> {
-    let mut flags = Vec::new();
-    for (index, node) in plan.nodes.iter().enumerate() {
-        flags.push(is_root(index, node) || node.inputs.iter().any(|&input| flags[input]));
-    }
-    flags
 }

@@ -1,26 +1,33 @@
-//! A network as a static graph, with its shapes worked out and each parameter given a place in one flat buffer. Both
-//! back ends run the same plan, which is why a buffer saved by one means the same to the other.
+//! A network as a static graph, with its shapes worked out and each parameter given a place in one flat buffer. Every
+//! back end runs the same plan, which is why a buffer saved by one means the same to another.
 
-mod graph;
+mod builder;
+mod cosines;
+mod initial;
 mod operation;
+mod shape;
 
-use std::fmt;
 use std::ops::Range;
-use std::sync::Arc;
 
-pub use self::graph::{Flow, Graph, Grid, Shape};
-pub use self::operation::Operation;
-use super::initial::Fill;
-use super::layers::{Kind, concatenate, input};
-use super::{CustomTrunk, Network};
+pub use self::builder::{Flow, PlanBuilder};
+pub use self::cosines::{COSINES, write_cosines};
+pub use self::initial::{Fill, Init};
+pub use self::operation::*;
+pub use self::shape::{Grid, Shape, Window};
+use super::device::CustomTrunk;
 use crate::Result;
 use crate::environments::Space;
-use crate::error::ensure;
 use crate::random::Random;
 
+/// The most named inputs of a network.
+pub const MAX_INPUTS: usize = 6;
+pub const ACTIONS: &str = "actions";
+pub const FRACTIONS: &str = "fractions";
+pub const HIDDEN_STATE: &str = "hidden_state";
+
 pub struct Plan {
-    pub network: Network,
-    pub input: Space,
+    pub observation_space: Space,
+    pub inputs: Vec<Input>,
     /// Its variables are the first parameters.
     pub custom_trunk: Option<CustomTrunk>,
     /// Each comes after its inputs.
@@ -28,22 +35,24 @@ pub struct Plan {
     /// The node that ends the trunk. The trunk needs no later one.
     pub features_node: usize,
     pub output_node: usize,
-    /// The node that `input_gradient` is for: the actions, or else the observations if they are read as one vector.
-    pub input_node: Option<usize>,
-    pub action_inputs: usize,
+    /// The node that has the state of all the recurrent layers after each row.
+    pub hidden_state_node: Option<usize>,
     pub head_widths: Vec<usize>,
-    pub outputs: usize,
     pub parameters: Vec<Parameter>,
     pub noise_len: usize,
-    pub memory_size: usize,
-    /// Those of its implicit quantiles, for each observation.
-    pub fractions: usize,
     /// Whether some layer has running statistics, and so in learning mixes the rows of a batch.
     pub has_statistics: bool,
 }
 
+/// A matrix that a network takes beside its observations. It has a row for each of them, but a hidden state has one for each sequence.
+pub struct Input {
+    pub name: String,
+    pub width: usize,
+    pub is_optional: bool,
+}
+
 pub struct Node {
-    pub operation: Box<dyn Operation>,
+    pub operation: Operation,
     pub inputs: Vec<usize>,
     pub shape: Shape,
     /// Its part of the flat buffer.
@@ -54,68 +63,76 @@ pub struct Parameter {
     pub name: String,
     pub shape: Vec<usize>,
     pub range: Range<usize>,
+    /// Passes change it, and the optimiser does not.
     pub is_statistic: bool,
     fill: Fill,
 }
 
 impl Plan {
-    pub fn new(network: &Network) -> Result<Self> {
-        network.input.validate_for_observations()?;
-        let space = Arc::new(network.input.clone());
-        let mut graph = Graph::new(&space);
-        let trunk = graph.sequence("trunk", &network.trunk, Flow::Observation { part: None })?;
-        let (features_node, _) = graph.vector(trunk)?;
-        let (mut joined, mut input_node) = (Flow::Node(features_node), graph.whole_vector());
-        if network.action_inputs > 0 {
-            let actions = input::actions(&mut graph, network.action_inputs)?;
-            (joined, input_node) = (concatenate::vectors(&mut graph, &[joined, Flow::Node(actions)])?, Some(actions));
+    /// The space of the observation, or of one of its parts.
+    pub fn space_of(&self, part: Option<usize>) -> &Space {
+        part.map_or(&self.observation_space, |index| self.observation_space.parts()[index].space())
+    }
+
+    pub fn width(&self, node: usize) -> usize {
+        self.nodes[node].shape.width()
+    }
+
+    pub fn outputs(&self) -> usize {
+        self.width(self.output_node)
+    }
+
+    pub fn input(&self, name: &str) -> Option<usize> {
+        self.inputs.iter().position(|input| input.name == name)
+    }
+
+    /// It is 0 for an input that the network does not take.
+    pub fn input_width(&self, name: &str) -> usize {
+        self.input(name).map_or(0, |index| self.inputs[index].width)
+    }
+
+    pub fn hidden_state_size(&self) -> usize {
+        self.hidden_state_node.map_or(0, |node| self.width(node))
+    }
+
+    /// The nodes that read a named input, or the observation, each with its columns of that. It is `None` if no gradient reaches it.
+    pub fn readers(&self, input: Option<usize>) -> Option<Vec<(usize, Range<usize>)>> {
+        let mut readers = Vec::new();
+        for (index, node) in self.nodes.iter().enumerate() {
+            match (&node.operation, input) {
+                (Operation::Observation { part: None, .. }, None) if self.observation_space.shape().len() == 1 => {
+                    readers.push((index, 0..node.shape.width()));
+                }
+                (Operation::Observation { .. }, None) => return None,
+                (Operation::QuantileEmbedding { fractions, .. }, Some(input)) if *fractions == input => return None,
+                (Operation::Input { input: read, columns }, Some(input)) if *read == input => {
+                    readers.push((index, columns.clone()))
+                }
+                _ => {}
+            }
         }
-        let mut heads = Vec::new();
-        for (index, layers) in network.heads.iter().enumerate() {
-            heads.push(graph.sequence(&format!("head{index}"), layers, joined)?);
-        }
-        let head_widths = heads.iter().map(|&head| Ok(graph.vector(head)?.1)).collect::<Result<_>>()?;
-        let output = if heads.is_empty() { joined } else { concatenate::vectors(&mut graph, &heads)? };
-        let (output_node, outputs) = graph.vector(output)?;
-        ensure!(!graph.parameters.is_empty(), "a network needs at least one layer with parameters");
-        Ok(Self {
-            network: network.clone(),
-            input: network.input.clone(),
-            custom_trunk: network.trunk.first().and_then(Kind::custom_trunk).cloned(),
-            nodes: graph.nodes,
-            features_node,
-            output_node,
-            input_node,
-            action_inputs: network.action_inputs,
-            head_widths,
-            outputs,
-            has_statistics: graph.parameters.iter().any(|array| array.is_statistic),
-            parameters: graph.parameters,
-            noise_len: graph.noise_len,
-            memory_size: graph.memory_size,
-            fractions: graph.fractions,
-        })
+        Some(readers)
     }
 
     pub fn parameter_count(&self) -> usize {
-        end_of(&self.parameters)
+        self.parameters.last().map_or(0, |last| last.range.end)
     }
 
     /// About how many values a pass holds for each observation.
     pub fn activations(&self) -> usize {
         let size = |node: &Node| match node.shape {
-            Shape::Vector(width) => width * self.fractions.max(1),
+            Shape::Vector(width) => width * self.input_width(FRACTIONS).max(1),
             image @ Shape::Image(_) => image.size(),
         };
         // A recurrent layer also keeps its gates, and the state that each step began with.
-        self.nodes.iter().map(size).sum::<usize>() + 6 * self.memory_size
+        self.nodes.iter().map(size).sum::<usize>() + 5 * self.hidden_state_size()
     }
 
     pub fn initial_parameters(&self, random: &mut Random) -> Result<Vec<f32>> {
         let mut values = vec![0.0; self.parameter_count()];
         self.parameters.iter().for_each(|array| array.fill.apply(&mut values[array.range.clone()], random));
         if let Some(trunk) = &self.custom_trunk {
-            let own = trunk.initial_values(&self.input, random.next_seed())?;
+            let own = trunk.initial_values(&self.observation_space, random.next_seed())?;
             values.iter_mut().zip(own).for_each(|(value, own)| *value = own);
         }
         Ok(values)
@@ -137,16 +154,6 @@ impl Plan {
 
     /// Below this size, handing work to another thread costs more than it saves.
     pub fn is_small(&self) -> bool {
-        self.parameter_count() < 50_000 && !self.input.has_images()
-    }
-}
-
-fn end_of(parameters: &[Parameter]) -> usize {
-    parameters.last().map_or(0, |last| last.range.end)
-}
-
-impl fmt::Debug for Plan {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.debug_tuple("Plan").field(&self.network).finish()
+        self.parameter_count() < 50_000 && !self.observation_space.has_images()
     }
 }

@@ -1,54 +1,163 @@
-//! What a node of a plan can do: its three passes on the `cpu` back end, and its form in libtorch and in ONNX.
+//! What a node of a plan computes, as data. Each back end has its own way to run every variant.
+//!
+//! An image is (row, column, channel). A range says where an array lies in the flat buffer of parameters.
 
 use std::ops::Range;
 
-use dyn_clone::DynClone;
+use serde::{Deserialize, Serialize};
 
-use crate::Result;
-use crate::approximation::cpu::{Context, Floats, ForwardInputs, GradientOutputs, SavedActivations, Tangents, Value};
-use crate::approximation::standalone::Export;
-#[cfg(feature = "torch")]
-use crate::approximation::torch::TorchPass;
-use crate::onnx::Tensor;
+use super::Window;
+use crate::approximation::arithmetic::{Activation, Expression};
 
-/// A plan holds each operation with its buffers empty, and whatever runs it on the `cpu` back end takes a copy.
-///
-/// On that back end every value is a row-major matrix. A vector has a row for each observation, and an image one for
-/// each distinct cell, so most operations need not know which they have. In libtorch and in ONNX an image is (batch,
-/// row, column, channel).
-pub trait Operation: DynClone + Send + Sync {
-    /// An image's map is left empty if it is that of the first input.
-    fn forward(&mut self, context: Context, forward_inputs: ForwardInputs, output: &mut Value);
+pub const LAYER_NORM_EPSILON: f32 = 1e-5;
 
-    /// `upstream` is the gradient with respect to the output. With several inputs, this is called for each.
-    fn backward(
-        &mut self,
-        context: Context,
-        saved: SavedActivations,
-        upstream: &[f32],
-        gradient_outputs: GradientOutputs,
-    );
+pub enum Operation {
+    /// Reads the observation, or a part of it, and divides bytes by `divisor`.
+    Observation {
+        part: Option<usize>,
+        divisor: f32,
+    },
+    /// Reads some columns of a named input, or gives zeros if that was left out.
+    Input {
+        input: usize,
+        columns: Range<usize>,
+    },
+    Constant(Range<usize>),
+    Flatten,
+    Columns(Range<usize>),
+    Concatenate,
+    Sum,
+    Activation(Activation),
+    Arithmetic(Expression),
+    Dense(Affine),
+    /// mean(x) + deviation(x · input noise) · output noise. `noise` has a value for each input, and then one for each output.
+    Noisy {
+        mean: Affine,
+        deviation: Affine,
+        noise: Range<usize>,
+    },
+    Convolution(Window, Affine),
+    Pooling(Window, Statistic),
+    Embedding(Embedding),
+    LayerNorm(LayerNorm),
+    BatchNorm(BatchNorm),
+    /// Takes each sequence's starting state and the rows of input, and gives the state after each row.
+    Recurrent(Recurrent),
+    /// Takes `atoms` values and then `atoms` advantages for each action.
+    Dueling {
+        actions: usize,
+        atoms: usize,
+    },
+    /// Makes `count` rows of each: the row times an embedding of each of its fractions, which are the named input `fractions`.
+    QuantileEmbedding {
+        count: usize,
+        embedding: Affine,
+        fractions: usize,
+    },
+    /// Makes one row of every `count`, a column after another.
+    QuantileTranspose {
+        count: usize,
+    },
+    /// Runs the plan's `tch` module.
+    CustomTrunk,
+}
 
-    /// The rate of change of the output. With several inputs, this is called for each and the results are summed.
-    fn tangent(&mut self, context: Context, saved: SavedActivations, tangents: Tangents, result: &mut Floats);
+/// x · weights + biases, with the weights as (inputs, outputs) and the biases straight after them.
+#[derive(Clone)]
+pub struct Affine {
+    pub inputs: usize,
+    pub outputs: usize,
+    pub weights: Range<usize>,
+    pub biases: Range<usize>,
+    pub has_relu: bool,
+}
 
-    #[cfg(feature = "torch")]
-    fn torch(&self, pass: &mut TorchPass, inputs: &[&tch::Tensor]) -> Result<tch::Tensor>;
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Statistic {
+    Max,
+    Average,
+}
 
-    fn onnx<'a>(&self, export: &mut Export<'a, '_>, inputs: &[Tensor<'a>]) -> Result<Tensor<'a>>;
+/// Each row of its input has a whole number for each table.
+#[derive(Clone)]
+pub struct Embedding {
+    pub tables: usize,
+    pub count: usize,
+    pub width: usize,
+    pub is_summed: bool,
+    pub vectors: Range<usize>,
+}
 
-    /// Takes on the ReLU that follows it, if it can.
-    fn absorb_relu(&mut self) -> bool {
-        false
+#[derive(Clone)]
+pub struct LayerNorm {
+    pub gains: Range<usize>,
+    pub biases: Range<usize>,
+    pub has_relu: bool,
+}
+
+#[derive(Clone)]
+pub struct BatchNorm {
+    pub gains: Range<usize>,
+    pub biases: Range<usize>,
+    pub means: Range<usize>,
+    pub variances: Range<usize>,
+    /// One value: the batches so far.
+    pub count: Range<usize>,
+    pub renormalize_after: f32,
+}
+
+#[derive(Clone)]
+pub struct Recurrent {
+    pub cell: Cell,
+    pub width: usize,
+    pub input: Affine,
+    pub hidden: Affine,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Cell {
+    Lstm,
+    Gru,
+}
+
+impl Operation {
+    /// Takes on the ReLU that follows it, if it can, so that both pass over memory once.
+    pub fn fuse_relu(&mut self) -> bool {
+        let (Self::Dense(Affine { has_relu, .. })
+        | Self::Convolution(_, Affine { has_relu, .. })
+        | Self::LayerNorm(LayerNorm { has_relu, .. })) = self
+        else {
+            return false;
+        };
+        *has_relu = true;
+        true
+    }
+}
+
+impl Embedding {
+    /// Where each table starts, if they are all taken as one.
+    pub fn offsets(&self) -> impl Iterator<Item = usize> {
+        (0..self.tables).map(|table| table * self.count)
+    }
+}
+
+impl BatchNorm {
+    pub const EPSILON: f32 = 1e-3;
+    /// The share of the way that the running statistics move to those of a batch.
+    pub const MOMENTUM: f32 = 0.01;
+    /// How far renormalisation may correct a batch's deviation, as a factor, and its mean, in deviations.
+    pub const LIMITS: [f32; 2] = [3.0, 5.0];
+}
+
+impl Cell {
+    /// The blocks of a layer's width in each of its two products.
+    pub fn gates(self) -> usize {
+        if self == Self::Lstm { 4 } else { 3 }
     }
 
-    /// Its running statistics in the flat buffer, and what they should become, if the last `forward` has moved them.
-    fn statistics(&self) -> Option<(Range<usize>, &[f32])> {
-        None
-    }
-
-    /// Its columns of the network's memory, and their values after the last `forward`.
-    fn final_state(&self) -> Option<(Range<usize>, &[f32])> {
-        None
+    /// The blocks in its state. The first is the layer's output.
+    pub fn states(self) -> usize {
+        if self == Self::Lstm { 2 } else { 1 }
     }
 }

@@ -2,8 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::approximation::Network;
-use crate::approximation::layers::Kind;
+use crate::approximation::layers::{Kind, Network};
 use crate::environments::Space;
 use crate::host::by_interface;
 use crate::{Error, Result};
@@ -17,17 +16,22 @@ pub(crate) struct Layers {
 impl Layers {
     pub(super) fn of(mut trunk: Vec<Kind>, mut heads: Vec<Vec<Kind>>) -> Result<Self> {
         let mut outcome = Ok(());
-        let mut replace = |kind: &mut Kind| match kind.blueprint().for_export() {
-            Ok(Some(exported)) => *kind = exported,
-            Ok(None) => {}
-            Err(error) => outcome = Err(error),
+        let mut replace = |kind: &mut Kind| match *kind {
+            Kind::Noisy { outputs, .. } => *kind = Kind::Dense { outputs, init: None, biases: None },
+            Kind::Custom(ref trunk) => outcome = Err(not_exportable(trunk.name())),
+            _ => {}
         };
         trunk.iter_mut().chain(heads.iter_mut().flatten()).for_each(|kind| kind.visit(&mut replace));
         outcome.map(|()| Self { trunk, heads })
     }
 
     pub(super) fn network(&self, input: &Space) -> Network {
-        Network { input: input.clone(), trunk: self.trunk.clone(), action_inputs: 0, heads: self.heads.clone() }
+        Network {
+            observation_space: input.clone(),
+            trunk: self.trunk.clone(),
+            inputs: Vec::new(),
+            heads: self.heads.clone(),
+        }
     }
 }
 

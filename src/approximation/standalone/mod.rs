@@ -9,17 +9,17 @@ mod tests;
 use std::sync::Arc;
 
 pub(crate) use self::layers::{Layers, not_exportable};
-pub(super) use self::onnx::Export;
 pub(crate) use self::tape::Tape;
-use super::cpu::Floats;
+use super::device::Device;
+use super::function::Approximation;
+use super::linalg::Floats;
 use super::plan::{Parameter, Plan};
-use super::{Approximation, Device};
-use crate::Result;
 use crate::checkpoint::{Archive, Checkpoint};
 use crate::environments::{Observation, Space};
 use crate::error::ensure;
+use crate::{Error, Result};
 
-#[derive(Debug)]
+#[derive(Clone)]
 pub(crate) struct Standalone {
     layers: Layers,
     plan: Arc<Plan>,
@@ -27,15 +27,19 @@ pub(crate) struct Standalone {
 }
 
 impl Standalone {
-    /// With parameters of zero, for a [`Checkpoint`] walk to fill.
+    /// A network with parameters of zero, for a [`Checkpoint`] walk to fill.
     pub fn new(layers: Layers, input: &Space) -> Result<Self> {
-        let plan = Arc::new(Plan::new(&layers.network(input))?);
+        let plan = Arc::new(layers.network(input).plan()?);
         Ok(Self { parameters: Floats::zeros(plan.parameter_count()), layers, plan })
     }
 
     /// The trunk of `encoder`, then as much of `network` as gives its first `outputs`, without any noise.
     pub fn of(encoder: Option<&Approximation>, network: &Approximation, outputs: usize) -> Result<Self> {
-        ensure!(network.plan.action_inputs == 0, "a network that takes actions cannot choose them");
+        if let Some((name, _)) = network.network.inputs.first() {
+            return Err(Error::invalid(format!(
+                "a network that takes {name} cannot choose actions from an observation alone"
+            )));
+        }
         let (mut trunk, mut parameters) = (Vec::new(), Floats::new());
         let heads = heads_for(&network.plan, outputs);
         for (part, heads) in encoder.map(|encoder| (encoder, 0)).into_iter().chain([(network, heads)]) {
@@ -43,10 +47,10 @@ impl Standalone {
             let kept = part.plan.parameters.iter().take_while(|array| !array.name.starts_with(&first_dropped));
             let kept = kept.filter(|array| !array.name.contains(".sigma."));
             kept.for_each(|array| parameters.extend_from_slice(&all[array.range.clone()]));
-            trunk.extend_from_slice(&part.plan.network.trunk);
+            trunk.extend_from_slice(&part.network.trunk);
         }
-        let layers = Layers::of(trunk, network.plan.network.heads[..heads].to_vec())?;
-        let empty = Self::new(layers, &encoder.unwrap_or(network).plan.input)?;
+        let layers = Layers::of(trunk, network.network.heads[..heads].to_vec())?;
+        let empty = Self::new(layers, &encoder.unwrap_or(network).plan.observation_space)?;
         ensure!(empty.parameters.len() == parameters.len(), "the encoder and the network do not join into one");
         Ok(Self { parameters, ..empty })
     }
@@ -56,11 +60,11 @@ impl Standalone {
     }
 
     pub fn outputs(&self) -> usize {
-        self.plan.outputs
+        self.plan.outputs()
     }
 
     pub fn memory_size(&self) -> usize {
-        self.plan.memory_size
+        self.plan.hidden_state_size()
     }
 
     /// `observation` must be of its input space, and `tape` used with no other network. `memory` is its state, of
@@ -69,14 +73,17 @@ impl Standalone {
         tape.run(&self.plan, &self.parameters, observation, memory)
     }
 
-    /// The same network, for batches.
+    /// This network as one that takes batches.
     pub fn approximation(&self, device: Device) -> Result<Approximation> {
-        let mut network = Approximation::builder(self.plan.network.clone()).device(device).threads(1).build()?;
+        let mut network = Approximation::builder(self.layers.network(&self.plan.observation_space))
+            .device(device)
+            .threads(1)
+            .build()?;
         network.set_parameters(&self.parameters).map(|()| network)
     }
 
     pub fn try_clone(&self) -> Result<Self> {
-        Ok(Self { layers: self.layers.clone(), plan: Arc::clone(&self.plan), parameters: self.parameters.clone() })
+        Ok(self.clone())
     }
 }
 
@@ -92,5 +99,11 @@ impl Checkpoint for Standalone {
             archive.learned(name, shape, &mut self.parameters[range.clone()])
         };
         self.plan.parameters.iter().try_for_each(walk)
+    }
+}
+
+impl std::fmt::Debug for Standalone {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.layers.fmt(formatter)
     }
 }

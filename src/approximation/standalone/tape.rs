@@ -2,8 +2,10 @@
 
 use std::sync::Arc;
 
-use crate::approximation::cpu::{Batch, Context, Pool, Workspace};
-use crate::approximation::plan::Plan;
+use crate::approximation::backend::Batch;
+use crate::approximation::cpu::{Context, Workspace};
+use crate::approximation::linalg::Pool;
+use crate::approximation::plan::{HIDDEN_STATE, Plan};
 use crate::environments::Observation;
 
 /// The buffers of one network, which come to their full size at its first pass.
@@ -16,17 +18,24 @@ impl Tape {
         plan: &Arc<Plan>,
         parameters: &[f32],
         input: &Observation,
-        memory: &mut [f32],
+        hidden_state: &mut [f32],
     ) -> &mut [f32] {
-        run(self.0.get_or_insert_with(|| with_room(plan)), parameters, input.raw(), memory, true)
+        run(self.0.get_or_insert_with(|| with_room(plan)), parameters, input.raw(), hidden_state, true)
     }
 }
 
 /// How much room an image takes depends on how much of it repeats, so this makes a pass in which nothing is shared.
 #[cold]
 fn with_room(plan: &Arc<Plan>) -> Workspace {
-    let (mut workspace, blank) = (Workspace::new(plan), Observation::zeros(plan.input.element(), plan.input.shape()));
-    run(&mut workspace, &vec![0.0; plan.parameter_count()], blank.raw(), &mut vec![0.0; plan.memory_size], false);
+    let (mut workspace, blank) =
+        (Workspace::new(plan), Observation::zeros(plan.observation_space.element(), plan.observation_space.shape()));
+    run(
+        &mut workspace,
+        &vec![0.0; plan.parameter_count()],
+        blank.raw(),
+        &mut vec![0.0; plan.hidden_state_size()],
+        false,
+    );
     workspace
 }
 
@@ -35,21 +44,19 @@ fn run<'a>(
     workspace: &'a mut Workspace,
     parameters: &[f32],
     observations: &[u8],
-    memory: &mut [f32],
+    hidden_state: &mut [f32],
     shares_fields: bool,
 ) -> &'a mut [f32] {
-    let batch = Batch {
-        rows: 1,
-        observations,
-        actions: &[],
-        fractions: &[],
-        sequences: 1,
-        memory: &[],
-        first: &[],
-        shares_fields,
-        is_learning: false,
-    };
-    workspace.forward(Context { parameters, noise: &[], pool: Pool::FRUGAL }, batch, memory, workspace.plan.output_node)
+    let (mut batch, plan) = (Batch { rows: 1, observations, sequences: 1, ..Batch::default() }, &workspace.plan);
+    let (output_node, hidden_state_node) = (plan.output_node, plan.hidden_state_node);
+    if let Some(index) = plan.input(HIDDEN_STATE) {
+        batch.inputs[index] = hidden_state;
+    }
+    workspace.forward(Context { parameters, noise: &[], pool: Pool::NO_ALLOCATION, shares_fields }, &batch, usize::MAX);
+    if let Some(node) = hidden_state_node {
+        hidden_state.copy_from_slice(workspace.value(node));
+    }
+    workspace.value(output_node)
 }
 
 /// Nothing in it outlasts a pass, so a clone needs only the same room.

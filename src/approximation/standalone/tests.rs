@@ -8,7 +8,7 @@ use ndarray::Array2;
 use serde_json::json;
 
 use super::{Layers, Standalone, Tape};
-use crate::approximation::samples::{Sample, sample_networks};
+use crate::approximation::checks::samples::{Sample, sample_networks};
 use crate::approximation::{Approximation, Inputs};
 use crate::environments::{Observation, Space};
 use crate::onnx::{DataType, Graph};
@@ -20,11 +20,11 @@ struct Case {
     network: Standalone,
     episode: Vec<Observation>,
     outputs: Vec<f32>,
-    memory: Vec<f32>,
+    hidden_state: Vec<f32>,
 }
 
 fn cases() -> impl Iterator<Item = Case> {
-    sample_networks().unwrap().into_iter().filter(|(_, network)| network.action_inputs == 0).map(|(name, network)| {
+    sample_networks().unwrap().into_iter().filter(|(_, network)| network.inputs.is_empty()).map(|(name, network)| {
         let mut f = Approximation::builder(network.clone()).build().unwrap();
         let observations = Sample::new(&network, &mut Random::new(3)).unwrap().observations;
         let (start, first) = (Array2::zeros((1, f.memory_size())), vec![false; observations.len()]);
@@ -33,19 +33,19 @@ fn cases() -> impl Iterator<Item = Case> {
         let stored: Layers = toml::Value::try_from(layers).unwrap().try_into().unwrap();
         Case {
             name,
-            network: Standalone { parameters, ..Standalone::new(stored, &network.input).unwrap() },
+            network: Standalone { parameters, ..Standalone::new(stored, &network.observation_space).unwrap() },
             episode: (0..observations.len()).flat_map(|row| observations.get(row)).collect(),
             outputs: outputs.into_iter().collect(),
-            memory: f.memory().into_iter().collect(),
+            hidden_state: f.memory().into_iter().collect(),
         }
     })
 }
 
 impl Case {
-    fn assert_gives(&self, outputs: &[f32], memory: &[f32]) {
+    fn assert_gives(&self, outputs: &[f32], hidden_state: &[f32]) {
         println!("{}", self.name);
         assert_relative_eq!(outputs, &self.outputs[..], epsilon = 1e-5, max_relative = 1e-4);
-        assert_relative_eq!(memory, &self.memory[..], epsilon = 1e-5, max_relative = 1e-4);
+        assert_relative_eq!(hidden_state, &self.hidden_state[..], epsilon = 1e-5, max_relative = 1e-4);
     }
 }
 
@@ -53,15 +53,22 @@ impl Case {
 fn a_tape_gives_what_a_batch_gives_and_allocates_nothing_even_on_a_new_thread() {
     for case in cases() {
         let Case { network, episode, .. } = &case;
-        let (mut tape, mut memory) = (Tape::default(), vec![0.0; network.memory_size()]);
+        let (mut tape, mut hidden_state) = (Tape::default(), vec![0.0; network.memory_size()]);
         // All the fields of a blank image are alike, so it needs the least room of any.
-        network.predict(&Observation::zeros(episode[0].element(), episode[0].shape()), &mut memory.clone(), &mut tape);
+        network.predict(
+            &Observation::zeros(episode[0].element(), episode[0].shape()),
+            &mut hidden_state.clone(),
+            &mut tape,
+        );
         let (mut tape, mut outputs) = (tape.clone(), Vec::with_capacity(case.outputs.len()));
-        let act =
-            || episode.iter().for_each(|seen| outputs.extend_from_slice(network.predict(seen, &mut memory, &mut tape)));
+        let act = || {
+            episode
+                .iter()
+                .for_each(|seen| outputs.extend_from_slice(network.predict(seen, &mut hidden_state, &mut tape)))
+        };
         let counted = std::thread::scope(|scope| scope.spawn(|| allocation_counter::measure(act)).join().unwrap());
         assert_eq!(counted.count_total, 0, "{} allocates", case.name);
-        case.assert_gives(&outputs, &memory);
+        case.assert_gives(&outputs, &hidden_state);
     }
 }
 
@@ -91,7 +98,7 @@ for path, steps in json.load(sys.stdin):
     onnx.checker.check_model(path, full_check=True)
     session, outputs, state = onnxruntime.InferenceSession(path), [], []
     ports = session.get_inputs()
-    if ports[-1].name == 'memory':
+    if ports[-1].name == 'hidden_state':
         state = [np.zeros((2, ports[-1].shape[1]), np.float32)]
     for parts in steps:
         given = [np.float32([part, part]).reshape(2, *port.shape[1:]) for part, port in zip(parts, ports)]
@@ -111,22 +118,24 @@ fn onnxruntime_gives_what_a_batch_gives() {
     let (folder, cases) = (tempfile::tempdir().unwrap(), Vec::from_iter(cases()));
     // A dictionary of floats can be given whole, as well as part by part.
     let can_be_whole = |space: &Space| !space.parts().is_empty() && !space.has_bytes_among_parts();
-    let whole = cases.iter().filter(|case| can_be_whole(&case.network.plan.input)).map(|case| (case, false));
-    let cases =
-        Vec::from_iter(cases.iter().map(|case| (case, !case.network.plan.input.parts().is_empty())).chain(whole));
+    let whole =
+        cases.iter().filter(|case| can_be_whole(&case.network.plan.observation_space)).map(|case| (case, false));
+    let cases = Vec::from_iter(
+        cases.iter().map(|case| (case, !case.network.plan.observation_space.parts().is_empty())).chain(whole),
+    );
     let jobs = cases.iter().map(|&(Case { name, network, episode, .. }, is_split)| {
         let (graph, size, path) =
             (Graph::default(), network.memory_size(), folder.path().join(format!("{name} {is_split}")));
-        let space = &network.plan.input;
+        let space = &network.plan.observation_space;
         let split = |seen| Vec::from_iter((0..space.parts().len()).map(|index| space.part_at(index, seen)));
         let steps = Vec::from_iter(episode.iter().map(|seen| if is_split { split(seen) } else { vec![seen.clone()] }));
         let port =
             |(index, part): (usize, &Observation)| graph.input(&format!("part{index}"), DataType::F32, part.shape());
         let parts = Vec::from_iter(steps[0].iter().enumerate().map(port));
         let (outputs, next) =
-            network.to_onnx(&parts, (size > 0).then(|| graph.input("memory", DataType::F32, &[size]))).unwrap();
+            network.to_onnx(&parts, (size > 0).then(|| graph.input("hidden_state", DataType::F32, &[size]))).unwrap();
         outputs.output("outputs", DataType::F32, &[network.outputs()]);
-        next.inspect(|next| next.output("next_memory", DataType::F32, &[size]));
+        next.inspect(|next| next.output("next_hidden_state", DataType::F32, &[size]));
         std::fs::write(&path, graph.finish(name).unwrap()).unwrap();
         json!([path, Vec::from_iter(steps.iter().map(|parts| Vec::from_iter(parts.iter().map(Observation::to_vec))))])
     });
@@ -135,5 +144,8 @@ fn onnxruntime_gives_what_a_batch_gives() {
     child.stdin.take().unwrap().write_all(&jobs).unwrap();
     let results: Vec<[Vec<f32>; 2]> = serde_json::from_slice(&child.wait_with_output().unwrap().stdout).unwrap();
     assert_eq!(results.len(), cases.len());
-    cases.iter().zip(results).for_each(|((case, _), [outputs, memory])| case.assert_gives(&outputs, &memory));
+    cases
+        .iter()
+        .zip(results)
+        .for_each(|((case, _), [outputs, hidden_state])| case.assert_gives(&outputs, &hidden_state));
 }

@@ -2,30 +2,24 @@
 //!
 //! Only reading a result back waits for the device.
 
+mod arithmetic;
 mod one_at_a_time;
+mod operations;
 mod pass;
-mod queued;
-pub(crate) mod runtime;
-mod stream;
-mod trunk;
+mod recurrent;
 
-use std::ops::Range;
 use std::sync::Arc;
 
-use ndarray::Array2;
 use tch::{Kind, Tensor};
-pub use trunk::CustomTrunk;
 
 use self::one_at_a_time::OneAtATime;
-use self::pass::Weights;
-pub(super) use self::pass::{TorchPass, channels_first, permuted};
-pub(super) use self::queued::Queued;
-use self::runtime::{download, download_all, to_array, upload, upload_array};
-use super::backend::{Backend, Buffer, Inputs, Outputs, Pass, SeededMode};
-use super::cpu::vector::put_columns;
+use self::pass::{TorchPass, Weights};
+use super::backend::{Backend, Backward, Batch, Buffer, Outputs, Pass, Started};
+use super::device::runtime::{self, download, download_all, upload};
+use super::device::{Device, Queued};
+use super::linalg::Precision;
 use super::optimizer::{CLIP_EPSILON, OptimizerStep};
 use super::plan::Plan;
-use super::{Device, Precision};
 use crate::{Error, Result};
 
 /// `device` has been resolved.
@@ -44,19 +38,12 @@ struct Torch {
     device: tch::Device,
     threads: usize,
     precision: Precision,
-    /// Indexed by `Buffer`, and made on first use, so that a network claims only the memory that it needs.
+    /// These are indexed by `Buffer`, and made on first use, so that a network claims only the memory that it needs.
     buffers: [Option<Tensor>; 8],
-    /// Those of the network and those of its target, made on first use.
+    /// The weights of the network and those of its target, made on first use.
     weights: [Option<Weights>; 2],
-    remembered: Option<Graph>,
-}
-
-type FinalStates = Vec<(Range<usize>, Tensor)>;
-
-struct Graph {
-    /// What `input_gradient` is for.
-    input: Option<Tensor>,
-    outputs: Tensor,
+    /// For each slot, the value of every node of its pass. Only those that gradients start from or end at are kept.
+    saved: Vec<Vec<Option<Tensor>>>,
 }
 
 impl Torch {
@@ -69,7 +56,7 @@ impl Torch {
             precision,
             buffers: Default::default(),
             weights: Default::default(),
-            remembered: None,
+            saved: Vec::new(),
         })
     }
 
@@ -81,8 +68,7 @@ impl Torch {
     }
 
     fn weights(&mut self, of_target: bool) -> Result<&Weights> {
-        let (values, noise) =
-            if of_target { (Buffer::Target, Buffer::TargetNoise) } else { (Buffer::Parameters, Buffer::Noise) };
+        let [values, noise] = Buffer::weights(of_target);
         let weights = match self.weights[usize::from(of_target)].take() {
             Some(weights) => weights,
             None => Weights::new(Arc::clone(&self.plan), &self.buffer(values)?, self.buffer(noise)?)?,
@@ -90,104 +76,105 @@ impl Torch {
         Ok(self.weights[usize::from(of_target)].insert(weights))
     }
 
-    /// The outputs, and the final state of each recurrent layer.
-    fn run(&mut self, pass: Pass, mode: SeededMode, inputs: Inputs, memory: &[f32]) -> Result<(Tensor, FinalStates)> {
+    /// The outputs, and the hidden state after the last step.
+    fn run(&mut self, pass: Pass, batch: Batch) -> Result<(Tensor, Option<Tensor>)> {
         runtime::use_threads(self.threads);
-        let is_remembered = pass == Pass::Remembered;
-        let _guard = (!is_remembered).then(tch::no_grad_guard);
-        if is_remembered {
-            self.remembered = None;
+        let slot = if let Pass::Saved(slot) = pass { Some(slot) } else { None };
+        let _guard = slot.is_none().then(tch::no_grad_guard);
+        if let Some(slot) = slot {
+            self.saved.truncate(slot);
         }
-        let (last, input_node) = (pass.last_node(&self.plan), self.plan.input_node);
-        let precision = self.precision.for_batch(inputs.observations.len());
-        let mut pass = TorchPass {
-            inputs,
-            weights: self.weights(pass == Pass::Target)?,
-            mode,
-            precision,
-            memory,
-            final_states: Vec::new(),
-        };
-        let (mut values, states) = (pass.run(last, is_remembered)?, pass.final_states);
-        let input = input_node.and_then(|node| values.get(node)).map(Tensor::shallow_clone);
-        let outputs = values.swap_remove(last);
-        if is_remembered {
-            self.remembered = Some(Graph { input, outputs: outputs.shallow_clone() });
+        let (plan, precision) = (Arc::clone(&self.plan), self.precision.for_batch(batch.rows));
+        let (output, hidden) = pass.ends(&plan);
+        let weights = self.weights(pass == Pass::Target)?;
+        let values = TorchPass { batch, weights, precision }.run(output.max(hidden.unwrap_or(0)), slot.is_some())?;
+        let last_step = |node: usize| values[node].f_narrow(0, -(batch.sequences as i64), batch.sequences as i64);
+        let ends = (values[output].shallow_clone(), hidden.map(last_step).transpose()?);
+        if let Some(slot) = slot {
+            let is_given = |node: usize| plan.nodes[node].inputs.is_empty() && values[node].requires_grad();
+            let kept = |node: usize| {
+                (node == output || Some(node) == hidden || is_given(node)).then(|| values[node].shallow_clone())
+            };
+            self.saved.resize_with(slot, Vec::new);
+            self.saved.push((0..values.len()).map(kept).collect());
         }
-        Ok((outputs, states))
+        Ok(ends)
     }
 
-    /// The remembered pass, and the sum whose gradient is `factors` times the pass's Jacobian.
-    fn weighted_outputs(&self, factors: &Tensor) -> Result<(&Graph, Tensor)> {
+    fn saved(&self, slot: usize, node: usize) -> Result<Tensor> {
         runtime::use_threads(self.threads);
-        let graph = self.remembered.as_ref().ok_or_else(|| Error::invalid("no forward pass is remembered"))?;
-        Ok((graph, graph.outputs.f_mul(factors)?.f_sum(Kind::Float)?))
+        let value = self.saved.get(slot).and_then(|values| values.get(node)?.as_ref());
+        value.map(Tensor::shallow_clone).ok_or_else(|| Error::invalid("no forward pass is saved"))
     }
 
-    /// Each learned array's gradient, with the same array's part of `flat`.
-    fn gradients_beside(
-        &mut self,
-        root: &Tensor,
-        flat: &Tensor,
-        differentiable: bool,
-    ) -> Result<Vec<(Tensor, Tensor)>> {
-        let (leaves, parts): (Vec<Tensor>, Vec<Tensor>) = self.weights(false)?.leaves_beside(flat)?.into_iter().unzip();
-        let gradients = Tensor::f_run_backward(&[root], &leaves, true, differentiable)?;
-        // An array that the outputs do not depend on has no gradient.
-        Ok(gradients.into_iter().zip(parts).filter(|(gradient, _)| gradient.defined()).collect())
+    /// The sum whose gradient is `factors` times the Jacobian of a saved node.
+    fn weighted(&self, slot: usize, node: usize, factors: &[f32]) -> Result<Tensor> {
+        let width = self.plan.width(node);
+        let factors = upload(factors, &[factors.len() / width, width], self.device)?;
+        Ok(self.saved(slot, node)?.f_mul(&factors)?.f_sum(Kind::Float)?)
     }
 }
 
-/// The gradient of `root` with respect to one tensor, unless it does not depend on that.
-fn gradient_of(root: &Tensor, leaf: &Tensor) -> Result<Option<Tensor>> {
-    Ok(Tensor::f_run_backward(&[root], &[leaf], true, false)?.pop().filter(Tensor::defined))
+/// The gradient of `root` with respect to each leaf, unless it does not depend on that one.
+fn gradients_of(root: &Tensor, leaves: &[Tensor], differentiable: bool) -> Result<Vec<Option<Tensor>>> {
+    let gradients = Tensor::f_run_backward(&[root], leaves, true, differentiable)?;
+    Ok(gradients.into_iter().map(|gradient| gradient.defined().then_some(gradient)).collect())
 }
 
 impl Backend for Torch {
-    fn evaluate(&mut self, pass: Pass, mode: SeededMode, inputs: Inputs, memory: &mut [f32]) -> Result<Array2<f32>> {
-        let (outputs, states) = self.run(pass, mode, inputs, memory)?;
-        let mut values = download_all(&Vec::from_iter(states.iter().map(|(_, state)| state).chain([&outputs])))?;
-        for ((columns, _), state) in states.into_iter().zip(&values) {
-            put_columns(memory, self.plan.memory_size, columns, state);
+    fn evaluate(&mut self, pass: Pass, batch: Batch) -> Result<Outputs> {
+        let (outputs, hidden_state) = self.run(pass, batch)?;
+        let mut found = download_all(&Vec::from_iter([&outputs].into_iter().chain(&hidden_state)))?.into_iter();
+        Ok(Outputs { values: found.next().unwrap_or_default(), hidden_state: found.next().unwrap_or_default() })
+    }
+
+    fn start(&mut self, pass: Pass, batch: Batch) -> Result<Started> {
+        let (outputs, _) = self.run(pass, batch)?;
+        Ok(Started::Queued(Queued { outputs, gradient_norm: self.buffer(Buffer::GradientNorm)? }))
+    }
+
+    fn backward(&mut self, request: Backward) -> Result<Vec<Vec<f32>>> {
+        let mut root = self.weighted(request.slot, self.plan.output_node, request.outputs)?;
+        if let Some(node) = self.plan.hidden_state_node.filter(|_| !request.hidden_state.is_empty()) {
+            root = root.f_add(&self.weighted(request.slot, node, request.hidden_state)?)?;
         }
-        queued::shaped_like(&outputs, values.pop().unwrap_or_default())
-    }
-
-    fn start(&mut self, pass: Pass, mode: SeededMode, inputs: Inputs, memory: &mut [f32]) -> Result<Outputs> {
-        let (outputs, _) = self.run(pass, mode, inputs, memory)?;
-        Ok(Outputs::Queued(Queued { outputs, gradient_norm: self.buffer(Buffer::GradientNorm)? }))
-    }
-
-    fn backward(&mut self, output_gradient: &Array2<f32>) -> Result<()> {
-        let (_, root) = self.weighted_outputs(&upload_array(output_gradient, self.device)?)?;
-        let sums = self.buffer(Buffer::Gradients)?;
-        for (gradient, mut sum) in self.gradients_beside(&root, &sums, false)? {
-            let _ = sum.f_add_(&gradient)?;
+        let (mut leaves, sums): (Vec<Tensor>, Vec<Tensor>) = if request.parameters {
+            let sums = self.buffer(Buffer::Gradients)?;
+            self.weights(false)?.leaves_beside(&sums)?.into_iter().unzip()
+        } else {
+            Default::default()
+        };
+        for &node in request.readers {
+            leaves.push(self.saved(request.slot, node)?);
         }
-        Ok(())
-    }
-
-    fn input_gradient(&mut self, output_gradient: &Array2<f32>) -> Result<Option<Vec<f32>>> {
-        let (graph, root) = self.weighted_outputs(&upload_array(output_gradient, self.device)?)?;
-        let Some(input) = &graph.input else { return Ok(None) };
-        gradient_of(&root, input)?.as_ref().map(download).transpose()
+        let mut gradients = gradients_of(&root, &leaves, false)?.into_iter();
+        for (mut sum, gradient) in sums.into_iter().zip(&mut gradients) {
+            if let Some(gradient) = gradient {
+                let _ = sum.f_add_(&gradient)?;
+            }
+        }
+        gradients.map(|gradient| gradient.as_ref().map_or(Ok(Vec::new()), download)).collect()
     }
 
     /// The gradient uᵀJ is linear in u, so the gradient of uᵀJv with respect to u is Jv, whatever u is.
-    fn jacobian_vector_product(&mut self, direction: &[f32]) -> Result<Array2<f32>> {
-        let shape = self.remembered.as_ref().map(|graph| graph.outputs.size()).unwrap_or_default();
-        let factors = Tensor::f_zeros(shape, (Kind::Float, self.device))?.f_set_requires_grad(true)?;
-        let (_, root) = self.weighted_outputs(&factors)?;
+    fn jacobian_vector_product(&mut self, direction: &[f32]) -> Result<Vec<f32>> {
+        let outputs = self.saved(0, self.plan.output_node)?;
+        let factors = outputs.f_zeros_like()?.f_set_requires_grad(true)?;
         let direction = upload(direction, &[direction.len()], self.device)?;
-        let along = |(gradient, part): &(Tensor, Tensor)| gradient.f_mul(part)?.f_sum(Kind::Float);
-        let terms = self.gradients_beside(&root, &direction, true)?.iter().map(along).collect::<Result<Vec<_>, _>>()?;
-        to_array(&gradient_of(&Tensor::f_stack(&terms, 0)?.f_sum(Kind::Float)?, &factors)?.unwrap_or(factors))
+        let (leaves, parts): (Vec<Tensor>, Vec<Tensor>) =
+            self.weights(false)?.leaves_beside(&direction)?.into_iter().unzip();
+        let gradients =
+            gradients_of(&outputs.f_mul(&factors)?.f_sum(Kind::Float)?, &leaves, true)?.into_iter().zip(parts);
+        let terms = gradients
+            .filter_map(|(gradient, part)| Some(gradient?.f_mul(&part).and_then(|term| term.f_sum(Kind::Float))));
+        let along = Tensor::f_stack(&terms.collect::<Result<Vec<_>, _>>()?, 0)?.f_sum(Kind::Float)?;
+        download(&gradients_of(&along, std::slice::from_ref(&factors), false)?.pop().flatten().unwrap_or(factors))
     }
 
     /// Every operation is in place and on a whole buffer, and the gradients' buffer serves as scratch space.
     fn step(&mut self, step: OptimizerStep) -> Result<Option<f32>> {
         runtime::use_threads(self.threads);
-        self.remembered = None;
+        self.saved.clear();
         let mut scratch = self.buffer(Buffer::Gradients)?;
         let norm = scratch.f_dot(&scratch)?.f_sqrt()?;
         self.buffer(Buffer::GradientNorm)?.f_copy_(&norm)?;

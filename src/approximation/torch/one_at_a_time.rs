@@ -1,17 +1,9 @@
 //! MPS has one command stream for the whole process, and two threads that use it at once crash it.
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
-
-use ndarray::Array2;
-
 use crate::Result;
-use crate::approximation::backend::{Backend, Buffer, Inputs, Pass, SeededMode};
+use crate::approximation::backend::{Backend, Backward, Batch, Buffer, Outputs, Pass};
+use crate::approximation::device::runtime::lock_mps;
 use crate::approximation::optimizer::OptimizerStep;
-
-pub(super) fn take_turn() -> MutexGuard<'static, ()> {
-    static TURN: Mutex<()> = Mutex::new(());
-    TURN.lock().unwrap_or_else(PoisonError::into_inner)
-}
 
 /// A back end whose every call waits until no other such back end is at work.
 pub(super) struct OneAtATime<B>(Option<B>);
@@ -22,25 +14,21 @@ impl<B> OneAtATime<B> {
     }
 
     fn in_turn<T>(&mut self, call: impl FnOnce(&mut B) -> T) -> T {
-        let _turn = take_turn();
+        let _turn = lock_mps();
         call(self.0.as_mut().expect("it is there until it is dropped"))
     }
 }
 
 impl<B: Backend> Backend for OneAtATime<B> {
-    fn evaluate(&mut self, pass: Pass, mode: SeededMode, inputs: Inputs, memory: &mut [f32]) -> Result<Array2<f32>> {
-        self.in_turn(|backend| backend.evaluate(pass, mode, inputs, memory))
+    fn evaluate(&mut self, pass: Pass, batch: Batch) -> Result<Outputs> {
+        self.in_turn(|backend| backend.evaluate(pass, batch))
     }
 
-    fn backward(&mut self, output_gradient: &Array2<f32>) -> Result<()> {
-        self.in_turn(|backend| backend.backward(output_gradient))
+    fn backward(&mut self, request: Backward) -> Result<Vec<Vec<f32>>> {
+        self.in_turn(|backend| backend.backward(request))
     }
 
-    fn input_gradient(&mut self, output_gradient: &Array2<f32>) -> Result<Option<Vec<f32>>> {
-        self.in_turn(|backend| backend.input_gradient(output_gradient))
-    }
-
-    fn jacobian_vector_product(&mut self, direction: &[f32]) -> Result<Array2<f32>> {
+    fn jacobian_vector_product(&mut self, direction: &[f32]) -> Result<Vec<f32>> {
         self.in_turn(|backend| backend.jacobian_vector_product(direction))
     }
 
@@ -64,7 +52,7 @@ impl<B: Backend> Backend for OneAtATime<B> {
 /// Freeing a tensor uses the device too.
 impl<B> Drop for OneAtATime<B> {
     fn drop(&mut self) {
-        let _turn = take_turn();
+        let _turn = lock_mps();
         self.0 = None;
     }
 }
@@ -75,10 +63,9 @@ mod tests {
     use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
     use super::*;
-    use crate::approximation::plan::Plan;
     use crate::approximation::torch::Torch;
     use crate::approximation::{CustomTrunk, Device, Layer, Network};
-    use crate::environments::{Observations, Space};
+    use crate::environments::Space;
 
     #[test]
     fn no_two_threads_are_inside_at_once() {
@@ -93,12 +80,14 @@ mod tests {
             })
         });
         let network = Network::new(&Space::vector(1), [Layer::custom(trunk), Layer::dense(1)]);
-        let (plan, inputs) = (Arc::new(Plan::new(&network).unwrap()), Observations::from(&Array2::ones((1, 1))));
+        let (plan, inputs) = (Arc::new(network.plan().unwrap()), bytemuck::bytes_of(&1.0_f32));
         let work = || {
             let mut backend =
                 OneAtATime::new(Torch::new(Arc::clone(&plan), Device::TorchCpu, 1, Default::default()).unwrap());
             (0..5).for_each(|_| {
-                _ = backend.evaluate(Pass::Prediction, SeededMode::Acting, (&inputs).into(), &mut []).unwrap()
+                _ = backend
+                    .evaluate(Pass::Prediction, Batch { rows: 1, observations: inputs, ..Batch::default() })
+                    .unwrap()
             });
         };
         std::thread::scope(|scope| (0..4).for_each(|_| _ = scope.spawn(work)));

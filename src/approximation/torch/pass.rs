@@ -6,15 +6,15 @@ use std::sync::Arc;
 use tch::Tensor;
 use tch::nn::ModuleT;
 
-use super::runtime::{dimensions, upload, without_panic};
-use super::stream::with_own_stream;
-use crate::approximation::Precision;
-use crate::approximation::backend::{Inputs, SeededMode};
+use crate::approximation::backend::Batch;
+use crate::approximation::device::runtime::{dimensions, upload, without_panic};
+use crate::approximation::device::stream::with_own_stream;
+use crate::approximation::linalg::Precision;
 use crate::approximation::plan::{Parameter, Plan};
 use crate::{Error, Result};
 
 /// A view of each array of one flat buffer. Writing to the buffer changes them all.
-pub(super) struct Weights {
+pub struct Weights {
     plan: Arc<Plan>,
     arrays: Vec<Tensor>,
     noise: Tensor,
@@ -33,7 +33,7 @@ impl Weights {
     pub fn new(plan: Arc<Plan>, flat: &Tensor, noise: Tensor) -> Result<Self> {
         let (mut arrays, mut custom_trunk) = (Vec::new(), None);
         if let Some(trunk) = &plan.custom_trunk {
-            let instance = trunk.instantiate(&plan.input, flat.device(), 0)?;
+            let instance = trunk.instantiate(&plan.observation_space, flat.device(), 0)?;
             for ((_, mut variable), array) in instance.variables.into_iter().zip(&plan.parameters) {
                 variable.f_set_data(&view(flat, array)?)?;
                 arrays.push(variable);
@@ -54,37 +54,29 @@ impl Weights {
 }
 
 pub struct TorchPass<'a> {
-    pub inputs: Inputs<'a>,
-    pub(super) weights: &'a Weights,
-    pub(super) mode: SeededMode,
+    pub batch: Batch<'a>,
+    pub weights: &'a Weights,
     pub precision: Precision,
-    /// Each sequence's starting state.
-    pub(super) memory: &'a [f32],
-    /// What each recurrent layer has ended with, and its columns of the memory.
-    pub(super) final_states: Vec<(Range<usize>, Tensor)>,
 }
 
 impl<'a> TorchPass<'a> {
-    /// The value of each node up to and including `last`.
-    pub(super) fn run(&mut self, last: usize, is_remembered: bool) -> Result<Vec<Tensor>> {
-        let (plan, mut values) = (&self.weights.plan, Vec::<Tensor>::new());
-        for (index, node) in plan.nodes[..=last].iter().enumerate() {
-            let value = node.operation.torch(self, &Vec::from_iter(node.inputs.iter().map(|&input| &values[input])))?;
-            values.push(if is_remembered && Some(index) == plan.input_node {
-                value.f_set_requires_grad(true)?
-            } else {
-                value
-            });
+    /// The value of each node up to and including `last`. In a pass that is saved, gradients reach the vectors that it is given.
+    pub fn run(&self, last: usize, is_saved: bool) -> Result<Vec<Tensor>> {
+        let mut values = Vec::<Tensor>::new();
+        for node in &self.plan().nodes[..=last] {
+            let value = self.operation(node, &Vec::from_iter(node.inputs.iter().map(|&input| &values[input])))?;
+            let is_given = is_saved && node.inputs.is_empty() && node.parameters.is_empty() && value.dim() == 2;
+            values.push(if is_given { value.f_detach()?.f_set_requires_grad(true)? } else { value });
         }
         Ok(values)
     }
 
-    pub fn array(&self, range: &Range<usize>) -> &'a Tensor {
-        &self.weights.arrays[self.weights.plan.parameters.partition_point(|array| array.range.end <= range.start)]
+    pub fn plan(&self) -> &'a Plan {
+        &self.weights.plan
     }
 
-    pub fn is_learning(&self) -> bool {
-        matches!(self.mode, SeededMode::Learning { .. })
+    pub fn array(&self, range: &Range<usize>) -> &'a Tensor {
+        &self.weights.arrays[self.weights.plan.parameters.partition_point(|array| array.range.end <= range.start)]
     }
 
     pub fn noise(&self, range: &Range<usize>) -> Result<Tensor> {
@@ -95,37 +87,17 @@ impl<'a> TorchPass<'a> {
         upload(values, shape, self.weights.noise.device())
     }
 
-    pub fn start_state(&self, columns: &Range<usize>) -> Result<Tensor> {
-        let rows = self.memory.chunks_exact(self.weights.plan.memory_size);
-        let state = Vec::from_iter(rows.flat_map(|row| &row[columns.clone()]).copied());
-        self.upload(&state, &[state.len() / columns.len(), columns.len()])
-    }
-
-    pub fn keep_state(&mut self, columns: &Range<usize>, state: Tensor) {
-        self.final_states.push((columns.clone(), state));
-    }
-
     /// The observations are flat, and so is the result.
-    pub fn run_custom_trunk(&self, observations: &Tensor) -> Result<Tensor> {
+    pub fn custom_trunk(&self, observations: &Tensor) -> Result<Tensor> {
         let module = self.weights.custom_trunk.as_ref().ok_or_else(|| Error::invalid("there is no custom trunk"))?;
-        let shaped =
-            observations.f_view([vec![-1], dimensions(self.weights.plan.input.shape())].concat().as_slice())?;
+        let shaped = observations
+            .f_view([vec![-1], dimensions(self.weights.plan.observation_space.shape())].concat().as_slice())?;
         let run = |train| without_panic("the custom trunk", || module.forward_t(&shaped, train));
-        let features = match self.mode {
-            SeededMode::Acting => run(false),
-            SeededMode::Learning { seed } => with_own_stream(shaped.device(), seed, || run(true)),
+        let features = if self.batch.is_learning {
+            with_own_stream(shaped.device(), self.batch.seed, || run(true))
+        } else {
+            run(false)
         }?;
         Ok(features.f_flatten(1, -1)?)
     }
-}
-
-/// On MPS, a convolution reads a strided view wrongly, and gives no error.
-pub fn permuted(tensor: &Tensor, axes: [i64; 4]) -> Result<Tensor> {
-    let view = tensor.f_permute(axes)?;
-    Ok(if view.device() == tch::Device::Mps { view.f_contiguous()? } else { view })
-}
-
-/// Makes a call that takes and gives images with their channels first.
-pub fn channels_first(images: &Tensor, call: impl FnOnce(Tensor) -> Result<Tensor, tch::TchError>) -> Result<Tensor> {
-    Ok(call(permuted(images, [0, 3, 1, 2])?)?.f_permute([0, 2, 3, 1])?)
 }

@@ -1,0 +1,160 @@
+//! Every layer's derivatives, against finite differences.
+
+use ndarray::Array2;
+
+use super::samples::{Sample, sample_networks};
+use crate::approximation::{Approximation, Layer, Mode, Network};
+use crate::environments::{Observations, Space};
+use crate::random::Random;
+
+fn prepared(network: &Network, threads: usize) -> (Approximation, Sample) {
+    let mut f = Approximation::builder(network.clone()).threads(threads).build().unwrap();
+    let sample = Sample::new(network, &mut Random::new(1)).unwrap();
+    f.draw_noise().unwrap();
+    f.forward(sample.inputs()).unwrap();
+    (f, sample)
+}
+
+fn inner(left: &Array2<f32>, right: &Array2<f32>) -> f64 {
+    left.iter().zip(right).map(|(&left, &right)| f64::from(left) * f64::from(right)).sum()
+}
+
+/// The rate of change of `outputs` at 0.
+fn central_difference(mut outputs: impl FnMut(f32) -> Array2<f32>) -> Array2<f32> {
+    const STEP: f32 = 2e-3;
+    (outputs(STEP) - outputs(-STEP)) / (2.0 * STEP)
+}
+
+fn assert_close(
+    found: impl IntoIterator<Item = f32>,
+    expected: impl IntoIterator<Item = f32>,
+    within: f32,
+    what: &str,
+) {
+    let pairs = found.into_iter().zip(expected);
+    let (error, size) = pairs.fold((0.0, 0.0), |(error, size), (a, b)| (error + (a - b).powi(2), size + b.powi(2)));
+    assert!(
+        size > 0.0 && error.sqrt() <= within * f32::sqrt(size),
+        "{what}: off by {} of {}",
+        f32::sqrt(error),
+        f32::sqrt(size)
+    );
+}
+
+/// The Nature network has too many parameters to move one by one; libtorch is its check.
+fn small_networks() -> impl Iterator<Item = (&'static str, Network)> {
+    sample_networks().unwrap().into_iter().filter(|(_, network)| network.observation_space.size() < 1000)
+}
+
+fn moved_outputs(f: &mut Approximation, sample: &Sample, start: &[f32], direction: &[f32]) -> Array2<f32> {
+    central_difference(|step| {
+        f.set_parameters(&start.iter().zip(direction).map(|(value, rate)| value + step * rate).collect::<Vec<_>>())
+            .unwrap();
+        f.predict_as(Mode::Learning, sample.inputs()).unwrap()
+    })
+}
+
+#[test]
+fn the_gradient_of_every_parameter_matches_finite_differences() {
+    for (name, network) in small_networks() {
+        let (mut f, sample) = prepared(&network, 2);
+        f.backward(&sample.upstream).unwrap();
+        let (start, gradients, plan) = (f.parameters().unwrap(), f.gradients().unwrap(), f.plan.clone());
+        for array in plan.parameters.iter().filter(|array| !array.is_statistic) {
+            let slope = |index: usize| {
+                let direction: Vec<f32> = (0..start.len()).map(|other| f32::from(other == index)).collect();
+                inner(&moved_outputs(&mut f, &sample, &start, &direction), &sample.upstream) as f32
+            };
+            let what = format!("{name}, {}", array.name);
+            assert_close(gradients[array.range.clone()].to_vec(), array.range.clone().map(slope), 1e-2, &what);
+        }
+    }
+}
+
+#[test]
+fn jacobian_vector_products_match_finite_differences() {
+    for (name, network) in small_networks() {
+        let (mut f, sample) = prepared(&network, 2);
+        let (start, mut random) = (f.parameters().unwrap(), Random::new(2));
+        let direction: Vec<f32> = start.iter().map(|_| 0.1 * random.normal()).collect();
+        let product = f.jacobian_vector_product(&direction).unwrap();
+        assert_close(product, moved_outputs(&mut f, &sample, &start, &direction), 1e-2, name);
+    }
+}
+
+#[test]
+fn input_gradients_match_finite_differences_and_leave_the_parameters_alone() {
+    for (name, network) in small_networks() {
+        let (mut f, sample) = prepared(&network, 1);
+        if !sample.has_input_gradient {
+            continue;
+        }
+        let gradient = f.input_gradient(&sample.upstream).unwrap();
+        assert!(f.gradients().unwrap().iter().all(|&value| value == 0.0), "{name}");
+        let rows = Array2::from_shape_vec(
+            (gradient.nrows(), network.observation_space.size()),
+            sample.observations.as_floats().unwrap().to_vec(),
+        )
+        .unwrap();
+        let slope = |(place, _)| {
+            let rates = central_difference(|step| {
+                let mut moved = sample.actions.clone().unwrap_or(rows.clone());
+                moved[place] += step;
+                let moved = match sample.actions {
+                    Some(_) => Sample { actions: Some(moved), ..sample.clone() },
+                    None => Sample { observations: Observations::from(&moved), ..sample.clone() },
+                };
+                f.predict_as(Mode::Learning, moved.inputs()).unwrap()
+            });
+            inner(&rates, &sample.upstream) as f32
+        };
+        assert_close(gradient.clone(), gradient.indexed_iter().map(slope), 1e-2, name);
+    }
+}
+
+/// A batch shares repeated fields between images, is split among threads and goes through matrix products. One
+/// observation alone does none of that.
+#[test]
+fn a_batch_gives_what_its_rows_give_one_by_one() {
+    for (name, network) in sample_networks().unwrap() {
+        let (mut whole, sample) = prepared(&network, 2);
+        let sample = Sample { hidden_state: None, ..sample };
+        // In learning, batch norm is meant to mix the rows.
+        let outputs = whole.forward_as(Mode::Acting, sample.inputs()).unwrap();
+        whole.backward(&sample.upstream).unwrap();
+        let (mut single, _) = prepared(&network, 1);
+        for row in 0..outputs.nrows() {
+            let select = |array: &Array2<f32>| array.select(ndarray::Axis(0), &[row]);
+            let observations = Observations::stack([&sample.observations.get(row).unwrap()]).unwrap();
+            let one = Sample {
+                observations,
+                actions: sample.actions.as_ref().map(select),
+                fractions: sample.fractions.as_ref().map(select),
+                upstream: select(&sample.upstream),
+                ..sample.clone()
+            };
+            assert_close(select(&outputs), single.forward_as(Mode::Acting, one.inputs()).unwrap(), 1e-5, name);
+            single.backward(&one.upstream).unwrap();
+        }
+        assert_close(whole.gradients().unwrap(), single.gradients().unwrap(), 1e-5, name);
+    }
+}
+
+#[test]
+fn rows_that_are_shared_among_threads_give_what_one_thread_gives() {
+    let head = [Layer::dense(200), Layer::relu(), Layer::dense(150), Layer::norm(), Layer::dense(1)];
+    let network = Network::new(&Space::vector(5), []).with_actions(2).head(head.clone()).head(head);
+    let mut random = Random::new(0);
+    let [observations, actions, upstream] =
+        [5, 2, 2].map(|width| Array2::from_shape_simple_fn((101, width), || random.normal()));
+    let [alone, shared] = [1, 3].map(|threads| {
+        let mut f = Approximation::builder(network.clone()).threads(threads).build().unwrap();
+        assert!(!f.plan.is_small());
+        let outputs = f.forward((&Observations::from(&observations), &actions)).unwrap();
+        (0..2).for_each(|_| f.backward(&upstream).unwrap());
+        let rates = f.jacobian_vector_product(&f.parameters().unwrap()).unwrap();
+        let [outputs, of_actions, rates] = [outputs, f.input_gradient(&upstream).unwrap(), rates].map(Vec::from_iter);
+        [outputs, of_actions, rates, f.gradients().unwrap()]
+    });
+    alone.into_iter().zip(shared).for_each(|(alone, shared)| assert_close(shared, alone, 1e-5, "shards"));
+}

@@ -1,0 +1,90 @@
+//! The matrix product that most layers are built on.
+
+use ndarray::ArrayView2;
+
+use super::prelude::*;
+use crate::approximation::linalg::matrix::{Write, multiply, rows, rows_mut};
+
+#[derive(Clone, Deref)]
+pub struct Linear {
+    #[deref]
+    affine: Affine,
+    /// The gradient, or the rate of change, between the product and its ReLU.
+    between: Floats,
+}
+
+impl Linear {
+    pub fn new(affine: &Affine) -> Self {
+        Self { affine: affine.clone(), between: Floats::new() }
+    }
+
+    #[inline]
+    pub fn weights_in<'a>(&self, parameters: &'a [f32]) -> ArrayView2<'a, f32> {
+        rows(&parameters[self.weights.clone()], self.outputs)
+    }
+
+    #[inline]
+    pub fn apply(&self, context: Context, input: &[f32], output: &mut Floats) {
+        let input = rows(input, self.inputs);
+        self.apply_to(context, input, output.sized(input.nrows() * self.outputs));
+    }
+
+    #[inline]
+    pub fn apply_to(&self, context: Context, input: ArrayView2<f32>, output: &mut [f32]) {
+        self.product(context, input, self.has_relu, output);
+    }
+
+    #[inline]
+    pub fn product(&self, context: Context, input: ArrayView2<f32>, relu: bool, output: &mut [f32]) {
+        let write = Write::Layer { biases: &context.parameters[self.biases.clone()], relu };
+        multiply(context.pool, input, self.weights_in(context.parameters), write, rows_mut(output, self.outputs));
+    }
+
+    pub fn add_weight_gradient(
+        &self,
+        context: Context,
+        input: ArrayView2<f32>,
+        upstream: &[f32],
+        gradients: &mut [f32],
+    ) {
+        let weights = rows_mut(&mut gradients[self.weights.clone()], self.outputs);
+        multiply(context.pool, input.t(), rows(upstream, self.outputs), Write::Add, weights);
+    }
+
+    /// Adds `input` · weights to `sums`.
+    pub fn add_product(&self, context: Context, input: ArrayView2<f32>, sums: &mut [f32]) {
+        multiply(context.pool, input, self.weights_in(context.parameters), Write::Add, rows_mut(sums, self.outputs));
+    }
+}
+
+impl Kernel for Linear {
+    fn forward(&mut self, context: Context, inputs: ForwardInputs, output: &mut Value) {
+        self.apply(context, inputs.rows(0), &mut output.rows);
+    }
+
+    fn backward(&mut self, context: Context, saved: SavedActivations, upstream: &[f32], gradients: GradientOutputs) {
+        if self.has_relu {
+            Function::RELU.times_slope(saved.output, saved.output, upstream, self.between.sized(upstream.len()));
+        }
+        let upstream = if self.has_relu { &self.between } else { upstream };
+        if let Some(gradients) = gradients.parameters {
+            add_rows(&mut gradients[self.biases.clone()], upstream);
+            self.add_weight_gradient(context, rows(saved.input, self.inputs), upstream, gradients);
+        }
+        if let Some(downstream) = gradients.input {
+            let downstream = rows_mut(downstream.sized(saved.input.len()), self.inputs);
+            let weights = self.weights_in(context.parameters);
+            multiply(context.pool, rows(upstream, self.outputs), weights.t(), Write::Replace, downstream);
+        }
+    }
+
+    fn tangent(&mut self, context: Context, saved: SavedActivations, tangents: Tangents, result: &mut Floats) {
+        let input = rows(saved.input, self.inputs);
+        let rate = result.sized(input.nrows() * self.outputs);
+        self.product(Context { parameters: tangents.parameters, ..context }, input, false, rate);
+        self.add_product(context, rows(tangents.input, self.inputs), rate);
+        if self.has_relu {
+            Function::RELU.times_slope(saved.output, saved.output, self.between.copied(rate), rate);
+        }
+    }
+}

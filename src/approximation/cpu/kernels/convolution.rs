@@ -1,0 +1,125 @@
+use super::affine::Linear;
+use super::prelude::*;
+use crate::approximation::cpu::fields::Fields;
+use crate::approximation::cpu::gather::{gather, scatter};
+use crate::approximation::linalg::matrix::rows;
+
+/// The values that are gathered at a time, so that they are still in the second-level cache when they are multiplied.
+const PIECE: usize = 1 << 16;
+
+/// The pixels across a cell of an image. An observation that one convolution alone reads is cut into the largest cells that make up its
+/// windows.
+pub fn cell_side(plan: &Plan, image: usize) -> usize {
+    let mut readers = plan.nodes.iter().filter(|node| node.inputs.contains(&image)).map(|node| &node.operation);
+    match (&plan.nodes[image].operation, readers.next(), readers.next()) {
+        (
+            Operation::Observation { .. },
+            Some(&Operation::Convolution(Window { kernel, stride, padding: 0, .. }, _)),
+            None,
+        ) => (1..=kernel).rev().find(|&side| kernel.is_multiple_of(side) && stride.is_multiple_of(side)).unwrap_or(1),
+        _ => 1,
+    }
+}
+
+/// A dense layer over each distinct field, whose values are gathered as (row, column, channel).
+pub struct Convolution {
+    window: Window,
+    /// The pixels across a cell of the input.
+    side: usize,
+    affine: Linear,
+    fields: Fields,
+    /// A field is read row by row, so each of its cells is taken as `side` strips of one pixel's height.
+    strips: Vec<u32>,
+    /// The values of one piece of the fields.
+    gathered: Floats,
+    /// The gradient, or the rate of change, of `gathered`.
+    by_field: Floats,
+}
+
+impl Convolution {
+    pub fn new(window: Window, side: usize, affine: &Affine) -> Self {
+        let (fields, strips, [gathered, by_field]) = Default::default();
+        Self { window, side, affine: Linear::new(affine), fields, strips, gathered, by_field }
+    }
+
+    fn strip_width(&self) -> usize {
+        self.window.input.channels * self.side
+    }
+
+    fn list_strips(&mut self) {
+        let (side, across) = (self.side, self.window.kernel / self.side);
+        self.strips.resize(self.fields.sources.len() * side, 0);
+        match [side, across] {
+            [1, _] => self.strips.copy_from_slice(&self.fields.sources),
+            [4, 2] => cut_cells(&self.fields.sources, [4, 2], &mut self.strips),
+            sizes => cut_cells(&self.fields.sources, sizes, &mut self.strips),
+        }
+    }
+
+    /// The strips of a piece, and the values of its output.
+    fn piece_lengths(&self) -> [usize; 2] {
+        let fields = (PIECE / self.affine.inputs / 6).max(1) * 6;
+        [fields * self.affine.inputs / self.strip_width(), fields * self.affine.outputs]
+    }
+}
+
+#[inline(always)]
+fn cut_cells(cells: &[u32], [side, across]: [usize; 2], strips: &mut [u32]) {
+    for (cells, strips) in cells.chunks_exact(across).zip(strips.chunks_exact_mut(side * across)) {
+        for (place, strip) in strips.iter_mut().enumerate() {
+            *strip = cells[place % across] * side as u32 + (place / across) as u32;
+        }
+    }
+}
+
+impl Kernel for Convolution {
+    fn forward(&mut self, context: Context, inputs: ForwardInputs, output: &mut Value) {
+        self.fields.find_windows(inputs, self.window.in_cells(self.side), &mut output.map);
+        self.list_strips();
+        let ([strips, outputs], output) =
+            (self.piece_lengths(), output.rows.sized(output.map.distinct * self.affine.outputs));
+        for (strips, output) in self.strips.chunks(strips).zip(output.chunks_mut(outputs)) {
+            gather(inputs.rows(0), self.strip_width(), strips, &mut self.gathered);
+            self.affine.apply_to(context, rows(&self.gathered, self.affine.inputs), output);
+        }
+    }
+
+    fn backward(&mut self, context: Context, saved: SavedActivations, upstream: &[f32], gradients: GradientOutputs) {
+        let ([strips, outputs], width) = (self.piece_lengths(), self.strip_width());
+        let (mut parameters, mut downstream) =
+            (gradients.parameters, gradients.input.map(|input| input.zeroed(saved.input.len())));
+        for (strips, (output, upstream)) in
+            self.strips.chunks(strips).zip(saved.output.chunks(outputs).zip(upstream.chunks(outputs)))
+        {
+            gather(saved.input, width, strips, &mut self.gathered);
+            let gradients = GradientOutputs {
+                parameters: parameters.as_deref_mut(),
+                input: downstream.is_some().then_some(&mut self.by_field),
+            };
+            self.affine.backward(
+                context,
+                SavedActivations { input: &self.gathered, output, ..saved },
+                upstream,
+                gradients,
+            );
+            if let Some(downstream) = &mut downstream {
+                scatter(&self.by_field, width, strips, downstream);
+            }
+        }
+    }
+
+    fn tangent(&mut self, context: Context, saved: SavedActivations, tangents: Tangents, result: &mut Floats) {
+        let ([strips, outputs], width, mut rate) = (self.piece_lengths(), self.strip_width(), Floats::new());
+        result.clear();
+        for (strips, output) in self.strips.chunks(strips).zip(saved.output.chunks(outputs)) {
+            gather(saved.input, width, strips, &mut self.gathered);
+            gather(tangents.input, width, strips, &mut self.by_field);
+            let (saved, tangents) = (
+                SavedActivations { input: &self.gathered, output, ..saved },
+                Tangents { input: &self.by_field, ..tangents },
+            );
+            self.affine.tangent(context, saved, tangents, &mut rate);
+            result.extend_from_slice(&rate);
+        }
+    }
+}

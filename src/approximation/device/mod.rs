@@ -1,0 +1,143 @@
+//! Where networks run, and what talks to libtorch apart from any network.
+
+#[cfg(feature = "torch")]
+mod queued;
+#[cfg(feature = "torch")]
+pub mod runtime;
+#[cfg(feature = "torch")]
+pub mod stream;
+#[cfg(feature = "torch")]
+mod trunk;
+#[cfg(not(feature = "torch"))]
+#[path = "without_torch.rs"]
+mod trunk;
+
+use std::fmt;
+use std::str::FromStr;
+use std::sync::Once;
+
+#[cfg(feature = "torch")]
+pub use self::queued::Queued;
+pub use self::trunk::CustomTrunk;
+use super::linalg::{Precision, matrix::has_bfloat16};
+use crate::error::say;
+use crate::{Error, Result};
+
+pub(crate) const MAX_THREADS: usize = 1024;
+
+/// The threads to use unless told. One minibatch has too little work for more than eight.
+pub(crate) fn available_threads() -> usize {
+    std::thread::available_parallelism().map_or(1, |cores| cores.get().min(8))
+}
+
+/// What a custom trunk gives, and the name and shape of each of its variables.
+pub struct TrunkShape {
+    pub features: usize,
+    pub arrays: Vec<(String, Vec<usize>)>,
+}
+
+/// Where networks run. What is saved on one device loads on any other.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Device {
+    /// `cpu`: our own kernels, in pure Rust. For small networks this is the fastest choice.
+    #[default]
+    Cpu,
+    /// `torch-cpu`: libtorch, on the CPU.
+    TorchCpu,
+    /// `cuda` or `cuda:N`: libtorch, on an NVIDIA GPU.
+    Cuda(usize),
+    /// `mps`: libtorch, on an Apple GPU.
+    Mps,
+    /// `auto`: a GPU if there is one, and otherwise `cpu`, with the reason on standard error.
+    Auto,
+}
+
+const NAMES: [(&str, Device); 5] = [
+    ("cpu", Device::Cpu),
+    ("torch-cpu", Device::TorchCpu),
+    ("cuda", Device::Cuda(0)),
+    ("mps", Device::Mps),
+    ("auto", Device::Auto),
+];
+
+impl Device {
+    /// The device that [`Auto`](Self::Auto) stands for here. Any other device stands for itself, and if it cannot
+    /// be used, the error says why: a named device never falls back to another.
+    pub fn resolve(self) -> Result<Self> {
+        match self {
+            Self::Cpu => Ok(self),
+            Self::Auto => Ok(Self::first_gpu().unwrap_or_else(|causes| {
+                static ONCE: Once = Once::new();
+                ONCE.call_once(|| say(format!("note: `auto` takes the CPU, since {causes}")));
+                Self::Cpu
+            })),
+            _ => match self.probe() {
+                Ok(()) => Ok(self),
+                Err(error) => Err(error.context(format!("the device `{self}` cannot be used"))),
+            },
+        }
+    }
+
+    /// The precision that this device, which has been resolved, uses when it is asked for `wanted`.
+    pub(crate) fn precision(self, wanted: Precision) -> Precision {
+        let lack = match self {
+            _ if wanted == Precision::F32 => return wanted,
+            Self::Cuda(_) => return wanted,
+            Self::Mps => "it is not supported on `mps`",
+            _ if has_bfloat16() => return wanted,
+            _ => "this CPU lacks AVX-512 BF16",
+        };
+        static ONCE: Once = Once::new();
+        ONCE.call_once(|| say(format!("note: 32-bit floats are used in place of `bf16`, since {lack}")));
+        Precision::F32
+    }
+
+    /// The GPU that `auto` takes, or why there is none. A system can have only one of the two kinds.
+    pub(crate) fn first_gpu() -> Result<Self> {
+        if cfg!(target_os = "macos") { Self::Mps } else { Self::Cuda(0) }.resolve()
+    }
+
+    /// How many CUDA devices there are to use. Asking claims no memory on any of them.
+    #[cfg_attr(not(feature = "cli"), allow(dead_code))]
+    pub(crate) fn gpu_count() -> usize {
+        #[cfg(feature = "torch")]
+        return runtime::gpu_count();
+        #[cfg(not(feature = "torch"))]
+        0
+    }
+
+    #[cfg(feature = "torch")]
+    fn probe(self) -> Result<()> {
+        runtime::open(self).map(drop)
+    }
+
+    #[cfg(not(feature = "torch"))]
+    fn probe(self) -> Result<()> {
+        Err(crate::features::TORCH.missing("it"))
+    }
+}
+
+impl FromStr for Device {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let name = text.trim().to_lowercase().replace('_', "-");
+        let numbered = name.strip_prefix("cuda:").and_then(|index| index.parse().ok()).map(Self::Cuda);
+        let named = NAMES.iter().find(|(known, _)| *known == name).map(|&(_, device)| device);
+        let unknown = || {
+            let likely = if name == "gpu" { "cuda" } else { &name };
+            Error::unknown(format!("unknown device `{text}`"), likely, NAMES.map(|(known, _)| known))
+        };
+        numbered.or(named).ok_or_else(unknown)
+    }
+}
+
+impl fmt::Display for Device {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Cuda(index) => write!(formatter, "cuda:{index}"),
+            _ => formatter.write_str(NAMES.iter().find(|(_, device)| device == self).map_or("", |(name, _)| name)),
+        }
+    }
+}

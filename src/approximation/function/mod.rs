@@ -1,0 +1,362 @@
+//! A network that runs and learns: its passes, its gradients and its optimiser, over either back end.
+
+mod backpropagation;
+mod builder;
+mod derivatives;
+mod inputs;
+mod pending;
+mod saving;
+mod state;
+
+use std::cell::RefCell;
+use std::fmt;
+use std::sync::Arc;
+
+use ndarray::Array2;
+
+pub use self::backpropagation::{Differentiable, DifferentiableInputs, backpropagate};
+use self::builder::Training;
+pub use self::builder::{ApproximationBuilder, Target};
+use self::derivatives::LastForward;
+pub use self::inputs::Inputs;
+pub use self::pending::Pending;
+use self::state::{LazyState, State};
+use super::backend::{Backend, Batch, Buffer, Pass};
+use super::device::Device;
+use super::layers::Network;
+use super::linalg::Precision;
+use super::optimizer::OptimizerStep;
+use super::plan::{ACTIONS, Plan};
+use crate::environments::Observations;
+use crate::error::ensure;
+use crate::logging::Scalars;
+use crate::{Error, ErrorKind, Result};
+
+/// What a pass is for. It matters to [batch norm](super::Layer::batch_norm), and is a [custom trunk](super::CustomTrunk)'s
+/// `train` flag.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Mode {
+    /// There is no dropout, batch norm uses its running statistics, and the network stays as it is.
+    Acting,
+    /// Dropout draws its masks, and batch norm uses the batch's statistics and moves its running ones.
+    Learning,
+}
+
+/// A network together with its optimiser, its target network and its clipping.
+///
+/// An update is [`forward`](Self::forward), a loss that gives its gradient with respect to the outputs,
+/// [`backward`](Self::backward) and [`step`](Self::step). Outputs have a row for each observation.
+/// [`backpropagate`] takes a loss through several networks, or through one several times.
+pub struct Approximation {
+    name: String,
+    pub(super) network: Arc<Network>,
+    pub(super) plan: Arc<Plan>,
+    device: Device,
+    state: RefCell<LazyState>,
+    training: Training,
+    updates: u64,
+    /// It is forgotten when the parameters or the noise change.
+    last_forward: Option<LastForward>,
+    /// The state that the latest pass ended with, as a row for each of its sequences.
+    hidden_state: Array2<f32>,
+}
+
+impl Approximation {
+    /// Starts to make one.
+    pub fn builder(network: Network) -> ApproximationBuilder {
+        ApproximationBuilder::new(network)
+    }
+
+    /// The outputs in [`Mode::Learning`], remembered for [`backward`](Self::backward) and the other derivatives.
+    ///
+    /// Only the last pass is remembered. For a loss on two batches, follow each `forward` with its own `backward`: their
+    /// gradients add up until the next [`step`](Self::step). Two passes and then two gradients are an error.
+    pub fn forward<'a>(&mut self, inputs: impl Into<Inputs<'a>>) -> Result<Array2<f32>> {
+        self.forward_as(Mode::Learning, inputs)
+    }
+
+    /// A [`forward`](Self::forward) in either mode. A critic that is only asked for its gradient is run in [`Mode::Acting`].
+    pub fn forward_as<'a>(&mut self, mode: Mode, inputs: impl Into<Inputs<'a>>) -> Result<Array2<f32>> {
+        let previous = self.last_forward.take();
+        let outputs = self.evaluate(Pass::Saved(0), mode, inputs.into())?;
+        self.last_forward = Some(LastForward::new(outputs.nrows(), previous));
+        Ok(outputs)
+    }
+
+    /// The outputs in [`Mode::Acting`], leaving the last [`forward`](Self::forward) remembered.
+    pub fn predict<'a>(&mut self, inputs: impl Into<Inputs<'a>>) -> Result<Array2<f32>> {
+        self.predict_as(Mode::Acting, inputs)
+    }
+
+    /// A [`predict`](Self::predict) in either mode.
+    pub fn predict_as<'a>(&mut self, mode: Mode, inputs: impl Into<Inputs<'a>>) -> Result<Array2<f32>> {
+        self.evaluate(Pass::Prediction, mode, inputs.into())
+    }
+
+    /// The target network's outputs in [`Mode::Acting`], or the network's own if it keeps no target.
+    pub fn target<'a>(&mut self, inputs: impl Into<Inputs<'a>>) -> Result<Array2<f32>> {
+        self.evaluate(self.target_pass(), Mode::Acting, inputs.into())
+    }
+
+    fn target_pass(&self) -> Pass {
+        if self.training.target.is_some() { Pass::Target } else { Pass::Prediction }
+    }
+
+    /// The trunk's features, as observations for another network that uses the trunk without training it.
+    pub fn features(&mut self, observations: &Observations) -> Result<Observations> {
+        Ok(Observations::from(&self.evaluate(Pass::Features, Mode::Acting, observations.into())?))
+    }
+
+    /// The values in the hidden state that its recurrent layers carry from step to step. Most networks have none.
+    #[doc(alias("hidden_state_size"))]
+    pub fn memory_size(&self) -> usize {
+        self.plan.hidden_state_size()
+    }
+
+    /// The hidden state of each sequence after the last step of the latest pass, to give to [`Inputs::with_memory`].
+    #[doc(alias("hidden_state"))]
+    pub fn memory(&self) -> Array2<f32> {
+        self.hidden_state.clone()
+    }
+
+    fn evaluate(&mut self, pass: Pass, mode: Mode, inputs: Inputs) -> Result<Array2<f32>> {
+        let outputs = self.run(pass, mode, inputs, |backend, batch| backend.evaluate(pass, batch))?;
+        let shape = (inputs.sequences(), if pass == Pass::Features { 0 } else { self.memory_size() });
+        self.hidden_state = Array2::from_shape_vec(shape, outputs.hidden_state).map_err(Error::invalid)?;
+        self.checked(pass, outputs.values)
+    }
+
+    /// Checks the inputs, and gives them to a call of the back end.
+    fn run<T>(
+        &mut self,
+        pass: Pass,
+        mode: Mode,
+        inputs: Inputs,
+        call: impl FnOnce(&mut dyn Backend, Batch) -> Result<T>,
+    ) -> Result<T> {
+        let named = inputs.checked(&self.name, &self.plan, pass != Pass::Features)?;
+        let (State { backend, random }, is_learning) = (self.state.get_mut().get()?, mode == Mode::Learning);
+        let batch = Batch {
+            rows: inputs.observations.len(),
+            observations: inputs.observations.raw(),
+            inputs: named.each_ref().map(|input| &**input),
+            sequences: inputs.sequences(),
+            first: inputs.first.unwrap_or_default(),
+            is_learning,
+            seed: if is_learning && self.plan.custom_trunk.is_some() { random.next_seed() } else { 0 },
+        };
+        call(&mut **backend, batch)
+    }
+
+    fn checked(&self, pass: Pass, outputs: Vec<f32>) -> Result<Array2<f32>> {
+        if !all_finite(&outputs) {
+            // A GPU does not report its gradients as it goes, so a bad one first shows here.
+            self.check_gradient_norm(self.gradient_norm()?)?;
+            return Err(self.not_finite("an output"));
+        }
+        to_array(outputs, self.plan.width(pass.ends(&self.plan).0))
+    }
+
+    /// Clips the gradients, takes an optimiser step, clears them, and moves the target if that is due.
+    pub fn step(&mut self) -> Result<()> {
+        let Training { target, ranks, .. } = self.training;
+        self.last_forward = None;
+        if ranks.count() > 1 {
+            self.set_gradients(&self.gradients()?)?;
+        }
+        let step = OptimizerStep::new(self.training.settings, self.updates + 1);
+        if let Some(norm) = self.backend()?.step(step)? {
+            self.check_gradient_norm(norm)?;
+        }
+        self.updates += 1;
+        match target {
+            Some(target) if self.updates.is_multiple_of(target.period_updates) => {
+                self.backend()?.move_target(target.rate as f32)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Draws new noise for the noisy layers, and other noise for those of the target. It holds until the next draw.
+    pub fn draw_noise(&mut self) -> Result<()> {
+        if self.plan.noise_len == 0 {
+            return Ok(());
+        }
+        self.last_forward = None;
+        let State { backend, random } = self.state.get_mut().get()?;
+        for buffer in [Buffer::Noise, Buffer::TargetNoise] {
+            let normals = (0..self.plan.noise_len).map(|_| random.normal());
+            backend.write(buffer, &normals.map(|x| x.abs().sqrt().copysign(x)).collect::<Vec<_>>())?;
+        }
+        Ok(())
+    }
+
+    /// Sets the learning rate of the steps to come.
+    pub fn set_learning_rate(&mut self, learning_rate: f64) {
+        self.training.learning_rate = learning_rate;
+    }
+
+    /// The learning rate of the next step.
+    pub fn learning_rate(&self) -> f64 {
+        self.training.learning_rate
+    }
+
+    /// The number of steps so far.
+    pub fn updates(&self) -> u64 {
+        self.updates
+    }
+
+    /// The norm of the last step's gradients, before clipping.
+    pub fn gradient_norm(&self) -> Result<f32> {
+        Ok(self.read(Buffer::GradientNorm)?[0])
+    }
+
+    /// Sets `learning_rate` and `gradient_norm`, each behind `prefix`, once there has been a step.
+    pub fn report(&self, prefix: &str, scalars: &mut Scalars) -> Result<()> {
+        if self.updates > 0 {
+            scalars.set(&format!("{prefix}learning_rate"), self.learning_rate());
+            scalars.set(&format!("{prefix}gradient_norm"), self.gradient_norm()?);
+        }
+        Ok(())
+    }
+
+    /// The number of outputs for each observation.
+    pub fn outputs(&self) -> usize {
+        self.plan.outputs()
+    }
+
+    pub(crate) fn first_head_width(&self) -> usize {
+        self.plan.head_widths.first().copied().unwrap_or(self.outputs())
+    }
+
+    pub(crate) fn takes_actions(&self) -> bool {
+        self.plan.input(ACTIONS).is_some()
+    }
+
+    /// The name of each array of parameters, such as `trunk.0.weight` or `head0.0.bias`, and its place among
+    /// [all of them](Self::parameters).
+    pub fn parameter_ranges(&self) -> impl Iterator<Item = (&str, std::ops::Range<usize>)> {
+        self.plan.parameters.iter().map(|array| (array.name.as_str(), array.range.clone()))
+    }
+
+    /// Its layers and the number of its parameters, on one line.
+    pub fn describe(&self) -> String {
+        format!("{} ({} parameters)", self.network, self.plan.parameter_count())
+    }
+
+    /// Where it runs. This is never [`Device::Auto`].
+    pub fn device(&self) -> Device {
+        self.device
+    }
+
+    /// All the parameters, flat. Their order is the same on every device.
+    pub fn parameters(&self) -> Result<Vec<f32>> {
+        self.read(Buffer::Parameters)
+    }
+
+    /// Replaces the parameters. The target stays as it is.
+    pub fn set_parameters(&mut self, parameters: &[f32]) -> Result<()> {
+        self.check_flat(parameters)?;
+        self.last_forward = None;
+        if self.training.target.is_some() {
+            return self.backend()?.write(Buffer::Parameters, parameters);
+        }
+        self.start_from(parameters)
+    }
+
+    /// The gradients added up since the last step, in the order of the parameters. With several
+    /// [`ranks`](ApproximationBuilder::ranks) they are the average, and every rank must make this call.
+    pub fn gradients(&self) -> Result<Vec<f32>> {
+        let mut gradients = self.read(Buffer::Gradients)?;
+        self.training.ranks.average(&mut gradients);
+        Ok(gradients)
+    }
+
+    /// Returns the [`gradients`](Self::gradients), and clears them.
+    pub fn take_gradients(&mut self) -> Result<Vec<f32>> {
+        let gradients = self.gradients()?;
+        self.set_gradients(&vec![0.0; gradients.len()])?;
+        Ok(gradients)
+    }
+
+    /// Replaces the gradients that the next step will use.
+    pub fn set_gradients(&mut self, gradients: &[f32]) -> Result<()> {
+        self.check_flat(gradients)?;
+        self.backend()?.write(Buffer::Gradients, gradients)
+    }
+
+    /// A copy to act with: the same weights on the same device, with one thread, 32-bit floats, no target and no noise.
+    pub fn frozen(&self) -> Result<Self> {
+        let mut backend = builder::backend(&self.plan, self.device, 1, Precision::F32)?;
+        backend.write(Buffer::Parameters, &self.parameters()?)?;
+        let random = self.state.borrow_mut().get()?.random.clone();
+        Ok(Self {
+            name: self.name.clone(),
+            network: Arc::clone(&self.network),
+            plan: Arc::clone(&self.plan),
+            state: LazyState::started(State { backend, random }).into(),
+            training: Training { target: None, ..self.training },
+            updates: 0,
+            last_forward: None,
+            hidden_state: Array2::default((0, 0)),
+            ..*self
+        })
+    }
+
+    /// Starts to make another of the same layers, on the same device.
+    pub(crate) fn sibling(&self) -> ApproximationBuilder {
+        Self::builder(Network::clone(&self.network)).name(&self.name).device(self.device)
+    }
+
+    /// Replaces the parameters, and those of the target.
+    pub(crate) fn start_from(&mut self, parameters: &[f32]) -> Result<()> {
+        self.check_flat(parameters)?;
+        self.last_forward = None;
+        self.state.get_mut().replace_weights(parameters, self.training.target.is_some())
+    }
+
+    fn backend(&mut self) -> Result<&mut dyn Backend> {
+        Ok(&mut *self.state.get_mut().get()?.backend)
+    }
+
+    fn read(&self, buffer: Buffer) -> Result<Vec<f32>> {
+        self.state.borrow_mut().get()?.backend.read(buffer)
+    }
+
+    fn check_flat(&self, values: &[f32]) -> Result<()> {
+        let count = self.plan.parameter_count();
+        ensure!(values.len() == count, "`{}` has {count} parameters, not {}", self.name, values.len());
+        Ok(())
+    }
+
+    fn check_gradient_norm(&self, norm: f32) -> Result<()> {
+        if norm.is_finite() { Ok(()) } else { Err(self.not_finite("the gradient")) }
+    }
+
+    fn not_finite(&self, what: &str) -> Error {
+        not_finite(what, &self.name, self.updates)
+    }
+}
+
+fn not_finite(what: &str, name: &str, updates: u64) -> Error {
+    let cure = if updates > 0 { "; a lower learning rate or smaller rewards may help" } else { "" };
+    Error::new(ErrorKind::NonFinite, format!("{what} of `{name}` is not finite after {updates} updates{cure}"))
+}
+
+fn all_finite(values: &[f32]) -> bool {
+    // Without an early exit, this loop uses vector instructions.
+    values.iter().fold(true, |finite, value| finite & value.is_finite())
+}
+
+fn to_array(values: Vec<f32>, columns: usize) -> Result<Array2<f32>> {
+    Array2::from_shape_vec((values.len() / columns, columns), values).map_err(Error::invalid)
+}
+
+impl fmt::Debug for Approximation {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut fields = formatter.debug_struct("Approximation");
+        fields.field("name", &self.name).field("parameters", &self.plan.parameter_count());
+        fields.field("device", &self.device).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,58 @@
+//! Products in AVX2 or AVX-512. Each tile of the result is summed in registers, and gets its biases and its ReLU on the way
+//! out. Small weights are read where they lie, and large ones are copied a panel at a time.
+#![allow(unsafe_code)]
+
+mod block;
+mod copying;
+mod lanes;
+mod narrow;
+mod panels;
+
+use std::cell::RefCell;
+
+use ndarray::{ArrayView2, ArrayViewMut2};
+
+use self::copying::copy_rows;
+pub(super) use self::copying::has_whole_rows;
+use super::{Write, rows};
+use crate::approximation::linalg::Floats;
+
+thread_local! {
+    static SCRATCH: RefCell<(panels::Scratch, Floats)> = const { RefCell::new(([Floats::new(), Floats::new()], Floats::new())) };
+}
+
+pub(super) fn is_supported() -> bool {
+    is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma") && is_x86_feature_detected!("bmi1")
+}
+
+pub(super) fn multiply(left: ArrayView2<f32>, right: ArrayView2<f32>, write: Write, result: &mut ArrayViewMut2<f32>) {
+    assert!(is_supported());
+    // SAFETY: the CPU has those features.
+    SCRATCH.with_borrow_mut(|(scratch, transposed)| unsafe {
+        match narrow::suits(left, result.ncols()) {
+            true => narrow::multiply(left, right, write, result, (scratch, transposed)),
+            false => panels::multiply(left, right, write, result, Some(scratch)),
+        }
+    });
+}
+
+/// Multiplies with no scratch space, for operands whose rows are whole.
+pub(super) fn multiply_in_place(
+    left: ArrayView2<f32>,
+    right: ArrayView2<f32>,
+    write: Write,
+    result: &mut ArrayViewMut2<f32>,
+) {
+    assert!(is_supported());
+    // SAFETY: the CPU has those features.
+    unsafe { panels::multiply(left, right, write, result, None) }
+}
+
+/// A view of the matrix with each row in one piece, which takes a copy if it is a transpose.
+pub(super) fn with_whole_rows<'a>(matrix: ArrayView2<'a, f32>, copy: &'a mut Floats) -> ArrayView2<'a, f32> {
+    if has_whole_rows(matrix) {
+        return matrix;
+    }
+    copy_rows(matrix, copy.sized(matrix.len()), matrix.ncols());
+    rows(copy, matrix.ncols())
+}
