@@ -5,6 +5,7 @@ use autodidact::{Device, Error, Result, agents, approximation, checkpoint, ensur
 use autodidact::{logging, losses, memory, policies, random, schedule};
 
 mod any_task;
+mod arithmetic;
 mod asking;
 #[cfg(feature = "atari")]
 mod atari;
