@@ -11,9 +11,9 @@ from gymnasium import spaces
 from gymnasium.vector.utils import concatenate, create_empty_array
 from numpy.typing import NDArray
 
+from .._bridge.contract import BridgeError
 from .._bridge.descriptions import space_of, spaces_json
 from .._bridge.envs import StateEncoder
-from .._bridge.server import EXPLAINED_ERRORS
 from .._bridge.spaces import ARRAYS, Actions, Observations, leaves, name_of, part_of, place_of
 from .._native import Task
 
@@ -23,7 +23,7 @@ class Codec:
         try:
             kind = LaidOut if is_laid_out else Observations
             self.observations, self.actions = kind(observation_space, False, lambda _: None), Actions(action_space)
-        except EXPLAINED_ERRORS as error:
+        except BridgeError as error:
             raise ValueError(str(error)) from None
         self.encoder = StateEncoder(self.observations, self.actions, None)
         self.arrays: list[Any] = [(path, part) for path, part in leaves(observation_space) if isinstance(part, ARRAYS)]
@@ -62,7 +62,7 @@ class Codec:
                 check_numbers(np.asarray(part_of(observation, path)), part, path)
             reward, terminated, truncated = outcome
             return b"".join(self.encoder.state(observation, reward, terminated, truncated, info, is_first=is_first))
-        except EXPLAINED_ERRORS as error:
+        except BridgeError as error:
             raise ValueError(str(error)) from None
 
     def states(self, observation: Any, masks: Any, starts: Any) -> tuple[bytes, int | None]:
@@ -70,7 +70,7 @@ class Codec:
         observation, masks = self.unpaired(observation, masks)
         try:
             shapes = [np.shape(part_of(observation, path)) for path, _ in self.arrays]
-        except EXPLAINED_ERRORS as error:
+        except BridgeError as error:
             raise ValueError(str(error)) from None
         (first_path, first), rows = self.arrays[0], shapes[0][0] if shapes[0] else 0
         if len(shapes[0]) <= len(first.shape):

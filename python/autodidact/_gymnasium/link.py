@@ -13,9 +13,10 @@ from typing import Any
 
 import numpy as np
 
+from .._bridge.contract import BridgeError
 from .._bridge.games import GameServer
 from .._bridge.generators import DRAWS, Generators
-from .._bridge.server import EXPLAINED_ERRORS, OK, WARNING, Server, error_reply
+from .._bridge.server import OK, WARNING, Server
 from .._bridge.spaces import Pieces
 
 DESCRIBE = b"\0"
@@ -64,8 +65,8 @@ class Link:
                     yield OK, pieces
                 while self.warnings:
                     yield WARNING, [self.warnings.pop().encode()]
-            except EXPLAINED_ERRORS as error:
-                letter, message = error_reply(error)
+            except BridgeError as error:
+                letter, message = error.reply()
                 yield letter, [message]
             finally:
                 vars(random).update(zip(DRAWS, draws, strict=True))

@@ -13,7 +13,7 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, Vecto
 from gymnasium.vector.utils import batch_space, concatenate, create_empty_array, iterate
 
 from .._bridge.checks import check_normalizer
-from .._bridge.contract import INVALID, BridgeError
+from .._bridge.contract import BridgeError, InputError
 from .._bridge.goals import METHODS, goal_space
 from .._bridge.sub_envs import Attributes, SubEnvs, has_sub_envs, rebuild
 from .._bridge.vectors import close, declared_mode, final_of, info_of, is_envpool, start
@@ -102,11 +102,9 @@ class VectorFactory(UserFactory):
         super().__init__(digest, config)
         self.own, self.is_vector = own, count > 1
         if count not in (1, own.vector.num_envs):
-            raise BridgeError(INVALID, f"`n_envs` is {count}, and this vector environment has {own.vector.num_envs}")
+            raise InputError(f"`n_envs` is {count}, and this vector environment has {own.vector.num_envs}")
         if config["max_episode_steps"] is not None:
-            raise BridgeError(
-                INVALID, "a vector environment takes no `max_episode_steps`; give its own parts a time limit"
-            )
+            raise InputError("a vector environment takes no `max_episode_steps`; give its own parts a time limit")
 
     def make_vector(self, _count: int) -> Any:
         return Unclosable(self.own.vector)

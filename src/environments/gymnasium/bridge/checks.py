@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from .contract import FAILED, INVALID, BridgeError, as_option
+from .contract import InputError, TaskError, as_option
 from .digests import value_digest
 from .generators import Generators
 from .spaces import ARRAYS, Actions, leaves, name_of, place_of
@@ -25,11 +25,10 @@ TRIAL_STEPS = 64
 
 def check_normalizer(name: str | None) -> None:
     if name:
-        raise BridgeError(
-            INVALID,
+        raise InputError(
             f"Gymnasium's `{name}` learns statistics that no test, checkpoint or exported policy would have; remove it and "
             f"turn on the setting `{NORMALIZERS[name]}`, which is saved with the model, or freeze it with "
-            "`update_running_mean = False`",
+            "`update_running_mean = False`"
         )
 
 
@@ -44,7 +43,7 @@ def left_out(observation_spaces: list[Any], config: dict[str, Any]) -> list[str]
 
     for name in named:
         if not any(is_within(path, name) for path in parts):
-            raise BridgeError(INVALID, f"`leave_out` names `{name}`, which is not a part that no network takes")
+            raise InputError(f"`leave_out` names `{name}`, which is not a part that no network takes")
     unnamed = {path: part for path, part in parts.items() if not any(is_within(path, name) for name in named)}
     reasons = {
         path: f"{place_of('observation', path)} is a {type(part).__name__} space, which no network takes"
@@ -54,7 +53,7 @@ def left_out(observation_spaces: list[Any], config: dict[str, Any]) -> list[str]
     if needed and not config.get("is_recorded"):
         option = as_option(config, "leave_out", [*named, *map(name_of, needed)])
         remedy = f"wrap the environment to give it as a Box, or train without it by {option}"
-        raise BridgeError(INVALID, f"{reasons[needed[0]]}; {remedy}")
+        raise InputError(f"{reasons[needed[0]]}; {remedy}")
     return list(reasons.values())
 
 
@@ -69,7 +68,7 @@ def random_action(actions: Actions, flags: Any, generator: np.random.Generator) 
         if size := part.get("discrete"):
             legal = np.arange(size) if flags is None else np.flatnonzero(flags[first : first + size])
             if not legal.size:
-                raise BridgeError(FAILED, "the action mask leaves no legal action")
+                raise TaskError("the action mask leaves no legal action")
             choices.append(legal[generator.integers(legal.size)])
             first += size
         else:
@@ -144,9 +143,8 @@ def check_generators(
     with suppress(Exception):
         names = shared() if generator_states(env) else []
     if names:
-        raise BridgeError(
-            INVALID,
+        raise InputError(
             f"its generator `{names[0]}` ignores the seed that `reset` is given, so every parallel environment and the test "
             "would draw the same numbers; seed it in `reset`, or draw from `self.np_random` after "
-            "`super().reset(seed=seed)`",
+            "`super().reset(seed=seed)`"
         )

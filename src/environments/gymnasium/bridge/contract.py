@@ -13,18 +13,36 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-INVALID, UNAVAILABLE, FAILED = b"i", b"u", b"e"
 RESULTS = {"reset": ["observation", "info"], "step": ["observation", "reward", "terminated", "truncated", "info"]}
 OLD_GYM = "If it was written for the old Gym API, change it so, or wrap it in Shimmy's `GymV21CompatibilityV0`"
 NUMBERS = (int, float, np.bool_, np.integer, np.floating)
 
 
 class BridgeError(Exception):
-    """A failure that one line explains, with no traceback."""
+    """A failure that one line explains, with no traceback. Each kind has its letter in the protocol."""
 
-    def __init__(self, letter: bytes, message: str) -> None:
-        super().__init__(" ".join(message.split()))
-        self.letter = letter
+    letter: bytes
+
+    def reply(self) -> tuple[bytes, bytes]:
+        return self.letter, " ".join(str(self).split()).encode(errors="replace")
+
+
+class InputError(BridgeError):
+    """An id, an option or a space that cannot be used."""
+
+    letter = b"i"
+
+
+class UnavailableError(BridgeError):
+    """Something that this Python or this task lacks."""
+
+    letter = b"u"
+
+
+class TaskError(BridgeError):
+    """A task that does not keep to its API or to its spaces."""
+
+    letter = b"e"
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:
@@ -57,10 +75,10 @@ def check_contract(method: str, result: Any) -> None:
     names = RESULTS[method]
     if not isinstance(result, (tuple, list)) or len(result) != len(names):
         given = f"{len(result)} values" if isinstance(result, (tuple, list)) else f"a {type(result).__name__}"
-        raise BridgeError(FAILED, wrong_count(method, given))
+        raise TaskError(wrong_count(method, given))
     for name, value in zip(names[1:], result[1:], strict=True):
         if name == "info" and not isinstance(value, Mapping):
-            raise BridgeError(FAILED, f"`{method}` returned {value!r:.80} as its `info`, which must be a dictionary")
+            raise TaskError(f"`{method}` returned {value!r:.80} as its `info`, which must be a dictionary")
         if name != "info" and not (
             isinstance(value, NUMBERS)
             or np.ndim(value)
@@ -69,7 +87,7 @@ def check_contract(method: str, result: Any) -> None:
             and hasattr(value, "item")
         ):
             needed = "one number; sum several objectives with weights" if name == "reward" else "True or False"
-            raise BridgeError(FAILED, f"`{method}` returned {value!r:.80} as `{name}`, which must be {needed}")
+            raise TaskError(f"`{method}` returned {value!r:.80} as `{name}`, which must be {needed}")
 
 
 def wrong_count(method: str, given: str) -> str:
@@ -82,6 +100,6 @@ def check_old_api(method: str, error: Exception) -> None:
     if not frames[-1].filename.startswith((os.path.dirname(gymnasium.__file__), os.path.dirname(__file__))):
         return
     if given := re.fullmatch(rf"not enough values to unpack \(expected {len(RESULTS[method])}, got (\d+)\)", message):
-        raise BridgeError(FAILED, wrong_count(method, f"{given[1]} values"))
+        raise TaskError(wrong_count(method, f"{given[1]} values"))
     if re.search(r"reset\(\) got an unexpected keyword argument '(seed|options)'", message):
-        raise BridgeError(FAILED, f"`reset` must take the keywords `seed` and `options`. {OLD_GYM}")
+        raise TaskError(f"`reset` must take the keywords `seed` and `options`. {OLD_GYM}")

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from .checks import check_generators, check_normalizer, random_action
-from .contract import FAILED, NUMBERS, UNAVAILABLE, BridgeError, as_numpy, check_contract, check_old_api
+from .contract import NUMBERS, BridgeError, TaskError, UnavailableError, as_numpy, check_contract, check_old_api
 from .factories import EnvFactory
 from .generators import Generators
 from .goals import Goals, write_info
@@ -76,7 +76,7 @@ class StateEncoder:
             (mask,) = info[METHOD_MASK]
         flags = None if mask is None else flat_mask(as_numpy(mask), self.actions.space)
         if flags is not None and flags.size != self.actions.flags:
-            raise BridgeError(FAILED, f"the action mask has {flags.size} flags for {self.actions.flags} actions")
+            raise TaskError(f"the action mask has {flags.size} flags for {self.actions.flags} actions")
         return flags
 
     def first(self, observation: Any, info: Mapping[Any, Any]) -> Pieces:
@@ -107,8 +107,8 @@ class StateEncoder:
 
 
 def unknown_parameter(name: str) -> BridgeError:
-    return BridgeError(
-        UNAVAILABLE, f"this environment takes no parameter `{name}`; give it an attribute or a method of that name"
+    return UnavailableError(
+        f"this environment takes no parameter `{name}`; give it an attribute or a method of that name"
     )
 
 
@@ -118,7 +118,7 @@ def render(env: Any) -> Any:
     if task.render_mode is None and "rgb_array" in task.metadata.get("render_modes", ()):
         task.render_mode = "rgb_array"
     if env.render_mode != "rgb_array":
-        raise BridgeError(UNAVAILABLE, "this environment does not render in the mode `rgb_array`")
+        raise UnavailableError("this environment does not render in the mode `rgb_array`")
     # Left to themselves, MuJoCo and pygame look for a display.
     if sys.platform == "linux" and not os.environ.get("DISPLAY"):
         os.environ.setdefault("MUJOCO_GL", "osmesa")

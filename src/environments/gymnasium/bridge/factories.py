@@ -15,7 +15,7 @@ from typing import Any
 
 import gymnasium
 
-from .contract import INVALID, UNAVAILABLE, BridgeError, suggestion
+from .contract import InputError, UnavailableError, suggestion
 from .digests import source_digest
 from .wrappers import NO_LIMIT, disable_time_limits, wrapper_chain
 
@@ -56,7 +56,7 @@ def keywords_of(config: dict[str, Any], objects: Mapping[str, Any]) -> dict[str,
             keywords[key] = objects[key]
         elif text.startswith("<"):
             remedy = "give it again, in `env_options` from Python"
-            raise BridgeError(INVALID, f"the option `{key}` was a Python object, {text}, which no file holds; {remedy}")
+            raise InputError(f"the option `{key}` was a Python object, {text}, which no file holds; {remedy}")
         # A later option may have replaced it.
         elif through_json(literal := ast.literal_eval(text)) == keywords.get(key):
             keywords[key] = literal
@@ -108,7 +108,7 @@ def import_module(module: str) -> Any:
     except ModuleNotFoundError as error:
         if not f"{module}.".startswith(f"{error.name}."):
             raise
-        raise BridgeError(INVALID, f"no module `{module}` is in the current folder or in {sys.executable}") from None
+        raise InputError(f"no module `{module}` is in the current folder or in {sys.executable}") from None
 
 
 def register(module: str, env_id: str) -> None:
@@ -158,7 +158,7 @@ class EnvFactory:
 
     def make_vector(self, count: int) -> Any:
         if "num_envs" in self.keywords:
-            raise BridgeError(INVALID, "the option `num_envs` is the hyperparameter `n_envs` here")
+            raise InputError("the option `num_envs` is the hyperparameter `n_envs` here")
         return self.explained(gymnasium.make_vec, self.id, count, **self.keywords | self.vector_limit())
 
     def vector_limit(self) -> dict[str, int]:
@@ -172,7 +172,7 @@ class EnvFactory:
         parameters = signature_of(self.spec.vector_entry_point)
         is_taken = "max_episode_steps" in parameters or any(own.kind is own.VAR_KEYWORD for own in parameters.values())
         if limit and not is_taken:
-            raise BridgeError(INVALID, "this vector environment takes no `max_episode_steps`")
+            raise InputError("this vector environment takes no `max_episode_steps`")
         return {"max_episode_steps": limit or NO_LIMIT} if is_taken else {}
 
     def source_digest(self, env: Any) -> str:
@@ -183,12 +183,12 @@ class EnvFactory:
         try:
             return function(*arguments, **keywords)
         except (gymnasium.error.UnregisteredEnv, gymnasium.error.DeprecatedEnv) as error:
-            raise BridgeError(INVALID, str(error)) from None
+            raise InputError(str(error)) from None
         except gymnasium.error.DependencyNotInstalled as error:
-            raise BridgeError(UNAVAILABLE, str(error)) from None
+            raise UnavailableError(str(error)) from None
         except TypeError as error:
             for key in self.config["keywords"]:
                 if f"unexpected keyword argument '{key}'" in str(error):
                     known = [*self.parameters, *self.config["other_options"]]
-                    raise BridgeError(INVALID, f"unknown option `{key}`; {suggestion(key, known)}") from None
+                    raise InputError(f"unknown option `{key}`; {suggestion(key, known)}") from None
             raise

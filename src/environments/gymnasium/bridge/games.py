@@ -12,7 +12,7 @@ import numpy as np
 from gymnasium import spaces
 
 from .checks import check_generators, left_out, random_action
-from .contract import FAILED, INVALID, UNAVAILABLE, BridgeError, as_option, suggestion
+from .contract import BridgeError, InputError, TaskError, UnavailableError, as_option, suggestion
 from .descriptions import spaces_json
 from .envs import StateEncoder, render
 from .factories import copy_keywords, import_module, keywords_of, registered_digest
@@ -34,9 +34,7 @@ class GameFactory:
         try:
             self.library = import_module("pettingzoo")
         except BridgeError:
-            raise BridgeError(
-                UNAVAILABLE, f"{sys.executable} has no PettingZoo; run `pip install pettingzoo`"
-            ) from None
+            raise UnavailableError(f"{sys.executable} has no PettingZoo; run `pip install pettingzoo`") from None
         self.module, _, self.id = config["id"].rpartition(":")
         import_module(self.module or ("mpe2" if self.id.startswith("mpe/") else ""))
         self.config, self.keywords = config, keywords_of(config, objects or {})
@@ -44,17 +42,17 @@ class GameFactory:
         apis = [api for api, registry in registries.items() if self.id in registry]
         if not apis:
             known = {*registries["aec"], *registries["parallel"]}
-            raise BridgeError(INVALID, f"PettingZoo has no `{self.id}`; {suggestion(self.id, known)}")
+            raise InputError(f"PettingZoo has no `{self.id}`; {suggestion(self.id, known)}")
         self.api = self.keywords.pop("api", apis[0])
         if self.api not in apis:
-            raise BridgeError(INVALID, f"`api` is {self.api!r}, and this game has {' and '.join(apis)}")
+            raise InputError(f"`api` is {self.api!r}, and this game has {' and '.join(apis)}")
         self.spec = registries[self.api][self.id]
 
     def make(self) -> Any:
         try:
             return self.library.make(self.api, self.id, **copy_keywords(self.keywords))
         except self.library.env_registry.exceptions.FailedToImport as error:
-            raise BridgeError(UNAVAILABLE, f"{error} ({error.__cause__})") from None
+            raise UnavailableError(f"{error} ({error.__cause__})") from None
 
     def source_digest(self, env: Any) -> str:
         return registered_digest(env, self.module, [self.spec.entry_point])
@@ -104,7 +102,7 @@ class AecGame:
         while self.env.agents:
             if (name := self.env.agent_selection) in gone:
                 remedy = "begin `step` with `return self._was_dead_step(action)` for a player who is done"
-                raise BridgeError(FAILED, f"the player {name!r} is done, and `step(None)` does not remove it; {remedy}")
+                raise TaskError(f"the player {name!r} is done, and `step(None)` does not remove it; {remedy}")
             observation, reward, terminated, truncated, info = self.env.last()
             yield name, observation, reward, terminated, truncated, info
             if not (terminated or truncated):
@@ -125,7 +123,7 @@ class ParallelGame:
         observations, rewards, terminated, truncated, infos = self.env.step(moves)
         for name in {**moves, **dict.fromkeys(self.env.agents)}:
             if name not in observations:
-                raise BridgeError(FAILED, f"`step` gave no observation for the player {name!r}")
+                raise TaskError(f"`step` gave no observation for the player {name!r}")
             ends = terminated.get(name, False), truncated.get(name, False)
             yield name, observations[name], rewards.get(name, 0.0), *ends, infos.get(name, {})
 
@@ -148,7 +146,7 @@ class GameServer:
         first = self.games[0].env
         self.names = list(first.possible_agents)
         if not self.names:
-            raise BridgeError(INVALID, "its `possible_agents` is empty")
+            raise InputError("its `possible_agents` is empty")
         self.places = {name: place for place, name in enumerate(self.names)}
         self.players = [Player(first, name, warn) for name in self.names]
         self.movers: list[list[int]] = [[] for _ in range(count)]
@@ -173,9 +171,7 @@ class GameServer:
 
     def place_of(self, name: Any) -> int:
         if name not in self.places:
-            raise BridgeError(
-                FAILED, f"the game names an unknown player, {name!r}, who is not among its `possible_agents`"
-            )
+            raise TaskError(f"the game names an unknown player, {name!r}, who is not among its `possible_agents`")
         return self.places[name]
 
     def inspect(self) -> bytes:
@@ -198,10 +194,9 @@ class GameServer:
                 wins += abs(first) > 1e-9
         if not wins:
             yes, no = (as_option(self.factory.config, "zero_sum", flag) for flag in (True, False))
-            raise BridgeError(
-                INVALID,
+            raise InputError(
                 f"none of {games} games at random had a winner, so they do not show whether it is zero-sum; give {yes} if "
-                f"one player wins what the other loses, and otherwise {no}",
+                f"one player wins what the other loses, and otherwise {no}"
             )
         return True
 

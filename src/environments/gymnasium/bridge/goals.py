@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from .contract import FAILED, BridgeError, as_numpy
+from .contract import TaskError, as_numpy
 from .wrappers import method_of
 
 METHODS = ("compute_reward", "compute_terminated")
@@ -80,7 +80,7 @@ class Goals:
             if None not in kept:
                 raise
             cause = f"it reads {error} from `info`, which was not kept with this step, as in a dataset"
-            raise BridgeError(FAILED, f"{cause}; set `hindsight_goals` to 0") from None
+            raise TaskError(f"{cause}; set `hindsight_goals` to 0") from None
 
     def rewards(self, achieved: Any, desired: Any, infos: Any) -> Any:
         """The contract is for one step. Most tasks take a batch too, which is far quicker."""
@@ -100,7 +100,7 @@ class Goals:
                 failure = error
         if not outcomes:
             self.takes_batches = None
-            raise failure or BridgeError(FAILED, "`compute_reward` must give one reward for each goal")
+            raise failure or TaskError("`compute_reward` must give one reward for each goal")
         both = list(outcomes.values())
         self.takes_batches = True in outcomes and bool(np.allclose(both[0], both[-1], atol=1e-5))
         return outcomes[self.takes_batches]

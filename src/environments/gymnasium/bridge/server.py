@@ -11,29 +11,16 @@ from typing import Any
 import numpy as np
 
 from .checks import left_out
-from .contract import FAILED, INVALID, BridgeError
+from .contract import TaskError
 from .descriptions import spaces_json
 from .envs import SeparateEnvs
 from .factories import EnvFactory, default_options
 from .generators import Generators
-from .spaces import Observations, Pieces, SpaceMismatchError, UnsupportedSpaceError
+from .spaces import Observations, Pieces
 from .vectors import VectorEnvs
 
 OK, WARNING = b"k", b"w"
 INSPECT, RESET, STEP, GOALS, VALUE = b"i", b"r", b"s", b"g", b"v"
-# The failures that one line explains.
-EXPLAINED_ERRORS = (BridgeError, UnsupportedSpaceError, SpaceMismatchError)
-
-
-def error_reply(error: Exception) -> tuple[bytes, bytes]:
-    letter = (
-        error.letter
-        if isinstance(error, BridgeError)
-        else INVALID
-        if isinstance(error, UnsupportedSpaceError)
-        else FAILED
-    )
-    return letter, " ".join(str(error).split()).encode(errors="replace")
 
 
 class Server:
@@ -96,5 +83,5 @@ def encode_image(rendered: Any) -> bytes:
     frame = np.asarray(rendered)
     if frame.ndim != 3 or frame.shape[2] < 3:
         message = f"`render` gave shape {frame.shape}, not (height, width, 3); try the option render_mode=rgb_array"
-        raise BridgeError(FAILED, message)
+        raise TaskError(message)
     return struct.pack("=II", frame.shape[1], frame.shape[0]) + frame[:, :, :3].astype(np.uint8).tobytes()

@@ -11,6 +11,8 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from .contract import InputError, TaskError
+
 MOST_VALUES, MOST_PARTS = 1 << 26, 4096
 # Beyond this many values, an observation's bounds are sent as their lowest and their highest.
 MOST_BOUNDS = 1 << 16
@@ -22,14 +24,6 @@ Path = tuple[Any, ...]
 SpaceJson = dict[str, Any]
 Pieces = list[Any]
 Encode = Callable[[Any], Any]
-
-
-class UnsupportedSpaceError(Exception):
-    """A space that cannot be used."""
-
-
-class SpaceMismatchError(Exception):
-    """A value that is not of its space."""
 
 
 def leaves(space: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
@@ -50,7 +44,7 @@ def place_of(what: str, path: Path) -> str:
 
 def check_size(space: Any, place: str, most: int) -> None:
     if (size := spaces.flatdim(space)) > most:
-        raise UnsupportedSpaceError(f"{place} has {size} values, and the limit is {most}")
+        raise InputError(f"{place} has {size} values, and the limit is {most}")
 
 
 def bounds(values: Any) -> list[float | None]:
@@ -75,7 +69,7 @@ class Observations:
         if not parts:
             path, part = next(leaves(space), ((), None))
             cause = f"{place_of('observation', path)} is a {type(part).__name__} space, which no network takes"
-            raise UnsupportedSpaceError(
+            raise InputError(
                 f"{'the observation has no parts' if part is None else cause}; wrap the environment to give "
                 "Box, Discrete, MultiBinary or MultiDiscrete observations, or a Dict or Tuple of those"
             )
@@ -127,7 +121,7 @@ def part_of(whole: Any, path: Path) -> Any:
     try:
         return reduce(getitem, path, whole)
     except (LookupError, TypeError):
-        raise SpaceMismatchError(f"the observation lacks its part `{name_of(path)}`") from None
+        raise TaskError(f"the observation lacks its part `{name_of(path)}`") from None
 
 
 def one_hot_encoder(space: Any, place: str) -> Encode:
@@ -138,10 +132,10 @@ def one_hot_encoder(space: Any, place: str) -> Encode:
     def encode(observation: Any) -> bytes:
         values, flat = np.ravel(observation).tolist(), bytearray(total)
         if len(values) != len(options):
-            raise SpaceMismatchError(f"{place} is {observation!r}, but its space is {space}")
+            raise TaskError(f"{place} is {observation!r}, but its space is {space}")
         for value, (start, size, offset) in zip(values, options, strict=True):
             if not isinstance(value, (int, float)) or not start <= value < start + size or value % 1:
-                raise SpaceMismatchError(f"{place} is {observation!r}, which is outside its space, {space}")
+                raise TaskError(f"{place} is {observation!r}, which is outside its space, {space}")
             at = 4 * (offset + int(value) - start)
             flat[at : at + 4] = one
         return bytes(flat)
@@ -155,13 +149,11 @@ def array_encoder(shape: tuple[int, ...], axes: Any, place: str, warn: Callable[
     def encode(observation: Any) -> bytes | memoryview:
         array = np.asarray(observation, None if warn else np.float32)
         if array.shape != shape and (observation is None or np.squeeze(array).shape != squeezed):
-            raise SpaceMismatchError(f"{place} has shape {array.shape}, but its space has shape {shape}")
+            raise TaskError(f"{place} has shape {array.shape}, but its space has shape {shape}")
         if warn and array.dtype != np.uint8:
             if array.dtype.kind == "f" and array.max() <= 1 and (array % 1).any():
                 remedy = "do not divide it by 255, or declare a Box of floats"
-                raise SpaceMismatchError(
-                    f"{place} has fractions from 0 to 1, but its space is bytes from 0 to 255; {remedy}"
-                )
+                raise TaskError(f"{place} has fractions from 0 to 1, but its space is bytes from 0 to 255; {remedy}")
             if array.min() < 0 or array.max() > 255:
                 warn(f"{place} has values from {array.min()} to {array.max()}, outside its bounds 0 to 255")
             array = array.clip(0, 255).astype(np.uint8)
@@ -203,7 +195,7 @@ class Actions:
             listed = [self.builder(part, (*path, index)) for index, part in enumerate(space.spaces)]
             return lambda choices, floats: tuple(build(choices, floats) for build in listed)
         if not isinstance(space, ARRAYS):
-            raise UnsupportedSpaceError(
+            raise InputError(
                 f"{place} is a {type(space).__name__} space, which no agent takes; it must be Box, Discrete, "
                 "MultiDiscrete or MultiBinary, or a Dict or Tuple of those"
             )
@@ -215,7 +207,7 @@ class Actions:
             start = int(space.start)
             return lambda choices, _: start + choices[first]
         if (count := math.prod(space.shape)) > MOST_PARTS:
-            raise UnsupportedSpaceError(f"{place} has {count} choices, and the limit is {MOST_PARTS}")
+            raise InputError(f"{place} has {count} choices, and the limit is {MOST_PARTS}")
         for index, size in enumerate(np.broadcast_to(getattr(space, "nvec", 2), space.shape).flat):
             self.add_choice((*path, index), int(size))
         starts, shape, dtype = getattr(space, "start", 0), space.shape, space.dtype

@@ -11,7 +11,7 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode, VectorEnv
 from gymnasium.vector.utils import concatenate, create_empty_array, iterate
 
 from .checks import check_normalizer
-from .contract import FAILED, INVALID, BridgeError, as_numpy
+from .contract import BridgeError, InputError, TaskError, as_numpy
 from .envs import StateEncoder, render, unknown_parameter
 from .factories import EnvFactory
 from .generators import Generators
@@ -41,7 +41,7 @@ def declared_mode(vector: Any) -> AutoresetMode | None:
 
 def wrong_mode(evidence: str) -> BridgeError:
     remedy = 'say how it resets, as in `metadata = {"autoreset_mode": AutoresetMode.SAME_STEP}`'
-    return BridgeError(INVALID, f"this vector environment names no autoreset mode, and {evidence}; {remedy}")
+    return InputError(f"this vector environment names no autoreset mode, and {evidence}; {remedy}")
 
 
 def final_of(info: Mapping[Any, Any]) -> tuple[Any, Any] | None:
@@ -103,9 +103,7 @@ class VectorEnvs:
             active_env,
         )
         if self.env.num_envs != count:
-            raise BridgeError(
-                FAILED, f"it was asked for a batch of {count}, and has {self.env.num_envs} as its `num_envs`"
-            )
+            raise TaskError(f"it was asked for a batch of {count}, and has {self.env.num_envs} as its `num_envs`")
         self.observations, self.actions = (
             new_observations(self.env.single_observation_space),
             Actions(self.env.single_action_space),
@@ -141,7 +139,7 @@ class VectorEnvs:
         parts = [("observations", part_of(observations, path)) for path, _ in leaves(self.env.single_observation_space)]
         for name, column in [*parts, *columns.items()]:
             if (size := len(column) if hasattr(column, "__len__") else 1) != self.count:
-                raise BridgeError(FAILED, f"`{method}` gave {size} {name} for a batch of {self.count}")
+                raise TaskError(f"`{method}` gave {size} {name} for a batch of {self.count}")
         rows = iterate(self.batch_space, observations)
         return [(row, info_of(infos, index, self.count) if infos else {}) for index, row in enumerate(rows)]
 
@@ -150,7 +148,7 @@ class VectorEnvs:
         is_whole, first_seed = len(seeds) == self.count, next(iter(seeds.values()))
         if not is_whole and self.resets_on_same_step:
             if not seeds.keys() <= self.ended.keys():
-                raise BridgeError(FAILED, "its environments can only start all together")
+                raise TaskError("its environments can only start all together")
             return [self.ended.pop(index) for index in seeds]
         if is_whole:
             self.generators.seed(first_seed)
@@ -182,9 +180,7 @@ class VectorEnvs:
                 states.append(encoder.first(observation, info))
             elif self.resets_on_same_step and any(ends):
                 if not (final := final_of(info)):
-                    raise BridgeError(
-                        FAILED, "with same-step autoreset, `info` must have an ended episode's `final_obs`"
-                    )
+                    raise TaskError("with same-step autoreset, `info` must have an ended episode's `final_obs`")
                 states.append(encoder.state(final[0], rewards[index], *ends, final[1]))
                 self.ended[index] = encoder.first(observation, info)
             else:

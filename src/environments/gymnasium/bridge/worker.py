@@ -12,11 +12,11 @@ from typing import Any
 import cloudpickle
 
 from .channel import Channel
-from .contract import FAILED
+from .contract import BridgeError, TaskError
 from .factories import EnvFactory
 from .games import GameFactory, GameServer
 from .generators import Generators, PerEnvGenerators
-from .server import EXPLAINED_ERRORS, OK, WARNING, Server, error_reply
+from .server import OK, WARNING, Server
 
 
 def main(channel: Channel) -> None:
@@ -73,12 +73,12 @@ def serve(channel: Channel, server: Server | GameServer, config: dict[str, Any])
 
 
 def report(channel: Channel, error: Exception, config: dict[str, Any]) -> None:
-    if isinstance(error, EXPLAINED_ERRORS):
-        channel.reply(*error_reply(error))
+    if isinstance(error, BridgeError):
+        channel.reply(*error.reply())
         return
     if config["pickle"]:
         # The Python package raises the exception again, if it can be pickled.
         with suppress(Exception):
             channel.store_exception(cloudpickle.dumps(error))
     message = f"Python raised {type(error).__name__}: {error}\n{traceback.format_exc()}"
-    channel.reply(FAILED, message.encode(errors="replace"))
+    channel.reply(TaskError.letter, message.encode(errors="replace"))
