@@ -41,7 +41,7 @@ struct Checker<'a> {
     place: String,
 }
 
-struct Recording {
+struct PlayedEpisode {
     seed: u64,
     first: State,
     steps: Vec<(Action, State)>,
@@ -50,13 +50,13 @@ struct Recording {
 impl Checker<'_> {
     fn run(&mut self) -> Result<()> {
         let (mut env, mut other_env) = (self.make()?, self.make()?);
-        let recordings: Vec<_> = SEEDS.iter().map(|&seed| self.record(&mut env, seed)).collect::<Result<_>>()?;
-        for recording in recordings.iter().rev() {
+        let episodes: Vec<_> = SEEDS.iter().map(|&seed| self.record(&mut env, seed)).collect::<Result<_>>()?;
+        for episode in episodes.iter().rev() {
             let advice = "make `reset` set every field, and take all randomness from its seed";
-            self.replay(&mut env, recording, "when the episode is played again", advice)?;
+            self.replay(&mut env, episode, "when the episode is played again", advice)?;
         }
         let advice = "take all randomness from the seed of `reset`, and share no state between instances";
-        self.replay(&mut other_env, &recordings[1], "on another instance", advice)
+        self.replay(&mut other_env, &episodes[1], "on another instance", advice)
     }
 
     fn make(&self) -> Result<Box<dyn Environment>> {
@@ -69,7 +69,7 @@ impl Checker<'_> {
         Ok(env)
     }
 
-    fn record(&mut self, env: &mut impl Environment, seed: u64) -> Result<Recording> {
+    fn record(&mut self, env: &mut impl Environment, seed: u64) -> Result<PlayedEpisode> {
         let actions = self.factory.action_space();
         let mut random = Random::named(seed, "check");
         self.place = format!("at the reset with seed {seed}");
@@ -95,7 +95,7 @@ impl Checker<'_> {
             self.inspect(&next)?;
             steps.push((action, next));
         }
-        Ok(Recording { seed, first, steps })
+        Ok(PlayedEpisode { seed, first, steps })
     }
 
     fn inspect(&self, state: &State) -> Result<()> {
@@ -116,15 +116,15 @@ impl Checker<'_> {
         legal.map_err(advise("give one flag for each discrete action, and leave one set until the end"))
     }
 
-    fn replay(&mut self, env: &mut impl Environment, recording: &Recording, when: &str, advice: &str) -> Result<()> {
+    fn replay(&mut self, env: &mut impl Environment, episode: &PlayedEpisode, when: &str, advice: &str) -> Result<()> {
         let compare = |before: &State, now: State| match difference(before, &now) {
             Some(part) => Err(Error::invalid(format!("the {part} differs {when}; {advice}"))),
             None => Ok(()),
         };
-        let seed = recording.seed;
+        let seed = episode.seed;
         self.place = format!("at the reset with seed {seed}");
-        compare(&recording.first, env.reset(seed)?)?;
-        for (step, (action, state)) in (1..).zip(&recording.steps) {
+        compare(&episode.first, env.reset(seed)?)?;
+        for (step, (action, state)) in (1..).zip(&episode.steps) {
             self.place = format!("at step {step} of seed {seed}");
             compare(state, env.step(action)?)?;
         }

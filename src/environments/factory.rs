@@ -1,8 +1,8 @@
 use std::fmt;
 use std::sync::Arc;
 
-use super::batch::{Batch, BatchResult, Lockstep, Separate, Single, without_panic};
-use super::games::{GameMember, Moves, SingleGame};
+use super::batch::{Batch, BatchResult, Lockstep, Single, Workers, without_panic};
+use super::games::{Moves, SingleGame};
 use super::goals::rewards_goals;
 use super::wrappers::{self, TimeLimit, Wrap};
 use super::{BatchEnvironment, Environment, Game, MultiAgentEnvironment, Space, Task, Turn};
@@ -75,7 +75,7 @@ impl EnvironmentFactory {
         let make = Arc::new(make);
         let make_all = move |count, _| {
             let make = Arc::clone(&make);
-            Separate::pinned(count, 1, move || make().map(GameMember))
+            Ok(Box::new(Workers::start(count, 1, move || make())?) as _)
         };
         Ok(Self::of_games(game, Arc::new(make_all)))
     }
@@ -226,7 +226,7 @@ impl EnvironmentFactory {
 
     /// This factory, or its flattened form if only that has observations which `fit`.
     pub(crate) fn in_the_form(&self, fit: impl Fn(&Space) -> bool) -> Self {
-        let other = (!fit(self.observation_space())).then(|| self.flattened().ok()).flatten();
+        let other = if fit(self.observation_space()) { None } else { self.flattened().ok() };
         other.filter(|other| fit(other.observation_space())).unwrap_or_else(|| self.clone())
     }
 
@@ -291,7 +291,7 @@ impl EnvironmentFactory {
         let (make, threads) = (Arc::clone(&self.make), threads.clamp(1, count));
         match &self.batch {
             Some(make_batch) if count > 1 => make_batch(count, threads),
-            _ => Separate::pinned(count, threads, move || make()),
+            _ => Ok(Box::new(Workers::start(count, threads, move || make())?)),
         }
     }
 

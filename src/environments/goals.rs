@@ -56,7 +56,7 @@ pub struct GoalRewards {
 }
 
 /// The achieved goals, the desired goals, and the attachment of each row.
-type Request = (Array2<f32>, Array2<f32>, Vec<Arc<[u8]>>);
+type GoalRequest = (Array2<f32>, Array2<f32>, Vec<Arc<[u8]>>);
 
 type Reply = Result<Vec<GoalOutcome>>;
 
@@ -64,7 +64,7 @@ type Reply = Result<Vec<GoalOutcome>>;
 /// It is made when it is first asked.
 struct GoalEvaluator {
     environment: EnvironmentFactory,
-    thread: Option<(Sender<Request>, Receiver<Reply>)>,
+    thread: Option<(Sender<GoalRequest>, Receiver<Reply>)>,
 }
 
 impl GoalRewards {
@@ -90,7 +90,7 @@ impl GoalRewards {
         Ok(self.outcomes((achieved, desired, attachments))?.iter().map(|outcome| outcome.reward).collect())
     }
 
-    pub(crate) fn outcomes(&self, request: Request) -> Reply {
+    pub(crate) fn outcomes(&self, request: GoalRequest) -> Reply {
         let (rows, mut source) = (request.0.nrows(), self.source.lock().unwrap_or_else(PoisonError::into_inner));
         let GoalEvaluator { environment, thread } = &mut *source;
         let (requests, replies) = thread.get_or_insert_with(|| serve(environment.clone()));
@@ -110,8 +110,8 @@ impl GoalRewards {
     }
 }
 
-fn serve(environment: EnvironmentFactory) -> (Sender<Request>, Receiver<Reply>) {
-    let ((requests, inbox), (outbox, replies)) = (channel::<Request>(), channel());
+fn serve(environment: EnvironmentFactory) -> (Sender<GoalRequest>, Receiver<Reply>) {
+    let ((requests, inbox), (outbox, replies)) = (channel::<GoalRequest>(), channel());
     std::thread::spawn(move || {
         let mut env = environment.make();
         for (achieved, desired, attachments) in inbox {

@@ -45,7 +45,7 @@ pub use action::{Action, Actions, Axes, Compound, Signed};
 pub(crate) use atari::Id as AtariId;
 pub use atari::atari_games;
 pub use batch::{BatchEnvironment, Episode};
-pub(crate) use batch::{EpisodeMonitor, Monitor, Monitored};
+pub(crate) use batch::{EnvironmentMonitor, EpisodeMonitor, Monitored};
 pub use check::check;
 pub use environment::Environment;
 pub use factory::EnvironmentFactory;

@@ -169,7 +169,7 @@ impl PartialEq for Observation {
     }
 }
 
-/// An observation that is written over again and again. A clone has room of its own, so that writing never allocates.
+/// An observation that is written over again and again. A clone has a buffer of its own, so that writing never allocates.
 #[derive(Debug, derive_more::Deref, derive_more::DerefMut)]
 pub(crate) struct Room(Observation);
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::atari::{self, AtariProtocol};
-use super::batch::Separate;
+use super::batch::Queue;
 use super::bit_flipping::BitFlipping;
 use super::catch::Catch;
 use super::classic_control::{Acrobot, CartPole, ContinuousMountainCar, MountainCar, Pendulum};
@@ -154,7 +154,8 @@ fn atari_factory(name: &str, options: toml::Table) -> Result<EnvironmentFactory>
     let make = bare.clone();
     let mut factory = EnvironmentFactory::new(id.to_string(), move || wrappers.apply(make()?))?;
     if is_bare {
-        factory = factory.with_batch(Arc::new(move |count, threads| Separate::movable(count, threads, &*bare)), false);
+        factory = factory
+            .with_batch(Arc::new(move |count, threads| Ok(Box::new(Queue::start(count, threads, &*bare)?))), false);
     }
     Ok(factory.with_options(recorded).with_frames_per_step(frames))
 }

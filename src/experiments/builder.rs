@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::callbacks::Callbacks;
-use super::earlier_runs::{Choice, Request, slurm_job};
+use super::earlier_runs::{FolderChoice, RunRequest, slurm_job};
 use super::run_directory::{RunDirectory, holds_a_run};
 use super::status::{EvalEnvironment, RunOptions};
 use super::{Callback, Experiment, Fingerprint, Needs, behaviour_of, run_folder};
@@ -253,10 +253,10 @@ impl ExperimentBuilder {
         Ok(())
     }
 
-    fn choose_folder(&mut self) -> Result<Option<Choice>> {
+    fn choose_folder(&mut self) -> Result<Option<FolderChoice>> {
         self.complete_options()?;
         let Self { preset, environment, options, .. } = self;
-        Request { preset, environment, options, has_callbacks: !self.callbacks.is_empty(), first_call: None }
+        RunRequest { preset, environment, options, has_callbacks: !self.callbacks.is_empty(), first_call: None }
             .choose_folder()
     }
 

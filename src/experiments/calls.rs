@@ -85,9 +85,9 @@ impl Experiment {
             self.preset().schedule_follows_budget || has_trained && self.preset().final_learning_rate()? == 0.0;
         if stretches && end > self.preset().schedule_steps() {
             // Half of an agent must not be saved, should making it anew fail.
-            self.is_whole = false;
+            self.is_consistent = false;
             self.run.preset.set_schedule_steps(end)?;
-            self.is_whole = true;
+            self.is_consistent = true;
             if has_trained && self.preset().depends_on_schedule_steps() {
                 self.say(format!("its schedules now stretch to step {end}"));
             }

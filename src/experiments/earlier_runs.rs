@@ -15,7 +15,7 @@ use crate::run_files::holds_a_checkpoint;
 use crate::{Error, Result};
 
 /// The run that the user has asked for.
-pub(super) struct Request<'a> {
+pub(super) struct RunRequest<'a> {
     pub preset: &'a Preset,
     pub environment: &'a EnvironmentFactory,
     pub options: &'a Options,
@@ -25,7 +25,7 @@ pub(super) struct Request<'a> {
 }
 
 /// The folder that a run is to have.
-pub(super) struct Choice {
+pub(super) struct FolderChoice {
     pub folder: PathBuf,
     /// Whether a run that is there is to be moved aside.
     pub replaces: bool,
@@ -48,10 +48,10 @@ struct EarlierRun {
     length: Option<Length>,
 }
 
-impl Request<'_> {
+impl RunRequest<'_> {
     /// Chooses the folder of an earlier run to go on with, or a new one, and writes nothing.
-    pub fn choose_folder(&self) -> Result<Option<Choice>> {
-        let choice = |run: EarlierRun| Choice {
+    pub fn choose_folder(&self) -> Result<Option<FolderChoice>> {
+        let choice = |run: EarlierRun| FolderChoice {
             replaces: self.options.is_fresh && !run.is_of_this_requeued_job(),
             folder: run.folder,
             unfinished: None,
@@ -83,7 +83,7 @@ impl Request<'_> {
         let unfinished = latest.filter(EarlierRun::is_under_way).map(|run| run.folder);
         let length = has_other_length.then(|| format!("_{}steps", call.ends_at.max(call.schedule_steps)));
         let names = FreeNames { usual, length };
-        Ok(Some(Choice { folder: names.first(), replaces: false, unfinished, names: Some(names) }))
+        Ok(Some(FolderChoice { folder: names.first(), replaces: false, unfinished, names: Some(names) }))
     }
 
     /// Nothing is reused unless the user asks for that, or it is known to be the same.
@@ -190,7 +190,7 @@ impl FreeNames {
     }
 }
 
-impl Choice {
+impl FolderChoice {
     /// Makes the folder if it is new. Should another process take the name first, this moves on to the next that is free.
     pub fn claim(&mut self) -> Result<()> {
         let Some(names) = &self.names else { return Ok(()) };

@@ -6,7 +6,7 @@ use super::games::{result, standing};
 use super::metrics::InfoSums;
 use crate::Result;
 use crate::environments::{
-    EnvironmentFactory, Episode, EpisodeMonitor, Game, GameBatch, Image, Info, Monitor, Monitored, State,
+    EnvironmentFactory, EnvironmentMonitor, Episode, EpisodeMonitor, Game, GameBatch, Image, Info, Monitored, State,
 };
 use crate::error::ensure;
 use crate::policies::TestAgent;

@@ -4,7 +4,7 @@ use std::time::Instant;
 use super::builder::Options;
 use super::callbacks::Requests;
 use super::logs::Logs;
-use super::run::{Beginning, Run};
+use super::run::{InitialState, Run};
 use super::run_folder::RunFolder;
 #[cfg(feature = "cli")]
 use super::watching::Viewer;
@@ -31,14 +31,14 @@ pub struct Experiment {
     /// Every rank knows this, though only the first has the folder.
     pub(super) folder_path: Option<PathBuf>,
     /// Kept until the first call of `train` shows whether the run that was found is the one that is wanted.
-    pub(super) beginning: Option<Beginning>,
+    pub(super) initial_state: Option<InitialState>,
     /// The steps that the agent had taken before the run, as in a loop of the user's.
     pub(super) first_step: u64,
     pub(super) options: Options,
     pub(super) footprint: Footprint,
     pub(super) last_checkpoint: Instant,
     /// False from when a step begins until it has ended, and so for good after one that failed.
-    pub(super) is_whole: bool,
+    pub(super) is_consistent: bool,
     #[cfg(feature = "cli")]
     viewer: Option<Viewer>,
 }
@@ -92,11 +92,11 @@ impl Experiment {
             requests: Requests::default(),
             folder: None,
             folder_path: None,
-            beginning: None,
+            initial_state: None,
             first_step: 0,
             options,
             last_checkpoint: Instant::now(),
-            is_whole: true,
+            is_consistent: true,
             #[cfg(feature = "cli")]
             viewer,
         };

@@ -1,7 +1,7 @@
 //! Opening a run's folder, and going on from the checkpoint that is there.
 
 use super::budget::{CallBudget, FirstCall};
-use super::earlier_runs::{self, Choice, Request};
+use super::earlier_runs::{self, FolderChoice, RunRequest};
 use super::identity::Identity;
 use super::run_directory::{RunDirectory, move_aside};
 use super::run_folder::{self, RunFolder, fresh_option, resume_command, stored_budget};
@@ -33,7 +33,7 @@ impl Experiment {
         if let Some((schedule_steps, budget)) = length {
             if first_call.is_none() && matches!(self.options.directory, RunDirectory::Under(_)) {
                 // A callback may have no state to give before it has started. The run that was found then stands.
-                self.beginning = self.run.beginning().ok();
+                self.initial_state = self.run.initial_state().ok();
             }
             self.restore(saved.map(|(snapshot, _)| snapshot), schedule_steps, budget)?;
         }
@@ -56,7 +56,7 @@ impl Experiment {
     fn open_folder(&mut self, first_call: Option<FirstCall>) -> Result<Option<(Snapshot, u64)>> {
         let (preset, environment, options) = (self.preset(), &self.environment, &self.options);
         let request =
-            Request { preset, environment, options, has_callbacks: !self.run.callbacks.is_empty(), first_call };
+            RunRequest { preset, environment, options, has_callbacks: !self.run.callbacks.is_empty(), first_call };
         let choice = request.choose_folder()?;
         // A run that is refused leaves no folder behind, and moves none aside.
         if !choice.as_ref().is_some_and(|choice| !choice.replaces && holds_a_checkpoint(&choice.folder)) {
@@ -64,7 +64,7 @@ impl Experiment {
         }
         let Some(mut choice) = choice else { return Ok(None) };
         choice.claim()?;
-        let Choice { folder, replaces, unfinished, .. } = choice;
+        let FolderChoice { folder, replaces, unfinished, .. } = choice;
         if replaces && let Some(aside) = move_aside(&folder)? {
             self.say(format!("the earlier run is now in {}", aside.display()));
         }
@@ -112,17 +112,17 @@ impl Experiment {
     /// The folder was chosen before the budget of this first call was known. If its run is not what that asks for, this moves on.
     pub(crate) fn choose_run_for(&mut self, budget: Budget) -> Result<()> {
         let budget = CallBudget::of(budget, &self.environment);
-        let Some(beginning) = self.beginning.take_if(|_| budget != CallBudget::Steps(0)) else { return Ok(()) };
-        let call = beginning.first_call(self.preset(), budget);
+        let Some(initial_state) = self.initial_state.take_if(|_| budget != CallBudget::Steps(0)) else { return Ok(()) };
+        let call = initial_state.first_call(self.preset(), budget);
         let is_wanted = || Ok(self.run_dir().is_none_or(|folder| earlier_runs::leads_to(folder, call)));
         if self.preset().ranks().announce(is_wanted)? {
             return Ok(());
         }
         self.say("that run has another budget, so this is a run of its own".to_owned());
-        (self.folder, self.is_whole) = (None, false);
-        self.run.start_over(beginning, &self.environment)?;
-        self.is_whole = true;
-        self.open_run(Some(call)).inspect_err(|_| self.is_whole = false)
+        (self.folder, self.is_consistent) = (None, false);
+        self.run.start_over(initial_state, &self.environment)?;
+        self.is_consistent = true;
+        self.open_run(Some(call)).inspect_err(|_| self.is_consistent = false)
     }
 
     fn introduce(&mut self) -> Result<()> {

@@ -85,7 +85,7 @@ impl StatusLine {
 }
 
 /// Shows the progress of one run.
-pub(super) struct Display {
+pub(super) struct ProgressDisplay {
     status: StatusLine,
     /// The step at which training will stop, if that is known.
     last_step: Option<u64>,
@@ -95,7 +95,7 @@ pub(super) struct Display {
     speed: Option<f64>,
 }
 
-impl Display {
+impl ProgressDisplay {
     pub fn new(steps: u64, last_step: Option<u64>) -> Self {
         Self { status: StatusLine::new(last_step), last_step, last: (Instant::now(), steps), speed: None }
     }

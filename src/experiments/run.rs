@@ -27,7 +27,7 @@ pub(super) struct Run {
     pub callbacks: Callbacks,
     pub logs: Logs,
     pub budget: BudgetTracker,
-    pub record: Record,
+    pub record: RunRecord,
     /// In the first rank, the state of each of the others as it was last collected.
     other_ranks: Vec<Vec<u8>>,
     /// Whether the last step failed in an environment, so that the agent is sound.
@@ -35,7 +35,7 @@ pub(super) struct Run {
 }
 
 #[derive(Default, Serialize, Deserialize)]
-pub(super) struct Record {
+pub(super) struct RunRecord {
     /// The time spent training.
     pub seconds: f64,
     /// The highest mean of the evaluations during training.
@@ -61,20 +61,20 @@ pub(super) struct Record {
 }
 
 /// A run before its first step.
-pub(super) struct Beginning {
+pub(super) struct InitialState {
     length: Length,
     body: Snapshot,
     callbacks: Vec<Option<Snapshot>>,
 }
 
-impl Beginning {
+impl InitialState {
     /// What a call with this budget would be to the run as it began.
     pub fn first_call(&self, preset: &Preset, budget: CallBudget) -> FirstCall {
         FirstCall::with_length(self.length, preset.schedule_follows_budget, budget)
     }
 }
 
-impl Record {
+impl RunRecord {
     pub fn test(&self) -> Option<Evaluation> {
         (!self.test.is_empty()).then(|| Evaluation { episodes: self.test.clone(), details: self.test_details.clone() })
     }
@@ -93,7 +93,7 @@ impl Run {
             callbacks,
             logs,
             budget: BudgetTracker::new(preset.agent_mut().steps(), preset.steps()),
-            record: Record::default(),
+            record: RunRecord::default(),
             other_ranks: vec![Vec::new(); if ranks.is_first() { ranks.count() - 1 } else { 0 }],
             has_environment_failed: false,
             preset,
@@ -101,8 +101,8 @@ impl Run {
     }
 
     /// What [`start_over`](Self::start_over) needs. It must be taken before a checkpoint is loaded.
-    pub fn beginning(&mut self) -> Result<Beginning> {
-        Ok(Beginning {
+    pub fn initial_state(&mut self) -> Result<InitialState> {
+        Ok(InitialState {
             length: Length::of(&self.preset),
             body: Snapshot::of(self.preset.agent_mut())?,
             callbacks: self.callbacks.states()?,
@@ -110,16 +110,17 @@ impl Run {
     }
 
     /// Undoes the loading of a checkpoint.
-    pub fn start_over(&mut self, beginning: Beginning, environment: &EnvironmentFactory) -> Result<()> {
-        self.preset.set_budget(beginning.length.budget);
-        self.preset.replace_agents(beginning.length.schedule_steps)?;
-        beginning.body.restore(self.preset.agent_mut())?;
-        self.callbacks.start_over(beginning.callbacks)?;
+    pub fn start_over(&mut self, initial_state: InitialState, environment: &EnvironmentFactory) -> Result<()> {
+        self.preset.set_budget(initial_state.length.budget);
+        self.preset.replace_agents(initial_state.length.schedule_steps)?;
+        initial_state.body.restore(self.preset.agent_mut())?;
+        self.callbacks.start_over(initial_state.callbacks)?;
         // The old environments go first, since two sets may not fit in memory.
         (self.envs, self.games) = (None, None);
         (self.envs, self.games) = make_environments(&mut self.preset, environment)?;
         self.logs.start_over();
-        (self.budget, self.record) = (BudgetTracker::new(self.steps(), beginning.length.budget), Record::default());
+        (self.budget, self.record) =
+            (BudgetTracker::new(self.steps(), initial_state.length.budget), RunRecord::default());
         Ok(())
     }
 

@@ -14,7 +14,7 @@ impl Experiment {
             (Listener::new(self.options.handles_signals)?, self.run.steps(), self.preset().seed());
         let test = self.evaluate(episodes, seed, &signals).map_err(|error| self.stopped(error))?;
         // A program that is passing over what it has done before has logged its tests of those steps already.
-        if self.is_whole && !self.run.is_ahead_of_program() && self.run.record.test().as_ref() != Some(&test) {
+        if self.is_consistent && !self.run.is_ahead_of_program() && self.run.record.test().as_ref() != Some(&test) {
             self.run.logs.evaluation(steps, "test", &test)?;
             self.run.record.set_test(test.clone());
             self.save_state()?;

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use super::budget::CallBudget;
 use super::callbacks::Requests;
 use super::metrics::RECENT_EPISODES;
-use super::progress::Display;
+use super::progress::ProgressDisplay;
 use super::signals::Listener;
 use super::time_split::{TimeSplit, timed};
 use super::{Budget, Experiment, Progress};
@@ -47,7 +47,7 @@ impl Experiment {
         budget: Budget,
         callback: impl FnMut(&Progress) -> ControlFlow<()>,
     ) -> Result<Progress> {
-        ensure!(self.is_whole, "training has failed; make the experiment again, to go on from its checkpoint");
+        ensure!(self.is_consistent, "training has failed; make the experiment again, to go on from its checkpoint");
         ensure!(
             !self.preset().is_offline() || !matches!(budget, Budget::Episodes(_)),
             "an offline agent plays no episodes in training; give it a budget of steps"
@@ -75,7 +75,7 @@ impl Experiment {
         self.preset().model_was_read.set(false);
         match &trained {
             Ok(progress) if self.run.has_spent_budget() => self.run.budget.record_end(progress),
-            Err(error) if !error.is_interrupt() || !self.is_whole => return Err(self.save_after(error.clone())),
+            Err(error) if !error.is_interrupt() || !self.is_consistent => return Err(self.save_after(error.clone())),
             _ => {}
         }
         self.checkpoint()?;
@@ -86,7 +86,8 @@ impl Experiment {
 
     /// Writes a checkpoint if what has failed is an environment, and not the agent or the disk.
     fn save_after(&mut self, failure: Error) -> Error {
-        let is_in_evaluation = self.is_whole && self.run.record.evaluation_is_due && self.preset().ranks().count() == 1;
+        let is_in_evaluation =
+            self.is_consistent && self.run.record.evaluation_is_due && self.preset().ranks().count() == 1;
         if self.folder.is_none() || !is_in_evaluation && !self.run.abandon_episodes().unwrap_or(false) {
             return failure;
         }
@@ -107,7 +108,7 @@ impl Experiment {
         mut callback: impl FnMut(&Progress) -> ControlFlow<()>,
     ) -> Result<Progress> {
         let (ranks, log_period) = (self.preset().ranks(), (self.preset().schedule_steps() / 1000).clamp(1000, 10_000));
-        let mut display = (!self.options.quiet).then(|| Display::new(start.steps, self.run.budget.last_step()));
+        let mut display = (!self.options.quiet).then(|| ProgressDisplay::new(start.steps, self.run.budget.last_step()));
         let (mut progress, mut times, mut turn) = (self.progress(start), TimeSplit::default(), 0);
         self.call_at_start(progress);
         self.keep_if_best(progress, signals)?;
@@ -118,7 +119,7 @@ impl Experiment {
                 // A budget of episodes does not say at which step it will end.
                 self.extend_to(progress.steps.saturating_mul(2))?;
             }
-            self.is_whole = false;
+            self.is_consistent = false;
             turn += 1;
             self.run.step(turn, &mut times, signals)?;
             let before = std::mem::replace(&mut progress, self.progress(start));
@@ -162,7 +163,7 @@ impl Experiment {
             self.save_model(&numbered_model(progress.steps))?;
             self.save_model(MODEL_FILE)?;
         }
-        self.is_whole = true;
+        self.is_consistent = true;
         self.run.record.evaluation_is_due = due.evaluation;
         self.keep_if_best(*progress, signals)?;
         let is_asked = (due.requests || due.evaluation) && self.grant_requests(progress.steps);

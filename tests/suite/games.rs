@@ -1,5 +1,7 @@
 //! Games for several players: rewards reach the right moves, every player learns, and the rules are held to.
 
+use std::sync::{Arc, Mutex};
+
 use approx::assert_abs_diff_eq;
 use autodidact::environments::{
     self, Action, EnvironmentFactory, MultiAgentEnvironment, Observation, Space, State, Turn,
@@ -24,6 +26,8 @@ struct Ruled {
     is_zero_sum: bool,
     turns: usize,
     drawn: usize,
+    /// If present, it notes the seed of each game, and the thirtieth fails.
+    seeds: Option<Arc<Mutex<Vec<u64>>>>,
 }
 
 const STATES: usize = 6;
@@ -33,7 +37,7 @@ fn seen(index: usize) -> Observation {
 }
 
 fn ruled(rule: Rule) -> Ruled {
-    Ruled { rule, choices: [2, 2], is_simultaneous: false, is_zero_sum: false, turns: 0, drawn: 0 }
+    Ruled { rule, choices: [2, 2], is_simultaneous: false, is_zero_sum: false, turns: 0, drawn: 0, seeds: None }
 }
 
 impl Ruled {
@@ -64,6 +68,12 @@ impl MultiAgentEnvironment for Ruled {
     }
 
     fn reset(&mut self, seed: u64) -> Result<Turn> {
+        if let Some(mut seeds) = self.seeds.as_ref().map(|seeds| seeds.lock().unwrap()) {
+            seeds.push(seed);
+            if seeds.len() == 30 {
+                return Err(autodidact::Error::environment("no cards"));
+            }
+        }
         (self.turns, self.drawn) = (0, Random::new(seed).below(2));
         Ok((self.rule)(0, &[], self.drawn))
     }
@@ -262,6 +272,20 @@ fn every_arrangement_resumes_to_the_same_bits_under_its_stored_settings() {
         let [whole, parts] = ["whole", "parts"].map(|name| timeless_logs(&folder.path().join(name))[0].clone());
         assert_eq!(whole, parts, "{agent} {setting}");
     }
+}
+
+#[test]
+fn a_run_goes_on_after_a_game_has_failed_and_never_starts_that_game_again() {
+    let (seeds, folder) = (Arc::<Mutex<Vec<u64>>>::default(), tempfile::tempdir().unwrap());
+    let game = Ruled { is_simultaneous: true, seeds: Some(Arc::clone(&seeds)), ..ruled(early_leaver) }.factory();
+    let train = || {
+        let preset = q_learner().env(&game).steps(600).threads(1).build().unwrap();
+        Experiment::builder(preset, &game).run_dir(folder.path()).quiet().build().unwrap().train(600)
+    };
+    assert!(train().unwrap_err().to_string().ends_with("no cards"));
+    assert_eq!(train().unwrap().steps, 600);
+    let seeds = seeds.lock().unwrap();
+    assert!(seeds.len() > 60 && !seeds[30..].contains(&seeds[29]));
 }
 
 #[test]

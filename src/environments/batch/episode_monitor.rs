@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Monitor, Monitored, Replay};
+use super::{ActionLog, EnvironmentMonitor, Monitored};
 use crate::environments::{Action, EnvironmentFactory, ObservationView, Space, State};
 use crate::error::ensure;
 use crate::random::derive_seed;
@@ -80,7 +80,7 @@ impl EpisodeMonitor {
     }
 }
 
-impl Monitor for EpisodeMonitor {
+impl EnvironmentMonitor for EpisodeMonitor {
     type Input = Action;
     type Output = State;
 
@@ -115,7 +115,7 @@ impl Monitor for EpisodeMonitor {
 }
 
 /// An action is logged as each of its discrete choices, and then the bits of each continuous value.
-impl Replay for EpisodeMonitor {
+impl ActionLog for EpisodeMonitor {
     type Entry = u32;
 
     fn episode_seed(seed: u64, index: u64, episode: u64) -> u64 {

@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
+use super::separate::{restore, save};
 use super::simulator::check_count;
 use super::{Batch, BatchEnvironment, BatchResult, Failure, at, without_panic};
-use crate::checkpoint::Snapshot;
 use crate::environments::{Action, Image, State};
 use crate::random::Random;
 use crate::{Error, Result};
@@ -93,18 +93,15 @@ impl<B: BatchEnvironment + 'static> Batch for Lockstep<B> {
         self.simulator.resets_on_next_step()
     }
 
-    fn save(&mut self, snapshots: &mut [Option<Vec<u8>>]) -> BatchResult<()> {
-        self.call(|simulator| {
-            if let Some(state) = simulator.saved_state() {
-                snapshots.fill(Some(Vec::new()));
-                snapshots[0] = Some(Snapshot::of(state)?.to_bytes()?);
-            }
-            Ok(())
-        })
+    fn save(&mut self, count: usize) -> BatchResult<Vec<Option<Vec<u8>>>> {
+        let whole = self.call(|simulator| save(simulator.saved_state()))?;
+        let mut snapshots = vec![whole.as_ref().map(|_| Vec::new()); count];
+        snapshots[0] = whole;
+        Ok(snapshots)
     }
 
     fn restore(&mut self, snapshots: &[Vec<u8>]) -> BatchResult<Vec<bool>> {
-        let is_restored = self.call(|simulator| super::separate::restore(simulator.saved_state(), &snapshots[0]))?;
+        let is_restored = self.call(|simulator| restore(simulator.saved_state(), &snapshots[0]))?;
         Ok(vec![is_restored; self.count])
     }
 }

@@ -2,7 +2,7 @@
 //!
 //! | A [`Batch`] | Of |
 //! |---|---|
-//! | [`Separate`] | environments or games that are values of their own, on one thread or several |
+//! | [`Workers`], [`Queue`] | environments or games that are values of their own, on one thread or several |
 //! | [`Lockstep`] | a [`BatchEnvironment`]: a user's simulator, or the Python bridge |
 //! | the Python bridge itself | PettingZoo's games |
 //! | `WrappedBatch` | another batch, with a wrapper around each of its environments |
@@ -22,11 +22,11 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 pub use episode_monitor::Episode;
 pub(crate) use episode_monitor::EpisodeMonitor;
 pub(super) use lockstep::Lockstep;
-pub(crate) use monitored::{Monitor, Monitored};
-pub(super) use resumable::{Parameters, Replay, Resumable, SavedEpisode};
-pub(super) use separate::{Member, Separate};
+pub(crate) use monitored::{EnvironmentMonitor, Monitored};
+pub(super) use resumable::{ActionLog, Parameters, Resumable, SavedEpisode};
 pub use simulator::BatchEnvironment;
 pub(super) use simulator::Single;
+pub(super) use workers::{Queue, Workers};
 
 use super::environment::no_parameter;
 use super::{Action, Image, State};
@@ -53,9 +53,9 @@ pub(crate) trait Batch<Input = Action, Output = State> {
         false
     }
 
-    /// Sets the snapshot of each environment that saves its own state. One snapshot may stand for all, and the others are then empty.
-    fn save(&mut self, _snapshots: &mut [Option<Vec<u8>>]) -> BatchResult<()> {
-        Ok(())
+    /// The snapshot of each of the `count` environments that saves its own state. One snapshot may stand for all, and the others are then empty.
+    fn save(&mut self, count: usize) -> BatchResult<Vec<Option<Vec<u8>>>> {
+        Ok(vec![None; count])
     }
 
     /// Says which environments have been restored from what [`save`](Self::save) gave.

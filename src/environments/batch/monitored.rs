@@ -5,7 +5,7 @@ use crate::environments::Image;
 use crate::{Error, Result};
 
 /// Checks and scores the episodes of one environment or one game.
-pub(crate) trait Monitor {
+pub(crate) trait EnvironmentMonitor {
     type Input;
     type Output;
 
@@ -24,7 +24,7 @@ pub(crate) trait Monitor {
 }
 
 /// A batch with a monitor for each of its environments.
-pub(crate) struct Monitored<M: Monitor> {
+pub(crate) struct Monitored<M: EnvironmentMonitor> {
     batch: Box<dyn Batch<M::Input, M::Output>>,
     name: String,
     pub monitors: Vec<M>,
@@ -32,7 +32,7 @@ pub(crate) struct Monitored<M: Monitor> {
     pub outputs: Vec<M::Output>,
 }
 
-impl<M: Monitor> Monitored<M> {
+impl<M: EnvironmentMonitor> Monitored<M> {
     /// Errors give the environments these `numbers`, from which `monitor` gets its label.
     pub fn new(
         name: &str,

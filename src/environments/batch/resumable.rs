@@ -3,14 +3,14 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::{Monitor, Monitored};
+use super::{EnvironmentMonitor, Monitored};
 use crate::Result;
 
 /// The values for [`set_parameter`](crate::environments::Environment::set_parameter), by name.
 pub(crate) type Parameters = BTreeMap<String, f64>;
 
 /// How a monitor's episodes are seeded and logged. Stored runs depend on both.
-pub(crate) trait Replay: Monitor {
+pub(crate) trait ActionLog: EnvironmentMonitor {
     type Entry;
 
     /// The seed of an environment's episode. Both count from 0.
@@ -40,7 +40,7 @@ pub(crate) struct SavedEpisode<'a, E> {
     pub delay: u64,
 }
 
-pub(crate) struct Resumable<M: Replay> {
+pub(crate) struct Resumable<M: ActionLog> {
     pub batch: Monitored<M>,
     seed: u64,
     pub logs: Vec<EpisodeLog<M::Entry>>,
@@ -48,7 +48,7 @@ pub(crate) struct Resumable<M: Replay> {
     pub parameters: Arc<Parameters>,
 }
 
-impl<M: Replay> Resumable<M> {
+impl<M: ActionLog> Resumable<M> {
     /// No episode is under way at first.
     pub fn new(batch: Monitored<M>, seed: u64) -> Self {
         let parameters = Arc::<Parameters>::default();

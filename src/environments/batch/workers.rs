@@ -11,8 +11,8 @@ use crate::threads::share_out;
 use crate::{Error, Result};
 
 /// Items on some threads, of which the calling thread is one.
-pub(crate) trait Pool {
-    type Item;
+pub(crate) trait ThreadPool {
+    type Item: 'static;
 
     /// Calls `work` on the item at each job's index, and adds the results in order. Of several failures, it returns that of the first job.
     fn each<'a, I: Clone + Send + Sync + 'static, O: Send + 'static>(
@@ -27,10 +27,7 @@ pub(crate) trait Pool {
         index: usize,
         input: &I,
         work: fn(&mut Self::Item, &I) -> Result<O>,
-    ) -> BatchResult<O>
-    where
-        Self::Item: 'static,
-    {
+    ) -> BatchResult<O> {
         let mut outputs = Vec::new();
         self.each([(index, input)].into_iter(), work, &mut outputs).map(|()| outputs.remove(0))
     }
@@ -44,12 +41,12 @@ pub(crate) struct Queue<T> {
 }
 
 impl<T: Send> Queue<T> {
-    pub fn start(count: usize, threads: usize, make: impl Fn(usize) -> BatchResult<T> + Sync) -> BatchResult<Self> {
-        Ok(Self { items: parallel_map(threads, 0..count, make)?, threads })
+    pub fn start(count: usize, threads: usize, make: impl Fn() -> Result<T> + Sync) -> BatchResult<Self> {
+        Ok(Self { items: parallel_map(threads, 0..count, |index| at(index, &make))?, threads })
     }
 }
 
-impl<T: Send> Pool for Queue<T> {
+impl<T: Send + 'static> ThreadPool for Queue<T> {
     type Item = T;
 
     fn each<'a, I: Sync + 'static, O: Send>(
@@ -94,10 +91,10 @@ impl<T: 'static> Workers<T> {
     pub fn start(
         count: usize,
         threads: usize,
-        make: impl Fn(usize) -> BatchResult<T> + Send + Sync + 'static,
+        make: impl Fn() -> Result<T> + Send + Sync + 'static,
     ) -> BatchResult<Self> {
         let share = |thread: usize| thread * count / threads..(thread + 1) * count / threads;
-        let make = Arc::new(make);
+        let make = Arc::new(move |index| at(index, &make));
         let mut workers = Self { local: Vec::new(), remote: Vec::new() };
         let mut reports = Vec::new();
         for index in 1..threads {
@@ -124,7 +121,7 @@ impl<T: 'static> Workers<T> {
     }
 }
 
-impl<T: 'static> Pool for Workers<T> {
+impl<T: 'static> ThreadPool for Workers<T> {
     type Item = T;
 
     fn each<'a, I: Clone + Send + 'static, O: Send + 'static>(

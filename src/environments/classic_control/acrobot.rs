@@ -5,7 +5,7 @@
 use std::array;
 use std::f64::consts::{FRAC_PI_2, PI};
 
-use super::principal;
+use super::wrap_angle;
 use crate::Result;
 use crate::environments::canvas::{BLUE, Canvas, GREY, ORANGE, PAPER, Point, placed};
 use crate::environments::{Action, Environment, Image, Space, State};
@@ -84,8 +84,8 @@ impl Environment for Acrobot {
         self.action_space().check_action(action)?;
         let [shoulder, elbow, shoulder_spin, elbow_spin] = integrate(self.0, action.discrete()? as f64 - 1.0);
         self.0 = [
-            principal(shoulder),
-            principal(elbow),
+            wrap_angle(shoulder),
+            wrap_angle(elbow),
             shoulder_spin.clamp(-MAX_SHOULDER_SPIN, MAX_SHOULDER_SPIN),
             elbow_spin.clamp(-MAX_ELBOW_SPIN, MAX_ELBOW_SPIN),
         ];

@@ -13,6 +13,6 @@ pub(super) use mountain_car::{ContinuousMountainCar, MountainCar};
 pub(super) use pendulum::Pendulum;
 
 /// Wraps an angle to between −π and π.
-fn principal(angle: f64) -> f64 {
+fn wrap_angle(angle: f64) -> f64 {
     (angle + PI).rem_euclid(TAU) - PI
 }

@@ -3,7 +3,7 @@
 use std::f64::consts::PI;
 use std::sync::LazyLock;
 
-use super::principal;
+use super::wrap_angle;
 use crate::Result;
 use crate::environments::canvas::{BLUE, Canvas, INK, ORANGE, PAPER, placed};
 use crate::environments::{Action, Environment, Image, Space, State};
@@ -50,7 +50,7 @@ impl Environment for Pendulum {
         self.torque = action.continuous()?[0].clamp(-MAX_TORQUE, MAX_TORQUE);
         // The torque's terms are rounded to single precision, as NumPy rounds them.
         let (effort, drive) = (f64::from(0.001 * self.torque.powi(2)), f64::from(3.0 * self.torque));
-        let cost = principal(self.angle).powi(2) + 0.1 * self.spin.powi(2) + effort;
+        let cost = wrap_angle(self.angle).powi(2) + 0.1 * self.spin.powi(2) + effort;
         let acceleration = 1.5 * GRAVITY * self.angle.sin() + drive;
         self.spin = (self.spin + acceleration * SECONDS_PER_STEP).clamp(-MAX_SPIN, MAX_SPIN);
         self.angle += self.spin * SECONDS_PER_STEP;

@@ -5,34 +5,14 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{GameMonitor, MultiAgentEnvironment, Turn};
+use super::GameMonitor;
 use crate::checkpoint::{Archive, Checkpoint};
-use crate::environments::batch::{Member, Resumable, SavedEpisode};
+use crate::environments::batch::{Resumable, SavedEpisode};
 use crate::environments::{Action, EnvironmentFactory, Image, Monitored};
 use crate::{Error, Result};
 
 /// The move of each player who is to move, in the order of the players.
 pub(crate) type Moves = Vec<(usize, Action)>;
-
-/// A game in Rust, as a member of a batch.
-pub(crate) struct GameMember<E>(pub E);
-
-impl<E: MultiAgentEnvironment + 'static> Member for GameMember<E> {
-    type Input = Moves;
-    type Output = Turn;
-
-    fn reset(&mut self, seed: u64) -> Result<Turn> {
-        self.0.reset(seed)
-    }
-
-    fn step(&mut self, moves: &Moves) -> Result<Turn> {
-        self.0.step(moves)
-    }
-
-    fn render(&mut self) -> Result<Image> {
-        self.0.render()
-    }
-}
 
 /// A slot for each parallel game. Indexing by it gives the game's monitor, which shows the states and takes the moves.
 pub(crate) struct GameBatch {
@@ -131,16 +111,20 @@ impl Checkpoint for GameBatch {
         if saved.len() != self.slots() {
             return Err(Error::format("it has another number of games"));
         }
+        if saved.iter().any(|game| game.is_abandoned) {
+            // Playing these games again could end a Python process as it did before.
+            self.games.logs.iter_mut().zip(&saved).for_each(|(log, game)| log.episodes = game.games);
+            self.lost = (0..saved.len()).collect();
+            return Ok(());
+        }
         let episodes = saved.iter().map(|game| SavedEpisode {
             episodes: game.games,
-            actions: if game.is_abandoned { &[] } else { &game.moves[..] },
+            actions: &game.moves,
             parameters: Arc::default(),
             delay: 0,
         });
         let reached = self.games.replay(episodes.collect());
-        let is_lost = |&slot: &usize| {
-            saved[slot].is_abandoned || reached[slot].is_none() || self[slot].fingerprint() != saved[slot].fingerprint
-        };
+        let is_lost = |&slot: &usize| reached[slot].is_none() || self[slot].fingerprint() != saved[slot].fingerprint;
         self.lost = (0..saved.len()).filter(is_lost).collect();
         Ok(())
     }

@@ -1,5 +1,5 @@
 use super::{Game, GameBatch};
-use crate::environments::{EnvironmentFactory, Monitor, State};
+use crate::environments::{EnvironmentFactory, EnvironmentMonitor, State};
 use crate::error::ensure;
 use crate::random::Random;
 use crate::{Error, Result};

@@ -8,7 +8,7 @@ mod monitor;
 mod single;
 
 pub(crate) use self::batch::GameBatch;
-pub(super) use self::batch::{GameMember, Moves};
+pub(super) use self::batch::Moves;
 pub(super) use self::check::check;
 pub(crate) use self::game::{Game, Seat};
 pub(crate) use self::monitor::GameMonitor;

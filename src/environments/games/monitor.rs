@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use super::{Game, Moves, Turn};
-use crate::environments::batch::Replay;
-use crate::environments::{Action, Episode, Monitor, ObservationView, State};
+use crate::environments::batch::ActionLog;
+use crate::environments::{Action, EnvironmentMonitor, Episode, ObservationView, State};
 use crate::error::ensure;
 use crate::random::derive_seed;
 use crate::{Error, ErrorKind, Result};
@@ -16,7 +16,7 @@ pub(crate) struct GameMonitor {
     pub turns: u64,
     /// Whether the next turn is the first of its game.
     awaits_first: bool,
-    players: Vec<Player>,
+    players: Vec<PlayerState>,
     /// The players who are to move, in order.
     movers: Vec<usize>,
     /// The moves that have been chosen so far in this turn.
@@ -24,7 +24,7 @@ pub(crate) struct GameMonitor {
 }
 
 #[derive(Clone, Default)]
-struct Player {
+struct PlayerState {
     /// What it is to move on, or has left on.
     state: Option<State>,
     /// Its rewards since its last move.
@@ -34,7 +34,7 @@ struct Player {
 
 impl GameMonitor {
     pub(super) fn new(game: Arc<Game>, label: String) -> Self {
-        let players = vec![Player::default(); game.players.len()];
+        let players = vec![PlayerState::default(); game.players.len()];
         Self { game, label, seed: 0, turns: 0, awaits_first: false, players, movers: Vec::new(), moves: Vec::new() }
     }
 
@@ -97,7 +97,7 @@ impl GameMonitor {
             own.state = Some(state.with_player(player));
         }
         self.movers.sort_unstable();
-        let is_waiting = |own: &Player| own.state.is_none() && own.episode.length > 0;
+        let is_waiting = |own: &PlayerState| own.state.is_none() && own.episode.length > 0;
         let must_be_shown = self.is_over() || self.game.is_simultaneous;
         if let Some(player) = self.players.iter().position(is_waiting).filter(|_| must_be_shown) {
             let when = if self.is_over() { "nobody is to move" } else { "the game is simultaneous" };
@@ -131,13 +131,13 @@ impl GameMonitor {
     }
 }
 
-impl Monitor for GameMonitor {
+impl EnvironmentMonitor for GameMonitor {
     type Input = Moves;
     type Output = Turn;
 
     fn begin(&mut self, seed: u64) {
         (self.seed, self.turns, self.awaits_first) = (seed, 0, true);
-        self.players.fill(Player::default());
+        self.players.fill(PlayerState::default());
         self.moves.clear();
     }
 
@@ -164,7 +164,7 @@ impl Monitor for GameMonitor {
 }
 
 /// A log has no players, since the game says whose each move is.
-impl Replay for GameMonitor {
+impl ActionLog for GameMonitor {
     type Entry = Action;
 
     fn episode_seed(seed: u64, slot: u64, game: u64) -> u64 {

@@ -8,7 +8,7 @@ use crate::random::Random;
 /// The steps of [`Challenge::Recall`].
 const DELAY: usize = 5;
 const BITS: usize = 8;
-/// Of the picture in [`Challenge::Parts`], and of the board in [`Challenge::Grid`].
+/// The side of the picture in [`Challenge::Parts`], and that of the board in [`Challenge::Grid`].
 const SIDE: usize = 16;
 const CELLS: usize = 4;
 
@@ -54,7 +54,7 @@ impl Challenge {
                 EnvironmentFactory::new(name, || Ok(TimeLimit::new(BitFlipping::new(BITS, 0.0), BITS as u64)))
             }
             _ => EnvironmentFactory::new(name, move || {
-                Ok(TimeLimit::new(Riddle { challenge: self, answer: 0, steps: 0 }, DELAY as u64))
+                Ok(TimeLimit::new(ChallengeEnvironment { challenge: self, answer: 0, steps: 0 }, DELAY as u64))
             }),
         }
     }
@@ -65,14 +65,14 @@ impl Challenge {
     }
 }
 
-struct Riddle {
+struct ChallengeEnvironment {
     challenge: Challenge,
     /// Four random bits.
     answer: usize,
     steps: usize,
 }
 
-impl Riddle {
+impl ChallengeEnvironment {
     fn bit(&self, place: usize) -> usize {
         self.answer >> place & 1
     }
@@ -124,7 +124,7 @@ impl Riddle {
     }
 }
 
-impl Environment for Riddle {
+impl Environment for ChallengeEnvironment {
     fn observation_space(&self) -> Space {
         match self.challenge {
             Challenge::Parts => {

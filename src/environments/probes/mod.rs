@@ -16,6 +16,7 @@ mod lottery;
 
 pub use challenge::Challenge;
 pub use lottery::Lottery;
+use strum::IntoEnumIterator;
 
 use super::wrappers::TimeLimit;
 use super::{Action, Environment, EnvironmentFactory, Observation, Space, State};
@@ -23,16 +24,16 @@ use crate::Result;
 use crate::error::ensure;
 use crate::random::Random;
 
-/// Only the endless task ever reaches it.
+/// Only the endless task ever reaches this limit.
 const TIME_LIMIT: u64 = 8;
 /// The different observations of any probe, which it shows one-hot.
-const SIGHTS: usize = 2;
+const OBSERVATIONS: usize = 2;
 /// The best continuous action where the discrete action of that index is best. They are inside the bounds, so an
 /// agent cannot pass by saturating.
 const TARGETS: [f32; 2] = [-0.5, 0.5];
 
 /// What a probe asks of an agent.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::EnumIter)]
 #[non_exhaustive]
 pub enum Kind {
     /// One step, which pays 1. It tries the value loss and the optimiser.
@@ -51,16 +52,6 @@ pub enum Kind {
     /// start at the same observation with every action legal, so the agent learns what it must not bootstrap from.
     IllegalAction,
 }
-
-const KINDS: [Kind; 7] = [
-    Kind::ConstantReward,
-    Kind::RewardByObservation,
-    Kind::DelayedReward,
-    Kind::RewardByAction,
-    Kind::RewardByBoth,
-    Kind::Endless,
-    Kind::IllegalAction,
-];
 
 /// A probe task, with two discrete actions or with one continuous action from −1 to 1.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -97,12 +88,12 @@ impl Probe {
 
     /// Every probe with discrete actions, the simplest first.
     pub fn all_discrete() -> impl Iterator<Item = Self> {
-        KINDS.into_iter().map(Self::discrete)
+        Kind::iter().map(Self::discrete)
     }
 
     /// Every probe with a continuous action, the simplest first.
     pub fn all_continuous() -> impl Iterator<Item = Self> {
-        KINDS.into_iter().filter_map(Self::continuous)
+        Kind::iter().filter_map(Self::continuous)
     }
 
     /// What it asks of an agent.
@@ -141,7 +132,13 @@ impl Probe {
 
     /// A situation's successor is itself or is the last of its episode, which is what `cases` counts on.
     fn situations(self) -> Vec<Situation> {
-        let start = |sight, rewards| Situation { sight, rewards, starts: true, next: None, illegal: None };
+        let start = |observation_index, rewards| Situation {
+            observation_index,
+            rewards,
+            starts: true,
+            next: None,
+            illegal: None,
+        };
         let leading_on = Situation { next: Some(1), ..start(0, [0.0; 2]) };
         match self.kind {
             Kind::ConstantReward => vec![start(0, [1.0; 2])],
@@ -160,7 +157,7 @@ impl Probe {
 
 #[derive(Clone, Copy)]
 struct Situation {
-    sight: usize,
+    observation_index: usize,
     /// What each discrete action pays.
     rewards: [f32; 2],
     /// Whether episodes start here.
@@ -198,7 +195,7 @@ impl Situation {
     }
 
     fn observation(&self) -> Observation {
-        Observation::one_hot(self.sight, SIGHTS)
+        Observation::one_hot(self.observation_index, OBSERVATIONS)
     }
 
     fn with_flags(&self, state: State) -> State {
@@ -214,7 +211,7 @@ struct ProbeEnvironment {
 
 impl Environment for ProbeEnvironment {
     fn observation_space(&self) -> Space {
-        Space::floats(&[SIGHTS], 0.0, 1.0)
+        Space::floats(&[OBSERVATIONS], 0.0, 1.0)
     }
 
     fn action_space(&self) -> Space {

@@ -62,8 +62,7 @@ impl Checkpoint for VectorEnvironment {
 
 impl VectorEnvironment {
     fn snapshots(&mut self) -> Result<Vec<EnvironmentSnapshot>> {
-        let mut own_states = vec![None; self.all.len()];
-        self.envs.batch.call(|batch| batch.save(&mut own_states))?;
+        let own_states = self.envs.batch.call(|batch| batch.save(self.all.len()))?;
         let envs = self.envs.logs.iter().zip(&self.envs.batch.monitors).zip(own_states);
         Ok(Vec::from_iter(envs.map(|((log, monitor), own_state)| EnvironmentSnapshot {
             episodes: log.episodes,

@@ -20,7 +20,7 @@ const PARTNER_PERIOD: u64 = 256;
 pub(in crate::experiments) const MEMBER_BATCH: usize = 512;
 
 /// The pool's first member is the random player, whose rating of 0 anchors the others. The rest are replaced oldest first.
-pub(super) struct Pool {
+pub(super) struct OpponentPool {
     pub members: Vec<TestAgent>,
     /// The agent's Elo rating at the time when each member was copied.
     ratings: Vec<f64>,
@@ -32,7 +32,7 @@ pub(super) struct Pool {
     averages: Averages,
 }
 
-impl Pool {
+impl OpponentPool {
     pub fn new(settings: GameSettings, environment: &EnvironmentFactory, agent: &Body, seed: u64) -> Result<Self> {
         let is_self_play = environment.task().game.as_ref().is_some_and(|game| game.is_duel());
         let settings = if is_self_play {
@@ -105,7 +105,7 @@ impl Pool {
     }
 }
 
-impl Checkpoint for Pool {
+impl Checkpoint for OpponentPool {
     fn checkpoint(&mut self, archive: &mut Archive) -> Result<()> {
         archive.value("copies_made", &mut self.copies_made)?;
         while (self.members.len() as u64) <= self.copies_made.min(self.settings.opponent_pool_size as u64) {

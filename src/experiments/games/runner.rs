@@ -7,12 +7,12 @@
 use std::collections::BTreeMap;
 
 use super::best::BestAgent;
-use super::pool::{MEMBER_BATCH, Pool};
+use super::pool::{MEMBER_BATCH, OpponentPool};
 use super::{result, standing};
 use crate::agents::Body;
 use crate::checkpoint::{Archive, Checkpoint};
 use crate::environments::{
-    Action, EnvironmentFactory, Episode, Game, GameBatch, Info, Monitor, Observation, State, Transition,
+    Action, EnvironmentFactory, EnvironmentMonitor, Episode, Game, GameBatch, Info, Observation, State, Transition,
     VectorEnvironment,
 };
 use crate::error::ensure;
@@ -34,7 +34,7 @@ pub(in crate::experiments) struct MultiAgentRunner {
     /// The states of each agent's rows.
     states: Vec<Vec<State>>,
     /// Absent if every player is a row.
-    pool: Option<Pool>,
+    pool: Option<OpponentPool>,
     /// Present in self-play.
     pub(super) best: Option<BestAgent>,
     /// The member of the pool in each slot.
@@ -64,7 +64,11 @@ impl MultiAgentRunner {
             game: game.clone(),
             longest_game: environment.longest_episode(),
             states: vec![Vec::new(); agents],
-            pool: if game.has_rows_for_all() { None } else { Some(Pool::new(settings, environment, agent, seed)?) },
+            pool: if game.has_rows_for_all() {
+                None
+            } else {
+                Some(OpponentPool::new(settings, environment, agent, seed)?)
+            },
             best: if game.is_duel() { Some(BestAgent::new(agent)?) } else { None },
             members: vec![0; count],
             transitions: Vec::new(),
@@ -220,7 +224,7 @@ impl MultiAgentRunner {
                 return Ok(());
             }
             self.games.restart(&slots)?;
-            slots.iter().for_each(|&slot| self.members[slot] = self.pool.as_mut().map_or(0, Pool::draw));
+            slots.iter().for_each(|&slot| self.members[slot] = self.pool.as_mut().map_or(0, OpponentPool::draw));
             self.play_on(slots.clone())?;
             slots.retain(|&slot| self.games[slot].is_over());
         }
