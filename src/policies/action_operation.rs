@@ -1,5 +1,6 @@
 //! The steps from a row of outputs to the best action, as data. Agents and `Policy` run them, and ONNX translates them.
 
+use std::borrow::Borrow;
 use std::ops::Range;
 
 use super::action_scale::{AxisScale, Combinations};
@@ -29,10 +30,15 @@ pub(super) enum ActionOperation {
 
 /// Writes the numbers of `action`, which must be of the kind that the operations were made for. It allocates nothing.
 #[inline]
-pub(super) fn run(operations: &[ActionOperation], values: &mut [f32], mut mask: Option<&[bool]>, action: &mut Action) {
+pub(super) fn run(
+    operations: impl IntoIterator<Item: Borrow<ActionOperation>>,
+    values: &mut [f32],
+    mut mask: Option<&[bool]>,
+    action: &mut Action,
+) {
     let (choices, axes) = action.numbers_mut();
     for operation in operations {
-        match *operation {
+        match *operation.borrow() {
             ActionOperation::Expectation { support, actions } => {
                 (0..actions).for_each(|index| values[index] = support.mean(&mut values[index * support.atoms()..]));
             }

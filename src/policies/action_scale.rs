@@ -149,7 +149,7 @@ impl ActionScale {
 
     /// The operations from an agent's outputs and the environment's action mask to the environment's best action.
     pub(super) fn lower(&self, decision: Decision) -> Vec<ActionOperation> {
-        let mut operations = decision.lower(&self.agent_space);
+        let mut operations = Vec::from_iter(decision.lower(&self.agent_space));
         if let Some(combinations) = &self.combinations {
             // The last operation so far is the one choice among the combinations.
             operations.insert(operations.len() - 1, ActionOperation::MaskCombinations(combinations.clone()));

@@ -62,73 +62,71 @@ impl Decision {
         };
         let white = &mut ColoredNoise::white();
         Ok(match exploration {
-            Exploration::Greedy => self.best(&outputs()?, states, space),
+            Exploration::Greedy => map_rows(outputs()?, states, self.best(space)),
             Exploration::EpsilonGreedy(epsilon) => {
                 let explored = Vec::from_iter(states.iter().map(|state| explore(Some(epsilon), space, state, random)));
-                let best = if explored.contains(&None) { self.best(&outputs()?, states, space) } else { Vec::new() };
-                let mut best = best.into_iter();
-                explored.into_iter().filter_map(|explored| explored.or(best.next())).collect()
+                if !explored.contains(&None) {
+                    return Ok(explored.into_iter().flatten().collect());
+                }
+                let (mut explored, best) = (explored.into_iter(), self.best(space));
+                map_rows(outputs()?, states, |row, state| explored.next().flatten().unwrap_or_else(|| best(row, state)))
             }
-            Exploration::Sample => self.sample(&outputs()?, states, space, white, None, random),
-            Exploration::EpsilonSample(epsilon) => {
-                self.sample(&outputs()?, states, space, white, Some(epsilon), random)
-            }
-            Exploration::Colored(noise) => self.sample(&outputs()?, states, space, noise, None, random),
+            Exploration::Sample => self.sample(outputs()?, states, space, white, None, random),
+            Exploration::EpsilonSample(epsilon) => self.sample(outputs()?, states, space, white, Some(epsilon), random),
+            Exploration::Colored(noise) => self.sample(outputs()?, states, space, noise, None, random),
             Exploration::Perturbed(noise, deviation) => {
                 ensure!(self == Self::Action, "action noise needs `Decision::Action`, not {self:?}");
                 let mut actions = outputs()?.slice_move(ndarray::s![.., ..space.axes()]);
                 noise.perturb(&mut actions, states, deviation, random);
-                self.best(&actions, states, space)
+                map_rows(actions, states, self.best(space))
             }
         })
     }
 
-    fn best(self, outputs: &Array2<f32>, states: &States, space: &Space) -> Actions {
-        let (operations, mut values) = (self.lower(space), row_major(outputs).into_owned());
-        let mut actions = vec![blank_action(space); states.len()];
-        for ((row, state), action) in values.chunks_exact_mut(outputs.ncols().max(1)).zip(states).zip(&mut actions) {
-            action_operation::run(&operations, row, state.legal_actions.as_deref(), action);
+    /// The function from a state's row of outputs to its best action.
+    fn best(self, space: &Space) -> impl Fn(&mut [f32], &State) -> Action {
+        let (operations, blank) = (self.lower(space), blank_action(space));
+        move |row, state| {
+            let mut action = blank.clone();
+            action_operation::run(operations.clone(), row, state.legal_actions.as_deref(), &mut action);
+            action
         }
-        actions
     }
 
     fn sample(
         self,
-        outputs: &Array2<f32>,
+        outputs: Array2<f32>,
         states: &States,
         space: &Space,
         noise: &mut ColoredNoise,
         epsilon: Option<f64>,
         random: &mut Random,
     ) -> Actions {
-        let actions = match self {
+        let (outputs, best) = match self {
             Self::Distribution => {
                 // White noise is drawn row by row, between the draws of the discrete choices.
                 let colored = (!noise.is_white()).then(|| noise.draw(states, space.axes(), random));
                 let (mut colored, distribution) = (colored.into_iter().flatten(), Distribution::over(space));
                 let mut normal = |random: &mut Random| colored.next().unwrap_or_else(|| random.normal());
-                let sample = |(row, state): (_, &State)| {
-                    explore(epsilon, space, state, random).unwrap_or_else(|| {
-                        distribution.sample_with(row, state.legal_actions.as_deref(), random, &mut normal)
-                    })
-                };
-                return row_major(outputs).chunks_exact(outputs.ncols().max(1)).zip(states).map(sample).collect();
+                return map_rows(outputs, states, |row, state| {
+                    let (explored, legal) = (explore(epsilon, space, state, random), state.legal_actions.as_deref());
+                    explored.unwrap_or_else(|| distribution.sample_with(row, legal, random, &mut normal))
+                });
             }
             Self::Squashed => {
-                let sample = SquashedSample::with_noise(outputs, &noise.draw(states, space.axes(), random));
-                Self::Action.best(&sample.actions, states, space)
+                let sample = SquashedSample::with_noise(&outputs, &noise.draw(states, space.axes(), random));
+                (sample.actions, Self::Action.best(space))
             }
-            _ => self.best(outputs, states, space),
+            _ => (outputs, self.best(space)),
         };
-        actions
-            .into_iter()
-            .zip(states)
-            .map(|(own, state)| explore(epsilon, space, state, random).unwrap_or(own))
-            .collect()
+        map_rows(outputs, states, |row, state| {
+            explore(epsilon, space, state, random).unwrap_or_else(|| best(row, state))
+        })
     }
 
-    /// The operations that give the best action of `space`, which [`width`](Self::width) has accepted.
-    pub(super) fn lower(self, space: &Space) -> Vec<ActionOperation> {
+    /// The operations that give the best action of `space`, which [`width`](Self::width) has accepted. They come as an
+    /// iterator so that acting in training allocates no list.
+    pub(super) fn lower(self, space: &Space) -> impl Iterator<Item = ActionOperation> + Clone {
         let (size, flags) = (space.size(), space.flags());
         let reduction = match self {
             Self::Returns(support) => Some(ActionOperation::Expectation { support, actions: size }),
@@ -136,10 +134,11 @@ impl Decision {
             Self::Squashed => Some(ActionOperation::Tanh { axes: size }),
             Self::Values | Self::Distribution | Self::Action => None,
         };
-        let choices =
-            space.flag_ranges().enumerate().map(|(choice, columns)| ActionOperation::ArgMax { choice, columns });
+        let choices = space.choice_sizes().enumerate().scan(0, |end, (choice, options)| {
+            Some(ActionOperation::ArgMax { choice, columns: std::mem::replace(end, *end + options)..*end })
+        });
         let axes = (flags < size).then_some(ActionOperation::Axes { columns: flags..size });
-        reduction.into_iter().chain(choices).chain(axes).collect()
+        reduction.into_iter().chain(choices).chain(axes)
     }
 
     /// The mean return of each action, from outputs that hold a distribution for each. Other outputs come back as they are.
@@ -180,6 +179,15 @@ impl Decision {
     pub(super) fn greedy(self, actions: &Space) -> Self {
         if self == Self::Distribution && actions.is_continuous() { Self::Action } else { self }
     }
+}
+
+fn map_rows(mut outputs: Array2<f32>, states: &States, mut act: impl FnMut(&mut [f32], &State) -> Action) -> Actions {
+    if !outputs.is_standard_layout() {
+        outputs = outputs.as_standard_layout().into_owned();
+    }
+    let width = outputs.ncols().max(1);
+    let rows = outputs.as_slice_mut().unwrap_or_default().chunks_exact_mut(width);
+    rows.zip(states).map(|(row, state)| act(row, state)).collect()
 }
 
 /// A random action with probability `epsilon`. An ε of 0 still draws a number, and `None` does not.
