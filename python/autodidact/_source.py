@@ -38,13 +38,11 @@ class Named(Source):
         return self.in_python.task(stored)
 
     def is_only_gymnasiums(self) -> bool:
-        try:
-            Task.built_in(self.name, [])
-        except ValueError as error:
-            from ._gymnasium.tasks import is_registered
+        if not Task.is_unknown(self.name):
+            return False
+        from ._gymnasium.tasks import is_registered
 
-            return str(error).startswith("unknown environment") and is_registered(self.name)
-        return False
+        return is_registered(self.name)
 
 
 def source_of(env: Any, options: dict[str, Any], name: str | None, processes: bool) -> Source:

@@ -1,6 +1,7 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use autodidact::ErrorKind;
 use autodidact::bindings::{self, Location};
 use autodidact::environments::{self, EnvironmentFactory};
 use autodidact::presets::PresetFile;
@@ -18,6 +19,11 @@ impl Task {
     #[staticmethod]
     fn built_in(py: Python, name: &str, options: Vec<String>) -> PyResult<Self> {
         call(py, || environments::named_with(name, options).map(Self))
+    }
+
+    #[staticmethod]
+    fn is_unknown(py: Python, name: &str) -> PyResult<bool> {
+        call(py, || Ok(environments::named(name).is_err_and(|error| error.kind() == ErrorKind::UnknownEnvironment)))
     }
 
     #[staticmethod]

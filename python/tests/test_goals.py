@@ -68,3 +68,16 @@ def test_a_vector_environment_has_the_goals_of_its_environments(mode):
 
 
 gymnasium.register("Line-v0", Line)
+
+
+@pytest.mark.parametrize("processes", [False, True])
+def test_an_exception_of_hindsights_rewards_comes_back_as_its_own_type(processes):
+    class Fragile(Line):
+        def compute_reward(self, achieved_goal, desired_goal, info):
+            if np.any(desired_goal != 9):
+                raise ZeroDivisionError("no such goal")
+            return -1.0
+
+    with pytest.raises(ZeroDivisionError, match="no such goal") as caught:
+        Experiment("dqn", Fragile, processes=processes, hindsight_goals=4, **SMALL).train()
+    assert "the goal rewards of Fragile" in caught.value.__notes__[0]

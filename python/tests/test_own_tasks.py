@@ -235,3 +235,8 @@ def test_an_experiment_that_its_environments_refer_to_is_freed_and_closes_them()
     del study
     gc.collect()
     assert run() is None and not open_envs
+
+
+def test_a_name_that_only_gymnasium_has_needs_no_prefix():
+    with Experiment("ppo", "FrozenLake-v1", logdir=None) as experiment:
+        assert experiment.policy().environment_name == "gymnasium:FrozenLake-v1"

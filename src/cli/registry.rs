@@ -143,10 +143,26 @@ impl Registry {
 
 /// An error about an unknown environment offers one of the user's own first, if that is near.
 fn or_own<'a>(error: Error, name: &str, own: impl Iterator<Item = &'a str>) -> Error {
-    match nearest(name, own)
-        .filter(|_| error.kind() == ErrorKind::InvalidInput && error.to_string().starts_with("unknown env"))
-    {
-        Some(own) => Error::invalid(format!("unknown environment `{name}`; did you mean `{own}`?")),
+    match nearest(name, own).filter(|_| error.kind() == ErrorKind::UnknownEnvironment) {
+        Some(own) => Error::new(error.kind(), format!("unknown environment `{name}`; did you mean `{own}`?")),
         None => error,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_an_unknown_environment_is_taken_for_a_misspelling_of_the_users_own() {
+        let own = environments::named("CartPole-v1").unwrap().renamed("Acrobot-v7");
+        let registry = Registry { environments: vec![own], ..Registry::default() };
+        for name in ["Acrobot-v8", "Acrobat-v7"] {
+            let error = registry.environment(name, &[]).unwrap_err();
+            assert_eq!((error.kind(), error.exit_status()), (ErrorKind::UnknownEnvironment, 2));
+            assert!(error.to_string().ends_with("did you mean `Acrobot-v7`?"), "{error}");
+        }
+        let error = registry.environment("Acrobot-v1", &["colour=red".to_owned()]).unwrap_err();
+        assert!(error.to_string().contains("unknown option `colour`"), "{error}");
     }
 }

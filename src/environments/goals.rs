@@ -8,7 +8,7 @@ use ndarray::Array2;
 
 use super::{Environment, EnvironmentFactory, Space};
 use crate::error::ensure;
-use crate::{Error, Result};
+use crate::{Error, ErrorKind, Result};
 
 /// The bytes of an observation's `achieved_goal` and of its `desired_goal`, if it has both, as floats of one size.
 pub(crate) fn goal_places(space: &Space) -> Option<[Range<usize>; 2]> {
@@ -101,7 +101,7 @@ impl GoalRewards {
             Ok(rewards)
         });
         let mut outcomes = checked.map_err(|error| {
-            Error::environment(error).context(format!("the goal rewards of {}", environment.name()))
+            error.with_kind(ErrorKind::Environment).context(format!("the goal rewards of {}", environment.name()))
         })?;
         for GoalOutcome { reward, .. } in &mut outcomes {
             *reward = (self.scale * f64::from(*reward)).clamp(-self.clip, self.clip) as f32;

@@ -15,7 +15,7 @@ use super::probes::Challenge;
 use super::wrappers::{MapObservations, WrapperOptions};
 use super::{Environment, EnvironmentFactory, Space, gymnasium};
 use crate::host::by_interface;
-use crate::{Error, Result, settings};
+use crate::{Error, ErrorKind, Result, settings};
 
 struct BuiltInTask {
     id: &'static str,
@@ -168,7 +168,7 @@ fn unknown(name: &str) -> Error {
         (Some(today), Some(version)) if Some(version) < family_and_version(today).1 => {
             Error::invalid(format!("`{name}` is retired; use `{today}`"))
         }
-        (Some(today), _) => Error::invalid(format!("{subject}; did you mean `{today}`?")),
+        (Some(today), _) => Error::new(ErrorKind::UnknownEnvironment, format!("{subject}; did you mean `{today}`?")),
         (None, _) => {
             let known = names().chain(game_names()).map(str::to_owned).chain(atari::Id::all().map(|id| id.to_string()));
             let hint =
@@ -178,7 +178,7 @@ fn unknown(name: &str) -> Error {
                 "`environments::names` has those that are built in",
                 "the command `autodidact list environments` names those that are built in",
             );
-            Error::unknown_or(subject + &hint, name, known, list)
+            Error::unknown_or(subject + &hint, name, known, list).with_kind(ErrorKind::UnknownEnvironment)
         }
     }
 }
