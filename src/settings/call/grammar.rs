@@ -1,77 +1,73 @@
 //! The syntax of a [`Call`].
 
+use winnow::combinator::{alt, cut_err, delimited, eof, fail, opt, peek, preceded, repeat, repeat_till, terminated};
+use winnow::error::{ContextError, ErrMode};
+use winnow::token::{any, none_of, one_of, take_till, take_while};
+use winnow::{ModalParser, Parser};
+
 use super::{Call, MAX_DEPTH};
-use crate::error::ensure;
 use crate::{Error, Result};
+
+#[derive(Clone, Debug)]
+enum Fault {
+    Expected(&'static str),
+    Trailing,
+    TooDeep,
+}
+
+type Failure = ContextError<Fault>;
+type Parsed<T> = Result<T, ErrMode<Failure>>;
 
 pub fn is_in_word(letter: char) -> bool {
     letter.is_alphanumeric() || "_.+-/".contains(letter)
 }
 
 pub fn parse(text: &str, noun: &str) -> Result<Call> {
-    let mut rest = Rest(text.trim(), noun);
-    let call = rest.call(0)?;
-    if rest.0.is_empty() { Ok(call) } else { Err(rest.expected(&format!("the end of the {noun}"))) }
+    let text = text.trim();
+    terminated(|input: &mut &str| call(input, 0), eof.context(Fault::Trailing)).parse(text).map_err(|error| {
+        let found = &text[error.offset()..];
+        let place = if found.is_empty() { "at the end".to_owned() } else { format!("before `{found:.20}`") };
+        Error::invalid(match error.inner().context().next() {
+            Some(Fault::Expected(what)) => format!("expected {what} {place}"),
+            Some(Fault::TooDeep) => format!("{noun}s lie more than {MAX_DEPTH} deep within others, which is the limit"),
+            _ => format!("expected the end of the {noun} {place}"),
+        })
+    })
 }
 
-/// The text that is still to be read, and what errors call it. The text never starts with a space.
-#[derive(Clone, Copy)]
-struct Rest<'a>(&'a str, &'a str);
-
-impl<'a> Rest<'a> {
-    fn take(&mut self, len: usize) -> &'a str {
-        let (taken, rest) = self.0.split_at(len);
-        self.0 = rest.trim_start();
-        taken
+fn call(input: &mut &str, depth: usize) -> Parsed<Call> {
+    // A call within another takes two pairs of brackets at most, and its own settings two more.
+    if depth > 2 * MAX_DEPTH + 2 {
+        return cut_err(fail.context(Fault::TooDeep)).parse_next(input);
     }
+    let arguments = |open: char, close: char, expected| {
+        let separator = alt((token(','), peek(close))).context(Fault::Expected(expected));
+        let argument = terminated((opt(key), move |input: &mut &str| call(input, depth + 1)), separator);
+        preceded(token(open), cut_err(repeat_till(0.., argument, token(close)))).map(|(arguments, _)| arguments)
+    };
+    let (name, arguments) = alt((
+        (word, opt(arguments('(', ')', "`,` or `)`")).map(Option::unwrap_or_default)),
+        arguments('[', ']', "`,` or `]`").map(|items| (String::new(), items)),
+        fail.context(Fault::Expected("a name, a number or `[`")),
+    ))
+    .parse_next(input)?;
+    Ok(Call { arguments, ..Call::new(name.to_lowercase()) })
+}
 
-    fn skip(&mut self, symbol: char) -> bool {
-        self.0.starts_with(symbol) && !self.take(1).is_empty()
-    }
+/// A key with its `=` or `:`. A key in double quotes is a JSON string.
+fn key(input: &mut &str) -> Parsed<String> {
+    let letters = repeat::<_, _, (), _, _>(0.., alt((preceded('\\', any), none_of('"'))));
+    let json = ('"', letters, '"').take().verify_map(|text| serde_json::from_str(text).ok());
+    let verbatim = delimited('\'', take_till(0.., '\''), '\'').map(str::to_owned);
+    terminated(token(alt((json, verbatim, word))), token(one_of(['=', ':']))).parse_next(input)
+}
 
-    fn word(&mut self) -> String {
-        let word = self.take(self.0.find(|letter| !is_in_word(letter)).unwrap_or(self.0.len())).to_owned();
-        if !word.is_empty() && self.skip('%') { word + "%" } else { word }
-    }
+/// A name, or a number that may be a percentage.
+fn word(input: &mut &str) -> Parsed<String> {
+    let (word, percent) = (token(take_while(1.., is_in_word)), opt(token("%"))).parse_next(input)?;
+    Ok([word, percent.unwrap_or_default()].concat())
+}
 
-    fn expected(&self, what: &str) -> Error {
-        let found = String::from_iter(self.0.chars().take(20));
-        let place = if found.is_empty() { "at the end".to_owned() } else { format!("before `{found}`") };
-        Error::invalid(format!("expected {what} {place}"))
-    }
-
-    fn call(&mut self, depth: usize) -> Result<Call> {
-        // A call within another takes two pairs of brackets at most, and its own settings two more.
-        ensure!(
-            depth <= 2 * MAX_DEPTH + 2,
-            "{}s lie more than {MAX_DEPTH} deep within others, which is the limit",
-            self.1
-        );
-        let mut call = Call::new(self.word().to_lowercase());
-        let (open, close) = if call.name.is_empty() { ('[', ']') } else { ('(', ')') };
-        if !self.skip(open) {
-            return if call.name.is_empty() { Err(self.expected("a name, a number or `[`")) } else { Ok(call) };
-        }
-        while !self.skip(close) {
-            call.arguments.push((self.key(), self.call(depth + 1)?));
-            if !self.skip(',') && !self.0.starts_with(close) {
-                return Err(self.expected(&format!("`,` or `{close}`")));
-            }
-        }
-        Ok(call)
-    }
-
-    /// Takes a key and its `=`, if they come next. A key in double quotes is a JSON string.
-    fn key(&mut self) -> Option<String> {
-        let mut ahead = *self;
-        let key = if self.0.starts_with('"') {
-            let mut strings = serde_json::Deserializer::from_str(self.0).into_iter::<String>();
-            strings.next()?.ok().inspect(|_| _ = ahead.take(strings.byte_offset()))?
-        } else if let Some(quoted) = self.0.strip_prefix('\'') {
-            quoted.split_once('\'').map(|(key, _)| key.to_owned()).inspect(|key| _ = ahead.take(key.len() + 2))?
-        } else {
-            Some(ahead.word()).filter(|word| !word.is_empty())?
-        };
-        (ahead.skip('=') || ahead.skip(':')).then(|| *self = ahead).map(|()| key)
-    }
+fn token<'a, T>(parser: impl ModalParser<&'a str, T, Failure>) -> impl ModalParser<&'a str, T, Failure> {
+    terminated(parser, take_while(0.., char::is_whitespace))
 }
