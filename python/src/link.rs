@@ -42,7 +42,7 @@ impl Link for PythonLink {
         })?
     }
 
-    fn busy_copy(&self) -> Option<usize> {
+    fn busy_env(&self) -> Option<usize> {
         in_python(|py| self.server.call_method0(py, "failed_env")?.extract(py)).ok()?
     }
 }

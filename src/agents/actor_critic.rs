@@ -112,7 +112,7 @@ impl ActorCritic {
                 hidden = beside(&hidden, &of_critic.rows(critic, states.len())?)?;
                 of_critic.predict(critic, (states, &observations), Visit::Training)?;
             }
-            rollout.remember_memory(&hidden);
+            rollout.remember_hidden_state(&hidden);
         }
         let outputs = of_actor.predict(&mut self.actor, (states, &observations), Visit::Training)?;
         rollout.remember(&outputs);

@@ -95,7 +95,7 @@ impl CommonHyperparameters {
 
     pub(crate) fn validate(&self) -> Result<()> {
         ensure_within("discount_factor", self.discount_factor, 0.0..=1.0)?;
-        ensure_within("n_envs", self.n_envs, 1..=VectorEnvironment::MAX_COPIES)?;
+        ensure_within("n_envs", self.n_envs, 1..=VectorEnvironment::MAX_ENVS)?;
         self.learning_rate_schedule.ensure_within("learning_rate_schedule", 0.0..=1000.0)?;
         ensure_within("the number of hidden_layers", self.hidden_layers.len(), 0..=100)?;
         ensure_within("the number of convolutions", self.convolutions.len(), 0..=100)?;

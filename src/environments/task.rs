@@ -18,7 +18,7 @@ pub(crate) struct Task {
     /// Whether it rewards goals, so that hindsight can.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub has_goals: bool,
-    /// Gymnasium's own spaces, as `autodidact_descriptions.py` writes them. With these, Python gives and takes values in its forms.
+    /// Gymnasium's own spaces, as `bridge/descriptions.py` writes them. With these, Python gives and takes values in its forms.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub gymnasium_observations: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]

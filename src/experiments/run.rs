@@ -232,7 +232,7 @@ impl Run {
 
     /// Gives the other ranks their states back, once the first has been restored.
     pub fn scatter_ranks(&mut self) -> Result<()> {
-        self.preset.ranks().deal(&self.other_ranks).map_or(Ok(()), |own| Snapshot::from_bytes(&own)?.restore(self))
+        self.preset.ranks().scatter(&self.other_ranks).map_or(Ok(()), |own| Snapshot::from_bytes(&own)?.restore(self))
     }
 
     /// Whether an earlier process took the run further than this one has asked for yet.

@@ -15,7 +15,7 @@ use crate::checkpoint::{Archive, Checkpoint, Snapshot, Store, remove_unfinished,
 use crate::environments::EnvironmentFactory;
 use crate::error::ensure;
 use crate::host::by_interface;
-use crate::logging::{MONITOR_FILE, Marks, PROGRESS_FILE};
+use crate::logging::{LogPositions, MONITOR_FILE, PROGRESS_FILE};
 use crate::presets::Preset;
 use crate::run_files::{CHECKPOINT_FOLDER, CONFIG_FILE, MANIFEST_FILE, MODEL_FILE};
 
@@ -32,14 +32,14 @@ pub(super) struct RunFolder {
 struct Contents<'a> {
     /// Only when saving: it is read before all the rest.
     identity: Option<&'a mut Identity>,
-    marks: Marks,
+    positions: LogPositions,
     run: &'a mut Run,
 }
 
 impl Checkpoint for Contents<'_> {
     fn checkpoint(&mut self, archive: &mut Archive) -> Result<()> {
         self.identity.iter_mut().try_for_each(|identity| archive.value(IDENTITY, *identity))?;
-        archive.value("marks", &mut self.marks)?;
+        archive.value("marks", &mut self.positions)?;
         self.run.checkpoint(archive)
     }
 }
@@ -165,16 +165,20 @@ impl RunFolder {
 
     /// Puts the run, and the logs, back to the checkpoint.
     pub fn restore(&mut self, saved: Snapshot, run: &mut Run) -> Result<()> {
-        let mut contents = Contents { identity: None, marks: Marks::default(), run };
+        let mut contents = Contents { identity: None, positions: LogPositions::default(), run };
         self.store.restore(saved, &mut contents)?;
         remove_unfinished(&self.path);
-        contents.marks.cut_back(&self.path)
+        contents.positions.cut_back(&self.path)
     }
 
     pub fn save(&mut self, run: &mut Run) -> Result<()> {
         run.logs.flush()?;
         self.identity.schedule_steps = run.preset.schedule_steps();
-        self.store.save(&mut Contents { identity: Some(&mut self.identity), marks: Marks::of(&self.path)?, run })
+        self.store.save(&mut Contents {
+            identity: Some(&mut self.identity),
+            positions: LogPositions::of(&self.path)?,
+            run,
+        })
     }
 
     pub fn save_status(&self, run: &mut Run) -> Result<()> {

@@ -1,14 +1,14 @@
 //! Where the numbers of a run go.
 
 mod averages;
-mod marks;
 mod monitor;
+mod positions;
 mod progress_csv;
 mod tensorboard;
 
 pub use averages::Averages;
-pub(crate) use marks::Marks;
 pub(crate) use monitor::Monitor;
+pub(crate) use positions::LogPositions;
 pub(crate) use progress_csv::{CsvLogger, ProgressTable};
 pub(crate) use tensorboard::{TensorBoardLogger, is_event_file};
 

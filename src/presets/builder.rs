@@ -290,7 +290,7 @@ impl<H> PresetBuilder<H> {
     }
 
     /// Moves the networks to the CPU, for a preset that is only inspected, on a machine that may lack the GPU.
-    pub(crate) fn on_processor(self) -> Self {
+    pub(crate) fn on_cpu(self) -> Self {
         self.update(|draft| draft.device = if draft.trunks.is_empty() { Device::Cpu } else { Device::TorchCpu })
     }
 

@@ -141,7 +141,7 @@ fn learners_of_game(recipe: &Recipe, settings: &mut Table, task: &Task, game: &G
 
 /// Where each player counts as an environment, lowers a preset's own `n_envs` to what fits, and refuses the user's if that does not.
 fn fit_n_envs(settings: &mut Table, players: usize, is_unedited: bool) -> Result<()> {
-    let (games, limit) = (settings["n_envs"].as_integer().unwrap_or(1), VectorEnvironment::MAX_COPIES);
+    let (games, limit) = (settings["n_envs"].as_integer().unwrap_or(1), VectorEnvironment::MAX_ENVS);
     let most = (limit / players) as i64;
     ensure!(
         games <= most || is_unedited,

@@ -108,7 +108,7 @@ impl Ranks {
     }
 
     /// The first process sends each of the others its share, which they return. The first returns `None`.
-    pub(crate) fn deal(self, shares: &[Vec<u8>]) -> Option<Vec<u8>> {
+    pub(crate) fn scatter(self, shares: &[Vec<u8>]) -> Option<Vec<u8>> {
         shares.iter().zip(1..).for_each(|(share, rank)| world::send(rank, share));
         (!self.is_first()).then(|| world::receive(0))
     }

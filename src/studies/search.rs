@@ -267,7 +267,7 @@ impl Search {
 
     fn preset_file(&self, winner: &Candidate) -> Result<String> {
         let trial = self.trial(winner, self.start.seed);
-        let preset = trial.builder()?.on_processor().build()?;
+        let preset = trial.builder()?.on_cpu().build()?;
         let mut settings = parse_document(&config(&preset, &trial.environment))?;
         let follows_budget = preset.schedule_steps() == preset.steps();
         settings.retain(|key, _| key != "seed" && !(key == "schedule_steps" && follows_budget));

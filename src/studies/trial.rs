@@ -53,7 +53,7 @@ impl Trial {
 
     /// A preset to inspect and not to train. Making it touches no GPU, which a cluster's login node lacks.
     pub fn preview(&self) -> Result<Preset> {
-        self.builder()?.on_processor().threads(1).build()
+        self.builder()?.on_cpu().threads(1).build()
     }
 
     /// Finds the run's folder and what is left to do there, and writes nothing.

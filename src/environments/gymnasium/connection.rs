@@ -145,8 +145,8 @@ impl Connection {
         Image::new(width as usize, height as usize, reply.split_off(size_of::<[u32; 2]>()))
     }
 
-    pub fn busy_copy(&self) -> Option<usize> {
-        self.link.busy_copy()
+    pub fn busy_env(&self) -> Option<usize> {
+        self.link.busy_env()
     }
 }
 

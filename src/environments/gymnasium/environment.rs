@@ -194,7 +194,7 @@ impl Bridge {
         self.failed_env = None;
         for (connection, share) in asked {
             if let (Err(error), Ok(())) = (receive(connection), &outcome) {
-                (outcome, self.failed_env) = (Err(error), connection.busy_copy().map(|index| share.start + index));
+                (outcome, self.failed_env) = (Err(error), connection.busy_env().map(|index| share.start + index));
             }
         }
         outcome

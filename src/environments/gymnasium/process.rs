@@ -172,7 +172,7 @@ impl Link for Worker {
         }
     }
 
-    fn busy_copy(&self) -> Option<usize> {
+    fn busy_env(&self) -> Option<usize> {
         let mut bytes = [0; 4];
         self.status.read_exact_at(&mut bytes, 0).ok()?;
         (u32::from_ne_bytes(bytes) as usize).checked_sub(1)

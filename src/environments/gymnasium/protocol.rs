@@ -39,7 +39,7 @@ pub trait Link {
     fn receive(&mut self, read: &mut Reader) -> Result<()>;
 
     /// The environment that the worker was busy with when it failed.
-    fn busy_copy(&self) -> Option<usize>;
+    fn busy_env(&self) -> Option<usize>;
 }
 
 #[derive(Clone, Deserialize)]

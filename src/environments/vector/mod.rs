@@ -44,7 +44,7 @@ pub struct VectorEnvironment {
 
 impl VectorEnvironment {
     /// The most environments that one vector environment holds.
-    pub(crate) const MAX_COPIES: usize = 16_384;
+    pub(crate) const MAX_ENVS: usize = 16_384;
 
     /// Environments that step one after another on this thread.
     pub fn new(factory: &EnvironmentFactory, count: usize, seed: u64) -> Result<Self> {
@@ -56,7 +56,7 @@ impl VectorEnvironment {
     ///
     /// The first episode of the first environment starts from `seed` itself, and every other from a seed derived from it.
     pub fn with_threads(factory: &EnvironmentFactory, count: usize, seed: u64, threads: usize) -> Result<Self> {
-        ensure_within("n_envs", count, 1..=Self::MAX_COPIES)?;
+        ensure_within("n_envs", count, 1..=Self::MAX_ENVS)?;
         let mut batch = Monitored::environments(factory, 0..count, threads)?;
         let mut vector = Self {
             resets_on_next_step: batch.call(|batch| Ok(batch.resets_on_next_step()))?,

@@ -58,7 +58,7 @@ impl MultiAgentRunner {
         let agent = preset.agent_mut();
         let agents = 1 + agent.others.len();
         let count = if game.has_rows_for_all() { rows * agents / game.players.len() } else { rows * agents };
-        ensure_within("n_envs", count, 1..=VectorEnvironment::MAX_COPIES)?;
+        ensure_within("n_envs", count, 1..=VectorEnvironment::MAX_ENVS)?;
         let mut runner = Self {
             games: GameBatch::new(environment, count, seed, threads)?,
             game: game.clone(),

@@ -44,7 +44,7 @@ impl Minibatch<'_> {
 
 impl Rollout {
     /// The indices of each minibatch of some passes over the rollout, each pass in a new order. If the rollout
-    /// [has hidden states](Self::remember_memory), a minibatch is as many environments' whole sequences as fit in `size`, or one.
+    /// [has hidden states](Self::remember_hidden_state), a minibatch is as many environments' whole sequences as fit in `size`, or one.
     pub fn minibatches(&self, epochs: usize, size: usize, random: &mut Random) -> impl Iterator<Item = Vec<usize>> {
         let sequences = self.sequences();
         let (count, size) = match &sequences {
@@ -132,7 +132,7 @@ impl Rollout {
         let width = self.hidden_width;
         ensure!(
             width > 0 && self.hidden_states.len() == self.len() * width,
-            "a recurrent network needs `remember_memory` at every step"
+            "a recurrent network needs `remember_hidden_state` at every step"
         );
         let values = Vec::from_iter(rows.iter().flat_map(|&row| &self.hidden_states[row * width..][..width]).copied());
         Array2::from_shape_vec((rows.len(), width), values).map_err(Error::invalid)

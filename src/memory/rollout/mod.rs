@@ -153,7 +153,7 @@ impl Rollout {
 
     /// Keeps the hidden states that recurrent networks have before the states whose transitions will be stored next, side by
     /// side. From then on, its minibatches are whole sequences.
-    pub fn remember_memory(&mut self, hidden_states: &Array2<f32>) {
+    pub fn remember_hidden_state(&mut self, hidden_states: &Array2<f32>) {
         self.hidden_width = hidden_states.ncols();
         append(&mut self.hidden_states, &row_major(hidden_states), self.size.saturating_mul(self.hidden_width));
     }

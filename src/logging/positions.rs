@@ -10,7 +10,7 @@ use super::{MONITOR_FILE, PROGRESS_FILE, monitor, progress_csv, tensorboard};
 use crate::{Error, Result};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub(crate) struct Marks {
+pub(crate) struct LogPositions {
     /// The lengths of the files that only ever grow at their ends.
     lengths: BTreeMap<String, u64>,
     /// The rows and columns of `progress.csv`, which is rewritten when it gains a column.
@@ -32,7 +32,7 @@ fn monitor_metrics(folder: &Path) -> Result<Vec<String>> {
     if path.exists() { monitor::metrics_in(&path) } else { Ok(Vec::new()) }
 }
 
-impl Marks {
+impl LogPositions {
     /// Flushes the logs to the disk, and notes where each ends.
     pub fn of(folder: &Path) -> Result<Self> {
         let synced_length = |path: &Path| {
