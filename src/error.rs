@@ -1,6 +1,6 @@
 //! One error type, with a kind.
 
-use std::fmt::{self, Display};
+use std::fmt::Display;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -40,7 +40,10 @@ pub enum ErrorKind {
 }
 
 /// A failure, whose message names the thing, the cause and the way out.
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug, derive_more::Display)]
+#[display("{message}")]
+// `fn main() -> Result<()>` prints an error with `Debug`, and a person reads it.
+#[debug("{message}")]
 pub struct Error {
     kind: ErrorKind,
     message: String,
@@ -139,12 +142,6 @@ impl Error {
     }
 }
 
-impl Display for Error {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_str(&self.message)
-    }
-}
-
 impl std::error::Error for Error {
     fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
         Some(self.source.as_deref()?)
@@ -154,13 +151,6 @@ impl std::error::Error for Error {
 impl From<std::io::Error> for Error {
     fn from(cause: std::io::Error) -> Self {
         Self::new(ErrorKind::Io, cause)
-    }
-}
-
-// `fn main() -> Result<()>` prints an error with `Debug`, and a person reads it.
-impl fmt::Debug for Error {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_str(&self.message)
     }
 }
 

@@ -69,6 +69,10 @@ pub(crate) fn processor() -> String {
     system.cpus().first().map(|cpu| cpu.brand().to_owned()).unwrap_or_default()
 }
 
+pub(crate) fn cores() -> usize {
+    std::thread::available_parallelism().map_or(1, usize::from)
+}
+
 pub(crate) fn memory_limit() -> Option<u64> {
     *LIMIT
 }

@@ -39,16 +39,17 @@ pub struct Schedule {
 }
 
 /// A moment in a run.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, derive_more::Display)]
 #[non_exhaustive]
 pub enum Time {
     /// After this many environment steps.
     Steps(u64),
     /// After this share of the run's `schedule_steps`.
+    #[display("{_0}%")]
     Percent(f64),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, strum::EnumIter, strum::IntoStaticStr)]
+#[derive(Clone, Copy, Debug, PartialEq, strum::Display, strum::EnumIter, strum::IntoStaticStr)]
 #[strum(serialize_all = "lowercase")]
 enum Curve {
     Constant,
@@ -69,21 +70,6 @@ impl Schedule {
     /// A straight line from `start` to `end`.
     pub fn linear(start: f64, end: f64, until: Time) -> Self {
         Self::between(Curve::Linear, start, end, until)
-    }
-
-    /// A curve with a constant factor per step, from `start` to `end`, which must both be above zero.
-    pub fn exponential(start: f64, end: f64, until: Time) -> Self {
-        Self::between(Curve::Exponential, start, end, until)
-    }
-
-    /// Half a cosine wave from `start` to `end`.
-    pub fn cosine(start: f64, end: f64, until: Time) -> Self {
-        Self::between(Curve::Cosine, start, end, until)
-    }
-
-    /// Straight lines through points that are in order of time.
-    pub fn piecewise(points: impl IntoIterator<Item = (Time, f64)>) -> Self {
-        Self { curve: Curve::Piecewise, points: points.into_iter().collect() }
     }
 
     fn between(curve: Curve, start: f64, end: f64, until: Time) -> Self {
@@ -119,7 +105,6 @@ impl Schedule {
             return Ok(Self::constant(value));
         }
         let curve = settings::variant("curve", call.name())?;
-        let name = <&str>::from(curve);
         let (arguments, points) = (call.unnamed::<Call>()?, call.named::<f64>()?);
         let number = |argument: &Call| f64::read(argument.clone());
         let schedule = match (curve, arguments.as_slice(), points.is_empty()) {
@@ -136,7 +121,7 @@ impl Schedule {
             (_, [start, end, until], true) => {
                 Self::between(curve, number(start)?, number(end)?, Time::parse(&until.to_string())?)
             }
-            _ => return Err(Error::invalid(format!("write it as {name}(START, END) or {name}(START, END, UNTIL)"))),
+            _ => return Err(Error::invalid(format!("write it as {curve}(START, END) or {curve}(START, END, UNTIL)"))),
         };
         ensure!(!schedule.points.is_empty(), "it needs at least one point, as in piecewise(0: 1, 50%: 0.1)");
         ensure!(
@@ -185,26 +170,16 @@ impl From<f64> for Schedule {
     }
 }
 
-impl fmt::Display for Time {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Steps(steps) => write!(formatter, "{steps}"),
-            Self::Percent(percent) => write!(formatter, "{percent}%"),
-        }
-    }
-}
-
 impl fmt::Display for Schedule {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let name = <&str>::from(self.curve);
         match (self.curve, self.points.as_slice()) {
             (Curve::Constant, [(_, value)]) => write!(formatter, "{value}"),
-            (Curve::Linear | Curve::Exponential | Curve::Cosine, [(_, start), (until, end)]) => {
-                write!(formatter, "{name}({start}, {end}, {until})")
+            (curve @ (Curve::Linear | Curve::Exponential | Curve::Cosine), [(_, start), (until, end)]) => {
+                write!(formatter, "{curve}({start}, {end}, {until})")
             }
-            (_, points) => {
+            (curve, points) => {
                 let points: Vec<String> = points.iter().map(|(time, value)| format!("{time}: {value}")).collect();
-                write!(formatter, "{name}({})", points.join(", "))
+                write!(formatter, "{curve}({})", points.join(", "))
             }
         }
     }

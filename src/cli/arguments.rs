@@ -1,10 +1,10 @@
 //! What several commands' arguments have in common.
 
+use std::path::Path;
+
 use clap::error::{ContextKind, ErrorKind};
 use clap::{Args, Command, Parser};
 
-use super::registry::Registry;
-use crate::environments::EnvironmentFactory;
 use crate::host::arguments;
 pub(super) use crate::settings::parse_count as count;
 use crate::{Error, Result};
@@ -19,12 +19,6 @@ pub(super) struct EnvironmentArguments {
     pub env_options: Vec<String>,
 }
 
-impl EnvironmentArguments {
-    pub fn factory(&self, registry: &Registry) -> Result<EnvironmentFactory> {
-        registry.environment(&self.env, &self.env_options)
-    }
-}
-
 pub(super) fn key_and_values(text: &str) -> Result<(String, String)> {
     let (key, values) = text.split_once('=').ok_or_else(|| Error::invalid("write it as KEY=VALUE1,VALUE2"))?;
     Ok((key.trim().to_owned(), values.to_owned()))
@@ -32,6 +26,10 @@ pub(super) fn key_and_values(text: &str) -> Result<(String, String)> {
 
 pub(super) fn player_and_agent(text: &str) -> Result<(String, String)> {
     key_and_values(text).map_err(|_| Error::invalid("write it as PLAYER=AGENT"))
+}
+
+pub(super) fn extension(path: &Path) -> String {
+    path.extension().unwrap_or_default().to_string_lossy().to_lowercase()
 }
 
 /// Parses this process's arguments. Help ends the process; a mistake becomes an error of one line.
@@ -55,17 +53,9 @@ fn one_line(error: &clap::Error, program: &Command) -> Error {
         (ErrorKind::UnknownArgument, option) if option.starts_with('-') => {
             let known = command.get_arguments().filter_map(|argument| argument.get_long()).chain(["help"]);
             let takes_settings = command.get_arguments().any(|argument| argument.get_id() == "hyperparameters");
-            let advice = if takes_settings {
-                "see --help, or give a setting as `--hyperparameters KEY=VALUE`"
-            } else {
-                "see --help"
-            };
-            Error::unknown_or(
-                format!("unknown option `{option}`"),
-                &option,
-                known.map(|name| format!("--{name}")),
-                advice,
-            )
+            let remedy = if takes_settings { ", or give a setting as `--hyperparameters KEY=VALUE`" } else { "" };
+            let known = known.map(|name| format!("--{name}"));
+            Error::unknown_or(format!("unknown option `{option}`"), &option, known, format!("see --help{remedy}"))
         }
         _ => {
             let text = error.render().to_string();

@@ -5,8 +5,8 @@ use clap::Args;
 use super::output::print;
 use crate::approximation::compare_with_cpu;
 use crate::environments::{self, atari_games};
-use crate::features::{ATARI, FEATURES, TORCH};
-use crate::{Device, Error, ErrorKind, Result};
+use crate::features::{ATARI, FEATURES, Feature, TORCH};
+use crate::{Device, Error, ErrorKind, Result, machine};
 
 #[derive(Args)]
 pub(super) struct Doctor {
@@ -22,14 +22,17 @@ impl Doctor {
         row("autodidact", format!("{}, {build}", env!("CARGO_PKG_VERSION")))?;
         row("features", ["cli"].into_iter().chain(features).collect::<Vec<_>>().join(", "))?;
         row("processor", processor())?;
-        row("libtorch", outcome(libtorch()))?;
+        let libtorch = Device::TorchCpu.resolve().map(|_| format!("built for {}, and working", TORCH.library.1));
+        row("libtorch", feature_outcome(&TORCH, libtorch))?;
         if TORCH.is_built_in {
             row("cuda", outcome(gpus()))?;
             row("mps", outcome(Device::Mps.resolve().map(|_| "available".to_owned())))?;
         }
         let fallback = |_| "takes cpu, since no GPU can be used".to_owned();
         row("auto", Device::first_gpu().map_or_else(fallback, |gpu| format!("takes {gpu}")))?;
-        row("ALE", outcome(ale()))?;
+        let ale =
+            environments::named("Pong").map(|_| format!("{}, with {} games", ATARI.library.1, atari_games().count()));
+        row("ALE", feature_outcome(&ATARI, ale))?;
         python()?;
         self.device.map_or(Ok(()), compare)
     }
@@ -43,6 +46,10 @@ fn outcome(found: Result<String>) -> String {
     found.unwrap_or_else(|error| format!("missing: {error}"))
 }
 
+fn feature_outcome(feature: &Feature, found: Result<String>) -> String {
+    if feature.is_built_in { outcome(found) } else { format!("missing: {}", feature.how_to_get()) }
+}
+
 fn processor() -> String {
     #[cfg(target_arch = "x86_64")]
     let extensions = [
@@ -53,27 +60,19 @@ fn processor() -> String {
     #[cfg(not(target_arch = "x86_64"))]
     let extensions = [("neon", cfg!(target_feature = "neon"))];
     let found = extensions.iter().filter(|(_, present)| *present).map(|(name, _)| format!(", {name}"));
-    let cores = std::thread::available_parallelism().map_or(1, usize::from);
-    format!("{}, {}, {cores} cores{}", crate::machine::processor(), std::env::consts::ARCH, found.collect::<String>())
-}
-
-fn libtorch() -> Result<String> {
-    Device::TorchCpu
-        .resolve()
-        .map_err(|error| if TORCH.is_built_in { error } else { Error::invalid(TORCH.how_to_get()) })?;
-    Ok(format!("built for {}, and working", TORCH.library.1))
+    format!(
+        "{}, {}, {} cores{}",
+        machine::processor(),
+        std::env::consts::ARCH,
+        machine::cores(),
+        String::from_iter(found)
+    )
 }
 
 fn gpus() -> Result<String> {
     Device::Cuda(0).resolve()?;
     let devices = (0..Device::gpu_count()).flat_map(|index| Device::Cuda(index).resolve()).map(|gpu| gpu.to_string());
     Ok(devices.collect::<Vec<_>>().join(", "))
-}
-
-fn ale() -> Result<String> {
-    environments::named("Pong")
-        .map_err(|error| if ATARI.is_built_in { error } else { Error::invalid(ATARI.how_to_get()) })?;
-    Ok(format!("{}, with {} games", ATARI.library.1, atari_games().count()))
 }
 
 fn python() -> Result<()> {
@@ -100,9 +99,8 @@ fn compare(device: Device) -> Result<()> {
         "\nThe largest relative difference between {device} and cpu, over outputs, derivatives and one update:"
     ))?;
     for network in comparisons.chunk_by(|left, right| left.network == right.network) {
-        if let Some(worst) =
-            network.iter().max_by(|left, right| left.difference.abs().total_cmp(&right.difference.abs()))
-        {
+        let worst = network.iter().max_by(|left, right| left.difference.abs().total_cmp(&right.difference.abs()));
+        if let Some(worst) = worst {
             print(format!("{:<30}{:.1e} ({})", worst.network, worst.difference, worst.quantity))?;
         }
     }

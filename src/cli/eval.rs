@@ -1,12 +1,17 @@
+//! `eval`, whose arguments for who plays what, and how, `watch` and `rollout` also take.
+
+use std::path::PathBuf;
+
 use clap::Args;
 
-use super::arguments::count;
+use super::arguments::{EnvironmentArguments, count};
 use super::output::{evaluation_json, print};
-use super::player::PlayerArguments;
 use super::registry::Registry;
-use crate::Result;
 use crate::approximation::available_threads;
+use crate::environments::EnvironmentFactory;
 use crate::experiments::evaluate;
+use crate::policies::TestAgent;
+use crate::{Device, Result};
 
 #[derive(Args)]
 pub(super) struct Eval {
@@ -25,5 +30,63 @@ impl Eval {
         let (agent, environment) = self.player.open(registry)?;
         let evaluation = evaluate(&agent, &environment, self.episodes, self.player.seed, available_threads())?;
         if self.json { print(evaluation_json(&evaluation)) } else { print(evaluation) }
+    }
+}
+
+#[derive(Args)]
+pub(super) struct PlayerArguments {
+    #[command(flatten)]
+    environment: EnvironmentArguments,
+    /// A model file, a run's folder, an exported policy, or `random`
+    #[arg(index = 2)]
+    model: PathBuf,
+    /// In a game of two, the other player: a model, `random`, or for ConnectFour `lookahead` [default: random, if it is zero-sum]
+    #[arg(long, value_name = "MODEL")]
+    opponent: Option<PathBuf>,
+    /// The seed of the episodes
+    #[arg(long, value_name = "N", default_value = "0", value_parser = count)]
+    pub seed: u64,
+    #[command(flatten)]
+    manner: Manner,
+    /// cpu, torch-cpu, cuda, cuda:N, mps or auto
+    #[arg(long, default_value = "cpu")]
+    device: Device,
+}
+
+/// How a trained agent chooses its actions.
+#[derive(Args)]
+pub(super) struct Manner {
+    /// The chance of a random action [default: the model's test_exploration]
+    #[arg(long, value_name = "E")]
+    epsilon: Option<f64>,
+    /// Always take the best action, but for --epsilon
+    #[arg(long, conflicts_with = "sample")]
+    greedy: bool,
+    /// Draw actions from a stochastic policy [default: the model's test_sampling]
+    #[arg(long)]
+    sample: bool,
+}
+
+impl PlayerArguments {
+    pub fn open(&self, registry: &Registry) -> Result<(TestAgent, EnvironmentFactory)> {
+        let environment = registry.environment(&self.environment.env, &self.environment.env_options)?;
+        let open = |model: &PathBuf| self.manner.apply(registry.test_agent(model, &environment, self.device)?);
+        let mut agent = open(&self.model)?;
+        if let Some(opponent) = &self.opponent {
+            agent = agent.against(open(opponent)?);
+        }
+        Ok((agent, environment))
+    }
+}
+
+impl Manner {
+    pub fn apply(&self, mut agent: TestAgent) -> Result<TestAgent> {
+        if self.greedy || self.sample {
+            agent.set_sampling(self.sample)?;
+        }
+        if let Some(epsilon) = self.epsilon.or(self.greedy.then_some(0.0)) {
+            agent.set_epsilon(epsilon)?;
+        }
+        Ok(agent)
     }
 }

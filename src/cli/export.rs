@@ -2,7 +2,7 @@ use std::path::PathBuf;
 
 use clap::Args;
 
-use super::out_file;
+use super::arguments::extension;
 use super::registry::Registry;
 use crate::error::say;
 use crate::{Error, Result};
@@ -24,9 +24,9 @@ pub(super) struct Export {
 
 impl Export {
     pub fn run(self, registry: &Registry) -> Result<()> {
-        let (policy, out) =
-            (registry.policy(&self.model, self.player.as_deref())?.with_conversions()?, self.out.display());
-        match &out_file::extension(&self.out)[..] {
+        let policy = registry.policy(&self.model, self.player.as_deref())?.with_conversions()?;
+        let out = self.out.display();
+        match &extension(&self.out)[..] {
             "safetensors" => policy.save(&self.out)?,
             "onnx" if self.action_mask => policy.save_onnx_with_mask(&self.out)?,
             "onnx" => policy.save_onnx(&self.out)?,

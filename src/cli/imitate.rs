@@ -3,14 +3,14 @@ use std::path::PathBuf;
 
 use clap::Args;
 
-use super::arguments::count;
+use super::arguments::{count, extension};
 use super::options::AgentOptions;
-use super::out_file;
 use super::output::print;
 use super::registry::Registry;
 use crate::checkpoint::Scope;
 use crate::error::ensure;
 use crate::experiments::{Dataset, Imitation, Listener};
+use crate::run_files::check_overwrite;
 use crate::{Error, Result};
 
 #[derive(Args)]
@@ -52,8 +52,8 @@ impl Imitate {
         let dataset = Dataset::load(&self.dataset)?;
         let builder = self.options.preset(registry, &self.agent, &dataset.environment(), None)?;
         let mut preset = if let Some(seed) = self.seed { builder.seed(seed) } else { builder }.build()?;
-        ensure!(out_file::extension(&self.out) != "onnx", "`imitate` writes a model; `export` makes ONNX from that");
-        out_file::check(&self.out, Some(Scope::Model))?;
+        ensure!(extension(&self.out) != "onnx", "`imitate` writes a model; `export` makes ONNX from that");
+        check_overwrite(&self.out, Some(Scope::Model))?;
         let signals = Listener::new(true)?;
         let result = Imitation::new()
             .epochs(self.epochs as usize)
@@ -65,9 +65,8 @@ impl Imitate {
                 signals.check().map_or(ControlFlow::Break(()), ControlFlow::Continue)
             })?;
         preset.save(&self.out)?;
-        signals
-            .check()
-            .map_err(|error| Error::new(error.kind(), format!("{error}, and saved the best epoch: {result}")))?;
+        let saved = |error: Error| Error::new(error.kind(), format!("{error}, and saved the best epoch: {result}"));
+        signals.check().map_err(saved)?;
         if self.json { print(serde_json::json!(result)) } else { print(result) }
     }
 }

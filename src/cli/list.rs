@@ -27,7 +27,8 @@ type Groups<'a> = BTreeMap<String, Vec<&'a str>>;
 
 impl List {
     pub fn run(self, registry: &Registry) -> Result<()> {
-        let mut environments = Groups::from([
+        let environments = Groups::from([
+            (OWN.to_owned(), registry.environments.iter().map(EnvironmentFactory::name).collect()),
             ("atari".to_owned(), atari_games().collect()),
             ("built_in".to_owned(), environments::names().collect()),
             ("games".to_owned(), environments::game_names().collect()),
@@ -35,12 +36,9 @@ impl List {
         ]);
         let mut agents: Groups =
             Family::ALL.iter().map(|family| (family.to_string(), family.agents().collect())).collect();
-        environments.insert(OWN.to_owned(), registry.environments.iter().map(EnvironmentFactory::name).collect());
         agents.insert(OWN.to_owned(), registry.agents.iter().map(PresetBuilder::name).collect());
-        for groups in [&mut environments, &mut agents] {
-            groups.retain(|_, names| !names.is_empty());
-        }
         let mut lists = BTreeMap::from([("environments", environments), ("agents", agents)]);
+        lists.values_mut().for_each(|groups| groups.retain(|_, names| !names.is_empty()));
         if let Some(what) = &self.what {
             lists.retain(|name, _| name.eq_ignore_ascii_case(what));
             if lists.is_empty() {
@@ -50,11 +48,10 @@ impl List {
         if self.json {
             return print(json!(lists));
         }
-        let section = |(title, groups): (&&str, &Groups)| {
-            let groups = groups.iter().map(|(group, names)| format!("{title}, {group}:\n{}", columns(names)));
-            groups.collect::<Vec<_>>()
-        };
-        print(lists.iter().flat_map(section).collect::<Vec<_>>().join("\n\n"))
+        let groups = lists.iter().flat_map(|(title, groups)| {
+            groups.iter().map(move |(group, names)| format!("{title}, {group}:\n{}", columns(names)))
+        });
+        print(groups.collect::<Vec<_>>().join("\n\n"))
     }
 
     fn settings(&self, registry: &Registry, agent: &str) -> Result<()> {

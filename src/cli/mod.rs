@@ -9,9 +9,7 @@ mod export;
 mod imitate;
 mod list;
 mod options;
-mod out_file;
 mod output;
-mod player;
 mod registry;
 mod report;
 mod resume;
@@ -27,12 +25,12 @@ use std::sync::Arc;
 use clap::{Parser, Subcommand};
 
 use self::registry::{CallbackMaker, Registry};
-use crate::Result;
 use crate::approximation::{CustomTrunk, Role};
 use crate::environments::EnvironmentFactory;
 use crate::experiments::{Callback, survive_file_size_limit};
 use crate::host::{Interface, set_interface};
 use crate::presets::PresetBuilder;
+use crate::{Ranks, Result};
 
 /// Deep reinforcement learning, batteries included.
 #[derive(Parser)]
@@ -45,50 +43,48 @@ struct Autodidact {
 #[derive(Subcommand)]
 enum Command {
     /// Train an agent on an environment, then test it
-    #[command(
-        after_help = "Example:\n  autodidact train CartPole-v1 dqn --seed 1 --hyperparameters learning_rate=1e-3"
-    )]
+    #[command(after_help = example("train CartPole-v1 dqn --seed 1 --hyperparameters learning_rate=1e-3"))]
     Train(Box<train::Train>),
     /// Go on with a run, under the settings that it stored
-    #[command(after_help = "Example:\n  autodidact resume runs/CartPole-v1_dqn_seed0_1a2b3c4d")]
+    #[command(after_help = example("resume runs/CartPole-v1_dqn_seed0_1a2b3c4d"))]
     Resume(resume::Resume),
     /// Test a saved model
-    #[command(after_help = "Example:\n  autodidact eval CartPole-v1 cartpole.safetensors --episodes 20")]
+    #[command(after_help = example("eval CartPole-v1 cartpole.safetensors --episodes 20"))]
     Eval(eval::Eval),
     /// See a saved model play, in a window or as a recording
-    #[command(after_help = "Example:\n  autodidact watch CartPole-v1 cartpole.safetensors --record cartpole.gif")]
+    #[command(after_help = example("watch CartPole-v1 cartpole.safetensors --record cartpole.gif"))]
     Watch(watch::Watch),
     /// Step an environment at random, by a model or from a file of actions, and record it as a dataset
-    #[command(after_help = "Example:\n  autodidact rollout CartPole-v1 --steps 5 --seed 42 --trace")]
+    #[command(after_help = example("rollout CartPole-v1 --steps 5 --seed 42 --trace"))]
     Rollout(rollout::Rollout),
     /// Train every combination of environments, agents, settings and seeds, here or under Slurm
-    #[command(after_help = "Example:\n  autodidact sweep --envs CartPole-v1 Acrobot-v1 --agents dqn ppo --seeds 1-5")]
+    #[command(after_help = example("sweep --envs CartPole-v1 Acrobot-v1 --agents dqn ppo --seeds 1-5"))]
     Sweep(Box<sweep::Sweep>),
     /// Search for good settings, and write them as a preset file
-    #[command(
-        after_help = "Example:\n  autodidact tune CartPole-v1 ppo --space 'learning_rate=log(1e-5,1e-2)' epochs=2,4,8"
-    )]
+    #[command(after_help = example("tune CartPole-v1 ppo --space 'learning_rate=log(1e-5,1e-2)' epochs=2,4,8"))]
     Tune(Box<tune::Tune>),
     /// Sum up runs as a table with intervals, and draw their learning curves
-    #[command(after_help = "Example:\n  autodidact report runs --out curves.png")]
+    #[command(after_help = example("report runs --out curves.png"))]
     Report(report::Report),
     /// Teach an agent to do what was done in a dataset
-    #[command(after_help = "Example:\n  autodidact imitate recordings ppo --out cloned.safetensors")]
+    #[command(after_help = example("imitate recordings ppo --out cloned.safetensors"))]
     Imitate(imitate::Imitate),
     /// Write a model's actor alone, for `Policy` or as ONNX
-    #[command(after_help = "Example:\n  autodidact export cartpole.safetensors --out cartpole.onnx")]
+    #[command(after_help = example("export cartpole.safetensors --out cartpole.onnx"))]
     Export(export::Export),
     /// Print a script that completes this program's commands, options and names in a shell
-    #[command(
-        after_help = "Example:\n  autodidact completions bash > ~/.local/share/bash-completion/completions/autodidact"
-    )]
+    #[command(after_help = example("completions bash > ~/.local/share/bash-completion/completions/autodidact"))]
     Completions(completions::Completions),
     /// List the environments, the agents, or an agent's settings
-    #[command(after_help = "Example:\n  autodidact list dqn")]
+    #[command(after_help = example("list dqn"))]
     List(list::List),
     /// Say what this build and this machine have, and how to get what is missing
-    #[command(after_help = "Example:\n  autodidact doctor --device cuda")]
+    #[command(after_help = example("doctor --device cuda"))]
     Doctor(doctor::Doctor),
+}
+
+fn example(arguments: &str) -> String {
+    format!("Example:\n  autodidact {arguments}")
 }
 
 /// Train an agent on an Atari game, then test it. Unless told, `quick` runs for 4 million frames, and most agents for 40 million.
@@ -154,8 +150,8 @@ impl CommandLine {
     pub(crate) fn exit_status(self) -> u8 {
         let registry = &self.0;
         run(|Autodidact { command }| match command {
-            Command::Train(train) => train.run(registry),
-            Command::Resume(resume) => resume.run(registry),
+            Command::Train(train) => on_ranks(|ranks| train.run(registry, ranks)),
+            Command::Resume(resume) => on_ranks(|ranks| resume.run(registry, ranks)),
             Command::Eval(eval) => eval.run(registry),
             Command::Rollout(rollout) => rollout.run(registry),
             Command::Sweep(sweep) => sweep.run(registry),
@@ -174,7 +170,13 @@ impl CommandLine {
 /// The `atari_benchmark` program, on this process's arguments.
 #[doc(hidden)]
 pub fn atari_benchmark() -> ExitCode {
-    run(|AtariBenchmark { train }| train.run(&Registry { is_for_atari: true, ..Registry::default() })).into()
+    let registry = Registry { is_for_atari: true, ..Registry::default() };
+    run(|AtariBenchmark { train }| on_ranks(|ranks| train.run(&registry, ranks))).into()
+}
+
+/// Runs a command on every MPI rank. The first prints its result.
+fn on_ranks(command: impl FnOnce(Ranks) -> Result<Option<String>>) -> Result<()> {
+    Ranks::join(|ranks| command(ranks)?.filter(|_| ranks.is_first()).map_or(Ok(()), output::print))
 }
 
 fn run<Arguments: Parser>(command: impl FnOnce(Arguments) -> Result<()>) -> u8 {

@@ -5,10 +5,10 @@ use std::path::PathBuf;
 use clap::Args;
 
 use super::arguments::{count, player_and_agent};
-use super::registry::Registry;
+use super::registry::{AnyBuilder, Registry};
 use crate::environments::EnvironmentFactory;
 use crate::experiments::{ExperimentBuilder, Writer};
-use crate::presets::{AnyAlgorithm, Family, PresetBuilder, PresetFile};
+use crate::presets::{Family, PresetFile};
 use crate::studies::Runner;
 use crate::{Device, Result};
 
@@ -68,7 +68,7 @@ pub(super) struct TrainOptions {
     eval_episodes: u64,
     /// Options of the environment for evaluations and the final test, laid over --env-options
     #[arg(long, value_name = "KEY=VALUE", num_args = 1..)]
-    eval_env_options: Vec<String>,
+    pub eval_env_options: Vec<String>,
     /// Stop at this mean return: of an evaluation, or without --eval-every of the last 100 episodes
     #[arg(long, value_name = "SCORE", allow_negative_numbers = true)]
     stop_at_score: Option<f64>,
@@ -113,7 +113,7 @@ impl AgentOptions {
         agent: &str,
         environment: &EnvironmentFactory,
         steps: Option<u64>,
-    ) -> Result<PresetBuilder<AnyAlgorithm>> {
+    ) -> Result<AnyBuilder> {
         let mut builder = registry.agent(agent, self.family, environment)?.device(self.device);
         if let Some(file) = self.file()? {
             builder = builder.file(&file);
@@ -133,28 +133,11 @@ impl AgentOptions {
 }
 
 impl TrainOptions {
-    pub fn preset(
-        &self,
-        registry: &Registry,
-        agent: &str,
-        environment: &EnvironmentFactory,
-    ) -> Result<PresetBuilder<AnyAlgorithm>> {
+    pub fn preset(&self, registry: &Registry, agent: &str, environment: &EnvironmentFactory) -> Result<AnyBuilder> {
         let steps = self.steps.or(self.frames.map(|frames| frames.div_ceil(environment.frames_per_step())));
         let builder = self.agent_options.preset(registry, agent, environment, steps)?;
         let builder = self.player.iter().fold(builder, |builder, (name, agent)| builder.player(name, agent));
         Ok(if let Some(dataset) = &self.dataset { builder.dataset(dataset) } else { builder })
-    }
-
-    pub fn eval_environment(
-        &self,
-        registry: &Registry,
-        training: &EnvironmentFactory,
-    ) -> Result<Option<EnvironmentFactory>> {
-        if self.eval_env_options.is_empty() {
-            Ok(None)
-        } else {
-            registry.variant(training, &self.eval_env_options).map(Some)
-        }
     }
 
     pub fn experiment(

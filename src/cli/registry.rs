@@ -11,26 +11,23 @@ use crate::policies::{Policy, TestAgent};
 use crate::presets::{self, AnyAlgorithm, Family, Preset, PresetBuilder};
 use crate::{Device, Error, ErrorKind, Result};
 
+pub(super) type AnyBuilder = PresetBuilder<AnyAlgorithm>;
+
 #[derive(Clone, Debug, Default)]
 pub(super) struct Registry {
     pub environments: Vec<EnvironmentFactory>,
-    pub agents: Vec<PresetBuilder<AnyAlgorithm>>,
+    pub agents: Vec<AnyBuilder>,
     pub networks: Vec<(Role, CustomTrunk)>,
     pub callbacks: Vec<CallbackMaker>,
     /// Whether every name of an environment is taken for an Atari game.
     pub is_for_atari: bool,
 }
 
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("{name:?}")]
 pub(super) struct CallbackMaker {
     pub name: String,
     pub make: Arc<dyn Fn() -> Box<dyn Callback> + Send + Sync>,
-}
-
-impl std::fmt::Debug for CallbackMaker {
-    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        self.name.fmt(formatter)
-    }
 }
 
 impl Registry {
@@ -56,27 +53,26 @@ impl Registry {
         if let Some(own) = self.environments.iter().find(|own| own.name().eq_ignore_ascii_case(name)) {
             return environments::with_wrappers(own, options);
         }
-        let own = self.environments.iter().map(EnvironmentFactory::name);
-        environments::named_with(name, options).map_err(|error| match Preset::load(name) {
-            Ok(_) => Error::invalid(format!("{name} is a model; the environment's name comes first")),
-            Err(_) => or_own(error, name, own),
+        environments::named_with(name, options).map_err(|error| {
+            if Preset::load(name).is_ok() {
+                return Error::invalid(format!("{name} is a model; the environment's name comes first"));
+            }
+            // One of the user's own environments is offered before a built-in one.
+            let own = nearest(name, self.environments.iter().map(EnvironmentFactory::name));
+            let Some(own) = own.filter(|_| error.kind() == ErrorKind::UnknownEnvironment) else { return error };
+            Error::new(error.kind(), format!("unknown environment `{name}`; did you mean `{own}`?"))
         })
     }
 
-    pub fn agent(
-        &self,
-        name: &str,
-        chosen: Option<Family>,
-        environment: &EnvironmentFactory,
-    ) -> Result<PresetBuilder<AnyAlgorithm>> {
-        let (family, own) = (
-            chosen.unwrap_or_else(|| Family::of(environment)),
-            self.agents.iter().filter(|own| own.name().eq_ignore_ascii_case(name)),
-        );
+    pub fn agent(&self, name: &str, chosen: Option<Family>, environment: &EnvironmentFactory) -> Result<AnyBuilder> {
+        let family = chosen.unwrap_or_else(|| Family::of(environment));
+        let own = self.agents.iter().filter(|own| own.name().eq_ignore_ascii_case(name));
         let Some(own) = own.min_by_key(|own| own.family() != Some(family)) else {
             self.ensure_agent(name)?;
-            return chosen
-                .map_or_else(|| presets::named(name, environment), |family| Ok(family.preset(name)?.env(environment)));
+            return match chosen {
+                Some(family) => Ok(family.preset(name)?.env(environment)),
+                None => presets::named(name, environment),
+            };
         };
         if let Some(other) = own.family().filter(|&other| other != family) {
             warn(format!("`{name}` has the settings of {other}, and {} is a task for {family}", environment.name()));
@@ -96,11 +92,7 @@ impl Registry {
         built_in.chain(self.agents.iter().map(PresetBuilder::name))
     }
 
-    pub fn with_network(
-        &self,
-        builder: PresetBuilder<AnyAlgorithm>,
-        name: &str,
-    ) -> Result<PresetBuilder<AnyAlgorithm>> {
+    pub fn with_network(&self, builder: AnyBuilder, name: &str) -> Result<AnyBuilder> {
         let names = self.networks.iter().map(|(_, trunk)| trunk.name());
         let found = self.networks.iter().find(|(_, trunk)| trunk.name().eq_ignore_ascii_case(name));
         let (role, trunk) = found.ok_or_else(|| Error::unknown(format!("unknown network `{name}`"), name, names))?;
@@ -138,14 +130,6 @@ impl Registry {
             Some(player) => preset()?.policy_of(player),
             None => Policy::load(source).or_else(|_| preset()?.policy()),
         }
-    }
-}
-
-/// An error about an unknown environment offers one of the user's own first, if that is near.
-fn or_own<'a>(error: Error, name: &str, own: impl Iterator<Item = &'a str>) -> Error {
-    match nearest(name, own).filter(|_| error.kind() == ErrorKind::UnknownEnvironment) {
-        Some(own) => Error::new(error.kind(), format!("unknown environment `{name}`; did you mean `{own}`?")),
-        None => error,
     }
 }
 

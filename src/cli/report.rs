@@ -2,8 +2,8 @@ use std::path::PathBuf;
 
 use clap::Args;
 
-use super::out_file;
 use super::output::print;
+use crate::run_files::check_overwrite;
 use crate::settings::variant;
 use crate::studies::{self, Axis, Scoring};
 use crate::{Error, Result};
@@ -20,7 +20,7 @@ pub(super) struct Report {
     #[arg(long, value_name = "AXIS", default_value = "steps", value_parser = |name: &str| variant::<Axis>("axis", name))]
     against: Axis,
     /// Score runs by their final test, or by the end of their training [default: test, if all have one]
-    #[arg(long, value_name = "test|training")]
+    #[arg(long, value_name = "test|training", value_parser = |name: &str| variant::<Scoring>("score", name))]
     score: Option<Scoring>,
     /// Plot and rank by a number of the environment's info, or any column of progress.csv, in place of the return
     #[arg(long, value_name = "NAME")]
@@ -35,7 +35,7 @@ pub(super) struct Report {
 
 impl Report {
     pub fn run(self) -> Result<()> {
-        self.out.iter().try_for_each(|path| out_file::check(path, None))?;
+        self.out.iter().try_for_each(|path| check_overwrite(path, None))?;
         let mut report = studies::Report::load(&self.paths)?;
         report.axis = self.against;
         if let Some(metric) = &self.metric {
@@ -46,10 +46,7 @@ impl Report {
         }
         let report = if self.lowest { report.lowest_first() } else { report };
         self.out.iter().try_for_each(|path| report.save(path))?;
-        if self.json {
-            print(serde_json::to_string(report.table()).map_err(Error::invalid)?)
-        } else {
-            print(report.table())
-        }
+        let table = report.table();
+        print(if self.json { serde_json::to_string(table).map_err(Error::invalid)? } else { table.to_string() })
     }
 }

@@ -3,7 +3,6 @@ use std::path::PathBuf;
 use clap::Args;
 
 use super::arguments::count;
-use super::output::print;
 use super::registry::Registry;
 use super::train::train_and_test;
 use crate::experiments::SavedRun;
@@ -31,12 +30,8 @@ pub(super) struct Resume {
 }
 
 impl Resume {
-    pub fn run(self, registry: &Registry) -> Result<()> {
-        Ranks::join(|ranks| self.resume(registry, ranks)?.filter(|_| ranks.is_first()).map_or(Ok(()), print))
-    }
-
     /// Resumes the run, and gives what there is to print.
-    fn resume(&self, registry: &Registry, ranks: Ranks) -> Result<Option<String>> {
+    pub fn run(&self, registry: &Registry, ranks: Ranks) -> Result<Option<String>> {
         let mut run = SavedRun::open(&self.run)?.ranks(ranks);
         if let Some(steps) = self.steps {
             run = run.steps(steps);

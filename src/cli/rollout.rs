@@ -6,8 +6,8 @@ use serde_json::json;
 
 use super::action_file;
 use super::arguments::{EnvironmentArguments, count};
+use super::eval::Manner;
 use super::output::{print, reader_has_gone};
-use super::player::Manner;
 use super::registry::Registry;
 use crate::approximation::{MAX_THREADS, available_threads};
 use crate::environments::{Action, Actions, EnvironmentFactory, Observation, Space, State, States, VectorEnvironment};
@@ -65,7 +65,7 @@ type Choose = Box<dyn FnMut(&States) -> Result<Actions>>;
 
 impl Rollout {
     pub fn run(self, registry: &Registry) -> Result<()> {
-        let mut environment = self.environment.factory(registry)?;
+        let mut environment = registry.environment(&self.environment.env, &self.environment.env_options)?;
         let threads = self.threads.unwrap_or_else(available_threads);
         ensure_within("threads", threads, 1..=MAX_THREADS)?;
         let (budget, choose): (u64, Choose) = if let Some(path) = &self.actions {
@@ -76,10 +76,8 @@ impl Rollout {
             let mut agent = self.manner.apply(registry.test_agent(&self.policy, &environment, Device::Cpu)?)?;
             agent.reseed(self.seed);
             environment = agent.fitting(&environment)?;
-            (
-                self.steps.unwrap_or(if self.episodes.is_some() { u64::MAX } else { DEFAULT_STEPS }),
-                Box::new(move |states| agent.act(states)),
-            )
+            let usual_steps = if self.episodes.is_some() { u64::MAX } else { DEFAULT_STEPS };
+            (self.steps.unwrap_or(usual_steps), Box::new(move |states| agent.act(states)))
         };
         let mut envs =
             VectorEnvironment::with_threads(&environment, self.envs, self.seed, environment.useful_threads(threads))?;
@@ -134,11 +132,8 @@ impl Rollout {
     }
 
     fn trace_starts(&self, form: Form, states: &States) -> Result<()> {
-        states
-            .iter()
-            .enumerate()
-            .filter(|(_, state)| state.first)
-            .try_for_each(|(index, state)| self.trace(form, index, state, None))
+        let mut starts = states.iter().enumerate().filter(|(_, state)| state.first);
+        starts.try_for_each(|(index, state)| self.trace(form, index, state, None))
     }
 
     fn trace(&self, (space, conversions): Form, index: usize, state: &State, action: Option<&Action>) -> Result<()> {
@@ -148,11 +143,8 @@ impl Rollout {
         let State { observation, reward, done, mask, first, info, legal_actions, .. } = state;
         let flat =
             |values: &Observation| values.as_bytes().map_or_else(|| json!(values.as_floats()), |bytes| json!(bytes));
-        let parts = space
-            .parts()
-            .iter()
-            .enumerate()
-            .map(|(index, part)| (part.name(), flat(&space.part_at(index, observation))));
+        let parts = space.parts().iter().enumerate();
+        let parts = parts.map(|(index, part)| (part.name(), flat(&space.part_at(index, observation))));
         let values = if space.has_bytes_among_parts() { parts.collect() } else { flat(observation) };
         let mut line = json!({
             "env": index,

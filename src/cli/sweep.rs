@@ -67,8 +67,9 @@ impl Sweep {
         let experiment = experiment.command(command.into_iter().filter(|argument| argument != "--dry-run"));
         let (scripts, outcomes) = (experiment.scripts()?, sweep.dry_run(&runner)?);
         if self.options.json {
-            let runs: Vec<_> = outcomes.iter().map(outcome_json).collect();
-            print(with_several(json!({ "script": scripts.first(), "runs": runs }), "scripts", &scripts))?;
+            let summary =
+                json!({ "script": scripts.first(), "runs": Vec::from_iter(outcomes.iter().map(outcome_json)) });
+            print(with_several(summary, "scripts", &scripts))?;
         } else {
             scripts.iter().try_for_each(|script| print(script.trim_end()))?;
             if let count @ 2.. = scripts.len() {

@@ -4,7 +4,7 @@ use clap::Args;
 
 use super::arguments::{EnvironmentArguments, count};
 use super::options::TrainOptions;
-use super::output::{evaluation_json, print};
+use super::output::evaluation_json;
 use super::registry::Registry;
 use super::watch::usual_fps;
 use crate::datasets::DatasetFiles;
@@ -43,12 +43,8 @@ pub(super) struct Train {
 }
 
 impl Train {
-    pub fn run(self, registry: &Registry) -> Result<()> {
-        Ranks::join(|ranks| self.train(registry, ranks)?.filter(|_| ranks.is_first()).map_or(Ok(()), print))
-    }
-
     /// Trains, and gives what there is to print.
-    fn train(&self, registry: &Registry, ranks: Ranks) -> Result<Option<String>> {
+    pub fn run(&self, registry: &Registry, ranks: Ranks) -> Result<Option<String>> {
         let (EnvironmentArguments { env, env_options }, options) = (&self.environment, &self.options);
         let (environment, test_episodes) = match &options.dataset {
             Some(dataset) if env.eq_ignore_ascii_case("dataset") => {
@@ -60,8 +56,8 @@ impl Train {
         let preset = if let Some(seed) = self.seed { builder.seed(seed) } else { builder }.build()?;
         let needs = Needs::of_budget(&preset)?;
         let mut builder = options.experiment(registry)?(Experiment::builder(preset, &environment));
-        if let Some(eval_environment) = options.eval_environment(registry, &environment)? {
-            builder = builder.eval_env(&eval_environment);
+        if !options.eval_env_options.is_empty() {
+            builder = builder.eval_env(&registry.variant(&environment, &options.eval_env_options)?);
         }
         if let Some(folder) = &self.run_dir {
             builder = builder.run_dir(folder);

@@ -4,12 +4,12 @@ use clap::Args;
 
 use super::arguments::{EnvironmentArguments, count, key_and_values};
 use super::options::TrainOptions;
-use super::out_file;
 use super::output::print;
 use super::registry::Registry;
 use crate::error::{ensure, say, warn};
+use crate::run_files::check_overwrite;
 use crate::settings::variant;
-use crate::studies::{Candidate, GeneticOperators, Method, Search, SearchSettings};
+use crate::studies::{Candidate, Method, Search, SearchSettings};
 use crate::{Error, Result};
 
 const DEFAULT: SearchSettings = SearchSettings::DEFAULT;
@@ -34,13 +34,13 @@ pub(super) struct Tune {
     #[arg(long, value_name = "N", default_value_t = DEFAULT.generations)]
     generations: usize,
     /// Each parent is the best of this many, drawn from the best so far
-    #[arg(long, value_name = "N", default_value_t = DEFAULT.operators.tournament_size)]
+    #[arg(long, value_name = "N", default_value_t = DEFAULT.tournament_size)]
     tournament_size: usize,
     /// The chance that a child has two parents
-    #[arg(long, value_name = "P", default_value_t = DEFAULT.operators.crossover_rate)]
+    #[arg(long, value_name = "P", default_value_t = DEFAULT.crossover_rate)]
     crossover_rate: f64,
     /// The chance that each of a child's values changes
-    #[arg(long, value_name = "P", default_value_t = DEFAULT.operators.mutation_rate)]
+    #[arg(long, value_name = "P", default_value_t = DEFAULT.mutation_rate)]
     mutation_rate: f64,
     /// The runs that score each candidate
     #[arg(long, value_name = "N", default_value_t = DEFAULT.scoring_seeds, value_parser = count)]
@@ -83,7 +83,7 @@ impl Tune {
                 start.is_none() || start != out.canonicalize().ok(),
                 "`--out` would replace the `--preset` that the search starts from"
             );
-            out_file::check(out, None)?;
+            check_overwrite(out, None)?;
         }
         let (result, out) = (search.run(&runner)?, self.out.unwrap_or_else(|| folder.join("best.toml")));
         result.save(&out)?;
@@ -106,15 +106,21 @@ impl Tune {
         let EnvironmentArguments { env, env_options } = &self.environment;
         let environment = self.options.agent_options.environment(registry, env, env_options)?;
         let mut search = Search::new(self.options.preset(registry, &self.agent, &environment)?, &environment);
-        let Self { method, population, generations, scoring_seeds, check_seeds, .. } = *self;
-        let Self { tournament_size, crossover_rate, mutation_rate, .. } = *self;
-        let (operators, prunes) =
-            (GeneticOperators { tournament_size, crossover_rate, mutation_rate }, !self.no_pruning);
-        search.settings =
-            SearchSettings { method, population, generations, operators, scoring_seeds, check_seeds, prunes };
-        self.space
-            .iter()
-            .try_fold(search.seed(self.seed), |search, (key, values)| Ok(search.vary(key, values.parse()?)))
+        search.settings = SearchSettings {
+            method: self.method,
+            population: self.population,
+            generations: self.generations,
+            tournament_size: self.tournament_size,
+            crossover_rate: self.crossover_rate,
+            mutation_rate: self.mutation_rate,
+            scoring_seeds: self.scoring_seeds,
+            check_seeds: self.check_seeds,
+            prunes: !self.no_pruning,
+        };
+        for (key, values) in &self.space {
+            search = search.vary(key, values.parse()?);
+        }
+        Ok(search.seed(self.seed))
     }
 }
 

@@ -3,8 +3,8 @@ use std::path::{Path, PathBuf};
 use clap::Args;
 
 use super::arguments::count;
+use super::eval::PlayerArguments;
 use super::output::print;
-use super::player::PlayerArguments;
 use super::registry::Registry;
 use crate::environments::{EnvironmentFactory, Episode, Image};
 use crate::error::say;

@@ -32,6 +32,8 @@ use crate::machine::ensure_fits;
 /// assert_eq!(Dataset::load(&folder)?.steps(), 100);
 /// # Ok::<(), autodidact::Error>(())
 /// ```
+#[derive(derive_more::Debug)]
+#[debug("Dataset {{ environment: {:?}, episodes: {} }}", task.environment, episodes.len())]
 pub struct Dataset {
     task: Task,
     episodes: Vec<RecordedEpisode>,
@@ -65,12 +67,5 @@ impl Dataset {
     /// The steps of the episode with this index, or none if there is no such episode. Their states have no `info`.
     pub fn transitions(&self, episode: usize) -> impl Iterator<Item = Transition> {
         self.episodes.get(episode).into_iter().flat_map(|steps| steps.clone().into_transitions(&self.task))
-    }
-}
-
-impl std::fmt::Debug for Dataset {
-    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let mut fields = formatter.debug_struct("Dataset");
-        fields.field("environment", &self.task.environment).field("episodes", &self.episodes.len()).finish()
     }
 }

@@ -27,10 +27,11 @@ impl RecordedEpisode {
     }
 
     pub fn bytes(&self) -> usize {
-        [&self.observations, &self.choices, &self.axes, &self.rewards, &self.final_observation]
-            .map(Vec::len)
-            .iter()
-            .sum()
+        self.observations.len()
+            + self.choices.len()
+            + self.axes.len()
+            + self.rewards.len()
+            + self.final_observation.len()
     }
 
     pub fn push(&mut self, Transition { state, action, next }: &Transition) {
@@ -46,12 +47,9 @@ impl RecordedEpisode {
         self.is_terminal = next.done && next.mask == 0.0;
     }
 
-    fn rewards(&self) -> impl Iterator<Item = f32> {
-        self.rewards.as_chunks().0.iter().map(|&bytes| f32::from_le_bytes(bytes))
-    }
-
     pub fn summary(&self) -> Episode {
-        Episode { total_reward: self.rewards().map(f64::from).sum(), length: self.len() as u64 }
+        let rewards = self.rewards.as_chunks().0.iter().map(|&bytes| f32::from_le_bytes(bytes));
+        Episode { total_reward: rewards.map(f64::from).sum(), length: self.len() as u64 }
     }
 
     fn state(&self, task: &Task, step: usize) -> State {
@@ -134,43 +132,35 @@ pub(super) fn write(path: &Path, task: &Task, episodes: &[RecordedEpisode]) -> R
     snapshot.save(path)
 }
 
+/// The task that a file describes, if its arrays are those of that task.
+fn checked_task(file: &OpenFile) -> Result<Task> {
+    let task: Task = file.snapshot.clone().take_description(Scope::Dataset)?;
+    task.observation_space.validate_for_observations()?;
+    task.action_space.validate_for_actions()?;
+    for (name, dtype, row) in columns(&task) {
+        let array = file.arrays.get(name);
+        if array.is_none() && name != "legal_actions" && row != [0] {
+            return Err(Error::format(format!("it lacks `{name}`")));
+        }
+        if array.is_some_and(|array| array.dtype != dtype || array.shape.get(1..) != Some(&row)) {
+            return Err(Error::format(format!("`{name}` must hold rows of {dtype} {row:?}")));
+        }
+    }
+    Ok(task)
+}
+
 /// A file of which only the header has been read.
 pub(super) struct Shard {
     path: PathBuf,
-    file: OpenFile,
+    pub file: OpenFile,
     pub task: Task,
 }
 
 impl Shard {
     pub fn open(path: &Path) -> Result<Self> {
         let file = OpenFile::new(path)?;
-        let check = || {
-            let task: Task = file.snapshot.clone().take_description(Scope::Dataset)?;
-            task.observation_space.validate_for_observations()?;
-            task.action_space.validate_for_actions()?;
-            for (name, dtype, row) in columns(&task) {
-                match file.arrays.get(name) {
-                    None if name != "legal_actions" && row != [0] => {
-                        return Err(Error::format(format!("it lacks `{name}`")));
-                    }
-                    Some(array) if array.dtype != dtype || array.shape.get(1..) != Some(&row) => {
-                        return Err(Error::format(format!("`{name}` must hold rows of {dtype} {row:?}")));
-                    }
-                    _ => {}
-                }
-            }
-            Ok(task)
-        };
-        let task = check().map_err(|error: Error| error.context(path.display()))?;
+        let task = checked_task(&file).map_err(|error| error.context(path.display()))?;
         Ok(Self { path: path.to_owned(), file, task })
-    }
-
-    pub fn steps(&self) -> u64 {
-        self.file.arrays["rewards"].shape[0] as u64
-    }
-
-    pub fn checksum(&self) -> u32 {
-        self.file.checksum
     }
 
     pub fn episodes(self) -> Result<impl Iterator<Item = Result<RecordedEpisode>>> {

@@ -35,8 +35,8 @@ impl DatasetFiles {
             let (own, [first, file]) = (&shard.task, [&files[0], file].map(|path| path.display()));
             let is_alike = own.environment == task.environment && own.action_space == task.action_space;
             ensure!(is_alike && own.is_shaped_like(&task), "{first} is of {task}, but {file} is of {own}");
-            (steps, checksum) =
-                (steps + shard.steps(), crc32c::crc32c_append(checksum, &shard.checksum().to_le_bytes()));
+            steps += shard.file.arrays["rewards"].shape[0] as u64;
+            checksum = crc32c::crc32c_append(checksum, &shard.file.checksum.to_le_bytes());
         }
         Ok(Self { path: path.to_owned(), files, task, steps, checksum })
     }

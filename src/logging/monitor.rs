@@ -30,13 +30,12 @@ impl Monitor {
         let elapsed = last_line.as_ref().and_then(|row| row.split(',').nth(2)?.parse().ok()).unwrap_or(0.0);
         let mut monitor =
             Self { metrics: metrics_in(&path)?, path, file: BufWriter::new(file), start: unix_time() - elapsed };
-        if last_line.is_some() {
-            return Ok(monitor);
+        if last_line.is_none() {
+            let header = serde_json::json!({ "t_start": monitor.start, "env_id": environment });
+            // The comment ends in LF and the rows in CRLF, as in Stable-Baselines3's own files.
+            monitor.write(format!("#{header}\nr,l,t\r\n"))?;
+            monitor.flush()?;
         }
-        let header = serde_json::json!({ "t_start": monitor.start, "env_id": environment });
-        // The comment ends in LF and the rows in CRLF, as in Stable-Baselines3's own files.
-        monitor.write(format_args!("#{header}\nr,l,t\r\n"))?;
-        monitor.flush()?;
         Ok(monitor)
     }
 
@@ -58,7 +57,7 @@ impl Monitor {
         let cells =
             String::from_iter(self.metrics.iter().map(|column| format!(",{}", value(column).unwrap_or_default())));
         let seconds = unix_time() - self.start;
-        self.write(format_args!("{:?},{length},{seconds:.6}{cells}\r\n", rounded(episode_return)))
+        self.write(format!("{:?},{length},{seconds:.6}{cells}\r\n", rounded(episode_return)))
     }
 
     /// Hands the rows so far to the operating system.
@@ -66,9 +65,9 @@ impl Monitor {
         self.file.flush().map_err(|cause| Error::io("write", &self.path, cause))
     }
 
-    fn write(&mut self, text: std::fmt::Arguments) -> Result<()> {
+    fn write(&mut self, text: String) -> Result<()> {
         // One call for the whole row, so that the buffer never spills half of one.
-        self.file.write_all(text.to_string().as_bytes()).map_err(|cause| Error::io("write", &self.path, cause))
+        self.file.write_all(text.as_bytes()).map_err(|cause| Error::io("write", &self.path, cause))
     }
 }
 
@@ -88,10 +87,8 @@ pub(super) fn set_metrics(path: &Path, metrics: &[String]) -> Result<()> {
     let mut writer = csv::WriterBuilder::new().terminator(csv::Terminator::CRLF).from_writer(title.into_bytes());
     let header = Vec::from_iter(COLUMNS.into_iter().chain(metrics.iter().map(String::as_str)));
     let rows = lines.skip(1).map(|row| Vec::from_iter(row.split(',').chain(std::iter::repeat("")).take(width)));
-    [header]
-        .into_iter()
-        .chain(rows)
-        .try_for_each(|row| writer.write_record(row))
-        .map_err(|cause| Error::io("rewrite", path, cause))?;
+    for row in std::iter::once(header).chain(rows) {
+        writer.write_record(row).map_err(|cause| Error::io("rewrite", path, cause))?;
+    }
     write_atomically(path, &writer.into_inner().map_err(|cause| Error::io("rewrite", path, cause))?)
 }

@@ -52,10 +52,8 @@ impl ProgressTable {
     /// The step and the value of each row that has a number under this name.
     pub fn column(&self, name: &str) -> impl Iterator<Item = (u64, f64)> + use<'_> {
         let [steps, own] = [STEP_COLUMN, name].map(|name| self.names().position(|known| known == name));
-        self.0
-            .iter()
-            .skip(1)
-            .filter_map(move |row| Some((row.get(steps?)?.parse().ok()?, row.get(own?)?.parse().ok()?)))
+        let rows = self.0.iter().skip(1);
+        rows.filter_map(move |row| Some((row.get(steps?)?.parse().ok()?, row.get(own?)?.parse().ok()?)))
     }
 }
 

@@ -1,5 +1,7 @@
 //! What Stable-Baselines3 and the Autonomous Learning Library call our settings.
 
+use crate::Error;
+
 /// Their name, ours, and what else differs. Where a name has several, the first that the agent has is meant.
 const COUNTERPARTS: &[(&str, &str, &str)] = &[
     ("total_timesteps", "steps", ""),
@@ -50,14 +52,13 @@ const COUNTERPARTS: &[(&str, &str, &str)] = &[
 ];
 const SCHEDULE: &str = ", a schedule such as `linear(1, 0.05, 10%)`";
 
-/// Whether another library has a setting of this name.
-pub(super) fn is_known_elsewhere(name: &str) -> bool {
-    COUNTERPARTS.iter().any(|(theirs, ..)| *theirs == name)
-}
-
-/// Our name for another library's setting, in backticks and with any remark, if `settings` has it.
-pub(super) fn describe(name: &str, settings: &toml::Table) -> Option<String> {
-    let (_, ours, remark) =
-        COUNTERPARTS.iter().find(|(theirs, ours, _)| *theirs == name && settings.contains_key(*ours))?;
-    Some(format!("`{ours}`{remark}"))
+/// The error for a `key` that `settings` lacks. It gives our name for another library's setting.
+pub(super) fn unknown_key(subject: String, key: &str, settings: &toml::Table) -> Error {
+    let counterparts = || COUNTERPARTS.iter().filter(|(theirs, ..)| *theirs == key);
+    match counterparts().find(|(_, ours, _)| settings.contains_key(*ours)) {
+        Some((_, ours, remark)) => Error::invalid(format!("{subject}; here it is `{ours}`{remark}")),
+        // Another library's name is no misspelling, so a similar name of ours would be a wrong suggestion.
+        None if counterparts().next().is_some() => Error::unknown(subject, "", settings.keys()),
+        None => Error::unknown(subject, key, settings.keys()),
+    }
 }

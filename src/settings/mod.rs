@@ -60,11 +60,8 @@ pub(crate) fn split_list(text: &str) -> Vec<&str> {
 /// The choice of this name, in any letter case. `what` completes "unknown …".
 pub(crate) fn choose<T: Copy>(what: &str, name: &str, choices: &[(&str, T)]) -> Result<T> {
     let unknown = || Error::unknown(format!("unknown {what} `{name}`"), name, choices.iter().map(|(known, _)| known));
-    choices
-        .iter()
-        .find(|(known, _)| known.eq_ignore_ascii_case(name.trim()))
-        .map(|&(_, choice)| choice)
-        .ok_or_else(unknown)
+    let found = choices.iter().find(|(known, _)| known.eq_ignore_ascii_case(name.trim()));
+    found.map(|&(_, choice)| choice).ok_or_else(unknown)
 }
 
 /// The variant of this name, in any letter case. `what` completes "unknown …".
@@ -87,20 +84,10 @@ pub(crate) fn assign(
 ) -> Result<()> {
     match table.get_mut(&normal_key(key)) {
         Some(current) => *current = convert(value.clone(), current),
-        None => return Err(unknown_key(unknown(), key, table)),
+        None => return Err(counterparts::unknown_key(unknown(), &normal_key(key), table)),
     }
     check(table)
         .map_err(|error| error.context(format!("`{key}` cannot be {:.100}", value.to_string().replace('\n', " "))))
-}
-
-fn unknown_key(subject: String, key: &str, table: &Table) -> Error {
-    let key = normal_key(key);
-    match counterparts::describe(&key, table) {
-        Some(ours) => Error::invalid(format!("{subject}; here it is {ours}")),
-        // Another library's name is no misspelling, so a similar name of ours would be a wrong suggestion.
-        None if counterparts::is_known_elsewhere(&key) => Error::unknown(subject, "", table.keys()),
-        None => Error::unknown(subject, &key, table.keys()),
-    }
 }
 
 /// Gives `value` the type of `example` where that loses nothing. What does not fit is left for serde to refuse.
@@ -137,10 +124,8 @@ pub(crate) fn to_table(settings: &impl Serialize) -> Result<Table> {
 
 /// Reads settings from a table, and ignores the keys that `T` does not have.
 pub(crate) fn from_table<T: DeserializeOwned>(table: &Table) -> Result<T> {
-    table
-        .clone()
-        .try_into()
-        .map_err(|cause| Error::invalid(cause.message().replace("usize", "a count").replace("u64", "a count")))
+    let settings = T::deserialize(table.clone());
+    settings.map_err(|cause| Error::invalid(cause.message().replace("usize", "a count").replace("u64", "a count")))
 }
 
 /// `defaults` with some values replaced. `owner` completes "unknown option `x` for …".
@@ -220,8 +205,7 @@ mod tests {
     }
 
     fn with(assignments: &[&str]) -> Result<Example> {
-        let changes = parse_assignments(assignments)?;
-        overridden(&Example::default(), changes, "example")
+        overridden(&Example::default(), parse_assignments(assignments)?, "example")
     }
 
     #[test]

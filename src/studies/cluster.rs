@@ -16,12 +16,12 @@ pub(super) fn max_array_size(clusters: Option<&str>) -> Result<usize> {
     let clusters = clusters.map(|names| format!("--clusters={names}"));
     let config = Command::new("scontrol").args(clusters).args(["show", "config"]).output();
     let size = config.ok().and_then(|config| array_size_in(&String::from_utf8_lossy(&config.stdout)));
-    match size.unwrap_or(USUAL_ARRAY_SIZE) {
-        0 => {
-            Err(unavailable("this cluster allows no job arrays; run the sweep within one job, without Slurm's arrays"))
-        }
-        size => Ok(size),
+    if size == Some(0) {
+        return Err(unavailable(
+            "this cluster allows no job arrays; run the sweep within one job, without Slurm's arrays",
+        ));
     }
+    Ok(size.unwrap_or(USUAL_ARRAY_SIZE))
 }
 
 /// `max_array_tasks`, among the `SchedulerParameters`, can set a lower limit than `MaxArraySize`.

@@ -18,7 +18,6 @@
 mod candidate;
 mod cluster;
 mod genetic;
-mod human_scores;
 mod outcome;
 mod progress;
 mod pruning;
@@ -41,6 +40,4 @@ pub use search_space::Values;
 pub use slurm::{SlurmExperiment, Submission};
 pub use sweep::Sweep;
 #[cfg(feature = "cli")]
-pub(crate) use {
-    genetic::GeneticOperators, human_scores::atari_57, report::Axis, search::Method, search::SearchSettings,
-};
+pub(crate) use {genetic::Method, genetic::SearchSettings, references::atari_57, report::Axis};

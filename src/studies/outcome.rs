@@ -46,15 +46,6 @@ impl fmt::Display for Outcome {
 #[must_use = "some runs may have failed; `check` says so"]
 pub struct Outcomes(pub(super) Vec<Outcome>);
 
-impl<'a> IntoIterator for &'a Outcomes {
-    type Item = &'a Outcome;
-    type IntoIter = std::slice::Iter<'a, Outcome>;
-
-    fn into_iter(self) -> Self::IntoIter {
-        self.0.iter()
-    }
-}
-
 impl Outcomes {
     /// An error that lists the runs that failed, if there are any.
     pub fn check(&self) -> Result<()> {

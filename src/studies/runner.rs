@@ -1,4 +1,3 @@
-use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, HashSet};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::PathBuf;
@@ -12,11 +11,12 @@ use crate::approximation::{MAX_THREADS, available_threads};
 use crate::environments::EnvironmentFactory;
 use crate::error::{panic_message, say};
 use crate::experiments::{ExperimentBuilder, Listener, Status};
-use crate::machine::ensure_fits;
+use crate::machine::{cores, ensure_fits};
 use crate::{Error, ErrorKind, Result, ensure_within};
 
 /// Where the runs of a study go, and how they are carried out. None of this changes what they learn.
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("Runner {{ logdir: {logdir:?}, jobs: {jobs}, .. }}")]
 #[must_use]
 pub struct Runner {
     pub(super) logdir: PathBuf,
@@ -44,7 +44,7 @@ impl Runner {
     pub fn new() -> Self {
         Self {
             logdir: "runs".into(),
-            jobs: cores(),
+            jobs: cores().min(MAX_THREADS),
             threads: None,
             test_episodes: 100,
             quiet: false,
@@ -104,10 +104,11 @@ impl Runner {
     pub(super) fn eval_environment(&self, training: &EnvironmentFactory) -> Result<Option<EnvironmentFactory>> {
         let Some(make) = &self.eval_env else { return Ok(None) };
         let mut made = self.eval_environments.lock().unwrap_or_else(PoisonError::into_inner);
-        Ok(Some(match made.entry(format!("{} {}", training.name(), training.options())) {
-            Entry::Occupied(entry) => entry.get().clone(),
-            Entry::Vacant(entry) => entry.insert(make(training)?).clone(),
-        }))
+        let key = format!("{} {}", training.name(), training.options());
+        if !made.contains_key(&key) {
+            made.insert(key.clone(), make(training)?);
+        }
+        Ok(made.get(&key).cloned())
     }
 
     /// Refuses a study of which no run can start.
@@ -120,7 +121,7 @@ impl Runner {
     }
 
     /// Does the unfinished runs. Only a wrong call or an interrupt is an error; a run's failure is in its outcome.
-    pub(super) fn run(&self, trials: &[Trial], mut plans: Vec<Result<RunPlan>>) -> Result<Outcomes> {
+    pub(super) fn run(&self, trials: &[Trial], plans: Vec<Result<RunPlan>>) -> Result<Outcomes> {
         ensure_within("jobs", self.jobs, 1..=MAX_THREADS)?;
         let pending = unfinished(&plans);
         let jobs = self.jobs.min(pending.len());
@@ -140,29 +141,20 @@ impl Runner {
                 ));
             }
         }
-        let failures = self.run_in_parallel(trials, &pending, jobs)?;
-        for plan in &mut plans {
-            *plan = plan.clone().and_then(|plan| match failures.iter().find(|(folder, _)| *folder == plan.folder) {
-                Some((_, error)) => Err(error.clone()),
-                None => Ok(RunPlan {
-                    status: Status::read(&plan.folder)?.unwrap_or(plan.status),
-                    is_finished: true,
-                    ..plan
-                }),
-            });
-        }
-        Ok(outcomes(trials, &plans))
+        let failures = self.run_in_parallel(trials, &pending)?;
+        let ended = |plan: RunPlan| match failures.get(&plan.folder) {
+            Some(error) => Err(error.clone()),
+            None => {
+                Ok(RunPlan { status: Status::read(&plan.folder)?.unwrap_or(plan.status), is_finished: true, ..plan })
+            }
+        };
+        Ok(outcomes(trials, &Vec::from_iter(plans.into_iter().map(|plan| plan.and_then(ended)))))
     }
 
     /// Does the pending runs, and gives the folder of each that failed, with the cause.
-    fn run_in_parallel(
-        &self,
-        trials: &[Trial],
-        pending: &[(usize, RunPlan)],
-        jobs: usize,
-    ) -> Result<Vec<(PathBuf, Error)>> {
+    fn run_in_parallel(&self, trials: &[Trial], pending: &[(usize, RunPlan)]) -> Result<BTreeMap<PathBuf, Error>> {
         let signals = Listener::new(self.handles_signals)?;
-        let threads = self.threads.unwrap_or((cores() / self.jobs).clamp(1, available_threads()));
+        let threads = self.threads.unwrap_or((cores().min(MAX_THREADS) / self.jobs).clamp(1, available_threads()));
         let steps: Vec<AtomicU64> = pending.iter().map(|(_, plan)| plan.status.steps.into()).collect();
         let (next, (sender, endings)) = (AtomicUsize::new(0), mpsc::channel());
         let work = |sender: mpsc::Sender<_>| {
@@ -170,16 +162,16 @@ impl Runner {
             for slot in slots.take_while(|&slot| slot < pending.len() && signals.check().is_ok()) {
                 let ((index, plan), report) = (&pending[slot], |done| steps[slot].store(done, Relaxed));
                 let result = catch_unwind(AssertUnwindSafe(|| trials[*index].run(plan, self, threads, Some(&report))));
-                let panicked = |payload: Box<_>| {
-                    Err(Error::new(ErrorKind::RunsFailed, format!("it panicked: {}", panic_message(&*payload))))
-                };
-                sender.send((slot, result.unwrap_or_else(panicked))).ok();
+                let result = result.map_err(|payload| format!("it panicked: {}", panic_message(&*payload)));
+                sender.send((slot, result.unwrap_or_else(|cause| Err(Error::new(ErrorKind::RunsFailed, cause))))).ok();
             }
         };
         let mut progress = StudyProgress::new(self.quiet, trials.len(), pending, &steps);
-        let mut failures = Vec::new();
+        let mut failures = BTreeMap::new();
         std::thread::scope(|scope| {
-            std::iter::repeat_n(sender, jobs).for_each(|sender| drop(scope.spawn(move || work(sender))));
+            for sender in std::iter::repeat_n(sender, self.jobs.min(pending.len())) {
+                scope.spawn(move || work(sender));
+            }
             loop {
                 match signals.waiting(0.0, || endings.recv_timeout(progress.line.period())) {
                     Err(mpsc::RecvTimeoutError::Disconnected) => break,
@@ -197,10 +189,6 @@ impl Runner {
     }
 }
 
-fn cores() -> usize {
-    std::thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS)
-}
-
 /// The runs that are still to do, each with its index. Of two that are the same run, the first stands for both.
 pub(super) fn unfinished(plans: &[Result<RunPlan>]) -> Vec<(usize, RunPlan)> {
     let mut folders = HashSet::new();
@@ -210,10 +198,4 @@ pub(super) fn unfinished(plans: &[Result<RunPlan>]) -> Vec<(usize, RunPlan)> {
 
 pub(super) fn outcomes(trials: &[Trial], plans: &[Result<RunPlan>]) -> Outcomes {
     Outcomes(trials.iter().zip(plans).map(|(trial, plan)| trial.outcome(plan)).collect())
-}
-
-impl std::fmt::Debug for Runner {
-    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        formatter.debug_struct("Runner").field("logdir", &self.logdir).field("jobs", &self.jobs).finish_non_exhaustive()
-    }
 }

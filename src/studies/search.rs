@@ -1,53 +1,23 @@
-use super::genetic::GeneticOperators;
+use std::ops::Range;
+
+use super::genetic::{Method, SearchSettings};
 use super::pruning::{early_score, early_step, threshold};
 use super::statistics::mean;
 use super::sweep::{MAX_RUNS, ensure_varied};
 use super::trial::Trial;
-use super::{Candidate, Runner, SearchResult, Values};
+use super::{Candidate, Outcomes, Runner, SearchResult, Values};
 use crate::environments::EnvironmentFactory;
 use crate::error::{ensure, say};
 use crate::experiments::{config, portable};
 use crate::presets::{Preset, PresetBuilder};
 use crate::random::Random;
 use crate::settings::{normal_key, parse_document};
-use crate::{Error, Result, ensure_within};
+use crate::{Error, Result};
 
 /// How often a child is made again because it has been tried before.
 const RETRIES: usize = 20;
 /// How many random candidates are looked at before a budget is found too small for them all.
 const PROBES: usize = 50;
-
-/// How a search makes each generation after the first.
-#[derive(Clone, Copy, Debug, PartialEq, strum::EnumIter, strum::IntoStaticStr)]
-#[strum(serialize_all = "lowercase")]
-pub(crate) enum Method {
-    Genetic,
-    Random,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct SearchSettings {
-    pub method: Method,
-    pub population: usize,
-    pub generations: usize,
-    pub operators: GeneticOperators,
-    pub scoring_seeds: u64,
-    pub check_seeds: u64,
-    /// Whether the median rule stops candidates early.
-    pub prunes: bool,
-}
-
-impl SearchSettings {
-    pub const DEFAULT: Self = Self {
-        method: Method::Genetic,
-        population: 12,
-        generations: 4,
-        operators: GeneticOperators { tournament_size: 3, crossover_rate: 0.7, mutation_rate: 0.3 },
-        scoring_seeds: 3,
-        check_seeds: 5,
-        prunes: true,
-    };
-}
 
 /// Looks for the settings with the highest mean test return, and checks the winner on seeds that played no part.
 ///
@@ -109,7 +79,8 @@ impl Search {
         ensure!(runner.test_episodes > 0, "a search scores by the final test, so `test_episodes` cannot be 0");
         self.ensure_some_update()?;
         let (counts, runner) = (self.validate()?, runner.clone().logdir(self.folder(runner)));
-        let (mut random, first_seed) = (Random::named(self.start.seed, "search"), self.start.seed + 1);
+        let mut random = Random::named(self.start.seed, "search");
+        let seeds = self.start.seed + 1..self.start.seed + 1 + self.settings.scoring_seeds;
         let (mut tried, mut failure): (Vec<Candidate>, _) = (Vec::new(), None);
         for generation in 1..=self.settings.generations {
             let mut children = self.generation(&tried, &counts, &mut random);
@@ -117,9 +88,9 @@ impl Search {
                 continue;
             }
             if self.settings.prunes {
-                self.prune(&mut children, &tried, first_seed, &runner)?;
+                self.prune(&mut children, &tried, &seeds, &runner)?;
             }
-            tried.extend(self.score(children, first_seed, self.settings.scoring_seeds, &runner, &mut failure)?);
+            tried.extend(self.score(children, &seeds, &runner, &mut failure)?);
             tried.sort_by(Candidate::order);
             if let Some(best) = tried[0].mean.filter(|_| !runner.quiet) {
                 say(format!("generation {generation}: the best has {best:.2}, with {}", tried[0].settings.join(" ")));
@@ -133,13 +104,8 @@ impl Search {
             say(format!("{failed} of {} candidates failed, the first of them so: {error}", tried.len()));
         }
         let finalists = vec![Candidate { pruned_at: None, ..tried[0].clone() }, Candidate::default()];
-        let mut checked = self.score(
-            finalists,
-            first_seed + self.settings.scoring_seeds,
-            self.settings.check_seeds,
-            &runner,
-            &mut failure,
-        )?;
+        let fresh_seeds = seeds.end..seeds.end + self.settings.check_seeds;
+        let mut checked = self.score(finalists, &fresh_seeds, &runner, &mut failure)?;
         let (start, winner) = (checked.remove(1), checked.remove(0));
         Ok(SearchResult { preset: self.preset_file(&winner)?, candidates: tried, winner, start })
     }
@@ -152,11 +118,7 @@ impl Search {
     /// Checks the search, and says for each setting whether it is a count.
     pub(crate) fn validate(&self) -> Result<Vec<bool>> {
         ensure!(!self.space.is_empty(), "a search needs a setting to vary");
-        ensure_within("population", self.settings.population, 1..=10_000)?;
-        ensure_within("generations", self.settings.generations, 1..=10_000)?;
-        self.settings.operators.validate()?;
-        ensure_within("scoring_seeds", self.settings.scoring_seeds, 1..=1000)?;
-        ensure_within("check_seeds", self.settings.check_seeds, 1..=1000)?;
+        self.settings.validate()?;
         ensure!(self.most_runs() <= MAX_RUNS as u64, "this search has more than {MAX_RUNS} runs, which is the limit");
         let builder = self.start.builder()?;
         let check = |(index, (key, values)): (usize, &(String, Values))| {
@@ -173,7 +135,7 @@ impl Search {
     /// so both ends of the space and random points between are tried.
     pub(crate) fn ensure_some_update(&self) -> Result<()> {
         let (counts, mut random) = (&self.validate()?, Random::named(self.start.seed, "search"));
-        let between = (0..PROBES).map(|_| self.settings.operators.child(&self.space, &[], &mut random));
+        let between = (0..PROBES).map(|_| self.settings.child(&self.space, &[], &mut random));
         let genes = [0.0, 1.0].map(|end| vec![end; counts.len()]).into_iter().chain(between);
         let presets = genes.filter_map(|genes| self.trial(&self.candidate(genes, counts), 0).preview().ok());
         let mut refusal = None;
@@ -200,7 +162,7 @@ impl Search {
         let parents: Vec<&[f64]> = tried.iter().take(count).map(|parent| &parent.genes[..]).collect();
         let mut children: Vec<Candidate> = Vec::new();
         for _ in 0..self.settings.population {
-            let make = |_| self.candidate(self.settings.operators.child(&self.space, &parents, random), counts);
+            let make = |_| self.candidate(self.settings.child(&self.space, &parents, random), counts);
             let is_new =
                 |child: &Candidate| tried.iter().chain(&children).all(|other| other.settings != child.settings);
             let child = (0..RETRIES).map(make).find(is_new);
@@ -209,58 +171,63 @@ impl Search {
         children
     }
 
-    /// Trains the children for the first part of their budgets, and marks those that are to go no further.
-    fn prune(&self, children: &mut [Candidate], tried: &[Candidate], first_seed: u64, runner: &Runner) -> Result<()> {
-        let (untested, seeds) = (runner.clone().test_episodes(0), first_seed..first_seed + self.settings.scoring_seeds);
-        let early = |child: &Candidate| early_step(&self.trial(child, first_seed).preview().ok()?);
-        let mut prunable = Vec::from_iter(children.iter_mut().filter_map(|child| Some((early(child)?, child))));
-        let (trials, steps): (Vec<Trial>, Vec<u64>) = prunable
-            .iter()
-            .flat_map(|(step, child)| seeds.clone().map(|seed| (self.trial(child, seed), *step)))
-            .unzip();
-        let plans =
-            trials.iter().zip(steps).map(|(trial, step)| trial.plan_for(&trial.preview()?, &untested, Some(step)));
-        let outcomes = untested.run(&trials, plans.collect())?;
-        for ((step, child), runs) in prunable.iter_mut().zip(outcomes.chunks(self.settings.scoring_seeds as usize)) {
-            let scores =
-                runs.iter().map(|run| run.run_dir.as_ref().map_or(Ok(None), |folder| early_score(folder, *step)));
-            child.early_mean = scores.collect::<Result<Option<Vec<f64>>>>()?.map(mean);
-        }
-        let all = tried.iter().chain(prunable.iter().map(|(_, child)| &**child));
-        let threshold = threshold(all.filter_map(|candidate| candidate.early_mean).collect());
-        for (step, child) in prunable {
-            child.pruned_at = child.early_mean.is_some_and(|score| score < threshold).then_some(step);
-        }
-        Ok(())
-    }
-
-    /// Trains and tests the candidates on `count` seeds. `failure` keeps the first error of any run.
-    fn score(
-        &self,
-        candidates: Vec<Candidate>,
-        first_seed: u64,
-        count: u64,
-        runner: &Runner,
-        failure: &mut Option<Error>,
-    ) -> Result<Vec<Candidate>> {
-        let seeds: Vec<u64> = (first_seed..first_seed + count).collect();
-        let trials: Vec<Trial> =
-            candidates.iter().flat_map(|candidate| seeds.iter().map(|&seed| self.trial(candidate, seed))).collect();
-        let plan = |(index, trial): (usize, &Trial)| {
+    /// Trains each candidate on every seed, as far as its `pruned_at` if it has one.
+    fn train(&self, candidates: &[Candidate], seeds: &Range<u64>, runner: &Runner) -> Result<Outcomes> {
+        let runs = candidates.iter().flat_map(|candidate| seeds.clone().map(move |seed| (candidate, seed)));
+        let trials = Vec::from_iter(runs.clone().map(|(candidate, seed)| self.trial(candidate, seed)));
+        let plans = trials.iter().zip(runs).map(|(trial, (candidate, _))| {
             let preset = trial.preview()?;
             // The starting settings are only compared with, and cannot win.
             if !trial.settings.is_empty() {
                 ensure_updates(&preset)?;
             }
-            trial.plan_for(&preset, runner, candidates[index / seeds.len()].pruned_at)
-        };
-        let outcomes = runner.run(&trials, trials.iter().enumerate().map(plan).collect())?;
+            trial.plan_for(&preset, runner, candidate.pruned_at)
+        });
+        runner.run(&trials, plans.collect())
+    }
+
+    /// Trains the children for the first part of their budgets, and marks those that are to go no further.
+    fn prune(
+        &self,
+        children: &mut [Candidate],
+        tried: &[Candidate],
+        seeds: &Range<u64>,
+        runner: &Runner,
+    ) -> Result<()> {
+        for child in &mut *children {
+            child.pruned_at = self.trial(child, seeds.start).preview().ok().as_ref().and_then(early_step);
+        }
+        let prunable = Vec::from_iter(children.iter().filter(|child| child.pruned_at.is_some()).cloned());
+        let outcomes = self.train(&prunable, seeds, &runner.clone().test_episodes(0))?;
+        let prunable = children.iter_mut().filter_map(|child| Some((child.pruned_at?, child)));
+        for ((step, child), runs) in prunable.zip(outcomes.chunks(seeds.clone().count())) {
+            let scores =
+                runs.iter().map(|run| run.run_dir.as_ref().map_or(Ok(None), |folder| early_score(folder, step)));
+            child.early_mean = scores.collect::<Result<Option<Vec<f64>>>>()?.map(mean);
+        }
+        let threshold =
+            threshold(tried.iter().chain(&*children).filter_map(|candidate| candidate.early_mean).collect());
+        for child in children {
+            child.pruned_at = child.pruned_at.filter(|_| child.early_mean.is_some_and(|score| score < threshold));
+        }
+        Ok(())
+    }
+
+    /// Trains and tests the candidates. `failure` keeps the first error of any run.
+    fn score(
+        &self,
+        candidates: Vec<Candidate>,
+        seeds: &Range<u64>,
+        runner: &Runner,
+        failure: &mut Option<Error>,
+    ) -> Result<Vec<Candidate>> {
+        let outcomes = self.train(&candidates, seeds, runner)?;
         *failure = failure.take().or(outcomes.iter().find_map(|outcome| outcome.error.clone()));
-        let scored = candidates.into_iter().zip(outcomes.chunks(seeds.len())).map(|(candidate, runs)| {
+        let scored = candidates.into_iter().zip(outcomes.chunks(seeds.clone().count())).map(|(candidate, runs)| {
             let scores: Vec<Option<f64>> = runs.iter().map(|run| run.test_mean).collect();
             let all: Option<Vec<f64>> = scores.iter().copied().collect();
             let training_mean = mean(runs.iter().map(|run| run.recent_return.unwrap_or(f64::NEG_INFINITY)));
-            Candidate { seeds: seeds.clone(), scores, mean: all.map(mean), training_mean, ..candidate }
+            Candidate { seeds: seeds.clone().collect(), scores, mean: all.map(mean), training_mean, ..candidate }
         });
         Ok(scored.collect())
     }
@@ -271,11 +238,10 @@ impl Search {
         let mut settings = parse_document(&config(&preset, &trial.environment))?;
         let follows_budget = preset.schedule_steps() == preset.steps();
         settings.retain(|key, _| key != "seed" && !(key == "schedule_steps" && follows_budget));
-        let keys: Vec<&str> = self.space.iter().map(|(key, _)| key.as_str()).collect();
+        let keys = Vec::from_iter(self.space.iter().map(|(key, _)| key.as_str())).join(", ");
         let score = winner.mean.map_or("failed".to_owned(), |mean| format!("scored {mean:.2}"));
         Ok(format!(
-            "# A search over {} found these. On the fresh seeds {:?} they {score}.\n{settings}",
-            keys.join(", "),
+            "# A search over {keys} found these. On the fresh seeds {:?} they {score}.\n{settings}",
             winner.seeds
         ))
     }

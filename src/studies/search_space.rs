@@ -11,7 +11,7 @@ use crate::{Error, Result};
 /// As text it is a list, `16,64,256` or `[64],[64,64]`; a range, `uniform(0.8,1)` or `0.8..1`; or a range that is searched
 /// evenly in the logarithm, `log(1e-5,1e-2)` or `1e-5..1e-2:log`.
 ///
-/// A range includes both ends, and gives whole numbers to a setting that is a count.
+/// `parse` reads that text. A range includes both ends, and gives whole numbers to a setting that is a count.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Values(Kind);
 
@@ -25,16 +25,6 @@ impl Values {
     /// Any of these, as [`PresetBuilder::set`](crate::presets::PresetBuilder::set) would take them.
     pub fn list(values: impl IntoIterator<Item = impl fmt::Display>) -> Self {
         Self(Kind::List(values.into_iter().map(|value| value.to_string()).collect()))
-    }
-
-    /// Anything from `low` to `high`.
-    pub fn range(low: f64, high: f64) -> Self {
-        Self(Kind::Range { low, high, is_logarithmic: false })
-    }
-
-    /// Anything from `low` to `high`, with each factor of ten as likely as another.
-    pub fn log_range(low: f64, high: f64) -> Self {
-        Self(Kind::Range { low, high, is_logarithmic: true })
     }
 
     pub(super) fn validate(&self) -> Result<()> {

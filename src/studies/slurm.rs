@@ -1,6 +1,6 @@
 use std::ffi::OsString;
 
-use shell_quote::{Bash, Quotable, QuoteInto};
+use shell_quote::{Bash, Quote};
 
 use super::runner::{outcomes, unfinished};
 use super::trial::RunPlan;
@@ -109,18 +109,18 @@ impl SlurmExperiment {
         let trial = trials.get(index).ok_or_else(changed)?;
         let is_same = |plan: &RunPlan| run.starts_with(&format!("{index} {}", plan.name));
         let plan = Some(trial.plan(&self.runner)?).filter(is_same).ok_or_else(changed)?;
-        if plan.is_finished {
-            Ok(())
-        } else {
-            trial.run(&plan, &self.runner, self.runner.threads.unwrap_or_else(cluster::allotted_threads), None)
-        }
+        let threads = self.runner.threads.unwrap_or_else(cluster::allotted_threads);
+        if plan.is_finished { Ok(()) } else { trial.run(&plan, &self.runner, threads, None) }
     }
 
     fn script_for(&self, pending: &[(usize, RunPlan)]) -> Result<String> {
         let unknown = |cause| Error::new(ErrorKind::Io, format!("cannot tell how this program was started: {cause}"));
         let command: Vec<OsString> = self.command.clone().map_or_else(crate::host::own_command, Ok).map_err(unknown)?;
-        let word = |word: &OsString| word.to_str().map_or_else(|| quoted(word.as_encoded_bytes()), quoted);
-        let runs = pending.iter().map(|(index, plan)| format!("  {}\n", quoted(&run_name(*index, plan))));
+        let quoted = |text: &str| -> String { Bash::quote(text) };
+        let word = |word: &OsString| word.to_str().map_or_else(|| Bash::quote(word.as_encoded_bytes()), quoted);
+        let runs = pending.iter().map(|(index, plan)| {
+            format!("  {}\n", quoted(&format!("{index} {}", plan.folder.file_name().unwrap_or_default().display())))
+        });
         Ok(format!(
             "#!/bin/bash\n{}\nruns=(\n{})\nprogram=({})\n\
              export {EXPERIMENT}={} {RUN}=\"${{runs[SLURM_ARRAY_TASK_ID]}}\"\ncd {} || exit\n\n{}",
@@ -151,11 +151,9 @@ impl SlurmExperiment {
             options.retain(|(earlier, _)| *earlier != key);
             options.push((key, value));
         }
-        let line = |(key, value): (&str, Option<String>)| {
-            format!(
-                "#SBATCH --{key}{}\n",
-                value.map(|value| format!("={}", directive_text(&value))).unwrap_or_default()
-            )
+        let line = |(key, value): (&str, Option<String>)| match value {
+            Some(value) => format!("#SBATCH --{key}={}\n", directive_text(&value)),
+            None => format!("#SBATCH --{key}\n"),
         };
         Ok(options.into_iter().map(line).collect())
     }
@@ -168,12 +166,9 @@ impl SlurmExperiment {
         // join that to a choice of conditions, which the first array has waited for anyway.
         let own = self.option("dependency").filter(|own| !own.contains('?')).map(|own| format!(",{own}"));
         let dependency = self.option("array").map(|_| format!("afterany:{last}{}", own.unwrap_or_default()));
+        let (queued, remedy) = (earlier.join(","), "when they have ended, the same command submits the rest");
         cluster::submit(&folder, &format!("{name}.{}.sh", earlier.len() + 1), script, dependency).map_err(|error| {
-            let remedy = "when they have ended, the same command submits the rest";
-            Error::new(
-                error.kind(),
-                format!("{error}; the arrays before it are queued as {}, and {remedy}", earlier.join(",")),
-            )
+            Error::new(error.kind(), format!("{error}; the arrays before it are queued as {queued}, and {remedy}"))
         })
     }
 }
@@ -181,16 +176,6 @@ impl SlurmExperiment {
 fn key_and_value(option: &str) -> (&str, Option<&str>) {
     let (key, value) = option.split_once('=').map_or((option, None), |(key, value)| (key, Some(value)));
     (key.trim().trim_start_matches('-'), value)
-}
-
-fn run_name(index: usize, plan: &RunPlan) -> String {
-    format!("{index} {}", plan.folder.file_name().unwrap_or_default().display())
-}
-
-fn quoted<'a>(text: impl Into<Quotable<'a>>) -> String {
-    let mut word = String::new();
-    Bash::quote_into(text, &mut word);
-    word
 }
 
 /// Quotes the value of a `#SBATCH` line. `sbatch` reads those lines itself, and knows only quotes and backslashes.

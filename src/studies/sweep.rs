@@ -15,10 +15,11 @@ pub(super) const MAX_RUNS: usize = 100_000;
 type Choose = dyn Fn(&EnvironmentFactory) -> Result<PresetBuilder<AnyAlgorithm>> + Send + Sync;
 
 /// A run for every environment, agent, point of a grid and seed.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, derive_more::Debug)]
 #[must_use]
 pub struct Sweep {
     environments: Vec<EnvironmentFactory>,
+    #[debug("{:?}", Vec::from_iter(agents.iter().map(|(name, _)| name)))]
     agents: Vec<(String, Arc<Choose>)>,
     grid: Vec<(String, Vec<String>)>,
     seeds: Vec<u64>,
@@ -54,8 +55,8 @@ impl Sweep {
 
     /// Adds a setting to the grid, with its values as [`PresetBuilder::set`] would take them.
     pub fn grid(mut self, key: &str, values: impl IntoIterator<Item = impl fmt::Display>) -> Self {
-        self.grid
-            .push((normal_key(key), values.into_iter().take(MAX_RUNS + 1).map(|value| value.to_string()).collect()));
+        let values = values.into_iter().take(MAX_RUNS + 1).map(|value| value.to_string());
+        self.grid.push((normal_key(key), values.collect()));
         self
     }
 
@@ -93,11 +94,9 @@ impl Sweep {
         }
         let mut unseeded = Vec::new();
         for (index, environment) in self.environments.iter().enumerate() {
-            let has_same_name = |other: &EnvironmentFactory| {
-                (other.name(), other.options()) == (environment.name(), environment.options())
-            };
+            let mut namesakes = self.environments[..index].iter().filter(|other| other.name() == environment.name());
             ensure!(
-                environment.is_named() || !self.environments[..index].iter().any(has_same_name),
+                environment.is_named() || namesakes.all(|other| other.options() != environment.options()),
                 "two environments of this sweep are called {}, so their runs could not be told apart; give each its own name, \
                  with `EnvironmentFactory::renamed`",
                 environment.name()
@@ -120,13 +119,4 @@ pub(super) fn ensure_varied<'a>(key: &str, mut earlier: impl Iterator<Item = &'a
     ensure!(key != "steps", "a study has one budget of steps; to vary it, make a study for each");
     ensure!(earlier.all(|other| other != key), "`{key}` is given twice; list all its values once");
     Ok(())
-}
-
-impl fmt::Debug for Sweep {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let agents: Vec<_> = self.agents.iter().map(|(name, _)| name).collect();
-        let mut fields = formatter.debug_struct("Sweep");
-        fields.field("environments", &self.environments).field("agents", &agents);
-        fields.field("grid", &self.grid).field("seeds", &self.seeds).finish()
-    }
 }

@@ -64,8 +64,7 @@ impl Trial {
     /// Plans the preset's run, or with `last_step` only its first part.
     pub fn plan_for(&self, preset: &Preset, runner: &Runner, last_step: Option<u64>) -> Result<RunPlan> {
         preset.ensure_dataset()?;
-        let (usual, budget) =
-            (folder_under(&runner.logdir, preset, &self.environment)?, last_step.unwrap_or(preset.steps()));
+        let usual = folder_under(&runner.logdir, preset, &self.environment)?;
         let name = usual.file_name().unwrap_or_default().to_string_lossy().into_owned();
         let (folder, status) = choose_folder(&runner.logdir, &name, Length::of(preset))?;
         let fingerprint =
@@ -83,6 +82,7 @@ impl Trial {
         let is_alike = status.options.as_ref().is_none_or(|options| options.eval_environment == evaluated_on);
         let is_tested =
             runner.test_episodes == 0 || is_alike && status.test.is_some_and(|test| test.is_of(runner.test_episodes));
+        let budget = last_step.unwrap_or(preset.steps());
         let is_finished = status.finished && status.steps >= budget && is_tested;
         Ok(RunPlan { needs: Needs::of_budget(preset)?, name, folder, budget, status, is_finished, replaces })
     }
@@ -116,18 +116,18 @@ impl Trial {
     }
 
     pub fn outcome(&self, plan: &Result<RunPlan>) -> Outcome {
-        let status = plan.as_ref().ok().map(|plan| &plan.status);
+        let (plan, error) = (plan.as_ref().ok(), plan.as_ref().err().cloned());
         Outcome {
             environment: self.environment.name().to_owned(),
             agent: self.agent.clone(),
             settings: self.settings.clone(),
             seed: self.seed,
-            run_dir: plan.as_ref().ok().map(|plan| plan.folder.clone()),
-            finished: plan.as_ref().is_ok_and(|plan| plan.is_finished),
-            recent_return: status.and_then(|status| status.recent_return),
-            test_mean: status.and_then(|status| status.test).map(|test| test.mean),
-            needs: plan.as_ref().ok().map(|plan| plan.needs),
-            error: plan.as_ref().err().cloned(),
+            run_dir: plan.map(|plan| plan.folder.clone()),
+            finished: plan.is_some_and(|plan| plan.is_finished),
+            recent_return: plan.and_then(|plan| plan.status.recent_return),
+            test_mean: plan.and_then(|plan| plan.status.test).map(|test| test.mean),
+            needs: plan.map(|plan| plan.needs),
+            error,
         }
     }
 }

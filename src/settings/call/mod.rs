@@ -3,7 +3,6 @@
 mod grammar;
 
 use std::fmt;
-use std::str::FromStr;
 
 use crate::error::ensure;
 use crate::{Error, Result};
@@ -32,7 +31,6 @@ pub trait Argument: Sized {
 }
 
 impl Call {
-    /// A call without arguments.
     pub fn new(name: impl ToString) -> Self {
         Self { name: name.to_string(), ..Self::default() }
     }
@@ -49,7 +47,6 @@ impl Call {
         self
     }
 
-    /// Adds several positional arguments.
     #[must_use]
     pub fn with_all(self, arguments: &[impl Argument]) -> Self {
         arguments.iter().fold(self, Self::with)
@@ -120,7 +117,8 @@ macro_rules! numbers {
     ($($type:ty: $is_valid:expr, $kind:literal;)*) => {$(
         impl Argument for $type {
             fn read(call: Call) -> Result<Self> {
-                number(&call, $is_valid, $kind)
+                let number = call.name.replace('_', "").parse().ok().filter(|_| call.arguments.is_empty());
+                number.filter($is_valid).ok_or_else(|| Error::invalid(format!("`{call}` is not {}", $kind)))
             }
 
             fn write(&self) -> Call {
@@ -132,14 +130,8 @@ macro_rules! numbers {
 
 numbers! {
     usize: |_| true, "a whole number";
-    f32: f32::is_finite, "a finite number";
-    f64: f64::is_finite, "a finite number";
-}
-
-fn number<T: FromStr + Copy>(call: &Call, is_valid: fn(T) -> bool, kind: &str) -> Result<T> {
-    let number =
-        call.name.replace('_', "").parse().ok().filter(|&number| call.arguments.is_empty() && is_valid(number));
-    number.ok_or_else(|| Error::invalid(format!("`{call}` is not {kind}")))
+    f32: |number: &f32| number.is_finite(), "a finite number";
+    f64: |number: &f64| number.is_finite(), "a finite number";
 }
 
 /// A list of one needs no brackets.

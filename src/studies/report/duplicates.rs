@@ -1,12 +1,12 @@
-//! Finds runs that are copies of others. Counting a copy as a new run would narrow every interval.
+//! Finds runs that repeat others, by a copy or by the same settings and seed. Counting them would narrow every interval.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::external::without_digits;
 use super::runs::ReportedRun;
 
 /// Of the copies of a run, keeps the one that came furthest, or else the first. Gives a warning if any was removed.
-pub(super) fn remove(runs: &mut Vec<ReportedRun>) -> Option<String> {
+pub(super) fn remove_copies(runs: &mut Vec<ReportedRun>) -> Option<String> {
     let mut alike = BTreeMap::<_, Vec<usize>>::new();
     for (index, run) in runs.iter().enumerate().filter(|(_, run)| run.seed.is_some() || run.start.is_some()) {
         // Another library's agent is named after its folder, so there the moment of the start tells who ran.
@@ -49,4 +49,46 @@ fn are_numbered_apart(left: &ReportedRun, right: &ReportedRun) -> bool {
         (run.path.parent(), without_digits(&name), name.contains(|letter: char| letter.is_ascii_digit()))
     });
     left == right
+}
+
+/// Where one environment, with the same options, has behaved in several ways, gives its runs the setting `task` to tell them apart.
+/// A simulator can be edited between runs that have the same settings.
+pub(super) fn separate_tasks(runs: &mut [ReportedRun]) {
+    let task = |run: &ReportedRun| {
+        let options = run.settings.clone().into_iter().filter(|(key, _)| key.starts_with("options."));
+        (run.environment.clone(), Vec::from_iter(options))
+    };
+    let mut behaviours = BTreeMap::<_, BTreeSet<String>>::new();
+    for run in runs.iter() {
+        behaviours.entry(task(run)).or_default().extend(run.behaviour.clone());
+    }
+    for run in runs {
+        if let Some(behaviour) = &run.behaviour
+            && behaviours[&task(run)].len() > 1
+        {
+            run.settings.insert("task".to_owned(), format!("{:08x}", crc32c::crc32c(behaviour.as_bytes())));
+        }
+    }
+}
+
+/// Of our runs with the same settings and seed, keeps the one that began last. Gives a warning if any was removed.
+pub(super) fn keep_latest(runs: &mut Vec<ReportedRun>) -> Option<String> {
+    let mut alike = BTreeMap::<_, Vec<&ReportedRun>>::new();
+    for run in runs.iter().filter(|run| run.seed.is_some()) {
+        alike.entry((&run.environment, &run.agent, &run.settings, run.seed)).or_default().push(run);
+    }
+    let mut replaced = BTreeMap::new();
+    for mut same in alike.into_values() {
+        same.sort_by(|left, right| left.started.total_cmp(&right.started));
+        let latest = same.pop()?;
+        replaced.extend(same.iter().map(|earlier| (earlier.path.clone(), latest.path.clone())));
+    }
+    let (earlier, latest) = replaced.first_key_value()?;
+    let more = if replaced.len() > 1 { format!(" and {} more like it", replaced.len() - 1) } else { String::new() };
+    runs.retain(|run| !replaced.contains_key(&run.path));
+    let (earlier, latest) = (earlier.display(), latest.display());
+    Some(format!(
+        "left out: {earlier}{more}, since {latest} began later with the same settings and seed, and went otherwise; to \
+         compare versions of a task, give each a name of its own"
+    ))
 }

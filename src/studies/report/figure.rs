@@ -41,8 +41,8 @@ struct Panel {
 
 impl Figure {
     pub fn of(report: &Report) -> Self {
-        let (table, all) =
-            (report.table(), BTreeSet::from_iter(report.groups.iter().map(|group| group.label.as_str())));
+        let table = report.table();
+        let all = BTreeSet::from_iter(report.groups.iter().map(|group| group.label.as_str()));
         let ranks = ranks(&table.rows);
         let ranked: Vec<&str> = ranks.iter().map(|rank| &rank.label[..]).collect();
         let unranked = all.iter().copied().filter(|label| !ranked.contains(label));
@@ -52,10 +52,8 @@ impl Figure {
         let panel = |groups: &[super::Group]| {
             let drawn = groups.iter().filter_map(|group| Some((labels.binary_search(&group.label).ok()?, group)));
             let curves = drawn.map(|(index, group)| (index, curve(group, report.axis)));
-            Panel {
-                title: groups[0].environment.clone(),
-                curves: curves.filter(|(_, points)| !points.is_empty()).collect(),
-            }
+            let curves = curves.filter(|(_, points)| !points.is_empty()).collect();
+            Panel { title: groups[0].environment.clone(), curves }
         };
         let panels =
             report.groups.par_chunk_by(|left, right| left.environment == right.environment).map(panel).collect();
@@ -68,7 +66,7 @@ impl Figure {
         const FINENESS: u32 = 4;
         let ((width, height), mut svg) = (self.size(), String::new());
         let (fine_width, fine_height) = (FINENESS * width, FINENESS * height);
-        self.draw(&SVGBackend::with_string(&mut svg, (fine_width, fine_height)).into_drawing_area(), FINENESS, true)?;
+        self.draw(SVGBackend::with_string(&mut svg, (fine_width, fine_height)), FINENESS, true)?;
         let size = |width, height| format!("width=\"{width}\" height=\"{height}\"");
         Ok(svg.replacen(&size(fine_width, fine_height), &(size(width, height) + " stroke-linejoin=\"round\""), 1))
     }
@@ -79,11 +77,8 @@ impl Figure {
         let (width, height) = ((scale * width) as usize, (scale * height) as usize);
         crate::machine::ensure_fits("this figure", 4 * (width * height) as u64, "report on fewer environments")?;
         let mut pixels = vec![0; 3 * width * height];
-        self.draw(
-            &BitMapBackend::with_buffer(&mut pixels, (width as u32, height as u32)).into_drawing_area(),
-            scale,
-            false,
-        )?;
+        let backend = BitMapBackend::with_buffer(&mut pixels, (width as u32, height as u32));
+        self.draw(backend, scale, false)?;
         Image::new(width, height, pixels)?.resized(width / 2, height / 2).to_png()
     }
 
@@ -125,10 +120,11 @@ impl Figure {
         (columns * width, rows * height + LEGEND_ROW * lines as u32 + 12)
     }
 
-    fn draw<B: DrawingBackend>(&self, whole: &DrawingArea<B, Shift>, scale: u32, rounds_corners: bool) -> Result<()> {
+    fn draw<B: DrawingBackend>(&self, backend: B, scale: u32, rounds_corners: bool) -> Result<()> {
         font::sans()?;
         let draw = || -> DrawResult<(), B> {
             let ((rows, columns), (_, height)) = self.grid();
+            let whole = backend.into_drawing_area();
             whole.fill(&WHITE)?;
             let (above, below) = whole.split_vertically(scale * rows * height);
             for (area, panel) in above.split_evenly((rows as usize, columns as usize)).iter().zip(&self.panels) {

@@ -17,6 +17,12 @@ pub(super) struct Group {
     pub unfinished: Vec<ReportedRun>,
 }
 
+impl Group {
+    pub fn runs(&self) -> impl Iterator<Item = &ReportedRun> {
+        self.finished.iter().chain(&self.unfinished)
+    }
+}
+
 /// Groups the runs, in order of environment and then of label.
 pub(super) fn of(runs: Vec<ReportedRun>) -> Vec<Group> {
     let mut sorted = BTreeMap::<(String, String), Vec<ReportedRun>>::new();

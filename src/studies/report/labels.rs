@@ -8,8 +8,6 @@ use super::runs::ReportedRun;
 /// The most characters of a label, not counting the number that tells apart two which were cut to the same text.
 const LONGEST_LABEL: usize = 72;
 
-type Settings = BTreeMap<String, String>;
-
 /// A label for each run. Two runs share one only if their agent and their differing settings are the same.
 pub(super) fn of(runs: &[ReportedRun]) -> Vec<String> {
     let mut labels = vec![String::new(); runs.len()];
@@ -37,7 +35,7 @@ fn label(run: &ReportedRun, keys: &BTreeSet<&str>) -> String {
 
 /// The settings that differ within an environment. Those that differ only between environments are the preset's own overrides.
 fn differing_keys<'a>(runs: &[&'a ReportedRun]) -> BTreeSet<&'a str> {
-    let (mut firsts, mut keys) = (BTreeMap::<&str, &Settings>::new(), BTreeSet::new());
+    let (mut firsts, mut keys) = (BTreeMap::new(), BTreeSet::new());
     for run in runs.iter().filter(|run| !run.settings.is_empty()) {
         let first = *firsts.entry(&run.environment).or_insert(&run.settings);
         let differing = first.keys().chain(run.settings.keys()).filter(|&key| first.get(key) != run.settings.get(key));
@@ -78,12 +76,8 @@ fn shortened(labels: &[String]) -> Vec<String> {
     }
     let numbered = |label: &String| {
         let short = cut(label);
-        match &originals[&short] {
-            alike if alike.len() > 1 => {
-                format!("{short} #{}", alike.iter().take_while(|&&other| other <= label).count())
-            }
-            _ => short,
-        }
+        let alike = &originals[&short];
+        if alike.len() > 1 { format!("{short} #{}", alike.range::<&String, _>(..=label).count()) } else { short }
     };
     labels.iter().map(numbered).collect()
 }

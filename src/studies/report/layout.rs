@@ -6,35 +6,38 @@ use super::{Row, Scoring, Table};
 use crate::experiments::Clock;
 use crate::{Error, Result};
 
+const TEXT_COLUMNS: [&str; 4] = ["Environment", "Label", "Best run", "Beats"];
+
 pub(super) struct Section {
     pub title: String,
-    /// Each column's heading, and whether it holds numbers.
-    pub columns: Vec<(&'static str, bool)>,
-    pub rows: Vec<Vec<String>>,
+    /// Whether each column holds numbers.
+    pub is_numeric: Vec<bool>,
+    /// The headings, then the rows.
+    pub lines: Vec<Vec<String>>,
 }
 
 impl Section {
-    /// Columns that are empty in every row are left out.
-    fn new(title: &str, columns: &[(&'static str, bool)], rows: Vec<Vec<String>>) -> Self {
-        let kept: Vec<usize> =
-            (0..columns.len()).filter(|&column| rows.iter().any(|row| !row[column].is_empty())).collect();
-        Self {
+    /// Leaves out the columns that are empty in every row. There is no section without rows.
+    fn new(title: &str, headings: &[&str], rows: impl Iterator<Item = Vec<String>>) -> Option<Self> {
+        let lines = Vec::from_iter([Vec::from_iter(headings.iter().map(ToString::to_string))].into_iter().chain(rows));
+        let is_filled = |&column: &usize| lines[1..].iter().any(|row| !row[column].is_empty());
+        let kept = Vec::from_iter((0..headings.len()).filter(is_filled));
+        (lines.len() > 1).then(|| Self {
             title: title.to_owned(),
-            columns: kept.iter().map(|&column| columns[column]).collect(),
-            rows: rows.iter().map(|row| kept.iter().map(|&column| row[column].clone()).collect()).collect(),
-        }
+            is_numeric: kept.iter().map(|&column| !TEXT_COLUMNS.contains(&headings[column])).collect(),
+            lines: lines.iter().map(|line| kept.iter().map(|&column| line[column].clone()).collect()).collect(),
+        })
     }
 }
 
-/// The sections that have rows.
-pub(super) fn sections(table: &Table) -> Vec<Section> {
-    let summary = [("Label", false), ("Runs", true), ("Mean", true), ("IQM", true), ("95% interval", true)];
+pub(super) fn sections(table: &Table) -> impl Iterator<Item = Section> {
+    let summary = ["Label", "Runs", "Mean", "IQM", "95% interval"];
     let summarise = |row: &Row, decimals: usize| {
         let interval = row.interval.map(|(low, high)| format!("{low:.decimals$} to {high:.decimals$}"));
         let [mean, iqm] = [row.mean, row.iqm].map(|score| format!("{score:.decimals$}"));
         vec![row.label.clone(), row.runs.to_string(), mean, iqm, interval.unwrap_or_default()]
     };
-    let details = [("Human", true), ("Steps", true), ("Time", true), ("Best", true), ("Best run", false)];
+    let details = [&["Environment"], &summary[..], &["Human", "Steps", "Time", "Best", "Best run"]].concat();
     let detailed = |row: &Row| {
         let decimals = if row.best_score.abs().max(row.mean.abs()) < 10.0 { 3 } else { 1 };
         let human = row.human_normalized.map(|share| format!("{:.0}%", 100.0 * share)).unwrap_or_default();
@@ -59,47 +62,32 @@ pub(super) fn sections(table: &Table) -> Vec<Section> {
     let ranks = table.ranks.iter().filter(|_| table.overall.is_empty());
     let ranks =
         ranks.map(|rank| vec![rank.label.clone(), rank.environments.to_string(), format!("{:.2}", rank.mean_rank)]);
-    let pairs = table
-        .comparisons
-        .iter()
-        .map(|pair| vec![pair.label.clone(), pair.against.clone(), format!("{:.2}", pair.probability)]);
-    let mut sections = vec![
-        Section::new(
-            scores,
-            &[&[("Environment", false)], &summary[..], &details].concat(),
-            table.rows.iter().map(detailed).collect(),
-        ),
-        Section::new(overall, &summary, table.overall.iter().map(|row| summarise(row, 3)).collect()),
-        Section::new(&ranked, &[("Label", false), ("Environments", true), ("Mean rank", true)], ranks.collect()),
-        Section::new(
-            "Probability of improvement",
-            &[("Label", false), ("Beats", false), ("Probability", true)],
-            pairs.collect(),
-        ),
+    let pairs = table.comparisons.iter();
+    let pairs = pairs.map(|pair| vec![pair.label.clone(), pair.against.clone(), format!("{:.2}", pair.probability)]);
+    let sections = [
+        Section::new(scores, &details, table.rows.iter().map(detailed)),
+        Section::new(overall, &summary, table.overall.iter().map(|row| summarise(row, 3))),
+        Section::new(&ranked, &["Label", "Environments", "Mean rank"], ranks),
+        Section::new("Probability of improvement", &["Label", "Beats", "Probability"], pairs),
     ];
-    sections.retain(|section| !section.rows.is_empty());
-    sections
+    sections.into_iter().flatten()
 }
 
 impl fmt::Display for Table {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let text = |Section { title, columns, rows }: Section| {
-            let rows = [vec![columns.iter().map(|(heading, _)| heading.to_string()).collect()], rows].concat();
-            let width =
-                |column: usize| rows.iter().map(|row: &Vec<String>| row[column].chars().count()).max().unwrap_or(0);
-            let widths: Vec<usize> = (0..columns.len()).map(|column| width(column).min(200)).collect();
-            let line = |row: &Vec<String>| {
-                let cells =
-                    row.iter().zip(&widths).zip(&columns).map(|((cell, &width), (_, is_number))| match is_number {
-                        true => format!("{cell:>width$}"),
-                        false => format!("{cell:<width$}"),
-                    });
+        let text = |Section { title, is_numeric, lines }: Section| {
+            let width = |column: usize| lines.iter().map(|line| line[column].chars().count()).max().unwrap_or(0);
+            let widths: Vec<usize> = (0..is_numeric.len()).map(|column| width(column).min(200)).collect();
+            let line = |cells: &Vec<String>| {
+                let cells = cells.iter().zip(&widths).zip(&is_numeric).map(|((cell, &width), &is_number)| {
+                    if is_number { format!("{cell:>width$}") } else { format!("{cell:<width$}") }
+                });
                 cells.collect::<Vec<_>>().join("  ").trim_end().to_owned()
             };
-            format!("{title}\n{}", rows.iter().map(line).collect::<Vec<_>>().join("\n"))
+            format!("{title}\n{}", lines.iter().map(line).collect::<Vec<_>>().join("\n"))
         };
         let warnings = (!self.warnings.is_empty()).then(|| format!("Warnings\n{}", self.warnings.join("\n")));
-        formatter.write_str(&sections(self).into_iter().map(text).chain(warnings).collect::<Vec<_>>().join("\n\n"))
+        formatter.write_str(&sections(self).map(text).chain(warnings).collect::<Vec<_>>().join("\n\n"))
     }
 }
 

@@ -11,14 +11,12 @@ mod metric;
 mod monitor;
 #[cfg(feature = "cli")]
 mod page;
-mod repeated;
 mod runs;
 mod table;
 mod walk;
 mod warnings;
 
 use std::path::Path;
-use std::str::FromStr;
 use std::sync::OnceLock;
 
 use groups::Group;
@@ -55,18 +53,12 @@ pub struct Report {
     /// Warnings about the rows and runs that were left out as they were read.
     warnings: Vec<String>,
     scoring: Scoring,
-    objective: Objective,
-    #[cfg_attr(not(feature = "cli"), expect(dead_code, reason = "only a figure has axes"))]
-    pub(crate) axis: Axis,
-    table: OnceLock<Table>,
-}
-
-/// What runs are scored by.
-#[derive(Clone, Debug, Default)]
-struct Objective {
     /// A column of the logs, in place of the return.
     metric: Option<String>,
     is_lowest_best: bool,
+    #[cfg_attr(not(feature = "cli"), expect(dead_code, reason = "only a figure has axes"))]
+    pub(crate) axis: Axis,
+    table: OnceLock<Table>,
 }
 
 fn default_scoring(groups: &[Group]) -> Scoring {
@@ -82,8 +74,8 @@ impl Report {
     pub fn load(paths: impl IntoIterator<Item = impl AsRef<Path>>) -> Result<Self> {
         let (runs, warnings) = runs::read(paths)?;
         let groups = groups::of(runs);
-        let (scoring, objective) = (default_scoring(&groups), Objective::default());
-        Ok(Self { groups, warnings, scoring, objective, axis: Axis::Steps, table: OnceLock::new() })
+        let (scoring, table) = (default_scoring(&groups), OnceLock::new());
+        Ok(Self { groups, warnings, scoring, metric: None, is_lowest_best: false, axis: Axis::Steps, table })
     }
 
     /// Reports a number in the runs' `progress.csv`, in place of the return. `name` is a number of the environment's `info`,
@@ -94,7 +86,7 @@ impl Report {
     /// what `is_success` and `success` mean.
     pub fn of_metric(mut self, name: &str) -> Result<Self> {
         let runs = self.groups.iter_mut().flat_map(|group| group.finished.iter_mut().chain(&mut group.unfinished));
-        self.objective.metric = Some(metric::replace_returns(runs.collect(), name)?);
+        self.metric = Some(metric::replace_returns(runs.collect(), name)?);
         let scoring = default_scoring(&self.groups);
         Ok(self.scored_by(scoring))
     }
@@ -102,7 +94,7 @@ impl Report {
     /// Counts the lowest score as the best, as for a cost.
     #[must_use]
     pub fn lowest_first(self) -> Self {
-        Self { objective: Objective { is_lowest_best: true, ..self.objective }, table: OnceLock::new(), ..self }
+        Self { is_lowest_best: true, table: OnceLock::new(), ..self }
     }
 
     /// Scores runs this way. Runs that have no such score are flagged.
@@ -113,7 +105,7 @@ impl Report {
 
     /// The report's scores and statistics, which print as a table for a terminal.
     pub fn table(&self) -> &Table {
-        self.table.get_or_init(|| Table::of(&self.groups, self.scoring, &self.objective, &self.warnings))
+        self.table.get_or_init(|| Table::of(self))
     }
 
     /// Writes the table as `.csv`. With the `cli` feature, writes the curves as `.png` or `.svg`, or both as `.html`.
@@ -132,13 +124,5 @@ impl Report {
             _ => return Err(Error::invalid(format!("{} must end in .png, .svg, .csv or .html", path.display()))),
         };
         write_atomically(path, &bytes)
-    }
-}
-
-impl FromStr for Scoring {
-    type Err = Error;
-
-    fn from_str(name: &str) -> Result<Self> {
-        crate::settings::variant("score", name)
     }
 }

@@ -48,11 +48,13 @@ impl Monitor {
     }
 
     fn parse(text: &str) -> Result<Self> {
-        let reader = |separator: u8| {
-            ReaderBuilder::new().has_headers(false).flexible(true).delimiter(separator).from_reader(text.as_bytes())
-        };
         let find_header = |separator: u8| {
-            let (mut reader, mut title) = (reader(separator), Vec::new());
+            let mut reader = ReaderBuilder::new()
+                .has_headers(false)
+                .flexible(true)
+                .delimiter(separator)
+                .from_reader(text.as_bytes());
+            let mut title = Vec::new();
             let columns = reader.records().take(MAX_TITLE_LINES).flatten().find_map(|row| {
                 let column = |name| row.iter().position(|cell| cell.trim().eq_ignore_ascii_case(name));
                 let found = COLUMNS.map(column).into_iter().collect::<Option<Vec<usize>>>();
@@ -87,14 +89,11 @@ impl Monitor {
             let episode = episode(&row, &columns, width, separator);
             monitor.episodes.push(episode.map_err(|error| error.context(format!("line {}", line_at(text, end))))?);
         }
-        if let [first, others @ ..] = &incomplete_rows[..] {
-            let rows = if others.is_empty() {
-                "a row that lacks".into()
-            } else {
-                format!("{} rows that lack", incomplete_rows.len())
-            };
-            let problem = format!("line {}: {rows} `r`, `l` or `t`", line_at(text, *first));
-            ensure!(others.is_empty() || !monitor.episodes.is_empty(), "{problem}, and none that has them");
+        if let Some(&first) = incomplete_rows.first() {
+            let count = incomplete_rows.len();
+            let rows = if count == 1 { "a row that lacks".into() } else { format!("{count} rows that lack") };
+            let problem = format!("line {}: {rows} `r`, `l` or `t`", line_at(text, first));
+            ensure!(count == 1 || !monitor.episodes.is_empty(), "{problem}, and none that has them");
             monitor.warnings.push(format!("{problem}, left out"));
         }
         monitor.count_from_start();
@@ -161,10 +160,8 @@ fn episode(row: &StringRecord, columns: &[usize], width: usize, separator: u8) -
             .map_err(|cause| Error::invalid(format!("`{}` is `{cell:.40}`, {cause}", COLUMNS[index])))
     };
     let (total_reward, length, time) = (read(0)?, read(1)?, read(2)?);
-    ensure!(
-        length >= 1.0 && length.fract() == 0.0,
-        "`l` is {length}, not a count; save it without thousands separators"
-    );
+    let is_count = length >= 1.0 && length.fract() == 0.0;
+    ensure!(is_count, "`l` is {length}, not a count; save it without thousands separators");
     Ok(Episode { total_reward, length, step: 0.0, time })
 }
 

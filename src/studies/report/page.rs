@@ -37,15 +37,15 @@ pub(super) fn html(report: &Report) -> Result<String> {
         let items: String = table.warnings.iter().map(|warning| format!("<li>{}\n", encode_text(warning))).collect();
         page += &format!("<h2>Warnings</h2>\n<ul>\n{items}</ul>\n");
     }
-    for Section { title, columns, rows } in sections(table) {
-        let row = |tag: &str, cells: Vec<&str>| {
-            let cells = cells.into_iter().zip(&columns).map(|(cell, &(_, is_number))| {
+    for Section { title, is_numeric, lines } in sections(table) {
+        let row = |tag: &str, cells: &[String]| {
+            let cells = cells.iter().zip(&is_numeric).map(|(cell, &is_number)| {
                 format!("<{tag}{}>{}", if is_number { " class=\"number\"" } else { "" }, encode_text(cell))
             });
             format!("<tr>{}\n", cells.collect::<String>())
         };
-        let head = row("th", columns.iter().map(|&(heading, _)| heading).collect());
-        let body: String = rows.iter().map(|cells| row("td", cells.iter().map(String::as_str).collect())).collect();
+        let head = row("th", &lines[0]);
+        let body: String = lines[1..].iter().map(|cells| row("td", cells)).collect();
         let title = encode_text(&title);
         page += &format!("<h2>{title}</h2>\n<section><table>\n<thead>{head}<tbody>{body}</table></section>\n");
     }

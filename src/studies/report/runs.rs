@@ -8,7 +8,7 @@ use rayon::prelude::*;
 use super::groups::one_line;
 use super::monitor::{Episode, MAX_MAGNITUDE, Monitor};
 use super::walk::{self, RunFiles};
-use super::{Scoring, duplicates, external, repeated};
+use super::{Scoring, duplicates, external};
 use crate::environments::AtariId;
 use crate::experiments::{Length, Status};
 use crate::logging::{PROGRESS_FILE, ProgressTable};
@@ -29,8 +29,8 @@ pub(super) struct ReportedRun {
     pub is_finished: Option<bool>,
     /// When another library's run began, in seconds since 1970.
     pub start: Option<f64>,
-    /// When one of our runs began, if its status says.
-    pub started: Option<f64>,
+    /// When one of our runs began, or 0 if its status does not say.
+    pub started: f64,
     /// What random play on its task gave, if a study has noted that.
     pub behaviour: Option<String>,
     /// A hash of the user's code that it began with.
@@ -75,9 +75,9 @@ pub(super) fn read(paths: impl IntoIterator<Item = impl AsRef<Path>>) -> Result<
         return Err(failures.swap_remove(0));
     }
     warnings.extend(failures.iter().map(|error| format!("a run is left out: {error}")));
-    repeated::separate_tasks(&mut runs);
-    warnings.extend(duplicates::remove(&mut runs));
-    warnings.extend(repeated::keep_latest(&mut runs));
+    duplicates::separate_tasks(&mut runs);
+    warnings.extend(duplicates::remove_copies(&mut runs));
+    warnings.extend(duplicates::keep_latest(&mut runs));
     Ok((runs, warnings.iter().map(|warning| one_line(warning)).collect()))
 }
 
@@ -114,9 +114,9 @@ fn assign_steps(folder: &Path, episodes: &mut [Episode]) -> Result<()> {
     for (step, ended) in ProgressTable::read(&folder.join(PROGRESS_FILE))?.column("time/episodes") {
         let new = episodes.get_mut(placed..(ended as usize).min(episodes.len())).unwrap_or_default();
         let spacing = step.saturating_sub(last_step) as f64 / new.len() as f64;
-        new.iter_mut()
-            .zip(1..)
-            .for_each(|(episode, count)| episode.step = last_step as f64 + spacing * f64::from(count));
+        for (episode, count) in new.iter_mut().zip(1..) {
+            episode.step = last_step as f64 + spacing * f64::from(count);
+        }
         (placed, last_step) = (placed + new.len(), step);
     }
     episodes[placed..].iter_mut().for_each(|episode| episode.step = episode.step.max(last_step as f64));
@@ -152,15 +152,14 @@ fn own_run(path: PathBuf, status: Status, mut episodes: Vec<Episode>) -> Result<
         n_envs: settings.get("n_envs").and_then(|count| count.parse().ok()).unwrap_or(1),
         settings,
         is_finished: Some(finished),
-        start: None,
-        started: status.started,
+        started: status.started.unwrap_or(0.0),
         behaviour: status.fingerprint.behaviour,
         code: status.fingerprint.code,
         steps: logged.max(steps as f64),
         seconds: if finished { seconds } else { episodes.last().map_or(seconds, |last| last.time) },
         test_mean: test.map(|test| test.mean),
-        training_mean: None,
         episodes,
+        ..ReportedRun::default()
     })
 }
 

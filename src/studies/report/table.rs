@@ -5,18 +5,17 @@ use std::collections::{BTreeMap, BTreeSet};
 use rayon::prelude::*;
 use serde::Serialize;
 
-use super::groups::{self, Group, one_line};
+use super::groups::{self, one_line};
 use super::runs::ReportedRun;
 use super::warnings::warnings;
-use super::{Objective, Scoring};
-use crate::studies::human_scores::human_scale;
-use crate::studies::references::reference_scale;
+use super::{Report, Scoring};
+use crate::studies::references::{human_scale, reference_scale};
 use crate::studies::statistics::{interquartile_mean, interquartile_mean_interval, mean, probability_of_improvement};
 
 /// With more labels than this, only the best is compared with the others.
 const MOST_PAIRED: usize = 6;
 
-/// The scores and statistics of a [`Report`](super::Report). It prints as a table for a terminal.
+/// The scores and statistics of a [`Report`]. It prints as a table for a terminal.
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct Table {
@@ -102,10 +101,10 @@ type Scored<'a> = Vec<(&'a ReportedRun, f64)>;
 type Cells<'a> = BTreeMap<&'a str, BTreeMap<&'a str, Scored<'a>>>;
 
 impl Table {
-    pub(super) fn of(groups: &[Group], scoring: Scoring, objective: &Objective, left_out: &[String]) -> Self {
+    pub(super) fn of(report: &Report) -> Self {
+        let Report { ref groups, ref metric, scoring, is_lowest_best, .. } = *report;
         // Scores are ranked with the highest first, so those of a cost are negated until the rows are sorted.
-        let (sign, is_of_returns) =
-            if objective.is_lowest_best { (-1.0, false) } else { (1.0, objective.metric.is_none()) };
+        let (sign, is_of_returns) = if is_lowest_best { (-1.0, false) } else { (1.0, metric.is_none()) };
         let mut cells = Cells::new();
         for (group, runs) in groups::counted(groups) {
             let scored: Scored = runs.iter().filter_map(|run| Some((run, sign * run.score(scoring)?))).collect();
@@ -114,17 +113,12 @@ impl Table {
             }
         }
         let each = cells.par_iter().flat_map(|(label, cells)| cells.par_iter().map(move |cell| (label, cell)));
-        let mut rows: Vec<Row> = each
-            .map(|(label, (environment, scored))| {
-                let row = Row::of(environment, label, std::slice::from_ref(scored));
-                Row {
-                    human_normalized: human_scale(environment)
-                        .filter(|_| is_of_returns)
-                        .map(|scale| rescale(row.iqm, scale)),
-                    ..row
-                }
-            })
-            .collect();
+        let each = each.map(|(label, (environment, scored))| {
+            let row = Row::of(environment, label, std::slice::from_ref(scored));
+            let scale = human_scale(environment).filter(|_| is_of_returns);
+            Row { human_normalized: scale.map(|scale| rescale(row.iqm, scale)), ..row }
+        });
+        let mut rows: Vec<Row> = each.collect();
         rows.sort_by(|left, right| {
             let by_score = right.iqm.total_cmp(&left.iqm).then(right.mean.total_cmp(&left.mean));
             left.environment.cmp(&right.environment).then(by_score)
@@ -133,13 +127,13 @@ impl Table {
         let without_reference = environments.iter().filter(|name| is_of_returns && reference_scale(name).is_none());
         Self {
             scoring,
-            metric: objective.metric.as_deref().map(one_line),
+            metric: metric.as_deref().map(one_line),
             overall: overall(&cells, &environments).filter(|_| is_of_returns).unwrap_or_default(),
             without_reference: without_reference.map(|&name| name.to_owned()).collect(),
             comparisons: comparisons(&cells, &ranks),
             ranks: if environments.len() > 1 && ranks.len() > 1 { ranks } else { Vec::new() },
-            warnings: [&warnings(groups, scoring), left_out].concat(),
-            rows: rows.into_iter().map(|row| if objective.is_lowest_best { row.negated() } else { row }).collect(),
+            warnings: [warnings(groups, scoring), report.warnings.clone()].concat(),
+            rows: rows.into_iter().map(|row| if is_lowest_best { row.negated() } else { row }).collect(),
         }
     }
 }
@@ -185,34 +179,30 @@ fn overall(cells: &Cells, environments: &BTreeSet<&str>) -> Option<Vec<Row>> {
         environments.iter().map(|&name| Some((name, reference_scale(name)?))).collect::<Option<_>>()?;
     let is_human = environments.iter().all(|name| human_scale(name).is_some());
     let complete = cells.par_iter().filter(|(_, cells)| scales.len() > 1 && cells.len() == scales.len());
-    let mut rows: Vec<Row> = complete
-        .map(|(label, cells)| {
-            let normalized = cells.iter().map(|(environment, scored)| {
-                scored.iter().map(|&(run, score)| (run, rescale(score, scales[environment]))).collect()
-            });
-            let row = Row::of("all", label, &normalized.collect::<Vec<Scored>>());
-            Row { human_normalized: is_human.then_some(row.iqm), ..row }
-        })
-        .collect();
+    let rows = complete.map(|(label, cells)| {
+        let normalized = cells.iter().map(|(environment, scored)| {
+            scored.iter().map(|&(run, score)| (run, rescale(score, scales[environment]))).collect()
+        });
+        let row = Row::of("all", label, &normalized.collect::<Vec<Scored>>());
+        Row { human_normalized: is_human.then_some(row.iqm), ..row }
+    });
+    let mut rows: Vec<Row> = rows.collect();
     rows.sort_by(|left, right| right.iqm.total_cmp(&left.iqm));
     Some(rows)
 }
 
 /// The rank of every label, the best first. `rows` are in a table's order.
 pub(super) fn ranks(rows: &[Row]) -> Vec<Rank> {
-    let mut indices = BTreeMap::<&str, Vec<f64>>::new();
+    let mut places = BTreeMap::<String, Vec<f64>>::new();
     for environment in rows.chunk_by(|left, right| left.environment == right.environment) {
         for row in environment {
             let tied = environment.iter().zip(1..).filter(|(other, _)| other.iqm == row.iqm);
-            indices.entry(&row.label).or_default().push(mean(tied.map(|(_, place)| f64::from(place))));
+            places.entry(row.label.clone()).or_default().push(mean(tied.map(|(_, place)| f64::from(place))));
         }
     }
-    let rank = |(label, indices): (&str, Vec<f64>)| Rank {
-        label: label.to_owned(),
-        environments: indices.len(),
-        mean_rank: mean(indices),
-    };
-    let mut ranks: Vec<Rank> = indices.into_iter().map(rank).collect();
+    let rank =
+        |(label, places): (String, Vec<f64>)| Rank { label, environments: places.len(), mean_rank: mean(places) };
+    let mut ranks: Vec<Rank> = places.into_iter().map(rank).collect();
     ranks.sort_by(|left, right| left.mean_rank.total_cmp(&right.mean_rank));
     ranks
 }
