@@ -8,7 +8,9 @@ use serde::de::DeserializeOwned;
 
 use super::footprint::Growth;
 use super::parts::{Index, PartWriter, SMALLEST_ARRAY_BYTES};
+use super::snapshot::take_entry;
 use super::{Element, Footprint, Scope, Snapshot};
+use crate::error::ensure;
 use crate::{Error, Result};
 
 /// State that can be saved and loaded again.
@@ -34,8 +36,8 @@ impl<T: Checkpoint> Checkpoint for Option<T> {
 /// A model keeps only what is handed to [`learned`](Self::learned). A checkpoint keeps everything.
 #[derive(Debug)]
 pub struct Archive {
-    snapshot: Snapshot,
-    mode: Mode,
+    pub(super) snapshot: Snapshot,
+    pub(super) mode: Mode,
     prefix: String,
 }
 
@@ -49,22 +51,13 @@ pub(super) enum Mode {
 }
 
 impl Archive {
-    pub(super) fn new(snapshot: Snapshot, mode: Mode) -> Self {
-        Self { snapshot, mode, prefix: String::new() }
+    pub(super) fn walk(snapshot: Snapshot, mode: Mode, state: &mut (impl Checkpoint + ?Sized)) -> Result<Self> {
+        let mut archive = Self { snapshot, mode, prefix: String::new() };
+        state.checkpoint(&mut archive).map(|()| archive)
     }
 
-    pub(super) fn finish(self) -> Result<(Snapshot, Index)> {
-        let index = if let Mode::Saving(Some(writer)) = self.mode { writer.finish()? } else { Index::new() };
-        Ok((self.snapshot, index))
-    }
-
-    pub(super) fn into_footprint(self) -> Footprint {
-        if let Mode::Measuring(footprint) = self.mode { footprint } else { Footprint::default() }
-    }
-
-    /// Refuses state that `target` has no place for.
-    pub(super) fn load(mut self, target: &mut (impl Checkpoint + ?Sized)) -> Result<()> {
-        target.checkpoint(&mut self)?;
+    /// Refuses state that the walk has had no place for.
+    pub(super) fn ensure_all_loaded(self) -> Result<()> {
         let large = if let Mode::Loading(_, index) = &self.mode { index.keys().next() } else { None };
         match self.snapshot.arrays.keys().chain(self.snapshot.values.keys()).chain(large).next() {
             Some(name) => Err(Error::format(format!("it holds `{name}`, for which there is no place"))),
@@ -146,14 +139,11 @@ impl Archive {
 
     /// A small value, stored as JSON. JSON has no NaN or infinity: floats that may be either go in an array.
     pub fn value<T: Serialize + DeserializeOwned>(&mut self, name: &str, value: &mut T) -> Result<()> {
-        if self.is_model() {
-            return Ok(());
+        match self.mode {
+            _ if self.is_model() => Ok(()),
+            Mode::Loading(..) => self.snapshot.take(&self.path(name)).map(|stored| *value = stored),
+            _ => self.snapshot.insert(self.path(name), value),
         }
-        if self.is_loading() {
-            *value = self.snapshot.take(&self.path(name))?;
-            return Ok(());
-        }
-        self.snapshot.insert(self.path(name), value)
     }
 
     /// A value that is stored only once it is not its default, which is also what older files mean by lacking it.
@@ -170,10 +160,7 @@ impl Archive {
 
     /// Numbers whose count is fixed by the settings.
     pub fn array<T: Element>(&mut self, name: &str, values: &mut [T]) -> Result<()> {
-        if self.is_model() {
-            return Ok(());
-        }
-        self.learned(name, &[values.len()], values)
+        if self.is_model() { Ok(()) } else { self.learned(name, &[values.len()], values) }
     }
 
     /// Numbers whose count changes as the run goes on.
@@ -190,9 +177,8 @@ impl Archive {
     /// Numbers that a trained agent needs to act, such as weights. Models keep these too.
     pub fn learned<T: Element>(&mut self, name: &str, shape: &[usize], values: &mut [T]) -> Result<()> {
         let path = self.path(name);
-        if shape.iter().product::<usize>() != values.len() {
-            return Err(Error::invalid(format!("`{path}` has {} values, which is not {shape:?}", values.len())));
-        }
+        let count = values.len();
+        ensure!(shape.iter().product::<usize>() == count, "`{path}` has {count} values, which is not {shape:?}");
         let bytes: &mut [u8] = bytemuck::cast_slice_mut(values);
         let needed = (T::DTYPE, shape, bytes.len());
         match &mut self.mode {
@@ -206,7 +192,7 @@ impl Archive {
                     stored.read(folder, bytes)
                 }
                 None => {
-                    let array = self.snapshot.take_array(&path)?;
+                    let array = take_entry(&mut self.snapshot.arrays, &path)?;
                     ensure_alike(&path, (array.dtype, &array.shape, array.bytes.len()), needed)?;
                     bytes.copy_from_slice(&array.bytes);
                     Ok(())

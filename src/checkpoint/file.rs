@@ -1,11 +1,12 @@
 //! Snapshots on disk: safetensors, with everything else as JSON in its metadata.
 
-use std::borrow::Cow;
 use std::collections::{BTreeMap, HashMap};
 use std::io::Write;
 use std::path::Path;
 
-use safetensors::{Dtype, SafeTensors, View};
+use crc32c::crc32c_append;
+use safetensors::tensor::TensorView;
+use safetensors::{Dtype, SafeTensors};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use tempfile::NamedTempFile;
@@ -37,49 +38,48 @@ impl Snapshot {
     }
 
     pub(crate) fn to_bytes(&self) -> Result<Vec<u8>> {
-        let metadata = Metadata {
-            version: FORMAT_VERSION,
-            kind: self.scope,
-            checksum: self.checksum(),
-            values: self.values.clone(),
-        };
+        let checksum = self.checksum();
+        let metadata = Metadata { version: FORMAT_VERSION, kind: self.scope, checksum, values: self.values.clone() };
         let json = serde_json::to_string(&metadata).map_err(Error::invalid)?;
-        safetensors::serialize(&self.arrays, Some(HashMap::from([(METADATA_KEY.to_owned(), json)])))
-            .map_err(Error::invalid)
+        let mut views = Vec::new();
+        for (name, Array { dtype, shape, bytes }) in &self.arrays {
+            views.push((name, TensorView::new(*dtype, shape.clone(), bytes).map_err(Error::invalid)?));
+        }
+        safetensors::serialize(views, Some(HashMap::from([(METADATA_KEY.to_owned(), json)]))).map_err(Error::invalid)
     }
 
     /// Reads what [`save`](Self::save) wrote, and checks that it is undamaged.
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
-        let unreadable = |cause| Error::io("read", path, cause);
         ensure_readable(path)?;
         let is_onnx = path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("onnx"));
         let explain = |error| {
             if is_onnx { Error::format("ONNX is for other runtimes; use a .safetensors file here") } else { error }
         };
-        let snapshot = Self::from_bytes(&std::fs::read(path).map_err(unreadable)?);
+        let snapshot = Self::from_bytes(&std::fs::read(path).map_err(|cause| Error::io("read", path, cause))?);
         snapshot.map_err(|error| explain(error).context(path.display()))
     }
 
     pub(crate) fn from_bytes(bytes: &[u8]) -> Result<Self> {
         let (_, header) = SafeTensors::read_metadata(bytes).map_err(damaged)?;
-        let (snapshot, checksum) = parse_header(&header)?;
-        let mut arrays = BTreeMap::new();
+        let (mut snapshot, checksum) = parse_header(&header)?;
         for (name, view) in SafeTensors::deserialize(bytes).map_err(damaged)?.iter() {
             let array = Array { dtype: view.dtype(), shape: view.shape().to_vec(), bytes: view.data().to_vec() };
-            arrays.insert(name.to_owned(), array);
+            snapshot.arrays.insert(name.to_owned(), array);
         }
-        let snapshot = Self { arrays, ..snapshot };
-        Checksum(snapshot.checksum()).ensure_is(checksum).map(|()| snapshot)
+        ensure_checksum(snapshot.checksum(), checksum).map(|()| snapshot)
     }
 
+    /// The CRC-32C of the values and then the arrays, each in the order of their names.
     pub(crate) fn checksum(&self) -> u32 {
-        let mut checksum = Checksum::of_values(self);
-        for (name, array) in &self.arrays {
-            checksum.begin_array(name, array.dtype, &array.shape);
-            checksum.add(&array.bytes);
+        let mut checksum = 0;
+        for (name, value) in &self.values {
+            checksum = crc32c_append(crc32c_append(checksum, name.as_bytes()), value.get().as_bytes());
         }
-        checksum.0
+        for (name, array) in &self.arrays {
+            checksum = crc32c_append(with_array_header(checksum, name, array.dtype, &array.shape), &array.bytes);
+        }
+        checksum
     }
 }
 
@@ -99,77 +99,32 @@ pub(super) fn damaged(cause: impl std::fmt::Display) -> Error {
 
 /// A snapshot without its arrays, and the checksum that it should have with them.
 pub(super) fn parse_header(header: &safetensors::tensor::Metadata) -> Result<(Snapshot, u32)> {
+    #[derive(Deserialize)]
+    struct Version {
+        version: u64,
+    }
     let json = header.metadata().as_ref().and_then(|entries| entries.get(METADATA_KEY));
-    let metadata = Metadata::parse(json.ok_or_else(|| Error::format("it was not written by autodidact"))?)?;
-    Ok((Snapshot { values: metadata.values, ..Snapshot::empty(metadata.kind) }, metadata.checksum))
+    let json = json.ok_or_else(|| Error::format("it was not written by autodidact"))?;
+    let damaged = |cause| Error::format(format!("its metadata is damaged ({cause})"));
+    // The version is read alone first, since a later format may change all the rest.
+    let Version { version } = serde_json::from_str(json).map_err(damaged)?;
+    if version != FORMAT_VERSION {
+        return Err(Error::format(format!(
+            "it has format version {version}, and this release reads version {FORMAT_VERSION}; update autodidact"
+        )));
+    }
+    let Metadata { kind, checksum, values, .. } = serde_json::from_str(json).map_err(damaged)?;
+    Ok((Snapshot { values, ..Snapshot::empty(kind) }, checksum))
 }
 
-/// The CRC-32C of a snapshot's values and then its arrays, each in the order of their names.
-pub(super) struct Checksum(u32);
-
-impl Checksum {
-    pub fn of_values(snapshot: &Snapshot) -> Self {
-        let mut checksum = Self(0);
-        for (name, value) in &snapshot.values {
-            checksum.add(name.as_bytes());
-            checksum.add(value.get().as_bytes());
-        }
-        checksum
-    }
-
-    pub fn begin_array(&mut self, name: &str, dtype: Dtype, shape: &[usize]) {
-        self.add(name.as_bytes());
-        self.add(dtype.to_string().as_bytes());
-        shape.iter().for_each(|&size| self.add(&(size as u64).to_le_bytes()));
-    }
-
-    pub fn add(&mut self, bytes: &[u8]) {
-        self.0 = crc32c::crc32c_append(self.0, bytes);
-    }
-
-    pub fn ensure_is(&self, stored: u32) -> Result<()> {
-        if self.0 == stored {
-            Ok(())
-        } else {
-            Err(Error::format("it is damaged: its checksum does not match its contents"))
-        }
-    }
+/// Adds to a checksum what comes before an array's bytes.
+pub(super) fn with_array_header(checksum: u32, name: &str, dtype: Dtype, shape: &[usize]) -> u32 {
+    let named = crc32c_append(checksum, format!("{name}{dtype}").as_bytes());
+    shape.iter().fold(named, |checksum, &size| crc32c_append(checksum, &(size as u64).to_le_bytes()))
 }
 
-impl Metadata {
-    fn parse(json: &str) -> Result<Self> {
-        #[derive(Deserialize)]
-        struct Version {
-            version: u64,
-        }
-        let damaged = |cause| Error::format(format!("its metadata is damaged ({cause})"));
-        // The version is read alone first, since a later format may change all the rest.
-        let Version { version } = serde_json::from_str(json).map_err(damaged)?;
-        if version != FORMAT_VERSION {
-            return Err(Error::format(format!(
-                "it has format version {version}, and this release reads version {FORMAT_VERSION}; update autodidact"
-            )));
-        }
-        serde_json::from_str(json).map_err(damaged)
-    }
-}
-
-impl View for &Array {
-    fn dtype(&self) -> Dtype {
-        self.dtype
-    }
-
-    fn shape(&self) -> &[usize] {
-        &self.shape
-    }
-
-    fn data(&self) -> Cow<'_, [u8]> {
-        Cow::Borrowed(&self.bytes)
-    }
-
-    fn data_len(&self) -> usize {
-        self.bytes.len()
-    }
+pub(super) fn ensure_checksum(found: u32, stored: u32) -> Result<()> {
+    if found == stored { Ok(()) } else { Err(Error::format("it is damaged: its checksum does not match its contents")) }
 }
 
 /// Writes a temporary file beside `path` and renames it, so that a reader sees the old file or the new one, whole.

@@ -14,7 +14,7 @@ pub(crate) struct Footprint {
     /// The activations of all the networks, for one row of a batch.
     pub activations: u64,
     /// The most rows in the batch of an update.
-    pub(super) update_rows: u64,
+    pub update_rows: u64,
     /// What is kept of each episode under way: stacked frames, and the state of recurrent layers.
     pub episode: u64,
 }
@@ -36,17 +36,12 @@ impl Growth {
 
 impl Footprint {
     pub fn of(source: &mut impl Checkpoint) -> Result<Self> {
-        let mut archive = Archive::new(Snapshot::empty(Scope::Checkpoint), Mode::Measuring(Self::default()));
-        source.checkpoint(&mut archive)?;
-        Ok(archive.into_footprint())
+        let mut archive = Archive::walk(Snapshot::empty(Scope::Checkpoint), Mode::Measuring(Self::default()), source)?;
+        Ok(archive.footprint().map(std::mem::take).unwrap_or_default())
     }
 
     pub fn fixed(&self) -> u64 {
         self.fixed
-    }
-
-    pub fn update_rows(&self) -> u64 {
-        self.update_rows
     }
 
     /// The bytes of all the growing state but rollouts, after so many steps.

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use safetensors::tensor::{Metadata, TensorInfo};
 
 use super::Snapshot;
-use super::file::{Checksum, damaged, ensure_readable, parse_header};
+use super::file::{damaged, ensure_checksum, ensure_readable, parse_header, with_array_header};
 use crate::{Error, Result};
 
 /// The limit that the safetensors crate sets.
@@ -57,21 +57,21 @@ impl OpenFile {
             return Ok(None);
         }
         let (mut file, mut found) = (&self.file, vec![0; bytes.len()]);
-        let read = file
-            .seek(SeekFrom::Start(self.start + (first + bytes.start) as u64))
-            .and_then(|_| file.read_exact(&mut found));
+        let start = SeekFrom::Start(self.start + (first + bytes.start) as u64);
+        let read = file.seek(start).and_then(|_| file.read_exact(&mut found));
         read.map(|()| Some(found)).map_err(|cause| Error::io("read", &self.path, cause))
     }
 
     /// Reads the whole file, a piece at a time, and checks that it is undamaged.
     pub fn verify(&self) -> Result<()> {
-        let mut checksum = Checksum::of_values(&self.snapshot);
+        let mut checksum = self.snapshot.checksum();
         for (name, TensorInfo { dtype, shape, data_offsets: (first, end) }) in &self.arrays {
-            checksum.begin_array(name, *dtype, shape);
+            checksum = with_array_header(checksum, name, *dtype, shape);
             for start in (0..end - first).step_by(PIECE_BYTES) {
-                checksum.add(&self.read(name, start..(start + PIECE_BYTES).min(end - first))?.unwrap_or_default());
+                let piece = self.read(name, start..(start + PIECE_BYTES).min(end - first))?.unwrap_or_default();
+                checksum = crc32c::crc32c_append(checksum, &piece);
             }
         }
-        checksum.ensure_is(self.checksum).map_err(|error| error.context(self.path.display()))
+        ensure_checksum(checksum, self.checksum).map_err(|error| error.context(self.path.display()))
     }
 }

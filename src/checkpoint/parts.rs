@@ -72,7 +72,7 @@ impl Stored {
 }
 
 /// Writes the parts of one checkpoint.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(super) struct PartWriter {
     folder: PathBuf,
     previous: Index,
@@ -92,14 +92,9 @@ impl PartWriter {
             std::fs::metadata(path(folder, part)).is_ok_and(|file| (end..=2 * used).contains(&file.len()))
         };
         let kept = usage.iter().filter(|&(&part, &usage)| is_worth_keeping(part, usage));
-        Self {
-            folder: folder.to_owned(),
-            previous: previous.clone(),
-            kept: kept.map(|(&part, _)| part).collect(),
-            index: Index::new(),
-            part: usage.keys().last().map_or(0, |last| last + 1),
-            open: None,
-        }
+        let kept = kept.map(|(&part, _)| part).collect();
+        let part = usage.keys().last().map_or(0, |last| last + 1);
+        Self { folder: folder.to_owned(), previous: previous.clone(), kept, part, ..Self::default() }
     }
 
     pub fn write(&mut self, name: String, dtype: Dtype, shape: &[usize], bytes: &[u8]) -> Result<()> {

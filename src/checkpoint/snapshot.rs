@@ -6,6 +6,7 @@ use serde_json::value::RawValue;
 
 use super::archive::Mode;
 use super::{Archive, Checkpoint};
+use crate::error::ensure;
 use crate::host::by_interface;
 use crate::settings::{restore_infinities, to_json, to_table};
 use crate::{Error, Result};
@@ -37,7 +38,7 @@ pub struct Snapshot {
 }
 
 #[derive(Clone, Debug)]
-pub(crate) struct Array {
+pub(super) struct Array {
     pub dtype: Dtype,
     pub shape: Vec<usize>,
     pub bytes: Vec<u8>,
@@ -54,14 +55,12 @@ impl Snapshot {
     }
 
     pub(crate) fn within(scope: Scope, source: &mut (impl Checkpoint + ?Sized)) -> Result<Self> {
-        let mut archive = Archive::new(Self::empty(scope), Mode::Saving(None));
-        source.checkpoint(&mut archive)?;
-        Ok(archive.finish()?.0)
+        Ok(Archive::walk(Self::empty(scope), Mode::Saving(None), source)?.snapshot)
     }
 
     /// Puts the state into `target`, which must have been built with the same settings as the source.
     pub fn restore(self, target: &mut (impl Checkpoint + ?Sized)) -> Result<()> {
-        Archive::new(self, Mode::Loading(Default::default(), Default::default())).load(target)
+        Archive::walk(self, Mode::Loading(Default::default(), Default::default()), target)?.ensure_all_loaded()
     }
 
     pub(crate) fn scope(&self) -> Scope {
@@ -112,21 +111,15 @@ impl Snapshot {
     pub(crate) fn insert_array(&mut self, name: String, dtype: Dtype, shape: &[usize], bytes: &[u8]) -> Result<()> {
         insert_once(&mut self.arrays, name, Array { dtype, shape: shape.to_vec(), bytes: bytes.to_vec() })
     }
-
-    pub(crate) fn take_array(&mut self, name: &str) -> Result<Array> {
-        take_entry(&mut self.arrays, name)
-    }
 }
 
 pub(super) fn insert_once<T>(entries: &mut BTreeMap<String, T>, name: String, entry: T) -> Result<()> {
-    if entries.contains_key(&name) {
-        return Err(Error::invalid(format!("`{name}` is saved twice; give each piece of state its own name")));
-    }
+    ensure!(!entries.contains_key(&name), "`{name}` is saved twice; give each piece of state its own name");
     entries.insert(name, entry);
     Ok(())
 }
 
-fn take_entry<T>(entries: &mut BTreeMap<String, T>, name: &str) -> Result<T> {
+pub(super) fn take_entry<T>(entries: &mut BTreeMap<String, T>, name: &str) -> Result<T> {
     entries.remove(name).ok_or_else(|| Error::format(format!("it lacks `{name}`")))
 }
 

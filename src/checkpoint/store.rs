@@ -66,7 +66,8 @@ impl Store {
                 return Err(Error::format(format!("{} is damaged: it has been cut short", path.display())));
             }
         }
-        Archive::new(saved, Mode::Loading(self.folder.clone(), index.clone())).load(target).map_err(in_context)?;
+        let mode = Mode::Loading(self.folder.clone(), index.clone());
+        Archive::walk(saved, mode, target).and_then(Archive::ensure_all_loaded).map_err(in_context)?;
         self.index = index;
         self.remove_stale();
         Ok(())
@@ -82,10 +83,9 @@ impl Store {
     }
 
     fn write(&self, source: &mut impl Checkpoint) -> Result<Index> {
-        let writer = PartWriter::new(&self.folder, &self.index);
-        let mut archive = Archive::new(Snapshot::empty(Scope::Checkpoint), Mode::Saving(Some(writer)));
-        source.checkpoint(&mut archive)?;
-        let (mut snapshot, index) = archive.finish()?;
+        let mode = Mode::Saving(Some(PartWriter::new(&self.folder, &self.index)));
+        let Archive { mut snapshot, mode, .. } = Archive::walk(Snapshot::empty(Scope::Checkpoint), mode, source)?;
+        let index = if let Mode::Saving(Some(writer)) = mode { writer.finish()? } else { Index::new() };
         snapshot.insert(INDEX.to_owned(), &index)?;
         sync_folder(&self.folder)?;
         snapshot.save(Self::main_file(&self.folder))?;

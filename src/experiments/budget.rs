@@ -39,14 +39,11 @@ pub(crate) struct FirstCall {
 }
 
 impl FirstCall {
-    pub(super) fn of(preset: &Preset, budget: CallBudget) -> Self {
-        Self::with_length(Length::of(preset), preset.schedule_follows_budget, budget)
-    }
-
-    pub(super) fn with_length(length: Length, schedule_follows_budget: bool, budget: CallBudget) -> Self {
+    /// `length` is the preset's, as it was before any checkpoint was loaded.
+    pub(super) fn new(preset: &Preset, length: Length, budget: CallBudget) -> Self {
         let (CallBudget::Steps(ends_at) | CallBudget::Episodes(ends_at)) = budget;
         let counts_episodes = matches!(budget, CallBudget::Episodes(_));
-        let stretched_to = if schedule_follows_budget && !counts_episodes { ends_at } else { 0 };
+        let stretched_to = if preset.schedule_follows_budget && !counts_episodes { ends_at } else { 0 };
         let schedule_steps = length.schedule_steps.max(stretched_to);
         Self { ends_at, counts_episodes, schedule_steps, preset_steps: length.budget }
     }
@@ -67,11 +64,11 @@ pub(super) struct BudgetTracker {
     /// The count of episodes that ends the present call.
     last_episode: Option<u64>,
     /// The calls that this process has begun.
-    calls: u64,
+    pub calls: u64,
     /// Each call that a callback or a stopping rule has ended, and the step at which.
-    stops: Vec<(Call, u64)>,
+    pub stops: Vec<(Call, u64)>,
     /// The step that the present call was to end at, if it is one of those.
-    unmet: Option<u64>,
+    pub unmet: Option<u64>,
     /// The largest budget that the run has had, in any process. Training past it extends the run.
     pub run_budget: u64,
     /// Runs of release 0.1.1 lack this, and `ends`.
@@ -86,15 +83,6 @@ type Call = (u64, u64);
 impl BudgetTracker {
     pub fn new(steps: u64, run_budget: u64) -> Self {
         Self { steps, run_budget, ..Self::default() }
-    }
-
-    pub fn has_begun(&self) -> bool {
-        self.calls > 0
-    }
-
-    /// Whether a callback or a stopping rule has ended the present call.
-    pub fn has_stopped_early(&self) -> bool {
-        self.unmet.is_some()
     }
 
     pub fn record_end(&mut self, progress: &Progress) {
@@ -152,10 +140,6 @@ impl BudgetTracker {
         self.stops.push((self.call(), steps));
         self.unmet = self.asked_end();
         self.stop_at(steps);
-    }
-
-    pub fn forget_stops(&mut self) {
-        self.stops.clear();
     }
 
     /// The step at which the present call ends, if that is known.

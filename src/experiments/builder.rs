@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::callbacks::Callbacks;
-use super::earlier_runs::{FolderChoice, RunRequest, slurm_job};
+use super::earlier_runs::{RunRequest, slurm_job};
 use super::run_directory::{RunDirectory, holds_a_run};
 use super::status::{EvalEnvironment, RunOptions};
 use super::{Callback, Experiment, Fingerprint, Needs, behaviour_of, run_folder};
@@ -37,6 +37,8 @@ impl FromStr for Writer {
 }
 
 /// Makes an [`Experiment`] with other than the usual options. None but a callback changes what is learned.
+#[derive(derive_more::Debug)]
+#[debug("ExperimentBuilder {{ directory: {:?}, .. }}", options.directory)]
 #[must_use]
 pub struct ExperimentBuilder {
     pub(super) preset: Preset,
@@ -47,6 +49,7 @@ pub struct ExperimentBuilder {
     pub(super) options: Options,
 }
 
+#[derive(Default)]
 pub(super) struct Options {
     pub directory: RunDirectory,
     pub is_fresh: bool,
@@ -79,32 +82,22 @@ pub struct DryRun {
 
 impl ExperimentBuilder {
     pub(super) fn new(preset: Preset, environment: &EnvironmentFactory) -> Self {
+        let dataset = preset.body.borrow().dataset().and_then(|dataset| std::path::absolute(&dataset.path).ok());
         let stored = RunOptions {
             writers: vec![Writer::TensorBoard, Writer::Csv],
             is_named_environment: environment.is_named(),
-            dataset: preset.dataset_path().map(|path| path.to_string_lossy().into_owned()),
+            dataset: dataset.map(|path| path.to_string_lossy().into_owned()),
             is_on_dataset_alone: environment.is_stand_in(),
             ..RunOptions::default()
         };
+        let directory = RunDirectory::Under("runs".into());
         Self {
             environment: environment.for_observations(&preset.task().observation_space),
             preset,
             eval_environment: None,
             callbacks: Callbacks::default(),
             loggers: Vec::new(),
-            options: Options {
-                directory: RunDirectory::Under("runs".into()),
-                is_fresh: false,
-                is_resumed: false,
-                has_stored_settings: false,
-                fingerprint: Fingerprint::default(),
-                quiet: false,
-                stored,
-                checkpoint_period: Duration::from_secs(300),
-                handles_signals: false,
-                #[cfg(feature = "cli")]
-                render_fps: None,
-            },
+            options: Options { directory, stored, checkpoint_period: Duration::from_secs(300), ..Options::default() },
         }
     }
 
@@ -182,12 +175,9 @@ impl ExperimentBuilder {
     }
 
     /// Plays evaluations and tests on this environment, which must have the same spaces, and not on more of the training one.
-    pub fn eval_env(self, environment: &EnvironmentFactory) -> Self {
-        let stored = EvalEnvironment::of(environment, &self.environment);
-        Self {
-            eval_environment: Some(environment.clone()),
-            ..self.storing(|options| options.eval_environment = Some(stored))
-        }
+    pub fn eval_env(mut self, environment: &EnvironmentFactory) -> Self {
+        self.options.stored.eval_environment = Some(EvalEnvironment::of(environment, &self.environment));
+        Self { eval_environment: Some(environment.clone()), ..self }
     }
 
     /// Stops training at this mean return: that of an evaluation if there [are any](Self::eval_every), and otherwise that of the last
@@ -235,7 +225,7 @@ impl ExperimentBuilder {
     /// The folder that it would take.
     #[cfg(all(feature = "cli", unix))]
     pub(crate) fn folder(&mut self) -> Result<Option<PathBuf>> {
-        Ok(self.choose_folder()?.map(|choice| choice.folder))
+        Ok(self.request()?.choose_folder()?.map(|choice| choice.folder))
     }
 
     /// Checks the options, and adds to them what is known of the job and the code.
@@ -253,20 +243,18 @@ impl ExperimentBuilder {
         Ok(())
     }
 
-    fn choose_folder(&mut self) -> Result<Option<FolderChoice>> {
+    fn request(&mut self) -> Result<RunRequest<'_>> {
         self.complete_options()?;
-        let Self { preset, environment, options, .. } = self;
-        RunRequest { preset, environment, options, has_callbacks: !self.callbacks.is_empty(), first_call: None }
-            .choose_folder()
+        let Self { preset, environment, options, callbacks, .. } = self;
+        Ok(RunRequest { preset, environment, options, has_callbacks: !callbacks.is_empty(), first_call: None })
     }
 
     /// Checks all that [`build`](Self::build) would without making the environments, and writes nothing.
     pub fn dry_run(mut self) -> Result<DryRun> {
-        let choice = self.choose_folder()?;
+        let request = self.request()?;
+        let choice = request.choose_folder()?;
         let resumes = match choice.as_ref().filter(|choice| !(choice.replaces && holds_a_run(&choice.folder))) {
-            Some(kept) => {
-                run_folder::saved_run(&kept.folder, &self.preset, &self.environment, &self.options)?.is_some()
-            }
+            Some(kept) => run_folder::saved_run(&kept.folder, &request)?.is_some(),
             None => false,
         };
         if !resumes {
@@ -283,18 +271,16 @@ impl ExperimentBuilder {
     }
 
     fn validate(&self) -> Result<()> {
-        ensure!(
-            !(self.options.is_fresh && self.options.is_resumed),
-            "`fresh` starts a run again and `resume` goes on with it; choose one"
-        );
-        let RunOptions { save_every, eval_every, checkpoint_every, .. } = self.options.stored;
+        let Options { is_fresh, is_resumed, ref stored, .. } = self.options;
+        ensure!(!(is_fresh && is_resumed), "`fresh` starts a run again and `resume` goes on with it; choose one");
+        let RunOptions { save_every, eval_every, checkpoint_every, stop_at_score, stop_without_improvement, .. } =
+            *stored;
         ensure!(save_every != Some(0), "`save_every` must be at least one step");
         ensure!(checkpoint_every != Some(0), "`checkpoint_every` must be at least one step");
         ensure!(
             eval_every.is_none_or(|(steps, episodes)| steps > 0 && episodes > 0),
             "`eval_every` needs at least one step and one episode"
         );
-        let RunOptions { stop_at_score, stop_without_improvement, ref eval_environment, .. } = self.options.stored;
         ensure!(stop_at_score.is_none_or(f64::is_finite), "`stop_at_score` must be a finite number");
         ensure!(stop_without_improvement != Some(0), "`stop_without_improvement` must be at least one evaluation");
         ensure!(
@@ -302,26 +288,19 @@ impl ExperimentBuilder {
                 || stop_without_improvement.is_none() && (stop_at_score.is_none() || !self.preset.is_offline()),
             "this run can stop early only by its evaluations, so it needs `eval_every`"
         );
-        if let (Some(stored), None) = (eval_environment, &self.eval_environment) {
+        if let (Some(EvalEnvironment { name, .. }), None) = (&stored.eval_environment, &self.eval_environment) {
             let cure = by_interface(
                 "its own program can go on with it",
                 "give that to `ExperimentBuilder::eval_env`",
                 "give that as `eval_env`",
             );
             return Err(Error::invalid(format!(
-                "this run is evaluated on an environment of its own, `{}`; {cure}",
-                stored.name
+                "this run is evaluated on an environment of its own, `{name}`; {cure}"
             )));
         }
         self.callbacks.validate()?;
         let fits = |own| self.preset.check_fits(own).map_err(|error| error.context("the evaluation environment"));
         self.eval_environment.iter().try_for_each(fits)?;
         self.preset.check_fits(&self.environment)
-    }
-}
-
-impl std::fmt::Debug for ExperimentBuilder {
-    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        formatter.debug_struct("ExperimentBuilder").field("directory", &self.options.directory).finish_non_exhaustive()
     }
 }

@@ -84,7 +84,7 @@ impl<C: Callback + ?Sized> Callback for Box<C> {
 pub struct Control<'a> {
     experiment: &'a mut Experiment,
     progress: Progress,
-    has_set_parameters: &'a mut bool,
+    has_set_parameters: bool,
 }
 
 impl Control<'_> {
@@ -105,7 +105,7 @@ impl Control<'_> {
 
     /// The latest value in the logs under this name, such as `train/loss` or `eval/mean_reward`. Times are not kept.
     pub fn logged(&self, name: &str) -> Option<f64> {
-        self.experiment.run.logs.latest(name)
+        self.experiment.run.logs.latest.get(name).copied()
     }
 
     /// Logs a number as `custom/NAME`. Each row of the logs has the mean of those since the row before.
@@ -145,7 +145,7 @@ impl Control<'_> {
             // A wrong name would otherwise show only at the next reset, and by then it may be in a checkpoint.
             environment.make()?.set_parameter(name, value).map_err(|error| error.context(environment.name()))?;
         }
-        *self.has_set_parameters = true;
+        self.has_set_parameters = true;
         envs.set_parameter(name, value)
     }
 
@@ -164,12 +164,12 @@ pub(super) struct Requests {
     pub failure: Option<Error>,
 }
 
-#[derive(Default)]
+#[derive(Default, derive_more::Deref)]
 pub(super) struct Callbacks(Vec<Named>);
 
-struct Named {
+pub(super) struct Named {
     name: String,
-    callback: Box<dyn Callback>,
+    pub callback: Box<dyn Callback>,
     has_started: bool,
     has_set_parameters: bool,
 }
@@ -181,10 +181,6 @@ impl Callbacks {
 
     pub fn names(&self) -> impl Iterator<Item = &str> {
         self.0.iter().map(|named| named.name.as_str())
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
     }
 
     pub fn states(&mut self) -> Result<Vec<Option<Snapshot>>> {
@@ -212,13 +208,14 @@ impl Callbacks {
 
 impl Experiment {
     pub(super) fn call_at_start(&mut self, progress: Progress) {
-        self.call(progress, |(has_started, callback), run| match *has_started {
-            false => {
+        self.call(progress, |Named { callback, has_started, .. }, run| {
+            if !*has_started {
                 callback.on_start(run)?;
                 // A state that cannot be saved is found now, and not by the first checkpoint.
-                callback.saved_state().map(Snapshot::of).transpose().map(|_| *has_started = true)
+                callback.saved_state().map(Snapshot::of).transpose()?;
+                *has_started = true;
             }
-            true => Ok(()),
+            Ok(())
         });
     }
 
@@ -229,26 +226,23 @@ impl Experiment {
             return;
         }
         for (episode, info) in Vec::from_iter(self.run.ended().map(|(episode, info)| (episode, info.clone()))) {
-            self.call(progress, |(_, callback), run| callback.on_episode(run, episode, &info));
+            self.call(progress, |named, run| named.callback.on_episode(run, episode, &info));
         }
         if progress.updates > before.updates {
-            self.call(progress, |(_, callback), run| callback.on_update(run));
+            self.call(progress, |named, run| named.callback.on_update(run));
         }
     }
 
-    pub(super) fn call_after_evaluation(&mut self, progress: Progress, evaluation: &Evaluation) {
-        self.call(progress, |(_, callback), run| callback.on_evaluation(run, evaluation));
-    }
-
-    /// Every callback is called even after a failure, so that the checkpoint has a whole step. With each comes whether it has started.
-    fn call(&mut self, progress: Progress, call: impl Fn((&mut bool, &mut dyn Callback), &mut Control) -> Result<()>) {
+    /// Every callback is called even after a failure, so that the checkpoint has a whole step.
+    pub(super) fn call(&mut self, progress: Progress, call: impl Fn(&mut Named, &mut Control) -> Result<()>) {
         let mut callbacks = std::mem::take(&mut self.run.callbacks);
-        for Named { name, callback, has_started, has_set_parameters } in &mut callbacks.0 {
-            let mut control = Control { experiment: self, progress, has_set_parameters };
-            let outcome = catch_unwind(AssertUnwindSafe(|| call((has_started, callback.as_mut()), &mut control)));
+        for named in &mut callbacks.0 {
+            let mut control = Control { experiment: self, progress, has_set_parameters: false };
+            let outcome = catch_unwind(AssertUnwindSafe(|| call(named, &mut control)));
+            named.has_set_parameters |= control.has_set_parameters;
             let panicked = |payload: Box<_>| Err(Error::invalid(format!("it panicked: {}", panic_message(&*payload))));
             if let Err(error) = outcome.unwrap_or_else(panicked) {
-                self.requests.failure.get_or_insert(error.context(format!("the callback `{name}`")));
+                self.requests.failure.get_or_insert(error.context(format!("the callback `{}`", named.name)));
             }
         }
         self.run.callbacks = callbacks;
@@ -263,12 +257,9 @@ impl Checkpoint for Callbacks {
         // Each that has started, and whether the run would go otherwise without it.
         let mut started = BTreeMap::from_iter(self.0.iter_mut().filter(|named| named.has_started).map(needed));
         archive.unless_default("started", &mut started)?;
-        if let Some((name, _)) =
-            started.iter().find(|&(name, &is_needed)| is_needed && self.names().all(|own| own != name))
-        {
-            return Err(Error::invalid(format!(
-                "the run has the callback `{name}`, so only a program that adds it can go on"
-            )));
+        for (name, &is_needed) in &started {
+            let is_missing = is_needed && self.names().all(|own| own != name);
+            ensure!(!is_missing, "the run has the callback `{name}`, so only a program that adds it can go on");
         }
         for named in &mut self.0 {
             let Some(&is_needed) = started.get(&named.name) else { continue };

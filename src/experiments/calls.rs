@@ -2,7 +2,7 @@
 
 use super::budget::{CallBudget, FirstCall};
 use super::run_folder::{fresh_option, resume_command};
-use super::{Experiment, Needs, Progress};
+use super::{Experiment, Length, Needs, Progress};
 use crate::run_files::{MODEL_FILE, numbered_model};
 use crate::{Error, Result};
 
@@ -48,7 +48,7 @@ impl Experiment {
             self.say(format!("it will need about {needs}"));
         }
         if self.run.steps() == self.first_step {
-            self.run.budget.first_call = Some(FirstCall::of(self.preset(), budget));
+            self.run.budget.first_call = Some(FirstCall::new(self.preset(), Length::of(self.preset()), budget));
         }
         // A resumed program needs each model that it has read, and a run that is extended keeps its finished one.
         let steps = self.run.steps();
@@ -65,7 +65,7 @@ impl Experiment {
         }
         if let Some(last) = last_step {
             self.extend_to(last)?;
-            self.warn_if_nothing_is_learned(last)?;
+            self.warn_if_nothing_is_learned(last);
         }
         self.describe()?;
         self.save_status()
@@ -82,7 +82,7 @@ impl Experiment {
         self.run.budget.run_budget = end;
         let has_trained = self.run.steps() > 0;
         let stretches =
-            self.preset().schedule_follows_budget || has_trained && self.preset().final_learning_rate()? == 0.0;
+            self.preset().schedule_follows_budget || has_trained && self.preset().ends_at_learning_rate_zero();
         if stretches && end > self.preset().schedule_steps() {
             // Half of an agent must not be saved, should making it anew fail.
             self.is_consistent = false;
@@ -96,7 +96,7 @@ impl Experiment {
     }
 
     /// In a loop of short calls, a schedule that ended with each would keep the learning rate near 0, so there it doubles.
-    fn end_of_extension(&mut self, last_step: u64) -> u64 {
+    fn end_of_extension(&self, last_step: u64) -> u64 {
         let (steps, preset) = (self.run.steps(), self.preset());
         let was_stretched =
             self.run.budget.first_call.is_some_and(|call| call.schedule_steps < preset.schedule_steps());
@@ -113,9 +113,9 @@ impl Experiment {
         }
     }
 
-    fn warn_if_nothing_is_learned(&self, last_step: u64) -> Result<()> {
+    fn warn_if_nothing_is_learned(&self, last_step: u64) {
         let (schedule_steps, warm_up) = (self.preset().schedule_steps(), self.preset().steps_before_learning());
-        if last_step > schedule_steps && self.preset().final_learning_rate()? == 0.0 {
+        if last_step > schedule_steps && self.preset().ends_at_learning_rate_zero() {
             self.warn(format!(
                 "the learning rate falls to 0 at step {schedule_steps}, so nothing is learned from there to step \
                  {last_step}; raise `schedule_steps`, or leave it out"
@@ -129,6 +129,5 @@ impl Experiment {
                  then; raise it, or lower `replay_start_size` or `n_steps`"
             ));
         }
-        Ok(())
     }
 }

@@ -41,11 +41,11 @@ struct FreeNames {
     length: Option<String>,
 }
 
-/// A run with the same settings.
-struct EarlierRun {
+/// What a folder says of the run in it.
+pub(super) struct EarlierRun {
     folder: PathBuf,
     status: Option<Status>,
-    length: Option<Length>,
+    pub length: Option<Length>,
 }
 
 impl RunRequest<'_> {
@@ -63,8 +63,8 @@ impl RunRequest<'_> {
             RunDirectory::Under(parent) => parent,
         };
         let usual = folder_under(parent, self.preset, self.environment)?;
-        let call =
-            self.first_call.unwrap_or_else(|| FirstCall::of(self.preset, CallBudget::Steps(self.preset.steps())));
+        let length = Length::of(self.preset);
+        let call = self.first_call.unwrap_or(FirstCall::new(self.preset, length, CallBudget::Steps(length.budget)));
         let (mut runs, others): (Vec<_>, Vec<_>) =
             runs_named_like(&usual).into_iter().partition(|run| run.leads_to(call));
         if !self.options.is_resumed {
@@ -74,7 +74,8 @@ impl RunRequest<'_> {
         let has_other_length = others.iter().any(|run| run.folder == usual);
         if self.first_call.is_none() {
             // The program may be about to make the same first call as it did before, which need not be for its whole budget.
-            runs.extend(others.into_iter().filter(|run| run.began_with_budget(self.preset.steps())));
+            let had_budget = |run: &EarlierRun| run.first_call().is_some_and(|call| call.preset_steps == length.budget);
+            runs.extend(others.into_iter().filter(had_budget));
         }
         if let Some(place) = runs.iter().position(|run| self.may_take(run)) {
             return Ok(Some(choice(runs.swap_remove(place))));
@@ -113,14 +114,14 @@ impl RunRequest<'_> {
 }
 
 impl EarlierRun {
-    fn at(folder: PathBuf) -> Self {
+    pub fn at(folder: PathBuf) -> Self {
         // A damaged status is written again from the checkpoint.
         let status = Status::read(&folder).ok().flatten();
         Self { length: Length::stored(&folder, status.as_ref()), status, folder }
     }
 
     /// Whether going on with it gives what this call would give in a new folder.
-    fn leads_to(&self, call: FirstCall) -> bool {
+    pub fn leads_to(&self, call: FirstCall) -> bool {
         let Some(length) = self.length else { return true };
         let steps = self.status.as_ref().map_or(length.budget, |status| status.steps.min(length.budget));
         let is_not_past = steps <= if call.counts_episodes { 0 } else { call.ends_at };
@@ -133,10 +134,6 @@ impl EarlierRun {
 
     fn began_with(&self, call: FirstCall) -> bool {
         self.first_call().is_some_and(|first| first.trains_as(call))
-    }
-
-    fn began_with_budget(&self, steps: u64) -> bool {
-        self.first_call().is_some_and(|call| call.preset_steps == steps)
     }
 
     fn is_under_way(&self) -> bool {
@@ -158,11 +155,6 @@ pub(crate) fn is_requeued() -> bool {
     variable("SLURM_RESTART_COUNT").is_some_and(|count| count > 0)
 }
 
-/// Whether the run in a folder can be gone on with for this first call of `train`.
-pub(super) fn leads_to(folder: &Path, call: FirstCall) -> bool {
-    EarlierRun::at(folder.to_owned()).leads_to(call)
-}
-
 /// The runs in folders whose names start with that of `usual`, the latest first.
 fn runs_named_like(usual: &Path) -> Vec<EarlierRun> {
     let stem = usual.file_name().unwrap_or_default().to_string_lossy();
@@ -170,9 +162,8 @@ fn runs_named_like(usual: &Path) -> Vec<EarlierRun> {
     // What has been moved aside has a dot in its suffix.
     let is_alike = |name: &str| name.strip_prefix(&*stem).is_some_and(|suffix| !suffix.contains('.'));
     let folders = entries.filter(|entry| is_alike(&entry.file_name().to_string_lossy())).map(|entry| entry.path());
-    let mut runs = Vec::from_iter(
-        folders.map(EarlierRun::at).filter(|run| run.length.is_some() || holds_a_checkpoint(&run.folder)),
-    );
+    let mut runs = Vec::from_iter(folders.map(EarlierRun::at));
+    runs.retain(|run| run.length.is_some() || holds_a_checkpoint(&run.folder));
     let started = |run: &EarlierRun| run.status.as_ref().and_then(|status| status.started).unwrap_or(0.0);
     runs.sort_by(|left, right| started(right).total_cmp(&started(left)).then_with(|| left.folder.cmp(&right.folder)));
     runs

@@ -36,6 +36,7 @@ pub(super) struct GameEpisode {
 
 /// An episode as far as it has come.
 pub(super) struct Outcome {
+    pub is_over: bool,
     pub episode: Episode,
     pub info: Info,
     /// The sums of every step's `info`. A game has only its last.
@@ -47,12 +48,8 @@ pub(super) struct Outcome {
 impl EpisodeRunner {
     /// Errors name its environment by `index`.
     pub fn new(agent: TestAgent, environment: &EnvironmentFactory, index: usize) -> Result<Self> {
-        let players = environment.players().count();
-        ensure!(
-            agent.opponent.is_none() || players == 2,
-            "an opponent needs a game of two, and {} is none",
-            environment.name()
-        );
+        let (name, players) = (environment.name(), environment.players().count());
+        ensure!(agent.opponent.is_none() || players == 2, "an opponent needs a game of two, and {name} is none");
         let Some(game) = &environment.task().game else {
             let env = Monitored::environments(environment, index..index + 1, 1)?;
             return Ok(Self::Alone(SingleAgentEpisode { agent, env, step_info: InfoSums::default() }.into()));
@@ -124,12 +121,8 @@ impl EpisodeRunner {
         match self {
             Self::Alone(single) => {
                 let info = single.env.outputs.first().map(|state| state.info.clone()).unwrap_or_default();
-                Outcome {
-                    episode: single.env.monitors[0].episode,
-                    info,
-                    step_info: single.step_info.clone(),
-                    standing: None,
-                }
+                let episode = single.env.monitors[0].episode;
+                Outcome { is_over: self.is_over(), episode, info, step_info: single.step_info.clone(), standing: None }
             }
             Self::Game(multi) => {
                 let (monitor, game) = (&multi.games[0], &multi.game);
@@ -141,7 +134,7 @@ impl EpisodeRunner {
                 }
                 let mut step_info = InfoSums::default();
                 step_info.add(&info);
-                Outcome { episode, info, step_info, standing }
+                Outcome { is_over: self.is_over(), episode, info, step_info, standing }
             }
         }
     }

@@ -4,6 +4,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use serde::{Deserialize, Serialize};
 
+use super::Listener;
 use super::episode_runner::{EpisodeRunner, Outcome};
 use super::metrics::InfoSums;
 use crate::environments::{EnvironmentFactory, Episode, SUCCESS};
@@ -28,37 +29,31 @@ pub(super) struct Details {
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub step_info: BTreeMap<String, f64>,
     /// The losses, the draws and the wins against an opponent.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(skip_serializing_if = "Option::is_none")]
     standings: Option<[u64; 3]>,
 }
 
-/// An episode, and the state that it came to.
-struct Played {
-    number: u64,
-    is_cut: bool,
-    outcome: Outcome,
-}
-
 impl Evaluation {
-    fn of(mut played: Vec<Played>) -> Self {
-        played.sort_by_key(|played| played.number);
-        let cut = played.iter().position(|played| played.is_cut);
+    /// `played` has each episode's outcome under its number.
+    fn of(played: BTreeMap<u64, Outcome>) -> Self {
+        let mut played = Vec::from_iter(played.into_values());
+        let cut = played.iter().position(|outcome| !outcome.is_over);
         played.truncate(cut.map_or(usize::MAX, |cut| cut + 1));
         let mut sums = BTreeMap::<&str, (f64, f64)>::new();
-        for (name, value) in played.iter().flat_map(|played| played.outcome.info.iter()) {
+        for (name, value) in played.iter().flat_map(|outcome| outcome.info.iter()) {
             let (sum, count) = sums.entry(name).or_default();
             (*sum, *count) = (*sum + value, *count + 1.0);
         }
         let means = sums.into_iter().map(|(name, (sum, count))| (name.to_owned(), sum / count));
         let mut standings = None;
-        for standing in played.iter().filter_map(|played| played.outcome.standing) {
+        for standing in played.iter().filter_map(|outcome| outcome.standing) {
             standings.get_or_insert([0; 3])[(standing as i8 + 1) as usize] += 1;
         }
         let mut step_info = InfoSums::default();
-        played.iter().for_each(|played| step_info.merge(&played.outcome.step_info));
+        played.iter().for_each(|outcome| step_info.merge(&outcome.step_info));
         let info = means.filter(|(_, mean)| mean.is_finite()).collect();
         let details = Details { is_cut: cut.is_some(), info, step_info: step_info.means(), standings };
-        Self { episodes: played.iter().map(|played| played.outcome.episode).collect(), details }
+        Self { episodes: played.iter().map(|outcome| outcome.episode).collect(), details }
     }
 
     /// Whether its last episode was cut at the [longest](EnvironmentFactory::with_longest_episode) that is played,
@@ -158,19 +153,17 @@ pub fn evaluate(
     seed: u64,
     threads: usize,
 ) -> Result<Evaluation> {
-    evaluate_until(agent, environment, episodes, seed, threads, &|| Ok(()))
+    evaluate_until(agent, environment, episodes, seed, threads, None)
 }
 
-/// Called before each step. Its error ends the evaluation.
-type Check<'a> = &'a (dyn Fn() -> Result<()> + Sync);
-
+/// Evaluates until a signal comes, if there is a listener.
 pub(super) fn evaluate_until(
     agent: &TestAgent,
     environment: &EnvironmentFactory,
     episodes: u64,
     seed: u64,
     threads: usize,
-    check: Check,
+    signals: Option<&Listener>,
 ) -> Result<Evaluation> {
     ensure_within("episodes", episodes, 1..=MAX_EPISODES)?;
     let environment = &agent.fitting(environment)?;
@@ -183,13 +176,13 @@ pub(super) fn evaluate_until(
         let play = |number| {
             runner.begin(seed, number)?;
             while !runner.is_over() && runner.steps() < environment.longest_episode() && is_wanted(&number) {
-                check()?;
+                signals.map_or(Ok(()), Listener::check)?;
                 runner.step()?;
             }
             if !runner.is_over() {
                 end.fetch_min(number + 1, Ordering::Relaxed);
             }
-            Ok(Played { number, is_cut: !runner.is_over(), outcome: runner.outcome() })
+            Ok((number, runner.outcome()))
         };
         let numbers = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed)).take_while(is_wanted);
         numbers.map(play).collect::<Result<Vec<_>>>().inspect_err(|_| end.store(0, Ordering::Relaxed))
@@ -199,9 +192,8 @@ pub(super) fn evaluate_until(
         let helpers: Vec<_> =
             agents.into_iter().zip(1..).map(|(agent, index)| scope.spawn(move || work(index, agent))).collect();
         let own = agent.try_clone().and_then(|agent| work(0, agent));
-        let joined = helpers
-            .into_iter()
-            .map(|helper| helper.join().unwrap_or_else(|payload| Err(Error::environment(panic_message(&*payload)))));
+        let panicked = |payload: Box<_>| Err(Error::environment(panic_message(&*payload)));
+        let joined = helpers.into_iter().map(|helper| helper.join().unwrap_or_else(panicked));
         [own].into_iter().chain(joined).collect::<Result<Vec<_>>>()
     })?;
     let evaluation = Evaluation::of(played.into_iter().flatten().collect());

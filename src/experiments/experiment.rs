@@ -22,6 +22,8 @@ use crate::{Error, Result};
 /// On a built-in environment, a program that is started again goes on with its run. On any other it starts a new one, unless
 /// it [asks to resume](ExperimentBuilder::resume). Budgets add up from the start of the run, so a resumed program passes over
 /// the calls of `train` that it has finished, and after each of them it has the model that it had then.
+#[derive(derive_more::Debug)]
+#[debug("Experiment {{ preset: {:?}, folder: {:?}, .. }}", run.preset, self.run_dir())]
 pub struct Experiment {
     pub(super) run: Run,
     pub(super) environment: EnvironmentFactory,
@@ -70,12 +72,15 @@ impl Experiment {
     pub(super) fn start(builder: ExperimentBuilder) -> Result<Self> {
         let ExperimentBuilder { preset, environment, eval_environment, callbacks, mut loggers, mut options } = builder;
         // Making the environments, or reading a checkpoint, could itself run out of memory.
-        let footprint = preset.footprint()?;
+        let footprint = Footprint::of(&mut *preset.body.borrow_mut())?;
         Needs::after(&preset, &footprint, 0).check()?;
         if options.handles_signals {
             signals::survive_file_size_limit()?;
         }
-        preset.ask_for_goals(&environment);
+        if let Ok(rewards) = &preset.setup.goal_rewards {
+            // A preset that was loaded from a model has had no environment that hindsight could ask for rewards.
+            rewards.ask(&environment);
+        }
         let ranks = preset.ranks();
         loggers.retain(|_| ranks.is_first());
         options.quiet |= !ranks.is_first();
@@ -84,23 +89,23 @@ impl Experiment {
             Some(fps) if ranks.is_first() => Some(Viewer::open(&preset, &environment, fps)?),
             _ => None,
         };
+        let run = Run::new(preset, &environment, Logs::new(loggers), callbacks)?;
         let mut experiment = Self {
             footprint,
-            run: Run::new(preset, &environment, Logs::new(loggers), callbacks)?,
+            first_step: run.steps(),
+            run,
             eval_environment: eval_environment.unwrap_or_else(|| environment.clone()),
             environment,
             requests: Requests::default(),
             folder: None,
             folder_path: None,
             initial_state: None,
-            first_step: 0,
             options,
             last_checkpoint: Instant::now(),
             is_consistent: true,
             #[cfg(feature = "cli")]
             viewer,
         };
-        experiment.first_step = experiment.run.steps();
         experiment.open_run(None)?;
         Ok(experiment)
     }
@@ -115,10 +120,6 @@ impl Experiment {
         }
     }
 
-    pub(super) fn describe(&self) -> Result<()> {
-        self.folder.iter().try_for_each(|folder| folder.describe(&self.run.preset, &self.environment))
-    }
-
     /// The model goes first, so that a checkpoint which says that the run is finished always has it.
     pub(super) fn checkpoint(&mut self) -> Result<()> {
         self.save_model(MODEL_FILE)?;
@@ -127,17 +128,8 @@ impl Experiment {
         self.save_status()
     }
 
-    pub(super) fn save_state(&mut self) -> Result<()> {
-        self.run.collect_ranks()?;
-        self.folder.iter_mut().try_for_each(|folder| folder.save(&mut self.run))
-    }
-
-    pub(super) fn save_status(&mut self) -> Result<()> {
-        self.folder.iter().try_for_each(|folder| folder.save_status(&mut self.run))
-    }
-
     pub(super) fn save_model(&self, name: &str) -> Result<()> {
-        self.run_dir().map_or(Ok(()), |folder| self.run.preset.write_model(&folder.join(name)))
+        self.run_dir().map_or(Ok(()), |folder| self.preset().present_model()?.save(folder.join(name)))
     }
 
     /// Ends the present call where it is, and says in an interrupt's message that nothing is lost.
@@ -176,7 +168,7 @@ impl Experiment {
     /// The run's folder, unless it has none. If the first call of `train` asks for another run than the one that was found there,
     /// the experiment moves to that run's folder.
     pub fn run_dir(&self) -> Option<&Path> {
-        self.folder.as_ref().map(RunFolder::path)
+        self.folder.as_ref().map(|folder| folder.path.as_path())
     }
 
     /// Warnings are given however quiet the run is, by the first rank alone.
@@ -190,12 +182,5 @@ impl Experiment {
         if !self.options.quiet {
             say(message);
         }
-    }
-}
-
-impl std::fmt::Debug for Experiment {
-    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let mut fields = formatter.debug_struct("Experiment");
-        fields.field("preset", self.preset()).field("folder", &self.run_dir()).finish_non_exhaustive()
     }
 }

@@ -5,10 +5,10 @@ use std::sync::LazyLock;
 use serde::{Deserialize, Serialize};
 
 use super::episode_runner::EpisodeRunner;
-use super::status::seconds_since_1970;
 use crate::Result;
 use crate::environments::EnvironmentFactory;
 use crate::host::host;
+use crate::logging::unix_time;
 use crate::policies::TestAgent;
 use crate::presets::Preset;
 
@@ -31,7 +31,7 @@ impl Fingerprint {
         // Within Python, the program is the interpreter.
         let has_own_environment = !environment.is_named() && !environment.is_stand_in() && host().is_none();
         let program = (has_own_environment || preset.has_own_code()).then(|| PROGRAM_HASH.as_str());
-        let weights = preset.edited_weights()?.map(|checksum| format!("{checksum:08x}"));
+        let weights = if preset.was_borrowed_mutably { Some(preset.weights_checksum()?) } else { None };
         let hashes = Vec::from_iter([environment.source_digest(), program, weights.as_deref()].into_iter().flatten());
         Ok(Self { code: (!hashes.is_empty()).then(|| hashes.join(" ")), behaviour: None })
     }
@@ -43,7 +43,7 @@ static PROGRAM_HASH: LazyLock<String> = LazyLock::new(|| {
     match program.and_then(|mut file| std::io::copy(&mut file, &mut hasher)) {
         Ok(bytes) => format!("{:08x}-{bytes}", hasher.crc32c()),
         // A program that cannot be read is not known to be the same as any other.
-        Err(_) => format!("unread-{}", seconds_since_1970()),
+        Err(_) => format!("unread-{}", unix_time()),
     }
 });
 

@@ -17,7 +17,6 @@ pub(super) struct Identity {
     /// The present length of the run's schedules.
     pub schedule_steps: u64,
     /// Their length in the preset that the run was made from, before any call of `train` stretched them.
-    #[serde(default)]
     pub preset_schedule_steps: Option<u64>,
     /// The value of each added setting that leaves it out of `settings`.
     #[serde(skip)]
@@ -39,9 +38,8 @@ impl Identity {
     }
 
     pub fn hash(&self) -> u32 {
-        self.settings
-            .iter()
-            .fold(0, |hash, (key, value)| crc32c::crc32c_append(hash, format!("{key}={value}\n").as_bytes()))
+        let lines = String::from_iter(self.settings.iter().map(|(key, value)| format!("{key}={value}\n")));
+        crc32c::crc32c(lines.as_bytes())
     }
 
     /// Whether these are the same settings, though they may spell out some that are at their former values.

@@ -9,38 +9,28 @@ use crate::environments::{Episode, Info, SUCCESS, VectorEnvironment};
 use crate::logging::{CsvLogger, Logger, MONITOR_FILE, Monitor, PROGRESS_FILE, Scalars, TensorBoardLogger};
 
 /// All the logs of a run, and the recent episodes that they sum up.
+#[derive(Default)]
 pub(super) struct Logs {
-    loggers: Vec<Box<dyn Logger>>,
+    pub loggers: Vec<Box<dyn Logger>>,
     /// How many of those are the user's. They come first.
     own_loggers: usize,
     monitor: Option<Monitor>,
     recent: VecDeque<Episode>,
     /// Their mean return, which is asked for at every step.
-    recent_return: Option<f64>,
-    episodes: u64,
+    pub recent_return: Option<f64>,
+    pub episodes: u64,
     /// Whether each recent episode succeeded, if the environment says.
     successes: VecDeque<bool>,
     /// The environment's numbers, and those of callbacks.
     pub info: Metrics,
     pub custom: Metrics,
     /// The last finite value under each name that is not a time.
-    latest: BTreeMap<String, f64>,
+    pub latest: BTreeMap<String, f64>,
 }
 
 impl Logs {
     pub fn new(loggers: Vec<Box<dyn Logger>>) -> Self {
-        Self {
-            own_loggers: loggers.len(),
-            loggers,
-            monitor: None,
-            recent: VecDeque::new(),
-            recent_return: None,
-            episodes: 0,
-            successes: VecDeque::new(),
-            info: Metrics::default(),
-            custom: Metrics::default(),
-            latest: BTreeMap::new(),
-        }
+        Self { own_loggers: loggers.len(), loggers, ..Self::default() }
     }
 
     /// Forgets the run, and the logs in its folder.
@@ -78,23 +68,11 @@ impl Logs {
     /// Takes the `info` that a step has come to.
     #[inline]
     pub fn step(&mut self, info: &Info, ends_episode: bool) {
-        self.info.add_info(info, ends_episode);
+        info.iter().for_each(|(name, value)| self.info.add(name, value, ends_episode));
         if ends_episode {
             self.successes.extend(SUCCESS.iter().find_map(|name| info.get(name)).map(|success| success != 0.0));
             self.successes.drain(..self.successes.len().saturating_sub(RECENT_EPISODES));
         }
-    }
-
-    pub fn latest(&self, name: &str) -> Option<f64> {
-        self.latest.get(name).copied()
-    }
-
-    pub fn episodes(&self) -> u64 {
-        self.episodes
-    }
-
-    pub fn recent_return(&self) -> Option<f64> {
-        self.recent_return
     }
 
     fn recent_mean(&self, measure: fn(&Episode) -> f64) -> Option<f64> {
@@ -150,14 +128,6 @@ impl Logs {
         self.latest.extend(kept.map(|(name, value)| (name.to_owned(), value)));
         self.flush()?;
         self.loggers.iter_mut().try_for_each(|logger| logger.scalars(step, scalars))
-    }
-
-    pub fn text(&mut self, step: u64, name: &str, text: &str) -> Result<()> {
-        self.loggers.iter_mut().try_for_each(|logger| logger.text(step, name, text))
-    }
-
-    pub fn resume(&mut self, step: u64) -> Result<()> {
-        self.loggers.iter_mut().try_for_each(|logger| logger.resume(step))
     }
 
     pub fn flush(&mut self) -> Result<()> {

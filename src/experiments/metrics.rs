@@ -66,10 +66,6 @@ pub(super) fn label(prefix: &str, name: &str) -> String {
 }
 
 impl Metrics {
-    pub fn add_info(&mut self, info: &Info, ends_episode: bool) {
-        info.iter().for_each(|(name, value)| self.add(name, value, ends_episode));
-    }
-
     /// A value that is not finite in 32 bits is passed over, so that no sum overflows.
     pub fn add(&mut self, name: &str, value: f64, ends_episode: bool) {
         let Some(metric) = (value as f32).is_finite().then(|| self.find(name)).flatten() else { return };

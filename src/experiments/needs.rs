@@ -36,7 +36,7 @@ pub struct Needs {
 impl Needs {
     /// For a run of this many steps in all.
     pub fn of(preset: &Preset, steps: u64) -> Result<Self> {
-        Ok(Self::after(preset, &preset.footprint()?, steps))
+        Ok(Self::after(preset, &Footprint::of(&mut *preset.body.borrow_mut())?, steps))
     }
 
     pub(crate) fn of_budget(preset: &Preset) -> Result<Self> {
@@ -44,12 +44,16 @@ impl Needs {
     }
 
     pub(super) fn after(preset: &Preset, footprint: &Footprint, steps: u64) -> Self {
-        let update_rows = if steps > preset.steps_before_learning() { footprint.update_rows() } else { 0 };
-        let (steps, rows) = (preset.steps_seen(steps), preset.n_envs() as u64);
-        let envs = rows * preset.agents() as u64;
+        let update_rows = if steps > preset.steps_before_learning() { footprint.update_rows } else { 0 };
+        let given = preset.body.borrow().dataset().map_or(0, |dataset| dataset.steps);
+        let steps = if preset.is_offline() { given } else { given.saturating_add(steps) };
+        let rows = preset.n_envs() as u64;
+        let envs = rows * preset.learners.len() as u64;
         let (replay, [rollouts_on_disk, rollouts]) = (footprint.grown(steps), footprint.rollouts(steps));
         let slack = if replay / envs < ENV_GATHERED_BYTES { replay.saturating_mul(2) } else { replay / 4 };
-        let per_env = ENV_BYTES + ENV_OBSERVATIONS * preset.observation_bytes() as u64;
+        // Preprocessing can make an observation larger or smaller.
+        let observation = preset.task().observation_space.bytes_each().max(preset.setup.observation_space.bytes_each());
+        let per_env = ENV_BYTES + ENV_OBSERVATIONS * observation as u64;
         let batches = ACTING_FACTOR * rows + LEARNING_FACTOR * update_rows;
         let pool = Self::of_pool(preset, footprint, envs);
         let memory = [
@@ -67,7 +71,7 @@ impl Needs {
         Self { memory: sum(&memory), disk: sum(&[footprint.fixed(), replay, rollouts_on_disk, pool.disk]) }
     }
 
-    /// The copies of the agent that play with it in so many games.
+    /// What the opponent pool takes in so many games.
     fn of_pool(preset: &Preset, footprint: &Footprint, games: u64) -> Self {
         let Some(game) = preset.task().game.as_ref().filter(|game| !game.has_rows_for_all()) else {
             return Self { memory: 0, disk: 0 };

@@ -1,7 +1,7 @@
 //! Opening a run's folder, and going on from the checkpoint that is there.
 
 use super::budget::{CallBudget, FirstCall};
-use super::earlier_runs::{self, FolderChoice, RunRequest};
+use super::earlier_runs::{EarlierRun, FolderChoice, RunRequest};
 use super::identity::Identity;
 use super::run_directory::{RunDirectory, move_aside};
 use super::run_folder::{self, RunFolder, fresh_option, resume_command, stored_budget};
@@ -46,7 +46,7 @@ impl Experiment {
             self.save_status()?;
         }
         if let Some(folder) = &self.folder {
-            self.run.logs.write_to(folder.path(), &self.options.stored.writers, self.environment.name())?;
+            self.run.logs.write_to(&folder.path, &self.options.stored.writers, self.environment.name())?;
         }
         self.show_first_model();
         self.introduce()
@@ -80,7 +80,7 @@ impl Experiment {
                 resume_command()
             ));
         }
-        let (folder, saved) = RunFolder::open(folder, preset, environment, options)?;
+        let (folder, saved) = RunFolder::open(folder, &request)?;
         self.folder = Some(folder);
         Ok(saved)
     }
@@ -103,18 +103,16 @@ impl Experiment {
         let is_behind = self.run.steps() > self.first_step && !self.options.has_stored_settings;
         self.run.preset.earlier_model = path.filter(|path| is_behind && path.exists()).map(Ok);
         // The process that ended there may have read its model, which must then be kept if the run goes further.
-        let steps = self.run.steps();
-        let has_ended =
-            self.run.budget.has_ended_at(steps) || self.folder.as_ref().is_some_and(RunFolder::was_finished);
-        self.preset().model_was_read.set(has_ended);
+        let was_finished = self.folder.as_ref().is_some_and(|folder| folder.when_opened.finished);
+        self.preset().model_was_read.set(was_finished || self.run.budget.has_ended_at(self.run.steps()));
     }
 
     /// The folder was chosen before the budget of this first call was known. If its run is not what that asks for, this moves on.
     pub(crate) fn choose_run_for(&mut self, budget: Budget) -> Result<()> {
         let budget = CallBudget::of(budget, &self.environment);
         let Some(initial_state) = self.initial_state.take_if(|_| budget != CallBudget::Steps(0)) else { return Ok(()) };
-        let call = initial_state.first_call(self.preset(), budget);
-        let is_wanted = || Ok(self.run_dir().is_none_or(|folder| earlier_runs::leads_to(folder, call)));
+        let call = FirstCall::new(self.preset(), initial_state.length, budget);
+        let is_wanted = || Ok(self.run_dir().is_none_or(|folder| EarlierRun::at(folder.into()).leads_to(call)));
         if self.preset().ranks().announce(is_wanted)? {
             return Ok(());
         }
@@ -126,20 +124,18 @@ impl Experiment {
     }
 
     fn introduce(&mut self) -> Result<()> {
-        let steps = self.run.steps();
-        let mut line = format!("{} on {}", self.preset().name(), self.environment.name());
-        line.extend(self.preset().family().map(|family| format!(", family {family}")));
-        line += &format!(", device {}", self.preset().device());
-        line += &format!(", threads {}", self.preset().threads());
-        line.extend(
-            Some(self.preset().ranks().count()).filter(|&count| count > 1).map(|count| format!(", {count} ranks")),
-        );
+        let (steps, preset) = (self.run.steps(), &self.run.preset);
+        let mut line = format!("{} on {}", preset.name(), self.environment.name());
+        line.extend(preset.family().map(|family| format!(", family {family}")));
+        line += &format!(", device {}, threads {}", preset.device(), preset.threads());
+        line.extend(Some(preset.ranks().count()).filter(|&count| count > 1).map(|count| format!(", {count} ranks")));
         line.extend(self.run_dir().map(|folder| format!(", in {}", folder.display())));
         if steps == self.first_step {
             self.describe()?;
-            self.run.logs.text(steps, "config", &run_folder::config(&self.run.preset, &self.environment))?;
+            let config = run_folder::config(preset, &self.environment);
+            self.run.logs.loggers.iter_mut().try_for_each(|logger| logger.text(steps, "config", &config))?;
         } else {
-            self.run.logs.resume(steps)?;
+            self.run.logs.loggers.iter_mut().try_for_each(|logger| logger.resume(steps))?;
             line += &format!(", from its checkpoint at step {steps}");
         }
         if !self.options.quiet {
@@ -147,7 +143,7 @@ impl Experiment {
             self.say(line);
             self.preset().outline()?.into_iter().for_each(|line| self.say(line));
         }
-        let code = self.folder.as_ref().and_then(|folder| folder.fingerprint().code.as_ref());
+        let code = self.folder.as_ref().and_then(|folder| folder.when_opened.fingerprint.code.as_ref());
         if code.is_some_and(|code| Some(code) != self.options.fingerprint.code.as_ref()) {
             self.warn(format!(
                 "the code has changed since this run began, and it goes on with what it learned before; if the task has \

@@ -36,51 +36,49 @@ pub struct Progress {
 }
 
 /// A line on standard error that changes: a bar on a terminal, and otherwise a plain line now and then.
-pub(crate) struct StatusLine {
+pub(crate) enum StatusLine {
     #[cfg(feature = "cli")]
-    bar: Option<indicatif::ProgressBar>,
-    /// The host that draws the bar instead, and the bar's end.
-    hosted: Option<(&'static dyn Host, u64)>,
+    Bar(indicatif::ProgressBar),
+    /// The host that draws the bar, and the bar's end.
+    Hosted(&'static dyn Host, u64),
+    Plain,
 }
 
 impl StatusLine {
     /// Without an end there is no bar.
     pub fn new(end: Option<u64>) -> Self {
-        Self {
+        match (end, host()) {
             #[cfg(feature = "cli")]
-            bar: end.filter(|_| host().is_none()).and_then(bar),
-            hosted: host().filter(|host| host.has_bar()).zip(end),
+            (Some(end), None) => bar(end).map_or(Self::Plain, Self::Bar),
+            (Some(end), Some(host)) if host.has_bar() => Self::Hosted(host, end),
+            _ => Self::Plain,
         }
     }
 
     /// How often it should be shown.
     pub fn period(&self) -> Duration {
-        #[cfg(feature = "cli")]
-        if self.bar.is_some() {
-            return Duration::from_millis(200);
-        }
-        Duration::from_millis(if self.hosted.is_some() { 200 } else { 10_000 })
+        Duration::from_millis(if matches!(self, Self::Plain) { 10_000 } else { 200 })
     }
 
     pub fn show(&self, position: u64, line: String) {
-        #[cfg(feature = "cli")]
-        if let Some(bar) = &self.bar {
-            bar.set_position(position);
-            return bar.set_message(line);
-        }
-        match self.hosted {
-            Some((host, end)) => host.show_bar(position as f64 / end as f64, &line),
-            None => say(line),
+        match self {
+            #[cfg(feature = "cli")]
+            Self::Bar(bar) => {
+                bar.set_position(position);
+                bar.set_message(line);
+            }
+            Self::Hosted(host, end) => host.show_bar(position as f64 / *end as f64, &line),
+            Self::Plain => say(line),
         }
     }
 
     /// Prints a line that stays.
     pub fn say(&self, line: String) {
-        #[cfg(feature = "cli")]
-        if let Some(bar) = &self.bar {
-            return bar.suspend(|| say(line));
+        match self {
+            #[cfg(feature = "cli")]
+            Self::Bar(bar) => bar.suspend(|| say(line)),
+            _ => say(line),
         }
-        say(line);
     }
 }
 
@@ -100,27 +98,22 @@ impl ProgressDisplay {
         Self { status: StatusLine::new(last_step), last_step, last: (Instant::now(), steps), speed: None }
     }
 
-    pub fn is_due(&self, now: Instant) -> bool {
-        now - self.last.0 >= self.status.period()
-    }
-
-    pub fn show(&mut self, progress: &Progress) {
+    pub fn show_if_due(&mut self, progress: &Progress, now: Instant) {
+        if now - self.last.0 < self.status.period() {
+            return;
+        }
         let seconds = self.last.0.elapsed().as_secs_f64();
         let latest = (progress.steps - self.last.1) as f64 / seconds;
         let speed = self.speed.map_or(latest, |speed| latest + (speed - latest) * (-seconds / 5.0).exp());
         (self.last, self.speed) = ((Instant::now(), progress.steps), Some(speed));
-        let left = self
-            .last_step
-            .map(|last_step| format!(", {} left", Clock(last_step.saturating_sub(progress.steps) as f64 / speed)));
+        let time_left = |last_step: u64| Clock(last_step.saturating_sub(progress.steps) as f64 / speed);
+        let left = self.last_step.map(|last_step| format!(", {} left", time_left(last_step)));
         self.status.show(progress.steps, self.line(progress, speed) + &left.unwrap_or_default());
     }
 
     pub fn finish(self, progress: &Progress, times: TimeSplit) {
-        self.status.say(format!(
-            "{}, took {}: {times}",
-            self.line(progress, progress.steps_per_second),
-            Clock(progress.seconds)
-        ));
+        let line = self.line(progress, progress.steps_per_second);
+        self.status.say(format!("{line}, took {}: {times}", Clock(progress.seconds)));
     }
 
     fn line(&self, progress: &Progress, speed: f64) -> String {

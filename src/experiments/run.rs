@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::budget::{BudgetTracker, CallBudget, FirstCall};
+use super::budget::BudgetTracker;
 use super::callbacks::Callbacks;
 use super::evaluation::Details;
 use super::games::MultiAgentRunner;
@@ -43,14 +43,13 @@ pub(super) struct RunRecord {
     /// True from when such an evaluation falls due until it has been played to its end.
     pub evaluation_is_due: bool,
     /// The episodes of the last test, unless there has been training since.
-    test: Vec<Episode>,
+    pub test: Vec<Episode>,
     #[serde(default)]
-    test_details: Details,
+    pub test_details: Details,
     /// The evaluations since the best one.
     #[serde(default)]
     pub stale_evaluations: u64,
     /// What the test and the best mean are of, if not the training environment.
-    #[serde(default)]
     eval_environment: Option<EvalEnvironment>,
     /// All that could stop the run early, as text.
     #[serde(default)]
@@ -62,25 +61,14 @@ pub(super) struct RunRecord {
 
 /// A run before its first step.
 pub(super) struct InitialState {
-    length: Length,
+    pub length: Length,
     body: Snapshot,
     callbacks: Vec<Option<Snapshot>>,
-}
-
-impl InitialState {
-    /// What a call with this budget would be to the run as it began.
-    pub fn first_call(&self, preset: &Preset, budget: CallBudget) -> FirstCall {
-        FirstCall::with_length(self.length, preset.schedule_follows_budget, budget)
-    }
 }
 
 impl RunRecord {
     pub fn test(&self) -> Option<Evaluation> {
         (!self.test.is_empty()).then(|| Evaluation { episodes: self.test.clone(), details: self.test_details.clone() })
-    }
-
-    pub fn set_test(&mut self, test: Evaluation) {
-        (self.test, self.test_details) = (test.episodes, test.details);
     }
 }
 
@@ -102,25 +90,22 @@ impl Run {
 
     /// What [`start_over`](Self::start_over) needs. It must be taken before a checkpoint is loaded.
     pub fn initial_state(&mut self) -> Result<InitialState> {
-        Ok(InitialState {
-            length: Length::of(&self.preset),
-            body: Snapshot::of(self.preset.agent_mut())?,
-            callbacks: self.callbacks.states()?,
-        })
+        let body = Snapshot::of(self.preset.agent_mut())?;
+        Ok(InitialState { length: Length::of(&self.preset), body, callbacks: self.callbacks.states()? })
     }
 
     /// Undoes the loading of a checkpoint.
     pub fn start_over(&mut self, initial_state: InitialState, environment: &EnvironmentFactory) -> Result<()> {
-        self.preset.set_budget(initial_state.length.budget);
-        self.preset.replace_agents(initial_state.length.schedule_steps)?;
-        initial_state.body.restore(self.preset.agent_mut())?;
-        self.callbacks.start_over(initial_state.callbacks)?;
+        let InitialState { length, body, callbacks } = initial_state;
+        self.preset.set_budget(length.budget);
+        self.preset.replace_agents(length.schedule_steps)?;
+        body.restore(self.preset.agent_mut())?;
+        self.callbacks.start_over(callbacks)?;
         // The old environments go first, since two sets may not fit in memory.
         (self.envs, self.games) = (None, None);
         (self.envs, self.games) = make_environments(&mut self.preset, environment)?;
         self.logs.start_over();
-        (self.budget, self.record) =
-            (BudgetTracker::new(self.steps(), initial_state.length.budget), RunRecord::default());
+        (self.budget, self.record) = (BudgetTracker::new(self.steps(), length.budget), RunRecord::default());
         Ok(())
     }
 
@@ -133,7 +118,7 @@ impl Run {
         self.preset.agent_mut().abandon_step()?;
         let steps = self.steps();
         self.envs.iter_mut().for_each(|envs| envs.abandon_episodes(steps));
-        self.games.iter_mut().for_each(MultiAgentRunner::abandon_games);
+        self.games.iter_mut().for_each(|runner| runner.games.is_abandoned = true);
         self.record.follows_failure = true;
         Ok(true)
     }
@@ -148,12 +133,12 @@ impl Run {
         let callbacks = Vec::from_iter(self.callbacks.names());
         let stoppers = format!("{:?}", (options.stop_at_score, options.stop_without_improvement, callbacks));
         if std::mem::replace(&mut record.stoppers, stoppers) != record.stoppers {
-            self.budget.forget_stops();
+            self.budget.stops.clear();
         }
     }
 
-    pub fn steps(&mut self) -> u64 {
-        self.preset.agent_mut().steps()
+    pub fn steps(&self) -> u64 {
+        self.preset.body.borrow().steps()
     }
 
     /// Steps every environment once, for the `turn`th time in this call of `train`.
@@ -182,10 +167,8 @@ impl Run {
             return finished.iter().try_for_each(|(episode, info)| self.logs.episode(*episode, info));
         }
         let Some(envs) = &self.envs else { return Ok(()) };
-        envs.transitions()
-            .iter()
-            .filter(|step| !step.state.idle)
-            .for_each(|step| self.logs.step(&step.next.info, step.next.done));
+        let active = envs.transitions().iter().filter(|step| !step.state.idle);
+        active.for_each(|step| self.logs.step(&step.next.info, step.next.done));
         if self.preset.ranks().count() > 1 {
             return self.episodes_of_all_ranks().try_for_each(|episode| self.logs.episode(episode, &Info::default()));
         }
@@ -201,7 +184,7 @@ impl Run {
     /// How many environments could not be brought back to the middle of their episodes.
     pub fn restarted(&self) -> usize {
         self.envs.as_ref().map_or(0, VectorEnvironment::restarted)
-            + self.games.as_ref().map_or(0, MultiAgentRunner::restarted)
+            + self.games.as_ref().map_or(0, |runner| runner.games.lost.len())
     }
 
     pub fn log_progress(&mut self, progress: &Progress) -> Result<()> {
@@ -236,9 +219,8 @@ impl Run {
     }
 
     /// Whether an earlier process took the run further than this one has asked for yet.
-    pub fn is_ahead_of_program(&mut self) -> bool {
-        let steps = self.steps();
-        self.budget.is_behind(steps, self.steps_at_once())
+    pub fn is_ahead_of_program(&self) -> bool {
+        self.budget.is_behind(self.steps(), self.steps_at_once())
     }
 
     /// The steps that the environments of all ranks take together.
@@ -247,7 +229,7 @@ impl Run {
     }
 
     pub fn has_spent_budget(&mut self) -> bool {
-        self.budget.is_met(self.preset.agent_mut().steps(), self.logs.episodes())
+        self.budget.is_met(self.steps(), self.logs.episodes)
     }
 }
 

@@ -12,32 +12,29 @@ use crate::run_files::{CHECKPOINT_FOLDER, MODEL_FILE, STATUS_FILE, holds_a_check
 use crate::{Error, Result};
 
 /// Where a run's files go.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub(super) enum RunDirectory {
     /// In a folder under this one, named for the run.
     Under(PathBuf),
     Exactly(PathBuf),
+    #[default]
     Nowhere,
 }
 
-/// The name of a run's folder, as in `CartPole-v1_dqn_seed0_1a2b3c4d`.
-fn folder_name(preset: &Preset, environment: &EnvironmentFactory) -> Result<String> {
-    let (task, agent, seed) = (portable(environment.name()), portable(preset.name()), preset.seed());
-    Ok(format!("{task}_{agent}_seed{seed}_{:08x}", Identity::of(preset, environment)?.hash()))
-}
-
-/// The folder of the first run with these settings under `parent`. The names of later ones start with its name.
+/// The folder of the first run with these settings under `parent`, as in `CartPole-v1_dqn_seed0_1a2b3c4d`. The names of
+/// later ones start with its name.
 pub(crate) fn folder_under(parent: &Path, preset: &Preset, environment: &EnvironmentFactory) -> Result<PathBuf> {
-    let name = folder_name(preset, environment)?;
+    let identity = Identity::of(preset, environment)?;
+    let stem = format!("{}_{}_seed{}_", portable(environment.name()), portable(preset.name()), preset.seed());
+    let name = format!("{stem}{:08x}", identity.hash());
     if preset.is_built_in() || parent.join(&name).exists() {
         return Ok(parent.join(name));
     }
     // The first release hashed every setting of a user's algorithm, those that have a serde default too.
-    let (identity, stem) = (Identity::of(preset, environment)?, &name[..name.len() - 8]);
     let names =
         std::fs::read_dir(parent).into_iter().flatten().filter_map(|entry| entry.ok()?.file_name().into_string().ok());
     let mut siblings =
-        names.filter(|other| other.len() == name.len() && other.starts_with(stem)).map(|other| parent.join(other));
+        names.filter(|other| other.len() == name.len() && other.starts_with(&stem)).map(|other| parent.join(other));
     let is_same = |folder: &PathBuf| {
         Status::read(folder).ok().flatten().is_some_and(|status| identity.is_written_as(&status.settings))
     };

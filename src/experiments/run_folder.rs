@@ -5,27 +5,28 @@ use std::process::Command;
 
 use toml::Table;
 
-use super::builder::Options;
+use super::earlier_runs::{EarlierRun, RunRequest};
 use super::identity::Identity;
-use super::length::Length;
 use super::run::Run;
-use super::{Fingerprint, Status};
+use super::status::TestSummary;
+use super::{Experiment, Status};
 use crate::Result;
 use crate::checkpoint::{Archive, Checkpoint, Snapshot, Store, remove_unfinished, write_atomically};
 use crate::environments::EnvironmentFactory;
 use crate::error::ensure;
 use crate::host::by_interface;
 use crate::logging::{LogPositions, MONITOR_FILE, PROGRESS_FILE};
-use crate::presets::Preset;
+use crate::presets::{Preset, task_of_model};
 use crate::run_files::{CHECKPOINT_FOLDER, CONFIG_FILE, MANIFEST_FILE, MODEL_FILE};
 
 const IDENTITY: &str = "identity";
 
 pub(super) struct RunFolder {
-    path: PathBuf,
+    pub path: PathBuf,
     store: Store,
     identity: Identity,
-    before_training: Status,
+    /// The status that the folder had, or that of a run before training.
+    pub when_opened: Status,
 }
 
 /// A run, with what its folder adds to a checkpoint.
@@ -63,12 +64,8 @@ pub(super) fn resume_command() -> &'static str {
 }
 
 /// The checkpoint in a folder, with its identity, if it has one and that is of this run.
-pub(super) fn saved_run(
-    folder: &Path,
-    preset: &Preset,
-    environment: &EnvironmentFactory,
-    options: &Options,
-) -> Result<Option<(Snapshot, Identity)>> {
+pub(super) fn saved_run(folder: &Path, request: &RunRequest) -> Result<Option<(Snapshot, Identity)>> {
+    let RunRequest { preset, environment, options, .. } = *request;
     let name = folder.display();
     let Some((saved, theirs)) = read_checkpoint(folder)? else {
         // A run's first file is its checkpoint, so these are someone else's, or what is left of a run that has ended.
@@ -82,7 +79,7 @@ pub(super) fn saved_run(
     };
     let mut differences = Identity::of(preset, environment)?.differences_from(&theirs);
     // A run that has no model yet has learned nothing that could change its meaning.
-    if let Some(task) = Preset::task_of_model(folder).ok().filter(|_| differences.is_empty()) {
+    if let Some(task) = task_of_model(folder).ok().filter(|_| differences.is_empty()) {
         differences.extend(task.change_of_meaning(preset.task()));
     }
     ensure!(
@@ -94,8 +91,7 @@ pub(super) fn saved_run(
     if differences.is_empty() && !options.has_stored_settings && !has_length_of(preset, folder, &theirs) {
         let key = if preset.schedule_follows_budget { "steps" } else { "schedule_steps" };
         differences.push(format!("`{key}` is {} there and {} here", theirs.schedule_steps, preset.schedule_steps()));
-        resume +=
-            by_interface(", whose `--steps` extends it", ", whose `steps` extends it", ", whose `steps` extends it");
+        resume += &format!(", whose `{}` extends it", by_interface("--steps", "steps", "steps"));
     }
     ensure!(
         differences.is_empty(),
@@ -115,52 +111,34 @@ fn has_length_of(preset: &Preset, folder: &Path, saved: &Identity) -> bool {
 }
 
 pub(super) fn stored_budget(folder: &Path) -> Option<u64> {
-    Length::stored(folder, Status::read(folder).ok().flatten().as_ref()).map(|length| length.budget)
+    EarlierRun::at(folder.to_owned()).length.map(|length| length.budget)
 }
 
 impl RunFolder {
     /// Takes the folder's lock, and gives the checkpoint to go on from, if there is one, with the length of its schedules.
-    pub fn open(
-        path: PathBuf,
-        preset: &Preset,
-        environment: &EnvironmentFactory,
-        options: &Options,
-    ) -> Result<(Self, Option<(Snapshot, u64)>)> {
+    pub fn open(path: PathBuf, request: &RunRequest) -> Result<(Self, Option<(Snapshot, u64)>)> {
+        let RunRequest { preset, environment, options, .. } = *request;
         let checkpoint = path.join(CHECKPOINT_FOLDER);
         if !checkpoint.exists() {
             // A folder that is refused is left as it was found.
-            saved_run(&path, preset, environment, options)?;
+            saved_run(&path, request)?;
         }
         let store = Store::open(&checkpoint)?;
-        let saved = saved_run(&path, preset, environment, options)?;
+        let saved = saved_run(&path, request)?;
         // The same run can be asked for in two ways, with or without its `schedule_steps`. The first stands.
-        let mut before_training = match saved.as_ref().and_then(|_| Status::read(&path).ok().flatten()) {
+        let mut when_opened = match saved.as_ref().and_then(|_| Status::read(&path).ok().flatten()) {
             Some(earlier) => earlier,
             None => Status::before_training(preset, environment, options.fingerprint.clone())?,
         };
-        let dataset = before_training.options.take().and_then(|earlier| earlier.dataset);
-        let stored = before_training.options.insert(options.stored.clone());
+        let dataset = when_opened.options.take().and_then(|earlier| earlier.dataset);
+        let stored = when_opened.options.insert(options.stored.clone());
         stored.dataset = stored.dataset.take().or(dataset);
         let mut identity = Identity::of(preset, environment)?;
         if let Some((_, theirs)) = &saved {
             identity.preset_schedule_steps = theirs.preset_schedule_steps.or(Some(theirs.schedule_steps));
         }
         let saved = saved.map(|(snapshot, theirs)| (snapshot, theirs.schedule_steps));
-        Ok((Self { identity, before_training, path, store }, saved))
-    }
-
-    /// Whether the run was finished when the folder was opened.
-    pub fn was_finished(&self) -> bool {
-        self.before_training.finished
-    }
-
-    /// The fingerprint of the code that the run began with.
-    pub fn fingerprint(&self) -> &Fingerprint {
-        &self.before_training.fingerprint
-    }
-
-    pub fn path(&self) -> &Path {
-        &self.path
+        Ok((Self { identity, when_opened, path, store }, saved))
     }
 
     /// Puts the run, and the logs, back to the checkpoint.
@@ -170,47 +148,47 @@ impl RunFolder {
         remove_unfinished(&self.path);
         contents.positions.cut_back(&self.path)
     }
+}
 
-    pub fn save(&mut self, run: &mut Run) -> Result<()> {
+impl Experiment {
+    pub(super) fn save_state(&mut self) -> Result<()> {
+        self.run.collect_ranks()?;
+        let Self { folder: Some(RunFolder { path, store, identity, .. }), run, .. } = self else { return Ok(()) };
         run.logs.flush()?;
-        self.identity.schedule_steps = run.preset.schedule_steps();
-        self.store.save(&mut Contents {
-            identity: Some(&mut self.identity),
-            positions: LogPositions::of(&self.path)?,
-            run,
-        })
+        identity.schedule_steps = run.preset.schedule_steps();
+        store.save(&mut Contents { identity: Some(identity), positions: LogPositions::of(path)?, run })
     }
 
-    pub fn save_status(&self, run: &mut Run) -> Result<()> {
-        if run.is_ahead_of_program() {
-            return Ok(());
-        }
+    pub(super) fn save_status(&mut self) -> Result<()> {
+        let run = &mut self.run;
+        let Some(folder) = self.folder.as_ref().filter(|_| !run.is_ahead_of_program()) else { return Ok(()) };
         let steps = run.steps();
         // A call of `train` is the whole run, unless the user has stated a larger budget.
-        let stated = if run.preset.has_stated_budget || !run.budget.has_begun() { run.preset.steps() } else { 0 };
+        let stated = if run.preset.has_stated_budget || run.budget.calls == 0 { run.preset.steps() } else { 0 };
         let budget = run.budget.asked_end().unwrap_or(steps).max(stated);
         let status = Status {
             budget,
             steps,
             seconds: run.record.seconds,
-            finished: run.has_spent_budget() && (steps >= budget || run.budget.has_stopped_early()),
+            finished: run.has_spent_budget() && (steps >= budget || run.budget.unmet.is_some()),
             first_call: run.budget.first_call,
-            recent_return: run.logs.recent_return(),
-            test: run.record.test().as_ref().map(Into::into),
-            ..self.before_training.clone()
+            recent_return: run.logs.recent_return,
+            test: run.record.test().as_ref().map(TestSummary::of),
+            ..folder.when_opened.clone()
         };
-        status.write(&self.path)
+        status.write(&folder.path)
     }
 
     /// Writes `config.toml`, and `manifest.json` unless the run has one from its start.
-    pub fn describe(&self, preset: &Preset, environment: &EnvironmentFactory) -> Result<()> {
-        write_atomically(&self.path.join(CONFIG_FILE), config(preset, environment).as_bytes())?;
-        let path = self.path.join(MANIFEST_FILE);
-        if path.exists() {
-            Ok(())
-        } else {
-            write_atomically(&path, format!("{:#}\n", manifest(preset, environment)).as_bytes())
+    pub(super) fn describe(&self) -> Result<()> {
+        let Some(folder) = self.run_dir() else { return Ok(()) };
+        let (preset, environment) = (self.preset(), &self.environment);
+        write_atomically(&folder.join(CONFIG_FILE), config(preset, environment).as_bytes())?;
+        let path = folder.join(MANIFEST_FILE);
+        if !path.exists() {
+            write_atomically(&path, format!("{:#}\n", manifest(preset, environment)).as_bytes())?;
         }
+        Ok(())
     }
 }
 

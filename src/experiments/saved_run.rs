@@ -12,7 +12,7 @@ use crate::datasets::DatasetFiles;
 use crate::environments::{self, EnvironmentFactory};
 use crate::error::ensure;
 use crate::host::by_interface;
-use crate::presets::{AnyAlgorithm, Preset, PresetBuilder, PresetFile, find_builder};
+use crate::presets::{AnyBuilder, PresetBuilder, PresetFile, find_builder, task_of_model};
 use crate::run_files::{CONFIG_FILE, MANIFEST_FILE};
 use crate::settings::read_text;
 use crate::{Device, Error, Ranks, Result};
@@ -139,7 +139,7 @@ impl SavedRun {
         if self.is_on_dataset_alone() {
             let task = match self.unread_dataset() {
                 Some(dataset) => DatasetFiles::open(dataset)?.task,
-                None => Preset::task_of_model(&self.folder)?,
+                None => task_of_model(&self.folder)?,
             };
             return Ok(EnvironmentFactory::stand_in(task));
         }
@@ -197,12 +197,12 @@ impl SavedRun {
     /// The builder of its preset, which is looked for among `own` before those that are built in.
     pub(crate) fn preset_among(
         &self,
-        own: &[PresetBuilder<AnyAlgorithm>],
-        add_trunk: impl Fn(PresetBuilder<AnyAlgorithm>, &str) -> Result<PresetBuilder<AnyAlgorithm>>,
-    ) -> Result<PresetBuilder<AnyAlgorithm>> {
+        own: &[AnyBuilder],
+        add_trunk: impl Fn(AnyBuilder, &str) -> Result<AnyBuilder>,
+    ) -> Result<AnyBuilder> {
         let preset = self.identity.get("preset").and_then(|preset| preset.as_str()).unwrap_or_default();
         let trunks =
             self.identity.get("custom_trunks").and_then(|trunks| trunks.clone().try_into::<Vec<String>>().ok());
-        find_builder((preset, &trunks.unwrap_or_default()), own, add_trunk)
+        find_builder(preset, &trunks.unwrap_or_default(), own, &add_trunk)
     }
 }

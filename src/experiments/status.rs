@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::path::Path;
-use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 
@@ -11,12 +10,13 @@ use super::identity::Identity;
 use super::{Evaluation, Fingerprint, Writer};
 use crate::checkpoint::write_atomically;
 use crate::environments::EnvironmentFactory;
+use crate::logging::unix_time;
 use crate::presets::Preset;
 use crate::run_files::STATUS_FILE;
 use crate::settings::read_text;
 use crate::{Error, Result};
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Status {
     pub environment: String,
     pub agent: String,
@@ -34,17 +34,11 @@ pub(crate) struct Status {
     pub settings: BTreeMap<String, String>,
     pub options: Option<RunOptions>,
     /// When it began, in seconds since 1970.
-    #[serde(default)]
     pub started: Option<f64>,
-    #[serde(default)]
     pub first_call: Option<FirstCall>,
     /// The fingerprint of the code that it began with.
     #[serde(default)]
     pub fingerprint: Fingerprint,
-}
-
-pub(super) fn seconds_since_1970() -> f64 {
-    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs_f64()
 }
 
 /// What `resume` keeps besides the settings. None of it shapes learning.
@@ -59,19 +53,19 @@ pub(crate) struct RunOptions {
     pub test_episodes: Option<u64>,
     /// Whether the environment's name and options are enough to make it again.
     pub is_named_environment: bool,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub eval_environment: Option<EvalEnvironment>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub stop_at_score: Option<f64>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub stop_without_improvement: Option<u64>,
     /// A run that is stopped before its first step has yet to read this.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub dataset: Option<String>,
     /// Whether it has a dataset's spaces, and no environment.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_on_dataset_alone: bool,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub slurm_job: Option<u64>,
 }
 
@@ -109,10 +103,8 @@ impl TestSummary {
     pub fn is_of(&self, episodes: u64) -> bool {
         self.episodes == episodes || self.cut && self.episodes < episodes
     }
-}
 
-impl From<&Evaluation> for TestSummary {
-    fn from(test: &Evaluation) -> Self {
+    pub(super) fn of(test: &Evaluation) -> Self {
         Self { episodes: test.episodes().len() as u64, mean: test.mean(), std: test.std(), cut: test.is_cut() }
     }
 }
@@ -128,16 +120,10 @@ impl Status {
             agent: preset.name().to_owned(),
             seed: preset.seed(),
             budget: preset.steps(),
-            steps: 0,
-            seconds: 0.0,
-            finished: false,
-            recent_return: None,
-            test: None,
             settings: Identity::of(preset, environment)?.settings,
-            options: None,
-            started: Some(seconds_since_1970()),
-            first_call: None,
+            started: Some(unix_time()),
             fingerprint,
+            ..Self::default()
         })
     }
 

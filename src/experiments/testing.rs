@@ -3,6 +3,7 @@
 use super::evaluation::evaluate_until;
 use super::signals::{Listener, interrupt};
 use super::{Evaluation, Experiment, Progress};
+use crate::policies::TestAgent;
 use crate::random::derive_seed;
 use crate::run_files::BEST_FILE;
 use crate::{ErrorKind, Result};
@@ -16,7 +17,7 @@ impl Experiment {
         // A program that is passing over what it has done before has logged its tests of those steps already.
         if self.is_consistent && !self.run.is_ahead_of_program() && self.run.record.test().as_ref() != Some(&test) {
             self.run.logs.evaluation(steps, "test", &test)?;
-            self.run.record.set_test(test.clone());
+            (self.run.record.test, self.run.record.test_details) = (test.episodes.clone(), test.details.clone());
             self.save_state()?;
             self.save_status()?;
         }
@@ -37,8 +38,8 @@ impl Experiment {
                 self.save_model(BEST_FILE)?;
                 self.run.record.best_mean = Some(evaluation.mean());
             }
-            self.run.logs.evaluation(self.run.preset.agent_mut().steps(), "eval", &evaluation)?;
-            self.call_after_evaluation(progress, &evaluation);
+            self.run.logs.evaluation(self.run.steps(), "eval", &evaluation)?;
+            self.call(progress, |named, run| named.callback.on_evaluation(run, &evaluation));
         }
         self.run.record.evaluation_is_due = false;
         Ok(())
@@ -46,21 +47,19 @@ impl Experiment {
 
     /// The first rank plays, and tells the others its episodes or the signal that stopped it.
     fn evaluate(&self, episodes: u64, seed: u64, signals: &Listener) -> Result<Evaluation> {
-        let play = || {
-            let (agent, threads) = (self.preset().test_agent()?, self.preset().threads());
-            let play = || evaluate_until(&agent, &self.eval_environment, episodes, seed, threads, &|| signals.check());
-            match signals.waiting(0.0, play) {
-                Ok(Evaluation { episodes, details }) => Ok(Ok((episodes, details))),
-                Err(error) => match error.kind() {
-                    ErrorKind::Interrupted { signal } => Ok(Err(signal)),
-                    _ => Err(error),
-                },
-            }
+        let play = || match self.play(&self.preset().test_agent()?, episodes, seed, signals) {
+            Ok(Evaluation { episodes, details }) => Ok(Ok((episodes, details))),
+            Err(error) => match error.kind() {
+                ErrorKind::Interrupted { signal } => Ok(Err(signal)),
+                _ => Err(error),
+            },
         };
-        self.preset()
-            .ranks()
-            .announce(play)?
-            .map(|(episodes, details)| Evaluation { episodes, details })
-            .map_err(interrupt)
+        let (episodes, details) = self.preset().ranks().announce(play)?.map_err(interrupt)?;
+        Ok(Evaluation { episodes, details })
+    }
+
+    pub(super) fn play(&self, agent: &TestAgent, episodes: u64, seed: u64, signals: &Listener) -> Result<Evaluation> {
+        let threads = self.preset().threads();
+        signals.waiting(0.0, || evaluate_until(agent, &self.eval_environment, episodes, seed, threads, Some(signals)))
     }
 }

@@ -42,9 +42,7 @@ mod tests {
     #[test]
     fn learning_is_what_remains() {
         let split = TimeSplit { acting: 1.0, environments: 2.0, files: 0.5, total: 10.0 };
-        assert_eq!(
-            split.to_string(),
-            "about 20% in environments, 10% acting, 65% learning and 5% saving or evaluating"
-        );
+        let line = "about 20% in environments, 10% acting, 65% learning and 5% saving or evaluating";
+        assert_eq!(split.to_string(), line);
     }
 }

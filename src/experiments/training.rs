@@ -55,7 +55,7 @@ impl Experiment {
         self.choose_run_for(budget)?;
         let budget = CallBudget::of(budget, &self.environment);
         let (before, shown) = (self.run.budget.last_step(), self.run.preset.earlier_model.take());
-        self.run.budget.begin(budget, self.run.logs.episodes());
+        self.run.budget.begin(budget, self.run.logs.episodes);
         let start = Start { time: Instant::now(), steps: self.run.steps(), seconds: self.run.record.seconds };
         if budget == CallBudget::Steps(0) && self.run.is_ahead_of_program() {
             self.run.preset.earlier_model = shown;
@@ -92,10 +92,7 @@ impl Experiment {
             return failure;
         }
         match self.checkpoint() {
-            Ok(()) => {
-                let steps = self.run.steps();
-                self.say(format!("the run is saved at step {steps}; {}", self.way_to_go_on()));
-            }
+            Ok(()) => self.say(format!("the run is saved at step {}; {}", self.run.steps(), self.way_to_go_on())),
             Err(error) => self.warn(format!("the run could not be saved, so its last checkpoint stands: {error}")),
         }
         failure
@@ -145,9 +142,7 @@ impl Experiment {
             timed(&mut times.files, u64::from(due != Due::default()), || self.end_step(due, &progress, signals))?;
             #[cfg(feature = "cli")]
             self.refresh_window(now);
-            if let Some(display) = display.as_mut().filter(|display| display.is_due(now)) {
-                display.show(&progress);
-            }
+            display.iter_mut().for_each(|display| display.show_if_due(&progress, now));
         }
         if let Some(display) = display {
             display.finish(&progress, times);
@@ -196,8 +191,8 @@ impl Experiment {
         Progress {
             steps: agent.steps(),
             updates: agent.updates(),
-            episodes: self.run.logs.episodes(),
-            recent_return: self.run.logs.recent_return(),
+            episodes: self.run.logs.episodes,
+            recent_return: self.run.logs.recent_return,
             seconds,
             steps_per_second: (agent.steps() - start.steps) as f64 / seconds.max(f64::MIN_POSITIVE),
         }

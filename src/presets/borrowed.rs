@@ -2,7 +2,9 @@
 
 use toml::Table;
 
+use super::recipe::Recipe;
 use crate::agents::{Algorithm, CommonHyperparameters, OffPolicyHyperparameters, OnPolicyHyperparameters};
+use crate::environments::Task;
 use crate::error::{ensure, warn};
 use crate::settings::{from_table, to_table};
 use crate::{Error, Result};
@@ -18,15 +20,12 @@ pub(super) fn own_settings<H: Algorithm>(settings: &Table) -> Result<Vec<String>
     Ok(all.filter(|key| !shared.iter().flatten().any(|shared| shared.contains_key(key))).collect())
 }
 
-/// Refuses a borrowed setting that is not as in the `stock` preset, unless `agent` reads it.
-pub(super) fn check(
-    agent: &str,
-    borrowed: &[String],
-    read: Option<&[String]>,
-    [stock, settings]: [&Table; 2],
-) -> Result<()> {
-    let changed = borrowed.iter().filter_map(|key| Some((key, settings.get(key)?)));
-    let mut changed = changed.filter(|&(key, value)| stock.get(key) != Some(value));
+/// Refuses a borrowed setting that is not as in the stock preset, unless it is among those that the agent has `read`.
+pub(super) fn check(recipe: &Recipe, task: &Task, read: Option<&[String]>) -> Result<()> {
+    let Recipe { stock: Some(_), borrowed, .. } = recipe else { return Ok(()) };
+    let (agent, settings) = (recipe.agent_name(), recipe.settings(task));
+    let changed = borrowed.iter().filter(|key| !recipe.is_unedited(task, key));
+    let changed = changed.filter_map(|key| Some((key, settings.get(key)?)));
     let Some(read) = read else {
         for (key, _) in changed.filter(|(_, value)| value.is_bool()) {
             warn(format!(
@@ -39,11 +38,9 @@ pub(super) fn check(
     if let Some(unknown) = read.iter().find(|key| !settings.contains_key(*key)) {
         return Err(Error::unknown(format!("`{agent}` borrows an unknown setting, `{unknown}`"), unknown, borrowed));
     }
-    changed.try_for_each(|(key, value)| {
-        ensure!(
-            read.contains(key),
-            "`{agent}` never reads `{key}`, so {key}={value} would change nothing; leave it out"
-        );
-        Ok(())
-    })
+    for (key, value) in changed {
+        let is_read = read.contains(key);
+        ensure!(is_read, "`{agent}` never reads `{key}`, so {key}={value} would change nothing; leave it out");
+    }
+    Ok(())
 }

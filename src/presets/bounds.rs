@@ -16,10 +16,6 @@ pub(super) struct BoundSettings {
     pub open_huge_bounds: bool,
 }
 
-impl BoundSettings {
-    pub const NEW: Self = Self { open_huge_bounds: true };
-}
-
 /// Gives each task the spaces that its agent is made for. Where that could change none, `settings` lose the setting, so
 /// that it is no part of the run's identity.
 pub(super) fn open<'a>(tasks: impl Iterator<Item = &'a mut Task>, settings: &mut Table) -> Result<()> {

@@ -9,9 +9,9 @@ use super::erased::RunSettings;
 use super::file::Scope;
 use super::model::{Description, Model, is_run_setting};
 use super::players::{self, Learner};
-use super::preset::{initial_dataset, initial_model};
+use super::preset::{DATASET, INITIAL_MODEL};
 use super::recipe::Recipe;
-use super::{GameSettings, Preset, PresetFile, catalog, contradictions};
+use super::{GameSettings, Preset, PresetFile, borrowed, catalog, contradictions};
 use crate::agents::{ActionSupport, Algorithm, Body, Setup};
 use crate::approximation::{CustomTrunk, Device, MAX_THREADS, Role, available_threads};
 use crate::datasets::DatasetFiles;
@@ -70,9 +70,9 @@ struct Draft {
 
 impl Draft {
     fn edit<T: Serialize + DeserializeOwned>(&mut self, edit: impl Fn(&mut T)) -> Result<()> {
-        let before = self.recipe.general().clone();
+        let before = self.recipe.general.clone();
         self.recipe.edit(edit)?;
-        let changed = self.recipe.general().iter().filter(|&(key, value)| before.get(key) != Some(value));
+        let changed = self.recipe.general.iter().filter(|&(key, value)| before.get(key) != Some(value));
         self.stated.extend(changed.map(|(key, _)| key.clone()));
         Ok(())
     }
@@ -80,7 +80,7 @@ impl Draft {
     /// Takes a model's value for each setting that the user has not chosen.
     fn adopt_settings(&mut self, model: &Description) -> Result<()> {
         let is_same_agent = model.preset.rsplit('/').next() == Some(self.recipe.agent_name());
-        let (own, preprocessing) = (self.recipe.general().clone(), to_table(&Preprocessing::default())?);
+        let (own, preprocessing) = (self.recipe.general.clone(), to_table(&Preprocessing::default())?);
         let mut settings = self.recipe.algorithm.former_values(&own);
         settings.extend(model.settings.clone());
         for (key, value) in &settings {
@@ -217,9 +217,8 @@ impl<H> PresetBuilder<H> {
     /// Lays a file's settings over the present ones.
     pub fn file(self, file: &PresetFile) -> Self {
         self.change(|draft| {
-            draft
-                .stated
-                .extend(file.sections.iter().flat_map(|section| section.values.keys()).map(|key| normal_key(key)));
+            let keys = file.sections.iter().flat_map(|section| section.values.keys());
+            draft.stated.extend(keys.map(|key| normal_key(key)));
             draft.has_whole_file |= file.sections.iter().any(|section| draft.recipe.is_whole(&section.values));
             draft.recipe.apply(file)
         })
@@ -272,14 +271,13 @@ impl<H> PresetBuilder<H> {
     }
 
     /// The family of the built-in preset that this builder came from.
-    #[cfg(feature = "cli")]
     pub(crate) fn family(&self) -> Option<super::Family> {
-        self.draft.as_ref().ok()?.recipe.family()
+        self.draft.as_ref().ok()?.recipe.family
     }
 
     pub(super) fn action_support(&self) -> Result<ActionSupport> {
         let recipe = &self.draft.as_ref().map_err(Error::clone)?.recipe;
-        Ok((recipe.algorithm.traits)(recipe.general())?.action_support)
+        Ok((recipe.algorithm.traits)(&recipe.general)?.action_support)
     }
 
     /// The trunks that a saved model has and this builder lacks, if it is of the same preset.
@@ -301,7 +299,7 @@ impl<H> PresetBuilder<H> {
 
     /// The settings for an environment that has no values of its own, as the text of a [`PresetFile`].
     pub fn config(self) -> Result<String> {
-        let (mut settings, for_games) = (self.draft?.recipe.general().clone(), to_table(&GameSettings::default())?);
+        let (mut settings, for_games) = (self.draft?.recipe.general.clone(), to_table(&GameSettings::default())?);
         settings.retain(|key, value| for_games.get(key) != Some(value));
         Ok(settings.to_string())
     }
@@ -330,10 +328,8 @@ impl<H> PresetBuilder<H> {
             contradictions::check(&settings, &trunks, is_chosen)?;
         }
         let learners = players::learners(&recipe, &mut settings, &task)?;
-        ensure!(
-            task.game.is_none() || ranks.count() == 1,
-            "a game for several players cannot be learned over several processes"
-        );
+        let is_game = task.game.is_some();
+        ensure!(!is_game || ranks.count() == 1, "a game for several players cannot be learned over several processes");
         let device = match device_of_rank(device, ranks.local_rank(), Device::gpu_count).resolve()? {
             Device::Cpu if device == Device::Auto && !trunks.is_empty() => Device::TorchCpu,
             resolved => resolved,
@@ -345,15 +341,12 @@ impl<H> PresetBuilder<H> {
             let scale = scale.map_err(|cause| catalog::misfit(name, cause, environment))?;
             let frames = Frames::new(&preprocessing, &task.observation_space)?;
             if !is_stored {
-                recipe.check_borrowed(task, traits.borrowed_settings.as_deref())?;
+                borrowed::check(&recipe, task, traits.borrowed_settings.as_deref())?;
                 if traits.action_support == ActionSupport::Bounded {
                     scale.ensure_bounded(name)?;
                 }
             }
-            ensure!(
-                task.game.is_none() || !traits.is_offline,
-                "`{name}` learns from a dataset, which a game cannot have"
-            );
+            ensure!(!is_game || !traits.is_offline, "`{name}` learns from a dataset, which a game cannot have");
             let rewards = Rewards::new(&preprocessing, traits.common.discount_factor)?;
             let setup = Setup {
                 observation_space: frames.output().clone(),
@@ -378,26 +371,25 @@ impl<H> PresetBuilder<H> {
             setups.push(setup);
         }
         let custom_trunks = setup.trunks.iter().map(|(_, trunk)| trunk.name().to_owned()).collect();
-        let family = recipe.family();
         let description = Description { custom_trunks, preset: recipe.path, task, settings };
-        let origin = weights.map(|model| model.restore(&description, &mut body)).transpose()?;
-        let provenance = origin.map(initial_model).into_iter().chain(dataset.as_ref().map(initial_dataset)).collect();
+        let mut provenance = toml::Table::new();
+        if let Some(model) = weights {
+            let checksum = model.restore(&description, &mut body)?;
+            provenance.insert(INITIAL_MODEL.to_owned(), format!("{checksum:08x}").into());
+        }
         if let Some(dataset) = dataset {
+            provenance.insert(DATASET.to_owned(), format!("{} steps, {:08x}", dataset.steps, dataset.checksum).into());
             dataset.ensure_is_of(&description.task)?;
             body.start_from(dataset)?;
         }
         Ok(Preset {
             description,
-            family,
-            algorithm: recipe.algorithm,
             setup,
             learners: learners.into_iter().zip(setups).collect(),
             steps: run.steps,
             has_stated_budget: stated.contains("steps"),
             schedule_follows_budget,
-            n_envs: traits.common.n_envs,
-            steps_before_learning: traits.steps_before_learning * ranks.count() as u64,
-            is_offline: traits.is_offline,
+            traits,
             provenance,
             body: body.into(),
             builder,
@@ -429,9 +421,7 @@ mod tests {
         assert_eq!(four(Device::Cuda(0), 3), cuda([0, 1, 2, 0]));
         assert_eq!(four(Device::Auto, 4)[1..], cuda([0, 1, 2, 3])[1..]);
         assert_eq!(four(Device::Cuda(2), 4), cuda([2; 4]));
-        assert_eq!(
-            (four(Device::Auto, 0), four(Device::Cpu, 4)),
-            (["auto"; 4].map(String::from), ["cpu"; 4].map(String::from))
-        );
+        assert_eq!(four(Device::Auto, 0), ["auto"; 4]);
+        assert_eq!(four(Device::Cpu, 4), ["cpu"; 4]);
     }
 }

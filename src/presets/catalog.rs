@@ -2,14 +2,14 @@
 
 use std::str::FromStr;
 
-use strum::{Display, IntoStaticStr, VariantArray};
+use strum::{Display, EnumIter, IntoStaticStr, VariantArray};
 
 use super::{AnyAlgorithm, PresetBuilder};
 use crate::environments::EnvironmentFactory;
 use crate::{Error, Result};
 
 /// The presets for one kind of task.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Display, IntoStaticStr, VariantArray)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Display, EnumIter, IntoStaticStr, VariantArray)]
 #[strum(serialize_all = "snake_case")]
 #[non_exhaustive]
 pub enum Family {
@@ -145,8 +145,7 @@ impl FromStr for Family {
     type Err = Error;
 
     fn from_str(name: &str) -> Result<Self> {
-        let choices = Vec::from_iter(Self::ALL.iter().map(|&family| (<&str>::from(family), family)));
-        crate::settings::choose("family", &name.replace('-', "_"), &choices)
+        crate::settings::variant("family", &name.replace('-', "_"))
     }
 }
 

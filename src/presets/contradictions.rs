@@ -2,8 +2,9 @@
 
 use toml::{Table, Value};
 
+use crate::Result;
 use crate::approximation::{CustomTrunk, Role};
-use crate::{Error, Result};
+use crate::error::ensure;
 
 /// Each setting, with the settings that it replaces.
 const REPLACEMENTS: [(&str, &[&str]); 2] =
@@ -16,21 +17,19 @@ pub(super) fn check(settings: &Table, trunks: &[(Role, CustomTrunk)], is_chosen:
         Some(Value::Array(values)) => !values.is_empty(),
         other => other.and_then(Value::as_bool).unwrap_or(false),
     };
-    let refuse = |winner: String, replaced: &[&str]| match replaced.iter().find(|key| is_on(key) && is_chosen(key)) {
-        Some(key) => {
-            let off = if settings[*key].is_bool() { "false" } else { "[]" };
-            Err(Error::invalid(format!(
-                "{winner} takes the place of `{key}`, and both are given; leave one out, or set {key}={off}"
-            )))
-        }
-        None => Ok(()),
-    };
     // A trunk for the actor alone, or for the critic alone, leaves those settings to the other.
-    if let Some((_, trunk)) = trunks.iter().find(|(role, _)| *role == Role::Both) {
-        refuse(format!("the trunk `{}`", trunk.name()), &REPLACED_BY_A_TRUNK)?;
+    let trunk = trunks.iter().find(|(role, _)| *role == Role::Both);
+    let trunk = trunk.map(|(_, trunk)| (format!("the trunk `{}`", trunk.name()), &REPLACED_BY_A_TRUNK[..]));
+    let others =
+        REPLACEMENTS.iter().filter(|(key, _)| is_on(key)).map(|&(key, replaced)| (format!("`{key}`"), replaced));
+    for (winner, replaced) in trunk.into_iter().chain(others) {
+        for key in replaced {
+            let off = if settings.get(*key).is_some_and(Value::is_bool) { "false" } else { "[]" };
+            ensure!(
+                !(is_on(key) && is_chosen(key)),
+                "{winner} takes the place of `{key}`, and both are given; leave one out, or set {key}={off}"
+            );
+        }
     }
-    REPLACEMENTS
-        .iter()
-        .filter(|(key, _)| is_on(key))
-        .try_for_each(|(key, replaced)| refuse(format!("`{key}`"), replaced))
+    Ok(())
 }

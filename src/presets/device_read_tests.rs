@@ -26,12 +26,9 @@ fn reads(task: &str, agent: &str, settings: &[&str]) -> (u64, u64, u64) {
 
 #[test]
 fn q_learners_wait_once_to_act_and_once_for_an_update() {
+    let settings = ["replay_start_size=8", "minibatch_size=2", "exploration=0"];
     for agent in ["dqn", "ddqn", "c51", "rainbow", "qrdqn", "iqn"] {
-        assert_eq!(
-            reads("Catch", agent, &["replay_start_size=8", "minibatch_size=2", "exploration=0"]),
-            (1, 6, 6),
-            "{agent}"
-        );
+        assert_eq!(reads("Catch", agent, &settings), (1, 6, 6), "{agent}");
     }
 }
 
@@ -49,11 +46,8 @@ fn a_rollout_adds_one_wait_for_the_values_of_its_last_states() {
 /// Actions are drawn on the host, between the actor's pass and the critic's.
 #[test]
 fn continuous_off_policy_agents_wait_five_times_for_an_update() {
+    let settings = ["replay_start_size=8", "minibatch_size=2"];
     for agent in ["ddpg", "sac"] {
-        assert_eq!(
-            reads("Pendulum-v1", agent, &["replay_start_size=8", "minibatch_size=2"]),
-            (1, 5 * 24, 24),
-            "{agent}"
-        );
+        assert_eq!(reads("Pendulum-v1", agent, &settings), (1, 5 * 24, 24), "{agent}");
     }
 }

@@ -30,6 +30,7 @@ pub(super) struct ErasedAlgorithm {
 }
 
 /// What an algorithm says of itself, under some settings.
+#[derive(Debug)]
 pub(super) struct Traits {
     pub common: CommonHyperparameters,
     pub action_support: ActionSupport,
@@ -85,10 +86,8 @@ pub(super) fn flatten(others: &Table, hyperparameters: &impl Algorithm) -> Resul
         to_table(&from_table::<BoundSettings>(others)?)?,
     ];
     for (key, value) in [run, to_table(hyperparameters)?].into_iter().chain(rest).flatten() {
-        ensure!(
-            flat.insert(key.clone(), value).is_none(),
-            "a hyperparameter cannot be called `{key}`: every preset has that setting"
-        );
+        let is_new = flat.insert(key.clone(), value).is_none();
+        ensure!(is_new, "a hyperparameter cannot be called `{key}`: every preset has that setting");
     }
     Ok(flat)
 }

@@ -86,10 +86,8 @@ impl PresetFile {
 
     /// The options that the file gives for the environment of this name, each as `key=value`.
     pub fn environment_options(&self, name: &str) -> Vec<String> {
-        let own = self
-            .sections
-            .iter()
-            .filter(|section| matches!(&section.scope, Scope::Environment(key) if same_name(key, name)));
+        let is_own = |section: &&Section| matches!(&section.scope, Scope::Environment(key) if same_name(key, name));
+        let own = self.sections.iter().filter(is_own);
         own.flat_map(|section| &section.options).map(|(key, value)| format!("{key}={value}")).collect()
     }
 

@@ -29,6 +29,7 @@ mod schedules;
 pub use builder::{AnyAlgorithm, PresetBuilder};
 pub use catalog::{Family, atari, classic_control, continuous, named, pixels, robotics};
 pub use file::PresetFile;
+pub(crate) use model::task_of_model;
 pub(crate) use players::GameSettings;
 pub use preset::Preset;
-pub(crate) use saving::find_builder;
+pub(crate) use saving::{AnyBuilder, find_builder};

@@ -6,11 +6,11 @@ use serde::{Deserialize, Serialize};
 use toml::Table;
 
 use crate::agents::Body;
-use crate::checkpoint::{Scope, Snapshot};
+use crate::checkpoint::{OpenFile, Scope, Snapshot};
 use crate::environments::Task;
 use crate::error::ensure;
 use crate::host::by_interface;
-use crate::run_files::MODEL_FILE;
+use crate::run_files::{CHECKPOINT_FOLDER, MODEL_FILE};
 use crate::{Error, Result};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -31,17 +31,8 @@ pub(super) struct Model {
 }
 
 impl Model {
-    pub fn snapshot(description: &Description, body: &mut Body) -> Result<Snapshot> {
-        Snapshot::within(Scope::Model, body)?.described(description)
-    }
-
-    /// A run's folder stands for its latest model.
     pub fn read(path: &Path) -> Result<Self> {
-        let (folder, path) = (path.display(), if path.is_dir() { path.join(MODEL_FILE) } else { path.to_owned() });
-        ensure!(
-            path.exists() || !path.with_file_name("checkpoint").is_dir() || !path.ends_with(MODEL_FILE),
-            "the run in {folder} has no model yet; one is written with each checkpoint after the first step"
-        );
+        let path = model_file(path)?;
         Self::of(Snapshot::load(&path)?, path)
     }
 
@@ -59,23 +50,16 @@ impl Model {
     /// Puts the weights into the agent that `description` describes, and returns their checksum.
     pub fn restore(self, description: &Description, body: &mut Body) -> Result<u32> {
         let Self { path, description: saved, weights } = self;
-        ensure!(
-            saved.task.is_shaped_like(&description.task),
-            "{} is for {}, but this is {}",
-            path.display(),
-            saved.task,
-            description.task
-        );
-        if let Some(difference) = saved.task.change_of_meaning(&description.task) {
+        let (path, task) = (path.display(), &description.task);
+        ensure!(saved.task.is_shaped_like(task), "{path} is for {}, but this is {task}", saved.task);
+        if let Some(difference) = saved.task.change_of_meaning(task) {
             return Err(Error::invalid(format!(
-                "{} would act otherwise on this task: {difference}; give the task the spaces that the model had",
-                path.display()
+                "{path} would act otherwise on this task: {difference}; give the task the spaces that the model had"
             )));
         }
         ensure!(
             saved.custom_trunks == description.custom_trunks,
-            "{} was saved with the custom trunks {:?}, and this agent has {:?}; {}",
-            path.display(),
+            "{path} was saved with the custom trunks {:?}, and this agent has {:?}; {}",
             saved.custom_trunks,
             description.custom_trunks,
             by_interface(
@@ -85,7 +69,7 @@ impl Model {
             )
         );
         let checksum = weights.checksum();
-        let mut misfit = format!("{}, a model of {}, does not fit this agent", path.display(), saved.preset);
+        let mut misfit = format!("{path}, a model of {}, does not fit this agent", saved.preset);
         let differences =
             Vec::from_iter(saved.settings.iter().filter(|(key, _)| !is_run_setting(key)).filter_map(|(key, there)| {
                 let here = description.settings.get(key).filter(|&here| here != there)?;
@@ -97,6 +81,24 @@ impl Model {
         weights.restore(body).map_err(|error| error.context(misfit))?;
         Ok(checksum)
     }
+}
+
+/// A run's folder stands for its latest model.
+fn model_file(path: &Path) -> Result<PathBuf> {
+    let (folder, path) = (path.display(), if path.is_dir() { path.join(MODEL_FILE) } else { path.to_owned() });
+    ensure!(
+        path.exists() || !path.with_file_name(CHECKPOINT_FOLDER).is_dir() || !path.ends_with(MODEL_FILE),
+        "the run in {folder} has no model yet; one is written with each checkpoint after the first step"
+    );
+    Ok(path)
+}
+
+/// The task of a model, whose weights are checked for damage and never held in memory.
+pub(crate) fn task_of_model(path: &Path) -> Result<Task> {
+    let path = model_file(path)?;
+    let file = OpenFile::new(&path)?;
+    file.verify()?;
+    Ok(Model::of(file.snapshot, path)?.description.task)
 }
 
 /// Whether a setting belongs to one run, and so does not come along with its model.

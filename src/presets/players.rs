@@ -6,7 +6,7 @@ use toml::{Table, Value};
 use super::bounds::{self, OPEN_HUGE_BOUNDS};
 use super::erased::ErasedAlgorithm;
 use super::recipe::Recipe;
-use super::{Preset, catalog, file::Scope};
+use super::{catalog, file::Scope};
 use crate::environments::{EnvironmentFactory, Game, Task, VectorEnvironment};
 use crate::error::ensure;
 use crate::policies::Seats;
@@ -66,9 +66,9 @@ impl Default for GameSettings {
 
 /// What one agent of a run is made from.
 #[derive(Clone, Debug)]
-pub(super) struct Learner {
+pub(crate) struct Learner {
     pub name: String,
-    pub algorithm: ErasedAlgorithm,
+    pub(super) algorithm: ErasedAlgorithm,
     pub settings: Table,
     pub task: Task,
 }
@@ -76,13 +76,6 @@ pub(super) struct Learner {
 impl Learner {
     fn new(recipe: &Recipe, settings: Table, task: Task) -> Self {
         Self { name: recipe.agent_name().to_owned(), algorithm: recipe.algorithm, settings, task }
-    }
-}
-
-impl Preset {
-    /// The number of agents: one, or in a game one for each player.
-    pub(crate) fn agents(&self) -> usize {
-        self.learners.len()
     }
 }
 
@@ -164,25 +157,18 @@ impl GameSettings {
     }
 
     fn shares(&self, game: &Game) -> Result<bool> {
+        let has_one_agent = self.player_agents.is_empty();
         if self.share_agent != Sharing::Is(true) {
-            return Ok(self.share_agent == Sharing::Auto
-                && game.odd_player().is_none()
-                && self.player_agents.is_empty());
+            return Ok(self.share_agent == Sharing::Auto && game.odd_player().is_none() && has_one_agent);
         }
-        ensure!(
-            self.player_agents.is_empty(),
-            "`share_agent` leaves no player an agent of its own, in `player_agents`"
-        );
+        ensure!(has_one_agent, "`share_agent` leaves no player an agent of its own, in `player_agents`");
         let Some(odd) = game.odd_player() else { return Ok(true) };
         let [first, odd] = [&game.players[0], odd].map(|seat| {
-            format!(
-                "`{}` has observations of {} and actions of {}",
-                seat.name, seat.task.observation_space, seat.task.action_space
-            )
+            let Task { observation_space, action_space, .. } = &seat.task;
+            format!("`{}` has observations of {observation_space} and actions of {action_space}", seat.name)
         });
-        Err(Error::invalid(format!(
-            "`share_agent` needs players with the same spaces, but {first}, and {odd}; leave it out"
-        )))
+        let cause = format!("`share_agent` needs players with the same spaces, but {first}, and {odd}; leave it out");
+        Err(Error::invalid(cause))
     }
 }
 
@@ -198,11 +184,14 @@ fn other_learner(recipe: &Recipe, run: &Table, task: Task, own: Option<&mut Valu
     };
     let agent = changes.remove(AGENT).map(|name| name.as_str().map_or_else(|| name.to_string(), str::to_owned));
     let mut recipe = match &agent {
-        // A run stores its players' presets by their whole paths.
-        Some(path) if path.contains('/') => (catalog::entry(path)?.builder)().recipe().map(Recipe::into_stored)?,
+        Some(path) if path.contains('/') => (catalog::entry(path)?.builder)().recipe()?,
         Some(name) => catalog::named(name, &EnvironmentFactory::stand_in(task.clone()))?.recipe()?,
         None => recipe.clone(),
     };
+    // A run stores its players' presets by their whole paths.
+    if agent.as_ref().is_some_and(|path| path.contains('/')) {
+        recipe.forget_added_settings();
+    }
     let shared = to_table(&GameSettings::default())?;
     let is_shared = |key: &str| RUN_SETTINGS.contains(&key) || shared.contains_key(key);
     for (key, value) in &changes {

@@ -3,52 +3,39 @@ use std::path::PathBuf;
 
 use toml::Table;
 
-use super::erased::ErasedAlgorithm;
+use super::erased::Traits;
 use super::model::Description;
 use super::players::Learner;
 use super::{AnyAlgorithm, Family, GameSettings, PresetBuilder, catalog};
 use crate::agents::{Body, Setup};
 use crate::approximation::Device;
-use crate::checkpoint::{Footprint, Scope, Snapshot};
-use crate::datasets::DatasetFiles;
+use crate::checkpoint::{Scope, Snapshot};
 use crate::environments::{EnvironmentFactory, Task};
 use crate::error::ensure;
 use crate::host::by_interface;
 use crate::policies::{Policy, Preprocessing, TestAgent};
 use crate::{Error, Ranks, Result};
 
-const INITIAL_MODEL: &str = "initial_model";
-const DATASET: &str = "dataset";
+pub(super) const INITIAL_MODEL: &str = "initial_model";
+pub(super) const DATASET: &str = "dataset";
 const EARLIER_TRAINING: &str = "earlier_training";
-
-pub(super) fn initial_model(checksum: u32) -> (String, toml::Value) {
-    (INITIAL_MODEL.to_owned(), format!("{checksum:08x}").into())
-}
-
-pub(super) fn initial_dataset(DatasetFiles { steps, checksum, .. }: &DatasetFiles) -> (String, toml::Value) {
-    (DATASET.to_owned(), format!("{steps} steps, {checksum:08x}").into())
-}
 
 /// An agent, with the settings that it was made from.
 #[derive(Debug)]
 pub struct Preset {
     pub(super) description: Description,
-    pub(super) family: Option<Family>,
-    pub(super) algorithm: ErasedAlgorithm,
-    pub(super) setup: Setup,
+    pub(super) traits: Traits,
+    pub(crate) setup: Setup,
     /// What the agent is made from, and then each other player's if it has its own.
-    pub(super) learners: Vec<(Learner, Setup)>,
+    pub(crate) learners: Vec<(Learner, Setup)>,
     pub(super) steps: u64,
     /// Whether `steps` is the user's, and not the preset's default.
     pub(crate) has_stated_budget: bool,
     pub(crate) schedule_follows_budget: bool,
-    pub(super) n_envs: usize,
-    pub(super) steps_before_learning: u64,
-    pub(super) is_offline: bool,
     /// What tells this run from others with the same settings, such as the model that it started from.
     pub(super) provenance: Table,
     /// Saving shares its walk with loading, so it needs `&mut` even though it changes nothing.
-    pub(super) body: RefCell<Body>,
+    pub(crate) body: RefCell<Body>,
     /// Loads a model of the same algorithm and trunks.
     pub(super) builder: PresetBuilder<AnyAlgorithm>,
     /// While a resumed program is behind its run, the file of the model that it had at that point, or why there is none.
@@ -56,7 +43,7 @@ pub struct Preset {
     /// Whether the present model has been saved, tested or copied since this was last cleared.
     pub(crate) model_was_read: Cell<bool>,
     /// Whether the weights may have been changed through [`agent_mut`](Self::agent_mut).
-    pub(super) was_borrowed_mutably: bool,
+    pub(crate) was_borrowed_mutably: bool,
 }
 
 impl Preset {
@@ -95,7 +82,7 @@ impl Preset {
 
     /// The family of the built-in preset that this one was made from, if any.
     pub fn family(&self) -> Option<Family> {
-        self.family
+        self.builder.family()
     }
 
     /// Where the networks run, which is never [`Device::Auto`].
@@ -130,22 +117,12 @@ impl Preset {
 
     /// The number of parallel environments in training. Where the players of a game share the agent and move at once, each counts.
     pub fn n_envs(&self) -> usize {
-        self.n_envs
+        self.traits.common.n_envs
     }
 
     /// Whether the agent learns from a [dataset](PresetBuilder::dataset) alone. Its steps are then rounds of updates.
     pub fn is_offline(&self) -> bool {
-        self.is_offline
-    }
-
-    /// The steps that the replay buffer has been given, with a dataset's, once the agent has taken `steps`.
-    pub(crate) fn steps_seen(&self, steps: u64) -> u64 {
-        let given = self.body.borrow().dataset().map_or(0, |dataset| dataset.steps);
-        if self.is_offline { given } else { given.saturating_add(steps) }
-    }
-
-    pub(crate) fn dataset_path(&self) -> Option<PathBuf> {
-        self.body.borrow().dataset().and_then(|dataset| std::path::absolute(&dataset.path).ok())
+        self.traits.is_offline
     }
 
     /// Refuses to take a run's first step without the dataset that it needs.
@@ -156,7 +133,7 @@ impl Preset {
             has_one || !self.provenance.contains_key(DATASET),
             "this run had not yet read its dataset, which is no longer where it was; start it again with {option}"
         );
-        ensure!(has_one || !self.is_offline, "`{name}` learns from a dataset; give one with {option}");
+        ensure!(has_one || !self.traits.is_offline, "`{name}` learns from a dataset; give one with {option}");
         Ok(())
     }
 
@@ -187,31 +164,15 @@ impl Preset {
 
     /// The agent first updates when its run has more steps than this.
     pub(crate) fn steps_before_learning(&self) -> u64 {
-        self.steps_before_learning
-    }
-
-    /// The bytes of one observation, as the environment gives it or as the agent sees it, whichever is more.
-    pub(crate) fn observation_bytes(&self) -> usize {
-        self.task().observation_space.bytes_each().max(self.setup.observation_space.bytes_each())
-    }
-
-    /// Lets hindsight ask this environment for rewards, which a preset that was loaded from a model could not.
-    pub(crate) fn ask_for_goals(&self, environment: &EnvironmentFactory) {
-        if let Ok(rewards) = &self.setup.goal_rewards {
-            rewards.ask(environment);
-        }
+        self.traits.steps_before_learning * self.ranks().count() as u64
     }
 
     pub(crate) fn is_built_in(&self) -> bool {
         catalog::entry(&self.description.preset).is_ok()
     }
 
-    /// A checksum of the weights, if they may be other than the settings and the seed would make them.
-    pub(crate) fn edited_weights(&self) -> Result<Option<u32>> {
-        if !self.was_borrowed_mutably {
-            return Ok(None);
-        }
-        Ok(Some(Snapshot::within(Scope::Model, &mut *self.body.borrow_mut())?.checksum()))
+    pub(crate) fn weights_checksum(&self) -> Result<String> {
+        Ok(format!("{:08x}", Snapshot::within(Scope::Model, &mut *self.body.borrow_mut())?.checksum()))
     }
 
     /// Whether the preset runs code of the user's: an algorithm, or a trunk.
@@ -221,7 +182,7 @@ impl Preset {
 
     /// Each setting that older runs lack, with the value that they ran under.
     pub(crate) fn former_values(&self) -> Table {
-        self.algorithm.former_values(&self.description.settings)
+        self.learners[0].0.algorithm.former_values(&self.description.settings)
     }
 
     /// Takes on what a stored run's identity says of the weights and the dataset that it began with.
@@ -244,10 +205,9 @@ impl Preset {
         if let ranks @ 2.. = self.ranks().count() {
             settings.insert("ranks".to_owned(), (ranks as i64).into());
         }
-        let mut body = self.body.borrow_mut();
-        if body.steps() > 0 {
-            let checksum = Snapshot::within(Scope::Model, &mut *body)?.checksum();
-            settings.insert(EARLIER_TRAINING.to_owned(), format!("{} steps, {checksum:08x}", body.steps()).into());
+        let steps = self.body.borrow().steps();
+        if steps > 0 {
+            settings.insert(EARLIER_TRAINING.to_owned(), format!("{steps} steps, {}", self.weights_checksum()?).into());
         }
         Ok(settings)
     }
@@ -256,25 +216,17 @@ impl Preset {
         &self.description.task
     }
 
-    pub(crate) fn footprint(&self) -> Result<Footprint> {
-        Footprint::of(&mut *self.body.borrow_mut())
-    }
-
     /// Makes the present weights part of what tells this run from others, as those of `weights_from` are.
     pub(crate) fn mark_as_pretrained(&mut self) -> Result<()> {
-        self.provenance.extend([initial_model(Snapshot::within(Scope::Model, self.body.get_mut())?.checksum())]);
+        self.provenance.insert(INITIAL_MODEL.to_owned(), self.weights_checksum()?.into());
         Ok(())
     }
 
     pub(crate) fn check_fits(&self, environment: &EnvironmentFactory) -> Result<()> {
         let [own, other] = [self.task(), environment.task()]
             .map(|task| task.game.as_ref().map(|game| (game.players.len(), game.has_rows_for_all(), game.is_duel())));
-        ensure!(
-            own == other,
-            "the agent is for {}, and {} has other players or rules",
-            self.task().environment,
-            environment.name()
-        );
+        let task = &self.task().environment;
+        ensure!(own == other, "the agent is for {task}, and {} has other players or rules", environment.name());
         environment.check_spaces(&self.task().observation_space, &self.task().action_space)?;
         environment.check_meaning(self.task())
     }

@@ -21,15 +21,16 @@ use crate::settings::{assign, from_table, to_table};
 pub(super) struct Recipe {
     /// As in `atari/dqn`; a custom algorithm has a bare name.
     pub path: String,
-    /// The preset's path before any change of algorithm.
-    origin: String,
+    /// The family of the built-in preset that these settings came from.
+    pub family: Option<Family>,
     pub algorithm: ErasedAlgorithm,
-    general: Table,
+    /// The settings for a task that has no values of its own.
+    pub general: Table,
     variants: Vec<Variant>,
     /// The built-in preset that these settings came from, before any edit.
-    stock: Option<Arc<Self>>,
+    pub stock: Option<Arc<Self>>,
     /// The settings of that preset's algorithm, once another has taken its place.
-    borrowed: Vec<String>,
+    pub borrowed: Vec<String>,
 }
 
 /// The settings for an environment, for a kind of task, or for an environment if it is of that kind.
@@ -53,11 +54,12 @@ impl Variant {
 impl Recipe {
     pub fn new<H: Algorithm>(path: &str, hyperparameters: &H) -> Result<Self> {
         let run = RunSettings { seed: 0, steps: 100_000, schedule_steps: 0 };
-        let common = [to_table(&run)?, to_table(&GameSettings::default())?, to_table(&BoundSettings::NEW)?];
+        let bounds = BoundSettings { open_huge_bounds: true };
+        let common = [to_table(&run)?, to_table(&GameSettings::default())?, to_table(&bounds)?];
         let general = flatten(&common.into_iter().flatten().collect(), hyperparameters)?;
         Ok(Self {
             path: path.to_owned(),
-            origin: path.to_owned(),
+            family: path.split_once('/').and_then(|(family, _)| family.parse().ok()),
             algorithm: ErasedAlgorithm::of::<H>(),
             general,
             variants: Vec::new(),
@@ -76,11 +78,6 @@ impl Recipe {
 
     pub fn agent_name(&self) -> &str {
         self.path.rsplit('/').next().unwrap_or_default()
-    }
-
-    /// The family of the built-in preset that these settings came from.
-    pub fn family(&self) -> Option<Family> {
-        self.origin.split_once('/')?.0.parse().ok()
     }
 
     /// Puts another algorithm in the place of this one, and keeps the settings of the run and of preprocessing.
@@ -163,26 +160,9 @@ impl Recipe {
         self.tables().for_each(|table| table.extend(former.clone()));
     }
 
-    pub fn into_stored(mut self) -> Self {
-        self.forget_added_settings();
-        self
-    }
-
-    /// Refuses a change to a stock algorithm's setting that is not among those that the agent has `read`.
-    pub fn check_borrowed(&self, task: &Task, read: Option<&[String]>) -> Result<()> {
-        let Some(stock) = &self.stock else { return Ok(()) };
-        let tables = [stock.settings(task), self.settings(task)];
-        borrowed::check(self.agent_name(), &self.borrowed, read, tables)
-    }
-
     /// Whether a setting has, for this task, the value that the built-in preset gave it.
     pub fn is_unedited(&self, task: &Task, key: &str) -> bool {
         self.stock.as_ref().is_some_and(|stock| stock.settings(task).get(key) == self.settings(task).get(key))
-    }
-
-    /// The settings for a task that has no values of its own.
-    pub fn general(&self) -> &Table {
-        &self.general
     }
 
     pub fn settings(&self, task: &Task) -> &Table {
@@ -191,11 +171,8 @@ impl Recipe {
             variant.kind.is_none_or(|kind| TaskKind::of(task) == Some(kind))
                 && (variant.environment.is_none() || variant.is_in(&own))
         };
-        let narrowest = self
-            .variants
-            .iter()
-            .filter(applies)
-            .max_by_key(|variant| (variant.environment.is_some(), variant.kind.is_some()));
+        let narrowness = |variant: &&Variant| (variant.environment.is_some(), variant.kind.is_some());
+        let narrowest = self.variants.iter().filter(applies).max_by_key(narrowness);
         narrowest.map_or(&self.general, |variant| &variant.table)
     }
 }

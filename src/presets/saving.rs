@@ -4,20 +4,16 @@ use std::path::Path;
 
 use super::model::Model;
 use super::{AnyAlgorithm, Preset, PresetBuilder, catalog};
-#[cfg(all(feature = "cli", unix))]
-use crate::checkpoint::Snapshot;
-use crate::checkpoint::{Scope, write_atomically};
-use crate::environments::Task;
+use crate::checkpoint::{Scope, Snapshot, write_atomically};
 use crate::run_files::check_overwrite;
 use crate::{Device, Error, Ranks, Result};
 
-/// The builder of a stored `preset`, from among `own` or else the built-in ones. `add_trunk` is given the name of each
-/// of its `trunks` that the builder lacks.
-pub(crate) fn find_builder(
-    (preset, trunks): (&str, &[String]),
-    own: &[PresetBuilder<AnyAlgorithm>],
-    add_trunk: impl Fn(PresetBuilder<AnyAlgorithm>, &str) -> Result<PresetBuilder<AnyAlgorithm>>,
-) -> Result<PresetBuilder<AnyAlgorithm>> {
+pub(crate) type AnyBuilder = PresetBuilder<AnyAlgorithm>;
+/// Adds the trunk of a name to a builder that lacks it.
+type AddTrunk<'a> = &'a dyn Fn(AnyBuilder, &str) -> Result<AnyBuilder>;
+
+/// The builder of a stored preset, from among `own` or else the built-in ones.
+pub(crate) fn find_builder(preset: &str, trunks: &[String], own: &[AnyBuilder], add: AddTrunk) -> Result<AnyBuilder> {
     let mut known = own.iter().cloned().chain(catalog::entry(preset).map(|entry| (entry.builder)()));
     let custom = || {
         Error::invalid(format!(
@@ -27,7 +23,7 @@ pub(crate) fn find_builder(
     };
     let found = known.find_map(|builder| Some((builder.trunks_lacking(preset, trunks)?, builder)));
     let (lacking, builder) = found.ok_or_else(custom)?;
-    lacking.iter().try_fold(builder, |builder, name| add_trunk(builder, name))
+    lacking.iter().try_fold(builder, |builder, name| add(builder, name))
 }
 
 impl Preset {
@@ -38,38 +34,36 @@ impl Preset {
         check_overwrite(path, Some(Scope::Model))?;
         let Some(earlier) = self.earlier_model.clone().transpose()? else {
             self.model_was_read.set(true);
-            return self.write_model(path);
+            return self.present_model()?.save(path);
         };
         let bytes = std::fs::read(&earlier).map_err(|cause| Error::io("read", &earlier, cause))?;
         if std::fs::read(path).is_ok_and(|there| there == bytes) { Ok(()) } else { write_atomically(path, &bytes) }
     }
 
-    /// Writes the present model, as one of a run's own files.
-    pub(crate) fn write_model(&self, path: &Path) -> Result<()> {
-        Model::snapshot(&self.description, &mut self.body.borrow_mut())?.save(path)
+    /// The present model, whatever point a resumed program has come to.
+    pub(crate) fn present_model(&self) -> Result<Snapshot> {
+        Snapshot::within(Scope::Model, &mut *self.body.borrow_mut())?.described(&self.description)
     }
 
     /// The bytes that [`save`](Self::save) writes.
     #[cfg(all(feature = "cli", unix))]
     pub(crate) fn to_bytes(&self) -> Result<Vec<u8>> {
-        self.read_model(|preset| Model::snapshot(&preset.description, &mut preset.body.borrow_mut())?.to_bytes())
+        self.read_model(|preset| preset.present_model()?.to_bytes())
     }
 
     #[cfg(all(feature = "cli", unix))]
     pub(crate) fn from_bytes(bytes: &[u8]) -> Result<Self> {
         let model = Model::of(Snapshot::from_bytes(bytes)?, "the model".into())?;
-        Self::of_model(model, Device::Cpu, &[], |builder, _| Ok(builder))
+        builder_of(model, &[], &|builder, _| Ok(builder))?.build()
     }
 
     /// Calls `read` on the preset as the user's program has trained it so far.
     pub(super) fn read_model<T>(&self, read: impl FnOnce(&Self) -> Result<T>) -> Result<T> {
-        match self.load_earlier_model() {
-            Some(earlier) => read(&earlier?),
-            None => {
-                self.model_was_read.set(true);
-                read(self)
-            }
+        if let Some(earlier) = self.load_earlier_model() {
+            return read(&earlier?);
         }
+        self.model_was_read.set(true);
+        read(self)
     }
 
     pub(crate) fn load_earlier_model(&self) -> Option<Result<Self>> {
@@ -91,23 +85,14 @@ impl Preset {
     pub(crate) fn load_among(
         path: &Path,
         device: Device,
-        own: &[PresetBuilder<AnyAlgorithm>],
-        add_trunk: impl Fn(PresetBuilder<AnyAlgorithm>, &str) -> Result<PresetBuilder<AnyAlgorithm>>,
+        own: &[AnyBuilder],
+        add_trunk: impl Fn(AnyBuilder, &str) -> Result<AnyBuilder>,
     ) -> Result<Self> {
-        Self::of_model(Model::read(path)?, device, own, add_trunk)
+        builder_of(Model::read(path)?, own, &add_trunk)?.device(device).build()
     }
+}
 
-    fn of_model(
-        model: Model,
-        device: Device,
-        own: &[PresetBuilder<AnyAlgorithm>],
-        add_trunk: impl Fn(PresetBuilder<AnyAlgorithm>, &str) -> Result<PresetBuilder<AnyAlgorithm>>,
-    ) -> Result<Self> {
-        let builder = find_builder((&model.description.preset, &model.description.custom_trunks), own, add_trunk);
-        builder.map_err(|error| model.in_context(error))?.device(device).model(Ok(model)).build()
-    }
-
-    pub(crate) fn task_of_model(path: &Path) -> Result<Task> {
-        Ok(Model::read(path)?.description.task)
-    }
+fn builder_of(model: Model, own: &[AnyBuilder], add_trunk: AddTrunk) -> Result<AnyBuilder> {
+    let builder = find_builder(&model.description.preset, &model.description.custom_trunks, own, add_trunk);
+    Ok(builder.map_err(|error| model.in_context(error))?.model(Ok(model)))
 }

@@ -13,9 +13,8 @@ impl Preset {
         !self.is_built_in() || self.task().game.is_some() || self.description.settings.values().any(has_percentage)
     }
 
-    pub(crate) fn final_learning_rate(&self) -> Result<f64> {
-        let common = (self.algorithm.traits)(&self.description.settings)?.common;
-        Ok(common.learning_rate_at(self.schedule_steps(), &self.setup))
+    pub(crate) fn ends_at_learning_rate_zero(&self) -> bool {
+        self.traits.common.learning_rate_at(self.schedule_steps(), &self.setup) == 0.0
     }
 
     pub(crate) fn set_budget(&mut self, steps: u64) {
@@ -39,9 +38,6 @@ impl Preset {
 
     /// Gives the schedules another length, and keeps all the agents' state.
     pub(crate) fn set_schedule_steps(&mut self, steps: u64) -> Result<()> {
-        if steps == self.setup.schedule_steps {
-            return Ok(());
-        }
         for (player, mut former) in self.replace_agents(steps)?.into_iter().enumerate() {
             let agent = self.body.get_mut().of_player(player).parts().1;
             // A replay buffer may take gigabytes, so it is moved across, and an empty one stands in for it in the snapshot.

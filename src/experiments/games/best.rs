@@ -6,7 +6,6 @@ use crate::Result;
 use crate::agents::Body;
 use crate::checkpoint::{Archive, Checkpoint};
 use crate::environments::Episode;
-use crate::experiments::evaluation::evaluate_until;
 use crate::experiments::{Evaluation, Experiment, Listener};
 use crate::policies::TestAgent;
 use crate::random::derive_seed;
@@ -17,14 +16,8 @@ const MATCH_EXPLORATION: f64 = 0.1;
 /// The best model of a run of self-play.
 pub(super) struct BestAgent {
     /// Until one has been chosen, this is only what a checkpoint is loaded into.
-    agent: TestAgent,
-    is_chosen: bool,
-}
-
-impl BestAgent {
-    pub fn new(body: &Body) -> Result<Self> {
-        Ok(Self { agent: contestant(body)?, is_chosen: false })
-    }
+    pub agent: TestAgent,
+    pub is_chosen: bool,
 }
 
 impl Checkpoint for BestAgent {
@@ -34,7 +27,7 @@ impl Checkpoint for BestAgent {
     }
 }
 
-fn contestant(body: &Body) -> Result<TestAgent> {
+pub(super) fn contestant(body: &Body) -> Result<TestAgent> {
     let mut agent = body.test_agent()?;
     agent.set_epsilon(MATCH_EXPLORATION)?;
     Ok(agent)
@@ -47,10 +40,8 @@ fn paired(own: &Evaluation, mirrored: &Evaluation) -> Evaluation {
         total_reward: (own.total_reward - other.total_reward) / 2.0,
         length: own.length.midpoint(other.length),
     };
-    Evaluation {
-        episodes: own.episodes.iter().zip(&mirrored.episodes).map(mean).collect(),
-        details: Default::default(),
-    }
+    let episodes = own.episodes.iter().zip(&mirrored.episodes).map(mean).collect();
+    Evaluation { episodes, details: Default::default() }
 }
 
 impl Experiment {
@@ -64,18 +55,12 @@ impl Experiment {
     ) -> Result<Ordering> {
         let gain = self.run.record.best_mean.map_or(f64::INFINITY, |best| evaluation.mean() - best);
         let mut order = gain.partial_cmp(&0.0).unwrap_or(Ordering::Less);
-        let (seed, threads, steps) = (self.preset().seed(), self.preset().threads(), self.run.steps());
-        let Some(best) = self.run.games.as_mut().and_then(|games| games.best.as_mut()) else {
-            return Ok(order);
-        };
-        let candidate = contestant(self.run.preset.agent_mut())?;
+        let Some(best) = self.run.games.as_ref().and_then(|games| games.best.as_ref()) else { return Ok(order) };
+        let (candidate, steps) = (contestant(&self.preset().body.borrow())?, self.run.steps());
         if best.is_chosen && gain.is_finite() {
-            let (environment, seed) = (&self.eval_environment, derive_seed(seed, "match", steps));
+            let seed = derive_seed(self.preset().seed(), "match", steps);
             let play = |one: &TestAgent, other: &TestAgent| {
-                let players = one.try_clone()?.against(other.try_clone()?);
-                signals.waiting(0.0, || {
-                    evaluate_until(&players, environment, episodes, seed, threads, &|| signals.check())
-                })
+                self.play(&one.try_clone()?.against(other.try_clone()?), episodes, seed, signals)
             };
             let result = paired(&play(&candidate, &best.agent)?, &play(&best.agent, &candidate)?);
             self.run.logs.evaluation(steps, "eval_against_best", &result)?;
@@ -83,8 +68,8 @@ impl Experiment {
             let luck = result.std() / (result.episodes.len() as f64).sqrt();
             order = if gain + result.mean() > luck { Ordering::Greater } else { Ordering::Less };
         }
-        if order.is_ge() {
-            *best = BestAgent { agent: candidate, is_chosen: true };
+        if let Some(games) = self.run.games.as_mut().filter(|_| order.is_ge()) {
+            games.best = Some(BestAgent { agent: candidate, is_chosen: true });
         }
         Ok(order)
     }

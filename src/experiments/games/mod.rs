@@ -12,10 +12,9 @@ use crate::environments::{Episode, Game, GameMonitor, Info};
 /// number of turns. Its `info` is that player's or the first one's last, with each player's return.
 pub(super) fn result(game: &Game, monitor: &GameMonitor, own: Option<usize>) -> (Episode, Info) {
     let mut info = monitor.state(own.unwrap_or(0)).map(|state| state.info.clone()).unwrap_or_default();
-    game.players
-        .iter()
-        .zip(monitor.returns())
-        .for_each(|(seat, total)| info.set(format!("return/{}", seat.name), total));
+    for (seat, total) in game.players.iter().zip(monitor.returns()) {
+        info.set(format!("return/{}", seat.name), total);
+    }
     let mean =
         Episode { total_reward: monitor.returns().sum::<f64>() / game.players.len() as f64, length: monitor.turns };
     (own.map_or(mean, |player| monitor.episode(player)), info)

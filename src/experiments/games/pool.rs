@@ -13,7 +13,7 @@ use crate::random::Random;
 
 /// The most that one game moves the Elo rating. It is small since the games are so many.
 const RATING_STEP: f64 = 2.0;
-/// The steps between copies where they are not opponents, and so should be as the agent is now.
+/// The steps between snapshots where they are not opponents, and so should be as the agent is now.
 const PARTNER_PERIOD: u64 = 256;
 
 /// The most states that a member acts on at once. Each keeps the buffers of its largest batch for as long as it is in the pool.
@@ -33,13 +33,11 @@ pub(super) struct OpponentPool {
 }
 
 impl OpponentPool {
-    pub fn new(settings: GameSettings, environment: &EnvironmentFactory, agent: &Body, seed: u64) -> Result<Self> {
+    pub fn new(mut settings: GameSettings, environment: &EnvironmentFactory, agent: &Body, seed: u64) -> Result<Self> {
         let is_self_play = environment.task().game.as_ref().is_some_and(|game| game.is_duel());
-        let settings = if is_self_play {
-            settings
-        } else {
-            GameSettings { opponent_pool_size: 1, latest_opponent_chance: 1.0, ..settings }
-        };
+        if !is_self_play {
+            settings = GameSettings { opponent_pool_size: 1, latest_opponent_chance: 1.0, ..settings };
+        }
         let mut pool = Self {
             members: vec![TestAgent::random(environment)?],
             ratings: vec![0.0],
@@ -68,7 +66,7 @@ impl OpponentPool {
         Ok(())
     }
 
-    /// Adds a copy of the agent if one has fallen due since it had taken `before` steps.
+    /// Adds a snapshot of the agent if one has fallen due since it had taken `before` steps.
     pub fn follow(&mut self, agent: &Body, before: u64, schedule_steps: u64) -> Result<()> {
         let period = match self.settings.opponent_pool_period {
             0 if self.is_self_play => schedule_steps.div_ceil(100),

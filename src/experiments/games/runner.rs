@@ -1,12 +1,12 @@
 //! Makes the players of many games into the rows of batches, so that any agent can learn them.
 //!
 //! Where all move at once, each player of each game is a row, which is idle while that player is out of the game. Otherwise a
-//! player's next state waits for others' moves, which one `act` cannot give. So one player of each game is a row, and copies
-//! from the pool play the rest.
+//! player's next state waits for others' moves, which one `act` cannot give. So one player of each game is a row, and members
+//! of the pool play the rest.
 
 use std::collections::BTreeMap;
 
-use super::best::BestAgent;
+use super::best::{BestAgent, contestant};
 use super::pool::{MEMBER_BATCH, OpponentPool};
 use super::{result, standing};
 use crate::agents::Body;
@@ -28,7 +28,7 @@ use crate::{Error, Result, ensure_within};
 const MOST_MISSED: usize = 1000;
 
 pub(in crate::experiments) struct MultiAgentRunner {
-    games: GameBatch,
+    pub games: GameBatch,
     game: Game,
     longest_game: u64,
     /// The states of each agent's rows.
@@ -57,26 +57,23 @@ impl MultiAgentRunner {
         let (rows, settings) = (preset.n_envs(), preset.game_settings()?);
         let agent = preset.agent_mut();
         let agents = 1 + agent.others.len();
-        let count = if game.has_rows_for_all() { rows * agents / game.players.len() } else { rows * agents };
+        let has_pool = !game.has_rows_for_all();
+        let count = if has_pool { rows * agents } else { rows * agents / game.players.len() };
         ensure_within("n_envs", count, 1..=VectorEnvironment::MAX_ENVS)?;
         let mut runner = Self {
             games: GameBatch::new(environment, count, seed, threads)?,
             game: game.clone(),
             longest_game: environment.longest_episode(),
             states: vec![Vec::new(); agents],
-            pool: if game.has_rows_for_all() {
-                None
-            } else {
-                Some(OpponentPool::new(settings, environment, agent, seed)?)
-            },
-            best: if game.is_duel() { Some(BestAgent::new(agent)?) } else { None },
+            pool: if has_pool { Some(OpponentPool::new(settings, environment, agent, seed)?) } else { None },
+            best: if game.is_duel() { Some(BestAgent { agent: contestant(agent)?, is_chosen: false }) } else { None },
             members: vec![0; count],
             transitions: Vec::new(),
             finished: Vec::new(),
             pool_seconds: None,
         };
         runner.restart(Vec::from_iter(0..count))?;
-        runner.show();
+        runner.update_states();
         Ok(runner)
     }
 
@@ -138,8 +135,7 @@ impl MultiAgentRunner {
             let states = std::mem::take(&mut self.states[agent]);
             let transition = |(row, (state, action)): (usize, (State, _))| {
                 let (slot, player) = self.seat_of(agent, row);
-                let next = self.games[slot].state(player).filter(|_| !state.idle).cloned();
-                match next {
+                match self.games[slot].state(player).filter(|_| !state.idle).cloned() {
                     Some(next) => Transition::new(state, action, next),
                     None => Transition::idle(state, action),
                 }
@@ -150,7 +146,7 @@ impl MultiAgentRunner {
         self.finished.clear();
         over.iter().for_each(|&slot| self.record(slot));
         self.restart(over)?;
-        self.show();
+        self.update_states();
         Ok(all)
     }
 
@@ -209,10 +205,9 @@ impl MultiAgentRunner {
                 let weight = u64::from(self.pool_seconds.is_some());
                 let act = || pool.members[member].act_as(agent, places, states);
                 let actions = timed(self.pool_seconds.as_mut().unwrap_or(&mut 0.0), weight, act)?;
-                places
-                    .iter()
-                    .zip(actions)
-                    .try_for_each(|(place, action)| monitors[place / players].choose(place % players, action))?;
+                for (place, action) in places.iter().zip(actions) {
+                    monitors[place / players].choose(place % players, action)?;
+                }
             }
         }
         Ok(())
@@ -232,7 +227,7 @@ impl MultiAgentRunner {
         Err(self.games[slots.first().copied().unwrap_or(0)].locate(Error::environment(message)))
     }
 
-    fn show(&mut self) {
+    fn update_states(&mut self) {
         for agent in 0..self.states.len() {
             let state = |row| {
                 let (slot, player) = self.seat_of(agent, row);
@@ -255,16 +250,6 @@ impl MultiAgentRunner {
         }
         Ok(())
     }
-
-    /// Gives up the games under way, after a step that has failed. Its checkpoint then starts a new game in every slot.
-    pub fn abandon_games(&mut self) {
-        self.games.is_abandoned = true;
-    }
-
-    /// How many games had to start anew when they were restored from a checkpoint.
-    pub fn restarted(&self) -> usize {
-        self.games.lost.len()
-    }
 }
 
 impl Checkpoint for MultiAgentRunner {
@@ -278,7 +263,7 @@ impl Checkpoint for MultiAgentRunner {
             let fits = self.members.len() == self.games.slots() && self.members.iter().all(|&member| member < size);
             ensure!(fits, "its games do not go with its pool");
             self.restart(self.games.lost.clone())?;
-            self.show();
+            self.update_states();
         }
         Ok(())
     }

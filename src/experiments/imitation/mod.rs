@@ -6,7 +6,7 @@ use std::ops::ControlFlow;
 
 use serde::Serialize;
 
-use self::trainer::{CloningTarget, CloningTrainer, Means};
+use self::trainer::CloningTrainer;
 use crate::approximation::Approximation;
 use crate::datasets::Dataset;
 use crate::error::{ensure, say};
@@ -128,10 +128,7 @@ impl Imitation {
         let (mut training, mut validation) = self.split(dataset.episodes().len(), &mut random)?;
         let (own_frames, agent, scale, own_rewards) = preset.agent_mut().parts();
         let test_actor = agent.actor()?;
-        let cloning_target = CloningTarget::Actions {
-            decision: test_actor.decision_for_imitation()?,
-            has_value: test_actor.has_value_output,
-        };
+        let (decision, learns_value) = (Some(test_actor.decision_for_imitation()?), test_actor.has_value_output);
         let unable = || Error::invalid("this agent has no network of its own for imitation to train; try ppo");
         let trainable_copy = |original: &Approximation| {
             let mut network = original.sibling().threads(threads).learning_rate(self.learning_rate).build()?;
@@ -141,7 +138,7 @@ impl Imitation {
         let (network, frames, rewards) = (trainable_copy(actor)?, own_frames.without_history(), own_rewards.clone());
         let minibatch_size = self.minibatch_size;
         let mut trainer =
-            CloningTrainer { network, cloning_target, frames, rewards, scale, dataset, minibatch_size, random };
+            CloningTrainer { network, decision, learns_value, frames, rewards, scale, dataset, minibatch_size, random };
         trainer.learn_statistics(&training)?;
 
         let mut is_stopped = false;
@@ -152,7 +149,7 @@ impl Imitation {
         let (mut result, parameters) = self.fit(&mut trainer, &mut training, &mut validation, &mut watch)?;
         actor.start_from(&parameters)?;
         if let Some(critic) = agent.critic_network().filter(|_| !is_stopped) {
-            (trainer.network, trainer.cloning_target) = (trainable_copy(critic)?, CloningTarget::Values);
+            (trainer.network, trainer.decision, trainer.learns_value) = (trainable_copy(critic)?, None, true);
             let watch = |_: &ImitationResult| callback(&result).is_continue();
             let (fitted, parameters) = self.fit(&mut trainer, &mut training, &mut validation, watch)?;
             critic.start_from(&parameters)?;
@@ -187,10 +184,10 @@ impl Imitation {
         mut continues: impl FnMut(&ImitationResult) -> bool,
     ) -> Result<(ImitationResult, Vec<f32>)> {
         let mut pass = |epoch| {
-            let training_loss = trainer.pass(training, true)?.loss;
-            let Means { loss: validation_loss, error, critic_loss } = trainer.pass(validation, false)?;
+            let [training_loss, ..] = trainer.pass(training, true)?;
+            let [validation_loss, error, critic_loss] = trainer.pass(validation, false)?;
             if !self.quiet {
-                let whose = if matches!(trainer.cloning_target, CloningTarget::Values) { "the critic's " } else { "" };
+                let whose = if trainer.decision.is_none() { "the critic's " } else { "" };
                 say(format!(
                     "{whose}epoch {epoch}: loss {training_loss:.5}, and {validation_loss:.5} on the episodes held out"
                 ));
@@ -203,7 +200,7 @@ impl Imitation {
                 training_loss,
                 validation_loss,
                 validation_accuracy: trainer.scale.environment_space().choice_sizes().next().map(|_| 1.0 - error),
-                critic_loss,
+                critic_loss: trainer.learns_value.then_some(critic_loss),
             };
             trainer.network.parameters().map(|parameters| (result, parameters))
         };

@@ -14,31 +14,18 @@ const GROUP_BYTES: usize = 256 << 20;
 /// The weight of the value's squared error, where one network learns both.
 const VALUE_COEFFICIENT: f32 = 0.25;
 
-#[derive(Clone, Copy)]
-pub(super) enum CloningTarget {
-    /// With `has_value`, the last output learns the return too.
-    Actions { decision: Decision, has_value: bool },
-    /// Every output learns the return.
-    Values,
-}
-
 pub(super) struct CloningTrainer<'a> {
     pub network: Approximation,
-    pub cloning_target: CloningTarget,
+    /// How an actor's outputs become actions. Without it the network is a critic, whose every output learns the return.
+    pub decision: Option<Decision>,
+    /// Whether the network learns the return, which an actor does in its last output.
+    pub learns_value: bool,
     pub frames: Frames,
     pub rewards: Rewards,
     pub scale: &'a ActionScale,
     pub dataset: &'a Dataset,
     pub minibatch_size: usize,
     pub random: Random,
-}
-
-/// The means over the steps of a pass.
-#[derive(Default)]
-pub(super) struct Means {
-    pub loss: f64,
-    pub error: f64,
-    pub critic_loss: Option<f64>,
 }
 
 /// A step as the agent would have seen and done it, and the discounted return from there.
@@ -53,17 +40,13 @@ impl CloningTrainer<'_> {
         Ok(())
     }
 
-    fn learns_values(&self) -> bool {
-        !matches!(self.cloning_target, CloningTarget::Actions { has_value: false, .. })
-    }
-
     fn examples(&mut self, episode: usize) -> Result<Vec<Example>> {
         let (mut examples, mut future) = (Vec::new(), 0.0);
         for mut step in self.dataset.transitions(episode) {
             let state = self.scale.masked(self.frames.process(0, &step.state, Visit::Testing)?);
             let action = self.scale.to_agent(&step.action);
             self.rewards.apply(&mut step.next);
-            if step.next.done && step.next.mask != 0.0 && self.learns_values() {
+            if step.next.done && step.next.mask != 0.0 && self.learns_value {
                 // A truncated episode bootstraps from the critic as it is so far.
                 let last = (self.frames.process(0, &step.next, Visit::Peek)?, action.clone());
                 future = self.outputs(&[&last], false)?.last().copied().unwrap_or_default();
@@ -86,7 +69,8 @@ impl CloningTrainer<'_> {
         if learns { self.network.forward(inputs) } else { self.network.predict(inputs) }
     }
 
-    pub fn pass(&mut self, episodes: &mut [usize], learns: bool) -> Result<Means> {
+    /// Gives the means of the loss, the error and the critic's loss.
+    pub fn pass(&mut self, episodes: &mut [usize], learns: bool) -> Result<[f64; 3]> {
         let seen = self.frames.output();
         let group_size = GROUP_BYTES / (size_of::<Example>() + seen.size() * seen.element().bytes());
         let (mut group, mut sums, mut count) = (Vec::new(), [0.0; 3], 0.0);
@@ -106,24 +90,19 @@ impl CloningTrainer<'_> {
             }
             group.clear();
         }
-        let [loss, error, critic_loss] = sums.map(|sum| sum / count);
-        Ok(Means { loss, error, critic_loss: self.learns_values().then_some(critic_loss) })
+        Ok(sums.map(|sum| sum / count))
     }
 
     /// Gives the minibatch's loss, its error and the critic's loss.
     fn step(&mut self, batch: &[&Example], learns: bool) -> Result<[f32; 3]> {
         let (steps, returns): (Vec<_>, Vec<_>) = batch.iter().map(|(step, target)| (step, *target)).unzip();
         let outputs = self.outputs(&steps, learns)?;
-        let (mut loss, mut critic_loss) = match self.cloning_target {
-            CloningTarget::Actions { decision, .. } => {
-                (losses::imitation(decision, self.scale.agent_space(), &outputs, &steps)?, 0.0)
-            }
-            CloningTarget::Values => {
-                let loss = losses::regression(&outputs, &returns, (outputs.ncols() as f64).recip())?;
-                (loss.clone(), loss.value)
-            }
+        let mut loss = match self.decision {
+            Some(decision) => losses::imitation(decision, self.scale.agent_space(), &outputs, &steps)?,
+            None => losses::regression(&outputs, &returns, (outputs.ncols() as f64).recip())?,
         };
-        if let CloningTarget::Actions { has_value: true, .. } = self.cloning_target {
+        let mut critic_loss = loss.value;
+        if self.decision.is_some() && self.learns_value {
             let own = losses::regression(&outputs.slice(s![.., -1..]).to_owned(), &returns, 1.0)?;
             loss.gradient.slice_mut(s![.., -1..]).scaled_add(VALUE_COEFFICIENT, &own.gradient);
             critic_loss = own.value;

@@ -23,8 +23,10 @@ const LONE_HEIGHT: usize = 256;
 /// }
 /// # Ok::<(), autodidact::Error>(())
 /// ```
+#[derive(derive_more::Debug)]
+#[debug("Playback {{ episodes: {}, .. }}", episodes.len())]
 pub struct Playback {
-    runner: EpisodeRunner,
+    pub(super) runner: EpisodeRunner,
     seed: u64,
     shows_input: bool,
     shows_values: bool,
@@ -35,13 +37,8 @@ impl Playback {
     /// Makes an environment for the agent to play.
     pub fn new(agent: TestAgent, environment: &EnvironmentFactory, seed: u64) -> Result<Self> {
         let environment = &agent.fitting(environment)?;
-        Ok(Self {
-            runner: EpisodeRunner::new(agent, environment, 0)?,
-            seed,
-            shows_input: false,
-            shows_values: false,
-            episodes: Vec::new(),
-        })
+        let runner = EpisodeRunner::new(agent, environment, 0)?;
+        Ok(Self { runner, seed, shows_input: false, shows_values: false, episodes: Vec::new() })
     }
 
     /// Draws what the network is given, beside the environment, or alone if that does not render. An image's channels
@@ -98,12 +95,6 @@ impl Playback {
     pub fn episodes(&self) -> &[Episode] {
         &self.episodes
     }
-
-    /// Replaces the agent if an episode has just ended. Within one, the agent holds the frame stack and the hidden state.
-    #[cfg(feature = "cli")]
-    pub(super) fn renew_agent(&mut self, latest: impl FnOnce() -> Result<TestAgent>) -> Result<()> {
-        if self.runner.is_over() { self.runner.replace_agent(latest()?) } else { Ok(()) }
-    }
 }
 
 fn with_input(scene: Image, agent: &mut TestAgent, state: &State) -> Result<Image> {
@@ -113,10 +104,4 @@ fn with_input(scene: Image, agent: &mut TestAgent, state: &State) -> Result<Imag
     }
     Ok((0..space.parts().len())
         .fold(scene, |scene, index| input_picture::beside(&scene, &space.part_at(index, &input))))
-}
-
-impl std::fmt::Debug for Playback {
-    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        formatter.debug_struct("Playback").field("episodes", &self.episodes.len()).finish_non_exhaustive()
-    }
 }

@@ -14,6 +14,8 @@ use crate::{Error, ErrorKind, Result};
 const SHORTEST_DELAY: u64 = 2;
 
 /// Writes pictures of one size as a `.gif`, or as an `.mp4` through `ffmpeg`. It needs no display.
+#[derive(derive_more::Debug)]
+#[debug("Recording {{ path: {path:?}, .. }}")]
 #[must_use = "the file appears with `finish`"]
 pub struct Recording {
     path: PathBuf,
@@ -146,11 +148,5 @@ impl Ffmpeg {
 impl Drop for Ffmpeg {
     fn drop(&mut self) {
         self.end().ok();
-    }
-}
-
-impl std::fmt::Debug for Recording {
-    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        formatter.debug_struct("Recording").field("path", &self.path).finish_non_exhaustive()
     }
 }

@@ -21,13 +21,16 @@ impl Viewer {
 
     /// Shows a step if one is due. Gives false once the window has been closed.
     pub fn refresh(&mut self, preset: &Preset, now: Instant) -> Result<bool> {
-        if !self.window.is_due(now) {
+        if now < self.window.due {
             return Ok(true);
         }
-        self.playback.renew_agent(|| preset.test_agent())?;
+        // Within an episode, the agent holds the frame stack and the hidden state.
+        if self.playback.runner.is_over() {
+            self.playback.runner.replace_agent(preset.test_agent()?)?;
+        }
         let is_open = self.window.show(&self.playback.next_picture()?);
         // However slow the drawing, training keeps half of the time.
-        self.window.delay_until(Instant::now() + now.elapsed());
+        self.window.due = self.window.due.max(Instant::now() + now.elapsed());
         is_open
     }
 }

@@ -18,7 +18,8 @@ const POLLING: Duration = Duration::from_millis(50);
 pub struct Window {
     title: String,
     period: Duration,
-    due: Instant,
+    /// The earliest time for the next picture.
+    pub(super) due: Instant,
     window: Option<minifb::Window>,
     escape: Escape,
 }
@@ -41,13 +42,8 @@ impl Window {
         super::check_fps(fps)?;
         // X11 takes a title as a C string.
         let title = title.into().replace('\0', " ");
-        Ok(Self {
-            title,
-            period: Duration::from_secs_f64(fps.recip()),
-            due: Instant::now(),
-            window: None,
-            escape: Escape::default(),
-        })
+        let period = Duration::from_secs_f64(fps.recip());
+        Ok(Self { title, period, due: Instant::now(), window: None, escape: Escape::default() })
     }
 
     /// Waits until the picture is due, and shows it. Gives false once the window has been closed, or Escape pressed.
@@ -73,16 +69,6 @@ impl Window {
         let failed = |cause| Error::new(ErrorKind::Unavailable, format!("cannot draw in the window: {cause}"));
         window.update_with_buffer(&Vec::from_iter(pixels), width, height).map_err(failed)?;
         Ok(is_open(window))
-    }
-
-    /// Whether [`show`](Self::show) would not wait.
-    pub(super) fn is_due(&self, now: Instant) -> bool {
-        now >= self.due
-    }
-
-    /// Delays the next picture until at least this time.
-    pub(super) fn delay_until(&mut self, time: Instant) {
-        self.due = self.due.max(time);
     }
 }
 
