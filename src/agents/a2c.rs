@@ -68,21 +68,9 @@ pub struct A2c {
 impl A2c {
     /// An untrained agent.
     pub fn new(settings: A2cHyperparameters, setup: &Setup) -> Result<Self> {
-        let (model, rollout) =
-            (ActorCritic::new(&settings, setup)?, Rollout::new(&setup.observation_space, settings.rollout_size()));
+        let model = ActorCritic::new(&settings, setup)?;
+        let rollout = Rollout::new(&setup.observation_space, settings.rollout_size());
         Ok(Self { settings, setup: setup.clone(), model, rollout, steps: 0 })
-    }
-
-    fn take_rollout(&mut self, latest: &Transitions) -> Option<Rollout> {
-        let size = self.settings.rollout_size();
-        match self.settings.whole_episodes {
-            _ if self.rollout.len() < size => None,
-            false => Some(self.rollout.take()),
-            true if latest.iter().any(|step| step.next.done) || self.rollout.is_overdue() => {
-                self.rollout.take_finished(size)
-            }
-            true => None,
-        }
     }
 
     fn update(&mut self, rollout: &Rollout) -> Result<()> {
@@ -106,7 +94,9 @@ impl Agent for A2c {
     fn observe(&mut self, transitions: &Transitions) -> Result<()> {
         self.rollout.store(transitions);
         self.steps += self.setup.steps_in(transitions);
-        let Some(rollout) = self.take_rollout(transitions) else { return Ok(()) };
+        let rollout =
+            if self.settings.whole_episodes { self.rollout.take_finished() } else { self.rollout.take_if_full() };
+        let Some(rollout) = rollout else { return Ok(()) };
         self.model.schedule(self.steps, &self.setup);
         self.update(&rollout)
     }

@@ -5,11 +5,11 @@ use ndarray::{Array2, Axis, s};
 use super::{Architecture, OnPolicyHyperparameters, Setup};
 use crate::approximation::{Approximation, Layer, Network, Pending, Role, row_major};
 use crate::checkpoint::{Archive, Checkpoint};
-use crate::environments::{Actions, Observations, Space, State, States, Transition};
+use crate::environments::{Actions, Observations, Space, States, Transition};
 use crate::error::ensure;
 use crate::logging::{Averages, Scalars};
 use crate::memory::{Minibatch, Rollout};
-use crate::policies::{Actor, ColoredNoise, Decision, Distribution, HiddenState, Visit};
+use crate::policies::{Actor, ColoredNoise, Decision, Distribution, Exploration, HiddenState, Query};
 use crate::random::Random;
 use crate::{Error, Ranks, Result, losses};
 
@@ -30,7 +30,7 @@ pub struct ActorCritic {
     hidden: [HiddenState; 2],
     exploration: Random,
     noise: ColoredNoise,
-    axes: usize,
+    action_space: Space,
     ranks: Ranks,
     /// Whether idle steps have no weight. A run that began by weighing them goes on so.
     skips_idle: bool,
@@ -52,7 +52,7 @@ pub struct Estimates {
     pub returns: Vec<f32>,
     /// The return less the critic's value, standardised if the hyperparameters say so.
     pub advantages: Vec<f32>,
-    /// 0 for a step from an [`idle`](State::idle) state, which teaches nothing, and otherwise 1.
+    /// 0 for a step from an [`idle`](crate::environments::State::idle) state, which teaches nothing, and otherwise 1.
     pub weights: Vec<f32>,
 }
 
@@ -78,15 +78,11 @@ impl ActorCritic {
             if axes > 0 { means.head([Layer::constant(axes, settings.initial_log_std as f32)]) } else { means }
         };
         let build = |name, network| settings.approximation(setup, name, network).build();
-        let (actor, critic) = if settings.shared_layers {
-            (build("actor", policy(trunk(Role::Both)).head([output(1, 1.0)]))?, None)
-        } else {
-            (
-                build("actor", policy(trunk(Role::Actor)))?,
-                Some(build("critic", trunk(Role::Critic).head([output(1, 1.0)]))?),
-            )
+        let value = |trunk: Network| trunk.head([output(1, 1.0)]);
+        let (actor, critic) = match settings.shared_layers {
+            true => (build("actor", value(policy(trunk(Role::Both))))?, None),
+            false => (build("actor", policy(trunk(Role::Actor)))?, Some(build("critic", value(trunk(Role::Critic)))?)),
         };
-        let (exploration, ranks) = (setup.random("exploration"), setup.ranks);
         Ok(Self {
             distribution,
             actor,
@@ -94,10 +90,10 @@ impl ActorCritic {
             averages: Averages::default(),
             settings: settings.clone(),
             hidden: Default::default(),
-            exploration,
+            exploration: setup.random("exploration"),
             noise: ColoredNoise::new(settings.noise_color)?,
-            axes,
-            ranks,
+            action_space: actions.clone(),
+            ranks: setup.ranks,
             skips_idle: true,
             learns_last_rollout: true,
         })
@@ -110,19 +106,14 @@ impl ActorCritic {
             let mut hidden = of_actor.rows(&self.actor, states.len())?;
             if let Some(critic) = &mut self.critic {
                 hidden = beside(&hidden, &of_critic.rows(critic, states.len())?)?;
-                of_critic.predict(critic, (states, &observations), Visit::Training)?;
+                of_critic.step(critic, Query::act(states), &observations)?;
             }
             rollout.remember_hidden_state(&hidden);
         }
-        let outputs = of_actor.predict(&mut self.actor, (states, &observations), Visit::Training)?;
+        let outputs = of_actor.step(&mut self.actor, Query::act(states), &observations)?;
         rollout.remember(&outputs);
-        let colored = (!self.noise.is_white()).then(|| self.noise.draw(states, self.axes, &mut self.exploration));
-        let mut colored = colored.into_iter().flatten();
-        let mut normal = |random: &mut Random| colored.next().unwrap_or_else(|| random.normal());
-        let draw = |(state, row): (&State, _)| {
-            self.distribution.sample_with(row, state.legal_actions.as_deref(), &mut self.exploration, &mut normal)
-        };
-        Ok(states.iter().zip(row_major(&outputs).chunks_exact(outputs.ncols())).map(draw).collect())
+        let exploration = Exploration::Colored(&mut self.noise);
+        Decision::Distribution.actions(states, &self.action_space, exploration, &mut self.exploration, || Ok(outputs))
     }
 
     fn split(&self, outputs: &Array2<f32>) -> (Array2<f32>, Array2<f32>) {
@@ -134,24 +125,23 @@ impl ActorCritic {
     pub fn values(&mut self, states: &States) -> Result<Array2<f32>> {
         let hidden = &mut self.hidden[usize::from(self.critic.is_some())];
         let network = self.critic.as_mut().unwrap_or(&mut self.actor);
-        let outputs = hidden.predict(network, (states, &Observations::of(states)?), Visit::Peek)?;
+        let outputs = hidden.step(network, Query::peek(states), &Observations::of(states)?)?;
         Ok(outputs.slice(s![.., -1..]).to_owned())
     }
 
-    /// Judges a rollout by the networks as they are now.
+    /// Estimates a rollout's values, returns and advantages with the networks as they are now.
     pub fn estimate(&mut self, rollout: &Rollout) -> Result<Estimates> {
-        let [of_actor, of_critic] = self.memory_columns();
+        let [of_actor, of_critic] = self.hidden_state_columns();
         let acted = match of_actor.is_empty() {
             true => rollout.recall(|observations| self.actor.predict(observations))?,
             false => rollout.unroll(&mut self.actor, of_actor)?,
         };
-        let judge = |critic: &mut Approximation| match of_critic.is_empty() {
-            true => rollout.evaluate(|observations| critic.predict(observations)),
-            false => rollout.unroll(critic, of_critic),
+        let evaluated = match &mut self.critic {
+            Some(critic) if of_critic.is_empty() => &rollout.evaluate(|observations| critic.predict(observations))?,
+            Some(critic) => &rollout.unroll(critic, of_critic)?,
+            None => &acted,
         };
-        let judged = self.critic.as_mut().map(judge).transpose()?;
-        let [values, next_values] =
-            judged.as_ref().unwrap_or(&acted).each_ref().map(|all| all.slice(s![.., -1]).to_vec());
+        let [values, next_values] = evaluated.each_ref().map(|all| all.slice(s![.., -1]).to_vec());
         let [outputs, _] = acted;
         let mut returns =
             losses::lambda_returns(rollout, &next_values, self.settings.discount_factor, self.settings.gae_lambda)?;
@@ -162,8 +152,8 @@ impl ActorCritic {
         let counted = |all: &[f32]| {
             Vec::from_iter(all.iter().zip(&weights).filter(|&(_, &weight)| weight > 0.0).map(|(&value, _)| value))
         };
-        self.averages
-            .add("train/explained_variance", losses::explained_variance(&counted(&values), &counted(&returns)));
+        let explained = losses::explained_variance(&counted(&values), &counted(&returns));
+        self.averages.add("train/explained_variance", explained);
         let mut advantages: Vec<f32> = returns.iter().zip(&values).map(|(target, value)| target - value).collect();
         let sample = counted(&advantages);
         if self.settings.normalize_advantages && (sample.len() > 1 || self.ranks.count() > 1) {
@@ -186,30 +176,29 @@ impl ActorCritic {
     /// The policy's outputs and the values, remembered for [`learn`](Self::learn).
     pub fn forward(&mut self, observations: &Observations) -> Result<(Array2<f32>, Array2<f32>)> {
         ensure!(self.actor.memory_size() == 0, "a recurrent network learns from sequences, through `forward_on`");
-        let critic = self.critic.as_mut().map(|critic| critic.start_forward(observations)).transpose()?;
-        let actor = self.actor.start_forward(observations)?;
-        self.read(actor, critic)
+        self.forward_with(|network, _| network.start_forward(observations))
     }
 
     /// A [`forward`](Self::forward) on a minibatch, which recurrent networks need.
     pub fn forward_on(&mut self, batch: &Minibatch) -> Result<(Array2<f32>, Array2<f32>)> {
-        let [of_actor, of_critic] = self.memory_columns();
-        let start =
-            |network: &mut Approximation, columns| batch.with_inputs(columns, |inputs| network.start_forward(inputs));
-        let critic = self.critic.as_mut().map(|critic| start(critic, of_critic)).transpose()?;
-        let actor = start(&mut self.actor, of_actor)?;
-        self.read(actor, critic)
+        self.forward_with(|network, columns| batch.with_inputs(columns, |inputs| network.start_forward(inputs)))
     }
 
-    fn read(&self, actor: Pending, critic: Option<Pending>) -> Result<(Array2<f32>, Array2<f32>)> {
-        match critic {
-            Some(critic) => Pending::read([actor, critic]).map(Into::into),
-            None => Pending::read([actor]).map(|[outputs]| self.split(&outputs)),
-        }
+    /// `start` begins a network's pass, given the columns of its hidden state.
+    fn forward_with(
+        &mut self,
+        start: impl Fn(&mut Approximation, Range<usize>) -> Result<Pending>,
+    ) -> Result<(Array2<f32>, Array2<f32>)> {
+        let [of_actor, of_critic] = self.hidden_state_columns();
+        let Some(critic) = &mut self.critic else {
+            return Pending::read([start(&mut self.actor, of_actor)?]).map(|[outputs]| self.split(&outputs));
+        };
+        let values = start(critic, of_critic)?;
+        Pending::read([start(&mut self.actor, of_actor)?, values]).map(Into::into)
     }
 
     /// The columns of the actor's hidden state and of the critic's, in the one that a rollout keeps.
-    pub fn memory_columns(&self) -> [Range<usize>; 2] {
+    pub fn hidden_state_columns(&self) -> [Range<usize>; 2] {
         let split = self.actor.memory_size();
         [0..split, split..split + self.critic.as_ref().map_or(0, Approximation::memory_size)]
     }
@@ -234,9 +223,9 @@ impl ActorCritic {
         let gathered = if self.learns_last_rollout { self.settings.rollout_size() } else { 0 };
         let rate = self.settings.learning_rate_for(steps, gathered, setup);
         self.actor.set_learning_rate(rate);
-        self.critic
-            .iter_mut()
-            .for_each(|critic| critic.set_learning_rate(rate * self.settings.critic_learning_rate_factor));
+        if let Some(critic) = &mut self.critic {
+            critic.set_learning_rate(rate * self.settings.critic_learning_rate_factor);
+        }
     }
 
     /// The policy, as it should be tested.
@@ -274,7 +263,7 @@ impl Checkpoint for ActorCritic {
         if let Some(footprint) = archive.footprint() {
             // The rollout has each step's outputs and hidden state, and an update makes several more copies of the outputs.
             let [outputs, hidden] =
-                [self.actor.outputs(), self.memory_columns()[1].end].map(|size| size * size_of::<f32>());
+                [self.actor.outputs(), self.hidden_state_columns()[1].end].map(|size| size * size_of::<f32>());
             footprint.add_rollout([outputs + hidden, 6 * outputs + hidden], self.settings.rollout_size());
         }
         archive.child("actor", &mut self.actor)?;

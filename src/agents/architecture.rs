@@ -39,12 +39,8 @@ impl<'a> Architecture<'a> {
     /// The architecture of a network in this role.
     pub fn new(settings: &'a CommonHyperparameters, setup: &'a Setup, role: Role) -> Self {
         let serves = |given: Role| given == role || given == Role::Both || role == Role::Both;
-        Self {
-            settings,
-            observations: &setup.observation_space,
-            custom: setup.trunks.iter().rev().find(|(given, _)| serves(*given)).map(|(_, trunk)| trunk),
-            style: HiddenStyle::Plain,
-        }
+        let custom = setup.trunks.iter().rfind(|(given, _)| serves(*given)).map(|(_, trunk)| trunk);
+        Self { settings, observations: &setup.observation_space, custom, style: HiddenStyle::Plain }
     }
 
     /// Sets the style of the hidden layers.
@@ -127,9 +123,9 @@ impl<'a> Architecture<'a> {
         [self.encoder(), self.dense(self.hidden_widths())].concat()
     }
 
-    /// A head that gives Q(s, a) from features and an action, through hidden layers of these widths.
-    pub fn critic_head(self, widths: &[usize]) -> Vec<Layer> {
-        [self.dense(widths), vec![self.output(Layer::dense(1), 1.0)]].concat()
+    /// A critic's head: hidden layers of these widths, and then so many values.
+    pub fn critic_head(self, widths: &[usize], outputs: usize) -> Vec<Layer> {
+        [self.dense(widths), vec![self.output(Layer::dense(outputs), 1.0)]].concat()
     }
 
     /// `layer` as a hidden layer: initialised, normalised if that is asked for, and activated.

@@ -8,12 +8,12 @@ use crate::agents::{
     ActionSupport, Agent, Algorithm, CommonHyperparameters, OffPolicyCore, OffPolicyHyperparameters,
     PriorityHyperparameters, Setup,
 };
-use crate::approximation::{Approximation, Layer, Mode, Network, Pending, Role, Target};
+use crate::approximation::{Approximation, Layer, Network, Pending, Role, Target};
 use crate::checkpoint::{Archive, Checkpoint};
 use crate::environments::{Actions, Observations, States, Transitions};
 use crate::logging::Scalars;
 use crate::memory::{Batch, ReplayBuffer};
-use crate::policies::{ActionNoise, Actor, Decision, smoothed};
+use crate::policies::{ActionNoise, Actor, Decision, Exploration, smoothed};
 use crate::schedule::Schedule;
 use crate::{Result, ensure_within, losses};
 
@@ -90,14 +90,12 @@ impl Ddpg {
         let parts = settings.architecture(setup, Role::Actor);
         let actor = Network::new(space, parts.trunk()).head([parts.output(Layer::dense(axes), 0.01), Layer::tanh()]);
         let parts = settings.architecture(setup, Role::Critic);
-        let heads = vec![parts.critic_head(&settings.hidden_layers); 1 + usize::from(settings.twin_critics)];
+        let heads = vec![parts.critic_head(&settings.hidden_layers, 1); 1 + usize::from(settings.twin_critics)];
         let critic = heads.into_iter().fold(Network::new(space, parts.encoder()).with_actions(axes), Network::head);
+        let critic_target = target.every(settings.actor_period_updates);
         Ok(Self {
             actor: settings.approximation(setup, "actor", actor).target(target).build()?,
-            critic: settings
-                .approximation(setup, "critic", critic)
-                .target(target.every(settings.actor_period_updates))
-                .build()?,
+            critic: settings.approximation(setup, "critic", critic).target(critic_target).build()?,
             noise: ActionNoise::new(settings.noise_decay),
             core,
             settings,
@@ -108,10 +106,9 @@ impl Ddpg {
         let batch = self.core.sample()?;
         self.update_critic(&batch)?;
         if self.critic.updates().is_multiple_of(self.settings.actor_period_updates) {
-            self.update_actor(&batch)
-        } else {
-            Ok(())
+            self.update_actor(&batch)?;
         }
+        Ok(())
     }
 
     fn update_critic(&mut self, batch: &Batch) -> Result<()> {
@@ -131,24 +128,18 @@ impl Ddpg {
 
     /// The loss is minus the first critic's mean value.
     fn update_actor(&mut self, batch: &Batch) -> Result<()> {
-        let actions = self.actor.forward(&batch.states)?;
-        let values = self.critic.forward_as(Mode::Acting, (&batch.states, &actions))?;
-        self.core.averages.add("train/q_value", values.column(0).mean().unwrap_or_default());
-        let gradient = Array2::from_shape_fn(values.dim(), |(_, twin)| -f32::from(twin == 0) / values.nrows() as f32);
-        self.actor.backward(&self.critic.input_gradient(&gradient)?)?;
+        let loss = losses::backpropagate([&mut self.actor, &mut self.critic], |[actor, critic]| {
+            -critic.frozen().apply((&batch.states, actor.apply(&batch.states))).columns(0..1)
+        })?;
+        self.core.averages.add("train/q_value", -loss.value);
         self.actor.step()
     }
 }
 
 impl Agent for Ddpg {
     fn act(&mut self, states: &States) -> Result<Actions> {
-        if let Some(actions) = self.core.warm_up_actions(states) {
-            return Ok(actions);
-        }
-        let mut actions = self.actor.predict(&Observations::of(states)?)?;
-        let deviation = self.core.scheduled(&self.settings.exploration);
-        self.noise.perturb(&mut actions, states, deviation, &mut self.core.exploration);
-        Ok(actions.outer_iter().map(|action| action.to_vec().into()).collect())
+        let exploration = Exploration::Perturbed(&mut self.noise, self.core.scheduled(&self.settings.exploration));
+        self.core.explore(states, Decision::Action, exploration, || self.actor.predict(&Observations::of(states)?))
     }
 
     fn observe(&mut self, transitions: &Transitions) -> Result<()> {

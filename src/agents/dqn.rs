@@ -154,18 +154,8 @@ impl DqnHyperparameters {
 /// | `rainbow` | all four, `noisy`, and three `return_steps` |
 /// | `qrdqn`, `iqn` | `quantiles`; and `implicit_quantiles` |
 #[derive(Debug)]
-#[doc(alias(
-    "DDQN",
-    "double DQN",
-    "dueling DQN",
-    "C51",
-    "Rainbow",
-    "QR-DQN",
-    "QRDQN",
-    "IQN",
-    "Munchausen",
-    "NoisyNet"
-))]
+#[doc(alias("DDQN", "double DQN", "dueling DQN", "C51", "Rainbow", "QR-DQN", "QRDQN", "IQN"))]
+#[doc(alias("Munchausen", "NoisyNet"))]
 pub struct Dqn {
     settings: DqnHyperparameters,
     core: OffPolicyCore,
@@ -225,21 +215,13 @@ impl Dqn {
             Backup::greedy(batch, &next_values)?
         };
         let (actions, weights) = (&batch.actions, &batch.weights);
-        match self.decision {
-            Decision::Returns(support) => {
-                losses::categorical_q_learning(&outputs, actions, &backup.distributions(support, &next)?, weights)
-            }
-            Decision::Quantiles { .. } => losses::quantile_q_learning(
-                &outputs,
-                &fractions,
-                actions,
-                &backup.targets(&next)?,
-                weights,
-                huber_threshold,
-            ),
-            _ => {
-                losses::q_learning(&outputs, actions, &Vec::from_iter(backup.targets(&next)?), weights, huber_threshold)
-            }
+        if let Decision::Returns(support) = self.decision {
+            return losses::categorical_q_learning(&outputs, actions, &backup.distributions(support, &next)?, weights);
+        }
+        let targets = backup.targets(&next)?;
+        match self.settings.quantiles {
+            0 => losses::q_learning(&outputs, actions, &Vec::from_iter(targets), weights, huber_threshold),
+            _ => losses::quantile_q_learning(&outputs, &fractions, actions, &targets, weights, huber_threshold),
         }
     }
 }

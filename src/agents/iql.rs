@@ -13,7 +13,7 @@ use crate::environments::{Actions, Observations, States, Transitions};
 use crate::logging::Scalars;
 use crate::losses::{Variable, differentiate};
 use crate::memory::{Batch, ReplayBuffer};
-use crate::policies::{Actor, Decision, Distribution};
+use crate::policies::{Actor, Decision, Exploration};
 use crate::{Result, ensure_within};
 
 /// The paper clips the advantage weights to this.
@@ -86,16 +86,13 @@ impl Iql {
         let [actor_parts, critic_parts] = [Role::Actor, Role::Critic].map(|role| settings.architecture(setup, role));
         let actor = Network::new(space, actor_parts.trunk()).head([actor_parts.output(Layer::dense(size), 0.01)]);
         let actor = if axes > 0 { actor.head([Layer::constant(axes, 0.0)]) } else { actor };
-        let output = |width| vec![critic_parts.output(Layer::dense(width), 1.0)];
-        let twin = [critic_parts.dense(&settings.hidden_layers), output(if axes > 0 { 1 } else { size })].concat();
+        let twin = critic_parts.critic_head(&settings.hidden_layers, if axes > 0 { 1 } else { size });
         let critic = Network::new(space, critic_parts.encoder()).with_actions(axes).head(twin.clone()).head(twin);
-        let value = Network::new(space, critic_parts.trunk()).head(output(1));
+        let value = Network::new(space, critic_parts.trunk()).head(critic_parts.critic_head(&[], 1));
+        let target = Target::polyak(settings.polyak_rate);
         Ok(Self {
             actor: settings.approximation(setup, "actor", actor).build()?,
-            critic: settings
-                .approximation(setup, "critic", critic)
-                .target(Target::polyak(settings.polyak_rate))
-                .build()?,
+            critic: settings.approximation(setup, "critic", critic).target(target).build()?,
             value: settings.approximation(setup, "value", value).build()?,
             core,
             settings,
@@ -175,15 +172,8 @@ fn log_probabilities<'t>(policy: Variable<'t>, batch: &Batch) -> Variable<'t> {
 
 impl Agent for Iql {
     fn act(&mut self, states: &States) -> Result<Actions> {
-        if let Some(actions) = self.core.warm_up_actions(states) {
-            return Ok(actions);
-        }
-        let (space, random) = (&self.core.setup.action_space, &mut self.core.exploration);
-        let (outputs, distribution) = (self.actor.predict(&Observations::of(states)?)?, Distribution::over(space));
-        let rows = states.iter().zip(outputs.outer_iter());
-        Ok(rows
-            .map(|(state, row)| distribution.sample(&row.to_vec(), state.legal_actions.as_deref(), random))
-            .collect())
+        let outputs = || self.actor.predict(&Observations::of(states)?);
+        self.core.explore(states, Decision::Distribution, Exploration::Sample, outputs)
     }
 
     fn observe(&mut self, transitions: &Transitions) -> Result<()> {

@@ -7,7 +7,6 @@ mod architecture;
 mod body;
 mod common;
 mod ddpg;
-mod demonstrations;
 mod dqn;
 mod iql;
 mod off_policy;

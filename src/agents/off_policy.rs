@@ -43,11 +43,8 @@ pub struct OffPolicyHyperparameters {
 impl OffPolicyHyperparameters {
     /// The layers of a network in this role.
     pub fn architecture<'a>(&'a self, setup: &'a Setup, role: Role) -> Architecture<'a> {
-        Architecture::new(self, setup, role).with_style(if self.simba {
-            HiddenStyle::Residual
-        } else {
-            HiddenStyle::Plain
-        })
+        let style = if self.simba { HiddenStyle::Residual } else { HiddenStyle::Plain };
+        Architecture::new(self, setup, role).with_style(style)
     }
 
     /// Checks these hyperparameters, and makes their empty buffer.
@@ -67,17 +64,11 @@ impl OffPolicyHyperparameters {
         ensure_within("return_steps", self.return_steps, 1..=10_000)?;
         ensure_within("hindsight_goals", self.hindsight_goals, 0..=1000)?;
         let buffer = buffer.with_return_steps(self.return_steps);
-        match self.hindsight_goals {
-            0 => Ok(buffer),
-            goals => {
-                buffer.with_hindsight(goals, setup.goal_rewards().map_err(|error| error.context("`hindsight_goals`"))?)
-            }
+        if self.hindsight_goals == 0 {
+            return Ok(buffer);
         }
-    }
-
-    /// Whether the agent still plays at random after `steps` steps.
-    pub fn is_warming_up(&self, steps: u64) -> bool {
-        steps < self.replay_start_size as u64
+        let rewards = setup.goal_rewards.clone().map_err(|error| error.context("`hindsight_goals`"))?;
+        buffer.with_hindsight(self.hindsight_goals, rewards)
     }
 
     /// The most steps that the agent can take with no update.

@@ -11,7 +11,7 @@ use crate::error::{ensure, ensure_within};
 use crate::logging::Averages;
 use crate::losses::{self, Loss};
 use crate::memory::{Batch, ReplayBuffer, Sequences};
-use crate::policies::{epsilon_greedy, random_action};
+use crate::policies::{Decision, Exploration, epsilon_greedy, random_action};
 use crate::random::Random;
 use crate::schedule::Schedule;
 
@@ -103,15 +103,28 @@ impl OffPolicyCore {
         schedule.at(self.steps, self.setup.schedule_steps)
     }
 
-    /// A random legal action for each state, or `None` once `replay_start_size` steps have been taken.
-    pub fn warm_up_actions(&mut self, states: &States) -> Option<Actions> {
-        let action = |state| random_action(&self.setup.action_space, state, &mut self.exploration);
-        self.settings.is_warming_up(self.steps).then(|| states.iter().map(action).collect())
+    fn is_warming_up(&self) -> bool {
+        self.steps < self.settings.replay_start_size as u64
+    }
+
+    /// Acts at random until `replay_start_size` steps have been taken, and then by [`Decision::actions`].
+    pub fn explore(
+        &mut self,
+        states: &States,
+        decision: Decision,
+        exploration: Exploration,
+        outputs: impl FnOnce() -> Result<Array2<f32>>,
+    ) -> Result<Actions> {
+        let space = &self.setup.action_space;
+        if self.is_warming_up() {
+            return Ok(states.iter().map(|state| random_action(space, state, &mut self.exploration)).collect());
+        }
+        decision.actions(states, space, exploration, &mut self.exploration, outputs)
     }
 
     /// The chance of a random action: 1 in the warm-up, and then the schedule's value.
     pub fn epsilon(&self, exploration: &Schedule) -> f64 {
-        if self.settings.is_warming_up(self.steps) { 1.0 } else { self.scheduled(exploration) }
+        if self.is_warming_up() { 1.0 } else { self.scheduled(exploration) }
     }
 
     /// Acts by [`epsilon_greedy`], with the chance that [`epsilon`](Self::epsilon) gives.

@@ -84,13 +84,14 @@ impl Ppo {
         ensure_within("minibatch_size", settings.minibatch_size, 1..=1_000_000)?;
         settings.clip_range.ensure_within("clip_range", 0.0..=100.0)?;
         ensure_within("value_clip_range", settings.value_clip_range, 1e-9..=f64::INFINITY)?;
-        let (model, rollout) =
-            (ActorCritic::new(&settings, setup)?, Rollout::new(&setup.observation_space, settings.rollout_size()));
+        let model = ActorCritic::new(&settings, setup)?;
+        let rollout = Rollout::new(&setup.observation_space, settings.rollout_size());
         Ok(Self { settings, setup: setup.clone(), model, rollout, shuffling: setup.random("minibatches"), steps: 0 })
     }
 
     fn update(&mut self, rollout: &Rollout) -> Result<()> {
         let settings = &self.settings;
+        let OnPolicyHyperparameters { entropy_coefficient, value_coefficient, .. } = settings.on_policy;
         let clip_range = self.setup.scheduled(&settings.clip_range, self.steps, rollout.len());
         let estimates = self.model.estimate(rollout)?;
         for rows in rollout.minibatches(settings.epochs, settings.minibatch_size, &mut self.shuffling) {
@@ -98,22 +99,13 @@ impl Ppo {
             let (policy, values) = self.model.forward_on(&batch)?;
             let (advantages, old) = (batch.pick(&estimates.advantages), batch.pick(&estimates.log_probabilities));
             let weights = batch.pick(&estimates.weights);
-            let policy_loss = losses::clipped_surrogate(
-                &self.model.distribution,
-                &policy,
-                Experience::new(&batch.steps, &advantages).with_weights(&weights),
-                &old,
-                clip_range,
-                settings.entropy_coefficient,
-            )?;
+            let experience = Experience::new(&batch.steps, &advantages).with_weights(&weights);
+            let distribution = &self.model.distribution;
+            let policy_loss =
+                losses::clipped_surrogate(distribution, &policy, experience, &old, clip_range, entropy_coefficient)?;
             let (returns, old) = (estimates.value_targets(&batch, &values), batch.pick(&estimates.values));
-            let value_loss = losses::clipped_regression(
-                &values,
-                &returns,
-                &old,
-                settings.value_clip_range,
-                settings.value_coefficient,
-            )?;
+            let value_loss =
+                losses::clipped_regression(&values, &returns, &old, settings.value_clip_range, value_coefficient)?;
             self.model.averages.add("train/approx_kl", policy_loss.divergence);
             self.model.averages.add("train/clip_fraction", policy_loss.clip_fraction);
             self.model.learn(&policy_loss, &value_loss)?;
@@ -130,10 +122,7 @@ impl Agent for Ppo {
     fn observe(&mut self, transitions: &Transitions) -> Result<()> {
         self.rollout.store(transitions);
         self.steps += self.setup.steps_in(transitions);
-        if self.rollout.len() < self.settings.rollout_size() {
-            return Ok(());
-        }
-        let rollout = self.rollout.take();
+        let Some(rollout) = self.rollout.take_if_full() else { return Ok(()) };
         self.model.schedule(self.steps, &self.setup);
         self.update(&rollout)
     }

@@ -95,10 +95,9 @@ impl Pqn {
         settings.ensure_memoryless(setup)?;
         let parts = Architecture::new(&settings, setup, Role::Both);
         let head = parts.output(Layer::dense(setup.discrete_actions()?), 1.0);
+        let network = Network::new(&setup.observation_space, parts.trunk()).head([head]);
         Ok(Self {
-            q: settings
-                .approximation(setup, "q", Network::new(&setup.observation_space, parts.trunk()).head([head]))
-                .build()?,
+            q: settings.approximation(setup, "q", network).build()?,
             rollout: Rollout::new(&setup.observation_space, settings.n_steps * settings.n_envs),
             promised: Vec::new(),
             exploration: setup.random("exploration"),
@@ -123,9 +122,8 @@ impl Pqn {
             return Ok(nexts.zip(next_values.outer_iter()).map(best).collect());
         }
         let (nexts, epsilon): (Vec<State>, _) = (nexts.cloned().collect(), self.epsilon());
-        let drawn = epsilon_greedy(&nexts, &self.setup.action_space, epsilon, &mut self.exploration, || {
-            Ok(next_values.clone())
-        })?;
+        let values = || Ok(next_values.clone());
+        let drawn = epsilon_greedy(&nexts, &self.setup.action_space, epsilon, &mut self.exploration, values)?;
         let taken = |(drawn, successor): (Action, &Option<usize>)| {
             successor.map_or(drawn, |next| rollout.transitions()[next].action.clone())
         };
@@ -145,11 +143,11 @@ impl Pqn {
         self.averages.add("train/q_value", values.mean().unwrap_or_default());
 
         for rows in rollout.minibatches(self.settings.epochs, self.settings.minibatch_size, &mut self.shuffling) {
-            let (steps, states) = rollout.select(&rows)?;
-            let actions = steps.iter().map(|step| step.action.discrete()).collect::<Result<Vec<_>>>()?;
-            let targets: Vec<f32> = rows.iter().map(|&row| returns[row]).collect();
-            let weights = Vec::from_iter(steps.iter().map(|step| f32::from(!step.state.idle)));
-            let loss = losses::q_learning(&self.q.forward(&states)?, &actions, &targets, &weights, f64::INFINITY)?;
+            let batch = rollout.minibatch(rows)?;
+            let actions = batch.steps.iter().map(|step| step.action.discrete()).collect::<Result<Vec<_>>>()?;
+            let weights = Vec::from_iter(batch.steps.iter().map(|step| f32::from(!step.state.idle)));
+            let values = self.q.forward(&batch.observations)?;
+            let loss = losses::q_learning(&values, &actions, &batch.pick(&returns), &weights, f64::INFINITY)?;
             self.averages.add("train/loss", loss.value);
             self.q.backward(&loss.gradient)?;
             self.q.step()?;
@@ -174,10 +172,7 @@ impl Agent for Pqn {
     fn observe(&mut self, transitions: &Transitions) -> Result<()> {
         self.rollout.store(transitions);
         self.steps += self.setup.steps_in(transitions);
-        if self.rollout.len() < self.settings.n_steps * self.settings.n_envs {
-            return Ok(());
-        }
-        let rollout = self.rollout.take();
+        let Some(rollout) = self.rollout.take_if_full() else { return Ok(()) };
         let gathered = if self.learns_last_rollout { rollout.len() } else { 0 };
         self.q.set_learning_rate(self.settings.learning_rate_for(self.steps, gathered, &self.setup));
         self.update(&rollout, transitions.len())

@@ -5,7 +5,6 @@ use derive_more::{Deref, DerefMut};
 use ndarray::{Array2, Axis, concatenate, s};
 use serde::{Deserialize, Serialize};
 
-use crate::Device;
 use crate::agents::{
     ActionSupport, Agent, Algorithm, CommonHyperparameters, HiddenStyle, OffPolicyCore, OffPolicyHyperparameters,
     PriorityHyperparameters, Setup,
@@ -15,8 +14,8 @@ use crate::checkpoint::{Archive, Checkpoint};
 use crate::environments::{Actions, Observations, Space, States, Transitions};
 use crate::logging::Scalars;
 use crate::memory::{Batch, ReplayBuffer};
-use crate::policies::{Actor, ColoredNoise, Decision, SquashedSample};
-use crate::{Error, Result, ensure_within, losses};
+use crate::policies::{Actor, ColoredNoise, Decision, Exploration, SquashedSample};
+use crate::{Device, Error, Result, ensure_within, losses};
 
 /// The hyperparameters of [`Sac`].
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, Deref, DerefMut)]
@@ -92,9 +91,9 @@ impl SacHyperparameters {
         ensure_within("target_entropy_per_axis", self.target_entropy_per_axis, -100.0..=std::f64::consts::LN_2)?;
         ensure_within("actor_period_updates", self.actor_period_updates, 1..=1_000_000)?;
         ensure_within("the number of critic_hidden_layers", self.critic_hidden_layers.len(), 0..=100)?;
-        self.critic_hidden_layers
-            .iter()
-            .try_for_each(|&width| ensure_within("critic_hidden_layers", width, 1..=65_536))?;
+        for &width in &self.critic_hidden_layers {
+            ensure_within("critic_hidden_layers", width, 1..=65_536)?;
+        }
         ensure_within("quantiles", self.quantiles, 0..=1000)?;
         ensure_within("dropped_quantiles", self.dropped_quantiles, 0..=self.quantiles.checked_sub(1).unwrap_or(1000))?;
         match self.batch_norm && self.simba {
@@ -117,7 +116,7 @@ impl SacHyperparameters {
             false => Network::new(space, styled(Role::Actor).trunk()),
         };
         let widths = if self.critic_hidden_layers.is_empty() { own } else { &self.critic_hidden_layers };
-        let head = [parts.dense(widths), vec![parts.output(Layer::dense(self.quantiles.max(1)), 1.0)]].concat();
+        let head = parts.critic_head(widths, self.quantiles.max(1));
         let critic = trunk.with_actions(axes).head(head.clone()).head(head);
         Ok([actor.head([parts.output(Layer::dense(2 * axes), 0.01)]), critic])
     }
@@ -147,11 +146,11 @@ impl Sac {
         let temperature =
             Network::new(&Space::vector(1), [Layer::constant(1, settings.initial_temperature.ln() as f32)]);
         let critic = settings.approximation(setup, "critic", critic);
+        let critic = if settings.batch_norm { critic } else { critic.target(Target::polyak(settings.polyak_rate)) };
         let temperature = settings.approximation(setup, "temperature", temperature).weight_decay(0.0);
         Ok(Self {
             actor: settings.approximation(setup, "actor", actor).build()?,
-            critic: if settings.batch_norm { critic } else { critic.target(Target::polyak(settings.polyak_rate)) }
-                .build()?,
+            critic: critic.build()?,
             log_temperature: temperature.device(Device::Cpu).build()?,
             noise: ColoredNoise::new(settings.noise_color)?,
             core,
@@ -208,12 +207,8 @@ impl Sac {
         let values = outputs.slice(present).to_owned();
         let loss = if self.settings.quantiles == 0 {
             let lowest = losses::lowest(&next_outputs).0.into_iter().enumerate();
-            self.core.critic_loss(
-                batch,
-                &values,
-                &Vec::from_iter(lowest.map(|(row, value)| target(row, value))),
-                0.5,
-            )?
+            let targets = Vec::from_iter(lowest.map(|(row, value)| target(row, value)));
+            self.core.critic_loss(batch, &values, &targets, 0.5)?
         } else {
             let mut targets = losses::truncated_quantiles(&next_outputs, 2 * self.settings.dropped_quantiles)?;
             for (row, mut quantiles) in targets.outer_iter_mut().enumerate() {
@@ -248,12 +243,14 @@ impl Sac {
 
 impl Agent for Sac {
     fn act(&mut self, states: &States) -> Result<Actions> {
-        if let Some(actions) = self.core.warm_up_actions(states) {
-            return Ok(actions);
-        }
-        let noise = self.noise.draw(states, self.core.setup.action_space.size(), &mut self.core.exploration);
-        let sample = SquashedSample::with_noise(&self.policy(Mode::Acting, &Observations::of(states)?)?, &noise);
-        Ok(sample.actions.outer_iter().map(|action| action.to_vec().into()).collect())
+        self.core.explore(states, Decision::Squashed, Exploration::Colored(&mut self.noise), || {
+            let observations = Observations::of(states)?;
+            self.actor.predict(&if self.settings.shared_layers {
+                self.critic.features(&observations)?
+            } else {
+                observations
+            })
+        })
     }
 
     fn observe(&mut self, transitions: &Transitions) -> Result<()> {

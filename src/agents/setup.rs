@@ -27,7 +27,8 @@ pub struct Setup {
     pub ranks: Ranks,
     /// Of the custom trunks for one role, the last is used.
     pub(crate) trunks: Vec<(Role, CustomTrunk)>,
-    pub(crate) goal_rewards: Result<GoalRewards>,
+    /// The rewards of goals, for hindsight, or the reason why this task or its preprocessing allows none.
+    pub goal_rewards: Result<GoalRewards>,
 }
 
 impl Setup {
@@ -47,11 +48,6 @@ impl Setup {
         let at = |steps| schedule.at(steps, self.schedule_steps);
         let value = at(steps);
         if value == 0.0 { at(steps.saturating_sub((gathered * self.ranks.count()) as u64)) } else { value }
-    }
-
-    /// The rewards of goals, for hindsight, or the reason why this task or its preprocessing allows none.
-    pub fn goal_rewards(&self) -> Result<GoalRewards> {
-        self.goal_rewards.clone()
     }
 
     /// The number of actions, for an algorithm that needs them to be discrete.

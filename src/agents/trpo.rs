@@ -4,9 +4,8 @@ use derive_more::{Deref, DerefMut};
 use ndarray::{Array1, Array2, Axis};
 use serde::{Deserialize, Serialize};
 
-use crate::agents::Estimates;
 use crate::agents::{
-    ActionSupport, ActorCritic, Agent, Algorithm, CommonHyperparameters, OnPolicyHyperparameters, Setup,
+    ActionSupport, ActorCritic, Agent, Algorithm, CommonHyperparameters, Estimates, OnPolicyHyperparameters, Setup,
 };
 use crate::approximation::{Approximation, Mode};
 use crate::checkpoint::{Archive, Checkpoint};
@@ -89,8 +88,8 @@ impl Trpo {
         ensure_within("damping", settings.damping, 1e-9..=1000.0)?;
         ensure_within("epochs", settings.epochs, 1..=10_000)?;
         ensure_within("minibatch_size", settings.minibatch_size, 1..=1_000_000)?;
-        let (model, rollout) =
-            (ActorCritic::new(&settings, setup)?, Rollout::new(&setup.observation_space, settings.rollout_size()));
+        let model = ActorCritic::new(&settings, setup)?;
+        let rollout = Rollout::new(&setup.observation_space, settings.rollout_size());
         Ok(Self { settings, setup: setup.clone(), model, rollout, shuffling: setup.random("minibatches"), steps: 0 })
     }
 
@@ -102,7 +101,7 @@ impl Trpo {
     }
 
     fn improve_policy(&mut self, rollout: &Rollout, old: &Estimates) -> Result<()> {
-        let [of_actor, _] = self.model.memory_columns();
+        let [of_actor, _] = self.model.hidden_state_columns();
         let (settings, distribution, model) = (&self.settings, &self.model.distribution.clone(), &mut self.model);
         let ActorCritic { actor, averages, .. } = &mut *model;
         let batch = rollout.whole()?;
@@ -111,8 +110,8 @@ impl Trpo {
         let weights = batch.pick(&old.weights);
         let experience = Experience::new(steps, &advantages).with_weights(&weights);
         let count = weights.iter().sum::<f32>().max(1.0);
-        let old_policy = |row: usize| old.policy.row(batch.rows[row]).to_vec();
         let legal = |row: usize| steps[row].state.legal_actions.as_deref();
+        let entropy_coefficient = settings.entropy_coefficient;
         let surrogate = |outputs: &Array2<f32>| {
             losses::clipped_surrogate(
                 distribution,
@@ -120,7 +119,7 @@ impl Trpo {
                 experience,
                 &old_scores,
                 f64::INFINITY,
-                settings.entropy_coefficient,
+                entropy_coefficient,
             )
         };
         // The trust region lies round the policy that acted, which dropout or a batch's statistics would make another.
@@ -141,12 +140,13 @@ impl Trpo {
             actor.set_parameters(&(&start - length * &direction).to_vec())?;
             let outputs = batch.with_inputs(of_actor.clone(), |inputs| actor.predict(inputs))?;
             let of_row = |row: usize| {
-                weights[row] * distribution.divergence(&old_policy(row), &outputs.row(row).to_vec(), legal(row))
+                weights[row]
+                    * distribution.divergence(&policy.row(row).to_vec(), &outputs.row(row).to_vec(), legal(row))
             };
-            let mut verdict =
+            let mut means =
                 [(0..steps.len()).map(of_row).sum::<f32>() / count, before.value - surrogate(&outputs)?.value];
-            self.setup.ranks.average(&mut verdict);
-            let [divergence, gain] = verdict;
+            self.setup.ranks.average(&mut means);
+            let [divergence, gain] = means;
             if f64::from(divergence) <= settings.max_kl && gain > 0.0 {
                 averages.add("train/kl", divergence);
                 return Ok(());
@@ -165,10 +165,7 @@ impl Agent for Trpo {
     fn observe(&mut self, transitions: &Transitions) -> Result<()> {
         self.rollout.store(transitions);
         self.steps += self.setup.steps_in(transitions);
-        if self.rollout.len() < self.settings.rollout_size() {
-            return Ok(());
-        }
-        let rollout = self.rollout.take();
+        let Some(rollout) = self.rollout.take_if_full() else { return Ok(()) };
         self.model.schedule(self.steps, &self.setup);
         self.update(&rollout)
     }

@@ -3,9 +3,8 @@
 use ndarray::{Array1, Array2};
 
 use super::{ActorCritic, Estimates};
-use crate::Result;
-use crate::losses;
 use crate::memory::{Minibatch, Rollout};
+use crate::{Result, losses};
 
 impl ActorCritic {
     /// The inverse of the policy's damped Fisher information times `gradient`, by so many `iterations` of conjugate gradients. The
@@ -38,7 +37,7 @@ impl ActorCritic {
         estimates: &Estimates,
         minibatches: impl Iterator<Item = Vec<usize>>,
     ) -> Result<()> {
-        let ([_, columns], weight) = (self.memory_columns(), self.settings.value_coefficient);
+        let ([_, columns], weight) = (self.hidden_state_columns(), self.settings.value_coefficient);
         let Some(critic) = &mut self.critic else { return Ok(()) };
         for rows in minibatches {
             let batch = rollout.minibatch(rows)?;

@@ -78,10 +78,10 @@ pub trait Acting: Checkpoint + Any + Send {
 /// A batch of states that outputs are wanted for, and the parallel environments that they come from.
 #[derive(Clone, Copy, Debug)]
 pub struct Query<'a> {
-    states: &'a States,
+    pub(super) states: &'a States,
     /// `None` if row `i` is environment `i`.
-    environments: Option<&'a [usize]>,
-    is_peek: bool,
+    pub(super) environments: Option<&'a [usize]>,
+    pub(super) is_peek: bool,
 }
 
 impl<'a> Query<'a> {
@@ -93,15 +93,6 @@ impl<'a> Query<'a> {
     /// For states that are only asked about, as if they were the next to be acted on.
     pub fn peek(states: &'a States) -> Self {
         Self { is_peek: true, ..Self::act(states) }
-    }
-
-    /// For states of these environments, one each, that are acted on.
-    pub(super) fn act_in(environments: &'a [usize], states: &'a States) -> Self {
-        Self { environments: Some(environments), ..Self::act(states) }
-    }
-
-    pub(super) fn with_states(self, states: &'a States) -> Self {
-        Self { states, ..self }
     }
 
     /// The states.

@@ -33,11 +33,8 @@ pub(super) struct AxisScale {
 impl AxisScale {
     fn new((low, high): (f32, f32)) -> Self {
         let half_width = (high - low) / 2.0;
-        Self {
-            affine: (half_width.is_finite() && half_width > 0.0).then_some((low + half_width, half_width)),
-            low,
-            high,
-        }
+        let affine = (half_width.is_finite() && half_width > 0.0).then_some((low + half_width, half_width));
+        Self { affine, low, high }
     }
 
     #[inline]
@@ -131,11 +128,8 @@ impl ActionScale {
 
     /// Refuses an axis that an agent which acts from −1 to 1 would not cover.
     pub fn ensure_bounded(&self, agent: &str) -> Result<()> {
-        let Some((axis, AxisScale { low, high, .. })) =
-            self.axes.iter().enumerate().find(|(_, own)| own.is_unbounded())
-        else {
-            return Ok(());
-        };
+        let Some(axis) = self.axes.iter().position(|axis| axis.is_unbounded()) else { return Ok(()) };
+        let AxisScale { low, high, .. } = self.axes[axis];
         Err(Error::invalid(format!(
             "`{agent}` needs actions with bounds, and axis {axis} runs from {low} to {high}; give them with {}, or use \
              `ppo`, which needs none",

@@ -13,6 +13,8 @@ use crate::{Error, ErrorKind, Result};
 
 /// The part of a trained agent that chooses actions, as [`Agent::actor`](crate::agents::Agent::actor) gives it. It holds an
 /// [`Acting`], which gives outputs, and the [`Decision`] that turns those into actions.
+#[derive(derive_more::Debug)]
+#[debug("Actor({:?}, {decision:?})", acting.describe())]
 pub struct Actor {
     pub(super) acting: Box<dyn Acting>,
     pub(super) rule: Option<Rule>,
@@ -87,10 +89,8 @@ impl Actor {
     pub(crate) fn decision_for_imitation(&self) -> Result<Decision> {
         let custom =
             || Error::invalid("this agent acts by an `Acting` of its own, which imitation cannot train through");
-        ensure!(
-            !self.network().ok_or_else(custom)?.is_recurrent(),
-            "imitation cannot train a recurrent policy; try ppo"
-        );
+        let network = self.network().ok_or_else(custom)?;
+        ensure!(!network.is_recurrent(), "imitation cannot train a recurrent policy; try ppo");
         ensure!(self.rule.is_none(), "this agent acts by a `Rule` of its own, which imitation cannot train through");
         Ok(self.decision)
     }
@@ -155,11 +155,5 @@ impl Actor {
             // The prefix keeps an author's names apart from the test agent's own, such as `random`.
             None => archive.child("actor", &mut *self.acting),
         }
-    }
-}
-
-impl std::fmt::Debug for Actor {
-    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        formatter.debug_tuple("Actor").field(&self.describe()).field(&self.decision).finish()
     }
 }

@@ -47,8 +47,7 @@ impl TestAgent {
 
     /// The Q-value of each discrete action, which is −∞ for an illegal one.
     pub fn action_values(&mut self, states: &States) -> Result<Array2<f32>> {
-        let values = self.ask(states, |question| question.action_values())?;
-        values.ok_or_else(|| unavailable("this agent learns no value for each discrete action"))
+        self.ask(states, "value for each discrete action", |question| question.action_values())
     }
 
     /// The Q-value of one action in each state, discrete or continuous, in the environment's units.
@@ -56,24 +55,28 @@ impl TestAgent {
         ensure!(actions.len() == states.len(), "{} states were given {} actions", states.len(), actions.len());
         actions.iter().try_for_each(|action| self.scale.environment_space().check_action(action))?;
         let own = Vec::from_iter(actions.iter().map(|action| self.scale.to_agent(action)));
-        let values = self.ask(states, |question| question.values_of(&own))?;
-        values.map(Vec::from_iter).ok_or_else(|| unavailable("this agent learns no value of actions"))
+        self.ask(states, "value of actions", |question| question.values_of(&own)).map(Vec::from_iter)
     }
 
     /// The value of each state. For an agent that learns Q-values, it is that of the best action.
     pub fn values(&mut self, states: &States) -> Result<Vec<f32>> {
-        let values = self.ask(states, |question| question.values())?;
-        values.map(Vec::from_iter).ok_or_else(|| unavailable("this agent learns no values"))
+        self.ask(states, "values", |question| question.values()).map(Vec::from_iter)
     }
 
-    /// Undoes the scaling of rewards in an answer.
-    fn ask(&mut self, states: &States, answer: impl FnOnce(&mut Question) -> Answer) -> Answer {
+    /// Undoes the scaling of rewards in an answer. `kind` names the values, in case the agent learns none.
+    fn ask(
+        &mut self,
+        states: &States,
+        kind: &str,
+        answer: impl FnOnce(&mut Question) -> Answer,
+    ) -> Result<Array2<f32>> {
         let seen = self.preprocess(Query::peek(states))?;
-        let Some(actor) = &mut self.actor else { return Ok(None) };
+        let not_learned = || unavailable(format!("this agent learns no {kind}"));
+        let actor = self.actor.as_mut().ok_or_else(not_learned)?;
         let scale =
             self.reward_scale.ok_or_else(|| unavailable("an exported policy keeps no values; ask its model"))?;
         let mut question = Question { actor, states: &seen, space: self.scale.agent_space(), random: &self.random };
-        Ok(answer(&mut question)?.map(|values| values / scale as f32))
+        Ok(answer(&mut question)?.ok_or_else(not_learned)? / scale as f32)
     }
 }
 

@@ -8,7 +8,7 @@ use crate::{Result, ensure_within};
 /// The time constant of each summed process, in steps.
 const TIME_CONSTANTS: [f32; 6] = [0.35, 1.4, 5.6, 22.4, 89.6, 358.4];
 
-/// Standard normal noise whose power falls with frequency as 1 / f^β, for a stochastic policy to draw its actions with. It is
+/// Standard normal noise whose power falls with frequency as 1 / f^β, for [`Exploration::Colored`](super::Exploration::Colored). It is
 /// white at β = 0, pink at 1 and red at 2 (Eberhard et al. 2023). Each step's draw keeps the policy's distribution, while steps that
 /// follow each other are alike, which explores further and is gentler on motors.
 ///
@@ -36,12 +36,12 @@ impl ColoredNoise {
     }
 
     /// Whether each draw is independent of the last.
-    pub fn is_white(&self) -> bool {
+    pub(super) fn is_white(&self) -> bool {
         self.deviations.is_empty()
     }
 
     /// The next draw, with a row for each state. Each episode's is independent of the last episode's.
-    pub fn draw(&mut self, states: &States, axes: usize, random: &mut Random) -> Array2<f32> {
+    pub(super) fn draw(&mut self, states: &States, axes: usize, random: &mut Random) -> Array2<f32> {
         if self.is_white() {
             return Array2::from_shape_simple_fn((states.len(), axes), || random.normal());
         }
@@ -84,10 +84,8 @@ mod tests {
                 row.assign(&noise.draw(&[State { first: step == 0, ..State::first([0.0]) }], 600, &mut random).row(0));
             }
             let variances = series.var_axis(Axis(1), 0.0);
-            assert!(
-                [variances[0], variances[STEPS - 1]].iter().all(|variance| (variance - 1.0).abs() < 0.2),
-                "{variances}"
-            );
+            let is_standard = |step: usize| (variances[step] - 1.0).abs() < 0.2;
+            assert!(is_standard(0) && is_standard(STEPS - 1), "{variances}");
             let power = |cycles: f32| {
                 let wave = |phase: f32| {
                     Array1::from_shape_fn(STEPS, |step| (TAU * (cycles * step as f32 / STEPS as f32 + phase)).cos())

@@ -110,7 +110,7 @@ impl Decision {
                 let mut normal = |random: &mut Random| colored.next().unwrap_or_else(|| random.normal());
                 return map_rows(outputs, states, |row, state| {
                     let (explored, legal) = (explore(epsilon, space, state, random), state.legal_actions.as_deref());
-                    explored.unwrap_or_else(|| distribution.sample_with(row, legal, random, &mut normal))
+                    explored.unwrap_or_else(|| distribution.sample(row, legal, random, &mut normal))
                 });
             }
             Self::Squashed => {
@@ -227,7 +227,7 @@ mod tests {
                     Vec::from_iter(if beta > 0.0 { noise().draw(&states, 1, random) } else { Array2::zeros((0, 0)) });
                 let mut normal = |random: &mut Random| if beta > 0.0 { drawn.remove(0) } else { random.normal() };
                 let rows = outputs.outer_iter().map(|row| row.to_vec());
-                rows.map(|row| Distribution::over(&mixed).sample_with(&row, None, random, &mut normal)).collect()
+                rows.map(|row| Distribution::over(&mixed).sample(&row, None, random, &mut normal)).collect()
             });
         }
         check(Decision::Action, &plane, Exploration::Perturbed(&mut ActionNoise::new(0.5), 0.3), &|random| {

@@ -1,5 +1,6 @@
 use std::ops::Range;
 
+use ndarray::aview1;
 use tinyvec::TinyVec;
 
 use super::{best_action, log_softmax};
@@ -37,39 +38,11 @@ pub struct Score {
     pub entropy: f32,
 }
 
-/// One of the independent distributions in a product.
-struct Factor<'a> {
-    distribution: Distribution,
-    /// Its columns of a row of outputs.
-    columns: Range<usize>,
-    legal: Option<&'a [bool]>,
-    /// The index of the choice that it makes. `None` is the Gaussian.
-    choice: Option<usize>,
-}
-
-impl Factor<'_> {
-    fn of<'a>(&self, row: &'a [f32]) -> &'a [f32] {
-        &row[self.columns.clone()]
-    }
-
-    fn part_of(&self, action: &Action) -> Action {
-        self.choice.map_or_else(|| action.axes().into(), |index| action.choices()[index].into())
-    }
-}
-
-fn joined(parts: impl Iterator<Item = Action>) -> Action {
-    let parts = Vec::from_iter(parts);
-    Action::compound(parts.iter().flat_map(Action::choices).copied(), parts.iter().flat_map(Action::axes).copied())
-}
-
 /// The log-softmax of the legal actions' logits, and −∞ for an illegal action.
 fn log_probabilities(logits: &[f32], legal: Option<&[bool]>) -> TinyVec<[f32; 18]> {
     let mut logits = TinyVec::from(logits);
-    logits
-        .iter_mut()
-        .zip(legal.unwrap_or_default())
-        .filter(|(_, legal)| !**legal)
-        .for_each(|(logit, _)| *logit = f32::NEG_INFINITY);
+    let illegal = logits.iter_mut().zip(legal.unwrap_or_default()).filter(|(_, legal)| !**legal);
+    illegal.for_each(|(logit, _)| *logit = f32::NEG_INFINITY);
     log_softmax(&mut logits);
     logits
 }
@@ -89,172 +62,136 @@ impl Distribution {
         }
     }
 
-    /// The number of outputs that describe it.
-    pub fn parameters(&self) -> usize {
-        match *self {
-            Self::Categorical(choices) => choices,
-            Self::Gaussian(axes) => 2 * axes,
-            Self::Product { ref choices, axes } => choices.iter().sum::<usize>() + 2 * axes,
+    /// The number of options in each choice, and the number of continuous axes. Every distribution is a product of these.
+    #[inline]
+    fn factors(&self) -> (&[usize], usize) {
+        match self {
+            Self::Categorical(options) => (std::slice::from_ref(options), 0),
+            Self::Gaussian(axes) => (&[], *axes),
+            Self::Product { choices, axes } => (choices, *axes),
         }
     }
 
-    /// Draws an action.
-    pub fn sample(&self, row: &[f32], legal: Option<&[bool]>, random: &mut Random) -> Action {
-        self.sample_with(row, legal, random, &mut Random::normal)
+    /// The columns of each choice's logits, and its part of the action mask.
+    #[inline]
+    fn choices<'a>(&self, legal: Option<&'a [bool]>) -> impl Iterator<Item = (Range<usize>, Option<&'a [bool]>)> {
+        self.factors().0.iter().scan(0, move |end, options| {
+            let start = std::mem::replace(end, *end + options);
+            Some((start..*end, legal.map(|legal| &legal[start..])))
+        })
+    }
+
+    /// The columns of each continuous axis's mean and log-deviation.
+    #[inline]
+    fn axes(&self) -> impl Iterator<Item = (usize, usize)> {
+        let (choices, axes) = self.factors();
+        let logits: usize = choices.iter().sum();
+        (logits..logits + axes).map(move |mean| (mean, mean + axes))
+    }
+
+    fn action(&self, choices: &[usize], axes: impl Iterator<Item = f32>) -> Action {
+        match self {
+            Self::Categorical(_) => Action::Discrete(choices[0]),
+            Self::Gaussian(_) => Action::Continuous(axes.collect()),
+            Self::Product { .. } => Action::compound(choices.iter().copied(), axes),
+        }
+    }
+
+    /// The number of outputs that describe it.
+    pub fn parameters(&self) -> usize {
+        let (choices, axes) = self.factors();
+        choices.iter().sum::<usize>() + 2 * axes
     }
 
     /// Draws an action, taking the standard normal draw of each continuous axis from `normal`.
-    pub fn sample_with(
+    pub(super) fn sample(
         &self,
         row: &[f32],
         legal: Option<&[bool]>,
         random: &mut Random,
-        normal: &mut impl FnMut(&mut Random) -> f32,
+        mut normal: impl FnMut(&mut Random) -> f32,
     ) -> Action {
-        match *self {
-            Self::Categorical(choices) => {
-                let mut rest = random.uniform(0.0, 1.0) as f32;
-                let drawn = log_probabilities(&row[..choices], legal).iter().position(|log| {
-                    rest -= log.exp();
-                    rest < 0.0
-                });
-                // Rounding can leave the probabilities a little short of one.
-                drawn.map_or_else(|| self.mode(row, legal), Action::Discrete)
-            }
-            Self::Gaussian(axes) => {
-                Action::Continuous((0..axes).map(|axis| row[axis] + row[axes + axis].exp() * normal(random)).collect())
-            }
-            Self::Product { .. } => joined(
-                self.factors(legal).map(|part| part.distribution.sample_with(part.of(row), part.legal, random, normal)),
-            ),
-        }
+        let choices = TinyVec::<[usize; 4]>::from_iter(self.choices(legal).map(|(columns, legal)| {
+            let (logits, mut rest) = (&row[columns], random.uniform(0.0, 1.0) as f32);
+            let drawn = log_probabilities(logits, legal).iter().position(|log| {
+                rest -= log.exp();
+                rest < 0.0
+            });
+            // Rounding can leave the probabilities a little short of one.
+            drawn.unwrap_or_else(|| best_action(aview1(logits), legal))
+        }));
+        self.action(&choices, self.axes().map(|(mean, log)| row[mean] + row[log].exp() * normal(random)))
     }
 
     /// The likeliest action.
     pub fn mode(&self, row: &[f32], legal: Option<&[bool]>) -> Action {
-        match *self {
-            Self::Categorical(choices) => Action::Discrete(best_action(ndarray::aview1(&row[..choices]), legal)),
-            Self::Gaussian(axes) => row[..axes].into(),
-            Self::Product { .. } => {
-                joined(self.factors(legal).map(|part| part.distribution.mode(part.of(row), part.legal)))
-            }
-        }
-    }
-
-    /// The factors of a product. Any other distribution panics.
-    fn factors<'a>(&'a self, legal: Option<&'a [bool]>) -> impl Iterator<Item = Factor<'a>> {
-        let Self::Product { choices, axes } = self else { panic!("{self:?} has no compound actions") };
-        let categorical = choices.iter().enumerate().scan(0, move |end, (index, &size)| {
-            let columns = std::mem::replace(end, *end + size)..*end;
-            let legal = legal.map(|legal| &legal[columns.clone()]);
-            Some(Factor { distribution: Self::Categorical(size), columns, legal, choice: Some(index) })
-        });
-        let columns = choices.iter().sum()..self.parameters();
-        let gaussian = Factor { distribution: Self::Gaussian(*axes), columns, legal: None, choice: None };
-        categorical.chain((*axes > 0).then_some(gaussian))
+        let choices = self.choices(legal).map(|(columns, legal)| best_action(aview1(&row[columns]), legal));
+        self.action(&Vec::from_iter(choices), self.axes().map(|(mean, _)| row[mean]))
     }
 
     /// The log-probability of an action, and the entropy.
     #[inline]
     pub fn score(&self, row: &[f32], legal: Option<&[bool]>, action: &Action) -> Score {
-        match action {
-            Action::Discrete(choice) => {
-                let logs = log_probabilities(&row[..self.parameters()], legal);
-                Score { log_probability: logs[*choice], entropy: -expectation(&logs, |action| logs[action]) }
-            }
-            Action::Continuous(values) => {
-                let log_deviations = &row[values.len()..self.parameters()];
-                let squares = values
-                    .iter()
-                    .zip(row)
-                    .zip(log_deviations)
-                    .map(|((x, mean), log)| ((x - mean) * (-log).exp()).powi(2));
-                let log_volume: f32 = log_deviations.iter().map(|log| log + HALF_LOG_TAU).sum();
-                Score {
-                    log_probability: -squares.sum::<f32>() / 2.0 - log_volume,
-                    entropy: log_volume + values.len() as f32 / 2.0,
-                }
-            }
-            Action::Compound(_) | Action::Signed(_) => {
-                self.factors(legal).fold(Score { log_probability: 0.0, entropy: 0.0 }, |sum, part| {
-                    let own = part.distribution.score(part.of(row), part.legal, &part.part_of(action));
-                    Score {
-                        log_probability: sum.log_probability + own.log_probability,
-                        entropy: sum.entropy + own.entropy,
-                    }
-                })
-            }
+        let (mut log_probability, mut entropy) = (0.0, 0.0);
+        for (choice, (columns, legal)) in self.choices(legal).enumerate() {
+            let logs = log_probabilities(&row[columns], legal);
+            log_probability += logs[action.choices()[choice]];
+            entropy -= expectation(&logs, |option| logs[option]);
         }
+        let (values, mut squares, mut log_volume) = (action.axes(), 0.0, 0.0);
+        for (axis, (mean, log)) in self.axes().enumerate() {
+            squares += ((values[axis] - row[mean]) * (-row[log]).exp()).powi(2);
+            log_volume += row[log] + HALF_LOG_TAU;
+        }
+        log_probability += -squares / 2.0 - log_volume;
+        entropy += log_volume + self.factors().1 as f32 / 2.0;
+        Score { log_probability, entropy }
     }
 
     /// Writes the gradient, with respect to the row, of a loss that has these derivatives with respect to the score.
     #[inline]
     pub fn gradient(&self, row: &[f32], legal: Option<&[bool]>, action: &Action, slopes: Score, gradient: &mut [f32]) {
-        match action {
-            Action::Discrete(choice) => {
-                let logs = log_probabilities(&row[..self.parameters()], legal);
-                let entropy = -expectation(&logs, |action| logs[action]);
-                for (action, &log) in logs.iter().enumerate().filter(|(_, log)| log.is_finite()) {
-                    let of_log_probability = f32::from(action == *choice) - log.exp();
-                    gradient[action] =
-                        slopes.log_probability * of_log_probability - slopes.entropy * log.exp() * (log + entropy);
-                }
+        for (choice, (columns, legal)) in self.choices(legal).enumerate() {
+            let (logs, taken) = (log_probabilities(&row[columns.clone()], legal), action.choices()[choice]);
+            let entropy = -expectation(&logs, |option| logs[option]);
+            for (option, &log) in logs.iter().enumerate().filter(|(_, log)| log.is_finite()) {
+                let of_log_probability = f32::from(option == taken) - log.exp();
+                gradient[columns.start + option] =
+                    slopes.log_probability * of_log_probability - slopes.entropy * log.exp() * (log + entropy);
             }
-            Action::Continuous(values) => {
-                for (axis, value) in values.iter().enumerate() {
-                    let precision = (-row[values.len() + axis]).exp();
-                    let standard = (value - row[axis]) * precision;
-                    gradient[axis] = slopes.log_probability * standard * precision;
-                    gradient[values.len() + axis] =
-                        slopes.log_probability * (standard * standard - 1.0) + slopes.entropy;
-                }
-            }
-            Action::Compound(_) | Action::Signed(_) => self.factors(legal).for_each(|part| {
-                let own = &mut gradient[part.columns.clone()];
-                part.distribution.gradient(part.of(row), part.legal, &part.part_of(action), slopes, own);
-            }),
+        }
+        let values = action.axes();
+        for (axis, (mean, log)) in self.axes().enumerate() {
+            let precision = (-row[log]).exp();
+            let standard = (values[axis] - row[mean]) * precision;
+            gradient[mean] = slopes.log_probability * standard * precision;
+            gradient[log] = slopes.log_probability * (standard * standard - 1.0) + slopes.entropy;
         }
     }
 
     /// The KL divergence from the distribution of `old` to that of `new`.
     pub fn divergence(&self, old: &[f32], new: &[f32], legal: Option<&[bool]>) -> f32 {
-        match *self {
-            Self::Categorical(choices) => {
-                let (old, new) = (log_probabilities(&old[..choices], legal), log_probabilities(&new[..choices], legal));
-                expectation(&old, |action| old[action] - new[action])
-            }
-            Self::Gaussian(axes) => {
-                let of_axis = |axis: usize| {
-                    let (shift, widening) =
-                        ((new[axis] - old[axis]) * (-new[axes + axis]).exp(), new[axes + axis] - old[axes + axis]);
-                    widening + ((-2.0 * widening).exp() + shift * shift - 1.0) / 2.0
-                };
-                (0..axes).map(of_axis).sum()
-            }
-            Self::Product { .. } => self
-                .factors(legal)
-                .map(|part| part.distribution.divergence(part.of(old), part.of(new), part.legal))
-                .sum(),
-        }
+        let of_choices = self.choices(legal).map(|(columns, legal)| {
+            let [old, new] = [old, new].map(|row| log_probabilities(&row[columns.clone()], legal));
+            expectation(&old, |option| old[option] - new[option])
+        });
+        let of_axes = self.axes().map(|(mean, log)| {
+            let (shift, widening) = ((new[mean] - old[mean]) * (-new[log]).exp(), new[log] - old[log]);
+            widening + ((-2.0 * widening).exp() + shift * shift - 1.0) / 2.0
+        });
+        of_choices.sum::<f32>() + of_axes.sum::<f32>()
     }
 
     /// Multiplies a change of the row by the Fisher information, which is the Hessian of that divergence at no change.
-    pub fn times_fisher(&self, row: &[f32], legal: Option<&[bool]>, change: &mut [f32]) {
-        match *self {
-            Self::Categorical(choices) => {
-                let logs = log_probabilities(&row[..choices], legal);
-                let mean = expectation(&logs, |action| change[action]);
-                change.iter_mut().zip(logs).for_each(|(change, log)| *change = log.exp() * (*change - mean));
-            }
-            Self::Gaussian(axes) => {
-                for axis in 0..axes {
-                    change[axis] *= (-2.0 * row[axes + axis]).exp();
-                    change[axes + axis] *= 2.0;
-                }
-            }
-            Self::Product { .. } => self.factors(legal).for_each(|part| {
-                part.distribution.times_fisher(part.of(row), part.legal, &mut change[part.columns.clone()]);
-            }),
+    pub(crate) fn times_fisher(&self, row: &[f32], legal: Option<&[bool]>, change: &mut [f32]) {
+        for (columns, legal) in self.choices(legal) {
+            let (logs, change) = (log_probabilities(&row[columns.clone()], legal), &mut change[columns]);
+            let mean = expectation(&logs, |option| change[option]);
+            change.iter_mut().zip(logs).for_each(|(change, log)| *change = log.exp() * (*change - mean));
+        }
+        for (mean, log) in self.axes() {
+            change[mean] *= (-2.0 * row[log]).exp();
+            change[log] *= 2.0;
         }
     }
 }
@@ -274,8 +211,8 @@ mod tests {
         assert_relative_eq!(&[score.log_probability, score.entropy][..], &[-2.112_086, 2.112_086][..], epsilon = 1e-5);
 
         let mut random = Random::new(0);
-        let draws: Vec<Action> =
-            (0..4000).map(|_| Distribution::Categorical(3).sample(&logits, Some(&legal), &mut random)).collect();
+        let draw = |_| Distribution::Categorical(3).sample(&logits, Some(&legal), &mut random, Random::normal);
+        let draws = Vec::from_iter((0..4000).map(draw));
         let count = |choice: usize| draws.iter().filter(|&draw| *draw == choice.into()).count();
         assert!(count(1) == 0 && (900..1100).contains(&count(0)));
     }
@@ -287,11 +224,8 @@ mod tests {
         let (row, action) = ([0.0, 9.0, 3.0_f32.ln(), 0.0, 0.0, 1.0, 2.0_f32.ln()], Action::compound([0, 1], [3.0]));
         let score = |row: &[f32]| product.score(row, Some(&legal), &action);
         // The two of the test above, and a fair coin.
-        assert_relative_eq!(
-            &[score(&row).log_probability, score(&row).entropy][..],
-            &[-4.191_527, 3.367_568][..],
-            epsilon = 1e-5
-        );
+        let Score { log_probability, entropy } = score(&row);
+        assert_relative_eq!(&[log_probability, entropy][..], &[-4.191_527, 3.367_568][..], epsilon = 1e-5);
         assert_eq!(product.mode(&row, Some(&legal)), Action::compound([2, 0], [1.0]));
         let mut gradient = [0.0; 7];
         product.gradient(&row, Some(&legal), &action, Score { log_probability: 1.0, entropy: 2.0 }, &mut gradient);
@@ -314,11 +248,7 @@ mod tests {
             distribution.times_fisher(&row, None, &mut product);
             let curvature =
                 distribution.divergence(&row, &moved(1.0), None) + distribution.divergence(&row, &moved(-1.0), None);
-            assert_relative_eq!(
-                change.iter().zip(product).map(|(a, b)| a * b).sum::<f32>(),
-                curvature,
-                max_relative = 0.01
-            );
+            assert_relative_eq!(aview1(&change).dot(&aview1(&product)), curvature, max_relative = 0.01);
         }
     }
 }

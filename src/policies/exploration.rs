@@ -64,9 +64,7 @@ mod tests {
             counts[actions.unwrap()[0].discrete().unwrap()] += 1;
         }
         assert_eq!(counts[1], 0);
-        assert!(
-            counts.iter().zip([1000, 0, 4000, 1000]).all(|(count, expected)| (count - expected).abs() < 150),
-            "{counts:?}"
-        );
+        let mut pairs = counts.iter().zip([1000, 0, 4000, 1000]);
+        assert!(pairs.all(|(count, expected)| (count - expected).abs() < 150), "{counts:?}");
     }
 }

@@ -1,9 +1,9 @@
 use ndarray::Array2;
 
-use super::{Query, Visit};
+use super::Query;
 use crate::approximation::{Approximation, Inputs, row_major};
 use crate::checkpoint::{Archive, Checkpoint};
-use crate::environments::{Observations, States};
+use crate::environments::Observations;
 use crate::{Error, Result};
 
 /// The hidden state of one recurrent network in each parallel environment. It is zeroed at an episode's first state.
@@ -48,15 +48,6 @@ impl HiddenState {
             }
         }
         Ok(outputs)
-    }
-
-    pub(crate) fn predict(
-        &mut self,
-        network: &mut Approximation,
-        (states, inputs): (&States, &Observations),
-        visit: Visit,
-    ) -> Result<Array2<f32>> {
-        self.step(network, if visit == Visit::Peek { Query::peek(states) } else { Query::act(states) }, inputs)
     }
 
     fn gather(&mut self, size: usize, environments: impl ExactSizeIterator<Item = usize>) -> Result<Array2<f32>> {

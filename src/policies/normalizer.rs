@@ -45,12 +45,8 @@ impl RunningNormalizer {
     }
 
     fn check(&self, values: &[f32]) -> Result<()> {
-        ensure!(
-            values.len() == self.means.len(),
-            "a normaliser of {} values was given {}",
-            self.means.len(),
-            values.len()
-        );
+        let (size, given) = (self.means.len(), values.len());
+        ensure!(given == size, "a normaliser of {size} values was given {given}");
         let Some(value) = values.iter().find(|value| !value.is_finite()) else { return Ok(()) };
         Err(Error::new(ErrorKind::NonFinite, format!("a normaliser was given the value {value}")))
     }

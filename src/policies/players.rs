@@ -9,16 +9,7 @@ use crate::environments::{Action, Actions, EnvironmentFactory, Game, State, Stat
 use crate::error::ensure;
 use crate::random::{Random, derive_seed};
 
-type Choose = dyn Fn(&State, &mut Random) -> Action + Send + Sync;
-
-#[derive(Clone)]
-pub(super) struct Script(pub Arc<Choose>);
-
-impl std::fmt::Debug for Script {
-    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        formatter.write_str("Script")
-    }
-}
+pub(super) type Script = dyn Fn(&State, &mut Random) -> Action + Send + Sync;
 
 impl TestAgent {
     /// An agent that acts by a function of your own, as a baseline or an opponent.
@@ -26,7 +17,7 @@ impl TestAgent {
         environment: &EnvironmentFactory,
         choose: impl Fn(&State, &mut Random) -> Action + Send + Sync + 'static,
     ) -> Result<Self> {
-        let (mut agent, script) = (Self::random(environment)?, Script(Arc::new(choose)));
+        let (mut agent, script) = (Self::random(environment)?, Arc::new(choose));
         agent.others.iter_mut().for_each(|other| other.script = Some(script.clone()));
         agent.script = Some(script);
         Ok(agent)
@@ -44,7 +35,7 @@ impl TestAgent {
     pub(crate) fn seated(&self, game: &Game, player: usize) -> Result<Self> {
         let agent = player.checked_sub(1).and_then(|index| self.others.get(index)).unwrap_or(self);
         let seat = &game.players[player];
-        let (observations, actions) = (agent.frames.input(), agent.scale.environment_space());
+        let (observations, actions) = (&agent.frames.input, agent.scale.environment_space());
         ensure!(
             observations.is_shaped_like(&seat.task.observation_space) && actions.acts_like(&seat.task.action_space),
             "the agent is for observations of {observations} and actions of {actions}, but the player `{}` has {}",
@@ -71,7 +62,7 @@ impl TestAgent {
     pub(crate) fn act_as(&mut self, player: usize, environments: &[usize], states: &States) -> Result<Actions> {
         let has_own_agent = (1..=self.others.len()).contains(&player);
         let agent = if has_own_agent { &mut self.others[player - 1] } else { self };
-        agent.act_on(Query::act_in(environments, states))
+        agent.act_on(Query { environments: Some(environments), ..Query::act(states) })
     }
 
     /// Walks all that differs between two test agents of one preset.

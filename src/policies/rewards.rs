@@ -35,15 +35,12 @@ impl Rewards {
     /// The environment's goal rewards, scaled and clipped like any other. Hindsight relabels stored observations, so it
     /// needs preprocessing that leaves the goals unchanged.
     pub fn of_goals(&self, environment: &EnvironmentFactory) -> Result<GoalRewards> {
+        let in_rust = "`Environment::goal_rewards` or, in a Python task, `compute_reward`";
         ensure!(
             environment.task().has_goals,
             "{} has no goals; that takes the parts `achieved_goal` and `desired_goal`, and {}",
             environment.name(),
-            by_interface(
-                "`compute_reward`",
-                "`Environment::goal_rewards` or, in a Python task, `compute_reward`",
-                "`compute_reward`"
-            )
+            by_interface("`compute_reward`", in_rust, "`compute_reward`")
         );
         let Preprocessing { normalize_observations, normalize_rewards, frame_difference, time_feature, .. } =
             self.settings;

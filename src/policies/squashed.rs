@@ -22,10 +22,8 @@ pub struct SquashedSample {
 impl SquashedSample {
     /// Draws an action for each row.
     pub fn draw(outputs: &Array2<f32>, random: &mut Random) -> Self {
-        Self::with_noise(
-            outputs,
-            &Array2::from_shape_simple_fn((outputs.nrows(), outputs.ncols() / 2), || random.normal()),
-        )
+        let noise = Array2::from_shape_simple_fn((outputs.nrows(), outputs.ncols() / 2), || random.normal());
+        Self::with_noise(outputs, &noise)
     }
 
     /// The actions that this standard normal noise gives. It panics unless the noise has a value for each mean.

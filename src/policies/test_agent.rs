@@ -12,18 +12,19 @@ use crate::random::Random;
 /// A trained agent that only acts, with its preprocessing. It takes raw states, of one environment or of many.
 ///
 /// With many, keep each environment in its row of the batch: frame stacks and hidden states are kept by row.
-#[derive(Debug)]
+#[derive(derive_more::Debug)]
 pub struct TestAgent {
     pub(super) frames: Frames,
     /// Without an actor the agent follows its script, or else acts at random.
     pub(super) actor: Option<Actor>,
     pub(super) scale: ActionScale,
     /// The factor that rewards were scaled by in training. An exported policy does not keep it.
-    pub(super) reward_scale: Option<f64>,
+    pub(crate) reward_scale: Option<f64>,
     /// The task that the agent was trained on.
     task: Option<Arc<Task>>,
     pub(super) random: Random,
-    pub(super) script: Option<Script>,
+    #[debug(skip)]
+    pub(super) script: Option<Arc<Script>>,
     /// In a game whose players have an agent each, those of the players after the first.
     pub(crate) others: Vec<Self>,
     pub(crate) opponent: Option<Box<Self>>,
@@ -42,10 +43,6 @@ impl TestAgent {
             others: Vec::new(),
             opponent: None,
         }
-    }
-
-    pub(crate) fn with_reward_scale(self, scale: f64) -> Self {
-        Self { reward_scale: Some(scale), ..self }
     }
 
     pub(crate) fn trained_on(self, task: &Task) -> Self {
@@ -72,12 +69,12 @@ impl TestAgent {
         let Some(actor) = &mut self.actor else {
             let space = self.scale.environment_space();
             let act = |state| match &self.script {
-                Some(Script(script)) => script(state, &mut self.random),
+                Some(script) => script(state, &mut self.random),
                 None => random_action(space, state, &mut self.random),
             };
             return Ok(states.iter().map(act).collect());
         };
-        let actions = actor.act(query.with_states(&seen), self.scale.agent_space(), &mut self.random)?;
+        let actions = actor.act(Query { states: &seen, ..query }, self.scale.agent_space(), &mut self.random)?;
         Ok(actions.iter().map(|action| self.scale.to_environment(action)).collect())
     }
 
@@ -164,8 +161,8 @@ impl TestAgent {
 
     /// The environment in the form that the agent was made for, or the reason why it does not fit.
     pub(crate) fn fitting(&self, environment: &EnvironmentFactory) -> Result<EnvironmentFactory> {
-        let fitted = environment.fitted_to(self.frames.input(), self.scale.environment_space())?;
-        fitted.check_spaces(self.frames.input(), self.scale.environment_space())?;
+        let fitted = environment.fitted_to(&self.frames.input, self.scale.environment_space())?;
+        fitted.check_spaces(&self.frames.input, self.scale.environment_space())?;
         self.task.as_ref().map_or(Ok(()), |task| fitted.check_meaning(task)).map(|()| fitted)
     }
 

@@ -7,7 +7,7 @@ use autodidact::checkpoint::Snapshot;
 use autodidact::environments::{self, Observations, Space, State, Transition, VectorEnvironment};
 use autodidact::logging::Scalars;
 use autodidact::ndarray::{Array2, array};
-use autodidact::policies::ActionNoise;
+use autodidact::policies::{ActionNoise, Decision, Exploration};
 use autodidact::presets::{AnyAlgorithm, PresetBuilder, classic_control, continuous};
 use autodidact::random::Random;
 use autodidact::{Preset, Result};
@@ -133,12 +133,13 @@ fn the_share_of_saturated_actions_is_logged() {
 /// Noise that keeps a share k of itself has that correlation from step to step, and a variance of σ² / (1 − k²).
 #[test]
 fn action_noise_has_the_variance_and_the_memory_of_its_process() {
+    let space = Space::floats(&[1], -1.0, 1.0);
     for (decay, variance) in [(1.0, 0.0025), (0.15, 0.0025 / (1.0 - 0.85 * 0.85))] {
         let (mut noise, mut random) = (ActionNoise::new(decay), Random::new(0));
         let mut draw = |state: State, deviation| {
-            let mut actions = Array2::zeros((1, 1));
-            noise.perturb(&mut actions, &[state], deviation, &mut random);
-            f64::from(actions[[0, 0]])
+            let (exploration, centre) = (Exploration::Perturbed(&mut noise, deviation), || Ok(Array2::zeros((1, 1))));
+            let actions = Decision::Action.actions(&[state], &space, exploration, &mut random, centre).unwrap();
+            f64::from(actions[0].continuous().unwrap()[0])
         };
         let levels: Vec<f64> = (0..100_000).map(|_| draw(State::running([0.0], 0.0), 0.05)).collect();
         let moment = |lag: usize| levels.iter().zip(&levels[lag..]).map(|(a, b)| a * b).sum::<f64>() / 1e5;

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use ndarray::Array2;
 
-use super::ReplayBuffer;
+use super::{Entry, ReplayBuffer};
 use crate::checkpoint::{Archive, Checkpoint};
 use crate::environments::{GoalRewards, SUCCESS, State, goal_places};
 use crate::error::ensure;
@@ -27,12 +27,11 @@ pub(super) struct Hindsight {
     winning_reward: Option<f32>,
     /// The attachments of the latest transitions, the newest first. The list is empty until a step has one.
     attachments: VecDeque<Arc<[u8]>>,
-    capacity: usize,
 }
 
 /// The rows of one batch that have been given other goals.
+#[derive(Default)]
 pub(super) struct Relabelling<'a> {
-    hindsight: &'a Hindsight,
     /// Each relabelled row, with its new goal.
     goals: Vec<(usize, &'a [u8])>,
     terms: Vec<RewardTerm>,
@@ -47,11 +46,8 @@ pub(super) struct Relabelling<'a> {
 struct RewardTerm {
     row: usize,
     weight: f32,
-    stored_reward: f32,
+    stored: Entry,
     has_goal_moved: bool,
-    is_terminal: bool,
-    /// The discount of what follows this step, if its episode goes on.
-    next_discount: f32,
 }
 
 impl ReplayBuffer {
@@ -71,8 +67,8 @@ impl ReplayBuffer {
         let [achieved, desired] = goal_places(space).ok_or_else(none)?;
         ensure!(self.frame_stack == 1, "hindsight needs a `frame_stack` of 1");
         let share = goals as f64 / (goals as f64 + 1.0);
-        let (attachments, capacity) = (VecDeque::new(), self.capacity);
-        let hindsight = Hindsight { share, achieved, desired, rewards, winning_reward: None, attachments, capacity };
+        let hindsight =
+            Hindsight { share, achieved, desired, rewards, winning_reward: None, attachments: VecDeque::new() };
         Ok(Self { hindsight: Some(hindsight), ..self })
     }
 
@@ -112,24 +108,13 @@ impl Checkpoint for Hindsight {
 }
 
 impl Hindsight {
-    pub fn record(&mut self, next: &State) {
+    pub fn record(&mut self, next: &State, capacity: usize) {
         if next.info.attachment().is_some() || !self.attachments.is_empty() {
-            self.attachments.truncate(self.capacity - 1);
+            self.attachments.truncate(capacity - 1);
             self.attachments.push_front(next.info.attachment().cloned().unwrap_or_default());
         }
         if next.mask == 0.0 && SUCCESS.iter().any(|name| next.info.flag(name)) {
             self.winning_reward = Some(self.winning_reward.map_or(next.reward, |most| most.max(next.reward)));
-        }
-    }
-
-    pub fn begin(&self) -> Relabelling<'_> {
-        Relabelling {
-            hindsight: self,
-            goals: Vec::new(),
-            terms: Vec::new(),
-            achieved: Vec::new(),
-            desired: Vec::new(),
-            attachments: Vec::new(),
         }
     }
 }
@@ -137,7 +122,7 @@ impl Hindsight {
 impl<'a> Relabelling<'a> {
     /// May give a row another goal. The row came from `slot`, and sums so many `steps`.
     pub fn consider(&mut self, replay: &'a ReplayBuffer, row: usize, slot: usize, steps: usize, random: &mut Random) {
-        let Hindsight { share, achieved, desired, attachments, .. } = self.hindsight;
+        let Some(Hindsight { share, achieved, desired, attachments, .. }) = &replay.hindsight else { return };
         if !random.chance(*share) {
             return;
         }
@@ -149,16 +134,8 @@ impl<'a> Relabelling<'a> {
             let slot = replay.slot_after(slot, step);
             let (entry, weight) = (replay.entries[slot], replay.discount_factor.powi(step as i32));
             let [before, after] = [entry.frame, entry.frame + 1].map(|frame| &log.get(frame)[desired.clone()]);
-            let (has_goal_moved, is_terminal, next_discount) =
-                (before != after, entry.mask == 0.0, weight * replay.discount_factor);
-            self.terms.push(RewardTerm {
-                row,
-                weight,
-                stored_reward: entry.reward,
-                has_goal_moved,
-                is_terminal,
-                next_discount,
-            });
+            let has_goal_moved = before != after;
+            self.terms.push(RewardTerm { row, weight, stored: entry, has_goal_moved });
             let attachment = attachments.get(replay.age(slot)).cloned().unwrap_or_default();
             for goal in &[goal, after, before][..2 + usize::from(has_goal_moved)] {
                 self.achieved.extend(achieved_after(step + 1));
@@ -169,21 +146,19 @@ impl<'a> Relabelling<'a> {
     }
 
     /// Writes the new goals into the batch, and asks the task for all their rewards at once.
-    pub fn apply(self, batch: &mut Batch) -> Result<()> {
-        if self.terms.is_empty() {
-            return Ok(());
-        }
+    pub fn apply(self, replay: &ReplayBuffer, batch: &mut Batch) -> Result<()> {
+        let Some(hindsight) = replay.hindsight.as_ref().filter(|_| !self.terms.is_empty()) else { return Ok(()) };
         for (row, goal) in self.goals {
-            batch.states.row_mut(row)[self.hindsight.desired.clone()].copy_from_slice(goal);
-            batch.next_states.row_mut(row)[self.hindsight.desired.clone()].copy_from_slice(goal);
+            batch.states.row_mut(row)[hindsight.desired.clone()].copy_from_slice(goal);
+            batch.next_states.row_mut(row)[hindsight.desired.clone()].copy_from_slice(goal);
             batch.rewards[row] = 0.0;
         }
-        let shape = (self.attachments.len(), self.hindsight.achieved.len() / size_of::<f32>());
+        let shape = (self.attachments.len(), hindsight.achieved.len() / size_of::<f32>());
         let matrix =
             |bytes: &[u8]| Array2::from_shape_vec(shape, bytemuck::pod_collect_to_vec(bytes)).map_err(Error::invalid);
         let request = (matrix(&self.achieved)?, matrix(&self.desired)?, self.attachments);
-        let (outcomes, mut first, mut ended) = (self.hindsight.rewards.outcomes(request)?, 0, None);
-        for RewardTerm { row, weight, stored_reward, has_goal_moved, is_terminal, next_discount } in self.terms {
+        let (outcomes, mut first, mut ended) = (hindsight.rewards.outcomes(request)?, 0, None);
+        for RewardTerm { row, weight, stored, has_goal_moved } in self.terms {
             let (relabelled, after) = (outcomes[first], outcomes[first + 1]);
             let before = outcomes[first + 1 + usize::from(has_goal_moved)];
             first += 2 + usize::from(has_goal_moved);
@@ -191,16 +166,16 @@ impl<'a> Relabelling<'a> {
                 continue;
             }
             // By the contract, a step is paid for the goal that it arrives at. Some tasks move the goal after they have paid.
-            let explains = |reward: f32| (reward - stored_reward).abs() <= 1e-5 * stored_reward.abs().max(1.0);
+            let explains = |reward: f32| (reward - stored.reward).abs() <= 1e-5 * stored.reward.abs().max(1.0);
             let own = if explains(before.reward) && !explains(after.reward) { before } else { after };
             // What the goal does not explain stays. Without its cost, a crash would be a cheap way to end an episode.
-            batch.rewards[row] += weight * (relabelled.reward + (stored_reward - own.reward));
-            let wins = || self.hindsight.winning_reward.is_some_and(|winning| relabelled.reward >= winning);
+            batch.rewards[row] += weight * (relabelled.reward + (stored.reward - own.reward));
+            let wins = || hindsight.winning_reward.is_some_and(|winning| relabelled.reward >= winning);
             if relabelled.terminated.unwrap_or_else(wins) {
                 (batch.discounts[row], ended) = (0.0, Some(row));
-            } else if is_terminal && own.terminated == Some(true) {
+            } else if stored.mask == 0.0 && own.terminated == Some(true) {
                 // Only its own goal had ended it.
-                batch.discounts[row] = next_discount;
+                batch.discounts[row] = weight * replay.discount_factor;
             }
         }
         Ok(())

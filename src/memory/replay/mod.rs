@@ -153,7 +153,7 @@ impl ReplayBuffer {
     }
 
     fn frame_bytes(&self) -> usize {
-        self.observation_space.size() * self.observation_space.element().bytes() / self.frame_stack
+        self.observation_space.bytes_each() / self.frame_stack
     }
 
     /// The bytes of a transition, without its frame, its action masks and its priority.
@@ -229,7 +229,7 @@ impl ReplayBuffer {
             None => {}
         }
         if let Some(hindsight) = &mut self.hindsight {
-            hindsight.record(next);
+            hindsight.record(next, self.capacity);
         }
         self.stored += 1;
     }

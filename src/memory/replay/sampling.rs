@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::hindsight::Hindsight;
+use super::hindsight::Relabelling;
 use super::{IDLE, ReplayBuffer};
 use crate::Result;
 use crate::error::{ensure, ensure_within};
@@ -83,7 +83,7 @@ impl ReplayBuffer {
         ensure!(!self.is_empty(), "an empty replay buffer cannot be sampled");
         ensure_within("minibatch_size", size, 1..=MAX_BATCH)?;
         batch.prepare(size, &self.action_space);
-        let (mut relabelling, mut rows) = (self.hindsight.as_ref().map(Hindsight::begin), Vec::with_capacity(size));
+        let (mut relabelling, mut rows) = (Relabelling::default(), Vec::with_capacity(size));
         for row in 0..size {
             let slot = match &self.priorities {
                 Some(priorities) => priorities.draw(row, size, random),
@@ -91,7 +91,7 @@ impl ReplayBuffer {
             };
             let slot = if self.entries[slot].action == IDLE { self.draw_in_place_of(slot, random) } else { slot };
             let stacks = self.push_row(batch, slot, self.return_steps);
-            if let Some(relabelling) = &mut relabelling {
+            if self.hindsight.is_some() {
                 relabelling.consider(self, row, slot, (stacks.next.0 - stacks.state.0) as usize, random);
             }
             rows.push(stacks);
@@ -101,7 +101,7 @@ impl ReplayBuffer {
             Some(priorities) => batch.weights.extend(priorities.weights(&batch.slots, self.importance_exponent)),
             None => batch.weights.resize(size, 1.0),
         }
-        relabelling.map_or(Ok(()), |relabelling| relabelling.apply(batch))
+        relabelling.apply(self, batch)
     }
 
     #[cold]

@@ -19,7 +19,8 @@ pub struct Minibatch<'a> {
     pub rows: Vec<usize>,
     /// The transitions.
     pub steps: Vec<&'a Transition>,
-    observations: Observations,
+    /// The observations of their states.
+    pub observations: Observations,
     /// The hidden state at the start of each sequence, and whether it is cleared before each row.
     hidden_states: Option<(Array2<f32>, Vec<bool>)>,
 }
@@ -70,9 +71,10 @@ impl Rollout {
         })
     }
 
-    /// The minibatch of some indices that [`minibatches`](Self::minibatches) gave.
+    /// The minibatch of some indices that [`minibatches`](Self::minibatches) gave. It panics on an index past the end.
     pub fn minibatch(&self, rows: Vec<usize>) -> Result<Minibatch<'_>> {
-        let (steps, observations) = self.select(&rows)?;
+        let steps = Vec::from_iter(rows.iter().map(|&row| &self.transitions[row]));
+        let observations = Observations::stack(steps.iter().map(|step| &step.state.observation))?;
         let mut hidden_states = None;
         if self.is_recurrent() {
             let length = self.common_length.get_or_init(|| self.sequences().as_deref().and_then(common_length));
@@ -102,13 +104,11 @@ impl Rollout {
             }
             Ok::<_, Error>(outputs)
         };
-        let (all, mut ends) = (Vec::from_iter(0..self.len()), Vec::new());
-        let next_rows = Vec::from_iter(self.successors.iter().enumerate().map(|(row, successor)| {
-            successor.unwrap_or_else(|| {
-                ends.push(row);
-                self.len() + ends.len() - 1
-            })
-        }));
+        let (all, mut ends, mut next_rows) = (Vec::from_iter(0..self.len()), Vec::new(), Vec::new());
+        for (row, successor) in self.successors.iter().enumerate() {
+            next_rows.push(successor.unwrap_or(self.len() + ends.len()));
+            ends.extend(successor.is_none().then_some(row));
+        }
         let mut outputs = predict(&all, 0)?;
         outputs.append(Axis(0), predict(&ends, 1)?.view()).map_err(Error::invalid)?;
         Ok([all, next_rows].map(|rows| outputs.select(Axis(0), &rows)))

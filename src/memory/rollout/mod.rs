@@ -103,15 +103,15 @@ impl Rollout {
         std::mem::replace(self, empty)
     }
 
-    /// Whether the rollout holds 100,000 transitions more than its size, as it comes to if episodes do not end.
-    pub fn is_overdue(&self) -> bool {
-        self.len() >= self.size.saturating_add(LONGEST_EPISODE as usize)
+    /// Takes out every transition, once the rollout has reached its size.
+    pub fn take_if_full(&mut self) -> Option<Self> {
+        (self.len() >= self.size).then(|| self.take())
     }
 
-    /// Takes out the transitions of episodes that have ended, if there are at least `fewest` of them. Once it
-    /// [is overdue](Self::is_overdue) it takes them all, and the first time warns that episodes were cut.
-    pub fn take_finished(&mut self, fewest: usize) -> Option<Self> {
-        if self.is_overdue() {
+    /// Takes out the transitions of episodes that have ended, once they make up the rollout's size. If episodes do not end, and
+    /// it holds 100,000 transitions more than its size, it takes them all, and the first time warns that episodes were cut.
+    pub fn take_finished(&mut self) -> Option<Self> {
+        if self.len() >= self.size.saturating_add(LONGEST_EPISODE as usize) {
             static WARNED: Once = Once::new();
             WARNED.call_once(|| {
                 warn(format!(
@@ -121,11 +121,15 @@ impl Rollout {
             });
             return Some(self.take());
         }
+        let mut latest = self.transitions.iter().rev().take(self.open.len());
+        if self.len() < self.size || !latest.any(|step| step.next.done) {
+            return None;
+        }
         let mut finished = vec![false; self.len()];
         for (index, successor) in self.successors.iter().enumerate().rev() {
             finished[index] = successor.map_or(self.open[self.envs[index]] != Some(index), |later| finished[later]);
         }
-        if finished.iter().filter(|&&finished| finished).count() < fewest {
+        if finished.iter().filter(|&&finished| finished).count() < self.size {
             return None;
         }
         let (all, mut taken) = (self.take(), Self::new(&self.observation_space, self.size));
@@ -191,13 +195,6 @@ impl Rollout {
         outputs.truncate(self.len() * width);
         let array = |values| Array2::from_shape_vec((self.len(), width), values).map_err(Error::invalid);
         Ok([array(outputs)?, array(next_outputs)?])
-    }
-
-    /// Some of the transitions, and their states' observations. It panics on an index past the end.
-    pub fn select(&self, indices: &[usize]) -> Result<(Vec<&Transition>, Observations)> {
-        let steps: Vec<&Transition> = indices.iter().map(|&index| &self.transitions[index]).collect();
-        let observations = Observations::stack(steps.iter().map(|step| &step.state.observation))?;
-        Ok((steps, observations))
     }
 }
 

@@ -9,7 +9,7 @@ pub(crate) use seat::Seats;
 
 use super::Preprocessing;
 use crate::checkpoint::{Archive, Checkpoint};
-use crate::environments::{ElementType, Observation, Room, Space, State};
+use crate::environments::{ElementType, Observation, Room, SEAT_PART, Space, State};
 use crate::error::{ensure, ensure_within};
 use crate::{Ranks, Result};
 
@@ -27,11 +27,12 @@ pub(crate) enum Visit {
 /// The observation half of [`Preprocessing`], with a history for each parallel environment.
 #[derive(Clone, Debug)]
 pub(crate) struct Frames {
-    settings: Preprocessing,
-    input: Space,
+    pub settings: Preprocessing,
+    /// What the environment gives.
+    pub input: Space,
     output: Space,
     /// One pipeline for the whole observation, or one for each part if some part is an image or has bytes.
-    pipelines: Vec<Pipeline>,
+    pub(super) pipelines: Vec<Pipeline>,
     /// Each such part's input and output. They are copied out because floats beside bytes may not be aligned.
     part_buffers: Vec<[Room; 2]>,
     seat_code: Option<SeatCode>,
@@ -70,21 +71,18 @@ impl Frames {
             stacked(&seat_code.map_or(coded.clone(), |code| code.after(&coded)))
         } else {
             let parts = input.parts().iter().enumerate().map(|(index, part)| {
-                (
-                    part.name().to_owned(),
-                    if is_split { pipelines[index].output.clone() } else { part.space().one_hot() },
-                )
+                let frame = if is_split { pipelines[index].output.clone() } else { part.space().one_hot() };
+                (part.name(), frame)
             });
-            let parts = parts.chain(seat_code.map(SeatCode::part));
-            Space::stacked(parts.map(|(name, frame)| (name, stacked(&frame))), settings.frame_stack)
+            let parts = parts.chain(seat_code.map(|code| (SEAT_PART, Space::vector(code.digits))));
+            Space::stacked(parts.map(|(name, frame)| (name.to_owned(), stacked(&frame))), settings.frame_stack)
         };
         output.validate_for_observations()?;
         let buffers =
             pipelines.iter().filter(|_| is_split).map(|pipeline| [&pipeline.input, &pipeline.output].map(Room::of));
+        let only_copies = pipelines.iter().all(|pipeline| matches!(pipeline.operations[..], [FrameOperation::Copy]));
         Ok(Self {
-            changes_nothing: settings.frame_stack == 1
-                && seat_code.is_none()
-                && pipelines.iter().all(Pipeline::changes_nothing),
+            changes_nothing: only_copies && settings.frame_stack == 1 && seat_code.is_none(),
             settings: settings.clone(),
             input: input.clone(),
             output,
@@ -96,22 +94,9 @@ impl Frames {
         })
     }
 
-    /// What the environment gives.
-    pub fn input(&self) -> &Space {
-        &self.input
-    }
-
     /// What the agent sees.
     pub fn output(&self) -> &Space {
         &self.output
-    }
-
-    pub fn settings(&self) -> &Preprocessing {
-        &self.settings
-    }
-
-    pub(super) fn pipelines(&self) -> &[Pipeline] {
-        &self.pipelines
     }
 
     /// Whether each part has a pipeline of its own.
@@ -177,7 +162,7 @@ impl Frames {
         }
         self.reserve_histories(environment + 1);
         let mut seen = Observation::zeros(self.output.element(), self.output.shape());
-        self.write(environment, player, state.observation.raw(), state.first, visit, &mut seen);
+        self.write(environment, player, state.observation.raw(), state.first, visit, seen.raw_mut());
         if let Some(stack) = self.histories[environment].stack.as_mut().filter(|_| visit != Visit::Peek) {
             // Clones of an observation share their values, so this copies nothing.
             **stack = seen.clone();
@@ -187,22 +172,14 @@ impl Frames {
 
     /// Processes the bytes of a checked observation for a `Policy`'s one episode. It allocates nothing.
     pub(super) fn process_into(&mut self, input: &[u8], first: bool, output: &mut Room) {
-        self.write(0, self.own_seat(), input, first, Visit::Testing, output);
+        self.write(0, self.own_seat(), input, first, Visit::Testing, output.raw_mut());
         if let Some(stack) = &mut self.histories[0].stack {
             stack.raw_mut().copy_from_slice(output.raw());
         }
     }
 
-    fn write(
-        &mut self,
-        index: usize,
-        player: usize,
-        input: &[u8],
-        first: bool,
-        visit: Visit,
-        output: &mut Observation,
-    ) {
-        let (stack, history) = (output.raw_mut(), &mut self.histories[index]);
+    fn write(&mut self, index: usize, player: usize, input: &[u8], first: bool, visit: Visit, stack: &mut [u8]) {
+        let history = &mut self.histories[index];
         let (older, frame) = stack.split_at_mut(stack.len() - stack.len() / self.settings.frame_stack);
         let (visits, mut previous_frames) =
             (if first { 0 } else { history.visits }, history.previous_frames.iter_mut());
@@ -230,13 +207,10 @@ impl Frames {
 
     pub(super) fn reserve_histories(&mut self, environments: usize) {
         while self.histories.len() < environments {
-            let previous_frames = self
-                .pipelines
-                .iter()
-                .filter(|_| self.settings.frame_difference)
-                .map(|pipeline| Room::of(&pipeline.resized));
+            let differenced = self.pipelines.iter().filter(|_| self.settings.frame_difference);
+            let previous_frames = differenced.map(|pipeline| Room::of(&pipeline.resized)).collect();
             let stack = (self.settings.frame_stack > 1).then(|| Room::of(&self.output));
-            self.histories.push(History { visits: 0, previous_frames: previous_frames.collect(), stack });
+            self.histories.push(History { visits: 0, previous_frames, stack });
         }
     }
 }
@@ -274,14 +248,11 @@ impl Checkpoint for Frames {
             |name: &str, index: usize| if index == 0 { name.to_owned() } else { format!("{name}{index}") };
         for (environment, (history, visits)) in self.histories.iter_mut().zip(visits).enumerate() {
             history.visits = visits;
-            let previous_frames = history
-                .previous_frames
-                .iter_mut()
-                .enumerate()
-                .map(|(index, frame)| (of_pipeline("picture", index), frame));
-            for (name, buffer) in previous_frames.chain(history.stack.as_mut().map(|stack| ("stack".to_owned(), stack)))
-            {
-                archive.array(&format!("{environment}.{name}"), buffer.raw_mut())?;
+            for (index, frame) in history.previous_frames.iter_mut().enumerate() {
+                archive.array(&format!("{environment}.{}", of_pipeline("picture", index)), frame.raw_mut())?;
+            }
+            if let Some(stack) = &mut history.stack {
+                archive.array(&format!("{environment}.stack"), stack.raw_mut())?;
             }
         }
         archive.child("masks", &mut self.masks)?;
@@ -352,11 +323,8 @@ mod tests {
         }
         let deviation = normalizing.pipelines[0].normalizer().unwrap().deviations().next().unwrap();
         approx::assert_relative_eq!(deviation, 1.0, epsilon = 1e-5);
-        approx::assert_relative_eq!(
-            &seen(&mut normalizing, &[&[1e6, 1e6 + 2.0]]).concat()[..],
-            &[-1.0, 1.0][..],
-            epsilon = 1e-4
-        );
+        let seen = seen(&mut normalizing, &[&[1e6, 1e6 + 2.0]]).concat();
+        approx::assert_relative_eq!(&seen[..], &[-1.0, 1.0][..], epsilon = 1e-4);
     }
 
     #[test]

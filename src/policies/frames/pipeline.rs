@@ -90,16 +90,9 @@ impl Pipeline {
         Ok(Self { input: input.clone(), resized, output: Space::of(element, &shape), operations })
     }
 
-    pub fn changes_nothing(&self) -> bool {
-        matches!(self.operations[..], [FrameOperation::Copy])
-    }
-
     pub fn normalizer(&mut self) -> Option<&mut RunningNormalizer> {
-        if let Some(FrameOperation::Normalize(normalizer)) = self.operations.last_mut() {
-            Some(normalizer)
-        } else {
-            None
-        }
+        let FrameOperation::Normalize(normalizer) = self.operations.last_mut()? else { return None };
+        Some(normalizer)
     }
 
     /// Writes `frame`. `previous` is the last frame, where differences are taken, and `steps` counts the episode's earlier states.

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::environments::{ElementType, SEAT_PART, Space, State};
+use crate::environments::{ElementType, Space, State};
 use crate::error::{ensure, ensure_within};
 use crate::{Error, Result};
 
@@ -44,7 +44,7 @@ impl Seats {
 /// dictionary gets a vector as its last part.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct SeatCode {
-    digits: usize,
+    pub digits: usize,
     is_one_hot: bool,
     /// The values that show one digit.
     digit_size: usize,
@@ -64,11 +64,6 @@ impl SeatCode {
     /// The space of a plain frame with the code in it.
     pub fn after(self, frame: &Space) -> Space {
         Space::of(self.element, &[&[frame.shape()[0] + self.digits], &frame.shape()[1..]].concat())
-    }
-
-    /// The code as a part of a dictionary.
-    pub fn part(self) -> (String, Space) {
-        (SEAT_PART.to_owned(), Space::vector(self.digits))
     }
 
     pub fn values(self, player: usize) -> impl Iterator<Item = f32> {

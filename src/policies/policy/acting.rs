@@ -27,7 +27,7 @@ impl Policy {
     /// A nested part has its whole path, as in `arm.0`.
     pub fn act_on_parts(&mut self, parts: &[(&str, ObservationView)], legal: Option<&[bool]>) -> Result<&Action> {
         self.ensure_mask(legal)?;
-        let (space, out) = (self.graph.frames.input(), self.converted_observation.raw_mut());
+        let (space, out) = (&self.graph.frames.input, self.converted_observation.raw_mut());
         for (place, &(name, values)) in parts.iter().enumerate() {
             let (index, part) = space.part_named(name)?;
             ensure!(parts[..place].iter().all(|&(other, _)| other != name), "the part `{name}` is given twice");
@@ -57,7 +57,7 @@ impl Policy {
              `State::with_legal_actions`"
         );
         if self.graph.conversions.observations.as_ref().is_some_and(|own| !own.changes_nothing) {
-            self.graph.frames.input().check_observation(&state.observation)?;
+            self.graph.frames.input.check_observation(&state.observation)?;
         }
         self.interpreter.run(&self.graph, (&state.observation).into(), legal, state.first)?;
         Ok(&self.interpreter.action)
@@ -79,7 +79,7 @@ impl Policy {
 
     fn act_on_values(&mut self, observation: ObservationView, legal: Option<&[bool]>) -> Result<&Action> {
         self.ensure_mask(legal)?;
-        let is_laid_out = observation.is_observation_of(self.graph.frames.input());
+        let is_laid_out = observation.is_observation_of(&self.graph.frames.input);
         // Such an observation may come from an `Environment`, whose `step` would add the start of each choice again.
         ensure!(
             !is_laid_out || !self.graph.conversions.actions.as_ref().is_some_and(|own| own.shifts_choices),

@@ -66,7 +66,7 @@ impl Policy {
         let Network { standalone, rule } = &**network;
         let description = Description {
             task: task.clone(),
-            preprocessing: frames.settings().clone(),
+            preprocessing: frames.settings.clone(),
             network: standalone.layers().clone(),
             decision: *decision,
             joins_choices: scale.combinations.is_some(),

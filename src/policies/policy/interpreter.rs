@@ -46,7 +46,7 @@ impl Interpreter {
         legal: Option<&[bool]>,
         first: bool,
     ) -> Result<()> {
-        observation.check(self.frames.input())?;
+        observation.check(&self.frames.input)?;
         if let Some(legal) = legal {
             graph.task.action_space.check_flags(legal)?;
             graph.task.action_space.check_some_legal(legal)?;

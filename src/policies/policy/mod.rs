@@ -33,7 +33,8 @@ use crate::{Device, Result};
 /// assert!(policy.act(&[0.0, f32::NAN, 0.0, 0.0]).is_err());
 /// # Ok::<(), autodidact::Error>(())
 /// ```
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("Policy {{ environment: {:?}, .. }}", graph.task.environment)]
 pub struct Policy {
     graph: Arc<Graph>,
     interpreter: Interpreter,
@@ -50,7 +51,7 @@ impl Policy {
     }
 
     fn new(graph: Graph) -> Self {
-        let (interpreter, converted_observation) = (Interpreter::new(&graph), Room::of(graph.frames.input()));
+        let (interpreter, converted_observation) = (Interpreter::new(&graph), Room::of(&graph.frames.input));
         let action = &interpreter.action;
         let converted_action = graph.conversions.actions.as_ref().map_or(action.clone(), |own| own.room_for(action));
         Self { graph: graph.into(), interpreter, converted_observation, converted_action }
@@ -79,7 +80,7 @@ impl Policy {
     /// Whether an action depends on the episode's earlier steps.
     #[cfg(all(feature = "cli", unix))]
     pub(crate) fn is_stateful(&self) -> bool {
-        let settings = self.graph.frames.settings();
+        let settings = &self.graph.frames.settings;
         self.graph.network.hidden_size() > 0
             || settings.frame_stack > 1
             || settings.frame_difference
@@ -108,7 +109,7 @@ impl Policy {
     /// The observations of the `Environment` that it was trained on, in which an image has its channels first and a choice is
     /// one-hot. [`act_on`](Self::act_on) takes these.
     pub fn observation_space(&self) -> &Space {
-        self.graph.frames.input()
+        &self.graph.frames.input
     }
 
     /// The actions of the `Environment` that it was trained on, in which each choice is counted from 0.
@@ -120,11 +121,5 @@ impl Policy {
     pub fn test_agent(&self, device: Device) -> Result<TestAgent> {
         let Graph { task, frames, network, decision, scale, .. } = &*self.graph;
         Ok(TestAgent::new(frames, Some(network.actor(*decision, device)?), scale.clone()).trained_on(task))
-    }
-}
-
-impl std::fmt::Debug for Policy {
-    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        formatter.debug_struct("Policy").field("environment", &self.environment_name()).finish_non_exhaustive()
     }
 }

@@ -7,16 +7,11 @@ use crate::environments::{Action, Signed, Space};
 use crate::onnx::DataType;
 use crate::{Error, Result};
 
-/// Which numbers of the agent's action one of the task's arrays holds.
-#[derive(Clone, Debug)]
-pub(crate) enum Decoding {
-    Choices(Range<usize>),
-    Axes(Range<usize>),
-}
-
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, derive_more::Display)]
+#[display("{}", super::describe(parts.iter().map(|(array, _)| array)))]
 pub(crate) struct ActionConversion {
-    pub parts: Vec<(Array, Decoding)>,
+    /// Each array, with the agent's continuous axes that it holds if it is a `Box`, and otherwise the agent's choices.
+    pub parts: Vec<(Array, Range<usize>)>,
     /// What is added to each choice.
     pub starts: Vec<i64>,
     /// For each continuous axis, whether it is rounded to a whole number. A half goes to the even one, as in NumPy.
@@ -40,11 +35,8 @@ impl ActionConversion {
                 Kind::MultiBinary => options.resize(choices + size, Options { start: 0, count: 2 }),
                 Kind::Choices(own) => options.extend(own),
             }
-            let decoding = match array.kind {
-                Kind::Box => Decoding::Axes(axes..is_rounded.len()),
-                Kind::MultiBinary | Kind::Choices(_) => Decoding::Choices(choices..options.len()),
-            };
-            parts.push((array, decoding));
+            let columns = if matches!(array.kind, Kind::Box) { axes..is_rounded.len() } else { choices..options.len() };
+            parts.push((array, columns));
         }
         if is_rounded.len() != space.axes() || !options.iter().map(|own| own.count).eq(space.choice_sizes()) {
             return Err(misfit());
@@ -74,11 +66,5 @@ impl ActionConversion {
         for ((place, &value), &is_rounded) in out.numbers_mut().1.iter_mut().zip(action.axes()).zip(&self.is_rounded) {
             *place = if is_rounded { value.round_ties_even() } else { value };
         }
-    }
-}
-
-impl std::fmt::Display for ActionConversion {
-    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        formatter.write_str(&super::describe(self.parts.iter().map(|(array, _)| array)))
     }
 }

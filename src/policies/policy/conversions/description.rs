@@ -1,4 +1,4 @@
-//! Reads Gymnasium's spaces, as `autodidact_descriptions.py` writes them.
+//! Reads Gymnasium's spaces, as `bridge/descriptions.py` writes them.
 
 use serde_json::Value;
 

@@ -7,9 +7,9 @@ mod actions;
 mod description;
 mod observations;
 
-pub(super) use actions::{ActionConversion, Decoding};
+pub(super) use actions::ActionConversion;
 use description::Array;
-pub(super) use description::Options;
+pub(super) use description::{Kind, Options};
 pub(super) use observations::{Encoding, ObservationConversion, ObservationPart};
 
 use crate::Result;

@@ -33,7 +33,8 @@ pub(crate) struct ObservationPart {
     place: Range<usize>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, derive_more::Display)]
+#[display("{}", super::describe(parts.iter().map(|part| &part.array)))]
 pub(crate) struct ObservationConversion {
     pub parts: Vec<ObservationPart>,
     pub changes_nothing: bool,
@@ -184,11 +185,5 @@ impl ObservationPart {
         self.arrange(&Vec::from_iter(0..self.encoded_size), &mut sources, |source| source);
         sources.into_iter().zip(encoded).for_each(|(source, value)| values[source] = value);
         values
-    }
-}
-
-impl std::fmt::Display for ObservationConversion {
-    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        formatter.write_str(&super::describe(self.parts.iter().map(|part| &part.array)))
     }
 }

@@ -4,7 +4,7 @@ use super::port;
 use crate::environments::Space;
 use crate::onnx::{Attribute, DataType, Tensor};
 use crate::policies::action_operation::ActionOperation;
-use crate::policies::policy::conversions::{ActionConversion, Decoding};
+use crate::policies::policy::conversions::{ActionConversion, Kind};
 
 /// A batch of actions.
 pub(super) struct Actions<'a> {
@@ -71,12 +71,8 @@ pub(super) fn output(Actions { mut choices, mut axes }: Actions, space: &Space, 
         if is_rounded.contains(&true) {
             axes = axes.map(|axes| axes.flags(is_rounded).apply("Where", &[axes.map("Round"), axes], []));
         }
-        for (array, decoding) in parts {
-            let (all, columns) = match decoding {
-                Decoding::Choices(columns) => (&choices, columns),
-                Decoding::Axes(columns) => (&axes, columns),
-            };
-            if let Some(all) = all {
+        for (array, columns) in parts {
+            if let Some(all) = if matches!(array.kind, Kind::Box) { &axes } else { &choices } {
                 let values = all.columns(columns.clone()).reshape(&array.shape).cast(array.data_type);
                 values.output(&port("action", &array.name), array.data_type, &array.shape);
             }

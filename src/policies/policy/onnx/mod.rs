@@ -47,11 +47,8 @@ fn translate(graph: &Graph, takes_mask: bool) -> Result<Vec<u8>> {
     let hidden_state = (hidden_shape != [0]).then(|| model.input("memory", DataType::F32, &hidden_shape));
     let (outputs, next_hidden_state) = graph.network.to_onnx(&inputs, hidden_state)?;
     let mask = takes_mask.then(|| model.input("action_mask", DataType::Bool, &[space.flags()]).cast(DataType::F32));
-    actions::output(
-        actions::choose(&graph.action_operations, outputs, mask),
-        space,
-        graph.conversions.actions.as_ref(),
-    );
+    let chosen = actions::choose(&graph.action_operations, outputs, mask);
+    actions::output(chosen, space, graph.conversions.actions.as_ref());
     if let Some(next) = next_hidden_state {
         next.output("next_memory", DataType::F32, &hidden_shape);
     }

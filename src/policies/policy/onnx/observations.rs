@@ -14,7 +14,7 @@ pub(super) fn preprocessed<'a>(
     frames: &Frames,
     conversion: Option<&ObservationConversion>,
 ) -> Result<Vec<Tensor<'a>>> {
-    let (stack, pipelines) = (frames.settings().frame_stack, frames.pipelines());
+    let (stack, pipelines) = (frames.settings.frame_stack, &frames.pipelines);
     let inputs = inputs(graph, frames, conversion).into_iter().zip(pipelines);
     let mut parts = inputs.map(|(input, pipeline)| translate(pipeline, input, stack)).collect::<Result<Vec<_>>>()?;
     let Some(seat) = frames.seat_values() else { return Ok(parts) };
@@ -31,10 +31,10 @@ pub(super) fn preprocessed<'a>(
 
 /// Makes the inputs, and gives for each pipeline of `frames` the floats that it takes, with their frames stacked.
 fn inputs<'a>(graph: &'a onnx::Graph, frames: &Frames, conversion: Option<&ObservationConversion>) -> Vec<Tensor<'a>> {
-    let (stack, pipelines) = (frames.settings().frame_stack, frames.pipelines());
+    let (stack, pipelines) = (frames.settings.frame_stack, &frames.pipelines);
     let Some(conversion) = conversion else {
         let input = |(index, space): (usize, &Space)| {
-            let name = if frames.is_split() { frames.input().parts()[index].name() } else { "" };
+            let name = if frames.is_split() { frames.input.parts()[index].name() } else { "" };
             let data_type = if space.element() == ElementType::U8 { DataType::U8 } else { DataType::F32 };
             graph.input(&port("observation", name), data_type, &stacked(space.shape(), stack)).cast(DataType::F32)
         };

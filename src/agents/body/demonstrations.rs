@@ -1,41 +1,40 @@
 //! Fills an agent's replay buffer from a dataset, through its preprocessing.
 
-use super::Agent;
+use super::Body;
 use crate::datasets::DatasetFiles;
 use crate::environments::Transition;
 use crate::error::ensure;
 use crate::host::by_interface;
 use crate::memory::ReplayBuffer;
-use crate::policies::{ActionScale, Frames, Rewards, Visit};
+use crate::policies::Visit;
 use crate::{Error, Result};
 
-/// The buffer that a dataset would go into, or the reason why it cannot.
-pub(super) fn replay_for<'a>(agent: &'a mut dyn Agent, dataset: &DatasetFiles) -> Result<&'a mut ReplayBuffer> {
-    let teacher = by_interface("`autodidact imitate`", "`Imitation`", "the command `autodidact imitate`");
-    let none = || {
-        Error::invalid(format!("this agent has no replay buffer to start from a dataset; {teacher} can teach it one"))
-    };
-    let (replay, steps) = (agent.replay().ok_or_else(none)?, dataset.steps);
-    ensure!(
-        steps <= replay.capacity() as u64,
-        "the dataset has {steps} steps, and `replay_buffer_size` is {}; raise that, or use some of its files",
-        replay.capacity()
-    );
-    Ok(replay)
-}
+impl Body {
+    /// Keeps a dataset to be read at the first step, if it fits the replay buffer.
+    pub(crate) fn start_from(&mut self, dataset: DatasetFiles) -> Result<()> {
+        let (steps, capacity) = (dataset.steps, self.dataset_buffer()?.capacity());
+        ensure!(
+            steps <= capacity as u64,
+            "the dataset has {steps} steps, and `replay_buffer_size` is {capacity}; raise that, or use some of its files"
+        );
+        self.dataset = Some(dataset);
+        Ok(())
+    }
 
-pub(super) struct Demonstrations<'a> {
-    pub dataset: &'a DatasetFiles,
-    pub frames: &'a mut Frames,
-    pub rewards: &'a mut Rewards,
-    pub scale: &'a ActionScale,
-}
+    fn dataset_buffer(&mut self) -> Result<&mut ReplayBuffer> {
+        self.agent.replay().ok_or_else(|| {
+            let command = by_interface("`autodidact imitate`", "`Imitation`", "the command `autodidact imitate`");
+            Error::invalid(format!(
+                "this agent has no replay buffer to start from a dataset; {command} can teach it one"
+            ))
+        })
+    }
 
-impl Demonstrations<'_> {
-    /// Stores the dataset. A buffer takes a step of `n_envs` parallel environments at a time, so the episodes are dealt out among as many.
-    pub fn store(mut self, replay: &mut ReplayBuffer, n_envs: usize) -> Result<()> {
-        self.learn_statistics()?;
-        let (mut episodes, task) = (self.dataset.episodes(), &self.dataset.task);
+    /// Stores any dataset. A buffer takes a step of `n_envs` parallel environments at a time, so the episodes are dealt out among as many.
+    pub(super) fn read_dataset(&mut self, n_envs: usize) -> Result<()> {
+        let Some(dataset) = self.dataset.clone() else { return Ok(()) };
+        self.learn_statistics(&dataset)?;
+        let (mut episodes, task) = (dataset.episodes(), &dataset.task);
         let (mut playing, mut row) = (Vec::from_iter((0..n_envs).map(|_| None)), Vec::<Option<Transition>>::new());
         loop {
             row.clear();
@@ -50,18 +49,19 @@ impl Demonstrations<'_> {
             let Some(any) = row.iter().flatten().next() else { return Ok(()) };
             let filler =
                 row.iter().any(Option::is_none).then(|| Transition::idle(any.state.clone(), any.action.clone()));
-            replay.store(&Vec::from_iter(row.drain(..).filter_map(|step| step.or_else(|| filler.clone()))))?;
+            let steps = Vec::from_iter(row.drain(..).filter_map(|step| step.or_else(|| filler.clone())));
+            self.dataset_buffer()?.store(&steps)?;
         }
     }
 
     /// Shows the normalisers all the data first, so that its first steps are stored in the same units as its last.
-    fn learn_statistics(&mut self) -> Result<()> {
-        let settings = self.frames.settings();
+    fn learn_statistics(&mut self, dataset: &DatasetFiles) -> Result<()> {
+        let settings = &self.frames.settings;
         if !(settings.normalize_observations || settings.normalize_rewards) {
             return Ok(());
         }
-        for episode in self.dataset.episodes() {
-            for step in episode?.into_transitions(&self.dataset.task) {
+        for episode in dataset.episodes() {
+            for step in episode?.into_transitions(&dataset.task) {
                 self.frames.process(0, &step.state, Visit::Training)?;
                 self.rewards.count(0, &step.next);
             }

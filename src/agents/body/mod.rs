@@ -1,7 +1,8 @@
+mod demonstrations;
+
 use ndarray::Array2;
 
 use super::Agent;
-use super::demonstrations::{Demonstrations, replay_for};
 use crate::approximation::Approximation;
 use crate::checkpoint::{Archive, Checkpoint};
 use crate::datasets::DatasetFiles;
@@ -34,6 +35,8 @@ use crate::{Error, ErrorKind, Ranks, Result};
 /// assert!(agent.steps() > 0);
 /// # Ok::<(), autodidact::Error>(())
 /// ```
+#[derive(derive_more::Debug)]
+#[debug("Body {{ steps: {steps}, .. }}")]
 pub struct Body {
     agent: Box<dyn Agent>,
     frames: Frames,
@@ -137,7 +140,7 @@ impl Body {
     #[inline]
     fn check_state(&self, state: &State) -> Result<()> {
         self.frames.check(state)?;
-        ObservationView::from(&state.observation).check_finite(self.frames.input())?;
+        ObservationView::from(&state.observation).check_finite(&self.frames.input)?;
         self.scale.environment_space().check_legal_actions(state)
     }
 
@@ -226,20 +229,8 @@ impl Body {
         self.agent.learn_offline()
     }
 
-    pub(crate) fn start_from(&mut self, dataset: DatasetFiles) -> Result<()> {
-        replay_for(self.agent.as_mut(), &dataset)?;
-        self.dataset = Some(dataset);
-        Ok(())
-    }
-
     pub(crate) fn dataset(&self) -> Option<&DatasetFiles> {
         self.dataset.as_ref()
-    }
-
-    fn read_dataset(&mut self, environments: usize) -> Result<()> {
-        let Self { agent, frames, rewards, scale, dataset: Some(dataset), .. } = self else { return Ok(()) };
-        let replay = replay_for(agent.as_mut(), dataset)?;
-        Demonstrations { dataset, frames, rewards, scale }.store(replay, environments)
     }
 
     /// The agent's replay buffer, if it has one. It holds states as the agent sees them.
@@ -295,7 +286,7 @@ impl Body {
             )));
         }
         // The agent's own spaces have any huge bounds open, and its policy must scale as it does.
-        let (observation_space, action_space) = (frames.input().clone(), self.scale.environment_space().clone());
+        let (observation_space, action_space) = (frames.input.clone(), self.scale.environment_space().clone());
         let task = Task { observation_space, action_space, ..task.clone() };
         Policy::of(&task, &frames, &self.scale, &self.agent.actor()?)
     }
@@ -307,8 +298,9 @@ impl Body {
 
     pub(crate) fn test_agent(&self) -> Result<TestAgent> {
         let mut agent = TestAgent::new(&self.frames, Some(self.agent.actor()?), self.scale.clone());
+        agent.reward_scale = Some(self.rewards.scale());
         agent.others = self.others.iter().map(Self::test_agent).collect::<Result<_>>()?;
-        Ok(agent.with_reward_scale(self.rewards.scale()))
+        Ok(agent)
     }
 
     /// The body of a player of a game, which is this one where the players share an agent.
@@ -330,11 +322,5 @@ impl Checkpoint for Body {
             archive.child(format!("player{player}"), other)?;
         }
         archive.child("agent", self.agent.as_mut())
-    }
-}
-
-impl std::fmt::Debug for Body {
-    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        formatter.debug_struct("Body").field("steps", &self.steps).finish_non_exhaustive()
     }
 }
