@@ -113,11 +113,7 @@ impl Error {
     }
 
     /// `subject` is, for instance, "unknown game `Brekout`". It offers a name that is near, or else all of them.
-    pub(crate) fn unknown<S: AsRef<str>>(
-        subject: impl Display,
-        name: &str,
-        known: impl IntoIterator<Item = S>,
-    ) -> Self {
+    pub(crate) fn unknown(subject: impl Display, name: &str, known: impl IntoIterator<Item: AsRef<str>>) -> Self {
         let known = Vec::from_iter(known);
         let listed = Vec::from_iter(known.iter().take(MOST_LISTED).map(AsRef::as_ref)).join(", ");
         let choices = match known.len() {

@@ -47,7 +47,7 @@ pub(super) struct PlayerArguments {
     #[arg(long, value_name = "N", default_value = "0", value_parser = count)]
     pub seed: u64,
     #[command(flatten)]
-    manner: Manner,
+    selection: ActionSelection,
     /// cpu, torch-cpu, cuda, cuda:N, mps or auto
     #[arg(long, default_value = "cpu")]
     device: Device,
@@ -55,7 +55,7 @@ pub(super) struct PlayerArguments {
 
 /// How a trained agent chooses its actions.
 #[derive(Args)]
-pub(super) struct Manner {
+pub(super) struct ActionSelection {
     /// The chance of a random action [default: the model's test_exploration]
     #[arg(long, value_name = "E")]
     epsilon: Option<f64>,
@@ -70,7 +70,7 @@ pub(super) struct Manner {
 impl PlayerArguments {
     pub fn open(&self, registry: &Registry) -> Result<(TestAgent, EnvironmentFactory)> {
         let environment = registry.environment(&self.environment.env, &self.environment.env_options)?;
-        let open = |model: &PathBuf| self.manner.apply(registry.test_agent(model, &environment, self.device)?);
+        let open = |model: &PathBuf| self.selection.apply(registry.test_agent(model, &environment, self.device)?);
         let mut agent = open(&self.model)?;
         if let Some(opponent) = &self.opponent {
             agent = agent.against(open(opponent)?);
@@ -79,7 +79,7 @@ impl PlayerArguments {
     }
 }
 
-impl Manner {
+impl ActionSelection {
     pub fn apply(&self, mut agent: TestAgent) -> Result<TestAgent> {
         if self.greedy || self.sample {
             agent.set_sampling(self.sample)?;

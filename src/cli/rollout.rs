@@ -6,7 +6,7 @@ use serde_json::json;
 
 use super::action_file;
 use super::arguments::{EnvironmentArguments, count};
-use super::eval::Manner;
+use super::eval::ActionSelection;
 use super::output::{print, reader_has_gone};
 use super::registry::Registry;
 use crate::approximation::{MAX_THREADS, available_threads};
@@ -26,7 +26,7 @@ pub(super) struct Rollout {
     #[arg(long, value_name = "MODEL", default_value = "random")]
     policy: PathBuf,
     #[command(flatten)]
-    manner: Manner,
+    selection: ActionSelection,
     /// A file with one JSON action a line, played until it or the first episode ends
     #[arg(long, value_name = "FILE", conflicts_with_all = ["policy", "envs", "episodes", "epsilon", "greedy", "sample"])]
     actions: Option<PathBuf>,
@@ -73,11 +73,11 @@ impl Rollout {
             let budget = self.steps.unwrap_or(u64::MAX).min(script.len() as u64);
             (budget, Box::new(move |_| Ok(script.next().into_iter().collect())))
         } else {
-            let mut agent = self.manner.apply(registry.test_agent(&self.policy, &environment, Device::Cpu)?)?;
+            let mut agent = self.selection.apply(registry.test_agent(&self.policy, &environment, Device::Cpu)?)?;
             agent.reseed(self.seed);
             environment = agent.fitting(&environment)?;
-            let usual_steps = if self.episodes.is_some() { u64::MAX } else { DEFAULT_STEPS };
-            (self.steps.unwrap_or(usual_steps), Box::new(move |states| agent.act(states)))
+            let default_steps = if self.episodes.is_some() { u64::MAX } else { DEFAULT_STEPS };
+            (self.steps.unwrap_or(default_steps), Box::new(move |states| agent.act(states)))
         };
         let mut envs =
             VectorEnvironment::with_threads(&environment, self.envs, self.seed, environment.useful_threads(threads))?;

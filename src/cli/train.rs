@@ -6,7 +6,7 @@ use super::arguments::{EnvironmentArguments, count};
 use super::options::TrainOptions;
 use super::output::evaluation_json;
 use super::registry::Registry;
-use super::watch::usual_fps;
+use super::watch::default_fps;
 use crate::datasets::DatasetFiles;
 use crate::environments::EnvironmentFactory;
 use crate::experiments::{DryRun, Experiment, Needs};
@@ -63,7 +63,7 @@ impl Train {
             builder = builder.run_dir(folder);
         }
         if self.render {
-            builder = builder.render(self.fps.unwrap_or_else(|| usual_fps(&environment)));
+            builder = builder.render(self.fps.unwrap_or_else(|| default_fps(&environment)));
         }
         let builder = if self.fresh { builder.fresh() } else { builder };
         let builder = if self.resume { builder.resume() } else { builder }.test_episodes(test_episodes);

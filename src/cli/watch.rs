@@ -36,19 +36,19 @@ pub(super) struct Watch {
 }
 
 /// The default steps a second: at most 30, and no faster than Atari's 60 frames a second.
-pub(super) fn usual_fps(environment: &EnvironmentFactory) -> f64 {
+pub(super) fn default_fps(environment: &EnvironmentFactory) -> f64 {
     (60.0 / environment.frames_per_step() as f64).min(30.0)
 }
 
 impl Watch {
     pub fn run(self, registry: &Registry) -> Result<()> {
         let (agent, environment) = self.player.open(registry)?;
-        self.episodes.iter().try_for_each(|&episodes| ensure_within("episodes", episodes, 1..=u64::MAX))?;
-        self.steps.iter().try_for_each(|&steps| ensure_within("steps", steps, 1..=u64::MAX))?;
+        ensure_within("episodes", self.episodes.unwrap_or(1), 1..=u64::MAX)?;
+        ensure_within("steps", self.steps.unwrap_or(1), 1..=u64::MAX)?;
         let playback = Playback::new(agent, &environment, self.player.seed)?;
         let playback = if self.show_input { playback.with_input() } else { playback };
         let mut playback = if self.show_values { playback.with_values() } else { playback };
-        let fps = self.fps.unwrap_or_else(|| usual_fps(&environment));
+        let fps = self.fps.unwrap_or_else(|| default_fps(&environment));
         if let Some(path) = &self.record {
             return self.record(&mut playback, path, fps);
         }

@@ -23,10 +23,9 @@ impl Monitor {
     /// Starts the file, or goes on at its end. Its clock goes on from the last row, so a pause in a run does not count.
     pub fn open(path: impl AsRef<Path>, environment: &str) -> Result<Self> {
         let path = path.as_ref().to_owned();
-        let file = File::options().create(true).read(true).append(true).open(&path);
-        let file =
-            file.and_then(|file| Ok((BufReader::new(&file).lines().try_fold(None, |_, line| line.map(Some))?, file)));
-        let (last_line, file) = file.map_err(|cause| Error::io("open", &path, cause))?;
+        let unopened = |cause| Error::io("open", &path, cause);
+        let file = File::options().create(true).read(true).append(true).open(&path).map_err(unopened)?;
+        let last_line = BufReader::new(&file).lines().try_fold(None, |_, line| line.map(Some)).map_err(unopened)?;
         let elapsed = last_line.as_ref().and_then(|row| row.split(',').nth(2)?.parse().ok()).unwrap_or(0.0);
         let mut monitor =
             Self { metrics: metrics_in(&path)?, path, file: BufWriter::new(file), start: unix_time() - elapsed };
@@ -73,9 +72,9 @@ impl Monitor {
 
 /// The names of the columns after the first three.
 pub(super) fn metrics_in(path: &Path) -> Result<Vec<String>> {
+    let reader = csv::ReaderBuilder::new().comment(Some(b'#')).from_path(path);
     let header =
-        || -> csv::Result<_> { Ok(csv::ReaderBuilder::new().comment(Some(b'#')).from_path(path)?.headers()?.clone()) };
-    let header = header().map_err(|cause| Error::io("read", path, cause))?;
+        reader.and_then(|mut reader| reader.headers().cloned()).map_err(|cause| Error::io("read", path, cause))?;
     Ok(header.iter().skip(COLUMNS.len()).map(str::to_owned).collect())
 }
 

@@ -39,9 +39,8 @@ impl LogPositions {
             let length = |file: File| file.sync_all().and_then(|()| Ok(file.metadata()?.len()));
             File::options().append(true).open(path).and_then(length).map_err(|cause| Error::io("write", path, cause))
         };
-        let lengths = growing_logs(folder)?
-            .into_iter()
-            .map(|name| synced_length(&folder.join(&name)).map(|length| (name, length)));
+        let logs = growing_logs(folder)?;
+        let lengths = logs.iter().map(|name| Ok((name.clone(), synced_length(&folder.join(name))?)));
         let table = folder.join(PROGRESS_FILE);
         let table =
             if table.exists() { Some(synced_length(&table).and_then(|_| progress_csv::size(&table))?) } else { None };

@@ -40,10 +40,8 @@ fn parse_value(text: &str) -> Value {
 /// Reads a count that may be written `1000000`, `1_000_000` or `1e6`.
 #[cfg(feature = "cli")]
 pub(crate) fn parse_count(text: &str) -> Result<u64> {
-    convert(parse_value(text.trim()), &Value::Integer(0))
-        .as_integer()
-        .and_then(|count| count.try_into().ok())
-        .ok_or_else(|| Error::invalid(format!("`{text}` is not a count, such as 50000, 50_000 or 5e4")))
+    let count = convert(parse_value(text.trim()), &Value::Integer(0)).try_into();
+    count.map_err(|_| Error::invalid(format!("`{text}` is not a count, such as 50000, 50_000 or 5e4")))
 }
 
 /// Splits at the commas that are outside brackets and quotes, so that `[64,64],[32]` is two values.

@@ -5,9 +5,9 @@ use std::path::Path;
 
 use serde::Serialize;
 
-use crate::Result;
 use crate::checkpoint::write_atomically;
 use crate::run_files::check_overwrite;
+use crate::{Error, Result};
 
 /// Some settings, and how they did.
 #[derive(Clone, Debug, Default, Serialize)]
@@ -33,6 +33,9 @@ pub struct Candidate {
     /// Where each value lies within its list or its range, from 0 to 1.
     #[serde(skip)]
     pub(super) genes: Vec<f64>,
+    /// Why the first of its failed runs failed.
+    #[serde(skip)]
+    pub(super) error: Option<Error>,
 }
 
 /// What a [`Search`](super::Search) found.

@@ -9,7 +9,7 @@ use crate::machine::variable;
 use crate::{Error, ErrorKind, Result};
 
 /// Slurm's own default for `MaxArraySize`.
-const USUAL_ARRAY_SIZE: usize = 1001;
+const DEFAULT_ARRAY_SIZE: usize = 1001;
 
 /// The most tasks of one array, on these clusters or on the local one. Where none answers, it is Slurm's default.
 pub(super) fn max_array_size(clusters: Option<&str>) -> Result<usize> {
@@ -21,7 +21,7 @@ pub(super) fn max_array_size(clusters: Option<&str>) -> Result<usize> {
             "this cluster allows no job arrays; run the sweep within one job, without Slurm's arrays",
         ));
     }
-    Ok(size.unwrap_or(USUAL_ARRAY_SIZE))
+    Ok(size.unwrap_or(DEFAULT_ARRAY_SIZE))
 }
 
 /// `max_array_tasks`, among the `SchedulerParameters`, can set a lower limit than `MaxArraySize`.

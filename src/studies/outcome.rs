@@ -1,13 +1,13 @@
-use std::fmt;
 use std::path::PathBuf;
 
-use derive_more::Deref;
+use derive_more::{Deref, Display};
 
 use crate::experiments::Needs;
 use crate::{Error, ErrorKind, Result};
 
 /// How one run of a study stands. It prints as its name, such as `CartPole-v1 ppo epochs=4 seed 1`.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Display)]
+#[display("{environment} {agent}{} seed {seed}", String::from_iter(settings.iter().map(|setting| format!(" {setting}"))))]
 #[non_exhaustive]
 pub struct Outcome {
     /// The environment's name.
@@ -30,14 +30,6 @@ pub struct Outcome {
     pub test_mean: Option<f64>,
     /// Why the run failed, or cannot start.
     pub error: Option<Error>,
-}
-
-impl fmt::Display for Outcome {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(formatter, "{} {}", self.environment, self.agent)?;
-        self.settings.iter().try_for_each(|setting| write!(formatter, " {setting}"))?;
-        write!(formatter, " seed {}", self.seed)
-    }
 }
 
 /// How every run of a study stands. It acts as a slice.

@@ -6,13 +6,13 @@ use super::statistics::mean;
 use super::sweep::{MAX_RUNS, ensure_varied};
 use super::trial::Trial;
 use super::{Candidate, Outcomes, Runner, SearchResult, Values};
+use crate::Result;
 use crate::environments::EnvironmentFactory;
 use crate::error::{ensure, say};
 use crate::experiments::{config, portable};
 use crate::presets::{Preset, PresetBuilder};
 use crate::random::Random;
 use crate::settings::{normal_key, parse_document};
-use crate::{Error, Result};
 
 /// How often a child is made again because it has been tried before.
 const RETRIES: usize = 20;
@@ -90,7 +90,8 @@ impl Search {
             if self.settings.prunes {
                 self.prune(&mut children, &tried, &seeds, &runner)?;
             }
-            tried.extend(self.score(children, &seeds, &runner, &mut failure)?);
+            tried.extend(self.score(children, &seeds, &runner)?);
+            failure = failure.or(tried.iter().find_map(|candidate| candidate.error.clone()));
             tried.sort_by(Candidate::order);
             if let Some(best) = tried[0].mean.filter(|_| !runner.quiet) {
                 say(format!("generation {generation}: the best has {best:.2}, with {}", tried[0].settings.join(" ")));
@@ -105,7 +106,7 @@ impl Search {
         }
         let finalists = vec![Candidate { pruned_at: None, ..tried[0].clone() }, Candidate::default()];
         let fresh_seeds = seeds.end..seeds.end + self.settings.check_seeds;
-        let mut checked = self.score(finalists, &fresh_seeds, &runner, &mut failure)?;
+        let mut checked = self.score(finalists, &fresh_seeds, &runner)?;
         let (start, winner) = (checked.remove(1), checked.remove(0));
         Ok(SearchResult { preset: self.preset_file(&winner)?, candidates: tried, winner, start })
     }
@@ -213,21 +214,14 @@ impl Search {
         Ok(())
     }
 
-    /// Trains and tests the candidates. `failure` keeps the first error of any run.
-    fn score(
-        &self,
-        candidates: Vec<Candidate>,
-        seeds: &Range<u64>,
-        runner: &Runner,
-        failure: &mut Option<Error>,
-    ) -> Result<Vec<Candidate>> {
+    fn score(&self, candidates: Vec<Candidate>, seeds: &Range<u64>, runner: &Runner) -> Result<Vec<Candidate>> {
         let outcomes = self.train(&candidates, seeds, runner)?;
-        *failure = failure.take().or(outcomes.iter().find_map(|outcome| outcome.error.clone()));
         let scored = candidates.into_iter().zip(outcomes.chunks(seeds.clone().count())).map(|(candidate, runs)| {
             let scores: Vec<Option<f64>> = runs.iter().map(|run| run.test_mean).collect();
             let all: Option<Vec<f64>> = scores.iter().copied().collect();
             let training_mean = mean(runs.iter().map(|run| run.recent_return.unwrap_or(f64::NEG_INFINITY)));
-            Candidate { seeds: seeds.clone().collect(), scores, mean: all.map(mean), training_mean, ..candidate }
+            let error = runs.iter().find_map(|run| run.error.clone());
+            Candidate { seeds: seeds.clone().collect(), scores, mean: all.map(mean), training_mean, error, ..candidate }
         });
         Ok(scored.collect())
     }
