@@ -81,7 +81,8 @@ impl RunRequest<'_> {
             return Ok(Some(choice(runs.swap_remove(place))));
         }
         let latest = runs.into_iter().next().filter(|_| !self.options.is_fresh);
-        let unfinished = latest.filter(EarlierRun::is_under_way).map(|run| run.folder);
+        let is_under_way = |status: &Status| !status.finished && status.steps > 0;
+        let unfinished = latest.filter(|run| run.status.as_ref().is_some_and(is_under_way)).map(|run| run.folder);
         let length = has_other_length.then(|| format!("_{}steps", call.ends_at.max(call.schedule_steps)));
         let names = FreeNames { usual, length };
         Ok(Some(FolderChoice { folder: names.first(), replaces: false, unfinished, names: Some(names) }))
@@ -134,10 +135,6 @@ impl EarlierRun {
 
     fn began_with(&self, call: FirstCall) -> bool {
         self.first_call().is_some_and(|first| first.trains_as(call))
-    }
-
-    fn is_under_way(&self) -> bool {
-        self.status.as_ref().is_some_and(|status| !status.finished && status.steps > 0)
     }
 
     /// Slurm gives a requeued job the same command, and that must go on.

@@ -20,9 +20,8 @@ pub(super) fn check(settings: &Table, trunks: &[(Role, CustomTrunk)], is_chosen:
     // A trunk for the actor alone, or for the critic alone, leaves those settings to the other.
     let trunk = trunks.iter().find(|(role, _)| *role == Role::Both);
     let trunk = trunk.map(|(_, trunk)| (format!("the trunk `{}`", trunk.name()), &REPLACED_BY_A_TRUNK[..]));
-    let others =
-        REPLACEMENTS.iter().filter(|(key, _)| is_on(key)).map(|&(key, replaced)| (format!("`{key}`"), replaced));
-    for (winner, replaced) in trunk.into_iter().chain(others) {
+    let others = REPLACEMENTS.into_iter().filter(|(key, _)| is_on(key));
+    for (winner, replaced) in trunk.into_iter().chain(others.map(|(key, replaced)| (format!("`{key}`"), replaced))) {
         for key in replaced {
             let off = if settings.get(*key).is_some_and(Value::is_bool) { "false" } else { "[]" };
             ensure!(

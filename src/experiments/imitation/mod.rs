@@ -142,11 +142,11 @@ impl Imitation {
         trainer.learn_statistics(&training)?;
 
         let mut is_stopped = false;
-        let mut watch = |result: &ImitationResult| {
+        let watch = |result: &ImitationResult| {
             is_stopped = callback(result).is_break();
             !is_stopped
         };
-        let (mut result, parameters) = self.fit(&mut trainer, &mut training, &mut validation, &mut watch)?;
+        let (mut result, parameters) = self.fit(&mut trainer, &mut training, &mut validation, watch)?;
         actor.start_from(&parameters)?;
         if let Some(critic) = agent.critic_network().filter(|_| !is_stopped) {
             (trainer.network, trainer.decision, trainer.learns_value) = (trainable_copy(critic)?, None, true);
