@@ -72,7 +72,7 @@ impl Experiment {
     pub(super) fn start(builder: ExperimentBuilder) -> Result<Self> {
         let ExperimentBuilder { preset, environment, eval_environment, callbacks, mut loggers, mut options } = builder;
         // Making the environments, or reading a checkpoint, could itself run out of memory.
-        let footprint = Footprint::of(&mut *preset.body.borrow_mut())?;
+        let footprint = preset.footprint()?;
         Needs::after(&preset, &footprint, 0).check()?;
         if options.handles_signals {
             signals::survive_file_size_limit()?;

@@ -36,7 +36,7 @@ pub struct Needs {
 impl Needs {
     /// For a run of this many steps in all.
     pub fn of(preset: &Preset, steps: u64) -> Result<Self> {
-        Ok(Self::after(preset, &Footprint::of(&mut *preset.body.borrow_mut())?, steps))
+        Ok(Self::after(preset, &preset.footprint()?, steps))
     }
 
     pub(crate) fn of_budget(preset: &Preset) -> Result<Self> {

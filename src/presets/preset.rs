@@ -9,7 +9,7 @@ use super::players::Learner;
 use super::{AnyAlgorithm, Family, GameSettings, PresetBuilder, catalog};
 use crate::agents::{Body, Setup};
 use crate::approximation::Device;
-use crate::checkpoint::{Scope, Snapshot};
+use crate::checkpoint::{Footprint, Scope, Snapshot};
 use crate::environments::{EnvironmentFactory, Task};
 use crate::error::ensure;
 use crate::host::by_interface;
@@ -214,6 +214,10 @@ impl Preset {
 
     pub(crate) fn task(&self) -> &Task {
         &self.description.task
+    }
+
+    pub(crate) fn footprint(&self) -> Result<Footprint> {
+        Footprint::of(&mut *self.body.borrow_mut())
     }
 
     /// Makes the present weights part of what tells this run from others, as those of `weights_from` are.
