@@ -65,17 +65,25 @@ impl Pass {
     }
 }
 
+#[derive(Default)]
 pub struct Outputs {
     pub values: Vec<f32>,
     /// The state of each sequence after its last step.
     pub hidden_state: Vec<f32>,
+    /// In place of those, the outputs on the device, and the norm of the last gradients, which tells why they are not finite if they are not.
+    #[cfg(feature = "torch")]
+    pub queued: Option<[tch::Tensor; 2]>,
 }
 
-/// A pass that a device may still be working on.
-pub enum Started {
-    Done(Outputs),
-    #[cfg(feature = "torch")]
-    Queued(super::device::Queued),
+impl Outputs {
+    pub fn ready(values: Vec<f32>, hidden_state: Vec<f32>) -> Self {
+        Self {
+            values,
+            hidden_state,
+            #[cfg(feature = "torch")]
+            queued: None,
+        }
+    }
 }
 
 /// What a backward pass starts from, and which gradients it finds.
@@ -120,12 +128,8 @@ impl Buffer {
 }
 
 pub trait Backend: Send {
-    fn evaluate(&mut self, pass: Pass, batch: Batch) -> Result<Outputs>;
-
-    /// Evaluates without waiting for the device, if that can be helped.
-    fn start(&mut self, pass: Pass, batch: Batch) -> Result<Started> {
-        self.evaluate(pass, batch).map(Started::Done)
-    }
+    /// Unless it `waits`, a device may leave the outputs queued.
+    fn evaluate(&mut self, pass: Pass, batch: Batch, waits: bool) -> Result<Outputs>;
 
     /// Returns the gradient of each reader, which is empty if the outputs do not depend on it.
     fn backward(&mut self, request: Backward) -> Result<Vec<Vec<f32>>>;

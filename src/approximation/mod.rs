@@ -32,7 +32,7 @@ mod standalone;
 mod torch;
 
 pub use arithmetic::{Activation, MeanLoss, Operand, Variable};
-pub(crate) use arithmetic::{Origin, Tape as Recorder, tanh};
+pub(crate) use arithmetic::{Expression, Operator, Origin, Primitive, Selection, Tape, tanh};
 pub use checks::{DeviceComparison, compare_with_cpu};
 pub use device::{CustomTrunk, Device};
 pub(crate) use device::{MAX_THREADS, available_threads};
@@ -47,4 +47,4 @@ pub use optimizer::Optimizer;
 pub use plan::Init;
 #[cfg(feature = "cli")]
 pub(crate) use standalone::not_exportable;
-pub(crate) use standalone::{Layers, Standalone, Tape};
+pub(crate) use standalone::{Buffers, Layers, Standalone};

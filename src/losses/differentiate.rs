@@ -4,7 +4,7 @@ use ndarray::Array2;
 
 use super::Loss;
 use crate::Result;
-use crate::approximation::{MeanLoss, Origin, Recorder as Tape, Variable, row_major};
+use crate::approximation::{MeanLoss, Origin, Tape, Variable, row_major};
 
 /// A loss that is written as arithmetic on `outputs`, with its gradient worked out for you. It needs no libtorch. For a loss that
 /// passes through several networks, or through one several times, see [`backpropagate`](super::backpropagate).

@@ -1,11 +1,11 @@
-use ndarray::Array2;
+use ndarray::{Array2, ArrayView1, aview1, s};
 
 use super::{Loss, ensure_rows};
 use crate::Result;
 use crate::approximation::row_major;
 use crate::environments::{Action, Space, State};
 use crate::error::ensure;
-use crate::policies::{Decision, Distribution, Score, best_action};
+use crate::policies::{Decision, Distribution, Score, softmax};
 
 /// The loss of behaviour cloning (Pomerleau 1988), between what a network decides and what was done in each example.
 ///
@@ -19,70 +19,48 @@ pub fn imitation(
     examples: &[&(State, Action)],
 ) -> Result<Loss> {
     ensure_rows(outputs.nrows(), [("examples", examples.len())])?;
-    decision.width(actions, outputs.ncols())?;
-    let (mut loss, share, width) = (Loss::zeros(outputs.dim()), (examples.len() as f32).recip(), outputs.ncols());
-    for (index, (row, (state, action))) in row_major(outputs).chunks_exact(width).zip(examples).enumerate() {
+    let needed = decision.width(actions, outputs.ncols())?;
+    let (mut loss, share) = (Loss::zeros(outputs.dim()), (examples.len() as f32).recip());
+    let values = decision.action_values(outputs.slice(s![.., ..needed]).to_owned());
+    let (flags, choosing) =
+        (actions.flags(), Distribution::Product { choices: actions.choice_sizes().collect(), axes: 0 });
+    for (index, (row, (state, action))) in row_major(&values).chunks_exact(values.ncols()).zip(examples).enumerate() {
         actions.check_action(action).and_then(|()| actions.check_legal_actions(state))?;
         ensure!(actions.allows(state, action), "the action {action} was taken where it is not legal");
-        let mut gradient = vec![0.0; width];
-        let (value, error) = match action {
-            Action::Discrete(_) => cross_entropy(decision, actions.size(), row, (state, action), &mut gradient),
-            Action::Continuous(taken) => squared_error(decision, row, taken, &mut gradient),
-            Action::Compound(_) | Action::Signed(_) => of_compound(actions, row, (state, action), &mut gradient),
-        };
+        let (legal, mut slopes) = (state.legal_actions.as_deref(), vec![0.0; row.len()]);
+        let mut value = squared_error(decision, &row[flags..], action.axes(), &mut slopes[flags..]);
+        let mut error = value;
+        if flags > 0 {
+            choosing.gradient(row, legal, action, Score { log_probability: -1.0, entropy: 0.0 }, &mut slopes);
+            value -= choosing.score(row, legal, action).log_probability;
+            error = f32::from(choosing.mode(row, legal).choices() != action.choices());
+        }
         loss.value += share * value;
         loss.errors.push(error);
-        loss.gradient.row_mut(index).scaled_add(share, &ndarray::aview1(&gradient));
+        let slopes = through_action_values(decision, outputs.row(index), row, slopes);
+        loss.gradient.slice_mut(s![index, ..needed]).scaled_add(share, &aview1(&slopes));
     }
     Ok(loss)
 }
 
-fn cross_entropy(
-    decision: Decision,
-    choices: usize,
-    row: &[f32],
-    (state, action): (&State, &Action),
-    gradient: &mut [f32],
-) -> (f32, f32) {
-    let (distribution, legal, mut beliefs) =
-        (Distribution::Categorical(choices), state.legal_actions.as_deref(), row.to_vec());
-    let logits: Vec<f32> = match decision {
-        Decision::Returns(support) => {
-            beliefs.chunks_mut(support.atoms()).take(choices).map(|own| support.mean(own)).collect()
-        }
-        Decision::Quantiles { count } => {
-            row.chunks(count).take(choices).map(|own| own.iter().sum::<f32>() / count as f32).collect()
-        }
-        _ => row[..choices].to_vec(),
-    };
-    let mut slopes = vec![0.0; choices];
-    distribution.gradient(&logits, legal, action, Score { log_probability: -1.0, entropy: 0.0 }, &mut slopes);
+/// The slopes of a row's outputs, given those of the `values` that [`Decision::action_values`] made of them.
+fn through_action_values(decision: Decision, outputs: ArrayView1<f32>, values: &[f32], slopes: Vec<f32>) -> Vec<f32> {
     match decision {
         Decision::Returns(support) => {
-            for output in 0..choices * support.atoms() {
-                let (choice, atom) = (output / support.atoms(), output % support.atoms());
-                gradient[output] = slopes[choice] * beliefs[output] * (support.value(atom) - logits[choice]);
+            let mut beliefs = outputs.slice(s![..values.len() * support.atoms()]).to_vec();
+            for ((beliefs, value), slope) in beliefs.chunks_mut(support.atoms()).zip(values).zip(slopes) {
+                softmax(beliefs);
+                (0..beliefs.len())
+                    .for_each(|atom| beliefs[atom] = slope * beliefs[atom] * (support.value(atom) - value));
             }
+            beliefs
         }
-        Decision::Quantiles { count } => {
-            gradient.chunks_mut(count).zip(&slopes).for_each(|(own, slope)| own.fill(slope / count as f32));
-        }
-        _ => gradient[..choices].copy_from_slice(&slopes),
+        Decision::Quantiles { count } => slopes.iter().flat_map(|slope| vec![slope / count as f32; count]).collect(),
+        _ => slopes,
     }
-    let is_missed = *action != best_action(ndarray::aview1(&logits), legal).into();
-    (-distribution.score(&logits, legal, action).log_probability, f32::from(is_missed))
 }
 
-fn of_compound(actions: &Space, row: &[f32], (state, action): (&State, &Action), gradient: &mut [f32]) -> (f32, f32) {
-    let (logits, legal) = (actions.flags(), state.legal_actions.as_deref());
-    let choosing = Distribution::Product { choices: actions.choice_sizes().collect(), axes: 0 };
-    choosing.gradient(row, legal, action, Score { log_probability: -1.0, entropy: 0.0 }, gradient);
-    let (distance, _) = squared_error(Decision::Action, &row[logits..], action.axes(), &mut gradient[logits..]);
-    let is_missed = choosing.mode(row, legal).choices() != action.choices();
-    (distance - choosing.score(row, legal, action).log_probability, f32::from(is_missed))
-}
-
-fn squared_error(decision: Decision, row: &[f32], taken: &[f32], gradient: &mut [f32]) -> (f32, f32) {
+fn squared_error(decision: Decision, row: &[f32], taken: &[f32], gradient: &mut [f32]) -> f32 {
     let (share, mut error) = ((taken.len() as f32).recip(), 0.0);
     for ((&output, taken), gradient) in row.iter().zip(taken).zip(gradient) {
         let (best, slope) =
@@ -90,7 +68,7 @@ fn squared_error(decision: Decision, row: &[f32], taken: &[f32], gradient: &mut 
         error += share * (best - taken).powi(2);
         *gradient = 2.0 * share * (best - taken) * slope;
     }
-    (error, error)
+    error
 }
 
 #[cfg(test)]

@@ -36,7 +36,8 @@ pub enum Primitive {
 }
 
 /// The names of the variants are those of ONNX's operators.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Display, EnumString)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Display, EnumString, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
 pub enum Operator {
     Add,

@@ -26,7 +26,8 @@ pub struct Tape {
 /// It takes `+`, `-`, `*` and `/` with any [`Operand`]. One of the two must have the shape of the result; the other may be a number, a
 /// column or a row, which is then repeated. A column and a row do not make a matrix, since that is seldom meant. Shapes that do not fit
 /// are an error of the call that the arithmetic was given to.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, derive_more::Debug)]
+#[debug("Variable({:?})", tape.expression.borrow().nodes[*node].matrix)]
 pub struct Variable<'t> {
     pub(crate) tape: &'t Tape,
     pub(crate) node: usize,
@@ -62,9 +63,10 @@ impl Tape {
     ) -> Result<Expression> {
         // With two rows, a constant row can be told from what depends on the input.
         let tape = Self::new(subject);
-        let last = arithmetic(tape.push(Origin::External, (2, columns), vec![0.0; 2 * columns]))?.node;
+        ensure!(columns > 0, "{subject} is given no numbers");
+        let last = arithmetic(tape.push(Origin::External, (2, columns), vec![0.0; 2 * columns]));
         let mut expression = tape.finish()?;
-        expression.nodes.truncate(last + 1);
+        expression.nodes.truncate(last?.node + 1);
         ensure!(expression.output().shape.0 == 2, "{subject} does not depend on its input");
         ensure!(expression.output().shape.1 > 0, "{subject} gives no numbers");
         Ok(expression)
@@ -137,11 +139,5 @@ impl<'t> Variable<'t> {
         (0..shape.0).for_each(|row| places.extend((0..shape.1).map(|column| place(row, column))));
         let values = self.read(|matrix| places.iter().map(|&place| matrix.values[place]).collect());
         self.tape.push(Origin::Gather(self.node, places), shape, values)
-    }
-}
-
-impl fmt::Debug for Variable<'_> {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.debug_tuple("Variable").field(&self.tape.expression.borrow().nodes[self.node].matrix).finish()
     }
 }

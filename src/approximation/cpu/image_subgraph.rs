@@ -20,6 +20,8 @@ pub struct ImageSubgraph {
     /// The part of the flat buffer that holds all of its parameters.
     parameters: Range<usize>,
     shards: Vec<Shard>,
+    /// The images in a shard of the last batch.
+    shard_len: usize,
     /// How many of the shards the last batch used.
     used: usize,
 }
@@ -36,18 +38,16 @@ impl ImageSubgraph {
         let own = Vec::from_iter((0..plan.nodes.len()).filter(|&node| plan.works_on_images(node)));
         let parameters = plan.nodes[*own.first()?].parameters.start..plan.nodes[*own.last()?].parameters.end;
         let ends = own.into_iter().filter(|&node| matches!(plan.nodes[node].shape, Shape::Vector(_))).collect();
-        Some(Self { plan: Arc::clone(plan), ends, parameters, shards: Vec::new(), used: 0 })
+        Some(Self { plan: Arc::clone(plan), ends, parameters, shards: Vec::new(), shard_len: 0, used: 0 })
     }
 
     /// Puts the output of each end among `values`.
     pub fn forward(&mut self, context: Context, batch: &Batch, values: &mut [Value]) {
         let (shard_len, plan) = (batch.rows.div_ceil(context.pool.threads).max(SMALLEST_SHARD), &self.plan);
-        self.used = batch.rows.div_ceil(shard_len);
+        (self.shard_len, self.used) = (shard_len, batch.rows.div_ceil(shard_len));
         while self.shards.len() < self.used {
-            self.shards.push(Shard {
-                subgraph: Subgraph::new(plan, |node| plan.works_on_images(node)),
-                gradients: Floats::new(),
-            });
+            let subgraph = Subgraph::new(plan, |node| plan.works_on_images(node));
+            self.shards.push(Shard { subgraph, gradients: Floats::new() });
         }
         let row_bytes = batch.observations.len() / batch.rows;
         let parts = batch.observations.chunks(shard_len * row_bytes);
@@ -71,11 +71,7 @@ impl ImageSubgraph {
         wanted: &[bool],
         gradients: &mut [f32],
     ) {
-        let (own, plan) = (&self.parameters, &self.plan);
-        let shard_len = self
-            .ends
-            .first()
-            .map_or(0, |&end| self.shards[0].subgraph.values[end].rows.len() / plan.nodes[end].shape.size());
+        let (own, plan, shard_len) = (&self.parameters, &self.plan, self.shard_len);
         let mut of_first = Some(&mut *gradients);
         let shards = self.shards[..self.used].iter_mut().map(|Shard { subgraph, gradients }| {
             (subgraph, of_first.take().unwrap_or_else(|| gradients.sized(own.end)))

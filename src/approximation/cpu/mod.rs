@@ -49,7 +49,7 @@ impl Cpu {
 }
 
 impl Backend for Cpu {
-    fn evaluate(&mut self, pass: Pass, batch: Batch) -> Result<Outputs> {
+    fn evaluate(&mut self, pass: Pass, batch: Batch, _: bool) -> Result<Outputs> {
         let [parameters, noise] =
             Buffer::weights(pass == Pass::Target).map(|buffer| &self.buffers[buffer as usize][..]);
         let shards = if let Pass::Saved(slot) = pass {

@@ -27,41 +27,24 @@ pub struct Subgraph {
 
 impl Subgraph {
     pub fn new(plan: &Arc<Plan>, is_own: impl Fn(usize) -> bool) -> Self {
-        let mut firsts = HashMap::new();
+        let (nodes, mut firsts) = (0..plan.nodes.len(), HashMap::new());
         Self {
             plan: Arc::clone(plan),
-            kernels: (0..plan.nodes.len())
-                .filter(|&node| is_own(node))
-                .map(|node| (node, kernels::of(plan, node)))
-                .collect(),
-            values: plan.nodes.iter().map(|_| Value::default()).collect(),
-            gradients: vec![Vec::new(); plan.nodes.len()],
-            first_of_shape: plan
-                .nodes
-                .iter()
-                .enumerate()
-                .map(|(index, node)| *firsts.entry(node.shape).or_insert(index))
-                .collect(),
-            spare: vec![Vec::new(); plan.nodes.len()],
+            kernels: nodes.clone().filter(|&node| is_own(node)).map(|node| (node, kernels::of(plan, node))).collect(),
+            values: nodes.clone().map(|_| Value::default()).collect(),
+            gradients: vec![Vec::new(); nodes.len()],
+            spare: vec![Vec::new(); nodes.len()],
+            first_of_shape: nodes.map(|node| *firsts.entry(plan.nodes[node].shape).or_insert(node)).collect(),
         }
     }
 
     /// Runs its nodes up to and including `last`.
     pub fn forward(&mut self, context: Context, batch: &Batch, last: usize) {
-        let nodes = &self.plan.nodes[..];
+        let (nodes, shares_fields) = (&self.plan.nodes[..], context.shares_fields);
         for (node, kernel) in self.kernels.iter_mut().take_while(|(node, _)| *node <= last) {
             let (values, rest) = self.values.split_at_mut(*node);
-            kernel.forward(
-                context,
-                ForwardInputs {
-                    batch,
-                    shares_fields: context.shares_fields,
-                    inputs: &nodes[*node].inputs,
-                    nodes,
-                    values,
-                },
-                &mut rest[0],
-            );
+            let inputs = ForwardInputs { batch, shares_fields, inputs: &nodes[*node].inputs, nodes, values };
+            kernel.forward(context, inputs, &mut rest[0]);
         }
     }
 
@@ -95,21 +78,14 @@ impl Subgraph {
                 if target.is_none() && !is_last {
                     continue;
                 }
-                let saved = SavedActivations {
-                    which,
-                    input: inputs.get(which).map_or(&[], |&input| &values[input].rows),
-                    output,
-                };
+                let input = inputs.get(which).map_or(&[][..], |&input| &values[input].rows);
+                let saved = SavedActivations { which, input, output };
                 let input = target.and_then(|input| {
                     gradients[input].push(spare[first_of_shape[input]].pop().unwrap_or_default());
                     gradients[input].last_mut()
                 });
-                kernel.backward(
-                    context,
-                    saved,
-                    upstream,
-                    GradientOutputs { parameters: parameters.as_deref_mut().filter(|_| is_last), input },
-                );
+                let parameters = parameters.as_deref_mut().filter(|_| is_last);
+                kernel.backward(context, saved, upstream, GradientOutputs { parameters, input });
             }
             spare[first_of_shape[*node]].extend(summed);
         }

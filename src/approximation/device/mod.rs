@@ -1,8 +1,6 @@
 //! Where networks run, and what talks to libtorch apart from any network.
 
 #[cfg(feature = "torch")]
-mod queued;
-#[cfg(feature = "torch")]
 pub mod runtime;
 #[cfg(feature = "torch")]
 pub mod stream;
@@ -12,12 +10,9 @@ mod trunk;
 #[path = "without_torch.rs"]
 mod trunk;
 
-use std::fmt;
 use std::str::FromStr;
 use std::sync::Once;
 
-#[cfg(feature = "torch")]
-pub use self::queued::Queued;
 pub use self::trunk::CustomTrunk;
 use super::linalg::{Precision, matrix::has_bfloat16};
 use crate::error::say;
@@ -37,29 +32,26 @@ pub struct TrunkShape {
 }
 
 /// Where networks run. What is saved on one device loads on any other.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, derive_more::Display)]
 #[non_exhaustive]
 pub enum Device {
     /// `cpu`: our own kernels, in pure Rust. For small networks this is the fastest choice.
     #[default]
+    #[display("cpu")]
     Cpu,
     /// `torch-cpu`: libtorch, on the CPU.
+    #[display("torch-cpu")]
     TorchCpu,
     /// `cuda` or `cuda:N`: libtorch, on an NVIDIA GPU.
+    #[display("cuda:{_0}")]
     Cuda(usize),
     /// `mps`: libtorch, on an Apple GPU.
+    #[display("mps")]
     Mps,
     /// `auto`: a GPU if there is one, and otherwise `cpu`, with the reason on standard error.
+    #[display("auto")]
     Auto,
 }
-
-const NAMES: [(&str, Device); 5] = [
-    ("cpu", Device::Cpu),
-    ("torch-cpu", Device::TorchCpu),
-    ("cuda", Device::Cuda(0)),
-    ("mps", Device::Mps),
-    ("auto", Device::Auto),
-];
 
 impl Device {
     /// The device that [`Auto`](Self::Auto) stands for here. Any other device stands for itself, and if it cannot
@@ -124,20 +116,11 @@ impl FromStr for Device {
     fn from_str(text: &str) -> Result<Self> {
         let name = text.trim().to_lowercase().replace('_', "-");
         let numbered = name.strip_prefix("cuda:").and_then(|index| index.parse().ok()).map(Self::Cuda);
-        let named = NAMES.iter().find(|(known, _)| *known == name).map(|&(_, device)| device);
-        let unknown = || {
+        let named =
+            [Self::Cpu, Self::TorchCpu, Self::Mps, Self::Auto].into_iter().find(|device| device.to_string() == name);
+        numbered.or(named).or((name == "cuda").then_some(Self::Cuda(0))).ok_or_else(|| {
             let likely = if name == "gpu" { "cuda" } else { &name };
-            Error::unknown(format!("unknown device `{text}`"), likely, NAMES.map(|(known, _)| known))
-        };
-        numbered.or(named).ok_or_else(unknown)
-    }
-}
-
-impl fmt::Display for Device {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Cuda(index) => write!(formatter, "cuda:{index}"),
-            _ => formatter.write_str(NAMES.iter().find(|(_, device)| device == self).map_or("", |(name, _)| name)),
-        }
+            Error::unknown(format!("unknown device `{text}`"), likely, ["cpu", "torch-cpu", "cuda", "mps", "auto"])
+        })
     }
 }

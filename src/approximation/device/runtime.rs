@@ -165,7 +165,8 @@ pub fn download_all(tensors: &[&Tensor]) -> Result<Vec<Vec<f32>>> {
 }
 
 pub fn to_array(tensor: &Tensor) -> Result<Array2<f32>> {
-    super::queued::shaped_like(tensor, download(tensor)?)
+    let (rows, columns) = tensor.size2()?;
+    Array2::from_shape_vec((rows as usize, columns as usize), download(tensor)?).map_err(Error::invalid)
 }
 
 #[cfg(test)]

@@ -1,4 +1,3 @@
-use std::fmt;
 use std::sync::Arc;
 
 use tch::nn::{ModuleT, Path, VarStore};
@@ -33,7 +32,9 @@ type Make = dyn Fn(&Path, &[i64]) -> Box<dyn ModuleT> + Send + Sync;
 /// let preset = classic_control::dqn().device(Device::TorchCpu).env(&env).trunk(Role::Both, trunk).build()?;
 /// # Ok::<(), autodidact::Error>(())
 /// ```
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug, derive_more::Display)]
+#[debug("CustomTrunk({name:?})")]
+#[display("the custom trunk `{name}`")]
 pub struct CustomTrunk {
     name: String,
     make: Arc<Make>,
@@ -101,17 +102,5 @@ impl CustomTrunk {
 impl PartialEq for CustomTrunk {
     fn eq(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.make, &other.make)
-    }
-}
-
-impl fmt::Display for CustomTrunk {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(formatter, "the custom trunk `{}`", self.name)
-    }
-}
-
-impl fmt::Debug for CustomTrunk {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.debug_tuple("CustomTrunk").field(&self.name).finish()
     }
 }

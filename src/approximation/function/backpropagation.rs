@@ -74,7 +74,8 @@ pub fn backpropagate<const N: usize>(
 }
 
 /// A network within [`backpropagate`], which is applied to variables and gives variables.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, derive_more::Debug)]
+#[debug("Differentiable({network:?})")]
 pub struct Differentiable<'t> {
     tape: &'t Tape,
     passes: &'t RefCell<Vec<SavedPass>>,
@@ -217,11 +218,5 @@ impl<'t> Differentiable<'t> {
             (ends[0].node, outputs.nrows(), sources.iter().map(|(_, rows)| rows.node).collect());
         self.passes.borrow_mut().push(SavedPass { node, network: self.index, slot, rows, learns, wanted, sources });
         Ok(ends)
-    }
-}
-
-impl std::fmt::Debug for Differentiable<'_> {
-    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        formatter.debug_tuple("Differentiable").field(&self.network.borrow()).finish()
     }
 }

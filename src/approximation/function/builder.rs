@@ -188,7 +188,12 @@ pub(super) fn backend(
     let (plan, threads) = (Arc::clone(plan), if plan.is_small() { 1 } else { threads });
     #[cfg(feature = "torch")]
     if device != Device::Cpu {
-        return crate::approximation::torch::backend(plan, device, threads, device.precision(precision));
+        return Ok(Box::new(crate::approximation::torch::Torch::new(
+            plan,
+            device,
+            threads,
+            device.precision(precision),
+        )?));
     }
     ensure!(
         plan.custom_trunk.is_none(),

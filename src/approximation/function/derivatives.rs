@@ -2,7 +2,7 @@
 
 use ndarray::{Array2, ArrayView2, s};
 
-use super::{Approximation, all_finite, to_array};
+use super::{Approximation, Inputs, all_finite, to_array};
 use crate::approximation::backend::Backward;
 use crate::approximation::linalg::vector::row_major;
 use crate::approximation::plan::ACTIONS;
@@ -16,13 +16,6 @@ pub(super) struct LastForward {
     has_had_gradient: bool,
     /// Whether it took the place of a pass that had been given no gradient.
     replaced_another: bool,
-}
-
-impl LastForward {
-    /// A pass on so many rows, in place of the `previous` one.
-    pub fn new(rows: usize, previous: Option<Self>) -> Self {
-        Self { rows, has_had_gradient: false, replaced_another: previous.is_some_and(|pass| !pass.has_had_gradient) }
-    }
 }
 
 /// An input whose gradient is wanted.
@@ -51,6 +44,15 @@ impl Approximation {
         self.last_forward()?;
         self.check_flat(direction)?;
         to_array(self.backend()?.jacobian_vector_product(direction)?, self.outputs())
+    }
+
+    /// Makes a pass that saves its activations in slot 0, and notes it as the last `forward`.
+    pub(super) fn saving<T>(&mut self, inputs: Inputs, pass: impl FnOnce(&mut Self, Inputs) -> Result<T>) -> Result<T> {
+        let replaced_another = self.last_forward.take().is_some_and(|previous| !previous.has_had_gradient);
+        let outputs = pass(self, inputs)?;
+        self.last_forward =
+            Some(LastForward { rows: inputs.observations.len(), has_had_gradient: false, replaced_another });
+        Ok(outputs)
     }
 
     /// Asks for the gradient of so many rows of a named input, or of the observations.

@@ -9,7 +9,6 @@ mod saving;
 mod state;
 
 use std::cell::RefCell;
-use std::fmt;
 use std::sync::Arc;
 
 use ndarray::Array2;
@@ -21,7 +20,7 @@ use self::derivatives::LastForward;
 pub use self::inputs::Inputs;
 pub use self::pending::Pending;
 use self::state::{LazyState, State};
-use super::backend::{Backend, Batch, Buffer, Pass};
+use super::backend::{Backend, Batch, Buffer, Outputs, Pass};
 use super::device::Device;
 use super::layers::Network;
 use super::linalg::Precision;
@@ -48,6 +47,8 @@ pub enum Mode {
 /// An update is [`forward`](Self::forward), a loss that gives its gradient with respect to the outputs,
 /// [`backward`](Self::backward) and [`step`](Self::step). Outputs have a row for each observation.
 /// [`backpropagate`] takes a loss through several networks, or through one several times.
+#[derive(derive_more::Debug)]
+#[debug("Approximation {{ name: {name:?}, parameters: {}, device: {device:?}, .. }}", plan.parameter_count())]
 pub struct Approximation {
     name: String,
     pub(super) network: Arc<Network>,
@@ -78,10 +79,7 @@ impl Approximation {
 
     /// A [`forward`](Self::forward) in either mode. A critic that is only asked for its gradient is run in [`Mode::Acting`].
     pub fn forward_as<'a>(&mut self, mode: Mode, inputs: impl Into<Inputs<'a>>) -> Result<Array2<f32>> {
-        let previous = self.last_forward.take();
-        let outputs = self.evaluate(Pass::Saved(0), mode, inputs.into())?;
-        self.last_forward = Some(LastForward::new(outputs.nrows(), previous));
-        Ok(outputs)
+        self.saving(inputs.into(), |network, inputs| network.evaluate(Pass::Saved(0), mode, inputs))
     }
 
     /// The outputs in [`Mode::Acting`], leaving the last [`forward`](Self::forward) remembered.
@@ -121,20 +119,14 @@ impl Approximation {
     }
 
     fn evaluate(&mut self, pass: Pass, mode: Mode, inputs: Inputs) -> Result<Array2<f32>> {
-        let outputs = self.run(pass, mode, inputs, |backend, batch| backend.evaluate(pass, batch))?;
+        let outputs = self.run(pass, mode, inputs, true)?;
         let shape = (inputs.sequences(), if pass == Pass::Features { 0 } else { self.memory_size() });
         self.hidden_state = Array2::from_shape_vec(shape, outputs.hidden_state).map_err(Error::invalid)?;
         self.checked(pass, outputs.values)
     }
 
-    /// Checks the inputs, and gives them to a call of the back end.
-    fn run<T>(
-        &mut self,
-        pass: Pass,
-        mode: Mode,
-        inputs: Inputs,
-        call: impl FnOnce(&mut dyn Backend, Batch) -> Result<T>,
-    ) -> Result<T> {
+    /// Checks the inputs, and gives them to the back end.
+    fn run(&mut self, pass: Pass, mode: Mode, inputs: Inputs, waits: bool) -> Result<Outputs> {
         let named = inputs.checked(&self.name, &self.plan, pass != Pass::Features)?;
         let (State { backend, random }, is_learning) = (self.state.get_mut().get()?, mode == Mode::Learning);
         let batch = Batch {
@@ -146,7 +138,7 @@ impl Approximation {
             is_learning,
             seed: if is_learning && self.plan.custom_trunk.is_some() { random.next_seed() } else { 0 },
         };
-        call(&mut **backend, batch)
+        backend.evaluate(pass, batch, waits)
     }
 
     fn checked(&self, pass: Pass, outputs: Vec<f32>) -> Result<Array2<f32>> {
@@ -351,12 +343,4 @@ fn all_finite(values: &[f32]) -> bool {
 
 fn to_array(values: Vec<f32>, columns: usize) -> Result<Array2<f32>> {
     Array2::from_shape_vec((values.len() / columns, columns), values).map_err(Error::invalid)
-}
-
-impl fmt::Debug for Approximation {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut fields = formatter.debug_struct("Approximation");
-        fields.field("name", &self.name).field("parameters", &self.plan.parameter_count());
-        fields.field("device", &self.device).finish_non_exhaustive()
-    }
 }

@@ -2,12 +2,9 @@
 
 use ndarray::Array2;
 
-use super::derivatives::LastForward;
 use super::{Approximation, Inputs, Mode};
 use crate::Result;
-use crate::approximation::backend::{Pass, Started};
-#[cfg(feature = "torch")]
-use crate::approximation::device::Queued;
+use crate::approximation::backend::Pass;
 
 /// The outputs of a pass that a GPU may still be working on. Several are [read](Self::read) with one wait.
 ///
@@ -24,14 +21,22 @@ use crate::approximation::device::Queued;
 /// ```
 #[derive(Clone, Debug)]
 #[must_use]
-pub struct Pending(Progress);
-
-#[derive(Clone, Debug)]
-enum Progress {
-    Done(Array2<f32>),
-    /// The name and the updates of its network are kept for an error.
+pub struct Pending {
+    outputs: Array2<f32>,
     #[cfg(feature = "torch")]
-    Queued(Queued, String, u64),
+    queued: Option<Queued>,
+}
+
+/// The queued tensors of a pass, and the name and the updates of its network, for an error.
+#[cfg(feature = "torch")]
+#[derive(Debug)]
+struct Queued([tch::Tensor; 2], String, u64);
+
+#[cfg(feature = "torch")]
+impl Clone for Queued {
+    fn clone(&self) -> Self {
+        Self(self.0.each_ref().map(tch::Tensor::shallow_clone), self.1.clone(), self.2)
+    }
 }
 
 impl Pending {
@@ -39,32 +44,24 @@ impl Pending {
     pub fn read<const N: usize>(passes: [Self; N]) -> Result<[Array2<f32>; N]> {
         #[cfg(feature = "torch")]
         let passes = Self::fetch(passes)?;
-        Ok(passes.map(|pass| match pass.0 {
-            Progress::Done(outputs) => outputs,
-            #[cfg(feature = "torch")]
-            Progress::Queued(..) => unreachable!("it has been fetched"),
-        }))
+        Ok(passes.map(|pass| pass.outputs))
     }
 
     #[cfg(feature = "torch")]
     fn fetch<const N: usize>(mut passes: [Self; N]) -> Result<[Self; N]> {
-        use super::{all_finite, not_finite};
-        let queued = passes
-            .iter()
-            .filter_map(|pass| if let Progress::Queued(queued, ..) = &pass.0 { Some(queued) } else { None });
-        let fetched = Queued::fetch(&Vec::from_iter(queued))?;
-        let waiting = passes.iter_mut().filter(|pass| matches!(pass.0, Progress::Queued(..)));
-        for (pass, (outputs, gradient_norm)) in waiting.zip(fetched) {
-            if let (Progress::Queued(_, name, updates), false) =
-                (&pass.0, all_finite(&crate::approximation::linalg::vector::row_major(&outputs)))
-            {
-                return Err(not_finite(
-                    if gradient_norm.is_finite() { "an output" } else { "the gradient" },
-                    name,
-                    *updates,
+        let tensors = Vec::from_iter(passes.iter().flat_map(|pass| &pass.queued).flat_map(|queued| &queued.0));
+        let mut found = crate::approximation::device::runtime::download_all(&tensors)?.into_iter();
+        for pass in &mut passes {
+            let Some(Queued(_, name, updates)) = pass.queued.take() else { continue };
+            let [values, norm] = [(); 2].map(|()| found.next().unwrap_or_default());
+            if !super::all_finite(&values) {
+                return Err(super::not_finite(
+                    if norm[0].is_finite() { "an output" } else { "the gradient" },
+                    &name,
+                    updates,
                 ));
             }
-            pass.0 = Progress::Done(outputs);
+            pass.outputs = super::to_array(values, pass.outputs.ncols())?;
         }
         Ok(passes)
     }
@@ -74,11 +71,7 @@ impl Pending {
 impl Approximation {
     /// Starts a [`forward`](Self::forward).
     pub fn start_forward<'a>(&mut self, inputs: impl Into<Inputs<'a>>) -> Result<Pending> {
-        let inputs = inputs.into();
-        let previous = self.last_forward.take();
-        let pending = self.start(Pass::Saved(0), Mode::Learning, inputs)?;
-        self.last_forward = Some(LastForward::new(inputs.observations.len(), previous));
-        Ok(pending)
+        self.saving(inputs.into(), |network, inputs| network.start(Pass::Saved(0), Mode::Learning, inputs))
     }
 
     /// Starts a [`predict`](Self::predict).
@@ -92,12 +85,12 @@ impl Approximation {
     }
 
     fn start(&mut self, pass: Pass, mode: Mode, inputs: Inputs) -> Result<Pending> {
-        let started = self.run(pass, mode, inputs, |backend, batch| backend.start(pass, batch))?;
+        let outputs = self.run(pass, mode, inputs, false)?;
         self.hidden_state = Array2::zeros((0, self.memory_size()));
-        Ok(Pending(match started {
-            Started::Done(outputs) => Progress::Done(self.checked(pass, outputs.values)?),
+        Ok(Pending {
+            outputs: self.checked(pass, outputs.values)?,
             #[cfg(feature = "torch")]
-            Started::Queued(queued) => Progress::Queued(queued, self.name.clone(), self.updates),
-        }))
+            queued: outputs.queued.map(|tensors| Queued(tensors, self.name.clone(), self.updates)),
+        })
     }
 }

@@ -12,6 +12,7 @@ use super::arithmetic::{Activation, Variable, formula};
 use super::device::CustomTrunk;
 use super::plan::{Init, Statistic};
 use crate::Result;
+use crate::settings::call::Argument;
 
 /// One step of a [`Network`]. Its number of inputs follows from the layers before it.
 ///
@@ -24,7 +25,8 @@ use crate::Result;
 /// assert_eq!("residual(relu, convolution(16, 3, 1, padding=1))".parse::<Layer>()?, block);
 /// # Ok::<(), autodidact::Error>(())
 /// ```
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, derive_more::Display)]
+#[display("{}", Argument::write(_0))]
 pub struct Layer(Kind);
 
 fn kinds(layers: impl IntoIterator<Item = Layer>) -> Vec<Kind> {

@@ -1,6 +1,5 @@
 //! Layers as text: `name(argument, key=argument)`, where an argument is a number, a layer or a `[list]`.
 
-use std::fmt;
 use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
@@ -162,12 +161,6 @@ impl FromStr for Layer {
         let start: String = text.trim().chars().take(100).collect();
         let place = format!("the layer `{start}{}`", if start.len() < text.trim().len() { "…" } else { "" });
         Call::parse(text, "layer").and_then(Kind::read).map(Self).map_err(|error| error.context(place))
-    }
-}
-
-impl fmt::Display for Layer {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.write().fmt(formatter)
     }
 }
 

@@ -1,16 +1,16 @@
 //! The shapes of what layers give, and of the windows that slide over images.
 
-use std::fmt;
-
 use crate::error::ensure;
 use crate::{Error, Result};
 
 /// The most values under all the windows of one image, each counted as often as it is read.
 const MAX_VALUES: usize = 1 << 30;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, derive_more::Display)]
 pub enum Shape {
+    #[display("a vector of {_0}")]
     Vector(usize),
+    #[display("an image of ({}, {}, {})", _0.channels, _0.height, _0.width)]
     Image(Grid),
 }
 
@@ -41,17 +41,6 @@ impl Shape {
         match self {
             Self::Vector(width) => width,
             Self::Image(grid) => grid.channels.saturating_mul(grid.height).saturating_mul(grid.width),
-        }
-    }
-}
-
-impl fmt::Display for Shape {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Vector(width) => write!(formatter, "a vector of {width}"),
-            Self::Image(Grid { channels, height, width }) => {
-                write!(formatter, "an image of ({channels}, {height}, {width})")
-            }
         }
     }
 }

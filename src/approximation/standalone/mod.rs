@@ -1,27 +1,28 @@
 //! A trained network that only predicts, with nothing else of its agent.
 
+mod buffers;
 mod layers;
 mod onnx;
-mod tape;
 #[cfg(test)]
 mod tests;
 
 use std::sync::Arc;
 
+pub(crate) use self::buffers::Buffers;
 pub(crate) use self::layers::{Layers, not_exportable};
-pub(crate) use self::tape::Tape;
+use super::arithmetic::Expression;
 use super::device::Device;
 use super::function::Approximation;
 use super::linalg::Floats;
-use super::plan::{Parameter, Plan};
+use super::plan::{Node, Operation, Parameter, Plan, Shape};
 use crate::checkpoint::{Archive, Checkpoint};
-use crate::environments::{Observation, Space};
+use crate::environments::Space;
 use crate::error::ensure;
 use crate::{Error, Result};
 
 #[derive(Clone)]
 pub(crate) struct Standalone {
-    layers: Layers,
+    pub layers: Layers,
     plan: Arc<Plan>,
     parameters: Floats,
 }
@@ -55,35 +56,28 @@ impl Standalone {
         Ok(Self { parameters, ..empty })
     }
 
-    pub fn layers(&self) -> &Layers {
-        &self.layers
+    /// Makes its outputs what `expression` makes of them. Its `layers` stay as they are.
+    pub fn followed_by(self, expression: Expression) -> Result<Self> {
+        let mut plan = self.layers.network(&self.plan.observation_space).plan()?;
+        let (inputs, shape) = (vec![plan.output_node], Shape::Vector(expression.output().shape.1));
+        plan.output_node = plan.nodes.len();
+        plan.nodes.push(Node { operation: Operation::Arithmetic(expression), inputs, shape, parameters: 0..0 });
+        Ok(Self { plan: Arc::new(plan), ..self })
     }
 
     pub fn outputs(&self) -> usize {
         self.plan.outputs()
     }
 
-    pub fn memory_size(&self) -> usize {
+    pub fn hidden_state_size(&self) -> usize {
         self.plan.hidden_state_size()
     }
 
-    /// `observation` must be of its input space, and `tape` used with no other network. `memory` is its state, of
-    /// [`memory_size`](Self::memory_size) values, which start an episode as zeros and are moved on by one step.
-    pub fn predict<'a>(&self, observation: &Observation, memory: &mut [f32], tape: &'a mut Tape) -> &'a mut [f32] {
-        tape.run(&self.plan, &self.parameters, observation, memory)
-    }
-
-    /// This network as one that takes batches.
+    /// Its layers and their weights, as a network that takes batches.
     pub fn approximation(&self, device: Device) -> Result<Approximation> {
-        let mut network = Approximation::builder(self.layers.network(&self.plan.observation_space))
-            .device(device)
-            .threads(1)
-            .build()?;
+        let builder = Approximation::builder(self.layers.network(&self.plan.observation_space));
+        let mut network = builder.device(device).threads(1).build()?;
         network.set_parameters(&self.parameters).map(|()| network)
-    }
-
-    pub fn try_clone(&self) -> Result<Self> {
-        Ok(self.clone())
     }
 }
 
@@ -99,11 +93,5 @@ impl Checkpoint for Standalone {
             archive.learned(name, shape, &mut self.parameters[range.clone()])
         };
         self.plan.parameters.iter().try_for_each(walk)
-    }
-}
-
-impl std::fmt::Debug for Standalone {
-    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        self.layers.fmt(formatter)
     }
 }

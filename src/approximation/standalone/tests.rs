@@ -1,4 +1,4 @@
-//! Every kind of layer, in a policy's file, on its tape and in onnxruntime, against the `cpu` back end.
+//! Every kind of layer, in a policy's file, alone and in onnxruntime, against the `cpu` back end.
 
 use std::io::Write;
 use std::process::{Command, Stdio};
@@ -7,7 +7,7 @@ use approx::assert_relative_eq;
 use ndarray::Array2;
 use serde_json::json;
 
-use super::{Layers, Standalone, Tape};
+use super::{Buffers, Layers, Standalone};
 use crate::approximation::checks::samples::{Sample, sample_networks};
 use crate::approximation::{Approximation, Inputs};
 use crate::environments::{Observation, Space};
@@ -50,21 +50,21 @@ impl Case {
 }
 
 #[test]
-fn a_tape_gives_what_a_batch_gives_and_allocates_nothing_even_on_a_new_thread() {
+fn a_standalone_network_gives_what_a_batch_gives_and_allocates_nothing_even_on_a_new_thread() {
     for case in cases() {
         let Case { network, episode, .. } = &case;
-        let (mut tape, mut hidden_state) = (Tape::default(), vec![0.0; network.memory_size()]);
+        let (mut buffers, mut hidden_state) = (Buffers::default(), vec![0.0; network.hidden_state_size()]);
         // All the fields of a blank image are alike, so it needs the least room of any.
         network.predict(
             &Observation::zeros(episode[0].element(), episode[0].shape()),
             &mut hidden_state.clone(),
-            &mut tape,
+            &mut buffers,
         );
-        let (mut tape, mut outputs) = (tape.clone(), Vec::with_capacity(case.outputs.len()));
+        let (mut buffers, mut outputs) = (buffers.clone(), Vec::with_capacity(case.outputs.len()));
         let act = || {
             episode
                 .iter()
-                .for_each(|seen| outputs.extend_from_slice(network.predict(seen, &mut hidden_state, &mut tape)))
+                .for_each(|seen| outputs.extend_from_slice(network.predict(seen, &mut hidden_state, &mut buffers)))
         };
         let counted = std::thread::scope(|scope| scope.spawn(|| allocation_counter::measure(act)).join().unwrap());
         assert_eq!(counted.count_total, 0, "{} allocates", case.name);
@@ -125,7 +125,7 @@ fn onnxruntime_gives_what_a_batch_gives() {
     );
     let jobs = cases.iter().map(|&(Case { name, network, episode, .. }, is_split)| {
         let (graph, size, path) =
-            (Graph::default(), network.memory_size(), folder.path().join(format!("{name} {is_split}")));
+            (Graph::default(), network.hidden_state_size(), folder.path().join(format!("{name} {is_split}")));
         let space = &network.plan.observation_space;
         let split = |seen| Vec::from_iter((0..space.parts().len()).map(|index| space.part_at(index, seen)));
         let steps = Vec::from_iter(episode.iter().map(|seen| if is_split { split(seen) } else { vec![seen.clone()] }));

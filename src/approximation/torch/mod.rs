@@ -3,39 +3,30 @@
 //! Only reading a result back waits for the device.
 
 mod arithmetic;
-mod one_at_a_time;
 mod operations;
 mod pass;
 mod recurrent;
+#[cfg(test)]
+mod tests;
 
-use std::sync::Arc;
+use std::sync::{Arc, MutexGuard};
 
 use tch::{Kind, Tensor};
 
-use self::one_at_a_time::OneAtATime;
 use self::pass::{TorchPass, Weights};
-use super::backend::{Backend, Backward, Batch, Buffer, Outputs, Pass, Started};
+use super::backend::{Backend, Backward, Batch, Buffer, Outputs, Pass};
+use super::device::Device;
 use super::device::runtime::{self, download, download_all, upload};
-use super::device::{Device, Queued};
 use super::linalg::Precision;
 use super::optimizer::{CLIP_EPSILON, OptimizerStep};
 use super::plan::Plan;
 use crate::{Error, Result};
 
-/// `device` has been resolved.
-pub(super) fn backend(
-    plan: Arc<Plan>,
-    device: Device,
-    threads: usize,
-    precision: Precision,
-) -> Result<Box<dyn Backend>> {
-    let torch = Torch::new(plan, device, threads, precision)?;
-    Ok(if device == Device::Mps { Box::new(OneAtATime::new(torch)) } else { Box::new(torch) })
-}
-
-struct Torch {
+pub struct Torch {
     plan: Arc<Plan>,
     device: tch::Device,
+    /// Whether each call must wait until no other such back end is at work, as on MPS.
+    is_exclusive: bool,
     threads: usize,
     precision: Precision,
     /// These are indexed by `Buffer`, and made on first use, so that a network claims only the memory that it needs.
@@ -47,17 +38,18 @@ struct Torch {
 }
 
 impl Torch {
-    fn new(plan: Arc<Plan>, device: Device, threads: usize, precision: Precision) -> Result<Self> {
-        let device = runtime::open(device)?;
-        Ok(Self {
-            plan,
-            device,
-            threads,
-            precision,
-            buffers: Default::default(),
-            weights: Default::default(),
-            saved: Vec::new(),
-        })
+    /// `device` has been resolved.
+    pub fn new(plan: Arc<Plan>, device: Device, threads: usize, precision: Precision) -> Result<Self> {
+        let (buffers, weights, saved) = Default::default();
+        let is_exclusive = device == Device::Mps;
+        Ok(Self { plan, device: runtime::open(device)?, is_exclusive, threads, precision, buffers, weights, saved })
+    }
+
+    /// Readies libtorch for a pass or a step, which holds the guard until it ends.
+    fn enter(&self) -> Option<MutexGuard<'static, ()>> {
+        let guard = self.is_exclusive.then(runtime::lock_mps);
+        runtime::use_threads(self.threads);
+        guard
     }
 
     fn buffer(&mut self, buffer: Buffer) -> Result<Tensor> {
@@ -78,7 +70,6 @@ impl Torch {
 
     /// The outputs, and the hidden state after the last step.
     fn run(&mut self, pass: Pass, batch: Batch) -> Result<(Tensor, Option<Tensor>)> {
-        runtime::use_threads(self.threads);
         let slot = if let Pass::Saved(slot) = pass { Some(slot) } else { None };
         let _guard = slot.is_none().then(tch::no_grad_guard);
         if let Some(slot) = slot {
@@ -102,7 +93,6 @@ impl Torch {
     }
 
     fn saved(&self, slot: usize, node: usize) -> Result<Tensor> {
-        runtime::use_threads(self.threads);
         let value = self.saved.get(slot).and_then(|values| values.get(node)?.as_ref());
         value.map(Tensor::shallow_clone).ok_or_else(|| Error::invalid("no forward pass is saved"))
     }
@@ -121,19 +111,28 @@ fn gradients_of(root: &Tensor, leaves: &[Tensor], differentiable: bool) -> Resul
     Ok(gradients.into_iter().map(|gradient| gradient.defined().then_some(gradient)).collect())
 }
 
-impl Backend for Torch {
-    fn evaluate(&mut self, pass: Pass, batch: Batch) -> Result<Outputs> {
-        let (outputs, hidden_state) = self.run(pass, batch)?;
-        let mut found = download_all(&Vec::from_iter([&outputs].into_iter().chain(&hidden_state)))?.into_iter();
-        Ok(Outputs { values: found.next().unwrap_or_default(), hidden_state: found.next().unwrap_or_default() })
+/// Freeing a tensor uses the device too.
+impl Drop for Torch {
+    fn drop(&mut self) {
+        let _guard = self.is_exclusive.then(runtime::lock_mps);
+        (self.buffers, self.weights, self.saved) = Default::default();
     }
+}
 
-    fn start(&mut self, pass: Pass, batch: Batch) -> Result<Started> {
-        let (outputs, _) = self.run(pass, batch)?;
-        Ok(Started::Queued(Queued { outputs, gradient_norm: self.buffer(Buffer::GradientNorm)? }))
+impl Backend for Torch {
+    fn evaluate(&mut self, pass: Pass, batch: Batch, waits: bool) -> Result<Outputs> {
+        let _guard = self.enter();
+        let (outputs, hidden_state) = self.run(pass, batch)?;
+        // Queued tensors would be read and freed outside the lock.
+        if !waits && !self.is_exclusive {
+            return Ok(Outputs { queued: Some([outputs, self.buffer(Buffer::GradientNorm)?]), ..Outputs::default() });
+        }
+        let mut found = download_all(&Vec::from_iter([&outputs].into_iter().chain(&hidden_state)))?.into_iter();
+        Ok(Outputs::ready(found.next().unwrap_or_default(), found.next().unwrap_or_default()))
     }
 
     fn backward(&mut self, request: Backward) -> Result<Vec<Vec<f32>>> {
+        let _guard = self.enter();
         let mut root = self.weighted(request.slot, self.plan.output_node, request.outputs)?;
         if let Some(node) = self.plan.hidden_state_node.filter(|_| !request.hidden_state.is_empty()) {
             root = root.f_add(&self.weighted(request.slot, node, request.hidden_state)?)?;
@@ -158,6 +157,7 @@ impl Backend for Torch {
 
     /// The gradient uᵀJ is linear in u, so the gradient of uᵀJv with respect to u is Jv, whatever u is.
     fn jacobian_vector_product(&mut self, direction: &[f32]) -> Result<Vec<f32>> {
+        let _guard = self.enter();
         let outputs = self.saved(0, self.plan.output_node)?;
         let factors = outputs.f_zeros_like()?.f_set_requires_grad(true)?;
         let direction = upload(direction, &[direction.len()], self.device)?;
@@ -173,7 +173,7 @@ impl Backend for Torch {
 
     /// Every operation is in place and on a whole buffer, and the gradients' buffer serves as scratch space.
     fn step(&mut self, step: OptimizerStep) -> Result<Option<f32>> {
-        runtime::use_threads(self.threads);
+        let _guard = self.enter();
         self.saved.clear();
         let mut scratch = self.buffer(Buffer::Gradients)?;
         let norm = scratch.f_dot(&scratch)?.f_sqrt()?;
@@ -199,6 +199,7 @@ impl Backend for Torch {
     }
 
     fn move_target(&mut self, rate: f32) -> Result<()> {
+        let _guard = self.is_exclusive.then(runtime::lock_mps);
         let (mut target, parameters) = (self.buffer(Buffer::Target)?, self.buffer(Buffer::Parameters)?);
         Ok(if rate == 1.0 {
             target.f_copy_(&parameters)
@@ -208,11 +209,13 @@ impl Backend for Torch {
     }
 
     fn read(&mut self, buffer: Buffer) -> Result<Vec<f32>> {
+        let _guard = self.is_exclusive.then(runtime::lock_mps);
         let zeros = || Ok(vec![0.0; Buffer::lengths(&self.plan)[buffer as usize]]);
         self.buffers[buffer as usize].as_ref().map_or_else(zeros, download)
     }
 
     fn write(&mut self, buffer: Buffer, values: &[f32]) -> Result<()> {
+        let _guard = self.is_exclusive.then(runtime::lock_mps);
         // A copy straight from the host would wait for the device, and noise is written at every step.
         let from = if matches!(buffer, Buffer::Noise | Buffer::TargetNoise) { self.device } else { tch::Device::Cpu };
         Ok(self.buffer(buffer)?.f_copy_(&upload(values, &[values.len()], from)?)?)

@@ -26,8 +26,8 @@ mod prelude {
 
     pub use derive_more::Deref;
 
-    pub use super::super::kernel::*;
     pub use crate::approximation::arithmetic::Function;
+    pub use crate::approximation::cpu::kernel::*;
     pub use crate::approximation::linalg::Floats;
     pub use crate::approximation::linalg::vector::*;
     pub use crate::approximation::plan::*;

@@ -1,11 +1,9 @@
 //! Arithmetic on a network's outputs, as data.
 
-mod onnx;
-mod run;
-
-pub(super) use run::Stack;
+use ndarray::Array2;
 use serde::{Deserialize, Serialize};
 
+use crate::approximation::{Expression, Operator, Primitive, Selection, Tape, Variable, row_major};
 use crate::error::ensure;
 use crate::{Error, Result};
 
@@ -30,7 +28,7 @@ use crate::{Error, Result};
 #[must_use]
 pub struct Rule(Vec<RuleStep>);
 
-/// In postfix order: each takes its operands from the top of a stack, and puts its result there.
+/// The stored form, in postfix order: each step takes its operands from the top of a stack, and puts its result there.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 enum RuleStep {
@@ -52,7 +50,6 @@ enum Reduction {
     Max,
 }
 
-/// These and the operators have the names of ONNX's.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 enum Function {
@@ -60,15 +57,6 @@ enum Function {
     Exp,
     Sqrt,
     Relu,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-enum Operator {
-    Add,
-    Sub,
-    Mul,
-    Div,
 }
 
 impl Rule {
@@ -132,11 +120,29 @@ impl Rule {
         self.then(RuleStep::Map(Function::Relu))
     }
 
-    /// How many numbers it makes of so many outputs, or why it cannot.
+    /// What the rule makes of each row of a network's outputs.
+    pub fn apply(&self, outputs: &Array2<f32>) -> Result<Array2<f32>> {
+        let mut expression = self.expression(outputs.ncols())?;
+        let shape = (outputs.nrows(), expression.output().shape.1);
+        Array2::from_shape_vec(shape, expression.run(&row_major(outputs)).to_vec()).map_err(Error::invalid)
+    }
+
+    /// How many numbers the rule makes of so many outputs, or why it cannot.
     pub(crate) fn width(&self, outputs: usize) -> Result<usize> {
-        let mut widths = Vec::new();
-        self.0.iter().try_for_each(|step| step.resize(&mut widths, outputs))?;
-        widths.pop().filter(|_| widths.is_empty()).ok_or_else(malformed)
+        Ok(self.expression(outputs)?.output().shape.1)
+    }
+
+    /// The rule as arithmetic on rows of so many outputs.
+    pub(crate) fn expression(&self, outputs: usize) -> Result<Expression> {
+        Tape::trace("a rule", outputs, |outputs| {
+            let mut stack = Vec::new();
+            for step in &self.0 {
+                let result = step.apply(outputs, &mut stack)?;
+                ensure!(result.shape().1 > 0, "a step of a rule gives no numbers");
+                stack.push(result);
+            }
+            stack.pop().filter(|_| stack.is_empty()).ok_or_else(malformed)
+        })
     }
 }
 
@@ -145,35 +151,33 @@ fn malformed() -> Error {
 }
 
 impl RuleStep {
-    /// Does to a stack of widths what it does to a stack of numbers.
-    fn resize(&self, widths: &mut Vec<usize>, outputs: usize) -> Result<()> {
-        let mut operand = || widths.pop().ok_or_else(malformed);
-        let width = match self {
+    fn apply<'t>(&self, outputs: Variable<'t>, stack: &mut Vec<Variable<'t>>) -> Result<Variable<'t>> {
+        let mut operand = || stack.pop().ok_or_else(malformed);
+        Ok(match *self {
             Self::Outputs => outputs,
-            Self::Constant(values) => {
+            Self::Constant(ref values) => {
                 ensure!(values.iter().all(|value| value.is_finite()), "a rule's constants must be finite");
-                values.len()
+                // Adding the constants to zeros gives them a row for each observation.
+                outputs.columns(0..1).tile(values.len()) * 0.0
+                    + &ndarray::aview1(values).insert_axis(ndarray::Axis(0)).to_owned()
             }
-            Self::Columns(places) => {
-                let (width, last) = (operand()?, places.iter().copied().max().unwrap_or(0));
-                ensure!(last < width, "a rule takes column {last} of {width} numbers");
-                places.len()
-            }
-            &(Self::Reduce(_, group) | Self::Softmax(group)) => {
-                let width = operand()?;
-                ensure!(width.is_multiple_of(group), "a rule cannot split {width} numbers into groups of {group}");
-                if matches!(self, Self::Softmax(_)) { width } else { width / group }
-            }
-            Self::Map(_) => operand()?,
-            Self::Join(_) => {
+            Self::Columns(ref places) => operand()?.unary(Primitive::Select(Selection::Places(places.clone()))),
+            Self::Reduce(Reduction::Sum, group) => operand()?.group_sums(group),
+            Self::Reduce(Reduction::Mean, group) => operand()?.group_means(group),
+            Self::Reduce(Reduction::Min, group) => -(-operand()?).group_maxima(group),
+            Self::Reduce(Reduction::Max, group) => operand()?.group_maxima(group),
+            Self::Softmax(group) => operand()?.group_softmax(group),
+            Self::Map(Function::Tanh) => operand()?.tanh(),
+            Self::Map(Function::Exp) => operand()?.exp(),
+            Self::Map(Function::Sqrt) => operand()?.sqrt(),
+            Self::Map(Function::Relu) => operand()?.relu(),
+            Self::Join(operator) => {
                 let (right, left) = (operand()?, operand()?);
-                ensure!(left.is_multiple_of(right), "a rule cannot combine {left} numbers with {right}");
-                left
+                let (own, other) = (left.shape().1, right.shape().1);
+                ensure!(own.is_multiple_of(other), "a rule cannot combine {own} numbers with {other}");
+                left.binary(Primitive::Combine(operator), right.tile(own / other))
             }
-        };
-        ensure!(width > 0, "a step of a rule gives no numbers");
-        widths.push(width);
-        Ok(())
+        })
     }
 }
 
