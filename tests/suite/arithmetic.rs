@@ -1,14 +1,17 @@
 //! Gradients that pass through several networks, and layers that are a user's own arithmetic.
 
 use approx::assert_relative_eq;
+use autodidact::agents::{Agent, Algorithm, CommonHyperparameters, DqnHyperparameters, Setup};
 use autodidact::approximation::{Approximation, Inputs, Layer, Network, Target};
+use autodidact::checkpoint::{Archive, Checkpoint};
 use autodidact::environments::probes::{Kind, Probe};
-use autodidact::environments::{self, Observations, Space};
+use autodidact::environments::{self, Actions, Observations, Space, States, Transitions};
 use autodidact::losses::{Variable, backpropagate};
 use autodidact::ndarray::{Array2, array, s};
+use autodidact::policies::{Actor, Decision};
 use autodidact::presets::{PresetBuilder, classic_control};
 use autodidact::random::Random;
-use autodidact::{Device, Experiment, Preset};
+use autodidact::{Device, Experiment, Preset, Result};
 
 use crate::exports::Exports;
 use crate::support::{model_bytes, quick, silent};
@@ -127,11 +130,13 @@ fn a_wrong_shape_in_a_loss_names_both_shapes_and_changes_no_gradient() {
         "`f` takes observations of f32 (3), and was given 5 of f32 (4)",
         "`q` takes actions of (5, 2) with these observations, and was given (5, 4)",
         "`q` takes actions of (5, 2) with these observations, and was given (4, 2)",
-        "`q` takes actions of (5, 2) with these observations, and was given (5, 0)",
+        "`q` takes actions of (5, 2) with these observations, and was given none",
         "`q` takes no action; did you mean `actions`?",
         "`q` gives gradients for actions and for vectors, not for its fractions",
         "a loss cannot combine the shapes (5, 4) and (5, 3)",
         "a loss must be one number or a column, not (5, 4); take its mean",
+        "a loss cannot clamp from 1 to -1; the lower bound comes first",
+        "`f` has no recurrent layer; use `apply`",
         "the loss does not depend on any of its networks",
     ]
     .into_iter()
@@ -148,6 +153,8 @@ fn a_wrong_shape_in_a_loss_names_both_shapes_and_changes_no_gradient() {
                 5 => q.with("fractions", a.sigmoid()).apply((z, a)),
                 6 => (z - z.columns(0..3)).sum(),
                 7 => z,
+                8 => z.clamp(1.0, -1.0).sum(),
+                9 => f.apply_recurrent(&states)[1].sum(),
                 _ => q.target().apply((z, a)),
             }
         });
@@ -174,7 +181,7 @@ fn a_layer_of_arithmetic_has_its_worked_values_and_says_why_it_does_not_fit() {
     }
 
     type Written = for<'t> fn(Variable<'t>) -> Variable<'t>;
-    let cases: [(Written, &str); 9] = [
+    let cases: [(Written, &str); 11] = [
         (
             |x| x * &array![[1.0, 2.0, 3.0]],
             "layer trunk.1, tried on 2 rows: a layer's arithmetic cannot combine the shapes (2, 4) and (1, 3)",
@@ -182,6 +189,8 @@ fn a_layer_of_arithmetic_has_its_worked_values_and_says_why_it_does_not_fit() {
         (|x| x.group_means(3), "cannot split 4 numbers into groups of 3"),
         (|x| x.columns(2..2), "gives no numbers"),
         (|x| x.lift(1.0), "does not depend on its input"),
+        (|x| x.huber(-1.0), "the threshold -1, which must be 0 or more"),
+        (|x| x.columns(0..x.shape().1 - 1) * x.exp().to_array()[[0, 0]], "treats each row alone"),
         (|x| x - x.mean(), "treats each row alone"),
         (|x| x.map(|x| (x, 1.0)), "cannot use `shape`, `to_array`, `map`"),
         (|x| x * &vec![1.0, 2.0], "must be a number or one row, not (2, 1)"),
@@ -193,8 +202,98 @@ fn a_layer_of_arithmetic_has_its_worked_values_and_says_why_it_does_not_fit() {
             .and_then(|own| Network::new(&Space::vector(1), [Layer::dense(4), own]).outputs());
         assert!(outputs.as_ref().is_err_and(|error| error.to_string().contains(cause)), "{outputs:?}");
     }
+    let error = "arithmetic(mul(x, x2), dense(3), dense(3))".parse::<Layer>().unwrap_err().to_string();
+    assert!(error.ends_with("never reads its branch `x1`"), "{error}");
     let error = "arithmetic(mul(x, sofplus(x)))".parse::<Layer>().unwrap_err().to_string();
     assert!(error.ends_with("has no `sofplus`; did you mean `softplus`?"), "{error}");
+}
+
+#[test]
+fn an_actor_refuses_an_encoder_that_does_not_fit_or_whose_head_could_be_meant() {
+    let build = |network| Approximation::builder(network).build().unwrap();
+    let with_encoder = |encoder| {
+        let actor = Actor::new(&build(network(4, &["dense(2)"])), Decision::Values).unwrap();
+        actor.with_encoder(&build(encoder)).map(drop).map_err(|error| error.to_string())
+    };
+    assert_eq!(with_encoder(network(7, &["dense(4)"]).head([Layer::dense(1)])), Ok(()));
+    assert!(with_encoder(network(7, &["dense(5)"])).unwrap_err().ends_with("gives 5 features"));
+    assert!(
+        with_encoder(network(7, &["dense(4)"]).head([Layer::dense(4)])).unwrap_err().contains("either could be meant")
+    );
+}
+
+/// Acts by a network that takes latent states, and forgets the encoder.
+#[derive(Clone, serde::Serialize, serde::Deserialize)]
+struct Forgetful(DqnHyperparameters);
+
+struct WithoutEncoder(Approximation);
+
+impl Algorithm for Forgetful {
+    fn common(&self) -> &CommonHyperparameters {
+        &self.0
+    }
+
+    fn agent(self, _: &Setup) -> Result<Box<dyn Agent>> {
+        Ok(Box::new(WithoutEncoder(Approximation::builder(network(16, &["dense(2)"])).build()?)))
+    }
+}
+
+impl Agent for WithoutEncoder {
+    fn act(&mut self, states: &States) -> Result<Actions> {
+        Ok(vec![0.into(); states.len()])
+    }
+
+    fn observe(&mut self, _: &Transitions) -> Result<()> {
+        Ok(())
+    }
+
+    fn actor(&self) -> Result<Actor> {
+        Actor::new(&self.0, Decision::Values)
+    }
+
+    fn updates(&self) -> u64 {
+        0
+    }
+}
+
+impl Checkpoint for WithoutEncoder {
+    fn checkpoint(&mut self, archive: &mut Archive) -> Result<()> {
+        archive.child("critic", &mut self.0)
+    }
+}
+
+#[test]
+fn a_network_that_does_not_take_the_observations_is_not_exported() {
+    let builder = classic_control::dqn().with_algorithm("forgetful", Forgetful);
+    let preset = builder.env(&environments::named("CartPole-v1").unwrap()).build().unwrap();
+    let error = preset.policy().unwrap_err().to_string();
+    assert!(error.contains("takes f32 (16), and the observations are f32 (4)"), "{error}");
+}
+
+#[test]
+#[ignore = "another test runs it"]
+fn learns_wrongly() {
+    let build = |name| Approximation::builder(network(1, &["dense(1)"])).name(name).build().unwrap();
+    let (mut networks, x) = (["right", "unreached", "unstepped"].map(build), Observations::from(&array![[1.0]]));
+    for _ in 0..1500 {
+        backpropagate(networks.each_mut(), |[a, b, c]| a.apply(&x) + b.target().apply(&x) + c.apply(&x)).unwrap();
+        networks[..2].iter_mut().try_for_each(Approximation::step).unwrap();
+    }
+}
+
+#[cfg(all(unix, feature = "cli"))]
+#[test]
+fn a_step_with_no_gradient_and_gradients_with_no_step_get_one_warning_each() {
+    let [program, arguments @ ..] = crate::support::own_program("arithmetic::learns_wrongly");
+    let said = String::from_utf8(std::process::Command::new(program).args(arguments).output().unwrap().stderr).unwrap();
+    let starts = [
+        "warning: `unreached` takes a `step` with no gradient",
+        "warning: `unstepped` has had 1000 gradients and no `step`",
+    ];
+    assert!(
+        said.lines().count() == 2 && said.lines().zip(starts).all(|(line, start)| line.starts_with(start)),
+        "{said}"
+    );
 }
 
 /// Trains through a break, and holds the result against an unbroken run, its model's file and its exports.

@@ -18,8 +18,14 @@ const NAMES: &str = "add sub mul div min max relu tanh elu gelu silu sigmoid neg
 /// The formula of what `arithmetic` does to so many inputs.
 pub fn record(inputs: usize, arithmetic: impl for<'t> FnOnce(&[Variable<'t>]) -> Result<Variable<'t>>) -> Result<Call> {
     let tape = Tape::symbolic(SUBJECT);
-    let last = arithmetic(&Vec::from_iter((0..inputs).map(|_| tape.push(Origin::External, (0, 0), Vec::new()))))?.node;
-    write(&tape.finish()?, last, 0, &mut 0)
+    let last = arithmetic(&Vec::from_iter((0..inputs).map(|_| tape.push(Origin::External, (1, 1), vec![0.0]))))?.node;
+    let formula = write(&tape.finish()?, last, 0, &mut 0)?;
+    let text = formula.to_string();
+    let is_read = |name: &String| text.split(|letter: char| !letter.is_alphanumeric()).any(|word| word == name);
+    match (1..inputs).map(input_name).find(|name| !is_read(name)) {
+        Some(name) => Err(Error::invalid(format!("{SUBJECT} never reads its branch `{name}`"))),
+        None => Ok(formula),
+    }
 }
 
 fn input_name(index: usize) -> String {

@@ -5,8 +5,8 @@ use std::ops::Range;
 use strum::{Display, EnumString};
 
 use super::Function;
-use crate::Result;
 use crate::error::ensure;
+use crate::{Error, Result};
 
 /// The most columns that repeating others may give.
 const MAX_COLUMNS: usize = 1 << 22;
@@ -134,6 +134,12 @@ impl Primitive {
     pub fn shape(&self, [left, right]: [Shape; 2]) -> Result<Shape> {
         let (rows, width) = left;
         match self {
+            Self::Map(Function::Clamp(low, high)) if !(low..=high).contains(&low) => {
+                Err(Error::invalid(format!("cannot clamp from {low} to {high}; the lower bound comes first")))
+            }
+            Self::Map(Function::Huber(threshold)) if !(0.0..).contains(threshold) => Err(Error::invalid(format!(
+                "cannot take a Huber loss with the threshold {threshold}, which must be 0 or more"
+            ))),
             Self::Map(_) | Self::Detach => Ok(left),
             Self::Combine(_) => {
                 let fits = |part: Shape, whole: Shape| [1, whole.0].contains(&part.0) && [1, whole.1].contains(&part.1);

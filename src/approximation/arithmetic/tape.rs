@@ -14,7 +14,7 @@ pub struct Tape {
     /// What errors call the arithmetic, such as "a loss".
     subject: &'static str,
     expression: RefCell<Expression>,
-    /// Steps are recorded, and no shape or value is known.
+    /// Steps are recorded, and no shape or value is known. Each variable stands as one zero, so that code which looks at it gets its error.
     is_symbolic: bool,
     /// Operators cannot return an error, so the first is kept for the end.
     fault: OnceCell<Error>,
@@ -125,7 +125,7 @@ impl<'t> Variable<'t> {
         if !std::ptr::eq(self.tape, other.tape) {
             return self.refuse("cannot use a variable of another");
         }
-        let result = self.tape.push(Origin::Primitive(primitive, [self.node, other.node]), (0, 0), Vec::new());
+        let result = self.tape.push(Origin::Primitive(primitive, [self.node, other.node]), (1, 1), vec![0.0]);
         if self.tape.is_symbolic {
             return result;
         }

@@ -140,7 +140,12 @@ impl<'t> Differentiable<'t> {
 
     /// The outputs of a recurrent network, and the hidden state of each sequence after its last step.
     pub fn apply_recurrent(self, inputs: impl DifferentiableInputs<'t>) -> [Variable<'t>; 2] {
-        inputs.give_to(self)
+        let outputs = inputs.give_to(self);
+        let network = self.network.borrow();
+        if network.memory_size() == 0 {
+            self.tape.fail(crate::Error::invalid(format!("`{}` has no recurrent layer; use `apply`", network.name)));
+        }
+        outputs
     }
 
     /// The network with its parameters held fixed, in [`Mode::Acting`]. Gradients pass through it to its inputs, as they do

@@ -159,9 +159,8 @@ impl ApproximationBuilder {
         ensure_fits(&format!("the network `{name}`"), bytes, "make its layers smaller")?;
         let device = device.resolve()?;
         let state = State { backend: backend(&plan, device, threads, precision)?, random: Random::named(seed, &name) };
-        let state = LazyState::new(state, &plan, training).into();
-        let (network, hidden_state) = (Arc::new(network), Default::default());
-        Ok(Approximation { name, network, plan, device, state, training, updates: 0, last_forward: None, hidden_state })
+        let state = LazyState::new(state, &plan, training);
+        Ok(Approximation::new(name, Arc::new(network), plan, device, state, training))
     }
 }
 

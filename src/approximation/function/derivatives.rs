@@ -9,6 +9,9 @@ use crate::approximation::plan::ACTIONS;
 use crate::error::ensure;
 use crate::{Error, Result};
 
+/// No update adds up so many backward passes.
+const MOST_UNUSED_GRADIENTS: u64 = 1000;
+
 /// The last [`Approximation::forward`], whose activations are in slot 0.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct LastForward {
@@ -76,6 +79,10 @@ impl Approximation {
         if !all_finite(outputs) || !all_finite(hidden_state) {
             return Err(self.not_finite("the loss"));
         }
+        self.unused_gradients += u64::from(parameters);
+        if parameters && self.unused_gradients == MOST_UNUSED_GRADIENTS {
+            self.warn_once(&format!("has had {MOST_UNUSED_GRADIENTS} gradients and no `step`, so it learns nothing; if it should not, apply it `frozen`"));
+        }
         let readers = Vec::from_iter(wanted.iter().flat_map(|input| &input.readers).map(|&(node, _)| node));
         let mut found = self
             .backend()?
@@ -93,8 +100,9 @@ impl Approximation {
     }
 
     fn last_forward(&self) -> Result<LastForward> {
-        self.last_forward
-            .ok_or_else(|| Error::invalid(format!("`{}` needs a `forward` with its present weights first", self.name)))
+        let cause =
+            "needs a `forward` with its present weights first; a `step` or a `backpropagate` forgets the last one";
+        self.last_forward.ok_or_else(|| Error::invalid(format!("`{}` {cause}", self.name)))
     }
 
     /// Checks a gradient of the outputs. Two gradients after two passes are one for each, which one set of activations cannot serve.

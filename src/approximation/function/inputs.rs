@@ -125,13 +125,12 @@ impl<'a> Inputs<'a> {
                 continue;
             }
             let needed = (if input.name == HIDDEN_STATE { sequences } else { rows }, input.width);
-            let found = given.map_or((rows, 0), Array2::dim);
-            ensure!(
-                found == needed,
-                "`{name}` takes {} of {needed:?} with these observations, and was given {found:?}",
-                input.name
-            );
-            *place = given.map(row_major).unwrap_or_default();
+            let Some(given) = given.filter(|given| given.dim() == needed) else {
+                let found = given.map_or("none".to_owned(), |given| format!("{:?}", given.dim()));
+                let takes = format!("`{name}` takes {} of {needed:?} with these observations", input.name);
+                return Err(Error::invalid(format!("{takes}, and was given {found}")));
+            };
+            *place = row_major(given);
         }
         Ok(ordered)
     }

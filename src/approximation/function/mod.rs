@@ -59,11 +59,39 @@ pub struct Approximation {
     updates: u64,
     /// It is forgotten when the parameters or the noise change.
     last_forward: Option<LastForward>,
+    /// The backward passes since the last step, or 1 if the gradients were set.
+    unused_gradients: u64,
+    has_warned: bool,
     /// The state that the latest pass ended with, as a row for each of its sequences.
     hidden_state: Array2<f32>,
 }
 
 impl Approximation {
+    fn new(
+        name: String,
+        network: Arc<Network>,
+        plan: Arc<Plan>,
+        device: Device,
+        state: LazyState,
+        training: Training,
+    ) -> Self {
+        let (state, (updates, last_forward, unused_gradients, has_warned, hidden_state)) =
+            (state.into(), Default::default());
+        Self {
+            name,
+            network,
+            plan,
+            device,
+            state,
+            training,
+            updates,
+            last_forward,
+            unused_gradients,
+            has_warned,
+            hidden_state,
+        }
+    }
+
     /// Starts to make one.
     pub fn builder(network: Network) -> ApproximationBuilder {
         ApproximationBuilder::new(network)
@@ -154,9 +182,13 @@ impl Approximation {
     pub fn step(&mut self) -> Result<()> {
         let Training { target, ranks, .. } = self.training;
         self.last_forward = None;
+        if self.unused_gradients == 0 {
+            self.warn_once("takes a `step` with no gradient: no loss has reached it, or only through `target`, `frozen` or `detach`");
+        }
         if ranks.count() > 1 {
             self.set_gradients(&self.gradients()?)?;
         }
+        self.unused_gradients = 0;
         let step = OptimizerStep::new(self.training.settings, self.updates + 1);
         if let Some(norm) = self.backend()?.step(step)? {
             self.check_gradient_norm(norm)?;
@@ -222,6 +254,23 @@ impl Approximation {
         self.plan.head_widths.first().copied().unwrap_or(self.outputs())
     }
 
+    /// Refuses a network that cannot take this one's [`features`](Self::features), or that may be meant to take its outputs.
+    pub(crate) fn check_encoder_of(&self, network: &Self) -> Result<()> {
+        let (name, features, space) =
+            (&self.name, self.plan.width(self.plan.features_node), &network.plan.observation_space);
+        ensure!(
+            space.shape() == [features],
+            "`{}` takes {space}, and the trunk of the encoder `{name}` gives {features} features",
+            network.name
+        );
+        ensure!(
+            self.plan.head_widths.is_empty() || self.takes_actions() || self.outputs() != features,
+            "an actor reads the trunk of the encoder `{name}`, and its head gives as many values, so either could be meant; put the \
+             head's layers in the trunk, or in a network of their own"
+        );
+        Ok(())
+    }
+
     pub(crate) fn takes_actions(&self) -> bool {
         self.plan.input(ACTIONS).is_some()
     }
@@ -275,6 +324,7 @@ impl Approximation {
     /// Replaces the gradients that the next step will use.
     pub fn set_gradients(&mut self, gradients: &[f32]) -> Result<()> {
         self.check_flat(gradients)?;
+        self.unused_gradients = 1;
         self.backend()?.write(Buffer::Gradients, gradients)
     }
 
@@ -283,17 +333,16 @@ impl Approximation {
         let mut backend = builder::backend(&self.plan, self.device, 1, Precision::F32)?;
         backend.write(Buffer::Parameters, &self.parameters()?)?;
         let random = self.state.borrow_mut().get()?.random.clone();
-        Ok(Self {
-            name: self.name.clone(),
-            network: Arc::clone(&self.network),
-            plan: Arc::clone(&self.plan),
-            state: LazyState::started(State { backend, random }).into(),
-            training: Training { target: None, ..self.training },
-            updates: 0,
-            last_forward: None,
-            hidden_state: Array2::default((0, 0)),
-            ..*self
-        })
+        let (state, training) =
+            (LazyState::started(State { backend, random }), Training { target: None, ..self.training });
+        Ok(Self::new(
+            self.name.clone(),
+            Arc::clone(&self.network),
+            Arc::clone(&self.plan),
+            self.device,
+            state,
+            training,
+        ))
     }
 
     /// Starts to make another of the same layers, on the same device.
@@ -314,6 +363,12 @@ impl Approximation {
 
     fn read(&self, buffer: Buffer) -> Result<Vec<f32>> {
         self.state.borrow_mut().get()?.backend.read(buffer)
+    }
+
+    fn warn_once(&mut self, fault: &str) {
+        if !std::mem::replace(&mut self.has_warned, true) {
+            crate::error::warn(format!("`{}` {fault}", self.name));
+        }
     }
 
     fn check_flat(&self, values: &[f32]) -> Result<()> {

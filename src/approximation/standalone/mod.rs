@@ -65,6 +65,17 @@ impl Standalone {
         Ok(Self { plan: Arc::new(plan), ..self })
     }
 
+    /// Refuses observations that are not what its first layer takes.
+    pub fn check_takes(&self, given: &Space) -> Result<()> {
+        let own = &self.plan.observation_space;
+        let fits = own.shape() == given.shape() && own.element() == given.element();
+        ensure!(
+            fits,
+            "the actor's network takes {own}, and the observations are {given}; does it lack `with_encoder`?"
+        );
+        Ok(())
+    }
+
     pub fn outputs(&self) -> usize {
         self.plan.outputs()
     }
