@@ -52,7 +52,9 @@ impl Actor {
     /// Gives the network the [`features`](Approximation::features) of `encoder` in place of observations.
     pub fn with_encoder(mut self, encoder: &Approximation) -> Result<Self> {
         let custom = || Error::invalid("an actor from `Actor::custom` takes no encoder; run it in `Acting::outputs`");
-        self.network_mut().ok_or_else(custom)?.encoder = Some(encoder.frozen()?);
+        let own = self.network_mut().ok_or_else(custom)?;
+        encoder.check_encoder_of(&own.network)?;
+        own.encoder = Some(encoder.frozen()?);
         Ok(self)
     }
 

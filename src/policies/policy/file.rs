@@ -67,11 +67,11 @@ impl Policy {
         let description = Description {
             task: task.clone(),
             preprocessing: frames.settings.clone(),
-            network: standalone.layers().clone(),
+            network: standalone.layers.clone(),
             decision: *decision,
             joins_choices: scale.combinations.is_some(),
         };
-        let mut arrays = Arrays(frames.clone(), standalone.try_clone()?);
+        let mut arrays = Arrays(frames.clone(), standalone.clone());
         let mut snapshot = Snapshot::within(Scope::Policy, &mut arrays)?;
         // These values stand outside the description so that an older release refuses them, and does not act wrongly.
         if let Some(rule) = rule {
@@ -104,7 +104,7 @@ impl Policy {
         } else {
             ActionScale::new(actions)
         };
-        let graph = Graph::lower(task, &arrays.0, Network { standalone: arrays.1, rule }, decision, scale)?;
+        let graph = Graph::lower(task, &arrays.0, Network::new(arrays.1, rule)?, decision, scale)?;
         Ok(Self::new(if converts { graph.with_conversions()? } else { graph }))
     }
 }

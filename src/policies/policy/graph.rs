@@ -40,7 +40,8 @@ impl Graph {
         decision: Decision,
         scale: ActionScale,
     ) -> Result<Self> {
-        decision.width(scale.agent_space(), network.outputs()?)?;
+        network.check_takes(frames.output())?;
+        decision.width(scale.agent_space(), network.outputs())?;
         Ok(Self {
             task,
             conversions: Conversions::default(),

@@ -1,7 +1,7 @@
 //! The back end that runs a graph on one observation at a time, from its preprocessing to its action operations.
 
 use super::graph::Graph;
-use super::network::NetworkBuffers;
+use crate::approximation::Buffers;
 use crate::environments::{Action, ObservationView, Room};
 use crate::policies::decision::blank_action;
 use crate::policies::{Frames, action_operation};
@@ -16,25 +16,25 @@ pub(super) struct Interpreter {
     /// It replaces `hidden_state` only once a step has succeeded.
     next_hidden_state: Vec<f32>,
     preprocessed: Room,
-    network: NetworkBuffers,
+    network: Buffers,
     /// The last action, as an `Environment` takes it.
     pub action: Action,
 }
 
 impl Interpreter {
     pub fn new(graph: &Graph) -> Self {
-        let hidden_state = vec![0.0; graph.network.hidden_size()];
+        let hidden_state = vec![0.0; graph.network.hidden_state_size()];
         let mut new = Self {
             frames: graph.frames.clone(),
             starts_episode: true,
             next_hidden_state: hidden_state.clone(),
             hidden_state,
             preprocessed: Room::of(graph.frames.output()),
-            network: NetworkBuffers::default(),
+            network: Buffers::default(),
             action: blank_action(&graph.task.action_space),
         };
         new.frames.reserve_histories(1);
-        graph.network.run(&new.preprocessed, &mut new.next_hidden_state, &mut new.network);
+        graph.network.predict(&new.preprocessed, &mut new.next_hidden_state, &mut new.network);
         new
     }
 
@@ -57,7 +57,7 @@ impl Interpreter {
             self.hidden_state.fill(0.0);
         }
         self.next_hidden_state.copy_from_slice(&self.hidden_state);
-        let outputs = graph.network.run(&self.preprocessed, &mut self.next_hidden_state, &mut self.network);
+        let outputs = graph.network.predict(&self.preprocessed, &mut self.next_hidden_state, &mut self.network);
         if !outputs.iter().all(|output| output.is_finite()) {
             return Err(Error::new(ErrorKind::NonFinite, "the observation is so large that the network overflows"));
         }

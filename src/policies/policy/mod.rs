@@ -81,7 +81,7 @@ impl Policy {
     #[cfg(all(feature = "cli", unix))]
     pub(crate) fn is_stateful(&self) -> bool {
         let settings = &self.graph.frames.settings;
-        self.graph.network.hidden_size() > 0
+        self.graph.network.hidden_state_size() > 0
             || settings.frame_stack > 1
             || settings.frame_difference
             || settings.time_feature

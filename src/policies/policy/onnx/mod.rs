@@ -42,7 +42,7 @@ impl Policy {
 
 fn translate(graph: &Graph, takes_mask: bool) -> Result<Vec<u8>> {
     let (model, space, hidden_shape) =
-        (onnx::Graph::default(), &graph.task.action_space, [graph.network.hidden_size()]);
+        (onnx::Graph::default(), &graph.task.action_space, [graph.network.hidden_state_size()]);
     let inputs = observations::preprocessed(&model, &graph.frames, graph.conversions.observations.as_ref())?;
     let hidden_state = (hidden_shape != [0]).then(|| model.input("memory", DataType::F32, &hidden_shape));
     let (outputs, next_hidden_state) = graph.network.to_onnx(&inputs, hidden_state)?;
