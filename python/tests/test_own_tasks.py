@@ -111,6 +111,35 @@ def test_a_generator_that_would_give_every_environment_the_same_numbers_is_refus
     assert experiment(Dice(use="layout")).test(4).std == 0
 
 
+def test_a_repeat_that_ends_early_resets_and_steps_nothing_that_was_not_asked_for():
+    episodes = []
+
+    class Tally(gymnasium.Env):
+        observation_space, action_space = spaces.Box(0, 1, (1,)), spaces.Discrete(2)
+        resets = steps = 0
+
+        def reset(self, *, seed=None, options=None):
+            self.resets, self.left = self.resets + 1, 1 + seed % 7
+            return np.float32([0]), {}
+
+        def step(self, action):
+            self.steps, self.left = self.steps + 1, self.left - 1
+            info = {"env": id(self), "resets": self.resets, "steps": self.steps}
+            return np.float32([0]), 1.0, self.left == 0, False, info
+
+    class Notes(Callback):
+        def on_episode(self, run, episode, info):
+            episodes.append((info["env"], info["resets"], info["steps"], episode.total_reward))
+
+    experiment(Tally, env_options={"action_repeat": 3}, callbacks=Notes()).train()
+    counts = {}
+    for env, resets, steps, reward in episodes:
+        earlier_resets, earlier_steps = counts.get(env, (0, 0))
+        assert (resets, steps) == (earlier_resets + 1, earlier_steps + reward)
+        counts[env] = resets, steps
+    assert len(counts) == 2 and len(episodes) > 20
+
+
 def test_process_per_env_gives_each_environment_a_process():
     processes = set()
 

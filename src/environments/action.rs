@@ -1,15 +1,16 @@
-use derive_more::{Deref, DerefMut};
+use derive_more::{Deref, DerefMut, From};
 use serde::{Deserialize, Serialize};
 use tinyvec::TinyVec;
 
 use crate::{Error, Result};
 
 /// What an agent does in one step.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, From)]
 #[serde(untagged, expecting = "expected a whole number, a list of numbers, or `choices` and `axes`")]
 #[non_exhaustive]
 pub enum Action {
     /// One of a number of choices, counted from 0.
+    #[from]
     Discrete(usize),
     /// A number for each axis of a continuous space.
     Continuous(Axes),
@@ -129,12 +130,6 @@ impl std::fmt::Display for Action {
             _ if self.axes().is_empty() => write!(formatter, "{:?}", Vec::from_iter(self.integers())),
             _ => write!(formatter, "{:?} with {:?}", Vec::from_iter(self.integers()), self.axes()),
         }
-    }
-}
-
-impl From<usize> for Action {
-    fn from(choice: usize) -> Self {
-        Self::Discrete(choice)
     }
 }
 

@@ -1,42 +1,38 @@
-use std::fmt;
 use std::sync::Arc;
 
-use super::batch::{Batch, BatchResult, Lockstep, Single, Workers, without_panic};
+use super::batch::{Batch, BatchResult, Lockstep, Simulator, Single, Workers, without_panic};
 use super::games::{Moves, SingleGame};
 use super::goals::rewards_goals;
-use super::wrappers::{self, TimeLimit, Wrap};
+use super::wrappers::{BatchFactory, BatchWrappers, MakeBatch, TimeLimit, Wrap, WrapperOptions};
 use super::{BatchEnvironment, Environment, Game, MultiAgentEnvironment, Space, Task, Turn};
-use crate::Result;
 use crate::error::ensure;
 use crate::host::by_interface;
+use crate::{Error, Result};
 
 type Make = dyn Fn() -> Result<Box<dyn Environment>> + Send + Sync;
-/// It is given the number of environments, and the threads or processes that they may use.
-pub(super) type MakeBatch = dyn Fn(usize, usize) -> BatchResult<Box<dyn Batch>> + Send + Sync;
-type MakeGames = dyn Fn(usize, usize) -> BatchResult<Box<dyn Batch<Moves, Turn>>> + Send + Sync;
+type MakeGames = MakeBatch<Moves, Turn>;
 type MakeFactory = dyn Fn() -> Result<EnvironmentFactory> + Send + Sync;
 
 /// The steps after which an episode is taken to be endless, unless the environment says otherwise.
 pub(crate) const LONGEST_EPISODE: u64 = 100_000;
 
 /// Makes instances of an environment, each on the thread that will step it.
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("EnvironmentFactory {{ name: {:?}, .. }}", task.environment)]
 pub struct EnvironmentFactory {
-    task: Task,
-    frames_per_step: u64,
+    pub(super) task: Task,
+    pub(super) frames_per_step: u64,
     threaded: bool,
     longest_episode: u64,
     /// Whether its name and its options make it again.
     is_named: bool,
     is_stand_in: bool,
     /// A hash of the source of a task that runs in Python.
-    source_digest: Option<String>,
+    pub(super) source_digest: Option<String>,
     make: Arc<Make>,
     /// Makes many of the same environments at once, where that is better than calling `make` for each.
-    batch: Option<Arc<MakeBatch>>,
-    /// Whether wrappers go around that batch. Otherwise each goes around an instance from `make`.
-    batch_takes_wrappers: bool,
-    flattened: Option<Arc<MakeFactory>>,
+    pub(super) batch: Option<BatchFactory>,
+    pub(super) flattened: Option<Arc<MakeFactory>>,
     games: Option<Arc<MakeGames>>,
 }
 
@@ -58,11 +54,14 @@ impl EnvironmentFactory {
         let (mut sample, make) = (Single(make(1)?), Arc::new(make));
         // A wrapper must be able to reset one environment, and a checkpoint has no place for its state beside a whole batch's.
         let takes_wrappers = !sample.0.resets_on_next_step() && sample.saved_state().is_none();
-        let make_one = Arc::clone(&make);
+        let takes = if takes_wrappers { BatchWrappers::WithoutRepeats } else { BatchWrappers::None };
+        let (make_one, actions) = (Arc::clone(&make), sample.action_space());
         // Even with no limit, `TimeLimit` refuses a step after the end.
         let make_one = move || Ok(TimeLimit::new(Single(make_one(1)?), u64::MAX));
-        let make_all = move |count, _| Ok(Lockstep::boxed(without_panic(|| make(count))?, count));
-        Ok(Self::from_sample(name.into(), &mut sample, make_one)?.with_batch(Arc::new(make_all), takes_wrappers))
+        let make_all =
+            move |count, _| Ok(Lockstep::boxed(Simulator(without_panic(|| make(count))?), count, actions.clone()));
+        let batch = Some(BatchFactory { make: Arc::new(make_all), takes });
+        Ok(Self { batch, ..Self::from_sample(name.into(), &mut sample, make_one)? })
     }
 
     /// A factory of a game for several players. It calls `make` once now, to learn who they are. Its spaces are the first one's.
@@ -82,16 +81,17 @@ impl EnvironmentFactory {
 
     pub(super) fn of_games(game: Game, make: Arc<MakeGames>) -> Self {
         let task = game.players[0].task.clone();
-        let refusal = crate::Error::invalid(format!(
-            "{} is a game for several players, and this needs an environment for one",
-            task.environment
-        ));
-        let stand_in = Self::stand_in(Task { game: Some(game), ..task });
-        Self { make: Arc::new(move || Err(refusal.clone())), games: Some(make), is_stand_in: false, ..stand_in }
+        let name = &task.environment;
+        let refusal =
+            Error::invalid(format!("{name} is a game for several players, and this needs an environment for one"));
+        Self {
+            games: Some(make),
+            ..Self::of(Task { game: Some(game), ..task }, Arc::new(move || Err(refusal.clone())))
+        }
     }
 
     pub(super) fn games(&self) -> Result<(&Game, &MakeGames)> {
-        let refusal = || crate::Error::invalid(format!("{} is not a game for several players", self.name()));
+        let refusal = || Error::invalid(format!("{} is not a game for several players", self.name()));
         self.task.game.as_ref().zip(self.games.as_deref()).ok_or_else(refusal)
     }
 
@@ -112,27 +112,27 @@ impl EnvironmentFactory {
         make: impl Fn() -> Result<E> + Send + Sync + 'static,
     ) -> Result<Self> {
         let task = Task::new(name, sample.observation_space(), sample.action_space())?;
-        let make: Arc<Make> = Arc::new(move || Ok(Box::new(make()?)));
-        Ok(Self { make, is_stand_in: false, ..Self::stand_in(Task { has_goals: rewards_goals(sample), ..task }) })
+        Ok(Self::of(Task { has_goals: rewards_goals(sample), ..task }, Arc::new(move || Ok(Box::new(make()?)))))
     }
 
     /// A factory that has a name and spaces, and makes no instances.
     pub(crate) fn stand_in(task: Task) -> Self {
-        let absent = crate::Error::invalid(format!(
-            "this only stands in for {}; make that by its own factory",
-            task.environment
-        ));
+        let name = &task.environment;
+        let absent = Error::invalid(format!("this only stands in for {name}; make that by its own factory"));
+        Self { is_stand_in: true, ..Self::of(task, Arc::new(move || Err(absent.clone()))) }
+    }
+
+    fn of(task: Task, make: Arc<Make>) -> Self {
         Self {
             threaded: task.observation_space.has_images(),
             task,
             frames_per_step: 1,
             longest_episode: LONGEST_EPISODE,
             is_named: false,
-            is_stand_in: true,
+            is_stand_in: false,
             source_digest: None,
-            make: Arc::new(move || Err(absent.clone())),
+            make,
             batch: None,
-            batch_takes_wrappers: false,
             flattened: None,
             games: None,
         }
@@ -141,7 +141,7 @@ impl EnvironmentFactory {
     /// A factory whose every instance has gone through `wrap`. The name stays, so a preset's overrides still apply.
     ///
     /// The crate's own wrappers go around a whole batch, or a Python process. One of your own calls `step` itself, so each gets a
-    /// batch of one, or a process.
+    /// batch of one, or a process. So does `ActionRepeat` on a [`BatchEnvironment`], which cannot step only some of its environments.
     ///
     /// ```
     /// use autodidact::environments::{self, wrappers::ActionRepeat};
@@ -162,12 +162,12 @@ impl EnvironmentFactory {
     pub(super) fn wrap_sample(self, sample: Box<dyn Environment>, wrap: Arc<Wrap>) -> Result<Self> {
         let Self { task, frames_per_step, threaded, longest_episode, source_digest, make, .. } = self;
         let mut sample = wrap(sample)?;
-        let batch = self.batch.filter(|_| self.batch_takes_wrappers);
-        let batch = batch.and_then(|batch| wrappers::around_batch(batch, &task, Arc::clone(&wrap), &mut sample));
-        let wrapped = Self::from_sample(task.environment, &mut sample, move || wrap(make()?))?;
-        let wrapped = wrapped.with_options(task.environment_options).with_default_options(task.default_options);
-        let (threaded, batch_takes_wrappers) = (threaded || wrapped.threaded, batch.is_some());
-        Ok(Self { frames_per_step, longest_episode, source_digest, threaded, batch, batch_takes_wrappers, ..wrapped })
+        let batch = self.batch.and_then(|batch| batch.wrapped(&task, Arc::clone(&wrap)));
+        let mut wrapped = Self::from_sample(task.environment, &mut sample, move || wrap(make()?))?;
+        (wrapped.task.environment_options, wrapped.task.default_options) =
+            (task.environment_options, task.default_options);
+        let threaded = threaded || wrapped.threaded;
+        Ok(Self { frames_per_step, longest_episode, source_digest, threaded, batch, ..wrapped })
     }
 
     /// Gives the factory another name, which gives its runs folders of their own.
@@ -203,17 +203,6 @@ impl EnvironmentFactory {
         );
         let (steps, name) = (self.longest_episode, self.name());
         format!("had not ended after {steps} steps and was cut; give {name} a time limit, with {how}")
-    }
-
-    #[cfg(unix)]
-    pub(super) fn with_flattened(self, make: Arc<MakeFactory>) -> Self {
-        Self { flattened: Some(make), ..self }
-    }
-
-    #[cfg(unix)]
-    pub(super) fn with_space_descriptions(mut self, observations: Option<String>, actions: Option<String>) -> Self {
-        (self.task.gymnasium_observations, self.task.gymnasium_actions) = (observations, actions);
-        self
     }
 
     /// A Python task with its observations as release 0.1 laid them out: a dictionary, or a stack of colour images, as
@@ -259,16 +248,6 @@ impl EnvironmentFactory {
         self.source_digest.as_deref()
     }
 
-    #[cfg(unix)]
-    pub(super) fn with_source_digest(self, digest: String) -> Self {
-        Self { source_digest: Some(digest), ..self }
-    }
-
-    pub(super) fn with_default_options(mut self, defaults: toml::Table) -> Self {
-        self.task.default_options = defaults;
-        self
-    }
-
     pub(crate) fn with_options(mut self, options: toml::Table) -> Self {
         for key in ["max_episode_steps", "max_episode_frames"] {
             let limit = options.get(key).and_then(toml::Value::as_integer).and_then(|limit| limit.try_into().ok());
@@ -278,19 +257,17 @@ impl EnvironmentFactory {
         self
     }
 
-    pub(super) fn with_frames_per_step(self, frames_per_step: u64) -> Self {
-        Self { frames_per_step, ..self }
-    }
-
-    pub(super) fn with_batch(self, make: Arc<MakeBatch>, batch_takes_wrappers: bool) -> Self {
-        Self { batch: Some(make), batch_takes_wrappers, ..self }
+    /// Records the options of wrappers that have been put around it.
+    pub(super) fn with_wrapper_options(mut self, wrappers: &WrapperOptions) -> Result<Self> {
+        self.frames_per_step *= wrappers.action_repeat;
+        Ok(self.with_options(wrappers.recorded()?))
     }
 
     /// Parallel environments, on up to so many threads or processes.
     pub(super) fn make_batch(&self, count: usize, threads: usize) -> BatchResult<Box<dyn Batch>> {
         let (make, threads) = (Arc::clone(&self.make), threads.clamp(1, count));
         match &self.batch {
-            Some(make_batch) if count > 1 => make_batch(count, threads),
+            Some(batch) if count > 1 => (batch.make)(count, threads),
             _ => Ok(Box::new(Workers::start(count, threads, move || make())?)),
         }
     }
@@ -341,13 +318,12 @@ impl EnvironmentFactory {
     /// Refuses an agent of a task whose numbers mean something else.
     pub(crate) fn check_meaning(&self, trained_on: &Task) -> Result<()> {
         // The agent of a game's later player has that player's spaces.
-        match trained_on.misreading_of(&self.task).filter(|_| trained_on.player.is_none_or(|player| player == 0)) {
-            Some(difference) => Err(crate::Error::invalid(format!(
-                "the agent was trained on other spaces than those of {}: {difference}",
-                self.name()
-            ))),
-            None => Ok(()),
-        }
+        let is_first = trained_on.player.is_none_or(|player| player == 0);
+        let Some(difference) = trained_on.misreading_of(&self.task).filter(|_| is_first) else { return Ok(()) };
+        Err(Error::invalid(format!(
+            "the agent was trained on other spaces than those of {}: {difference}",
+            self.name()
+        )))
     }
 
     /// The layout of this task for an agent of these observations. An agent that knows their parts by name must not be given others as a flat vector.
@@ -370,19 +346,14 @@ impl EnvironmentFactory {
     }
 }
 
-impl fmt::Debug for EnvironmentFactory {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.debug_struct("EnvironmentFactory").field("name", &self.name()).finish_non_exhaustive()
-    }
-}
-
-#[cfg(all(test, unix))]
+#[cfg(test)]
 mod tests {
     #[test]
     fn a_hash_of_the_source_outlasts_renaming_wrapping_and_flattening() {
-        let plain = crate::environments::named("CartPole-v1").unwrap();
+        let mut plain = crate::environments::named("CartPole-v1").unwrap();
         assert_eq!(plain.source_digest(), None);
-        let changed = plain.with_source_digest("1a".to_owned()).renamed("Pole").wrap(Ok).unwrap().flattened().unwrap();
+        plain.source_digest = Some("1a".to_owned());
+        let changed = plain.renamed("Pole").wrap(Ok).unwrap().flattened().unwrap();
         assert_eq!(changed.source_digest(), Some("1a"));
     }
 }

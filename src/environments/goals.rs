@@ -48,8 +48,9 @@ impl GoalOutcome {
 }
 
 /// An environment's [`goal_rewards`](Environment::goal_rewards), as an agent sees rewards: scaled and clipped.
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
 pub struct GoalRewards {
+    #[debug(skip)]
     source: Arc<Mutex<GoalEvaluator>>,
     scale: f64,
     clip: f64,
@@ -121,10 +122,4 @@ fn serve(environment: EnvironmentFactory) -> (Sender<GoalRequest>, Receiver<Repl
         }
     });
     (requests, replies)
-}
-
-impl std::fmt::Debug for GoalRewards {
-    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        formatter.debug_struct("GoalRewards").finish_non_exhaustive()
-    }
 }

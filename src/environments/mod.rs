@@ -25,6 +25,7 @@ mod environment;
 mod factory;
 mod games;
 mod goals;
+#[cfg(unix)]
 pub(crate) mod gymnasium;
 mod image;
 mod info;
@@ -56,8 +57,6 @@ pub(crate) use games::{Game, GameBatch, GameMonitor};
 pub use games::{MultiAgentEnvironment, Turn};
 pub(crate) use goals::goal_places;
 pub use goals::{GoalOutcome, GoalRewards};
-#[cfg(any(feature = "cli", test))]
-pub(crate) use gymnasium::python;
 pub use image::Image;
 pub use info::Info;
 pub(crate) use info::SUCCESS;
@@ -75,3 +74,10 @@ pub(crate) use state::StateList;
 pub use state::{State, States, Transition, Transitions};
 pub(crate) use task::Task;
 pub use vector::VectorEnvironment;
+
+/// The interpreter that runs the bridge's workers.
+#[cfg(any(unix, feature = "cli"))]
+pub(crate) fn python() -> std::path::PathBuf {
+    let chosen = std::env::var_os("AUTODIDACT_PYTHON").filter(|path| !path.is_empty());
+    chosen.map(Into::into).or_else(|| crate::host::PYTHON.get().cloned()).unwrap_or("python3".into())
+}

@@ -85,15 +85,12 @@ impl Observation {
     }
 
     pub(crate) fn zeros(element: ElementType, shape: &[usize]) -> Self {
-        match (element, shape) {
-            (ElementType::F32, &[len]) if len <= INLINE => [0.0; INLINE][..len].into(),
-            (ElementType::F32, _) => {
-                Self { shape: shape.into(), values: Values::F32(vec![0.0; shape.iter().product()].into()) }
-            }
-            (ElementType::U8, _) => {
-                Self { shape: shape.into(), values: Values::U8(vec![0; shape.iter().product()].into()) }
-            }
-        }
+        let values = match (element, shape) {
+            (ElementType::F32, &[len]) if len <= INLINE => return [0.0; INLINE][..len].into(),
+            (ElementType::F32, _) => Values::F32(vec![0.0; shape.iter().product()].into()),
+            (ElementType::U8, _) => Values::U8(vec![0; shape.iter().product()].into()),
+        };
+        Self { shape: shape.into(), values }
     }
 
     /// The size of each axis.

@@ -10,20 +10,6 @@ enum Values {
 }
 
 impl Values {
-    fn element(&self) -> ElementType {
-        match self {
-            Self::F32(_) => ElementType::F32,
-            Self::U8(_) => ElementType::U8,
-        }
-    }
-
-    fn bytes(&self) -> &[u8] {
-        match self {
-            Self::F32(values) => bytemuck::cast_slice(values),
-            Self::U8(values) => values,
-        }
-    }
-
     fn bytes_mut(&mut self) -> &mut [u8] {
         match self {
             Self::F32(values) => bytemuck::cast_slice_mut(values),
@@ -35,13 +21,6 @@ impl Values {
         match self {
             Self::F32(values) => values.reserve(count),
             Self::U8(values) => values.reserve(count),
-        }
-    }
-
-    fn resize(&mut self, count: usize) {
-        match self {
-            Self::F32(values) => values.resize(count, 0.0),
-            Self::U8(values) => values.resize(count, 0),
         }
     }
 }
@@ -139,16 +118,23 @@ impl Observations {
     }
 
     pub(crate) fn element(&self) -> ElementType {
-        self.values.element()
+        if matches!(self.values, Values::U8(_)) { ElementType::U8 } else { ElementType::F32 }
     }
 
     pub(crate) fn raw(&self) -> &[u8] {
-        self.values.bytes()
+        match &self.values {
+            Values::F32(values) => bytemuck::cast_slice(values),
+            Values::U8(values) => values,
+        }
     }
 
     pub(crate) fn resize(&mut self, len: usize) {
         self.len = len;
-        self.values.resize(len * self.shape.iter().product::<usize>());
+        let count = len * self.shape.iter().product::<usize>();
+        match &mut self.values {
+            Values::F32(values) => values.resize(count, 0.0),
+            Values::U8(values) => values.resize(count, 0),
+        }
     }
 
     pub(crate) fn row_bytes(&self) -> usize {

@@ -8,41 +8,30 @@ use super::atari::{self, AtariProtocol};
 use super::batch::Queue;
 use super::bit_flipping::BitFlipping;
 use super::catch::Catch;
-use super::classic_control::{Acrobot, CartPole, ContinuousMountainCar, MountainCar, Pendulum};
+use super::classic_control::{Acrobot, CartPole, MountainCar, Pendulum};
 use super::games::connect_four::{self, ConnectFour};
 use super::lunar_lander::LunarLander;
 use super::probes::Challenge;
-use super::wrappers::{MapObservations, WrapperOptions};
-use super::{Environment, EnvironmentFactory, Space, gymnasium};
+use super::wrappers::{BatchFactory, BatchWrappers, MapObservations, WrapperOptions};
+use super::{Environment, EnvironmentFactory, Space};
 use crate::host::by_interface;
 use crate::{Error, ErrorKind, Result, settings};
 
-struct BuiltInTask {
-    id: &'static str,
-    max_episode_steps: u64,
-    make: fn() -> Box<dyn Environment>,
-}
+type MakeTask = fn() -> Box<dyn Environment>;
 
-const TASKS: &[BuiltInTask] = &[
-    BuiltInTask { id: "CartPole-v1", max_episode_steps: 500, make: || Box::<CartPole>::default() },
-    BuiltInTask { id: "CartPole-v0", max_episode_steps: 200, make: || Box::<CartPole>::default() },
-    BuiltInTask { id: "MountainCar-v0", max_episode_steps: 200, make: || Box::<MountainCar>::default() },
-    BuiltInTask {
-        id: "MountainCarContinuous-v0",
-        max_episode_steps: 999,
-        make: || Box::<ContinuousMountainCar>::default(),
-    },
-    BuiltInTask { id: "Pendulum-v1", max_episode_steps: 200, make: || Box::<Pendulum>::default() },
-    BuiltInTask { id: "Acrobot-v1", max_episode_steps: 500, make: || Box::<Acrobot>::default() },
-    BuiltInTask { id: "LunarLander-v3", max_episode_steps: 1000, make: || Box::new(LunarLander::discrete()) },
-    BuiltInTask {
-        id: "LunarLanderContinuous-v3",
-        max_episode_steps: 1000,
-        make: || Box::new(LunarLander::continuous()),
-    },
-    BuiltInTask { id: "CartPoleNoVel-v1", max_episode_steps: 500, make: cartpole_without_velocities },
-    BuiltInTask { id: "BitFlipping", max_episode_steps: 15, make: || Box::new(BitFlipping::new(15, -1.0)) },
-    BuiltInTask { id: "Catch", max_episode_steps: 0, make: || Box::<Catch>::default() },
+/// Each task's id, its time limit, and what makes it.
+const TASKS: &[(&str, u64, MakeTask)] = &[
+    ("CartPole-v1", 500, || Box::<CartPole>::default()),
+    ("CartPole-v0", 200, || Box::<CartPole>::default()),
+    ("MountainCar-v0", 200, || Box::<MountainCar>::default()),
+    ("MountainCarContinuous-v0", 999, || Box::new(MountainCar::continuous())),
+    ("Pendulum-v1", 200, || Box::<Pendulum>::default()),
+    ("Acrobot-v1", 500, || Box::<Acrobot>::default()),
+    ("LunarLander-v3", 1000, || Box::<LunarLander>::default()),
+    ("LunarLanderContinuous-v3", 1000, || Box::new(LunarLander::continuous())),
+    ("CartPoleNoVel-v1", 500, cartpole_without_velocities),
+    ("BitFlipping", 15, || Box::new(BitFlipping::new(15, -1.0))),
+    ("Catch", 0, || Box::<Catch>::default()),
 ];
 
 /// The cart's position and the pole's angle alone, so that only a policy with memory can balance it.
@@ -55,7 +44,7 @@ fn cartpole_without_velocities() -> Box<dyn Environment> {
 
 /// The ids of the built-in environments, other than the Atari games of [`atari_games`](super::atari_games).
 pub fn names() -> impl Iterator<Item = &'static str> + Clone {
-    TASKS.iter().map(|task| task.id)
+    TASKS.iter().map(|&(id, ..)| id)
 }
 
 /// The ids of the built-in games for several players.
@@ -81,19 +70,22 @@ fn make_factory(name: &str, options: toml::Table) -> Result<EnvironmentFactory> 
     if let Some((library, id)) = name.split_once(':')
         && let Some(library) = ["gymnasium", "pettingzoo"].into_iter().find(|known| known.eq_ignore_ascii_case(library))
     {
-        return gymnasium::factory(library, id, options);
+        #[cfg(unix)]
+        return super::gymnasium::environment::factory(library, id, options);
+        #[cfg(not(unix))]
+        return Err(Error::new(
+            ErrorKind::Unavailable,
+            format!("`{library}:{id}` needs Linux, macOS or another Unix; on Windows, use WSL"),
+        ));
     }
     if name.eq_ignore_ascii_case(connect_four::NAME) {
-        return wrapped(
-            &EnvironmentFactory::game(connect_four::NAME, || Ok(ConnectFour::default()))?.threaded(false),
-            options,
-        );
+        let game = EnvironmentFactory::game(connect_four::NAME, || Ok(ConnectFour::default()))?;
+        return wrapped(&game.threaded(false), options);
     }
-    if let Some(task) = TASKS.iter().find(|task| task.id.eq_ignore_ascii_case(name)) {
-        let wrappers = settings::overridden(&WrapperOptions::with_limit(task.max_episode_steps), options, task.id)?;
-        let (recorded, repeat) = (wrappers.recorded()?, wrappers.action_repeat);
-        let factory = EnvironmentFactory::new(task.id, move || wrappers.apply((task.make)()))?;
-        return Ok(factory.with_options(recorded).with_frames_per_step(repeat));
+    if let Some(&(id, limit, make)) = TASKS.iter().find(|(id, ..)| id.eq_ignore_ascii_case(name)) {
+        let wrappers = settings::overridden(&WrapperOptions::with_limit(limit), options, id)?;
+        let applied = wrappers.clone();
+        return EnvironmentFactory::new(id, move || applied.apply(make()))?.with_wrapper_options(&wrappers);
     }
     if let Some(challenge) =
         Challenge::ALL.iter().find(|challenge| name.eq_ignore_ascii_case(&format!("probe/{challenge:?}")))
@@ -113,20 +105,17 @@ pub(crate) fn with_wrappers(factory: &EnvironmentFactory, options: &[String]) ->
 }
 
 fn wrapped(factory: &EnvironmentFactory, options: toml::Table) -> Result<EnvironmentFactory> {
-    if let Some(key) = options.keys().next().filter(|_| factory.task().game.is_some()) {
-        return Err(Error::invalid(format!(
-            "{} is a game for several players, and takes no option `{key}`",
-            factory.name()
-        )));
+    let name = factory.name();
+    if let Some(key) = options.keys().next().filter(|_| factory.task.game.is_some()) {
+        return Err(Error::invalid(format!("{name} is a game for several players, and takes no option `{key}`")));
     }
     let plain = WrapperOptions::with_limit(0);
-    let wrappers = settings::overridden(&plain, options, factory.name())?;
+    let wrappers = settings::overridden(&plain, options, name)?;
     if wrappers == plain {
         return Ok(factory.clone());
     }
-    let (recorded, repeat) = (wrappers.recorded()?, wrappers.action_repeat);
-    let wrapped = factory.clone().wrap(move |env| wrappers.apply(env))?.with_options(recorded);
-    Ok(wrapped.with_frames_per_step(factory.frames_per_step() * repeat))
+    let applied = wrappers.clone();
+    factory.clone().wrap(move |env| applied.apply(env))?.with_wrapper_options(&wrappers)
 }
 
 #[derive(Serialize, Deserialize)]
@@ -147,17 +136,16 @@ fn atari_factory(name: &str, options: toml::Table) -> Result<EnvironmentFactory>
     let id: atari::Id = name.parse()?;
     let defaults = AtariOptions { protocol: id.protocol(), wrappers: WrapperOptions::with_limit(0) };
     let AtariOptions { protocol, wrappers } = settings::overridden(&defaults, options, &id.to_string())?;
-    let recorded = settings::to_table(&protocol)?.into_iter().chain(wrappers.recorded()?).collect();
+    let recorded = settings::to_table(&protocol)?;
     protocol.validate()?;
-    let (frames, is_bare) = (protocol.frame_skip.mean() * wrappers.action_repeat, wrappers == defaults.wrappers);
-    let bare = Arc::new(move || atari::make(id, &protocol));
-    let make = bare.clone();
-    let mut factory = EnvironmentFactory::new(id.to_string(), move || wrappers.apply(make()?))?;
-    if is_bare {
-        factory = factory
-            .with_batch(Arc::new(move |count, threads| Ok(Box::new(Queue::start(count, threads, &*bare)?))), false);
+    let (make, applied) = (move || atari::make(id, protocol), wrappers.clone());
+    let mut factory = EnvironmentFactory::new(id.to_string(), move || applied.apply(make()?))?;
+    factory.frames_per_step = protocol.frame_skip.mean();
+    if wrappers == defaults.wrappers {
+        let queue = move |count, threads| Ok(Box::new(Queue::start(count, threads, make)?) as _);
+        factory.batch = Some(BatchFactory { make: Arc::new(queue), takes: BatchWrappers::None });
     }
-    Ok(factory.with_options(recorded).with_frames_per_step(frames))
+    factory.with_options(recorded).with_wrapper_options(&wrappers)
 }
 
 fn unknown(name: &str) -> Error {

@@ -93,7 +93,7 @@ impl State {
         self
     }
 
-    /// LogPositions it as shown to the player of this index. A game's own states say so already.
+    /// Marks it as shown to the player of this index. A game's own states say so already.
     #[must_use]
     pub fn with_player(self, player: usize) -> Self {
         Self { player: Some(u16::try_from(player).unwrap_or(u16::MAX)), ..self }

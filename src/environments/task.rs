@@ -5,7 +5,8 @@ use super::wrappers::WrapperOptions;
 use super::{Game, Space};
 
 /// What a file records of the environment that it came from.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, derive_more::Display)]
+#[display("{environment}, with observations of {observation_space} and actions of {action_space}")]
 pub(crate) struct Task {
     pub environment: String,
     /// Every option, defaults included, that would make the environment again.
@@ -109,12 +110,5 @@ impl Task {
             return self.option_that_differs(other).map(|option| format!("{}, where {option}", self.environment));
         }
         Some(format!("{} --env-options {}", self.environment, options.join(" ")))
-    }
-}
-
-impl std::fmt::Display for Task {
-    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let Self { environment, observation_space, action_space, .. } = self;
-        write!(formatter, "{environment}, with observations of {observation_space} and actions of {action_space}")
     }
 }

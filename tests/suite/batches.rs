@@ -113,7 +113,7 @@ fn largest_wrapped_batch(task: &EnvironmentFactory, wraps: &[Wrap]) -> usize {
 const REPEAT: Wrap = |env| Ok(Box::new(ActionRepeat::new(env, 3)?));
 
 #[test]
-fn wrappers_keep_a_batch_whole_and_change_no_trajectory() {
+fn wrappers_other_than_repeats_keep_a_batch_whole_and_change_no_trajectory() {
     let [cartpole, pendulum, choices] =
         ["CartPole-v1", "Pendulum-v1", "probe/Choices"].map(|name| environments::named(name).unwrap());
     let random: Wrap = |env| Ok(Box::new(RandomActions::new(TimeLimit::new(env, 17), 0.3)?));
@@ -122,9 +122,11 @@ fn wrappers_keep_a_batch_whole_and_change_no_trajectory() {
         let noise = MapObservations::new(env, |seen, random| Ok([seen.to_vec()[0], random.normal()].into()));
         Ok(Box::new(noise.with_space(Space::vector(2))))
     };
-    assert_eq!(largest_wrapped_batch(&cartpole, &[REPEAT]), 5);
-    assert_eq!(largest_wrapped_batch(&cartpole, &[noisy, random, REPEAT, REPEAT]), 5);
-    assert_eq!(largest_wrapped_batch(&pendulum, &[random, REPEAT, rescaled]), 5);
+    assert_eq!(largest_wrapped_batch(&cartpole, &[REPEAT]), 1);
+    assert_eq!(largest_wrapped_batch(&cartpole, &[noisy, random, REPEAT, REPEAT]), 1);
+    assert_eq!(largest_wrapped_batch(&pendulum, &[random, REPEAT, rescaled]), 1);
+    assert_eq!(largest_wrapped_batch(&cartpole, &[noisy, random]), 5);
+    assert_eq!(largest_wrapped_batch(&pendulum, &[random, rescaled]), 5);
     assert_eq!(largest_wrapped_batch(&choices, &[random]), 5);
 }
 
@@ -162,7 +164,7 @@ impl Environment for Alternating {
 }
 
 #[test]
-fn what_cannot_go_around_a_batch_gets_batches_of_one_or_is_refused() {
+fn what_cannot_go_around_a_batch_gets_batches_of_one() {
     let masked =
         |masks_from| EnvironmentFactory::new("Masked", move || Ok(Alternating { steps: 0, masks_from })).unwrap();
     assert_eq!(largest_wrapped_batch(&masked(4), &[REPEAT]), 1);
@@ -171,15 +173,58 @@ fn what_cannot_go_around_a_batch_gets_batches_of_one_or_is_refused() {
     let calls_it: Wrap =
         |mut env| Ok(env.reset(0).map_or(0, |_| 1)).map(|limit| Box::new(TimeLimit::new(env, 9 + limit)) as _);
     assert_eq!(largest_wrapped_batch(&masked(0), &[calls_it]), 1);
+    assert_eq!(largest_wrapped_batch(&masked(70), &[REPEAT]), 1);
+}
 
-    let late = move |count| (0..count).map(|_| masked(70).make()).collect::<Result<_>>().map(Bundle);
-    let late = EnvironmentFactory::batched("Late", late).unwrap().wrap(REPEAT).unwrap();
-    let mut envs = VectorEnvironment::new(&late, 2, 0).unwrap();
-    let error = (0..30).find_map(|_| envs.step([0.into(), 1.into()]).err()).unwrap().to_string();
-    assert!(
-        error.starts_with("environment 0 of Late") && error.ends_with("give every state a mask, the first too"),
-        "{error}"
-    );
+/// Shows how often it has been reset and stepped, and pays 1 for each of an episode's one to seven steps.
+#[derive(Default)]
+struct Tally {
+    counts: [f32; 2],
+    steps_left: u64,
+}
+
+impl Environment for Tally {
+    fn observation_space(&self) -> Space {
+        Space::vector(2)
+    }
+
+    fn action_space(&self) -> Space {
+        Space::discrete(2)
+    }
+
+    fn reset(&mut self, seed: u64) -> Result<State> {
+        self.counts[0] += 1.0;
+        self.steps_left = 1 + seed % 7;
+        Ok(State::first(self.counts))
+    }
+
+    fn step(&mut self, _: &Action) -> Result<State> {
+        self.counts[1] += 1.0;
+        self.steps_left -= 1;
+        Ok(if self.steps_left == 0 { State::terminal } else { State::running }(self.counts, 1.0))
+    }
+}
+
+/// Checks the [`play`] of a task that counts as [`Tally`] does, with a repeat of 3: each environment has had one reset for each episode
+/// and one step for each reward, though some repeats ended while others went on.
+pub fn assert_only_asked_for(transitions: &[environments::Transition]) {
+    let has_reward = |steps: &[environments::Transition], reward| steps.iter().any(|step| step.next.reward == reward);
+    assert!(transitions.chunks(5).any(|steps| has_reward(steps, 1.0) && has_reward(steps, 3.0)));
+    for index in 0..5 {
+        let (mut resets, mut steps) = (0.0, 0.0);
+        for step in transitions[index..].iter().step_by(5) {
+            resets += f32::from(step.state.first);
+            steps += step.next.reward;
+            assert_eq!(step.next.observation.to_vec(), [resets, steps], "environment {index}");
+        }
+    }
+}
+
+#[test]
+fn a_repeat_resets_and_steps_nothing_in_a_batch_that_was_not_asked_for() {
+    let bundle = |count| Ok(Bundle((0..count).map(|_| Box::<Tally>::default() as _).collect()));
+    let task = EnvironmentFactory::batched("Tally", bundle).unwrap().wrap(REPEAT).unwrap();
+    assert_only_asked_for(&play(&task, 1, None).0);
 }
 
 #[derive(Clone, Copy, PartialEq)]

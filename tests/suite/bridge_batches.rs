@@ -6,7 +6,7 @@ use autodidact::environments::{self, Action, EnvironmentFactory, Transition, Vec
 use autodidact::presets::classic_control;
 use autodidact::random::derive_seed;
 
-use crate::batches::play;
+use crate::batches::{assert_only_asked_for, play};
 use crate::shell::Shell;
 use crate::support::{Python, silent};
 
@@ -54,6 +54,16 @@ fn wrapped_environments_share_a_process_and_play_as_they_would_apart() {
         environments::named_with("gymnasium:CartPole-v1", options).unwrap()
     };
     assert!(play(&cartpole(false), 2, Some(33)) == play(&cartpole(true), 1, None));
+}
+
+#[test]
+fn a_repeat_that_ends_early_resets_and_steps_nothing_that_was_not_asked_for() {
+    let Some(_) = Python::with(&["gymnasium"]) else { return };
+    for options in [&["action_repeat=3"][..], &["action_repeat=3", "masks_from=70"]] {
+        for threads in [1, 2] {
+            assert_only_asked_for(&play(&task("Tally-v0", options), threads, None).0);
+        }
+    }
 }
 
 #[test]

@@ -14,7 +14,6 @@ from typing import Any
 import numpy as np
 
 from .._bridge.contract import BridgeError
-from .._bridge.games import GameServer
 from .._bridge.generators import DRAWS, Generators
 from .._bridge.server import OK, WARNING, Server
 from .._bridge.spaces import Pieces
@@ -45,10 +44,9 @@ class Link:
     def __init__(self, new_factory: Callable[[dict[str, Any], int], Any], config: str, count: int) -> None:
         self.active_env = [0]
         self.warnings: list[str] = []
-        self.server: Server | GameServer | None = None
+        self.server: Server | None = None
         active_env, warn = self.active_env, self.warnings.append
-        kind = GameServer if json.loads(config).get("is_game") else Server
-        self.start: Callable[[], Server | GameServer] = lambda: kind(
+        self.start: Callable[[], Server] = lambda: Server(
             new_factory(json.loads(config), count), count, ScopedGenerators, active_env, warn
         )
 
@@ -78,7 +76,7 @@ class Link:
     def close(self) -> None:
         server, self.server = self.server, None
         if server:
-            server.close()
+            server.envs.close()
 
     def __del__(self) -> None:
         self.close()

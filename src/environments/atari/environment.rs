@@ -158,11 +158,7 @@ impl Environment for AtariEnvironment {
             self.serve()?;
         }
         let (observation, reward) = (self.observation(), std::mem::take(&mut self.reward));
-        let state = match (self.emulator.game_over(), self.is_over()) {
-            (true, _) => State::terminal(observation, reward),
-            (false, true) => State::truncated(observation, reward),
-            (false, false) => State::running(observation, reward),
-        };
+        let state = State { done: self.is_over(), ..State::after_step(observation, reward, self.emulator.game_over()) };
         Ok(self.report(state, life_lost))
     }
 

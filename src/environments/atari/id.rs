@@ -1,4 +1,3 @@
-use std::fmt;
 use std::str::FromStr;
 
 use super::{AtariProtocol, FrameSkip};
@@ -37,7 +36,8 @@ const FORMS: [Form; 8] = [
 ];
 
 /// A game and the form of its name, such as `ALE/Breakout-v5`.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, derive_more::Display)]
+#[display("{}{game}{}", form.prefix, form.suffix)]
 pub(crate) struct Id {
     pub game: &'static str,
     form: &'static Form,
@@ -60,8 +60,15 @@ impl Id {
         // At every fourth frame its lasers, which blink, would never be seen.
         let blinks = self.game == "SpaceInvaders" && self.form.suffix.starts_with("Deterministic");
         let frame_skip = if blinks { FrameSkip::Fixed(3) } else { frame_skip };
-        let usual = AtariProtocol { sticky, frame_skip, ..AtariProtocol::default() };
-        if assisted_start { usual } else { AtariProtocol { noop_max: 0, fire_reset: false, ..usual } }
+        let (noop_max, fire_reset) = if assisted_start { (30, true) } else { (0, false) };
+        AtariProtocol {
+            noop_max,
+            fire_reset,
+            sticky,
+            frame_skip,
+            full_action_space: false,
+            max_episode_frames: 108_000,
+        }
     }
 }
 
@@ -78,12 +85,6 @@ impl FromStr for Id {
         let unknown =
             || Error::unknown_or(format!("unknown game `{name}`"), name, Self::all().map(|id| id.to_string()), list);
         Self::parse(name).ok_or_else(unknown)
-    }
-}
-
-impl fmt::Display for Id {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(formatter, "{}{}{}", self.form.prefix, self.game, self.form.suffix)
     }
 }
 
@@ -111,11 +112,8 @@ mod tests {
             let id: Id = typed.parse().unwrap();
             let protocol = id.protocol();
             assert_eq!(id.to_string(), name);
-            assert_eq!(
-                (protocol.sticky, protocol.frame_skip, protocol.noop_max),
-                (sticky, frame_skip, noop_max),
-                "{name}"
-            );
+            let found = (protocol.sticky, protocol.frame_skip, protocol.noop_max);
+            assert_eq!(found, (sticky, frame_skip, noop_max), "{name}");
             assert_eq!(protocol.max_episode_frames, 108_000);
         }
         assert_eq!(atari_games().count(), 104);

@@ -17,11 +17,11 @@ use super::Environment;
 use crate::Result;
 
 #[cfg(feature = "atari")]
-pub(super) fn make(id: Id, protocol: &AtariProtocol) -> Result<Box<dyn Environment + Send>> {
-    Ok(Box::new(environment::AtariEnvironment::new(id, protocol.clone())?))
+pub(super) fn make(id: Id, protocol: AtariProtocol) -> Result<Box<dyn Environment + Send>> {
+    Ok(Box::new(environment::AtariEnvironment::new(id, protocol)?))
 }
 
 #[cfg(not(feature = "atari"))]
-pub(super) fn make(id: Id, _: &AtariProtocol) -> Result<Box<dyn Environment + Send>> {
+pub(super) fn make(id: Id, _: AtariProtocol) -> Result<Box<dyn Environment + Send>> {
     Err(crate::features::ATARI.missing(id))
 }

@@ -4,9 +4,7 @@ use crate::Result;
 use crate::error::ensure_within;
 
 /// The rules under which an Atari game is played. Scores are comparable only under the same rules.
-///
-/// The default is `NoFrameskip-v4` with the usual preprocessing.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct AtariProtocol {
     /// A game starts with 1 to this many frames of doing nothing, chosen by the seed. 0 turns that off.
     pub noop_max: u32,
@@ -24,25 +22,12 @@ pub(crate) struct AtariProtocol {
 
 /// The frames for which an action is held: `4` or `[2, 4]` in text.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(from = "Written", into = "Written")]
+#[serde(untagged, from = "Written")]
 pub(crate) enum FrameSkip {
     /// Always this many.
     Fixed(u32),
     /// From the first number to the second, inclusive, drawn anew for each step.
     Random(u32, u32),
-}
-
-impl Default for AtariProtocol {
-    fn default() -> Self {
-        Self {
-            noop_max: 30,
-            fire_reset: true,
-            sticky: 0.0,
-            frame_skip: FrameSkip::Fixed(4),
-            full_action_space: false,
-            max_episode_frames: 108_000,
-        }
-    }
 }
 
 impl AtariProtocol {
@@ -70,7 +55,7 @@ impl FrameSkip {
     }
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Deserialize)]
 #[serde(untagged, expecting = "expected a count of frames, or the fewest and the most, as in [2, 4]")]
 enum Written {
     Count(u32),
@@ -84,15 +69,6 @@ impl From<Written> for FrameSkip {
         match written {
             Written::Count(frames) | Written::One([frames]) => Self::Fixed(frames),
             Written::Range([fewest, most]) => Self::Random(fewest, most),
-        }
-    }
-}
-
-impl From<FrameSkip> for Written {
-    fn from(skip: FrameSkip) -> Self {
-        match skip {
-            FrameSkip::Fixed(frames) => Self::Count(frames),
-            FrameSkip::Random(fewest, most) => Self::Range([fewest, most]),
         }
     }
 }

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{ActionLog, EnvironmentMonitor, Monitored};
-use crate::environments::{Action, EnvironmentFactory, ObservationView, Space, State};
+use super::{EnvironmentMonitor, Monitored};
+use crate::environments::{Action, EnvironmentFactory, ObservationView, State, Task};
 use crate::error::ensure;
 use crate::random::derive_seed;
 use crate::{Error, ErrorKind, Result};
@@ -24,7 +24,7 @@ pub struct Episode {
 }
 
 pub(crate) struct EpisodeMonitor {
-    spaces: Arc<Spaces>,
+    task: Arc<Task>,
     label: String,
     seed: u64,
     /// Whether the next state must be a first one. Under next-step autoreset an action comes before it, which is no part of the episode.
@@ -33,18 +33,12 @@ pub(crate) struct EpisodeMonitor {
     pub episode: Episode,
 }
 
-struct Spaces {
-    observations: Space,
-    actions: Space,
-}
-
 impl Monitored<EpisodeMonitor> {
     /// Parallel environments of a task, which errors give these `numbers`.
     pub fn environments(factory: &EnvironmentFactory, numbers: std::ops::Range<usize>, threads: usize) -> Result<Self> {
-        let (observations, actions) = (factory.observation_space().clone(), factory.action_space().clone());
-        let (spaces, batch) = (Arc::new(Spaces { observations, actions }), factory.make_batch(numbers.len(), threads));
+        let (task, batch) = (Arc::new(factory.task().clone()), factory.make_batch(numbers.len(), threads));
         Self::new(factory.name(), numbers, batch, |label| EpisodeMonitor {
-            spaces: Arc::clone(&spaces),
+            task: Arc::clone(&task),
             label,
             seed: 0,
             awaits_first: false,
@@ -57,17 +51,17 @@ impl Monitored<EpisodeMonitor> {
 impl EpisodeMonitor {
     /// The entries that a log has for each step.
     pub fn entries_per_step(&self) -> usize {
-        self.spaces.actions.choice_sizes().count() + self.spaces.actions.axes()
+        self.task.action_space.choice_sizes().count() + self.task.action_space.axes()
     }
 
     fn check_form(&self, state: &State) -> Result<()> {
-        self.spaces.observations.check_observation(&state.observation)?;
+        self.task.observation_space.check_observation(&state.observation)?;
         if self.awaits_first {
             ensure!(state.first && !state.done, "`reset` must return a `State::first`");
         } else {
             ensure!(!state.first, "`step` must not return a `State::first`; end the episode and wait for `reset`");
         }
-        self.spaces.actions.check_legal_actions(state)
+        self.task.action_space.check_legal_actions(state)
     }
 
     fn check_finite(&self, state: &State) -> Result<()> {
@@ -76,13 +70,15 @@ impl EpisodeMonitor {
                 return Err(Error::new(ErrorKind::NonFinite, format!("the {name} is {value}")));
             }
         }
-        ObservationView::from(&state.observation).check_finite(&self.spaces.observations)
+        ObservationView::from(&state.observation).check_finite(&self.task.observation_space)
     }
 }
 
 impl EnvironmentMonitor for EpisodeMonitor {
     type Input = Action;
     type Output = State;
+    /// An action is logged as each of its discrete choices, and then the bits of each continuous value.
+    type Entry = u32;
 
     fn begin(&mut self, seed: u64) {
         (self.seed, self.episode, self.awaits_first) = (seed, Episode::default(), true);
@@ -91,7 +87,7 @@ impl EnvironmentMonitor for EpisodeMonitor {
     #[inline]
     fn check_input(&mut self, action: &Action) -> Result<()> {
         self.episode.length += u64::from(!self.awaits_first);
-        self.spaces.actions.check_action(action).map_err(|error| self.locate(error))
+        self.task.action_space.check_action(action).map_err(|error| self.locate(error))
     }
 
     #[inline]
@@ -112,11 +108,6 @@ impl EnvironmentMonitor for EpisodeMonitor {
     fn locate(&self, error: Error) -> Error {
         error.context(format!("{} (seed {}, step {})", self.label, self.seed, self.episode.length))
     }
-}
-
-/// An action is logged as each of its discrete choices, and then the bits of each continuous value.
-impl ActionLog for EpisodeMonitor {
-    type Entry = u32;
 
     fn episode_seed(seed: u64, index: u64, episode: u64) -> u64 {
         match (index, episode) {
@@ -134,7 +125,7 @@ impl ActionLog for EpisodeMonitor {
     }
 
     fn read(&mut self, log: &mut &[u32]) -> Option<Action> {
-        let (space, entries) = (&self.spaces.actions, log.split_off(..self.entries_per_step())?);
+        let (space, entries) = (&self.task.action_space, log.split_off(..self.entries_per_step())?);
         let (choices, axes) = entries.split_at(entries.len() - space.axes());
         Some(space.action(choices.iter().map(|&choice| choice as usize), axes.iter().copied().map(f32::from_bits)))
     }

@@ -3,8 +3,8 @@
 //! | A [`Batch`] | Of |
 //! |---|---|
 //! | [`Workers`], [`Queue`] | environments or games that are values of their own, on one thread or several |
-//! | [`Lockstep`] | a [`BatchEnvironment`]: a user's simulator, or the Python bridge |
-//! | the Python bridge itself | PettingZoo's games |
+//! | `Bridge` | environments or games in Python |
+//! | [`Lockstep`] | a [`BatchEnvironment`] or one of Gymnasium's vector environments, neither of which can step only some |
 //! | `WrappedBatch` | another batch, with a wrapper around each of its environments |
 //!
 //! [`Monitored`] checks and scores any of them, and [`Resumable`] adds seeds and a log of actions to that.
@@ -23,9 +23,9 @@ pub use episode_monitor::Episode;
 pub(crate) use episode_monitor::EpisodeMonitor;
 pub(super) use lockstep::Lockstep;
 pub(crate) use monitored::{EnvironmentMonitor, Monitored};
-pub(super) use resumable::{ActionLog, Parameters, Resumable, SavedEpisode};
+pub(super) use resumable::{Parameters, Resumable, SavedEpisode};
 pub use simulator::BatchEnvironment;
-pub(super) use simulator::Single;
+pub(super) use simulator::{Simulator, Single};
 pub(super) use workers::{Queue, Workers};
 
 use super::environment::no_parameter;

@@ -4,10 +4,14 @@ use super::{Batch, BatchResult, Failure};
 use crate::environments::Image;
 use crate::{Error, Result};
 
-/// Checks and scores the episodes of one environment or one game.
+/// Checks, scores and logs the episodes of one environment or one game. Stored runs depend on its seeds and its log.
 pub(crate) trait EnvironmentMonitor {
     type Input;
     type Output;
+    type Entry;
+
+    /// The seed of an environment's episode. Both count from 0.
+    fn episode_seed(seed: u64, index: u64, episode: u64) -> u64;
 
     /// Starts an episode, whose first output comes next.
     fn begin(&mut self, seed: u64);
@@ -21,6 +25,11 @@ pub(crate) trait EnvironmentMonitor {
 
     /// Adds the environment, the seed and the step to an error.
     fn locate(&self, error: Error) -> Error;
+
+    fn write(&self, input: &Self::Input, log: &mut Vec<Self::Entry>);
+
+    /// Takes the next input off the front of a log, unless the episode as it now stands cannot take that.
+    fn read(&mut self, log: &mut &[Self::Entry]) -> Option<Self::Input>;
 }
 
 /// A batch with a monitor for each of its environments.

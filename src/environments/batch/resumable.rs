@@ -9,19 +9,6 @@ use crate::Result;
 /// The values for [`set_parameter`](crate::environments::Environment::set_parameter), by name.
 pub(crate) type Parameters = BTreeMap<String, f64>;
 
-/// How a monitor's episodes are seeded and logged. Stored runs depend on both.
-pub(crate) trait ActionLog: EnvironmentMonitor {
-    type Entry;
-
-    /// The seed of an environment's episode. Both count from 0.
-    fn episode_seed(seed: u64, index: u64, episode: u64) -> u64;
-
-    fn write(&self, input: &Self::Input, log: &mut Vec<Self::Entry>);
-
-    /// Takes the next input off the front of a log, unless the episode as it now stands cannot take that.
-    fn read(&mut self, log: &mut &[Self::Entry]) -> Option<Self::Input>;
-}
-
 /// All that an environment's present episode follows from.
 pub(crate) struct EpisodeLog<E> {
     /// The episodes that have been begun.
@@ -40,7 +27,7 @@ pub(crate) struct SavedEpisode<'a, E> {
     pub delay: u64,
 }
 
-pub(crate) struct Resumable<M: ActionLog> {
+pub(crate) struct Resumable<M: EnvironmentMonitor> {
     pub batch: Monitored<M>,
     seed: u64,
     pub logs: Vec<EpisodeLog<M::Entry>>,
@@ -48,7 +35,7 @@ pub(crate) struct Resumable<M: ActionLog> {
     pub parameters: Arc<Parameters>,
 }
 
-impl<M: ActionLog> Resumable<M> {
+impl<M: EnvironmentMonitor> Resumable<M> {
     /// No episode is under way at first.
     pub fn new(batch: Monitored<M>, seed: u64) -> Self {
         let parameters = Arc::<Parameters>::default();

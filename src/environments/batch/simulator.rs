@@ -2,6 +2,8 @@
 
 use ndarray::ArrayView2;
 
+use super::separate::{restore, save};
+use super::{Batch, BatchResult, Failure, at, without_panic};
 use crate::checkpoint::Checkpoint;
 use crate::environments::environment::{no_goals, no_parameter, no_pictures};
 use crate::environments::{Action, Environment, GoalOutcome, Image, Space, State};
@@ -105,10 +107,53 @@ pub trait BatchEnvironment {
     }
 }
 
-pub(super) fn check_count(method: &str, states: &[State], count: usize) -> Result<()> {
+fn check_count(method: &str, states: &[State], count: usize) -> Result<()> {
     match states.len() {
         given if given == count => Ok(()),
         given => Err(Error::environment(format!("`{method}` gave {given} states for a batch of {count}"))),
+    }
+}
+
+/// A simulator, as a batch for [`Lockstep`](super::Lockstep) to step whole.
+pub(crate) struct Simulator<B>(pub B);
+
+impl<B: BatchEnvironment> Simulator<B> {
+    fn call<T>(&mut self, call: impl FnOnce(&mut B) -> Result<T>) -> BatchResult<T> {
+        without_panic(|| call(&mut self.0)).map_err(|error| Failure { index: self.0.failed_env(), error })
+    }
+}
+
+impl<B: BatchEnvironment> Batch for Simulator<B> {
+    fn reset(&mut self, seeds: &[(usize, u64)], states: &mut Vec<State>) -> BatchResult<()> {
+        self.call(|simulator| simulator.reset(seeds, states).and_then(|()| check_count("reset", states, seeds.len())))
+    }
+
+    fn step(&mut self, _: &[usize], actions: &[Action], states: &mut Vec<State>) -> BatchResult<()> {
+        self.call(|simulator| simulator.step(actions, states).and_then(|()| check_count("step", states, actions.len())))
+    }
+
+    fn render(&mut self, index: usize) -> BatchResult<Image> {
+        self.call(|simulator| simulator.render(index))
+    }
+
+    fn set_parameter(&mut self, index: usize, name: &str, value: f64) -> BatchResult<()> {
+        at(index, || self.0.set_parameter(index, name, value))
+    }
+
+    fn resets_on_next_step(&self) -> bool {
+        self.0.resets_on_next_step()
+    }
+
+    fn save(&mut self, count: usize) -> BatchResult<Vec<Option<Vec<u8>>>> {
+        let whole = self.call(|simulator| save(simulator.saved_state()))?;
+        let mut snapshots = vec![whole.as_ref().map(|_| Vec::new()); count];
+        snapshots[0] = whole;
+        Ok(snapshots)
+    }
+
+    fn restore(&mut self, snapshots: &[Vec<u8>]) -> BatchResult<Vec<bool>> {
+        let is_restored = self.call(|simulator| restore(simulator.saved_state(), &snapshots[0]))?;
+        Ok(vec![is_restored; snapshots.len()])
     }
 }
 

@@ -9,7 +9,7 @@ use std::f64::consts::{PI, TAU};
 
 pub(super) use acrobot::Acrobot;
 pub(super) use cartpole::CartPole;
-pub(super) use mountain_car::{ContinuousMountainCar, MountainCar};
+pub(super) use mountain_car::MountainCar;
 pub(super) use pendulum::Pendulum;
 
 /// Wraps an angle to between −π and π.

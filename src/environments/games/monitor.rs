@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use super::{Game, Moves, Turn};
-use crate::environments::batch::ActionLog;
 use crate::environments::{Action, EnvironmentMonitor, Episode, ObservationView, State};
 use crate::error::ensure;
 use crate::random::derive_seed;
@@ -65,8 +64,8 @@ impl GameMonitor {
         let (seat, own) = (&self.game.players[player], &mut self.players[player]);
         let (space, state) = (&seat.task.action_space, own.state.take());
         let checked = space.check_action(&action).and_then(|()| {
-            let is_allpending_reward = state.is_some_and(|state| space.allows(&state, &action));
-            ensure!(is_allpending_reward, "the move {action} is one that the action mask forbids");
+            let is_allowed = state.is_some_and(|state| space.allows(&state, &action));
+            ensure!(is_allowed, "the move {action} is one that the action mask forbids");
             Ok(())
         });
         own.episode.length += 1;
@@ -134,6 +133,8 @@ impl GameMonitor {
 impl EnvironmentMonitor for GameMonitor {
     type Input = Moves;
     type Output = Turn;
+    /// A log has no players, since the game says whose each move is.
+    type Entry = Action;
 
     fn begin(&mut self, seed: u64) {
         (self.seed, self.turns, self.awaits_first) = (seed, 0, true);
@@ -161,11 +162,6 @@ impl EnvironmentMonitor for GameMonitor {
     fn locate(&self, error: Error) -> Error {
         error.context(format!("{} (seed {}, turn {})", self.label, self.seed, self.turns))
     }
-}
-
-/// A log has no players, since the game says whose each move is.
-impl ActionLog for GameMonitor {
-    type Entry = Action;
 
     fn episode_seed(seed: u64, slot: u64, game: u64) -> u64 {
         derive_seed(derive_seed(seed, "table", slot), "game", game + 1)

@@ -1,4 +1,4 @@
-//! Requests to a worker whose environment is made, and its replies.
+//! Requests to a worker whose environments are made, and its replies.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -8,28 +8,27 @@ use std::sync::atomic::Ordering::Relaxed;
 use ndarray::ArrayView2;
 
 use super::protocol::{Body, Description, Inspection, Link, garbled, write_actions};
-use crate::environments::{Action, GoalOutcome, Image, State, Turn};
+use crate::environments::games::Moves;
+use crate::environments::{Action, Environment, GoalOutcome, Image, Space, State, Turn};
 use crate::error::warn;
 use crate::{Error, ErrorKind, Result};
 
 pub(super) struct Connection {
-    link: Box<dyn Link>,
+    pub link: Box<dyn Link>,
     request: Vec<u8>,
     pub description: Description,
+    /// Its environments, among all that the task's workers have.
+    pub share: Range<usize>,
     bounds_warning: Arc<BoundsWarning>,
 }
 
 /// Warns of observations outside their space, once for all of a task's parallel environments.
 pub(super) struct BoundsWarning {
-    task: String,
-    has_warned: AtomicBool,
+    pub task: String,
+    pub has_warned: AtomicBool,
 }
 
 impl BoundsWarning {
-    pub fn new(task: &str) -> Arc<Self> {
-        Arc::new(Self { task: task.to_owned(), has_warned: AtomicBool::new(false) })
-    }
-
     fn warn(&self, find: impl FnOnce() -> Option<String>) {
         if !self.has_warned.load(Relaxed)
             && let Some(excess) = find()
@@ -40,71 +39,97 @@ impl BoundsWarning {
     }
 }
 
-impl Connection {
-    pub fn open(mut link: Box<dyn Link>, bounds_warning: Arc<BoundsWarning>) -> Result<Self> {
-        let json = receive_whole(&mut *link, &bounds_warning)?;
-        let description = serde_json::from_slice(&json).map_err(|cause| garbled().context(cause))?;
-        Ok(Self { link, request: Vec::new(), description, bounds_warning })
+/// What a worker answers a reset or a step with: an environment's state, or a game's turn.
+pub(super) trait Output: Sized {
+    type Input;
+
+    fn actions(input: &Self::Input) -> impl Iterator<Item = &Action>;
+
+    fn read(body: &mut Body, description: &Description, bounds_warning: &BoundsWarning) -> Result<Self>;
+}
+
+impl Output for State {
+    type Input = Action;
+
+    fn actions(action: &Action) -> impl Iterator<Item = &Action> {
+        std::iter::once(action)
     }
 
-    /// Sends the seeds of the environments in this worker's `share`, and says whether there were any.
-    pub fn send_reset(&mut self, seeds: &[(usize, u64)], share: Range<usize>) -> bool {
+    fn read(body: &mut Body, Description { spaces, .. }: &Description, bounds_warning: &BoundsWarning) -> Result<Self> {
+        let state = body.state(&spaces.observations, spaces.actions.flags())?;
+        bounds_warning.warn(|| spaces.observations.find_excess(&state.observation));
+        Ok(state)
+    }
+}
+
+impl Output for Turn {
+    type Input = Moves;
+
+    fn actions(moves: &Moves) -> impl Iterator<Item = &Action> {
+        moves.iter().map(|(_, action)| action)
+    }
+
+    fn read(body: &mut Body, description: &Description, _: &BoundsWarning) -> Result<Self> {
+        let mut turn = Self::new();
+        for _ in 0..body.read::<u32>()? {
+            let player = body.read::<u32>()? as usize;
+            let (_, spaces) =
+                description.game.as_ref().and_then(|game| game.players.get(player)).ok_or_else(garbled)?;
+            turn = turn.show(player, body.state(&spaces.observations, spaces.actions.flags())?);
+        }
+        Ok(turn)
+    }
+}
+
+impl Connection {
+    pub fn open(mut link: Box<dyn Link>, share: Range<usize>, bounds_warning: Arc<BoundsWarning>) -> Result<Self> {
+        let json = receive_whole(&mut *link, &bounds_warning)?;
+        let description = serde_json::from_slice(&json).map_err(|cause| garbled().context(cause))?;
+        Ok(Self { link, request: Vec::new(), description, share, bounds_warning })
+    }
+
+    /// Sends the seeds of its own environments, and says whether there were any.
+    pub fn send_reset(&mut self, seeds: &[(usize, u64)]) -> bool {
         // Many environments hand their seed to `numpy.random.seed` or to C, which take only 32 bits.
-        let own = seeds.iter().filter(|(env, _)| share.contains(env));
-        let own = Vec::from_iter(own.map(|&(env, seed)| [(env - share.start) as u64, seed % (1 << 32)]));
+        let own = seeds.iter().filter(|(env, _)| self.share.contains(env));
+        let own = Vec::from_iter(own.map(|&(env, seed)| [(env - self.share.start) as u64, seed % (1 << 32)]));
         if !own.is_empty() {
             self.link.send(b'r', bytemuck::cast_slice(&own));
         }
         !own.is_empty()
     }
 
-    /// Sends the moves of the games in this worker's `share`, and says whether there were any.
-    pub fn send_moves(&mut self, moves: &[(usize, &[(usize, Action)])], share: Range<usize>) -> bool {
+    /// Sends the inputs of its own environments, and says whether there were any.
+    pub fn send_step<O: Output>(&mut self, indices: &[usize], inputs: &[O::Input]) -> bool {
+        let [start, end] = [self.share.start, self.share.end].map(|edge| indices.partition_point(|&env| env < edge));
+        if start == end {
+            return false;
+        }
+        let is_whole = end - start == self.share.len();
         self.request.clear();
-        for (env, moves) in moves.iter().filter(|(env, _)| share.contains(env)) {
-            self.request.extend(((env - share.start) as u64).to_ne_bytes());
-            moves.iter().for_each(|(_, action)| write_actions(std::slice::from_ref(action), &mut self.request));
+        if !is_whole {
+            let numbers = [end - start].into_iter().chain(indices[start..end].iter().map(|env| env - self.share.start));
+            self.request.extend(numbers.flat_map(|number| (number as u64).to_ne_bytes()));
         }
-        if !self.request.is_empty() {
-            self.link.send(b's', &self.request);
-        }
-        !self.request.is_empty()
+        write_actions(inputs[start..end].iter().flat_map(O::actions), &mut self.request);
+        self.link.send(if is_whole { b's' } else { b'o' }, &self.request);
+        true
     }
 
-    pub fn receive_turns(&mut self, turns: &mut Vec<Turn>) -> Result<()> {
-        let players = &self.description.game.as_ref().ok_or_else(garbled)?.players;
+    pub fn receive<O: Output>(&mut self, mut take: impl FnMut(O)) -> Result<()> {
         receive(&mut *self.link, &self.bounds_warning, |pieces| {
             let mut body = Body::new(pieces);
             while !body.is_empty() {
-                let mut turn = Turn::new();
-                for _ in 0..body.read::<u32>()? {
-                    let player = body.read::<u32>()? as usize;
-                    let (_, spaces) = players.get(player).ok_or_else(garbled)?;
-                    turn = turn.show(player, body.state(&spaces.observations, spaces.actions.flags())?);
-                }
-                turns.push(turn);
+                take(O::read(&mut body, &self.description, &self.bounds_warning)?);
             }
             Ok(())
         })
     }
 
-    pub fn send_step(&mut self, actions: &[Action]) {
-        self.request.clear();
-        write_actions(actions, &mut self.request);
-        self.link.send(b's', &self.request);
-    }
-
-    pub fn receive_states(&mut self, states: &mut Vec<State>) -> Result<()> {
-        let (spaces, bounds_warning) = (&self.description.spaces, &self.bounds_warning);
-        receive(&mut *self.link, bounds_warning, |pieces| {
-            let mut body = Body::new(pieces);
-            while !body.is_empty() {
-                let state = body.state(&spaces.observations, spaces.actions.flags())?;
-                bounds_warning.warn(|| spaces.observations.find_excess(&state.observation));
-                states.push(state);
-            }
-            Ok(())
-        })
+    fn receive_state(&mut self) -> Result<State> {
+        let mut only = None;
+        self.receive(|state| only = Some(state))?;
+        only.ok_or_else(garbled)
     }
 
     fn request(&mut self, letter: u8, body: &[u8]) -> Result<Vec<u8>> {
@@ -116,15 +141,65 @@ impl Connection {
         serde_json::from_slice(&self.request(b'i', &[])?).map_err(|cause| garbled().context(cause))
     }
 
-    pub fn request_goal_outcomes(&mut self, goals: [ArrayView2<f32>; 2], infos: &[&[u8]]) -> Result<Vec<GoalOutcome>> {
+    pub fn send_parameter(&mut self, env: usize, name: &str, value: f64) -> Result<()> {
+        let index = (env - self.share.start) as u64;
+        self.request(b'v', &[&index.to_ne_bytes(), &value.to_ne_bytes(), name.as_bytes()].concat()).map(drop)
+    }
+
+    pub fn request_picture(&mut self, env: usize) -> Result<Image> {
+        let mut reply = self.request(b'p', &((env - self.share.start) as u64).to_ne_bytes())?;
+        let [width, height]: [u32; 2] = Body::new(&[&reply]).read()?;
+        Image::new(width as usize, height as usize, reply.split_off(size_of::<[u32; 2]>()))
+    }
+}
+
+/// A worker that has one environment.
+impl Environment for Connection {
+    fn observation_space(&self) -> Space {
+        self.description.spaces.observations.clone()
+    }
+
+    fn action_space(&self) -> Space {
+        self.description.spaces.actions.clone()
+    }
+
+    fn reset(&mut self, seed: u64) -> Result<State> {
+        self.send_reset(&[(0, seed)]);
+        self.receive_state()
+    }
+
+    fn step(&mut self, action: &Action) -> Result<State> {
+        self.description.spaces.actions.check_action(action)?;
+        self.send_step::<State>(&[0], std::slice::from_ref(action));
+        self.receive_state()
+    }
+
+    fn render(&mut self) -> Result<Image> {
+        self.request_picture(0)
+    }
+
+    fn set_parameter(&mut self, name: &str, value: f64) -> Result<()> {
+        self.send_parameter(0, name, value)
+    }
+
+    fn goal_rewards(&mut self, achieved: ArrayView2<f32>, desired: ArrayView2<f32>) -> Result<Vec<f32>> {
+        Ok(self.goal_outcomes(achieved, desired, &[])?.iter().map(|outcome| outcome.reward).collect())
+    }
+
+    fn goal_outcomes(
+        &mut self,
+        achieved: ArrayView2<f32>,
+        desired: ArrayView2<f32>,
+        infos: &[&[u8]],
+    ) -> Result<Vec<GoalOutcome>> {
         if !self.description.rewards_goals {
             return Err(Error::new(ErrorKind::Unavailable, "this environment has no `compute_reward` for its goals"));
         }
-        let rows = goals[0].nrows();
+        let rows = achieved.nrows();
         if rows == 0 {
             return Ok(Vec::new());
         }
-        let values = Vec::from_iter(goals.iter().flatten().copied());
+        let values = Vec::from_iter(achieved.iter().chain(&desired).copied());
         let info = |row: usize| infos.get(row).copied().filter(|info| !info.is_empty()).unwrap_or(b"null");
         let infos = Vec::from_iter((0..rows).map(info)).join(&b',');
         let request: [&[u8]; 5] = [&(rows as u32).to_ne_bytes(), bytemuck::cast_slice(&values), b"[", &infos, b"]"];
@@ -133,20 +208,6 @@ impl Connection {
         let outcome =
             |(row, &reward)| GoalOutcome::new(f32::from_ne_bytes(reward), ends.get(row).map(|&end: &u8| end != 0));
         Ok(rewards.as_chunks().0.iter().enumerate().map(outcome).collect())
-    }
-
-    pub fn set_parameter(&mut self, env: usize, name: &str, value: f64) -> Result<()> {
-        self.request(b'v', &[&(env as u64).to_ne_bytes(), &value.to_ne_bytes(), name.as_bytes()].concat()).map(drop)
-    }
-
-    pub fn request_picture(&mut self, env: usize) -> Result<Image> {
-        let mut reply = self.request(b'p', &(env as u64).to_ne_bytes())?;
-        let [width, height]: [u32; 2] = Body::new(&[&reply]).read()?;
-        Image::new(width as usize, height as usize, reply.split_off(size_of::<[u32; 2]>()))
-    }
-
-    pub fn busy_env(&self) -> Option<usize> {
-        self.link.busy_env()
     }
 }
 

@@ -52,7 +52,7 @@ pub(super) struct Worker {
 
 impl Worker {
     pub fn start(arguments: &[&str]) -> Result<Self> {
-        let python = super::python();
+        let python = crate::environments::python();
         let status = NamedTempFile::new().and_then(|status| status.as_file().set_len(EXCEPTION_START).map(|()| status));
         let status = status.map_err(|cause| Error::io("write in", &std::env::temp_dir(), cause))?;
         let command = launch::command(&python, arguments, status.path());

@@ -8,6 +8,7 @@
 //! | `i`nspect | nothing | an [`Inspection`], as JSON, once the checks before training have passed |
 //! | `r`eset | some environments, each with its seed, `u64` | a state for each |
 //! | `s`tep | for every environment, each choice, `u64`, and then each value, `f32` | a state for each |
+//! | step `o`nly some | their number, and each one's index, `u64`; then their actions, as in a step | a state for each of those |
 //! | `g`oals | their number, `u32`; the achieved goals, then the desired, `f32`; a JSON list of `info`s | a reward for each, `f32`; then, if the task can say, a byte for whether each terminates |
 //! | `v`alue | the environment, `u64`; a parameter's value, `f64`; its name | nothing |
 //! | `p`icture | the environment, `u64` | width and height, `u32`; RGB bytes |
@@ -18,7 +19,7 @@
 //! `info` as JSON, for hindsight. A reply whose letter is `w` is a warning, and the true
 //! one follows. Any other but `k` is an error. The body of either is the message.
 //!
-//! In a game, a step is for some environments: each one's number, `u64`, and then the actions of those who are to move. In place of a
+//! In a game, a step has the actions of all who are to move. In place of a
 //! state comes a turn: the number of its states, `u32`, and before each state its player, `u32`.
 
 use bytemuck::AnyBitPattern;
@@ -53,7 +54,6 @@ pub(super) struct Description {
     /// Whether it runs one of Gymnasium's vector environments.
     pub is_vector: bool,
     pub resets_on_next_step: bool,
-    #[serde(default)]
     pub game: Option<WrittenGame>,
 }
 
@@ -112,7 +112,7 @@ impl From<WrittenSpace> for Space {
     }
 }
 
-pub(crate) fn write_actions(actions: &[Action], body: &mut Vec<u8>) {
+pub(crate) fn write_actions<'a>(actions: impl IntoIterator<Item = &'a Action>, body: &mut Vec<u8>) {
     for action in actions {
         body.extend(action.choices().iter().flat_map(|&choice| (choice as u64).to_ne_bytes()));
         body.extend(bytemuck::cast_slice(action.axes()));

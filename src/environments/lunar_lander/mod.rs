@@ -13,17 +13,14 @@ use crate::random::Random;
 const MAIN_POWER: f64 = 13.0;
 const SIDE_POWER: f64 = 0.6;
 
+/// By default it does nothing, or fires the left, the main or the right engine.
+#[derive(Default)]
 pub(super) struct LunarLander {
     continuous: bool,
     flight: Option<Flight>,
 }
 
 impl LunarLander {
-    /// Does nothing, or fires the left, the main or the right engine.
-    pub fn discrete() -> Self {
-        Self { continuous: false, flight: None }
-    }
-
     /// Sets the main throttle and the side throttle.
     pub fn continuous() -> Self {
         Self { continuous: true, flight: None }

@@ -2,8 +2,7 @@ mod actions;
 mod huge_bounds;
 mod parts;
 
-use std::fmt;
-
+use derive_more::Display;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::huge_bounds::is_unbounded;
@@ -30,24 +29,20 @@ pub(crate) const SEAT_PART: &str = "(seat)";
 /// assert_eq!(Space::discrete(4).choices(), Some(4));
 /// assert_eq!(Space::bytes(&[1, 84, 84]).to_string(), "u8 (1, 84, 84)");
 /// ```
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, Display)]
 pub struct Space(Kind);
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, Display)]
 #[serde(tag = "kind", rename_all = "lowercase")]
 enum Kind {
-    Discrete {
-        choices: usize,
-    },
+    #[display("discrete ({choices})")]
+    Discrete { choices: usize },
     /// A bound that is the same for every value is kept once.
-    Floats {
-        shape: Shape,
-        low: Vec<f32>,
-        high: Vec<f32>,
-    },
-    Bytes {
-        shape: Shape,
-    },
+    #[display("{}", ElementType::F32.describe(shape))]
+    Floats { shape: Shape, low: Vec<f32>, high: Vec<f32> },
+    #[display("{}", ElementType::U8.describe(shape))]
+    Bytes { shape: Shape },
+    #[display("{_0}")]
     Parts(Parts),
 }
 
@@ -93,7 +88,7 @@ impl Space {
         match &self.0 {
             Kind::Discrete { .. } => &[],
             Kind::Floats { shape, .. } | Kind::Bytes { shape } => shape,
-            Kind::Parts(parts) => parts.shape(),
+            Kind::Parts(parts) => &parts.shape,
         }
     }
 
@@ -171,7 +166,7 @@ impl Space {
         match &self.0 {
             Kind::Discrete { .. } | Kind::Floats { .. } => ElementType::F32,
             Kind::Bytes { .. } => ElementType::U8,
-            Kind::Parts(parts) => parts.element(),
+            Kind::Parts(parts) => parts.element,
         }
     }
 
@@ -228,15 +223,5 @@ impl Space {
             }
         }
         Ok(())
-    }
-}
-
-impl fmt::Display for Space {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match &self.0 {
-            Kind::Discrete { choices } => write!(formatter, "discrete ({choices})"),
-            Kind::Parts(parts) => parts.fmt(formatter),
-            Kind::Floats { .. } | Kind::Bytes { .. } => formatter.write_str(&self.element().describe(self.shape())),
-        }
     }
 }

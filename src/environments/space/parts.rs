@@ -44,15 +44,18 @@ impl Part {
 /// An observation is `frames` frames, one after another, and each holds every part in order. If any part is bytes, the
 /// observation is bytes, and floats are packed in it as they lie in memory.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(from = "Written", into = "Written")]
+#[serde(from = "Written")]
 pub(super) struct Parts {
     parts: Vec<Part>,
+    #[serde(skip)]
     frames: usize,
-    element: ElementType,
-    shape: [usize; 1],
+    #[serde(skip)]
+    pub element: ElementType,
+    #[serde(skip)]
+    pub shape: [usize; 1],
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Deserialize)]
 struct Written {
     parts: Vec<Part>,
 }
@@ -60,12 +63,6 @@ struct Written {
 impl From<Written> for Parts {
     fn from(written: Written) -> Self {
         Self::new(written.parts.into_iter().map(|part| (part.name, part.space)), 1)
-    }
-}
-
-impl From<Parts> for Written {
-    fn from(Parts { parts, .. }: Parts) -> Self {
-        Self { parts }
     }
 }
 
@@ -87,14 +84,6 @@ impl Parts {
         let has_bytes = parts.iter().any(|part| part.space.element() == ElementType::U8);
         let element = if has_bytes { ElementType::U8 } else { ElementType::F32 };
         Self { parts, frames, element, shape: [end.saturating_mul(frames) / element.bytes()] }
-    }
-
-    pub fn element(&self) -> ElementType {
-        self.element
-    }
-
-    pub fn shape(&self) -> &[usize] {
-        &self.shape
     }
 
     pub fn validate(&self) -> Result<()> {

@@ -28,6 +28,8 @@ use crate::error::{ensure, ensure_within};
 /// # Ok::<(), autodidact::Error>(())
 /// ```
 #[doc(alias("VecEnv", "VectorEnv"))]
+#[derive(derive_more::Debug)]
+#[debug("VectorEnvironment {{ environments: {}, .. }}", states.len())]
 pub struct VectorEnvironment {
     envs: Resumable<EpisodeMonitor>,
     /// The index of every environment.
@@ -88,17 +90,12 @@ impl VectorEnvironment {
 
     /// Takes one action in each environment.
     pub fn step(&mut self, actions: impl AsRef<[Action]>) -> Result<&Transitions> {
-        let actions = actions.as_ref();
+        let (actions, count) = (actions.as_ref(), self.states.len());
         ensure!(
             !self.has_failed,
             "one of the parallel environments has failed, so they are out of step; make them anew"
         );
-        ensure!(
-            actions.len() == self.states.len(),
-            "{} environments were given {} actions",
-            self.states.len(),
-            actions.len()
-        );
+        ensure!(actions.len() == count, "{count} environments were given {} actions", actions.len());
         self.transitions.clear();
         self.finished.clear();
         self.has_failed = true;
@@ -179,11 +176,5 @@ impl VectorEnvironment {
     /// How many environments had to start a new episode when they were restored from a checkpoint.
     pub fn restarted(&self) -> usize {
         self.restarted
-    }
-}
-
-impl std::fmt::Debug for VectorEnvironment {
-    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        formatter.debug_struct("VectorEnvironment").field("environments", &self.states.len()).finish_non_exhaustive()
     }
 }

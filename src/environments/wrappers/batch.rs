@@ -4,58 +4,58 @@ use std::sync::Arc;
 
 use super::Wrapper;
 use crate::environments::batch::{Batch, BatchResult, at, without_panic};
-use crate::environments::factory::MakeBatch;
 use crate::environments::{Action, Environment, Image, Space, State, Task};
-use crate::random::Random;
 use crate::{Error, Result};
-
-/// The steps of random play in which a task must show an action mask, to be taken for one that has masks.
-const MASK_PROBE_STEPS: usize = 20;
 
 /// Puts wrappers around an environment.
 pub(crate) type Wrap = dyn Fn(Box<dyn Environment>) -> Result<Box<dyn Environment>> + Send + Sync;
 
-/// Makes batches of `task` with `wrap` around each environment, if that can be done. `sample` is one such environment.
-pub(crate) fn around_batch(
-    make: Arc<MakeBatch>,
-    task: &Task,
-    wrap: Arc<Wrap>,
-    sample: &mut impl Environment,
-) -> Option<Arc<MakeBatch>> {
-    let spaces = [task.observation_space.clone(), task.action_space.clone()];
-    let stack = move || {
-        without_panic(|| wrap(Box::new(StandIn { spaces: spaces.clone(), was_called: false }))).ok()?.into_wrappers()
-    };
-    // A mask can end a repeat in mid-episode, and an environment of a simulator that steps them all cannot wait for the others.
-    if stack()?.iter().any(|wrapper| wrapper.repeats()) && without_panic(|| shows_masks(sample)).unwrap_or(true) {
-        return None;
-    }
-    Some(Arc::new(move |count, threads| {
-        let unlike = || Error::invalid("its instances have different wrappers; give them all the same");
-        let mut stacks =
-            (0..count).map(|_| stack().map(Vec::into_iter)).collect::<Option<Vec<_>>>().ok_or_else(unlike)?;
-        let mut batch = make(count, threads)?;
-        while stacks.iter().any(|stack| stack.len() > 0) {
-            let wrappers = stacks.iter_mut().map(Iterator::next).collect::<Option<_>>().ok_or_else(unlike)?;
-            batch = Box::new(WrappedBatch { inner: batch, wrappers, inner_states: Vec::new() });
-        }
-        Ok(batch)
-    }))
+/// It is given the number of environments, and the threads or processes that they may use.
+pub(crate) type MakeBatch<I = Action, O = State> =
+    dyn Fn(usize, usize) -> BatchResult<Box<dyn Batch<I, O>>> + Send + Sync;
+
+/// Makes a task's parallel environments together.
+#[derive(Clone)]
+pub(crate) struct BatchFactory {
+    pub make: Arc<MakeBatch>,
+    pub takes: BatchWrappers,
 }
 
-fn shows_masks(sample: &mut impl Environment) -> Result<bool> {
-    let (space, mut random) = (sample.action_space(), Random::new(0));
-    if space.flags() == 0 {
-        return Ok(false);
+/// The wrappers that can go around a batch. Any other goes around each of as many single environments.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum BatchWrappers {
+    None,
+    /// A repeat can end early in one environment, which must then wait while the others step.
+    WithoutRepeats,
+    All,
+}
+
+impl BatchFactory {
+    /// Makes batches of `task` with `wrap` around each environment, if that can be done.
+    pub fn wrapped(self, task: &Task, wrap: Arc<Wrap>) -> Option<Self> {
+        let spaces = [task.observation_space.clone(), task.action_space.clone()];
+        let stack = move || {
+            let stand_in = Box::new(StandIn { spaces: spaces.clone(), was_called: false });
+            without_panic(|| wrap(stand_in)).ok()?.into_wrappers()
+        };
+        match self.takes {
+            BatchWrappers::None => return None,
+            BatchWrappers::WithoutRepeats if stack()?.iter().any(|wrapper| wrapper.repeats()) => return None,
+            _ => stack()?,
+        };
+        let make = move |count, threads| {
+            let unlike = || Error::invalid("its instances have different wrappers; give them all the same");
+            let mut stacks =
+                (0..count).map(|_| stack().map(Vec::into_iter)).collect::<Option<Vec<_>>>().ok_or_else(unlike)?;
+            let mut batch = (self.make)(count, threads)?;
+            while stacks.iter().any(|stack| stack.len() > 0) {
+                let wrappers = stacks.iter_mut().map(Iterator::next).collect::<Option<_>>().ok_or_else(unlike)?;
+                batch = Box::new(WrappedBatch { inner: batch, wrappers, inner_states: Vec::new() });
+            }
+            Ok(batch)
+        };
+        Some(Self { make: Arc::new(make), takes: self.takes })
     }
-    let mut state = sample.reset(0)?;
-    for _ in 0..MASK_PROBE_STEPS {
-        if state.done || state.legal_actions.is_some() {
-            break;
-        }
-        state = sample.step(&space.sample(&mut random))?;
-    }
-    Ok(state.legal_actions.is_some())
 }
 
 /// Has a batch's spaces, for wrappers to be made around.

@@ -36,8 +36,9 @@ impl<E: Environment, F: FnMut(Observation, &mut Random) -> Result<Observation>> 
     }
 }
 
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
 pub struct Map<F> {
+    #[debug(skip)]
     function: F,
     space: Space,
     random: Random,
@@ -70,11 +71,5 @@ impl<F: FnMut(Observation, &mut Random) -> Result<Observation>> Wrapper for Map<
 impl<F> Checkpoint for Map<F> {
     fn checkpoint(&mut self, archive: &mut Archive) -> Result<()> {
         archive.child("random", &mut self.random)
-    }
-}
-
-impl<F> std::fmt::Debug for Map<F> {
-    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        formatter.debug_struct("Map").finish_non_exhaustive()
     }
 }

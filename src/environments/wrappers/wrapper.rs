@@ -55,8 +55,9 @@ pub trait Wrapper {
 }
 
 /// An environment inside one of this module's wrappers, each of which is an alias of this type.
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
 pub struct Wrapped<E, W> {
+    #[debug(skip)]
     pub(super) inner: E,
     pub(super) wrapper: W,
 }
@@ -135,11 +136,5 @@ impl<E: Environment, W: Wrapper> Checkpoint for Wrapped<E, W> {
             own.checkpoint(archive)?;
         }
         self.inner.saved_state().map_or(Ok(()), |inner| archive.child("inner", inner))
-    }
-}
-
-impl<E, W: std::fmt::Debug> std::fmt::Debug for Wrapped<E, W> {
-    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        formatter.debug_struct("Wrapped").field("wrapper", &self.wrapper).finish_non_exhaustive()
     }
 }

@@ -102,3 +102,25 @@ class Levels(gymnasium.Env):
 
 
 gymnasium.register("Levels-v0", Levels)
+
+
+class Tally(gymnasium.Env):
+    """Shows how often it has been reset and stepped, and pays 1 a step. It has from one to seven steps, or 100 if `masks_from`
+    is given. From that step on it has a mask, which forbids the first action after every odd step."""
+
+    observation_space, action_space = spaces.Box(0, np.inf, (2,)), spaces.Discrete(2)
+
+    def __init__(self, masks_from=None):
+        self.masks_from, self.resets, self.steps = masks_from, 0, 0
+
+    def reset(self, *, seed=None, options=None):
+        self.resets, self.time, self.length = self.resets + 1, 0, 100 if self.masks_from else 1 + seed % 7
+        return np.float32([self.resets, self.steps]), {}
+
+    def step(self, action):
+        self.steps, self.time = self.steps + 1, self.time + 1
+        info = {"action_mask": [self.time % 2 == 0, True]} if self.time >= (self.masks_from or np.inf) else {}
+        return np.float32([self.resets, self.steps]), 1.0, self.time == self.length, False, info
+
+
+gymnasium.register("Tally-v0", Tally)

@@ -5,17 +5,16 @@ from __future__ import annotations
 import os
 import struct
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
 from .checks import check_generators, check_normalizer, random_action
 from .contract import NUMBERS, BridgeError, TaskError, UnavailableError, as_numpy, check_contract, check_old_api
-from .factories import EnvFactory
 from .generators import Generators
 from .goals import Goals, write_info
-from .spaces import Actions, Observations, Pieces, flat_mask
+from .spaces import Actions, Observations, Pieces, Warn, flat_mask
 from .sub_envs import METHOD_MASK
 from .wrappers import method_of, normalizer_of, set_parameter
 
@@ -126,25 +125,41 @@ def render(env: Any) -> Any:
     return env.render()
 
 
-class SeparateEnvs:
-    """`active_env[0]` is one more than the index of the environment that is being called. A state may be a view of a task's
-    own array, so each is consumed before the next environment is called."""
+class EnvList:
+    """Environments or games that are objects of their own. `active_env[0]` is one more than the index of the one being called."""
 
-    resets_on_next_step = False
+    resets_on_next_step, max_episode_steps = False, None
+    goals: Goals | None = None
 
-    def __init__(
-        self,
-        factory: EnvFactory,
-        generators: list[Generators],
-        active_env: Any,
-        new_observations: Callable[[Any], Observations],
-    ) -> None:
+    def __init__(self, factory: Any, generators: list[Generators], active_env: Any) -> None:
         self.active_env, self.generators, self.envs = active_env, generators, []
         for index in range(len(generators)):
             self.activate(index)
             self.envs.append(factory.make())
-        self.env = first = self.envs[0]
-        self.observations, self.actions = new_observations(first.observation_space), Actions(first.action_space)
+        self.env = self.envs[0]
+
+    def activate(self, index: int) -> None:
+        self.active_env[0] = index + 1
+        self.generators[index].activate()
+
+    def set_parameter(self, index: int, name: str, value: float) -> None:
+        self.activate(index)
+        if not set_parameter(self.envs[index], name, value):
+            raise unknown_parameter(name)
+
+    def close(self) -> None:
+        for env in self.envs:
+            env.close()
+
+
+class SeparateEnvs(EnvList):
+    """A state may be a view of a task's own array, so each is consumed before the next environment is called."""
+
+    def __init__(self, factory: Any, generators: list[Generators], active_env: Any, warn: Warn) -> None:
+        super().__init__(factory, generators, active_env)
+        first = self.env
+        self.observations = Observations(first.observation_space, factory.config["flatten"], warn)
+        self.actions = Actions(first.action_space)
         self.goals = Goals.of(first.observation_space, first)
         keeps_info = bool(self.goals and self.goals.reads_info)
         self.encoders = [
@@ -152,10 +167,6 @@ class SeparateEnvs:
             for env in self.envs
         ]
         self.max_episode_steps = first.spec and first.spec.max_episode_steps
-
-    def activate(self, index: int) -> None:
-        self.active_env[0] = index + 1
-        self.generators[index].activate()
 
     def reset(self, seeds: dict[int, int]) -> Iterator[Pieces]:
         for index, seed in seeds.items():
@@ -166,8 +177,8 @@ class SeparateEnvs:
         self.generators[start[0]].seed_task(env, seed)
         return env.reset(seed=seed)
 
-    def step(self, actions: list[Any]) -> Iterator[Pieces]:
-        for index, action in enumerate(actions):
+    def step(self, indices: Iterable[int], request: bytes) -> Iterator[Pieces]:
+        for index, action in zip(indices, self.actions.decode(request), strict=True):
             yield self.call(index, "step", self.envs[index].step, self.encoders[index].state, action)
 
     def call(
@@ -184,11 +195,6 @@ class SeparateEnvs:
         except Exception:
             check_contract(method, result)
             raise
-
-    def set_parameter(self, index: int, name: str, value: float) -> None:
-        self.activate(index)
-        if not set_parameter(self.envs[index], name, value):
-            raise unknown_parameter(name)
 
     def check(self, make: Callable[[], Any] | None) -> None:
         """`make` makes another environment like the first, if that is possible."""
@@ -209,7 +215,3 @@ class SeparateEnvs:
     def render_frame(self, index: int) -> Any:
         self.activate(index)
         return render(self.envs[index])
-
-    def close(self) -> None:
-        for env in self.envs:
-            env.close()

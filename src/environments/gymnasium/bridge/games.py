@@ -1,8 +1,7 @@
-"""Answers the requests of protocol.rs for some parallel instances of a PettingZoo game, of either API."""
+"""The parallel instances of a PettingZoo game that one worker steps, of either API."""
 
 from __future__ import annotations
 
-import json
 import struct
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -11,14 +10,13 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from .checks import check_generators, left_out, random_action
+from .checks import check_generators, random_action
 from .contract import BridgeError, InputError, TaskError, UnavailableError, as_option, suggestion
 from .descriptions import spaces_json
-from .envs import StateEncoder, render
+from .envs import EnvList, StateEncoder, render
 from .factories import copy_keywords, import_module, keywords_of, registered_digest
 from .generators import Generators
-from .server import INSPECT, RESET, STEP, encode_image
-from .spaces import Actions, Observations, Pieces
+from .spaces import Actions, Observations, Pieces, Warn
 
 COUNT = struct.Struct("=I")
 # To see whether a game is zero-sum, at least so many are played at random, and more until so many have had a winner.
@@ -30,6 +28,8 @@ PlayerState = tuple[Any, Any, Any, Any, Any, Any]
 
 
 class GameFactory:
+    is_repeatable = True
+
     def __init__(self, config: dict[str, Any], objects: Mapping[str, Any] | None = None) -> None:
         try:
             self.library = import_module("pettingzoo")
@@ -58,15 +58,11 @@ class GameFactory:
         return registered_digest(env, self.module, [self.spec.entry_point])
 
 
-def is_board(space: Any) -> bool:
-    """Whether it is PettingZoo's pair of an observation and a mask, of which networks need only the first."""
-    return isinstance(space, spaces.Dict) and set(space.spaces) == {"observation", "action_mask"}
-
-
 class Player:
-    def __init__(self, env: Any, name: Any, warn: Callable[[str], None]) -> None:
+    def __init__(self, env: Any, name: Any, warn: Warn) -> None:
         space = env.observation_space(name)
-        self.is_board = is_board(space)
+        # PettingZoo pairs an observation with a mask, and networks need only the first.
+        self.is_board = isinstance(space, spaces.Dict) and set(space.spaces) == {"observation", "action_mask"}
         self.observations = Observations(space["observation"] if self.is_board else space, False, warn)
         self.actions = Actions(env.action_space(name))
         self.encoder = StateEncoder(self.observations, self.actions, None)
@@ -128,56 +124,36 @@ class ParallelGame:
             yield name, observations[name], rewards.get(name, 0.0), *ends, infos.get(name, {})
 
 
-class GameServer:
-    def __init__(
-        self,
-        factory: Any,
-        count: int,
-        generators: Callable[[], Generators],
-        active_env: Any,
-        warn: Callable[[str], None],
-    ) -> None:
-        self.factory, self.active_env, self.generators = factory, active_env, [generators() for _ in range(count)]
-        self.games: list[AecGame | ParallelGame] = []
-        for index in range(count):
-            self.activate(index)
-            env = factory.make()
-            self.games.append(AecGame(env) if hasattr(env, "agent_iter") else ParallelGame(env))
-        first = self.games[0].env
-        self.names = list(first.possible_agents)
+class Games(EnvList):
+    def __init__(self, factory: Any, generators: list[Generators], active_env: Any, warn: Warn) -> None:
+        super().__init__(factory, generators, active_env)
+        self.config = factory.config
+        self.games = [AecGame(env) if hasattr(env, "agent_iter") else ParallelGame(env) for env in self.envs]
+        self.names = list(self.env.possible_agents)
         if not self.names:
             raise InputError("its `possible_agents` is empty")
         self.places = {name: place for place, name in enumerate(self.names)}
-        self.players = [Player(first, name, warn) for name in self.names]
-        self.movers: list[list[int]] = [[] for _ in range(count)]
+        self.players = [Player(self.env, name, warn) for name in self.names]
+        self.observations, self.actions = self.players[0].observations, self.players[0].actions
+        self.movers: list[list[int]] = [[] for _ in self.envs]
+
+    def describe(self) -> dict[str, Any]:
+        """The `WrittenGame` of protocol.rs."""
         written = [spaces_json(player.observations, player.actions) for player in self.players]
-        is_zero_sum = factory.config["zero_sum"]
-        game = {
+        return {
             "players": list(zip(map(str, self.names), written, strict=True)),
             "is_simultaneous": isinstance(self.games[0], ParallelGame),
-            "is_zero_sum": self.shows_zero_sum() if is_zero_sum is None else is_zero_sum,
+            "is_zero_sum": self.shows_zero_sum() if self.config["zero_sum"] is None else self.config["zero_sum"],
         }
-        description: dict[str, Any] = {
-            "spaces": written[0],
-            "left_out": left_out([player.observations.space for player in self.players], factory.config),
-            "game": game,
-        }
-        description |= {"rewards_goals": False, "is_vector": False, "resets_on_next_step": False}
-        self.description = json.dumps(description, default=int).encode()
-
-    def activate(self, index: int) -> None:
-        self.active_env[0] = index + 1
-        self.generators[index].activate()
 
     def place_of(self, name: Any) -> int:
         if name not in self.places:
             raise TaskError(f"the game names an unknown player, {name!r}, who is not among its `possible_agents`")
         return self.places[name]
 
-    def inspect(self) -> bytes:
-        env = self.games[0].env
-        check_generators(env, self.play_at_random, self.factory.make, self.generators[0])
-        return json.dumps({"source_digest": self.factory.source_digest(env), "default_options": {}}).encode()
+    def check(self, make: Callable[[], Any] | None) -> None:
+        if make:
+            check_generators(self.env, self.play_at_random, make, self.generators[0])
 
     def shows_zero_sum(self) -> bool:
         """One game whose returns do not cancel says no, and winners who gain what the losers lose say yes. Draws say nothing."""
@@ -193,7 +169,7 @@ class GameServer:
                     return False
                 wins += abs(first) > 1e-9
         if not wins:
-            yes, no = (as_option(self.factory.config, "zero_sum", flag) for flag in (True, False))
+            yes, no = (as_option(self.config, "zero_sum", flag) for flag in (True, False))
             raise InputError(
                 f"none of {games} games at random had a winner, so they do not show whether it is zero-sum; give {yes} if "
                 f"one player wins what the other loses, and otherwise {no}"
@@ -228,28 +204,23 @@ class GameServer:
         self.movers[index] = sorted(movers)
         return [COUNT.pack(len(states)), *states]
 
-    def answer(self, letter: bytes, request: bytes) -> Iterator[Pieces]:
-        if letter == RESET:
-            for index, seed in struct.iter_unpack("=QQ", request):
-                self.activate(index)
-                self.generators[index].seed(seed)
-                yield self.turn(index, self.games[index].reset(seed))
-        elif letter == INSPECT:
-            yield [self.inspect()]
-        elif letter == STEP:
-            at = 0
-            while at < len(request):
-                index, moves, at = int.from_bytes(request[at : at + 8], sys.byteorder), {}, at + 8
-                for place in self.movers[index]:
-                    actions = self.players[place].actions
-                    (moves[self.names[place]],) = actions.decode(request[at : at + actions.size])
-                    at += actions.size
-                self.activate(index)
-                yield self.turn(index, self.games[index].step(moves))
-        else:
-            self.activate(index := int.from_bytes(request, sys.byteorder))
-            yield [encode_image(render(self.games[index].env.unwrapped))]
+    def reset(self, seeds: dict[int, int]) -> Iterator[Pieces]:
+        for index, seed in seeds.items():
+            self.activate(index)
+            self.generators[index].seed(seed)
+            yield self.turn(index, self.games[index].reset(seed))
 
-    def close(self) -> None:
-        for game in self.games:
-            game.env.close()
+    def step(self, indices: Iterable[int], request: bytes) -> Iterator[Pieces]:
+        at = 0
+        for index in indices:
+            moves = {}
+            for place in self.movers[index]:
+                actions = self.players[place].actions
+                (moves[self.names[place]],) = actions.decode(request[at : at + actions.size])
+                at += actions.size
+            self.activate(index)
+            yield self.turn(index, self.games[index].step(moves))
+
+    def render_frame(self, index: int) -> Any:
+        self.activate(index)
+        return render(self.envs[index].unwrapped)

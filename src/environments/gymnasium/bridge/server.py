@@ -1,4 +1,4 @@
-"""Answers the requests of protocol.rs for some of a task's parallel environments."""
+"""Answers the requests of protocol.rs for some of a task's parallel environments or games."""
 
 from __future__ import annotations
 
@@ -14,40 +14,34 @@ from .checks import left_out
 from .contract import TaskError
 from .descriptions import spaces_json
 from .envs import SeparateEnvs
-from .factories import EnvFactory, default_options
+from .factories import default_options
+from .games import Games
 from .generators import Generators
-from .spaces import Observations, Pieces
+from .spaces import Pieces, Warn
 from .vectors import VectorEnvs
 
 OK, WARNING = b"k", b"w"
-INSPECT, RESET, STEP, GOALS, VALUE = b"i", b"r", b"s", b"g", b"v"
+INSPECT, RESET, STEP, STEP_SOME, GOALS, VALUE = b"i", b"r", b"s", b"o", b"g", b"v"
 
 
 class Server:
-    def __init__(
-        self,
-        factory: EnvFactory,
-        count: int,
-        generators: Callable[[], Generators],
-        active_env: Any,
-        warn: Callable[[str], None],
-    ) -> None:
-        def new_observations(space: Any) -> Observations:
-            return Observations(space, factory.config["flatten"], warn)
-
-        self.envs = envs = (
-            VectorEnvs(factory, count, generators(), active_env, new_observations)
-            if factory.is_vector
-            else SeparateEnvs(factory, [generators() for _ in range(count)], active_env, new_observations)
-        )
-        self.factory = factory
-        limit = factory.config["max_episode_steps"]
+    def __init__(self, factory: Any, count: int, generators: Callable[[], Generators], active_env: Any, warn: Warn):
+        self.factory, self.all, config = factory, range(count), factory.config
+        envs: Games | VectorEnvs | SeparateEnvs
+        if is_vector := not config.get("is_game") and factory.is_vector:
+            envs = VectorEnvs(factory, count, generators(), active_env, warn)
+        else:
+            kind = Games if config.get("is_game") else SeparateEnvs
+            envs = kind(factory, [generators() for _ in self.all], active_env, warn)
+        self.envs, limit = envs, config.get("max_episode_steps")
+        observers = envs.players if isinstance(envs, Games) else [envs]
         description = {
+            "game": envs.describe() if isinstance(envs, Games) else None,
             "spaces": spaces_json(envs.observations, envs.actions),
-            "left_out": left_out([envs.observations.space], factory.config),
-            "rewards_goals": bool(envs.goals) and not factory.config["flatten"],
+            "left_out": left_out([observer.observations.space for observer in observers], config),
+            "rewards_goals": bool(envs.goals) and not config["flatten"],
             "max_episode_steps": envs.max_episode_steps if limit is None else limit,
-            "is_vector": factory.is_vector,
+            "is_vector": is_vector,
             "resets_on_next_step": envs.resets_on_next_step,
         }
         self.description = json.dumps(description, default=int).encode()
@@ -55,7 +49,10 @@ class Server:
     def answer(self, letter: bytes, request: bytes) -> Iterable[Pieces]:
         envs = self.envs
         if letter == STEP:
-            return envs.step(envs.actions.decode(request))
+            return envs.step(self.all, request)
+        if letter == STEP_SOME:
+            (count,) = struct.unpack_from("=Q", request)
+            return envs.step(struct.unpack_from(f"={count}Q", request, 8), request[8 * (1 + count) :])
         if letter == RESET:
             return envs.reset(dict(struct.iter_unpack("=QQ", request)))
         if letter == INSPECT:
@@ -70,13 +67,10 @@ class Server:
 
     def inspect(self) -> bytes:
         factory, env = self.factory, self.envs.env
-        if not factory.config["is_recorded"]:
+        if not factory.config.get("is_recorded"):
             self.envs.check(factory.make if factory.is_repeatable else None)
         found = {"source_digest": factory.source_digest(env), "default_options": default_options(env)}
         return json.dumps(found).encode()
-
-    def close(self) -> None:
-        self.envs.close()
 
 
 def encode_image(rendered: Any) -> bytes:

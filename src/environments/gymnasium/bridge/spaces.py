@@ -24,6 +24,7 @@ Path = tuple[Any, ...]
 SpaceJson = dict[str, Any]
 Pieces = list[Any]
 Encode = Callable[[Any], Any]
+Warn = Callable[[str], None]
 
 
 def leaves(space: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
@@ -62,7 +63,7 @@ def floats_like(box: Any, shape: tuple[int, ...]) -> SpaceJson:
 class Observations:
     """`flatten` lays them out as release 0.1 did. `warn` is told of bytes that are out of range."""
 
-    def __init__(self, space: Any, flatten: bool, warn: Callable[[str], None]) -> None:
+    def __init__(self, space: Any, flatten: bool, warn: Warn) -> None:
         self.space, self.flatten, self.warn = space, flatten, warn
         self.encode: Callable[[Any], Pieces]
         parts = [(path, part) for path, part in leaves(space) if isinstance(part, ARRAYS)]
@@ -143,7 +144,7 @@ def one_hot_encoder(space: Any, place: str) -> Encode:
     return encode
 
 
-def array_encoder(shape: tuple[int, ...], axes: Any, place: str, warn: Callable[[str], None] | None) -> Encode:
+def array_encoder(shape: tuple[int, ...], axes: Any, place: str, warn: Warn | None) -> Encode:
     """The encoder gives bytes if there is a `warn`, and otherwise floats."""
 
     def encode(observation: Any) -> bytes | memoryview:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import gymnasium
@@ -16,7 +16,7 @@ from .envs import StateEncoder, render, unknown_parameter
 from .factories import EnvFactory
 from .generators import Generators
 from .goals import Goals, goal_space
-from .spaces import Actions, Observations, Pieces, leaves, part_of
+from .spaces import Actions, Observations, Pieces, Warn, leaves, part_of
 from .sub_envs import SubEnvs, has_sub_envs
 from .wrappers import NO_LIMIT, method_of, normalizer_of, set_parameter, wrapper_chain
 
@@ -87,27 +87,14 @@ def info_of(infos: Mapping[Any, Any], index: int, count: int) -> dict[Any, Any]:
 class VectorEnvs:
     """Whatever its autoreset mode, a state that is done is the true final one."""
 
-    def __init__(
-        self,
-        factory: EnvFactory,
-        count: int,
-        generators: Generators,
-        active_env: Any,
-        new_observations: Callable[[Any], Observations],
-    ) -> None:
+    def __init__(self, factory: EnvFactory, count: int, generators: Generators, active_env: Any, warn: Warn) -> None:
+        self.count, self.generators, self.active_env = count, generators, active_env
         generators.activate()
-        self.env, self.count, self.generators, self.active_env = (
-            factory.make_vector(count),
-            count,
-            generators,
-            active_env,
-        )
+        self.env = factory.make_vector(count)
         if self.env.num_envs != count:
             raise TaskError(f"it was asked for a batch of {count}, and has {self.env.num_envs} as its `num_envs`")
-        self.observations, self.actions = (
-            new_observations(self.env.single_observation_space),
-            Actions(self.env.single_action_space),
-        )
+        self.observations = Observations(self.env.single_observation_space, factory.config["flatten"], warn)
+        self.actions = Actions(self.env.single_action_space)
         self.batch_space = gymnasium.vector.utils.batch_space(self.env.single_observation_space, count)
         self.sub_envs = SubEnvs(self.env) if has_sub_envs(self.env) else None
         self.example: Any = None
@@ -162,12 +149,12 @@ class VectorEnvs:
         rows = self.split("reset", *result)
         return [self.encoder(index).first(*rows[index]) for index in seeds]
 
-    def step(self, actions: list[Any]) -> list[Pieces]:
+    def step(self, _indices: Iterable[int], request: bytes) -> list[Pieces]:
+        """It is only ever asked to step all its environments."""
         self.generators.activate()
         room: Any = create_empty_array(self.env.single_action_space, self.count)
-        observations, rewards, terminated, truncated, infos = self.env.step(
-            concatenate(self.env.single_action_space, actions, room)
-        )
+        actions = concatenate(self.env.single_action_space, self.actions.decode(request), room)
+        observations, rewards, terminated, truncated, infos = self.env.step(actions)
         rows = self.split("step", observations, infos, rewards=rewards, terminations=terminated, truncations=truncated)
         waiting, self.ended, states = self.ended, {}, []
         for index, (observation, info) in enumerate(rows):

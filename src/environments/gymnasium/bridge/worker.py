@@ -14,7 +14,7 @@ import cloudpickle
 from .channel import Channel
 from .contract import BridgeError, TaskError
 from .factories import EnvFactory
-from .games import GameFactory, GameServer
+from .games import GameFactory
 from .generators import Generators, PerEnvGenerators
 from .server import OK, WARNING, Server
 
@@ -32,8 +32,7 @@ def main(channel: Channel) -> None:
             PerEnvGenerators.install()
         Generators().seed(0)
         generators = Generators if is_alone else PerEnvGenerators.like_current
-        kind = GameServer if config.get("is_game") else Server
-        server = kind(new_factory(config), count, generators, channel.active_env, warn)
+        server = Server(new_factory(config), count, generators, channel.active_env, warn)
     except Exception as error:  # noqa: BLE001 (every failure is passed on)
         report(channel, error, config)
         return
@@ -42,7 +41,7 @@ def main(channel: Channel) -> None:
     except ConnectionError:
         pass  # The trainer has gone, so nobody is left to tell.
     finally:
-        server.close()
+        server.envs.close()
 
 
 def new_factory(config: dict[str, Any]) -> Any:
@@ -57,7 +56,7 @@ def new_factory(config: dict[str, Any]) -> Any:
         return pickle.load(file)(config)
 
 
-def serve(channel: Channel, server: Server | GameServer, config: dict[str, Any]) -> None:
+def serve(channel: Channel, server: Server, config: dict[str, Any]) -> None:
     active_env = channel.active_env
     active_env[0] = 0
     channel.reply(OK, server.description)
