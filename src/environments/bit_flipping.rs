@@ -69,10 +69,7 @@ impl Environment for BitFlipping {
     }
 
     fn goal_rewards(&mut self, achieved: ArrayView2<f32>, desired: ArrayView2<f32>) -> Result<Vec<f32>> {
-        Ok(achieved
-            .outer_iter()
-            .zip(desired.outer_iter())
-            .map(|(bits, goal)| self.step_reward + f32::from(bits == goal))
-            .collect())
+        let rows = achieved.outer_iter().zip(desired.outer_iter());
+        Ok(rows.map(|(bits, goal)| self.step_reward + f32::from(bits == goal)).collect())
     }
 }

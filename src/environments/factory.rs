@@ -1,6 +1,6 @@
 use std::sync::Arc;
 
-use super::batch::{Batch, BatchResult, Lockstep, Simulator, Single, Workers, without_panic};
+use super::batch::{Batch, BatchResult, Lockstep, Make, Simulator, Single, Workers, without_panic};
 use super::games::{Moves, SingleGame};
 use super::goals::rewards_goals;
 use super::wrappers::{BatchFactory, BatchWrappers, MakeBatch, TimeLimit, Wrap, WrapperOptions};
@@ -9,9 +9,7 @@ use crate::error::ensure;
 use crate::host::by_interface;
 use crate::{Error, Result};
 
-type Make = dyn Fn() -> Result<Box<dyn Environment>> + Send + Sync;
 type MakeGames = MakeBatch<Moves, Turn>;
-type MakeFactory = dyn Fn() -> Result<EnvironmentFactory> + Send + Sync;
 
 /// The steps after which an episode is taken to be endless, unless the environment says otherwise.
 pub(crate) const LONGEST_EPISODE: u64 = 100_000;
@@ -29,10 +27,10 @@ pub struct EnvironmentFactory {
     is_stand_in: bool,
     /// A hash of the source of a task that runs in Python.
     pub(super) source_digest: Option<String>,
-    make: Arc<Make>,
+    make: Arc<Make<Box<dyn Environment>>>,
     /// Makes many of the same environments at once, where that is better than calling `make` for each.
     pub(super) batch: Option<BatchFactory>,
-    pub(super) flattened: Option<Arc<MakeFactory>>,
+    pub(super) flattened: Option<Arc<Make<Self>>>,
     games: Option<Arc<MakeGames>>,
 }
 
@@ -71,12 +69,8 @@ impl EnvironmentFactory {
     ) -> Result<Self> {
         let name = name.into();
         let game = Game::of(&name, &make()?)?;
-        let make = Arc::new(make);
-        let make_all = move |count, _| {
-            let make = Arc::clone(&make);
-            Ok(Box::new(Workers::start(count, 1, move || make())?) as _)
-        };
-        Ok(Self::of_games(game, Arc::new(make_all)))
+        let make: Arc<Make<E>> = Arc::new(make);
+        Ok(Self::of_games(game, Arc::new(move |count, _| Ok(Box::new(Workers::start(count, 1, make.clone())?)))))
     }
 
     pub(super) fn of_games(game: Game, make: Arc<MakeGames>) -> Self {
@@ -122,7 +116,7 @@ impl EnvironmentFactory {
         Self { is_stand_in: true, ..Self::of(task, Arc::new(move || Err(absent.clone()))) }
     }
 
-    fn of(task: Task, make: Arc<Make>) -> Self {
+    fn of(task: Task, make: Arc<Make<Box<dyn Environment>>>) -> Self {
         Self {
             threaded: task.observation_space.has_images(),
             task,
@@ -265,10 +259,10 @@ impl EnvironmentFactory {
 
     /// Parallel environments, on up to so many threads or processes.
     pub(super) fn make_batch(&self, count: usize, threads: usize) -> BatchResult<Box<dyn Batch>> {
-        let (make, threads) = (Arc::clone(&self.make), threads.clamp(1, count));
+        let threads = threads.clamp(1, count);
         match &self.batch {
             Some(batch) if count > 1 => (batch.make)(count, threads),
-            _ => Ok(Box::new(Workers::start(count, threads, move || make())?)),
+            _ => Ok(Box::new(Workers::start(count, threads, Arc::clone(&self.make))?)),
         }
     }
 

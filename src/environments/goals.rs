@@ -15,8 +15,8 @@ pub(crate) fn goal_places(space: &Space) -> Option<[Range<usize>; 2]> {
     let place = |name| {
         space.parts().iter().find(|part| part.name() == name && part.space().is_continuous()).map(|part| part.place())
     };
-    Some([place("achieved_goal")?, place("desired_goal")?])
-        .filter(|[achieved, desired]| achieved.len() == desired.len())
+    let (achieved, desired) = (place("achieved_goal")?, place("desired_goal")?);
+    (achieved.len() == desired.len()).then_some([achieved, desired])
 }
 
 pub(super) fn rewards_goals(environment: &mut impl Environment) -> bool {

@@ -16,13 +16,6 @@ impl Values {
             Self::U8(values) => values,
         }
     }
-
-    fn reserve(&mut self, count: usize) {
-        match self {
-            Self::F32(values) => values.reserve(count),
-            Self::U8(values) => values.reserve(count),
-        }
-    }
 }
 
 /// A batch of observations of one shape, side by side in memory, as a network takes them.
@@ -41,7 +34,11 @@ impl Observations {
             Some(first) => Self::empty(first.element(), first.shape()),
             None => return Err(crate::Error::invalid("a batch needs at least one observation")),
         };
-        batch.values.reserve(observations.size_hint().0 * batch.shape.iter().product::<usize>());
+        let count = observations.size_hint().0 * batch.shape.iter().product::<usize>();
+        match &mut batch.values {
+            Values::F32(values) => values.reserve(count),
+            Values::U8(values) => values.reserve(count),
+        }
         observations.try_for_each(|observation| batch.push(observation))?;
         Ok(batch)
     }

@@ -1,3 +1,4 @@
+use bytemuck::{cast_slice, cast_slice_mut};
 use multiversion::multiversion;
 
 use super::ElementType;
@@ -40,10 +41,9 @@ impl Axis {
             let overlap = ((pixel + 1) * old).min((source + 1) * new).saturating_sub((pixel * old).max(source * new));
             overlap as f32 / old as f32
         };
-        let weights = starts
-            .iter()
-            .enumerate()
-            .flat_map(|(pixel, &start)| (start..start + taps).map(move |source| weight(pixel, source)));
+        let of_pixel =
+            |(pixel, &start): (usize, &usize)| (start..start + taps).map(move |source| weight(pixel, source));
+        let weights = starts.iter().enumerate().flat_map(of_pixel);
         Self { taps, weights: weights.collect(), starts }
     }
 
@@ -80,17 +80,13 @@ impl AreaResize {
         self.apply(source, target, |mean| (mean + ROUNDER).to_bits() as u8);
     }
 
-    fn floats(&mut self, source: &[f32], target: &mut [f32]) {
-        self.apply(source, target, |mean| mean);
-    }
-
     /// Resizes every channel of an image, given as the bytes of its values.
     pub fn image(&mut self, element: ElementType, source: &[u8], target: &mut [u8]) {
         let [old, new] =
             [self.source_area, self.rows.starts.len() * self.means.len()].map(|area| area * element.bytes());
         for (old, new) in source.chunks(old).zip(target.chunks_mut(new)) {
             match element {
-                ElementType::F32 => self.floats(bytemuck::cast_slice(old), bytemuck::cast_slice_mut(new)),
+                ElementType::F32 => self.apply::<f32>(cast_slice(old), cast_slice_mut(new), |mean| mean),
                 ElementType::U8 => self.bytes(old, new),
             }
         }
@@ -132,7 +128,7 @@ mod tests {
     #[test]
     fn enlarging_repeats_pixels() {
         let mut target = [0.0; 8];
-        AreaResize::new((1, 2), (2, 4)).floats(&[1.0, 3.0], &mut target);
+        AreaResize::new((1, 2), (2, 4)).apply(&[1.0, 3.0], &mut target, |mean| mean);
         assert_eq!(target, [1.0, 1.0, 3.0, 3.0, 1.0, 1.0, 3.0, 3.0]);
     }
 }

@@ -108,7 +108,7 @@ impl Emulator {
     }
 
     /// The screen's colour codes, and its (height, width).
-    fn screen(&self) -> (&[u8], (usize, usize)) {
+    pub fn screen(&self) -> (&[u8], (usize, usize)) {
         let (mut height, mut width) = (0, 0);
         // SAFETY: the screen has `height * width` bytes, and changes only in calls that take `&mut self`.
         let codes = unsafe {
@@ -116,10 +116,6 @@ impl Emulator {
             std::slice::from_raw_parts(pixels, height * width)
         };
         (codes, (height, width))
-    }
-
-    pub fn screen_size(&self) -> (usize, usize) {
-        self.screen().1
     }
 
     /// Raises each pixel of `brightest` to the screen's grey level there.

@@ -36,7 +36,7 @@ impl AtariEnvironment {
         let emulator = Emulator::load(id.game)?;
         let minimal = emulator.minimal_actions();
         let serves = protocol.fire_reset && minimal.get(1) == Some(&Control::FIRE);
-        let (height, width) = emulator.screen_size();
+        let (_, (height, width)) = emulator.screen();
         Ok(Self {
             serve: if serves { minimal.iter().skip(1).take(2).copied().collect() } else { Vec::new() },
             controls: if protocol.full_action_space { Control::all() } else { minimal },

@@ -26,7 +26,7 @@ pub(crate) use monitored::{EnvironmentMonitor, Monitored};
 pub(super) use resumable::{Parameters, Resumable, SavedEpisode};
 pub use simulator::BatchEnvironment;
 pub(super) use simulator::{Simulator, Single};
-pub(super) use workers::{Queue, Workers};
+pub(super) use workers::{Make, Queue, Workers};
 
 use super::environment::no_parameter;
 use super::{Action, Image, State};

@@ -72,6 +72,7 @@ fn parallel_map<J: Send, O: Send>(
     jobs.into_iter().filter_map(|(_, output)| output).collect()
 }
 
+pub(crate) type Make<T> = dyn Fn() -> Result<T> + Send + Sync;
 type Job<T> = Box<dyn FnOnce(&mut [T]) + Send>;
 
 /// Items that are not `Send`, each made and kept on one of several threads. The calling thread has the first share.
@@ -88,13 +89,9 @@ struct Worker<T> {
 
 impl<T: 'static> Workers<T> {
     /// There are from one to `count` threads.
-    pub fn start(
-        count: usize,
-        threads: usize,
-        make: impl Fn() -> Result<T> + Send + Sync + 'static,
-    ) -> BatchResult<Self> {
+    pub fn start(count: usize, threads: usize, make: Arc<Make<T>>) -> BatchResult<Self> {
         let share = |thread: usize| thread * count / threads..(thread + 1) * count / threads;
-        let make = Arc::new(move |index| at(index, &make));
+        let make = Arc::new(move |index| at(index, &*make));
         let mut workers = Self { local: Vec::new(), remote: Vec::new() };
         let mut reports = Vec::new();
         for index in 1..threads {

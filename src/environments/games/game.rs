@@ -59,9 +59,8 @@ impl Game {
     /// The first player whose spaces are not the first one's.
     pub fn odd_player(&self) -> Option<&Seat> {
         let first = &self.players[0].task;
-        self.players
-            .iter()
-            .find(|seat| !seat.task.is_shaped_like(first) || seat.task.action_space != first.action_space)
+        let is_odd = |task: &Task| !task.is_shaped_like(first) || task.action_space != first.action_space;
+        self.players.iter().find(|seat| is_odd(&seat.task))
     }
 
     pub fn place_of(&self, name: &str) -> Result<usize> {

@@ -79,17 +79,17 @@ impl GameMonitor {
         for (player, mut state) in states {
             self.reward(player, state.reward)?;
             let (seat, own) = (&self.game.players[player], &mut self.players[player]);
+            let name = &seat.name;
             ensure!(
                 own.state.is_none(),
-                "the player `{}` is shown two states in one turn, or one after it has left",
-                seat.name
+                "the player `{name}` is shown two states in one turn, or one after it has left"
             );
             let (observations, actions) = (&seat.task.observation_space, &seat.task.action_space);
             let checked = observations.check_observation(&state.observation).and_then(|()| {
                 actions.check_legal_actions(&state)?;
                 ObservationView::from(&state.observation).check_finite(observations)
             });
-            checked.map_err(|error| error.context(format!("the player `{}`", seat.name)))?;
+            checked.map_err(|error| error.context(format!("the player `{name}`")))?;
             let (pending_reward, has_moved) = (std::mem::take(&mut own.pending_reward), own.episode.length > 0);
             (state.first, state.reward) = (!has_moved, if has_moved { pending_reward } else { 0.0 });
             self.movers.extend((!state.done).then_some(player));
@@ -101,9 +101,8 @@ impl GameMonitor {
         if let Some(player) = self.players.iter().position(is_waiting).filter(|_| must_be_shown) {
             let when = if self.is_over() { "nobody is to move" } else { "the game is simultaneous" };
             let name = &self.game.players[player].name;
-            return Err(Error::invalid(format!(
-                "{when}, and the player `{name}` is shown no state, to move or to leave on"
-            )));
+            let message = format!("{when}, and the player `{name}` is shown no state, to move or to leave on");
+            return Err(Error::invalid(message));
         }
         Ok(())
     }

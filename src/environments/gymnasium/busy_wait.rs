@@ -37,16 +37,14 @@ mod tests {
     #[test]
     fn a_slow_worker_is_seldom_polled_and_a_quick_one_always() {
         let polled = |is_ready: bool| {
-            let mut patience = BusyWait::default();
-            let is_polled = |_: &u32| {
-                let mut was_asked = false;
-                patience.poll(|| {
-                    was_asked = true;
+            let (mut busy_wait, mut polled) = (BusyWait::default(), std::collections::BTreeSet::new());
+            for reply in 0..1000 {
+                busy_wait.poll(|| {
+                    polled.insert(reply);
                     is_ready
                 });
-                was_asked
-            };
-            (0..1000).filter(is_polled).count()
+            }
+            polled.len()
         };
         assert_eq!([polled(false), polled(true)], [9, 1000]);
     }

@@ -36,18 +36,14 @@ struct Throttle {
 
 impl Throttle {
     fn of(action: &Action) -> Self {
-        match action {
-            Action::Discrete(choice) => {
-                Self { main: f64::from(*choice == 2), side: f64::from(*choice == 3) - f64::from(*choice == 1) }
-            }
-            // No engine burns at less than half power.
-            levers => {
-                let [main, side] = [0, 1].map(|axis| f64::from(levers.axes()[axis].clamp(-1.0, 1.0)));
-                Self {
-                    main: if main > 0.0 { main.midpoint(1.0) } else { 0.0 },
-                    side: if side.abs() > 0.5 { side } else { 0.0 },
-                }
-            }
+        if let &Action::Discrete(choice) = action {
+            return Self { main: f64::from(choice == 2), side: f64::from(choice == 3) - f64::from(choice == 1) };
+        }
+        let [main, side] = [0, 1].map(|axis| f64::from(action.axes()[axis].clamp(-1.0, 1.0)));
+        // No engine burns at less than half power.
+        Self {
+            main: if main > 0.0 { main.midpoint(1.0) } else { 0.0 },
+            side: if side.abs() > 0.5 { side } else { 0.0 },
         }
     }
 

@@ -49,14 +49,11 @@ impl Challenge {
     /// The task, to train on. The best policy's return is 1 in every episode.
     pub fn environment(self) -> Result<EnvironmentFactory> {
         let name = format!("probe/{self:?}");
-        match self {
-            Self::Goal => {
-                EnvironmentFactory::new(name, || Ok(TimeLimit::new(BitFlipping::new(BITS, 0.0), BITS as u64)))
-            }
-            _ => EnvironmentFactory::new(name, move || {
-                Ok(TimeLimit::new(ChallengeEnvironment { challenge: self, answer: 0, steps: 0 }, DELAY as u64))
-            }),
+        if self == Self::Goal {
+            return EnvironmentFactory::new(name, || Ok(TimeLimit::new(BitFlipping::new(BITS, 0.0), BITS as u64)));
         }
+        let task = move || ChallengeEnvironment { challenge: self, answer: 0, steps: 0 };
+        EnvironmentFactory::new(name, move || Ok(TimeLimit::new(task(), DELAY as u64)))
     }
 
     /// The best mean return of a policy that misses any one thing that the task shows.

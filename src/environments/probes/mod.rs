@@ -132,13 +132,7 @@ impl Probe {
 
     /// A situation's successor is itself or is the last of its episode, which is what `cases` counts on.
     fn situations(self) -> Vec<Situation> {
-        let start = |observation_index, rewards| Situation {
-            observation_index,
-            rewards,
-            starts: true,
-            next: None,
-            illegal: None,
-        };
+        let start = |shown, rewards| Situation { shown, rewards, starts: true, next: None, illegal: None };
         let leading_on = Situation { next: Some(1), ..start(0, [0.0; 2]) };
         match self.kind {
             Kind::ConstantReward => vec![start(0, [1.0; 2])],
@@ -157,7 +151,8 @@ impl Probe {
 
 #[derive(Clone, Copy)]
 struct Situation {
-    observation_index: usize,
+    /// The index of its observation.
+    shown: usize,
     /// What each discrete action pays.
     rewards: [f32; 2],
     /// Whether episodes start here.
@@ -182,20 +177,16 @@ impl Situation {
     }
 
     fn reward(&self, action: &Action) -> Result<f32> {
-        match action {
-            Action::Discrete(choice) => {
-                ensure!(self.allows(*choice), "the action {choice} is illegal here");
-                Ok(self.rewards[*choice])
-            }
-            other => {
-                let value = other.continuous()?[0];
-                Ok(self.best_reward() - self.best_choice().map_or(0.0, |best| (value - TARGETS[best]).powi(2)))
-            }
+        if let &Action::Discrete(choice) = action {
+            ensure!(self.allows(choice), "the action {choice} is illegal here");
+            return Ok(self.rewards[choice]);
         }
+        let value = action.continuous()?[0];
+        Ok(self.best_reward() - self.best_choice().map_or(0.0, |best| (value - TARGETS[best]).powi(2)))
     }
 
     fn observation(&self) -> Observation {
-        Observation::one_hot(self.observation_index, OBSERVATIONS)
+        Observation::one_hot(self.shown, OBSERVATIONS)
     }
 
     fn with_flags(&self, state: State) -> State {

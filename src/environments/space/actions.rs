@@ -151,11 +151,8 @@ impl Space {
     }
 
     pub(crate) fn check_flags(&self, legal: &[bool]) -> Result<()> {
-        ensure!(
-            !legal.is_empty() && self.flags() == legal.len(),
-            "{} flags of legal actions do not fit {self}",
-            legal.len()
-        );
+        let count = legal.len();
+        ensure!(count > 0 && self.flags() == count, "{count} flags of legal actions do not fit {self}");
         Ok(())
     }
 
@@ -174,10 +171,8 @@ impl Space {
     }
 
     pub(crate) fn validate_for_actions(&self) -> Result<()> {
-        ensure!(
-            self.element() != ElementType::U8,
-            "actions cannot be bytes; use `Space::discrete` or `Space::bounded`"
-        );
+        let is_bytes = self.element() == ElementType::U8;
+        ensure!(!is_bytes, "actions cannot be bytes; use `Space::discrete` or `Space::bounded`");
         self.validate().map_err(|error| error.context("the action space"))
     }
 }

@@ -188,11 +188,8 @@ impl Space {
             (Observation::zeros(self.element(), self.shape()), vec![false; self.parts().len()]);
         for (name, values) in parts {
             let (index, Part { space, .. }) = self.part_named(name)?;
-            let fits = if space.choices().is_some() {
-                values.is(ElementType::F32, &[space.size()])
-            } else {
-                values.is(space.element(), space.shape())
-            };
+            let size = [space.size()];
+            let fits = values.is(space.element(), if space.choices().is_some() { &size } else { space.shape() });
             ensure!(fits, "the part `{name}` is {}, but its space is {space}", values.describe());
             ensure!(!std::mem::replace(&mut is_given[index], true), "the part `{name}` is given twice");
             let (frames, mut given) = (whole.raw_mut(), values.raw());

@@ -106,9 +106,8 @@ impl VectorEnvironment {
     fn replay(&mut self, snapshots: &[EnvironmentSnapshot]) -> Vec<Option<State>> {
         let width = self.envs.batch.monitors[0].entries_per_step();
         let steps = |snapshot: &EnvironmentSnapshot| {
-            Some(snapshot.episode.length)
-                .filter(|&length| length == (snapshot.actions.len() / width) as u64)
-                .unwrap_or(0)
+            let logged = (snapshot.actions.len() / width) as u64;
+            if logged == snapshot.episode.length { logged } else { 0 }
         };
         let longest = snapshots.iter().map(steps).max().unwrap_or(0);
         self.envs.replay(Vec::from_iter(snapshots.iter().map(|snapshot| SavedEpisode {

@@ -11,10 +11,8 @@ impl<E: Environment> RandomActions<E> {
     /// Each action is replaced with this `chance`, from 0 to 1.
     pub fn new(inner: E, chance: f64) -> Result<Self> {
         ensure_within("random_action_chance", chance, 0.0..=1.0)?;
-        Ok(Self {
-            wrapper: Randomize { space: inner.action_space(), chance, random: Random::new(0), legal: None },
-            inner,
-        })
+        let wrapper = Randomize { space: inner.action_space(), chance, random: Random::new(0), legal: None };
+        Ok(Self { inner, wrapper })
     }
 }
 

@@ -1,7 +1,5 @@
 """A worker's socket, signals and standard streams. They are set up before any other package is imported."""
 
-from __future__ import annotations
-
 import io
 import mmap
 import os

@@ -1,7 +1,5 @@
 """The checks before training, for what would silently make a task another one."""
 
-from __future__ import annotations
-
 import inspect
 import random
 from collections.abc import Callable, Iterator

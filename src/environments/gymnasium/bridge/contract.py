@@ -1,7 +1,5 @@
 """What a task's `reset` and `step` must return, and the messages for when they do not."""
 
-from __future__ import annotations
-
 import difflib
 import json
 import os
@@ -49,11 +47,9 @@ def suggestion(name: str, known: Iterable[str]) -> str:
     """Offers the known name that is near enough to have been meant, or else lists all of them."""
     by_lower_case = {own.lower(): own for own in sorted(known)}
     nearest = difflib.get_close_matches(name.lower(), by_lower_case, 1, 0.75)
-    return (
-        f"did you mean `{by_lower_case[nearest[0]]}`?"
-        if nearest
-        else f"choose from {', '.join(by_lower_case.values())}"
-    )
+    if nearest:
+        return f"did you mean `{by_lower_case[nearest[0]]}`?"
+    return f"choose from {', '.join(by_lower_case.values())}"
 
 
 def as_option(config: dict[str, Any], key: str, value: bool | list[str]) -> str:
@@ -79,15 +75,13 @@ def check_contract(method: str, result: Any) -> None:
     for name, value in zip(names[1:], result[1:], strict=True):
         if name == "info" and not isinstance(value, Mapping):
             raise TaskError(f"`{method}` returned {value!r:.80} as its `info`, which must be a dictionary")
-        if name != "info" and not (
-            isinstance(value, NUMBERS)
-            or np.ndim(value)
-            and np.size(value) == 1
-            or np.ndim(value) == 0
-            and hasattr(value, "item")
-        ):
+        if name != "info" and not is_one_number(value):
             needed = "one number; sum several objectives with weights" if name == "reward" else "True or False"
             raise TaskError(f"`{method}` returned {value!r:.80} as `{name}`, which must be {needed}")
+
+
+def is_one_number(value: Any) -> bool:
+    return isinstance(value, NUMBERS) or (np.size(value) == 1 if np.ndim(value) else hasattr(value, "item"))
 
 
 def wrong_count(method: str, given: str) -> str:

@@ -1,7 +1,5 @@
 """Gymnasium's own spaces as text, which a model keeps so that Python can give it values in their first form."""
 
-from __future__ import annotations
-
 import json
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Hashes that are the same in every process: of a value, and of the source that defines a task."""
 
-from __future__ import annotations
-
 import ast
 import enum
 import hashlib

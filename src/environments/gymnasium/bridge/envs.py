@@ -1,7 +1,5 @@
 """The separate environments that one worker steps, and their states as the protocol has them."""
 
-from __future__ import annotations
-
 import os
 import struct
 import sys
@@ -106,9 +104,8 @@ class StateEncoder:
 
 
 def unknown_parameter(name: str) -> BridgeError:
-    return UnavailableError(
-        f"this environment takes no parameter `{name}`; give it an attribute or a method of that name"
-    )
+    remedy = "give it an attribute or a method of that name"
+    return UnavailableError(f"this environment takes no parameter `{name}`; {remedy}")
 
 
 def render(env: Any) -> Any:

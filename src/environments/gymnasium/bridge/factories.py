@@ -1,7 +1,5 @@
 """From an id and its options to the function that makes a task."""
 
-from __future__ import annotations
-
 import ast
 import importlib
 import importlib.util

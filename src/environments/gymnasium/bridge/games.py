@@ -1,11 +1,9 @@
 """The parallel instances of a PettingZoo game that one worker steps, of either API."""
 
-from __future__ import annotations
-
 import struct
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium import spaces
@@ -81,9 +79,8 @@ class Player:
         return random_action(self.actions, flags, generator)
 
 
-class AecGame:
-    def __init__(self, env: Any) -> None:
-        self.env = env
+class AecGame(NamedTuple):
+    env: Any
 
     def reset(self, seed: int) -> Iterator[PlayerState]:
         self.env.reset(seed=seed)
@@ -107,9 +104,8 @@ class AecGame:
             self.env.step(None)
 
 
-class ParallelGame:
-    def __init__(self, env: Any) -> None:
-        self.env = env
+class ParallelGame(NamedTuple):
+    env: Any
 
     def reset(self, seed: int) -> Iterator[PlayerState]:
         observations, infos = self.env.reset(seed=seed)

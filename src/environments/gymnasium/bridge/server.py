@@ -1,7 +1,5 @@
 """Answers the requests of protocol.rs for some of a task's parallel environments or games."""
 
-from __future__ import annotations
-
 import json
 import struct
 import sys

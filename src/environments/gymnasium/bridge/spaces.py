@@ -1,7 +1,5 @@
 """Gymnasium's spaces as autodidact's: how each is described to Rust, and how its values become bytes and come back."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Iterator
 from functools import reduce
@@ -211,10 +209,8 @@ class Actions:
             raise InputError(f"{place} has {count} choices, and the limit is {MOST_PARTS}")
         for index, size in enumerate(np.broadcast_to(getattr(space, "nvec", 2), space.shape).flat):
             self.add_choice((*path, index), int(size))
-        starts, shape, dtype = getattr(space, "start", 0), space.shape, space.dtype
-        return lambda choices, _: (np.array(choices[first : first + count], np.int64).reshape(shape) + starts).astype(
-            dtype
-        )
+        starts, own = getattr(space, "start", 0), slice(first, first + count)
+        return lambda choices, _: (np.array(choices[own], np.int64).reshape(space.shape) + starts).astype(space.dtype)
 
     def add_choice(self, path: Path, size: int) -> None:
         self.parts.append((name_of(path), {"discrete": size}))
@@ -228,11 +224,8 @@ class Actions:
         inner_low = np.where(low < box.low, np.nextafter(low, np.float32(np.inf)), low)
         inner_high = np.where(high > box.high, np.nextafter(high, np.float32(-np.inf)), high)
         is_inner = np.isfinite(low) & np.isfinite(high) & (inner_low <= inner_high)
-        written = {
-            "low": bounds(np.where(is_inner, inner_low, low)),
-            "high": bounds(np.where(is_inner, inner_high, high)),
-        }
-        self.parts.append((name_of(path), {"vector": written}))
+        lows, highs = np.where(is_inner, inner_low, low), np.where(is_inner, inner_high, high)
+        self.parts.append((name_of(path), {"vector": {"low": bounds(lows), "high": bounds(highs)}}))
         self.axes += size
         is_exact = not ((low < box.low) | (high > box.high)).any()
         self.is_plain_floats = box is self.space and is_exact and dtype.kind == "f" and bool(shape)

@@ -1,7 +1,5 @@
 """The parallel environments of a task that is one of Gymnasium's vector environments."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
@@ -75,11 +73,10 @@ def info_of(infos: Mapping[Any, Any], index: int, count: int) -> dict[Any, Any]:
             continue
         if isinstance(values, Mapping):
             own[key] = info_of(values, index, count)
-        elif (
-            isinstance(values := as_numpy(values), (np.ndarray, list, tuple))
-            and getattr(values, "shape", None) != ()
-            and len(values) == count
-        ):
+            continue
+        values = as_numpy(values)
+        is_column = values.ndim > 0 if isinstance(values, np.ndarray) else isinstance(values, (list, tuple))
+        if is_column and len(values) == count:
             own[key] = values[index]
     return own
 

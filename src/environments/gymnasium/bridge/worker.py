@@ -1,7 +1,5 @@
 """The main loop of a worker process, which serves some of a task's parallel environments."""
 
-from __future__ import annotations
-
 import json
 import pickle
 import sys
