@@ -55,16 +55,10 @@ pub(crate) fn split_list(text: &str) -> Vec<&str> {
     text.split(is_separator).map(str::trim).filter(|value| !value.is_empty()).collect()
 }
 
-/// The choice of this name, in any letter case. `what` completes "unknown …".
-pub(crate) fn choose<T: Copy>(what: &str, name: &str, choices: &[(&str, T)]) -> Result<T> {
-    let unknown = || Error::unknown(format!("unknown {what} `{name}`"), name, choices.iter().map(|(known, _)| known));
-    let found = choices.iter().find(|(known, _)| known.eq_ignore_ascii_case(name.trim()));
-    found.map(|&(_, choice)| choice).ok_or_else(unknown)
-}
-
 /// The variant of this name, in any letter case. `what` completes "unknown …".
 pub(crate) fn variant<T: strum::IntoEnumIterator + Copy + Into<&'static str>>(what: &str, name: &str) -> Result<T> {
-    choose(what, name, &Vec::from_iter(T::iter().map(|variant| (variant.into(), variant))))
+    let found = T::iter().find(|&variant| variant.into().eq_ignore_ascii_case(name.trim()));
+    found.ok_or_else(|| Error::unknown(format!("unknown {what} `{name}`"), name, T::iter().map(Into::<&str>::into)))
 }
 
 /// The name under which `key` is known: letter case does not matter, and `-` is `_`.

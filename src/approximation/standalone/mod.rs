@@ -9,7 +9,9 @@ mod tests;
 use std::sync::Arc;
 
 pub(crate) use self::buffers::Buffers;
-pub(crate) use self::layers::{Layers, not_exportable};
+pub(crate) use self::layers::Layers;
+#[cfg(feature = "cli")]
+pub(crate) use self::layers::not_exportable;
 use super::arithmetic::Expression;
 use super::device::Device;
 use super::function::Approximation;
