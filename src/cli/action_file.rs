@@ -30,10 +30,9 @@ fn parse_action(line: &str, space: &Space) -> Result<Action> {
     let numbers = numbers
         .map_err(|_| Error::invalid(format!("`{:.40}` is not a JSON number or list of numbers", line.trim())))?;
     let floats = |numbers: &[f64]| Vec::from_iter(numbers.iter().map(|&number| number as f32));
+    let is_choice = |&number: &f64| number >= 0.0 && number.fract() == 0.0;
     let action = match numbers.split_at_checked(space.choice_sizes().count()) {
-        Some((choices, axes))
-            if axes.len() == space.axes() && choices.iter().all(|&choice| choice >= 0.0 && choice.fract() == 0.0) =>
-        {
+        Some((choices, axes)) if axes.len() == space.axes() && choices.iter().all(is_choice) => {
             space.action(choices.iter().map(|&choice| choice as usize), floats(axes))
         }
         _ => floats(&numbers).into(),

@@ -60,13 +60,8 @@ fn processor() -> String {
     #[cfg(not(target_arch = "x86_64"))]
     let extensions = [("neon", cfg!(target_feature = "neon"))];
     let found = extensions.iter().filter(|(_, present)| *present).map(|(name, _)| format!(", {name}"));
-    format!(
-        "{}, {}, {} cores{}",
-        machine::processor(),
-        std::env::consts::ARCH,
-        machine::cores(),
-        String::from_iter(found)
-    )
+    let (name, architecture, cores) = (machine::processor(), std::env::consts::ARCH, machine::cores());
+    format!("{name}, {architecture}, {cores} cores{}", String::from_iter(found))
 }
 
 fn gpus() -> Result<String> {
@@ -78,9 +73,8 @@ fn gpus() -> Result<String> {
 fn python() -> Result<()> {
     let interpreter = environments::python();
     let ask = |code: &str| {
-        let output =
-            Command::new(&interpreter).args(["-c", code]).output().ok().filter(|output| output.status.success())?;
-        Some(String::from_utf8_lossy(&output.stdout).trim().to_owned())
+        let output = Command::new(&interpreter).args(["-c", code]).output().ok()?;
+        output.status.success().then(|| String::from_utf8_lossy(&output.stdout).trim().to_owned())
     };
     let name = interpreter.display();
     let Some(version) = ask("import platform; print(platform.python_version())") else {

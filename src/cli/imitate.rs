@@ -55,15 +55,14 @@ impl Imitate {
         ensure!(extension(&self.out) != "onnx", "`imitate` writes a model; `export` makes ONNX from that");
         check_overwrite(&self.out, Some(Scope::Model))?;
         let signals = Listener::new(true)?;
+        let watch = |_: &_| signals.check().map_or(ControlFlow::Break(()), ControlFlow::Continue);
         let result = Imitation::new()
             .epochs(self.epochs as usize)
             .patience(self.patience as usize)
             .validation_share(self.validation_share)
             .learning_rate(self.learning_rate)
             .minibatch_size(self.minibatch_size as usize)
-            .run_with(&mut preset, &dataset, |_| {
-                signals.check().map_or(ControlFlow::Break(()), ControlFlow::Continue)
-            })?;
+            .run_with(&mut preset, &dataset, watch)?;
         preset.save(&self.out)?;
         let saved = |error: Error| Error::new(error.kind(), format!("{error}, and saved the best epoch: {result}"));
         signals.check().map_err(saved)?;

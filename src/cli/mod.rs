@@ -27,6 +27,7 @@ use clap::{Parser, Subcommand};
 use self::registry::{CallbackMaker, Registry};
 use crate::approximation::{CustomTrunk, Role};
 use crate::environments::EnvironmentFactory;
+use crate::error::say;
 use crate::experiments::{Callback, survive_file_size_limit};
 use crate::host::{Interface, set_interface};
 use crate::presets::PresetBuilder;
@@ -181,8 +182,8 @@ fn on_ranks(command: impl FnOnce(Ranks) -> Result<Option<String>>) -> Result<()>
 
 fn run<Arguments: Parser>(command: impl FnOnce(Arguments) -> Result<()>) -> u8 {
     set_interface(Interface::CommandLine);
-    match survive_file_size_limit().and_then(|()| arguments::parse()).and_then(command) {
-        Ok(()) => 0,
-        Err(error) => output::fail(&error),
-    }
+    let outcome = survive_file_size_limit().and_then(|()| arguments::parse()).and_then(command);
+    let Err(error) = outcome else { return 0 };
+    say(if error.is_interrupt() { error.to_string() } else { format!("error: {error}") });
+    error.exit_status()
 }

@@ -5,10 +5,10 @@ use std::path::PathBuf;
 use clap::Args;
 
 use super::arguments::{count, player_and_agent};
-use super::registry::{AnyBuilder, Registry};
+use super::registry::Registry;
 use crate::environments::EnvironmentFactory;
 use crate::experiments::{ExperimentBuilder, Writer};
-use crate::presets::{Family, PresetFile};
+use crate::presets::{AnyBuilder, Family, PresetFile};
 use crate::studies::Runner;
 use crate::{Device, Result};
 
@@ -147,21 +147,15 @@ impl TrainOptions {
         let writers = self.writer.iter().filter(|name| !name.eq_ignore_ascii_case("none")).map(|name| name.parse());
         let (writers, options, registry) = (writers.collect::<Result<Vec<Writer>>>()?, self.clone(), registry.clone());
         Ok(move |builder: ExperimentBuilder| {
-            let mut builder = builder.writers(writers.clone()).logdir(&options.logdir).handle_signals();
-            builder = registry.with_callbacks(builder).test_episodes(options.test_episodes);
-            if let Some(score) = options.stop_at_score {
-                builder = builder.stop_at_score(score);
-            }
-            if let Some(evaluations) = options.stop_without_improvement {
-                builder = builder.stop_without_improvement(evaluations);
-            }
-            if let Some(steps) = options.eval_every {
-                builder = builder.eval_every(steps, options.eval_episodes);
-            }
-            if let Some(steps) = options.save_every {
-                builder = builder.save_every(steps);
-            }
-            if let Some(steps) = options.checkpoint_every { builder.checkpoint_every(steps) } else { builder }
+            registry.with_callbacks(builder).logdir(&options.logdir).handle_signals().storing(|stored| {
+                stored.writers.clone_from(&writers);
+                stored.test_episodes = Some(options.test_episodes);
+                stored.stop_at_score = options.stop_at_score;
+                stored.stop_without_improvement = options.stop_without_improvement;
+                stored.eval_every = options.eval_every.map(|steps| (steps, options.eval_episodes));
+                stored.save_every = options.save_every;
+                stored.checkpoint_every = options.checkpoint_every;
+            })
         })
     }
 

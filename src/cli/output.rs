@@ -1,10 +1,9 @@
-//! Results go to standard output, and failures to standard error and the exit status.
+//! Results go to standard output.
 
 use std::fmt::Display;
 use std::io::Write;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use crate::error::say;
 use crate::experiments::Evaluation;
 use crate::{Error, Result};
 
@@ -22,12 +21,6 @@ pub(super) fn print(line: impl Display) -> Result<()> {
 /// Whether nothing reads the output any more, in which case a command that only prints can stop.
 pub(super) fn reader_has_gone() -> bool {
     READER_HAS_GONE.load(Ordering::Relaxed)
-}
-
-/// Prints an error, and gives the exit status for it.
-pub(super) fn fail(error: &Error) -> u8 {
-    say(if error.is_interrupt() { error.to_string() } else { format!("error: {error}") });
-    error.exit_status()
 }
 
 pub(super) fn evaluation_json(evaluation: &Evaluation) -> serde_json::Value {

@@ -8,10 +8,8 @@ use crate::environments::{self, EnvironmentFactory, connect_four};
 use crate::error::{nearest, warn};
 use crate::experiments::{Callback, ExperimentBuilder};
 use crate::policies::{Policy, TestAgent};
-use crate::presets::{self, AnyAlgorithm, Family, Preset, PresetBuilder};
+use crate::presets::{self, AnyBuilder, Family, Preset, PresetBuilder};
 use crate::{Device, Error, ErrorKind, Result};
-
-pub(super) type AnyBuilder = PresetBuilder<AnyAlgorithm>;
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Registry {

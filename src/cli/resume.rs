@@ -33,22 +33,16 @@ impl Resume {
     /// Resumes the run, and gives what there is to print.
     pub fn run(&self, registry: &Registry, ranks: Ranks) -> Result<Option<String>> {
         let mut run = SavedRun::open(&self.run)?.ranks(ranks);
-        if let Some(steps) = self.steps {
-            run = run.steps(steps);
-        }
-        if let Some(device) = self.device {
-            run = run.device(device);
-        }
-        if let Some(threads) = self.threads {
-            run = run.threads(threads);
-        }
+        run.steps = self.steps.or(run.steps);
+        run.device = self.device.unwrap_or(run.device);
+        run.threads = self.threads.or(run.threads);
         let name = run.environment_name();
         let environment = match registry.has_own(name) && !run.is_on_dataset_alone() {
             true => registry.environment(name, &run.environment_options())?,
             false => run.environment()?,
         };
         let preset = run.preset_among(&registry.agents, |builder, name| registry.with_network(builder, name))?;
-        let episodes = self.test_episodes.or(run.test_episodes()).unwrap_or(100);
+        let episodes = self.test_episodes.or_else(|| run.options.as_ref()?.test_episodes).unwrap_or(100);
         let builder = run.resume_with(preset, &environment)?.test_episodes(episodes).handle_signals();
         let builder = match run.eval_environment().filter(|(name, ..)| registry.has_own(name)) {
             Some((name, options, _)) => builder.eval_env(&registry.environment(name, &options)?),

@@ -67,9 +67,8 @@ impl Sweep {
         let experiment = experiment.command(command.into_iter().filter(|argument| argument != "--dry-run"));
         let (scripts, outcomes) = (experiment.scripts()?, sweep.dry_run(&runner)?);
         if self.options.json {
-            let summary =
-                json!({ "script": scripts.first(), "runs": Vec::from_iter(outcomes.iter().map(outcome_json)) });
-            print(with_several(summary, "scripts", &scripts))?;
+            let runs: Vec<_> = outcomes.iter().map(outcome_json).collect();
+            print(with_several(json!({ "script": scripts.first(), "runs": runs }), "scripts", &scripts))?;
         } else {
             scripts.iter().try_for_each(|script| print(script.trim_end()))?;
             if let count @ 2.. = scripts.len() {
@@ -96,10 +95,8 @@ impl Sweep {
             sweep = sweep.agent_for(agent.clone(), move |environment| options.preset(&registry, &agent, environment));
         }
         for (key, values) in &self.grid {
-            ensure!(
-                values.parse().is_ok_and(|values: studies::Values| values.is_list()),
-                "a grid takes a list, and `{key}={values}` is a range; `tune` takes those"
-            );
+            let is_list = values.parse().is_ok_and(|values: studies::Values| values.is_list());
+            ensure!(is_list, "a grid takes a list, and `{key}={values}` is a range; `tune` takes those");
             sweep = sweep.grid(key, split_list(values));
         }
         Ok(sweep)

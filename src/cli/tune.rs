@@ -69,9 +69,9 @@ impl Tune {
         let (search, runner) = (self.search(registry)?, self.options.runner(registry, self.jobs)?);
         let folder = search.folder(&runner);
         if self.options.dry_run {
-            search.validate()?;
+            let counts = search.validate()?;
             let (runs, folder) = (search.most_runs(), folder.to_string_lossy());
-            if let Err(refusal) = search.ensure_some_update() {
+            if let Err(refusal) = search.ensure_some_update(&counts) {
                 warn(format!("this search would be refused: {refusal}"));
             }
             let summary = serde_json::json!({ "most_runs": runs, "folder": folder });
@@ -79,10 +79,8 @@ impl Tune {
         }
         if let Some(out) = &self.out {
             let start = self.options.agent_options.preset.as_ref().and_then(|preset| preset.canonicalize().ok());
-            ensure!(
-                start.is_none() || start != out.canonicalize().ok(),
-                "`--out` would replace the `--preset` that the search starts from"
-            );
+            let replaces_start = start.is_some() && start == out.canonicalize().ok();
+            ensure!(!replaces_start, "`--out` would replace the `--preset` that the search starts from");
             check_overwrite(out, None)?;
         }
         let (result, out) = (search.run(&runner)?, self.out.unwrap_or_else(|| folder.join("best.toml")));

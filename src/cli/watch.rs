@@ -53,7 +53,7 @@ impl Watch {
             return self.record(&mut playback, path, fps);
         }
         let mut window = Window::new(environment.name(), fps)?;
-        self.play(&mut playback, 0, self.episodes.unwrap_or(u64::MAX), |picture| window.show(picture))
+        self.play(&mut playback, |picture| window.show(picture))
     }
 
     /// Records to a file. An interrupt keeps what has been recorded.
@@ -61,23 +61,18 @@ impl Watch {
         let signals = Listener::new(true)?;
         let mut recording = Recording::create(path, fps, &playback.next_picture()?)?;
         let add = |picture: &Image| recording.add(picture).map(|()| signals.check().is_ok());
-        signals.waiting(0.0, || self.play(playback, 1, self.episodes.unwrap_or(1), add))?;
+        signals.waiting(0.0, || self.play(playback, add))?;
         recording.finish()?;
         say(format!("wrote {}", path.display()));
         signals.check()
     }
 
-    /// Plays on after `shown` pictures. `show` takes each picture, and says whether to go on.
-    fn play(
-        &self,
-        playback: &mut Playback,
-        shown: u64,
-        episodes: u64,
-        mut show: impl FnMut(&Image) -> Result<bool>,
-    ) -> Result<()> {
+    /// `show` takes each picture, and says whether to go on. A recording has its first picture already.
+    fn play(&self, playback: &mut Playback, mut show: impl FnMut(&Image) -> Result<bool>) -> Result<()> {
+        let (shown, default_episodes) = if self.record.is_some() { (1, 1) } else { (0, u64::MAX) };
         for _ in shown..self.steps.unwrap_or(u64::MAX) {
             let ended = playback.episodes().len();
-            if ended as u64 >= episodes || !show(&playback.next_picture()?)? {
+            if ended as u64 >= self.episodes.unwrap_or(default_episodes) || !show(&playback.next_picture()?)? {
                 break;
             }
             if let Some(Episode { total_reward, length, .. }) = playback.episodes().get(ended) {

@@ -8,7 +8,7 @@ use super::callbacks::Callbacks;
 use super::earlier_runs::{RunRequest, slurm_job};
 use super::run_directory::{RunDirectory, holds_a_run};
 use super::status::{EvalEnvironment, RunOptions};
-use super::{Callback, Experiment, Fingerprint, Needs, behaviour_of, run_folder};
+use super::{Callback, Experiment, Fingerprint, Needs, behaviour_of, code_hash, run_folder};
 use crate::environments::EnvironmentFactory;
 use crate::error::ensure;
 use crate::host::by_interface;
@@ -131,7 +131,7 @@ impl ExperimentBuilder {
         self
     }
 
-    fn storing(mut self, edit: impl FnOnce(&mut RunOptions)) -> Self {
+    pub(crate) fn storing(mut self, edit: impl FnOnce(&mut RunOptions)) -> Self {
         edit(&mut self.options.stored);
         self
     }
@@ -233,7 +233,7 @@ impl ExperimentBuilder {
         self.validate()?;
         self.options.stored.slurm_job = slurm_job();
         if !matches!(self.options.directory, RunDirectory::Nowhere) {
-            self.options.fingerprint.code = Fingerprint::of_code(&self.preset, &self.environment)?.code;
+            self.options.fingerprint.code = code_hash(&self.preset, &self.environment)?;
         }
         let Options { directory, is_resumed, fingerprint, .. } = &mut self.options;
         if *is_resumed && matches!(directory, RunDirectory::Under(_)) && fingerprint.behaviour.is_none() {
@@ -273,30 +273,24 @@ impl ExperimentBuilder {
     fn validate(&self) -> Result<()> {
         let Options { is_fresh, is_resumed, ref stored, .. } = self.options;
         ensure!(!(is_fresh && is_resumed), "`fresh` starts a run again and `resume` goes on with it; choose one");
-        let RunOptions { save_every, eval_every, checkpoint_every, stop_at_score, stop_without_improvement, .. } =
-            *stored;
-        ensure!(save_every != Some(0), "`save_every` must be at least one step");
-        ensure!(checkpoint_every != Some(0), "`checkpoint_every` must be at least one step");
-        ensure!(
-            eval_every.is_none_or(|(steps, episodes)| steps > 0 && episodes > 0),
-            "`eval_every` needs at least one step and one episode"
-        );
+        ensure!(stored.save_every != Some(0), "`save_every` must be at least one step");
+        ensure!(stored.checkpoint_every != Some(0), "`checkpoint_every` must be at least one step");
+        let RunOptions { eval_every, stop_at_score, stop_without_improvement, .. } = *stored;
+        let is_positive = |(steps, episodes)| steps > 0 && episodes > 0;
+        ensure!(eval_every.is_none_or(is_positive), "`eval_every` needs at least one step and one episode");
         ensure!(stop_at_score.is_none_or(f64::is_finite), "`stop_at_score` must be a finite number");
         ensure!(stop_without_improvement != Some(0), "`stop_without_improvement` must be at least one evaluation");
-        ensure!(
-            eval_every.is_some()
-                || stop_without_improvement.is_none() && (stop_at_score.is_none() || !self.preset.is_offline()),
-            "this run can stop early only by its evaluations, so it needs `eval_every`"
-        );
+        let by_evaluations = stop_without_improvement.is_some() || stop_at_score.is_some() && self.preset.is_offline();
+        let can_stop = eval_every.is_some() || !by_evaluations;
+        ensure!(can_stop, "this run can stop early only by its evaluations, so it needs `eval_every`");
         if let (Some(EvalEnvironment { name, .. }), None) = (&stored.eval_environment, &self.eval_environment) {
             let cure = by_interface(
                 "its own program can go on with it",
                 "give that to `ExperimentBuilder::eval_env`",
                 "give that as `eval_env`",
             );
-            return Err(Error::invalid(format!(
-                "this run is evaluated on an environment of its own, `{name}`; {cure}"
-            )));
+            let message = format!("this run is evaluated on an environment of its own, `{name}`; {cure}");
+            return Err(Error::invalid(message));
         }
         self.callbacks.validate()?;
         let fits = |own| self.preset.check_fits(own).map_err(|error| error.context("the evaluation environment"));

@@ -116,10 +116,8 @@ impl Control<'_> {
     /// Writes the model as `NAME.safetensors` in the run's folder, if it has one.
     pub fn save_model(&mut self, name: &str) -> Result<()> {
         let file = format!("{}.safetensors", portable(name.trim_end_matches(".safetensors")));
-        ensure!(
-            file != BEST_FILE || self.experiment.options.stored.eval_every.is_none(),
-            "{file} is where the run keeps the best model of its evaluations; choose another name"
-        );
+        let is_taken = file == BEST_FILE && self.experiment.options.stored.eval_every.is_some();
+        ensure!(!is_taken, "{file} is where the run keeps the best model of its evaluations; choose another name");
         self.experiment.save_model(&file)
     }
 
@@ -251,9 +249,8 @@ impl Experiment {
 
 impl Checkpoint for Callbacks {
     fn checkpoint(&mut self, archive: &mut Archive) -> Result<()> {
-        let needed = |named: &mut Named| {
-            (named.name.clone(), named.has_set_parameters || named.callback.saved_state().is_some())
-        };
+        let is_needed = |named: &mut Named| named.has_set_parameters || named.callback.saved_state().is_some();
+        let needed = |named: &mut Named| (named.name.clone(), is_needed(named));
         // Each that has started, and whether the run would go otherwise without it.
         let mut started = BTreeMap::from_iter(self.0.iter_mut().filter(|named| named.has_started).map(needed));
         archive.unless_default("started", &mut started)?;

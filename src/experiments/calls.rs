@@ -80,10 +80,9 @@ impl Experiment {
             return Ok(());
         }
         self.run.budget.run_budget = end;
-        let has_trained = self.run.steps() > 0;
-        let stretches =
-            self.preset().schedule_follows_budget || has_trained && self.preset().ends_at_learning_rate_zero();
-        if stretches && end > self.preset().schedule_steps() {
+        let (has_trained, preset) = (self.run.steps() > 0, self.preset());
+        let stretches = preset.schedule_follows_budget || has_trained && preset.ends_at_learning_rate_zero();
+        if stretches && end > preset.schedule_steps() {
             // Half of an agent must not be saved, should making it anew fail.
             self.is_consistent = false;
             self.run.preset.set_schedule_steps(end)?;
@@ -101,10 +100,8 @@ impl Experiment {
         let was_stretched =
             self.run.budget.first_call.is_some_and(|call| call.schedule_steps < preset.schedule_steps());
         let is_short = last_step.saturating_sub(steps) < steps / 4;
-        match last_step > preset.steps() && was_stretched && is_short {
-            true => steps.saturating_mul(2),
-            false => last_step.max(preset.steps()),
-        }
+        let doubles = last_step > preset.steps() && was_stretched && is_short;
+        if doubles { steps.saturating_mul(2) } else { last_step.max(preset.steps()) }
     }
 
     pub(super) fn raise_budget(&mut self, last_step: u64) {

@@ -14,7 +14,6 @@ use crate::presets::Preset;
 use crate::run_files::holds_a_checkpoint;
 use crate::{Error, Result};
 
-/// The run that the user has asked for.
 pub(super) struct RunRequest<'a> {
     pub preset: &'a Preset,
     pub environment: &'a EnvironmentFactory,
@@ -24,7 +23,6 @@ pub(super) struct RunRequest<'a> {
     pub first_call: Option<FirstCall>,
 }
 
-/// The folder that a run is to have.
 pub(super) struct FolderChoice {
     pub folder: PathBuf,
     /// Whether a run that is there is to be moved aside.
@@ -42,9 +40,9 @@ struct FreeNames {
 }
 
 /// What a folder says of the run in it.
-pub(super) struct EarlierRun {
-    folder: PathBuf,
-    status: Option<Status>,
+pub(crate) struct EarlierRun {
+    pub folder: PathBuf,
+    pub status: Option<Status>,
     pub length: Option<Length>,
 }
 

@@ -63,7 +63,6 @@ impl EpisodeRunner {
         Ok(Self::Game(GameEpisode { games, game: game.clone(), agents, opponents, own: None }.into()))
     }
 
-    /// Starts the episode of this number.
     pub fn begin(&mut self, seed: u64, number: u64) -> Result<()> {
         let seed = derive_seed(seed, "test", number);
         match self {
@@ -152,10 +151,9 @@ impl EpisodeRunner {
             Self::Alone(single) => Some((&mut single.agent, single.env.outputs.first()?)),
             Self::Game(multi) => {
                 let (monitor, players) = (&multi.games[0], 0..multi.agents.len());
-                let mut shown = monitor.undecided().chain(multi.own).chain(players);
-                let player = shown.find(|&player| monitor.state(player).is_some());
-                drop(shown);
-                multi.view_of(player?)
+                let has_state = |&player: &usize| monitor.state(player).is_some();
+                let player = monitor.undecided().chain(multi.own).chain(players).find(has_state)?;
+                multi.view_of(player)
             }
         }
     }

@@ -8,7 +8,7 @@ use super::run::{InitialState, Run};
 use super::run_folder::RunFolder;
 #[cfg(feature = "cli")]
 use super::watching::Viewer;
-use super::{ExperimentBuilder, Needs, SavedRun, signals};
+use super::{ExperimentBuilder, Needs, SavedRun, survive_file_size_limit};
 use crate::checkpoint::Footprint;
 use crate::environments::EnvironmentFactory;
 use crate::error::{say, warn};
@@ -75,7 +75,7 @@ impl Experiment {
         let footprint = preset.footprint()?;
         Needs::after(&preset, &footprint, 0).check()?;
         if options.handles_signals {
-            signals::survive_file_size_limit()?;
+            survive_file_size_limit()?;
         }
         if let Ok(rewards) = &preset.setup.goal_rewards {
             // A preset that was loaded from a model has had no environment that hindsight could ask for rewards.

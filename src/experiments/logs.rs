@@ -80,13 +80,7 @@ impl Logs {
     }
 
     /// The names are Stable-Baselines3's, so that tools made for its logs read ours.
-    pub fn progress(
-        &mut self,
-        progress: &Progress,
-        seconds: f64,
-        diagnose: impl FnOnce(&mut Scalars) -> Result<()>,
-        envs: Option<&VectorEnvironment>,
-    ) -> Result<()> {
+    pub fn summary(&self, progress: &Progress, seconds: f64) -> Scalars {
         let mut scalars = Scalars::default();
         scalars.set("time/episodes", progress.episodes as f64);
         scalars.set("time/fps", progress.steps_per_second.round());
@@ -100,13 +94,17 @@ impl Logs {
             scalars.set("rollout/success_rate", succeeded as f64 / self.successes.len() as f64);
         }
         scalars.set("train/n_updates", progress.updates as f64);
-        diagnose(&mut scalars)?;
+        scalars
+    }
+
+    /// Logs a row of `scalars`, and after them the numbers of the environments and the callbacks.
+    pub fn progress(&mut self, step: u64, mut scalars: Scalars, envs: Option<&VectorEnvironment>) -> Result<()> {
         self.info.report_recent("rollout/info/", &mut scalars);
         self.info.report_means("rollout/step_info/", &mut scalars);
         self.custom.report_means("custom/", &mut scalars);
         let parameters = envs.into_iter().flat_map(VectorEnvironment::parameters);
         parameters.for_each(|(name, value)| scalars.set(&label("parameters/", name), value));
-        self.scalars(progress.steps, &scalars)
+        self.scalars(step, &scalars)
     }
 
     pub fn evaluation(&mut self, step: u64, stage: &str, evaluation: &Evaluation) -> Result<()> {

@@ -32,10 +32,10 @@ mod watching;
 pub use crate::datasets::{Dataset, DatasetWriter};
 pub use builder::{DryRun, ExperimentBuilder, Writer};
 pub use callbacks::{Callback, Control};
-pub(crate) use earlier_runs::is_requeued;
+pub(crate) use earlier_runs::{EarlierRun, is_requeued};
 pub use evaluation::{Evaluation, evaluate};
 pub use experiment::Experiment;
-pub(crate) use fingerprint::{Fingerprint, behaviour_of};
+pub(crate) use fingerprint::{Fingerprint, behaviour_of, code_hash};
 pub use imitation::{Imitation, ImitationResult};
 pub(crate) use length::Length;
 pub use needs::Needs;
@@ -44,9 +44,7 @@ pub(crate) use progress::{Clock, StatusLine};
 pub(crate) use run_directory::{folder_under, portable};
 pub(crate) use run_folder::config;
 pub use saved_run::SavedRun;
-pub(crate) use signals::Listener;
-#[cfg(feature = "cli")]
-pub(crate) use signals::survive_file_size_limit;
+pub(crate) use signals::{Listener, survive_file_size_limit};
 pub(crate) use status::{EvalEnvironment, Status};
 pub use watching::Playback;
 #[cfg(feature = "cli")]

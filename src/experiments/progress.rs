@@ -82,7 +82,6 @@ impl StatusLine {
     }
 }
 
-/// Shows the progress of one run.
 pub(super) struct ProgressDisplay {
     status: StatusLine,
     /// The step at which training will stop, if that is known.

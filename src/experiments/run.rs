@@ -14,7 +14,6 @@ use super::time_split::{SAMPLING_PERIOD, TimeSplit, timed};
 use super::{Evaluation, Progress};
 use crate::checkpoint::{Archive, Checkpoint, Snapshot};
 use crate::environments::{EnvironmentFactory, Episode, Info, VectorEnvironment};
-use crate::logging::Scalars;
 use crate::presets::Preset;
 use crate::random::derive_seed;
 use crate::{ErrorKind, Result};
@@ -189,11 +188,10 @@ impl Run {
 
     pub fn log_progress(&mut self, progress: &Progress) -> Result<()> {
         let agent = self.preset.agent_mut();
-        let diagnose = |scalars: &mut Scalars| {
-            agent.diagnostics(scalars)?;
-            self.games.iter_mut().try_for_each(|games| games.report(agent, scalars))
-        };
-        self.logs.progress(progress, self.record.seconds, diagnose, self.envs.as_ref())
+        let mut scalars = self.logs.summary(progress, self.record.seconds);
+        agent.diagnostics(&mut scalars)?;
+        self.games.iter_mut().try_for_each(|games| games.report(agent, &mut scalars))?;
+        self.logs.progress(progress.steps, scalars, self.envs.as_ref())
     }
 
     fn episodes_of_all_ranks(&self) -> impl Iterator<Item = Episode> + use<> {

@@ -11,7 +11,6 @@ use crate::presets::Preset;
 use crate::run_files::{CHECKPOINT_FOLDER, MODEL_FILE, STATUS_FILE, holds_a_checkpoint};
 use crate::{Error, Result};
 
-/// Where a run's files go.
 #[derive(Clone, Debug, Default)]
 pub(super) enum RunDirectory {
     /// In a folder under this one, named for the run.
@@ -31,14 +30,12 @@ pub(crate) fn folder_under(parent: &Path, preset: &Preset, environment: &Environ
         return Ok(parent.join(name));
     }
     // The first release hashed every setting of a user's algorithm, those that have a serde default too.
-    let names =
-        std::fs::read_dir(parent).into_iter().flatten().filter_map(|entry| entry.ok()?.file_name().into_string().ok());
-    let mut siblings =
-        names.filter(|other| other.len() == name.len() && other.starts_with(&stem)).map(|other| parent.join(other));
-    let is_same = |folder: &PathBuf| {
-        Status::read(folder).ok().flatten().is_some_and(|status| identity.is_written_as(&status.settings))
-    };
-    Ok(siblings.find(is_same).unwrap_or_else(|| parent.join(&name)))
+    let entries = std::fs::read_dir(parent).into_iter().flatten();
+    let names = entries.filter_map(|entry| entry.ok()?.file_name().into_string().ok());
+    let siblings = names.filter(|other| other.len() == name.len() && other.starts_with(&stem));
+    let settings = |folder: &PathBuf| Some(Status::read(folder).ok()??.settings);
+    let is_same = |folder: &PathBuf| settings(folder).is_some_and(|settings| identity.is_written_as(&settings));
+    Ok(siblings.map(|other| parent.join(other)).find(is_same).unwrap_or_else(|| parent.join(&name)))
 }
 
 /// A name as any file system takes it.

@@ -126,9 +126,10 @@ impl RunFolder {
         let store = Store::open(&checkpoint)?;
         let saved = saved_run(&path, request)?;
         // The same run can be asked for in two ways, with or without its `schedule_steps`. The first stands.
+        let fingerprint = options.fingerprint.clone();
         let mut when_opened = match saved.as_ref().and_then(|_| Status::read(&path).ok().flatten()) {
             Some(earlier) => earlier,
-            None => Status::before_training(preset, environment, options.fingerprint.clone())?,
+            None => Status { fingerprint, ..Status::before_training(preset, environment)? },
         };
         let dataset = when_opened.options.take().and_then(|earlier| earlier.dataset);
         let stored = when_opened.options.insert(options.stored.clone());

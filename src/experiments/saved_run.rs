@@ -34,12 +34,12 @@ pub struct SavedRun {
     observations: String,
     identity: Table,
     config: PresetFile,
-    options: Option<RunOptions>,
-    steps: Option<u64>,
+    pub(crate) options: Option<RunOptions>,
+    pub(crate) steps: Option<u64>,
     steps_taken: u64,
     schedule_follows_budget: bool,
-    device: Device,
-    threads: Option<usize>,
+    pub(crate) device: Device,
+    pub(crate) threads: Option<usize>,
     ranks: Ranks,
 }
 
@@ -111,11 +111,6 @@ impl SavedRun {
 
     pub(crate) fn environment_options(&self) -> Vec<String> {
         self.config.environment_options(&self.environment)
-    }
-
-    #[cfg(feature = "cli")]
-    pub(crate) fn test_episodes(&self) -> Option<u64> {
-        self.options.as_ref()?.test_episodes
     }
 
     /// Whether its environment's name and options make that again.

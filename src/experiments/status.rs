@@ -110,11 +110,7 @@ impl TestSummary {
 }
 
 impl Status {
-    pub fn before_training(
-        preset: &Preset,
-        environment: &EnvironmentFactory,
-        fingerprint: Fingerprint,
-    ) -> Result<Self> {
+    pub fn before_training(preset: &Preset, environment: &EnvironmentFactory) -> Result<Self> {
         Ok(Self {
             environment: environment.name().to_owned(),
             agent: preset.name().to_owned(),
@@ -122,7 +118,6 @@ impl Status {
             budget: preset.steps(),
             settings: Identity::of(preset, environment)?.settings,
             started: Some(unix_time()),
-            fingerprint,
             ..Self::default()
         })
     }
@@ -130,11 +125,8 @@ impl Status {
     pub fn read(folder: &Path) -> Result<Option<Self>> {
         let path = folder.join(STATUS_FILE);
         let damaged = |cause| Error::format(format!("{} is damaged: {cause}", path.display()));
-        if path.exists() {
-            serde_json::from_str(&read_text(&path, 1 << 20)?).map(Some).map_err(damaged)
-        } else {
-            Ok(None)
-        }
+        let parse = |text: String| serde_json::from_str(&text).map_err(damaged);
+        if path.exists() { parse(read_text(&path, 1 << 20)?).map(Some) } else { Ok(None) }
     }
 
     pub fn write(&self, folder: &Path) -> Result<()> {

@@ -48,10 +48,8 @@ impl Experiment {
         callback: impl FnMut(&Progress) -> ControlFlow<()>,
     ) -> Result<Progress> {
         ensure!(self.is_consistent, "training has failed; make the experiment again, to go on from its checkpoint");
-        ensure!(
-            !self.preset().is_offline() || !matches!(budget, Budget::Episodes(_)),
-            "an offline agent plays no episodes in training; give it a budget of steps"
-        );
+        let is_endless = self.preset().is_offline() && matches!(budget, Budget::Episodes(_));
+        ensure!(!is_endless, "an offline agent plays no episodes in training; give it a budget of steps");
         self.choose_run_for(budget)?;
         let budget = CallBudget::of(budget, &self.environment);
         let (before, shown) = (self.run.budget.last_step(), self.run.preset.earlier_model.take());

@@ -21,8 +21,7 @@ pub(crate) struct Monitor {
 
 impl Monitor {
     /// Starts the file, or goes on at its end. Its clock goes on from the last row, so a pause in a run does not count.
-    pub fn open(path: impl AsRef<Path>, environment: &str) -> Result<Self> {
-        let path = path.as_ref().to_owned();
+    pub fn open(path: PathBuf, environment: &str) -> Result<Self> {
         let unopened = |cause| Error::io("open", &path, cause);
         let file = File::options().create(true).read(true).append(true).open(&path).map_err(unopened)?;
         let last_line = BufReader::new(&file).lines().try_fold(None, |_, line| line.map(Some)).map_err(unopened)?;

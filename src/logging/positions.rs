@@ -20,7 +20,6 @@ pub(crate) struct LogPositions {
     metrics: usize,
 }
 
-/// The names of the logs that only grow.
 fn growing_logs(folder: &Path) -> Result<Vec<String>> {
     let entries = std::fs::read_dir(folder).map_err(|cause| Error::io("read", folder, cause))?;
     let names = entries.filter_map(|entry| entry.ok()?.file_name().into_string().ok());

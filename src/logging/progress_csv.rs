@@ -2,7 +2,7 @@ use std::fs::File;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
-use super::{Logger, Scalars};
+use super::{Logger, PROGRESS_FILE, Scalars};
 use crate::checkpoint::write_atomically;
 use crate::{Error, Result};
 
@@ -17,8 +17,7 @@ pub(crate) struct CsvLogger {
 
 impl CsvLogger {
     /// Goes on at the end of the file, or starts it if it is missing.
-    pub fn open(path: impl AsRef<Path>) -> Result<Self> {
-        let path = path.as_ref().to_owned();
+    pub fn open(path: PathBuf) -> Result<Self> {
         let mut columns = if path.exists() { read(&path, 1)?.concat() } else { Vec::new() };
         if columns.is_empty() {
             columns.push(STEP_COLUMN.to_owned());
@@ -41,8 +40,9 @@ fn read(path: &Path, count: usize) -> Result<Vec<Vec<String>>> {
 pub(crate) struct ProgressTable(Vec<Vec<String>>);
 
 impl ProgressTable {
-    pub fn read(path: &Path) -> Result<Self> {
-        Ok(Self(if path.exists() { read(path, usize::MAX)? } else { Vec::new() }))
+    pub fn read(folder: &Path) -> Result<Self> {
+        let path = folder.join(PROGRESS_FILE);
+        Ok(Self(if path.exists() { read(&path, usize::MAX)? } else { Vec::new() }))
     }
 
     pub fn names(&self) -> impl Iterator<Item = &str> {
@@ -105,7 +105,7 @@ mod tests {
     fn a_new_name_joins_the_header_and_old_rows_are_padded() {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("progress.csv");
-        let mut logger = CsvLogger::open(&path).unwrap();
+        let mut logger = CsvLogger::open(path.clone()).unwrap();
         for (step, name, value) in [(10, "a", 1.0), (20, "b,c", 1e-7), (30, "a", f64::NAN)] {
             let mut scalars = Scalars::default();
             scalars.set(name, value);

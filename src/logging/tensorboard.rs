@@ -25,27 +25,20 @@ pub(crate) fn is_event_file(name: &str) -> bool {
 }
 
 impl TensorBoardLogger {
-    /// A logger with a new event file in `folder`.
-    pub fn new(folder: impl AsRef<Path>) -> Self {
+    pub fn new(folder: &Path) -> Self {
         // TensorBoard reads files in the order of their names.
-        let path = folder.as_ref().join(format!("{PREFIX}{:.6}{SUFFIX}", unix_time()));
+        let path = folder.join(format!("{PREFIX}{:.6}{SUFFIX}", unix_time()));
         Self { path, file: None, first_step: 0 }
     }
 
     fn write_summary(&mut self, step: u64, values: Vec<SummaryValue>) -> Result<()> {
-        self.write(Event { step: step as i64, summary: Some(Summary { values }), ..Event::default() })
-    }
-
-    fn write(&mut self, event: Event) -> Result<()> {
         const START: i32 = 1;
+        let event = Event { step: step as i64, summary: Some(Summary { values }), ..Event::default() };
         let write = || {
             if self.file.is_none() {
                 let version = Event { file_version: Some("brain.Event:2".to_owned()), ..Event::default() };
-                let start = Event {
-                    step: self.first_step as i64,
-                    session: Some(Session { status: START }),
-                    ..Event::default()
-                };
+                let session = Some(Session { status: START });
+                let start = Event { step: self.first_step as i64, session, ..Event::default() };
                 self.file.insert(File::create(&self.path)?).write_all(&[record(version), record(start)].concat())?;
             }
             self.file.as_mut().map_or(Ok(()), |file| file.write_all(&record(event)))

@@ -65,9 +65,7 @@ impl Candidate {
     pub(super) fn order(&self, other: &Self) -> Ordering {
         let [own, theirs] = [self, other].map(|candidate| candidate.mean.unwrap_or(f64::NEG_INFINITY));
         let standing = |candidate: &Self| (candidate.mean.is_none(), candidate.pruned_at.is_some());
-        standing(self)
-            .cmp(&standing(other))
-            .then(theirs.total_cmp(&own))
-            .then(other.training_mean.total_cmp(&self.training_mean))
+        let by_score = theirs.total_cmp(&own).then(other.training_mean.total_cmp(&self.training_mean));
+        standing(self).cmp(&standing(other)).then(by_score)
     }
 }

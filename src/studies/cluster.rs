@@ -16,12 +16,8 @@ pub(super) fn max_array_size(clusters: Option<&str>) -> Result<usize> {
     let clusters = clusters.map(|names| format!("--clusters={names}"));
     let config = Command::new("scontrol").args(clusters).args(["show", "config"]).output();
     let size = config.ok().and_then(|config| array_size_in(&String::from_utf8_lossy(&config.stdout)));
-    if size == Some(0) {
-        return Err(unavailable(
-            "this cluster allows no job arrays; run the sweep within one job, without Slurm's arrays",
-        ));
-    }
-    Ok(size.unwrap_or(DEFAULT_ARRAY_SIZE))
+    let refusal = "this cluster allows no job arrays; run the sweep within one job, without Slurm's arrays";
+    if size == Some(0) { Err(unavailable(refusal)) } else { Ok(size.unwrap_or(DEFAULT_ARRAY_SIZE)) }
 }
 
 /// `max_array_tasks`, among the `SchedulerParameters`, can set a lower limit than `MaxArraySize`.

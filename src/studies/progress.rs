@@ -9,7 +9,6 @@ use crate::experiments::{Clock, Status, StatusLine};
 
 pub(super) struct StudyProgress<'a> {
     pub line: StatusLine,
-    quiet: bool,
     pending: &'a [(usize, RunPlan)],
     /// How far each pending run has come.
     steps: &'a [AtomicU64],
@@ -20,13 +19,11 @@ pub(super) struct StudyProgress<'a> {
 }
 
 impl<'a> StudyProgress<'a> {
-    pub fn new(quiet: bool, runs: usize, pending: &'a [(usize, RunPlan)], steps: &'a [AtomicU64]) -> Self {
+    pub fn new(runs: usize, pending: &'a [(usize, RunPlan)], steps: &'a [AtomicU64]) -> Self {
         let budget = pending.iter().map(|(_, plan)| plan.budget).fold(0, u64::saturating_add);
-        let line = StatusLine::new((!quiet).then_some(budget));
-        if !quiet {
-            line.say(format!("{} of {runs} runs to do", pending.len()));
-        }
-        Self { line, quiet, pending, steps, budget, ended: 0, start: (Instant::now(), steps_done(pending, steps)) }
+        let line = StatusLine::new(Some(budget));
+        line.say(format!("{} of {runs} runs to do", pending.len()));
+        Self { line, pending, steps, budget, ended: 0, start: (Instant::now(), steps_done(pending, steps)) }
     }
 
     pub fn show(&self) {
@@ -34,9 +31,7 @@ impl<'a> StudyProgress<'a> {
         let speed = done.saturating_sub(self.start.1) as f64 / self.start.0.elapsed().as_secs_f64();
         let left = (speed > 0.0).then(|| format!(", about {} left", Clock((budget - done) as f64 / speed)));
         let line = format!("{}/{} runs, {done}/{budget} steps", self.ended, self.pending.len());
-        if !self.quiet {
-            self.line.show(done, line + &left.unwrap_or_default());
-        }
+        self.line.show(done, line + &left.unwrap_or_default());
     }
 
     pub fn ended(&mut self, slot: usize, trial: &Trial, result: &Result<()>) {
@@ -48,10 +43,8 @@ impl<'a> StudyProgress<'a> {
             (Ok(()), Some(test)) => format!("{:.2} ± {:.2}", test.mean, test.std),
             (Ok(()), None) => "finished".to_owned(),
         };
-        if !self.quiet {
-            let name = trial.outcome(&Ok(plan.clone()));
-            self.line.say(format!("[{}/{}] {name}: {verdict}", self.ended, self.pending.len()));
-        }
+        let name = trial.outcome(&Ok(plan.clone()));
+        self.line.say(format!("[{}/{}] {name}: {verdict}", self.ended, self.pending.len()));
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use super::Candidate;
 use super::statistics::mean;
 use crate::checkpoint::write_atomically;
 use crate::experiments::Status;
@@ -33,11 +34,15 @@ pub(super) fn early_score(folder: &Path, step: u64) -> Result<Option<f64>> {
     Ok(score.filter(|_| at == step))
 }
 
-/// The early score under which a candidate is stopped.
-pub(super) fn threshold(mut scores: Vec<f64>) -> f64 {
+/// Lets the children go on whose early score is not under the median of all so far.
+pub(super) fn spare_better_half(children: &mut [Candidate], tried: &[Candidate]) {
+    let mut scores = Vec::from_iter(tried.iter().chain(&*children).filter_map(|candidate| candidate.early_mean));
     scores.sort_by(f64::total_cmp);
-    match scores.len() {
+    let threshold = match scores.len() {
         ..FEWEST_SCORES => f64::NEG_INFINITY,
         count => mean([scores[(count - 1) / 2], scores[count / 2]]),
+    };
+    for child in children {
+        child.pruned_at = child.pruned_at.filter(|_| child.early_mean.is_some_and(|score| score < threshold));
     }
 }

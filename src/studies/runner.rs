@@ -3,6 +3,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, PoisonError, mpsc};
+use std::time::Duration;
 
 use super::Outcomes;
 use super::progress::StudyProgress;
@@ -166,19 +167,20 @@ impl Runner {
                 sender.send((slot, result.unwrap_or_else(|cause| Err(Error::new(ErrorKind::RunsFailed, cause))))).ok();
             }
         };
-        let mut progress = StudyProgress::new(self.quiet, trials.len(), pending, &steps);
+        let mut progress = (!self.quiet).then(|| StudyProgress::new(trials.len(), pending, &steps));
+        let period = progress.as_ref().map_or(Duration::MAX, |progress| progress.line.period());
         let mut failures = BTreeMap::new();
         std::thread::scope(|scope| {
             for sender in std::iter::repeat_n(sender, self.jobs.min(pending.len())) {
                 scope.spawn(move || work(sender));
             }
             loop {
-                match signals.waiting(0.0, || endings.recv_timeout(progress.line.period())) {
+                match signals.waiting(0.0, || endings.recv_timeout(period)) {
                     Err(mpsc::RecvTimeoutError::Disconnected) => break,
-                    Err(mpsc::RecvTimeoutError::Timeout) => progress.show(),
+                    Err(mpsc::RecvTimeoutError::Timeout) => progress.iter().for_each(StudyProgress::show),
                     Ok((_, Err(error))) if error.is_interrupt() => {}
                     Ok((slot, result)) => {
-                        progress.ended(slot, &trials[pending[slot].0], &result);
+                        progress.iter_mut().for_each(|shown| shown.ended(slot, &trials[pending[slot].0], &result));
                         failures.extend(result.err().map(|error| (pending[slot].1.folder.clone(), error)));
                     }
                 }

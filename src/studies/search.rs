@@ -1,7 +1,7 @@
 use std::ops::Range;
 
 use super::genetic::{Method, SearchSettings};
-use super::pruning::{early_score, early_step, threshold};
+use super::pruning::{early_score, early_step, spare_better_half};
 use super::statistics::mean;
 use super::sweep::{MAX_RUNS, ensure_varied};
 use super::trial::Trial;
@@ -69,7 +69,6 @@ impl Search {
         Self { start: Trial { seed, ..self.start }, ..self }
     }
 
-    /// The folder of its runs, under the runner's.
     pub(crate) fn folder(&self, runner: &Runner) -> std::path::PathBuf {
         runner.logdir.join(format!("tune_{}_{}", portable(self.start.environment.name()), portable(&self.start.agent)))
     }
@@ -77,8 +76,8 @@ impl Search {
     /// Searches, and checks the winner. A candidate that fails, or whose budget ends before its first update, ranks last.
     pub fn run(&self, runner: &Runner) -> Result<SearchResult> {
         ensure!(runner.test_episodes > 0, "a search scores by the final test, so `test_episodes` cannot be 0");
-        self.ensure_some_update()?;
         let (counts, runner) = (self.validate()?, runner.clone().logdir(self.folder(runner)));
+        self.ensure_some_update(&counts)?;
         let mut random = Random::named(self.start.seed, "search");
         let seeds = self.start.seed + 1..self.start.seed + 1 + self.settings.scoring_seeds;
         let (mut tried, mut failure): (Vec<Candidate>, _) = (Vec::new(), None);
@@ -88,7 +87,8 @@ impl Search {
                 continue;
             }
             if self.settings.prunes {
-                self.prune(&mut children, &tried, &seeds, &runner)?;
+                self.score_early(&mut children, &seeds, &runner)?;
+                spare_better_half(&mut children, &tried);
             }
             tried.extend(self.score(children, &seeds, &runner)?);
             failure = failure.or(tried.iter().find_map(|candidate| candidate.error.clone()));
@@ -134,8 +134,8 @@ impl Search {
 
     /// Refuses a search in which no candidate would update within the budget. The varied settings may delay the first update,
     /// so both ends of the space and random points between are tried.
-    pub(crate) fn ensure_some_update(&self) -> Result<()> {
-        let (counts, mut random) = (&self.validate()?, Random::named(self.start.seed, "search"));
+    pub(crate) fn ensure_some_update(&self, counts: &[bool]) -> Result<()> {
+        let mut random = Random::named(self.start.seed, "search");
         let between = (0..PROBES).map(|_| self.settings.child(&self.space, &[], &mut random));
         let genes = [0.0, 1.0].map(|end| vec![end; counts.len()]).into_iter().chain(between);
         let presets = genes.filter_map(|genes| self.trial(&self.candidate(genes, counts), 0).preview().ok());
@@ -187,14 +187,8 @@ impl Search {
         runner.run(&trials, plans.collect())
     }
 
-    /// Trains the children for the first part of their budgets, and marks those that are to go no further.
-    fn prune(
-        &self,
-        children: &mut [Candidate],
-        tried: &[Candidate],
-        seeds: &Range<u64>,
-        runner: &Runner,
-    ) -> Result<()> {
+    /// Trains the children for the first part of their budgets, and marks them all as pruned there.
+    fn score_early(&self, children: &mut [Candidate], seeds: &Range<u64>, runner: &Runner) -> Result<()> {
         for child in &mut *children {
             child.pruned_at = self.trial(child, seeds.start).preview().ok().as_ref().and_then(early_step);
         }
@@ -205,11 +199,6 @@ impl Search {
             let scores =
                 runs.iter().map(|run| run.run_dir.as_ref().map_or(Ok(None), |folder| early_score(folder, step)));
             child.early_mean = scores.collect::<Result<Option<Vec<f64>>>>()?.map(mean);
-        }
-        let threshold =
-            threshold(tried.iter().chain(&*children).filter_map(|candidate| candidate.early_mean).collect());
-        for child in children {
-            child.pruned_at = child.pruned_at.filter(|_| child.early_mean.is_some_and(|score| score < threshold));
         }
         Ok(())
     }
@@ -234,10 +223,8 @@ impl Search {
         settings.retain(|key, _| key != "seed" && !(key == "schedule_steps" && follows_budget));
         let keys = Vec::from_iter(self.space.iter().map(|(key, _)| key.as_str())).join(", ");
         let score = winner.mean.map_or("failed".to_owned(), |mean| format!("scored {mean:.2}"));
-        Ok(format!(
-            "# A search over {keys} found these. On the fresh seeds {:?} they {score}.\n{settings}",
-            winner.seeds
-        ))
+        let seeds = &winner.seeds;
+        Ok(format!("# A search over {keys} found these. On the fresh seeds {seeds:?} they {score}.\n{settings}"))
     }
 }
 

@@ -8,8 +8,8 @@ use super::{Outcome, Runner};
 use crate::environments::EnvironmentFactory;
 use crate::error::ensure;
 use crate::experiments::{Budget, EvalEnvironment, Experiment, Fingerprint, Length, Needs, Status};
-use crate::experiments::{behaviour_of, folder_under, is_requeued};
-use crate::presets::{AnyAlgorithm, Preset, PresetBuilder};
+use crate::experiments::{EarlierRun, behaviour_of, code_hash, folder_under, is_requeued};
+use crate::presets::{AnyBuilder, Preset};
 use crate::run_files::{STATUS_FILE, holds_a_checkpoint};
 use crate::{Error, Result};
 
@@ -20,7 +20,7 @@ pub(super) struct Trial {
     pub behaviour: Arc<OnceLock<Option<String>>>,
     pub agent: String,
     /// Trials share the builder, since it may hold a model's weights.
-    pub builder: Arc<Result<PresetBuilder<AnyAlgorithm>>>,
+    pub builder: Arc<Result<AnyBuilder>>,
     /// What the study varies, each as `key=value`.
     pub settings: Vec<String>,
     pub seed: u64,
@@ -41,12 +41,12 @@ pub(super) struct RunPlan {
 }
 
 impl Trial {
-    pub fn new(environment: &EnvironmentFactory, agent: String, builder: Result<PresetBuilder<AnyAlgorithm>>) -> Self {
+    pub fn new(environment: &EnvironmentFactory, agent: String, builder: Result<AnyBuilder>) -> Self {
         let (environment, builder) = (environment.clone(), Arc::new(builder));
         Self { environment, behaviour: Arc::default(), agent, builder, settings: Vec::new(), seed: 0 }
     }
 
-    pub fn builder(&self) -> Result<PresetBuilder<AnyAlgorithm>> {
+    pub fn builder(&self) -> Result<AnyBuilder> {
         let builder = self.settings.iter().fold((*self.builder).clone()?, |builder, setting| builder.set(setting));
         Ok(builder.env(&self.environment).seed(self.seed))
     }
@@ -66,16 +66,15 @@ impl Trial {
         preset.ensure_dataset()?;
         let usual = folder_under(&runner.logdir, preset, &self.environment)?;
         let name = usual.file_name().unwrap_or_default().to_string_lossy().into_owned();
-        let (folder, status) = choose_folder(&runner.logdir, &name, Length::of(preset))?;
-        let fingerprint =
-            Fingerprint { behaviour: self.behaviour(), ..Fingerprint::of_code(preset, &self.environment)? };
+        let EarlierRun { folder, status, .. } = choose_folder(&runner.logdir, &name, Length::of(preset))?;
+        let fingerprint = Fingerprint { behaviour: self.behaviour(), code: code_hash(preset, &self.environment)? };
         let stored = status.as_ref().map(|status| status.fingerprint.clone()).unwrap_or_default();
         let has_begun = holds_a_checkpoint(&folder) || status.as_ref().is_some_and(|status| status.steps > 0);
         // A job that Slurm has requeued goes on with its own run, whatever has been edited meanwhile.
         let replaces = has_begun && stored != fingerprint && !is_requeued();
         let status = match status.filter(|_| !replaces) {
             Some(status) => status,
-            None => Status::before_training(preset, &self.environment, fingerprint)?,
+            None => Status { fingerprint, ..Status::before_training(preset, &self.environment)? },
         };
         let evaluated_on =
             runner.eval_environment(&self.environment)?.map(|own| EvalEnvironment::of(&own, &self.environment));
@@ -132,20 +131,16 @@ impl Trial {
     }
 }
 
-/// The run's folder, with its status. It is the one that `train` would use, unless a run of another length has that.
-fn choose_folder(logdir: &Path, name: &str, wanted: Length) -> Result<(PathBuf, Option<Status>)> {
-    let [usual, own] = [name.to_owned(), format!("{name}_{}steps", wanted.budget)].map(|name| {
-        let folder = logdir.join(name);
-        // A damaged status is written again from the checkpoint.
-        let status = Status::read(&folder).ok().flatten();
-        (Length::stored(&folder, status.as_ref()).map(|stored| stored.leads_to(wanted)), (folder, status))
-    });
-    match (usual, own) {
-        (_, (Some(true), found)) | ((Some(true) | None, found), _) | (_, (None, found)) => Ok(found),
-        (_, (_, (folder, _))) => Err(Error::invalid(format!(
-            "{} holds a run of another length than {} steps; move it, or choose another `logdir`",
-            folder.display(),
-            wanted.budget
+/// Chooses the folder that `train` would use, unless a run of another length has that.
+fn choose_folder(logdir: &Path, name: &str, wanted: Length) -> Result<EarlierRun> {
+    let steps = wanted.budget;
+    let [usual, own] = [name, &format!("{name}_{steps}steps")].map(|name| EarlierRun::at(logdir.join(name)));
+    match [&usual, &own].map(|run| run.length.map(|stored| stored.leads_to(wanted))) {
+        [_, Some(true)] | [Some(false), None] => Ok(own),
+        [Some(true) | None, _] => Ok(usual),
+        [Some(false), Some(false)] => Err(Error::invalid(format!(
+            "{} holds a run of another length than {steps} steps; move it, or choose another `logdir`",
+            own.folder.display()
         ))),
     }
 }

@@ -78,11 +78,8 @@ impl OpponentPool {
 
     /// The member for a new game.
     pub fn draw(&mut self) -> usize {
-        if self.random.chance(self.settings.latest_opponent_chance) {
-            self.latest()
-        } else {
-            self.random.below(self.members.len())
-        }
+        let takes_latest = self.random.chance(self.settings.latest_opponent_chance);
+        if takes_latest { self.latest() } else { self.random.below(self.members.len()) }
     }
 
     /// Takes the result of the agent's game against a member.

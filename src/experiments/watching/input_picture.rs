@@ -11,13 +11,10 @@ const MARGIN: usize = 3;
 /// `scene`, with a square on its right that shows `input`.
 pub(super) fn beside(scene: &Image, input: &Observation) -> Image {
     let (side, values) = (scene.height(), input.to_vec());
+    let range = || values.iter().fold((f32::MAX, f32::MIN), |(low, high), &value| (low.min(value), high.max(value)));
     let square = match (input.shape(), input.as_bytes()) {
         (&[channels, height, width], Some(_)) => tiles(side, &values, [channels, height, width], (0.0, 255.0)),
-        (&[channels, height, width], None) => {
-            let range =
-                values.iter().fold((f32::MAX, f32::MIN), |(low, high), &value| (low.min(value), high.max(value)));
-            tiles(side, &values, [channels, height, width], range)
-        }
+        (&[channels, height, width], None) => tiles(side, &values, [channels, height, width], range()),
         (_, Some(_)) => bars(side, &Vec::from_iter(values.iter().map(|byte| byte / 255.0))),
         (_, None) => bars(side, &values),
     };

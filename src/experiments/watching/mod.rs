@@ -13,11 +13,9 @@ mod window;
 
 pub use playback::Playback;
 #[cfg(feature = "cli")]
-pub use recording::Recording;
-#[cfg(feature = "cli")]
 pub(super) use viewer::Viewer;
 #[cfg(feature = "cli")]
-pub use window::Window;
+pub use {recording::Recording, window::Window};
 
 #[cfg(feature = "cli")]
 fn check_fps(fps: f64) -> crate::Result<()> {

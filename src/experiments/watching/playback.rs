@@ -78,17 +78,15 @@ impl Playback {
     }
 
     fn scene(&mut self) -> Result<Image> {
-        Ok(match self.runner.render() {
-            Err(error) if error.kind() == ErrorKind::Unavailable && (self.shows_input || self.shows_values) => {
-                Image::from_fn(0, LONE_HEIGHT, |_, _| [0; 3])
-            }
-            Err(error) if error.kind() == ErrorKind::Unavailable => {
-                let remedy =
-                    by_interface("`watch --show-input`", "`Playback::with_input`", "`autodidact watch --show-input`");
-                return Err(Error::new(error.kind(), format!("{error}; {remedy} draws what the network sees")));
-            }
-            scene => scene?,
-        })
+        let error = match self.runner.render() {
+            Err(error) if error.kind() == ErrorKind::Unavailable => error,
+            scene => return scene,
+        };
+        if self.shows_input || self.shows_values {
+            return Ok(Image::from_fn(0, LONE_HEIGHT, |_, _| [0; 3]));
+        }
+        let remedy = by_interface("`watch --show-input`", "`Playback::with_input`", "`autodidact watch --show-input`");
+        Err(Error::new(error.kind(), format!("{error}; {remedy} draws what the network sees")))
     }
 
     /// The episodes that have ended.
@@ -102,6 +100,6 @@ fn with_input(scene: Image, agent: &mut TestAgent, state: &State) -> Result<Imag
     if space.parts().is_empty() || !space.has_images() && !space.has_bytes_among_parts() {
         return Ok(input_picture::beside(&scene, &input));
     }
-    Ok((0..space.parts().len())
-        .fold(scene, |scene, index| input_picture::beside(&scene, &space.part_at(index, &input))))
+    let add_part = |scene, index| input_picture::beside(&scene, &space.part_at(index, &input));
+    Ok((0..space.parts().len()).fold(scene, add_part))
 }

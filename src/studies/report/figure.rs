@@ -85,10 +85,7 @@ impl Figure {
     /// The rows and columns of panels, and the size of each.
     fn grid(&self) -> ((u32, u32), (u32, u32)) {
         let count = self.panels.len() as u32;
-        let columns = match count {
-            ..=3 => count,
-            _ => count.isqrt().max(2) + u32::from(count.isqrt().pow(2) < count),
-        };
+        let columns = if count <= 3 { count } else { count.isqrt() + u32::from(count.isqrt().pow(2) < count) };
         ((count.div_ceil(columns), columns), if count == 1 { (640, 400) } else { (400, 290) })
     }
 

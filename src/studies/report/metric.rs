@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::monitor::{Episode, MAX_MAGNITUDE};
 use super::runs::ReportedRun;
 use crate::environments::SUCCESS;
-use crate::logging::{PROGRESS_FILE, ProgressTable};
+use crate::logging::ProgressTable;
 use crate::{Error, Result};
 
 /// What may be left out of a name, in the order in which they are tried.
@@ -13,8 +13,7 @@ const PREFIXES: [&str; 6] = ["", "rollout/step_info/", "rollout/info/", "custom/
 
 /// Gives the column that `name` stands for. It is an error if no run has one.
 pub(super) fn replace_returns(runs: Vec<&mut ReportedRun>, name: &str) -> Result<String> {
-    let tables =
-        runs.iter().map(|run| ProgressTable::read(&run.path.join(PROGRESS_FILE))).collect::<Result<Vec<_>>>()?;
+    let tables = runs.iter().map(|run| ProgressTable::read(&run.path)).collect::<Result<Vec<_>>>()?;
     let known = BTreeSet::from_iter(tables.iter().flat_map(ProgressTable::names));
     // Whether an episode has succeeded is known only at its end.
     let prefixes = SUCCESS.contains(&name).then_some("rollout/info/").into_iter().chain(PREFIXES);

@@ -49,11 +49,9 @@ impl Monitor {
 
     fn parse(text: &str) -> Result<Self> {
         let find_header = |separator: u8| {
-            let mut reader = ReaderBuilder::new()
-                .has_headers(false)
-                .flexible(true)
-                .delimiter(separator)
-                .from_reader(text.as_bytes());
+            let mut builder = ReaderBuilder::new();
+            let mut reader =
+                builder.has_headers(false).flexible(true).delimiter(separator).from_reader(text.as_bytes());
             let mut title = Vec::new();
             let columns = reader.records().take(MAX_TITLE_LINES).flatten().find_map(|row| {
                 let column = |name| row.iter().position(|cell| cell.trim().eq_ignore_ascii_case(name));
@@ -68,10 +66,9 @@ impl Monitor {
         }
         // The header's names are known, so they settle the separator. A guess from the rows can be misled by decimal commas
         // and padded cells.
-        let (separator, mut reader, title, (columns, width)) =
-            b",;\t".iter().copied().find_map(find_header).ok_or_else(|| {
-                Error::invalid("it has no header with the columns r, l and t, parted by commas, semicolons or tabs")
-            })?;
+        let headless = "it has no header with the columns r, l and t, parted by commas, semicolons or tabs";
+        let header = b",;\t".iter().copied().find_map(find_header);
+        let (separator, mut reader, title, (columns, width)) = header.ok_or_else(|| Error::invalid(headless))?;
         let (mut row, mut monitor, mut incomplete_rows) =
             (StringRecord::new(), Self::from_comment(text, &title), Vec::new());
         while reader.read_record(&mut row).map_err(Error::invalid)? {

@@ -11,7 +11,7 @@ use super::walk::{self, RunFiles};
 use super::{Scoring, duplicates, external};
 use crate::environments::AtariId;
 use crate::experiments::{Length, Status};
-use crate::logging::{PROGRESS_FILE, ProgressTable};
+use crate::logging::ProgressTable;
 use crate::run_files::STATUS_FILE;
 use crate::studies::statistics::mean;
 use crate::{Error, Result};
@@ -111,7 +111,7 @@ pub(super) fn merged(monitors: &[Monitor]) -> Vec<Episode> {
 /// environments, so a sum of its lengths leaves out the episodes under way.
 fn assign_steps(folder: &Path, episodes: &mut [Episode]) -> Result<()> {
     let (mut placed, mut last_step) = (0, 0);
-    for (step, ended) in ProgressTable::read(&folder.join(PROGRESS_FILE))?.column("time/episodes") {
+    for (step, ended) in ProgressTable::read(folder)?.column("time/episodes") {
         let new = episodes.get_mut(placed..(ended as usize).min(episodes.len())).unwrap_or_default();
         let spacing = step.saturating_sub(last_step) as f64 / new.len() as f64;
         for (episode, count) in new.iter_mut().zip(1..) {
@@ -182,7 +182,7 @@ mod tests {
         write("1.monitor.csv", "r,l,t\n1,500,2\n");
         let mut episodes = read([folder.path()]).unwrap().0.remove(0).episodes;
         assert_eq!(episodes.iter().map(|episode| episode.step).collect::<Vec<_>>(), [1000.0, 1000.0, 1200.0]);
-        write(PROGRESS_FILE, "time/total_timesteps,time/episodes\n7000,0\n8000,2\n8000,\n");
+        write(crate::logging::PROGRESS_FILE, "time/total_timesteps,time/episodes\n7000,0\n8000,2\n8000,\n");
         assign_steps(folder.path(), &mut episodes).unwrap();
         assert_eq!(episodes.iter().map(|episode| episode.step).collect::<Vec<_>>(), [7500.0, 8000.0, 8000.0]);
     }
