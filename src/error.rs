@@ -107,6 +107,10 @@ impl Error {
         Self::new(ErrorKind::Format, message)
     }
 
+    pub(crate) fn unavailable(message: impl Display) -> Self {
+        Self::new(ErrorKind::Unavailable, message)
+    }
+
     /// `action` completes "cannot …", as in "read".
     pub(crate) fn io(action: &str, path: &Path, cause: impl Display) -> Self {
         Self::new(ErrorKind::Io, format!("cannot {action} {}: {cause}", path.display()))
@@ -150,16 +154,21 @@ impl From<std::io::Error> for Error {
     }
 }
 
-/// Returns an [`ErrorKind::InvalidInput`] error from the function unless the condition holds.
-macro_rules! ensure {
-    ($condition:expr, $($message:tt)+) => {
+/// Returns an error of this [`ErrorKind`] from the function unless the condition holds.
+macro_rules! ensure_kind {
+    ($kind:ident, $condition:expr, $($message:tt)+) => {
         let holds: bool = $condition;
         if !holds {
-            return Err($crate::Error::invalid(format!($($message)+)));
+            return Err($crate::Error::new($crate::ErrorKind::$kind, format!($($message)+)));
         }
     };
 }
-pub(crate) use ensure;
+
+/// Returns an [`ErrorKind::InvalidInput`] error from the function unless the condition holds.
+macro_rules! ensure {
+    ($($check:tt)+) => { $crate::error::ensure_kind!(InvalidInput, $($check)+); };
+}
+pub(crate) use {ensure, ensure_kind};
 
 /// Refuses a setting outside `range`, with an error that names both. NaN is outside every range.
 pub fn ensure_within<T: PartialOrd + Display>(name: &str, value: T, range: std::ops::RangeInclusive<T>) -> Result<()> {

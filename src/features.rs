@@ -58,9 +58,8 @@ impl Feature {
     /// The error for asking a build without this feature for `what`.
     #[allow(dead_code, reason = "a build may have every feature")]
     pub fn missing(&self, what: impl std::fmt::Display) -> crate::Error {
-        let message =
-            format!("{what} needs the `{}` feature, which this build lacks; {}", self.name, self.how_to_get());
-        crate::Error::new(crate::ErrorKind::Unavailable, message)
+        let (name, remedy) = (self.name, self.how_to_get());
+        crate::Error::unavailable(format!("{what} needs the `{name}` feature, which this build lacks; {remedy}"))
     }
 }
 

@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 
 use sysinfo::{CpuRefreshKind, System};
 
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, Result};
 
 /// The least of the machine's memory, the limit of a container or a Slurm job, and `ulimit`'s.
 static LIMIT: LazyLock<Option<u64>> = LazyLock::new(|| {
@@ -80,8 +80,7 @@ pub(crate) fn memory_limit() -> Option<u64> {
 /// Refuses `what` if it takes more memory than there is. `remedy` says how to make it smaller.
 pub(crate) fn ensure_fits(what: &str, bytes: u64, remedy: &str) -> Result<()> {
     let Some(limit) = memory_limit().filter(|&limit| bytes > limit) else { return Ok(()) };
-    let message = format!("{what} needs {} of memory, and there is {}; {remedy}", Bytes(bytes), Bytes(limit));
-    Err(Error::new(ErrorKind::Unavailable, message))
+    Err(Error::unavailable(format!("{what} needs {} of memory, and there is {}; {remedy}", Bytes(bytes), Bytes(limit))))
 }
 
 /// Prints as in `7.08 GB`.

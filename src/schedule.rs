@@ -124,10 +124,8 @@ impl Schedule {
             _ => return Err(Error::invalid(format!("write it as {curve}(START, END) or {curve}(START, END, UNTIL)"))),
         };
         ensure!(!schedule.points.is_empty(), "it needs at least one point, as in piecewise(0: 1, 50%: 0.1)");
-        ensure!(
-            curve != Curve::Exponential || schedule.points.iter().all(|&(_, value)| value > 0.0),
-            "an exponential curve needs values above zero"
-        );
+        let is_positive = schedule.points.iter().all(|&(_, value)| value > 0.0);
+        ensure!(curve != Curve::Exponential || is_positive, "an exponential curve needs values above zero");
         ensure!(schedule.points.is_sorted_by(|a, b| !a.0.is_surely_after(b.0)), "its points must be in order of time");
         Ok(schedule)
     }

@@ -6,10 +6,11 @@ use super::{CommonHyperparameters, Setup};
 use crate::approximation::Approximation;
 use crate::checkpoint::Checkpoint;
 use crate::environments::{Actions, Space, States, Transitions};
+use crate::error::ensure;
 use crate::logging::Scalars;
 use crate::memory::ReplayBuffer;
 use crate::policies::{ActionScale, Actor};
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, Result};
 
 /// An update rule. It works on batches, with one row for each parallel environment.
 ///
@@ -46,7 +47,7 @@ pub trait Agent: Checkpoint + Send {
     /// Takes one step of learning from the replay buffer alone. It stands in for `act` and `observe` if the algorithm
     /// [is offline](Algorithm::is_offline).
     fn learn_offline(&mut self) -> Result<()> {
-        Err(Error::new(ErrorKind::Unavailable, "this agent does not learn offline"))
+        Err(Error::unavailable("this agent does not learn offline"))
     }
 
     /// The number of updates so far.
@@ -62,7 +63,7 @@ pub trait Agent: Checkpoint + Send {
     /// discrete actions, and otherwise one column.
     fn values(&mut self, states: &States) -> Result<Array2<f32>> {
         let _ = states;
-        Err(Error::new(ErrorKind::Unavailable, "this agent does not report values"))
+        Err(Error::unavailable("this agent does not report values"))
     }
 }
 
@@ -83,13 +84,10 @@ pub enum ActionSupport {
 impl ActionSupport {
     /// How such an agent's actions become those of `space`, or why they cannot.
     pub(crate) fn scale(self, space: &Space) -> Result<ActionScale> {
+        let is_continuous = space.is_continuous();
+        ensure!(self != Self::Discrete || !is_continuous, "needs discrete actions, and this task's are {space}");
+        ensure!(self != Self::Bounded || is_continuous, "needs continuous actions, and this task's are {space}");
         match self {
-            Self::Discrete if space.is_continuous() => {
-                Err(Error::invalid(format!("needs discrete actions, and this task's are {space}")))
-            }
-            Self::Bounded if !space.is_continuous() => {
-                Err(Error::invalid(format!("needs continuous actions, and this task's are {space}")))
-            }
             Self::Discrete | Self::Plain => ActionScale::joining(space),
             Self::Bounded | Self::Any => Ok(ActionScale::new(space)),
         }

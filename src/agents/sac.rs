@@ -90,10 +90,9 @@ impl SacHyperparameters {
         ensure_within("initial_temperature", self.initial_temperature, 1e-12..=1e6)?;
         ensure_within("target_entropy_per_axis", self.target_entropy_per_axis, -100.0..=std::f64::consts::LN_2)?;
         ensure_within("actor_period_updates", self.actor_period_updates, 1..=1_000_000)?;
-        ensure_within("the number of critic_hidden_layers", self.critic_hidden_layers.len(), 0..=100)?;
-        for &width in &self.critic_hidden_layers {
-            ensure_within("critic_hidden_layers", width, 1..=65_536)?;
-        }
+        let widths = &self.critic_hidden_layers;
+        ensure_within("the number of critic_hidden_layers", widths.len(), 0..=100)?;
+        widths.iter().try_for_each(|&width| ensure_within("critic_hidden_layers", width, 1..=65_536))?;
         ensure_within("quantiles", self.quantiles, 0..=1000)?;
         ensure_within("dropped_quantiles", self.dropped_quantiles, 0..=self.quantiles.checked_sub(1).unwrap_or(1000))?;
         match self.batch_norm && self.simba {
@@ -245,11 +244,8 @@ impl Agent for Sac {
     fn act(&mut self, states: &States) -> Result<Actions> {
         self.core.explore(states, Decision::Squashed, Exploration::Colored(&mut self.noise), || {
             let observations = Observations::of(states)?;
-            self.actor.predict(&if self.settings.shared_layers {
-                self.critic.features(&observations)?
-            } else {
-                observations
-            })
+            let features = if self.settings.shared_layers { Some(self.critic.features(&observations)?) } else { None };
+            self.actor.predict(features.as_ref().unwrap_or(&observations))
         })
     }
 

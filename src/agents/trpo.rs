@@ -79,9 +79,8 @@ impl Trpo {
     /// An untrained agent.
     pub fn new(settings: TrpoHyperparameters, setup: &Setup) -> Result<Self> {
         if settings.shared_layers {
-            return Err(Error::invalid(
-                "`shared_layers` must be false: the critic would move the policy out of its trust region",
-            ));
+            let cause = "`shared_layers` must be false: the critic would move the policy out of its trust region";
+            return Err(Error::invalid(cause));
         }
         ensure_within("max_kl", settings.max_kl, 1e-9..=10.0)?;
         ensure_within("conjugate_gradient_steps", settings.conjugate_gradient_steps, 1..=1000)?;
@@ -111,16 +110,9 @@ impl Trpo {
         let experience = Experience::new(steps, &advantages).with_weights(&weights);
         let count = weights.iter().sum::<f32>().max(1.0);
         let legal = |row: usize| steps[row].state.legal_actions.as_deref();
-        let entropy_coefficient = settings.entropy_coefficient;
+        let entropy_weight = settings.entropy_coefficient;
         let surrogate = |outputs: &Array2<f32>| {
-            losses::clipped_surrogate(
-                distribution,
-                outputs,
-                experience,
-                &old_scores,
-                f64::INFINITY,
-                entropy_coefficient,
-            )
+            losses::clipped_surrogate(distribution, outputs, experience, &old_scores, f64::INFINITY, entropy_weight)
         };
         // The trust region lies round the policy that acted, which dropout or a batch's statistics would make another.
         let before = surrogate(&batch.with_inputs(of_actor.clone(), |inputs| actor.forward_as(Mode::Acting, inputs))?)?;

@@ -10,7 +10,7 @@ use super::footprint::Growth;
 use super::parts::{Index, PartWriter, SMALLEST_ARRAY_BYTES};
 use super::snapshot::take_entry;
 use super::{Element, Footprint, Scope, Snapshot};
-use crate::error::ensure;
+use crate::error::{ensure, ensure_kind};
 use crate::{Error, Result};
 
 /// State that can be saved and loaded again.
@@ -219,12 +219,8 @@ fn has<T>(entries: &BTreeMap<String, T>, path: &str) -> bool {
 
 /// Refuses a stored array that is not what is needed. Each is given as its type, its shape and its count of bytes.
 fn ensure_alike(name: &str, found: (Dtype, &[usize], usize), needed: (Dtype, &[usize], usize)) -> Result<()> {
-    if found.0 != needed.0 {
-        return Err(Error::format(format!("`{name}` holds {} where {} is needed", found.0, needed.0)));
-    }
-    if found != needed {
-        return Err(Error::format(format!("`{name}` has shape {:?} where {:?} is needed", found.1, needed.1)));
-    }
+    ensure_kind!(Format, found.0 == needed.0, "`{name}` holds {} where {} is needed", found.0, needed.0);
+    ensure_kind!(Format, found == needed, "`{name}` has shape {:?} where {:?} is needed", found.1, needed.1);
     Ok(())
 }
 

@@ -13,6 +13,7 @@ use tempfile::NamedTempFile;
 
 use super::snapshot::Array;
 use super::{Scope, Snapshot};
+use crate::error::ensure_kind;
 use crate::{Error, Result};
 
 const FORMAT_VERSION: u64 = 1;
@@ -53,11 +54,9 @@ impl Snapshot {
         let path = path.as_ref();
         ensure_readable(path)?;
         let is_onnx = path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("onnx"));
-        let explain = |error| {
-            if is_onnx { Error::format("ONNX is for other runtimes; use a .safetensors file here") } else { error }
-        };
+        let not_ours = || Error::format("ONNX is for other runtimes; use a .safetensors file here");
         let snapshot = Self::from_bytes(&std::fs::read(path).map_err(|cause| Error::io("read", path, cause))?);
-        snapshot.map_err(|error| explain(error).context(path.display()))
+        snapshot.map_err(|error| if is_onnx { not_ours() } else { error }.context(path.display()))
     }
 
     pub(crate) fn from_bytes(bytes: &[u8]) -> Result<Self> {
@@ -86,10 +85,8 @@ impl Snapshot {
 /// Refuses what is not a file, or is too large to load, and returns the file's length.
 pub(super) fn ensure_readable(path: &Path) -> Result<u64> {
     let file = std::fs::metadata(path).map_err(|cause| Error::io("read", path, cause))?;
-    if !file.is_file() || file.len() > MAX_FILE_BYTES {
-        let fault = if file.is_file() { "is over the limit of 16 GiB" } else { "is not a file" };
-        return Err(Error::format(format!("{} {fault}", path.display())));
-    }
+    ensure_kind!(Format, file.is_file(), "{} is not a file", path.display());
+    ensure_kind!(Format, file.len() <= MAX_FILE_BYTES, "{} is over the limit of 16 GiB", path.display());
     Ok(file.len())
 }
 

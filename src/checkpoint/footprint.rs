@@ -26,12 +26,10 @@ pub(super) struct Growth {
     pub most_steps: usize,
 }
 
-impl Growth {
-    /// The bytes of these parts after so many steps.
-    fn total(parts: &[Self], steps: u64) -> u64 {
-        let size = |part: &Self| (part.bytes_per_step as u64).saturating_mul(steps.min(part.most_steps as u64));
-        parts.iter().map(size).fold(0, u64::saturating_add)
-    }
+/// The bytes of these parts after so many steps.
+fn total(parts: &[Growth], steps: u64) -> u64 {
+    let size = |part: &Growth| (part.bytes_per_step as u64).saturating_mul(steps.min(part.most_steps as u64));
+    parts.iter().map(size).fold(0, u64::saturating_add)
 }
 
 impl Footprint {
@@ -46,12 +44,12 @@ impl Footprint {
 
     /// The bytes of all the growing state but rollouts, after so many steps.
     pub fn grown(&self, steps: u64) -> u64 {
-        Growth::total(&self.growing, steps)
+        total(&self.growing, steps)
     }
 
     /// The bytes of the rollouts, on disk and in memory.
     pub fn rollouts(&self, steps: u64) -> [u64; 2] {
-        [&self.rollouts_on_disk, &self.rollouts_in_memory].map(|parts| Growth::total(parts, steps))
+        [&self.rollouts_on_disk, &self.rollouts_in_memory].map(|parts| total(parts, steps))
     }
 
     /// Notes the bytes that each step of a rollout takes.

@@ -10,6 +10,7 @@ use safetensors::Dtype;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
+use crate::error::ensure_kind;
 use crate::{Error, Result};
 
 /// Smaller arrays stay in the checkpoint's main file.
@@ -62,10 +63,8 @@ impl Stored {
             let (path, place) = (path(folder, piece.part), bytes.split_off_mut(..piece.length).unwrap_or_default());
             let read = |mut file: File| file.seek(SeekFrom::Start(piece.offset)).and_then(|_| file.read_exact(place));
             File::open(&path).and_then(read).map_err(|cause| Error::io("read", &path, cause))?;
-            if xxh3_64(place) != piece.hash {
-                let path = path.display();
-                return Err(Error::format(format!("{path} is damaged: its checksum does not match its contents")));
-            }
+            let is_whole = xxh3_64(place) == piece.hash;
+            ensure_kind!(Format, is_whole, "{} is damaged: its checksum does not match its contents", path.display());
         }
         Ok(())
     }

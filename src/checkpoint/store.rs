@@ -7,7 +7,8 @@ use super::archive::Mode;
 use super::file::{remove_unfinished, sync_folder};
 use super::parts::{self, Index, PartWriter};
 use super::{Archive, Checkpoint, Scope, Snapshot};
-use crate::{Error, ErrorKind, Result};
+use crate::error::ensure_kind;
+use crate::{Error, Result};
 
 const MAIN_FILE: &str = "state.safetensors";
 const INDEX: &str = "parts";
@@ -29,9 +30,10 @@ impl Store {
         let lock = File::create(&path).map_err(|cause| Error::io("create", &path, cause))?;
         match lock.try_lock() {
             Err(TryLockError::WouldBlock) => {
-                let message =
-                    format!("{} is in use by another run; stop that, or choose another folder", folder.display());
-                Err(Error::new(ErrorKind::Unavailable, message))
+                let folder = folder.display();
+                Err(Error::unavailable(format!(
+                    "{folder} is in use by another run; stop that, or choose another folder"
+                )))
             }
             // Some cluster file systems have no locks.
             Err(TryLockError::Error(cause)) if cause.kind() != std::io::ErrorKind::Unsupported => {
@@ -62,9 +64,8 @@ impl Store {
         let index: Index = saved.take(INDEX).map_err(in_context)?;
         for (part, (used, end)) in parts::usage(&index) {
             let path = parts::path(&self.folder, part);
-            if std::fs::metadata(&path).map_err(|cause| Error::io("read", &path, cause))?.len() < end.max(used) {
-                return Err(Error::format(format!("{} is damaged: it has been cut short", path.display())));
-            }
+            let length = std::fs::metadata(&path).map_err(|cause| Error::io("read", &path, cause))?.len();
+            ensure_kind!(Format, length >= end.max(used), "{} is damaged: it has been cut short", path.display());
         }
         let mode = Mode::Loading(self.folder.clone(), index.clone());
         Archive::walk(saved, mode, target).and_then(Archive::ensure_all_loaded).map_err(in_context)?;

@@ -9,7 +9,7 @@ use crate::approximation::Approximation;
 use crate::checkpoint::{Archive, Checkpoint};
 use crate::environments::{Observations, State, States};
 use crate::random::Random;
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, Result};
 
 /// How an [`Actor`] gets from states to the outputs that its [`Decision`](super::Decision) reads. Implement it for an actor
 /// that searches, or that uses several networks, and give it to [`Actor::custom`].
@@ -61,12 +61,11 @@ pub trait Acting: Checkpoint + Any + Send {
     /// The actor that a [`Policy`](super::Policy) or an ONNX file holds in place of this one, since a file holds no code. It must come from
     /// [`Actor::new`], and may have an encoder and a rule. By default exporting is refused.
     fn export(&self) -> Result<Actor> {
-        let message = format!(
+        Err(Error::unavailable(format!(
             "the actor `{}` runs code of its own, which an export cannot hold; implement `Acting::export` to name the \
              network that acts in its place",
             self.describe()
-        );
-        Err(Error::new(ErrorKind::Unavailable, message))
+        )))
     }
 
     /// One line for a dry run and for errors. The default is the name of the type.

@@ -103,11 +103,8 @@ impl ActionScale {
         if !space.is_compound() {
             return Ok(Self::new(space));
         }
-        let count = space.choice_sizes().fold(1, usize::saturating_mul);
-        ensure!(
-            space.axes() == 0,
-            "cannot take choices and continuous values together, and this task's actions are {space}"
-        );
+        let (count, axes) = (space.choice_sizes().fold(1, usize::saturating_mul), space.axes());
+        ensure!(axes == 0, "cannot take choices and continuous values together, and this task's actions are {space}");
         ensure!(
             count <= MOST_COMBINATIONS,
             "takes each combination of choices as one action, up to {MOST_COMBINATIONS} of them, and this task's {space} has {count}"

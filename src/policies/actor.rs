@@ -7,16 +7,16 @@ use super::{Acting, Decision, Exploration, Query, Rule};
 use crate::approximation::Approximation;
 use crate::checkpoint::{Archive, Checkpoint};
 use crate::environments::{Actions, Space};
-use crate::error::ensure;
+use crate::error::{ensure, ensure_kind};
 use crate::random::Random;
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, Result};
 
 /// The part of a trained agent that chooses actions, as [`Agent::actor`](crate::agents::Agent::actor) gives it. It holds an
 /// [`Acting`], which gives outputs, and the [`Decision`] that turns those into actions.
 #[derive(derive_more::Debug)]
 #[debug("Actor({:?}, {decision:?})", acting.describe())]
 pub struct Actor {
-    pub(super) acting: Box<dyn Acting>,
+    pub(crate) acting: Box<dyn Acting>,
     pub(super) rule: Option<Rule>,
     pub(super) decision: Decision,
     pub(super) epsilon: f64,
@@ -97,10 +97,6 @@ impl Actor {
         Ok(self.decision)
     }
 
-    pub(crate) fn describe(&self) -> String {
-        self.acting.describe()
-    }
-
     pub(super) fn try_clone(&self) -> Result<Self> {
         let critic = self.critic.as_ref().map(|critic| FrozenNetwork::of(&critic.network)).transpose()?;
         Ok(Self { acting: self.acting.try_clone()?, rule: self.rule.clone(), critic, ..*self })
@@ -120,10 +116,9 @@ impl Actor {
         if let Some(rule) = &self.rule {
             outputs = rule.apply(&outputs)?;
         }
-        if !outputs.iter().all(|output| output.is_finite()) {
-            let source = if self.rule.is_some() { "the actor's rule" } else { "the actor" };
-            return Err(Error::new(ErrorKind::NonFinite, format!("{source} gives a number that is not finite")));
-        }
+        let source = if self.rule.is_some() { "the actor's rule" } else { "the actor" };
+        let is_finite = outputs.iter().all(|output| output.is_finite());
+        ensure_kind!(NonFinite, is_finite, "{source} gives a number that is not finite");
         let width = self.decision.width(space, outputs.ncols())?;
         Ok(outputs.slice_move(ndarray::s![.., ..width]))
     }

@@ -4,9 +4,9 @@ use ndarray::{Array2, Axis, s};
 
 use super::{Actor, Decision, Exploration, Query, TestAgent, best_action, softmax};
 use crate::environments::{Action, Observations, Space, State, States};
-use crate::error::ensure;
+use crate::error::{ensure, ensure_kind};
 use crate::random::Random;
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, Result};
 
 /// These methods ask about the states as if they were the next to be acted on, and change nothing.
 ///
@@ -17,15 +17,13 @@ impl TestAgent {
     /// choice's options side by side.
     pub fn probabilities(&mut self, states: &States) -> Result<Array2<f32>> {
         let (seen, space) = (self.preprocess(Query::peek(states))?, self.scale.agent_space());
-        if space.flags() == 0 {
-            return Err(unavailable(format!("actions of {space} have no probabilities")));
-        }
+        ensure_kind!(Unavailable, space.flags() > 0, "actions of {space} have no probabilities");
         let (mut rows, is_greedy, epsilon) = match &mut self.actor {
             Some(actor) => {
                 let outputs = actor.outputs(Query::peek(&seen), space, &mut self.random.clone())?;
                 (actor.decision.action_values(outputs), actor.decision != Decision::Distribution, actor.epsilon as f32)
             }
-            None if self.script.is_some() => return Err(unavailable("a scripted agent gives no probabilities")),
+            None if self.script.is_some() => return Err(Error::unavailable("a scripted agent gives no probabilities")),
             None => (Array2::zeros((states.len(), space.flags())), false, 1.0),
         };
         for (mut row, state) in rows.outer_iter_mut().zip(&seen) {
@@ -64,17 +62,12 @@ impl TestAgent {
     }
 
     /// Undoes the scaling of rewards in an answer. `kind` names the values, in case the agent learns none.
-    fn ask(
-        &mut self,
-        states: &States,
-        kind: &str,
-        answer: impl FnOnce(&mut Question) -> Answer,
-    ) -> Result<Array2<f32>> {
+    fn ask(&mut self, states: &States, kind: &str, answer: impl Fn(&mut Question) -> Answer) -> Result<Array2<f32>> {
         let seen = self.preprocess(Query::peek(states))?;
-        let not_learned = || unavailable(format!("this agent learns no {kind}"));
+        let not_learned = || Error::unavailable(format!("this agent learns no {kind}"));
         let actor = self.actor.as_mut().ok_or_else(not_learned)?;
-        let scale =
-            self.reward_scale.ok_or_else(|| unavailable("an exported policy keeps no values; ask its model"))?;
+        let exported = || Error::unavailable("an exported policy keeps no values; ask its model");
+        let scale = self.reward_scale.ok_or_else(exported)?;
         let mut question = Question { actor, states: &seen, space: self.scale.agent_space(), random: &self.random };
         Ok(answer(&mut question)?.ok_or_else(not_learned)? / scale as f32)
     }
@@ -144,8 +137,4 @@ impl Question<'_> {
 
 fn is_legal(state: &State, flag: usize) -> bool {
     state.legal_actions.as_ref().is_none_or(|legal| legal[flag])
-}
-
-fn unavailable(message: impl std::fmt::Display) -> Error {
-    Error::new(ErrorKind::Unavailable, message)
 }

@@ -223,11 +223,8 @@ mod tests {
             (all().columns([1]).tanh(), vec![0.8]),
             (all().min(2) + all().columns(2..4).mean(2), vec![0.0, -4.0]),
         ] {
-            approx::assert_relative_eq!(
-                rule.apply(&outputs).unwrap().as_slice().unwrap(),
-                &expected[..],
-                epsilon = 1e-6
-            );
+            let found = rule.apply(&outputs).unwrap();
+            approx::assert_relative_eq!(found.as_slice().unwrap(), &expected[..], epsilon = 1e-6);
         }
     }
 

@@ -112,21 +112,21 @@ fn sections(text: &str) -> Result<Vec<Section>> {
         }
         None => Vec::new(),
     };
-    let environments = take_table(&mut values, "environments")?;
+    let environments = as_table("environments", values.remove("environments"))?;
     let mut of_kinds = Vec::new();
     for &kind in TaskKind::VARIANTS {
         let name: &str = kind.into();
         // A user's own hyperparameter may have such a name.
         if kind == TaskKind::Goals || values.get(name).is_some_and(Value::is_table) {
-            let values = with_normal_keys(take_table(&mut values, name)?)?;
+            let values = with_normal_keys(as_table(name, values.remove(name))?)?;
             of_kinds.push(Section { scope: Scope::Kind(kind), values, options: Table::new() });
         }
     }
     sections.push(Section { scope: Scope::All, values, options: Table::new() });
     sections.extend(of_kinds);
     for (name, overrides) in environments {
-        let mut values = with_normal_keys(as_table(&format!("environments.{name}"), overrides)?)?;
-        let options = take_table(&mut values, "options")?;
+        let mut values = with_normal_keys(as_table(&format!("environments.{name}"), Some(overrides))?)?;
+        let options = as_table("options", values.remove("options"))?;
         sections.push(Section { scope: Scope::Environment(name), values, options });
     }
     Ok(sections)
@@ -140,13 +140,11 @@ fn with_normal_keys(table: Table) -> Result<Table> {
     Ok(normal)
 }
 
-fn take_table(parent: &mut Table, key: &str) -> Result<Table> {
-    parent.remove(key).map_or_else(|| Ok(Table::new()), |value| as_table(key, value))
-}
-
-fn as_table(key: &str, value: Value) -> Result<Table> {
+/// The table that `key` holds. A key that is absent holds an empty one.
+fn as_table(key: &str, value: Option<Value>) -> Result<Table> {
     match value {
-        Value::Table(table) => Ok(table),
-        other => Err(Error::invalid(format!("`{key}` must be a table, not {}", other.type_str()))),
+        None => Ok(Table::new()),
+        Some(Value::Table(table)) => Ok(table),
+        Some(other) => Err(Error::invalid(format!("`{key}` must be a table, not {}", other.type_str()))),
     }
 }

@@ -149,7 +149,7 @@ impl Preset {
             self.description.settings.iter().filter(|&(key, value)| plain.get(key).is_some_and(|off| off != value));
         let steps = Vec::from_iter(steps.map(|(key, value)| format!("{key}={value}")));
         let steps = if steps.is_empty() { "none".to_owned() } else { steps.join(" ") };
-        let network = self.body.borrow_mut().parts().1.actor().map(|actor| format!("network: {}", actor.describe()));
+        let network = self.body.borrow().agent.actor().map(|actor| format!("network: {}", actor.acting.describe()));
         let mut lines = Vec::from_iter([format!("preprocessing: {steps}")].into_iter().chain(network));
         if let Some(game) = &self.task().game {
             let agents = match &Vec::from_iter(self.learners.iter().map(|(learner, _)| learner.name.as_str()))[..] {

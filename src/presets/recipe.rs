@@ -57,15 +57,9 @@ impl Recipe {
         let bounds = BoundSettings { open_huge_bounds: true };
         let common = [to_table(&run)?, to_table(&GameSettings::default())?, to_table(&bounds)?];
         let general = flatten(&common.into_iter().flatten().collect(), hyperparameters)?;
-        Ok(Self {
-            path: path.to_owned(),
-            family: path.split_once('/').and_then(|(family, _)| family.parse().ok()),
-            algorithm: ErasedAlgorithm::of::<H>(),
-            general,
-            variants: Vec::new(),
-            stock: None,
-            borrowed: Vec::new(),
-        })
+        let family = path.split_once('/').and_then(|(family, _)| family.parse().ok());
+        let (path, algorithm) = (path.to_owned(), ErasedAlgorithm::of::<H>());
+        Ok(Self { path, family, algorithm, general, variants: Vec::new(), stock: None, borrowed: Vec::new() })
     }
 
     /// Reads a built-in preset. The file's first section must hold every hyperparameter.

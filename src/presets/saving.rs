@@ -15,14 +15,13 @@ type AddTrunk<'a> = &'a dyn Fn(AnyBuilder, &str) -> Result<AnyBuilder>;
 /// The builder of a stored preset, from among `own` or else the built-in ones.
 pub(crate) fn find_builder(preset: &str, trunks: &[String], own: &[AnyBuilder], add: AddTrunk) -> Result<AnyBuilder> {
     let mut known = own.iter().cloned().chain(catalog::entry(preset).map(|entry| (entry.builder)()));
-    let custom = || {
-        Error::invalid(format!(
+    let found = known.find_map(|builder| Some((builder.trunks_lacking(preset, trunks)?, builder)));
+    let Some((lacking, builder)) = found else {
+        return Err(Error::invalid(format!(
             "`{preset}` is not a built-in preset; the program that has it can load it, with `PresetBuilder::saved`, \
              `SavedRun::resume_with` or `CommandLine::agent`"
-        ))
+        )));
     };
-    let found = known.find_map(|builder| Some((builder.trunks_lacking(preset, trunks)?, builder)));
-    let (lacking, builder) = found.ok_or_else(custom)?;
     lacking.iter().try_fold(builder, |builder, name| add(builder, name))
 }
 

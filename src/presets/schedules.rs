@@ -31,7 +31,7 @@ impl Preset {
         for (player, (learner, setup)) in self.learners.iter_mut().enumerate() {
             setup.schedule_steps = steps;
             let agent = (learner.algorithm.agent)(&learner.settings, setup)?;
-            former.push(self.body.get_mut().of_player(player).replace_agent(agent));
+            former.push(std::mem::replace(&mut self.body.get_mut().of_player(player).agent, agent));
         }
         Ok(former)
     }
@@ -39,7 +39,7 @@ impl Preset {
     /// Gives the schedules another length, and keeps all the agents' state.
     pub(crate) fn set_schedule_steps(&mut self, steps: u64) -> Result<()> {
         for (player, mut former) in self.replace_agents(steps)?.into_iter().enumerate() {
-            let agent = self.body.get_mut().of_player(player).parts().1;
+            let agent = self.body.get_mut().of_player(player).agent.as_mut();
             // A replay buffer may take gigabytes, so it is moved across, and an empty one stands in for it in the snapshot.
             swap_replay(former.as_mut(), agent);
             let state = Snapshot::of(former.as_mut())?;

@@ -214,10 +214,8 @@ mod tests {
             let error = with(&[assignment]).unwrap_err().to_string();
             assert!(error.contains("`size`") && !error.contains('\n'), "{error}");
         }
-        assert_eq!(
-            with(&["siez=1"]).unwrap_err().to_string(),
-            "unknown option `siez` for example; did you mean `size`?"
-        );
+        let error = with(&["siez=1"]).unwrap_err().to_string();
+        assert_eq!(error, "unknown option `siez` for example; did you mean `size`?");
     }
 
     #[test]

@@ -24,9 +24,8 @@ impl Body {
     fn dataset_buffer(&mut self) -> Result<&mut ReplayBuffer> {
         self.agent.replay().ok_or_else(|| {
             let command = by_interface("`autodidact imitate`", "`Imitation`", "the command `autodidact imitate`");
-            Error::invalid(format!(
-                "this agent has no replay buffer to start from a dataset; {command} can teach it one"
-            ))
+            let cause = format!("this agent has no replay buffer to start from a dataset; {command} can teach it one");
+            Error::invalid(cause)
         })
     }
 

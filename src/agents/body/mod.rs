@@ -7,12 +7,12 @@ use crate::approximation::Approximation;
 use crate::checkpoint::{Archive, Checkpoint};
 use crate::datasets::DatasetFiles;
 use crate::environments::{Action, Actions, ObservationView, State, States, Task, Transition, Transitions};
-use crate::error::ensure;
+use crate::error::{ensure, ensure_kind};
 use crate::host::by_interface;
 use crate::logging::{Averages, Scalars};
 use crate::memory::ReplayBuffer;
 use crate::policies::{ActionScale, Frames, Policy, Rewards, TestAgent, Visit};
-use crate::{Error, ErrorKind, Ranks, Result};
+use crate::{Error, Ranks, Result};
 
 /// An [`Agent`] inside its preprocessing: it takes raw states, and gives actions in the environment's units.
 ///
@@ -38,7 +38,7 @@ use crate::{Error, ErrorKind, Ranks, Result};
 #[derive(derive_more::Debug)]
 #[debug("Body {{ steps: {steps}, .. }}")]
 pub struct Body {
-    agent: Box<dyn Agent>,
+    pub(crate) agent: Box<dyn Agent>,
     frames: Frames,
     rewards: Rewards,
     scale: ActionScale,
@@ -121,10 +121,8 @@ impl Body {
     fn check_batch(&mut self, states: &States) -> Result<()> {
         let (rows, given) = (self.rows, states.len());
         ensure!(given > 0, "`act` needs at least one state");
-        ensure!(
-            !states.iter().any(|state| state.done),
-            "`act` was given a state that is done; reset the environment first"
-        );
+        let is_done = states.iter().any(|state| state.done);
+        ensure!(!is_done, "`act` was given a state that is done; reset the environment first");
         // Frame stacks and a replay buffer's logs of frames are kept by row.
         ensure!(
             rows == given || rows == 0 || states.iter().all(|state| state.first) && self.agent.replay().is_none(),
@@ -148,10 +146,9 @@ impl Body {
         let (acted, given) = (self.chosen.len(), transitions.len());
         ensure!(given == acted, "`act` chose {acted} actions, and `observe` was given {given} transitions");
         let check = |Transition { action, next, .. }: &Transition| {
-            if !(next.reward.is_finite() && next.mask.is_finite()) {
-                let message = format!("the reward is {}, and the mask is {}", next.reward, next.mask);
-                return Err(Error::new(ErrorKind::NonFinite, message));
-            }
+            let State { reward, mask, .. } = next;
+            let is_finite = reward.is_finite() && mask.is_finite();
+            ensure_kind!(NonFinite, is_finite, "the reward is {reward}, and the mask is {mask}");
             self.scale.environment_space().check_action(action)?;
             self.check_state(next)
         };
@@ -267,16 +264,13 @@ impl Body {
         self.agent.diagnostics(scalars)
     }
 
-    pub(crate) fn replace_agent(&mut self, agent: Box<dyn Agent>) -> Box<dyn Agent> {
-        std::mem::replace(&mut self.agent, agent)
-    }
-
     pub(crate) fn policy(&self, task: &Task) -> Result<Policy> {
         let mut frames = self.frames.without_history();
         if let Some(player) = task.player {
             frames.set_seat(player);
         }
-        if let Some(game) = task.game.as_ref().filter(|_| frames.needs_seat()) {
+        let needs_seat = frames.settings.observed_seats.is_some_and(|seats| seats.player.is_none());
+        if let Some(game) = task.game.as_ref().filter(|_| needs_seat) {
             return Err(Error::invalid(format!(
                 "the players of {} share an agent that acts by its seat, so each has a policy of its own; name one, such as \
                  `{}`, with {}",

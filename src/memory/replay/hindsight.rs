@@ -59,12 +59,8 @@ impl ReplayBuffer {
     #[doc(alias("HER", "hindsight experience replay"))]
     pub fn with_hindsight(self, goals: usize, rewards: GoalRewards) -> Result<Self> {
         let space = &self.observation_space;
-        let none = || {
-            Error::invalid(format!(
-                "hindsight needs the parts `achieved_goal` and `desired_goal`, as floats of one size, not {space}"
-            ))
-        };
-        let [achieved, desired] = goal_places(space).ok_or_else(none)?;
+        let needs = "hindsight needs the parts `achieved_goal` and `desired_goal`, as floats of one size";
+        let [achieved, desired] = goal_places(space).ok_or_else(|| Error::invalid(format!("{needs}, not {space}")))?;
         ensure!(self.frame_stack == 1, "hindsight needs a `frame_stack` of 1");
         let share = goals as f64 / (goals as f64 + 1.0);
         let hindsight =

@@ -78,14 +78,10 @@ impl ReplayBuffer {
     ) -> Result<Self> {
         ensure_within("replay_buffer_size", capacity, 1..=MAX_CAPACITY)?;
         observation_space.validate_for_observations()?;
-        ensure!(
-            !action_space.is_compound(),
-            "a replay buffer holds one choice or continuous values, not {action_space}"
-        );
-        ensure!(
-            observation_space.shape()[0].is_multiple_of(frame_stack),
-            "observations of {observation_space} are not stacks of {frame_stack} frames"
-        );
+        let is_plain = !action_space.is_compound();
+        ensure!(is_plain, "a replay buffer holds one choice or continuous values, not {action_space}");
+        let is_stack = observation_space.shape()[0].is_multiple_of(frame_stack);
+        ensure!(is_stack, "observations of {observation_space} are not stacks of {frame_stack} frames");
         Ok(Self {
             capacity,
             observation_space: observation_space.clone(),

@@ -10,7 +10,7 @@ use crate::checkpoint::{Archive, Checkpoint};
 use crate::environments::{
     Action, LONGEST_EPISODE, Observation, Observations, Space, State, StateList, Transition, Transitions,
 };
-use crate::error::{ensure, warn};
+use crate::error::{ensure, ensure_kind, warn};
 use crate::{Error, Result};
 
 /// The most observations that go through a network at once.
@@ -230,9 +230,7 @@ impl Checkpoint for Rollout {
             self.hidden_width = self.hidden_states.len() / envs.len().max(1);
         }
         if archive.is_loading() {
-            if actions.len() != envs.len() {
-                return Err(Error::format("the parts of its rollout differ in length"));
-            }
+            ensure_kind!(Format, actions.len() == envs.len(), "the parts of its rollout differ in length");
             let blank = State::first(Observation::zeros(space.element(), space.shape()));
             self.transitions =
                 actions.into_iter().map(|action| Transition::new(blank.clone(), action, blank.clone())).collect();

@@ -119,11 +119,6 @@ impl Frames {
         Self { histories: Vec::new(), ..self.clone() }
     }
 
-    /// Whether the agent observes its seat, and no player has been set.
-    pub fn needs_seat(&self) -> bool {
-        self.settings.observed_seats.is_some_and(|seats| seats.player.is_none())
-    }
-
     /// Sets the player that a state belongs to when it does not say.
     pub fn set_seat(&mut self, player: usize) {
         self.settings.observed_seats.iter_mut().for_each(|seats| seats.player = Some(player));
@@ -138,22 +133,16 @@ impl Frames {
         self.seat_code.map(|code| code.values(self.own_seat()).collect())
     }
 
-    /// Refuses a state that `process` would refuse.
+    /// Refuses a state that `process` would refuse, and otherwise gives the player that it is shown to.
     #[inline]
-    pub fn check(&self, state: &State) -> Result<()> {
+    pub fn check(&self, state: &State) -> Result<usize> {
         self.input.check_observation(&state.observation)?;
-        self.player_of(state).map(drop)
-    }
-
-    #[inline]
-    fn player_of(&self, state: &State) -> Result<usize> {
         self.settings.observed_seats.map_or(Ok(0), |seats| seats.player_of(state))
     }
 
     /// The state of one parallel environment as the agent sees it.
     pub fn process(&mut self, environment: usize, state: &State, visit: Visit) -> Result<State> {
-        self.input.check_observation(&state.observation)?;
-        let player = self.player_of(state)?;
+        let player = self.check(state)?;
         if visit == Visit::Training {
             self.masks.note(state);
         }
@@ -309,9 +298,8 @@ mod tests {
         let image = Observation::from_bytes(&[3, 2, 2], red_green_blue_white).unwrap();
         let state = shrinking.process(0, &State::first(image), Visit::Testing).unwrap();
         assert_eq!(state.observation, Observation::from_bytes(&[1, 1, 1], vec![128]).unwrap());
-        let FrameOperation::Grey(grey) = &shrinking.pipelines[0].operations[0] else {
-            panic!("it is not greyed first")
-        };
+        let first = &shrinking.pipelines[0].operations[0];
+        let FrameOperation::Grey(grey) = first else { panic!("it is not greyed first") };
         assert_eq!(grey.raw(), [76, 150, 29, 255]);
     }
 

@@ -44,11 +44,9 @@ pub(crate) struct Pipeline {
 impl Pipeline {
     pub fn new(settings: &Preprocessing, input: &Space) -> Result<Self> {
         let (element, mut shape, mut operations) = (input.element(), input.shape().to_vec(), Vec::new());
-        let needs_image = settings.grey || settings.resize > 0;
-        ensure!(
-            input.is_image() || !needs_image,
-            "`grey` and `resize` need images of (channels, height, width), not {input}"
-        );
+        let (needs_image, is_image) = (settings.grey || settings.resize > 0, input.is_image());
+        ensure!(is_image || !needs_image, "`grey` and `resize` need images of (channels, height, width), not {input}");
+        let is_floats = element == ElementType::F32;
         if settings.grey && shape[0] == LUMA.len() {
             shape[0] = 1;
             operations.push(FrameOperation::Grey(Room::of(&Space::of(element, &shape))));
@@ -61,7 +59,7 @@ impl Pipeline {
             }
             _ => FrameOperation::Copy,
         });
-        if settings.scale_images && input.is_image() && element == ElementType::F32 {
+        if settings.scale_images && is_image && is_floats {
             let (low, high) = input.hull();
             let factor = (high - low).recip();
             if factor.is_normal() && (low, factor) != (0.0, 1.0) {
@@ -73,18 +71,12 @@ impl Pipeline {
         }
         let resized = Space::of(element, &shape);
         if settings.time_feature {
-            ensure!(
-                element == ElementType::F32 && shape.len() == 1,
-                "`time_feature` needs vectors of floats, not {input}"
-            );
+            ensure!(is_floats && shape.len() == 1, "`time_feature` needs vectors of floats, not {input}");
             shape[0] += 1;
             operations.push(FrameOperation::AppendTime);
         }
         if settings.normalize_observations {
-            ensure!(
-                element == ElementType::F32,
-                "`normalize_observations` needs floats, not {input}; networks already scale bytes"
-            );
+            ensure!(is_floats, "`normalize_observations` needs floats, not {input}; networks already scale bytes");
             operations.push(FrameOperation::Normalize(RunningNormalizer::new(shape.iter().product())));
         }
         Ok(Self { input: input.clone(), resized, output: Space::of(element, &shape), operations })

@@ -21,13 +21,12 @@ pub(crate) struct Seats {
 impl Seats {
     /// The player that a state is shown to.
     pub(super) fn player_of(self, state: &State) -> Result<usize> {
-        let unknown = || {
-            Error::invalid(
+        let Some(player) = state.player().or(self.player) else {
+            return Err(Error::invalid(
                 "the players share this agent, which acts by its seat, and the state does not say whose it is; use \
                  `State::with_player`, or the states of the game itself",
-            )
+            ));
         };
-        let player = state.player().or(self.player).ok_or_else(unknown)?;
         ensure!(
             player < self.players,
             "the agent has learned the seats of {} players, and this game has more; to play with any number, train with \

@@ -77,7 +77,8 @@ impl Policy {
         if let Some(rule) = rule {
             snapshot.insert(RULE.to_owned(), rule)?;
         }
-        for (name, is_set) in [(UNSCALED, scale.is_unscaled), (CONVERTS, !conversions.is_empty())] {
+        let converts = conversions.observations.is_some() || conversions.actions.is_some();
+        for (name, is_set) in [(UNSCALED, scale.is_unscaled), (CONVERTS, converts)] {
             if is_set {
                 snapshot.insert(name.to_owned(), &true)?;
             }
@@ -104,7 +105,7 @@ impl Policy {
         } else {
             ActionScale::new(actions)
         };
-        let graph = Graph::lower(task, &arrays.0, Network::new(arrays.1, rule)?, decision, scale)?;
+        let graph = Graph::new(task, &arrays.0, Network::new(arrays.1, rule)?, decision, scale)?;
         Ok(Self::new(if converts { graph.with_conversions()? } else { graph }))
     }
 }

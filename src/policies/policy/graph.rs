@@ -33,24 +33,12 @@ pub(super) struct Graph {
 
 impl Graph {
     /// A graph without conversions, or the reason why the network cannot choose the task's actions.
-    pub fn lower(
-        task: Task,
-        frames: &Frames,
-        network: Network,
-        decision: Decision,
-        scale: ActionScale,
-    ) -> Result<Self> {
+    pub fn new(task: Task, frames: &Frames, network: Network, decision: Decision, scale: ActionScale) -> Result<Self> {
         network.check_takes(frames.output())?;
         decision.width(scale.agent_space(), network.outputs())?;
-        Ok(Self {
-            task,
-            conversions: Conversions::default(),
-            frames: frames.without_history(),
-            network: network.into(),
-            action_operations: scale.lower(decision),
-            decision,
-            scale,
-        })
+        let action_operations = scale.lower(decision);
+        let (conversions, frames) = (Conversions::default(), frames.without_history());
+        Ok(Self { task, conversions, frames, network: network.into(), action_operations, decision, scale })
     }
 
     /// Makes the graph take and give a Python task's own values.

@@ -1,11 +1,12 @@
 //! The back end that runs a graph on one observation at a time, from its preprocessing to its action operations.
 
 use super::graph::Graph;
+use crate::Result;
 use crate::approximation::Buffers;
 use crate::environments::{Action, ObservationView, Room};
+use crate::error::ensure_kind;
 use crate::policies::decision::blank_action;
 use crate::policies::{Frames, action_operation};
-use crate::{Error, ErrorKind, Result};
 
 /// One episode's state, and buffers that have their full size from the start, so that running allocates nothing.
 #[derive(Clone)]
@@ -39,28 +40,21 @@ impl Interpreter {
     }
 
     /// Sets `action` for an observation as an `Environment` gives it. With `first`, an episode starts there.
-    pub fn run(
-        &mut self,
-        graph: &Graph,
-        observation: ObservationView,
-        legal: Option<&[bool]>,
-        first: bool,
-    ) -> Result<()> {
-        observation.check(&self.frames.input)?;
+    pub fn run(&mut self, graph: &Graph, input: ObservationView, legal: Option<&[bool]>, first: bool) -> Result<()> {
+        input.check(&self.frames.input)?;
         if let Some(legal) = legal {
             graph.task.action_space.check_flags(legal)?;
             graph.task.action_space.check_some_legal(legal)?;
         }
         let first = std::mem::take(&mut self.starts_episode) || first;
-        self.frames.process_into(observation.raw(), first, &mut self.preprocessed);
+        self.frames.process_into(input.raw(), first, &mut self.preprocessed);
         if first {
             self.hidden_state.fill(0.0);
         }
         self.next_hidden_state.copy_from_slice(&self.hidden_state);
         let outputs = graph.network.predict(&self.preprocessed, &mut self.next_hidden_state, &mut self.network);
-        if !outputs.iter().all(|output| output.is_finite()) {
-            return Err(Error::new(ErrorKind::NonFinite, "the observation is so large that the network overflows"));
-        }
+        let is_finite = outputs.iter().all(|output| output.is_finite());
+        ensure_kind!(NonFinite, is_finite, "the observation is so large that the network overflows");
         std::mem::swap(&mut self.hidden_state, &mut self.next_hidden_state);
         action_operation::run(&graph.action_operations, outputs, legal, &mut self.action);
         Ok(())

@@ -47,7 +47,7 @@ pub struct Policy {
 impl Policy {
     pub(crate) fn of(task: &Task, frames: &Frames, scale: &ActionScale, actor: &Actor) -> Result<Self> {
         let (network, decision) = Network::of(actor, scale.agent_space())?;
-        Ok(Self::new(Graph::lower(task.clone(), frames, network, decision, scale.clone())?.with_conversions()?))
+        Ok(Self::new(Graph::new(task.clone(), frames, network, decision, scale.clone())?.with_conversions()?))
     }
 
     fn new(graph: Graph) -> Self {

@@ -3,9 +3,10 @@
 use std::ops::Range;
 
 use super::description::{Array, Kind, Options};
+use crate::Result;
 use crate::environments::{Action, Signed, Space};
+use crate::error::ensure_kind;
 use crate::onnx::DataType;
-use crate::{Error, Result};
 
 #[derive(Clone, Debug, derive_more::Display)]
 #[display("{}", super::describe(parts.iter().map(|(array, _)| array)))]
@@ -23,13 +24,11 @@ pub(crate) struct ActionConversion {
 
 impl ActionConversion {
     pub(super) fn new(arrays: Vec<Array>, space: &Space) -> Result<Self> {
-        let misfit = || Error::format(format!("its Gymnasium actions do not fit {space}"));
+        let misfit = format!("its Gymnasium actions do not fit {space}");
         let (mut parts, mut options, mut is_rounded) = (Vec::new(), Vec::new(), Vec::new());
         for array in arrays {
             let (size, choices, axes) = (array.size(), options.len(), is_rounded.len());
-            if size > space.size() {
-                return Err(misfit());
-            }
+            ensure_kind!(Format, size <= space.size(), "{misfit}");
             match &array.kind {
                 Kind::Box => is_rounded.resize(axes + size, array.data_type != DataType::F32),
                 Kind::MultiBinary => options.resize(choices + size, Options { start: 0, count: 2 }),
@@ -38,9 +37,8 @@ impl ActionConversion {
             let columns = if matches!(array.kind, Kind::Box) { axes..is_rounded.len() } else { choices..options.len() };
             parts.push((array, columns));
         }
-        if is_rounded.len() != space.axes() || !options.iter().map(|own| own.count).eq(space.choice_sizes()) {
-            return Err(misfit());
-        }
+        let has_choices = options.iter().map(|own| own.count).eq(space.choice_sizes());
+        ensure_kind!(Format, has_choices && is_rounded.len() == space.axes(), "{misfit}");
         let starts = Vec::from_iter(options.iter().map(|own| own.start));
         let shifts_choices = starts.iter().any(|&start| start != 0);
         let changes_nothing = !shifts_choices && !is_rounded.contains(&true);

@@ -34,10 +34,6 @@ impl Conversions {
         }
         Ok(conversions)
     }
-
-    pub fn is_empty(&self) -> bool {
-        self.observations.is_none() && self.actions.is_none()
-    }
 }
 
 /// One array, or several in braces.

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::description::{Array, Kind, Options};
 use crate::environments::{ElementType, ObservationView, Space};
-use crate::error::ensure;
+use crate::error::{ensure, ensure_kind};
 use crate::onnx::DataType;
 use crate::{Error, Result};
 
@@ -51,9 +51,7 @@ impl ObservationConversion {
         let pairs = arrays.into_iter().zip(space.leaves()).enumerate();
         let parts =
             Vec::from_iter(pairs.filter_map(|(index, (array, leaf))| ObservationPart::new(array, leaf, place(index))));
-        if parts.len() != space.leaves().count() {
-            return Err(Error::format(format!("its Gymnasium observations do not fit {space}")));
-        }
+        ensure_kind!(Format, parts.len() == space.leaves().count(), "its Gymnasium observations do not fit {space}");
         Ok(Self { changes_nothing: parts.iter().all(ObservationPart::changes_nothing), parts })
     }
 
