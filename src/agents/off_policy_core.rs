@@ -179,10 +179,8 @@ impl OffPolicyCore {
     /// Sets the priorities of a batch's transitions from their errors. Without priorities it does nothing.
     pub fn update_priorities(&mut self, batch: &Batch, errors: &[f32]) -> Result<()> {
         let (rows, given) = (batch.weights.len(), errors.len());
-        ensure!(
-            given == rows || !self.is_prioritized(),
-            "`prioritized` needs an error for each of a batch's {rows} rows, and was given {given}"
-        );
+        let fits = given == rows || !self.is_prioritized();
+        ensure!(fits, "`prioritized` needs an error for each of a batch's {rows} rows, and was given {given}");
         self.replay.update_priorities(batch, errors);
         Ok(())
     }

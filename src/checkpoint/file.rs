@@ -54,9 +54,10 @@ impl Snapshot {
         let path = path.as_ref();
         ensure_readable(path)?;
         let is_onnx = path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("onnx"));
-        let not_ours = || Error::format("ONNX is for other runtimes; use a .safetensors file here");
+        let advice = "ONNX is for other runtimes; use a .safetensors file here";
         let snapshot = Self::from_bytes(&std::fs::read(path).map_err(|cause| Error::io("read", path, cause))?);
-        snapshot.map_err(|error| if is_onnx { not_ours() } else { error }.context(path.display()))
+        let explain = |error| if is_onnx { Error::format(advice) } else { error };
+        snapshot.map_err(|error| explain(error).context(path.display()))
     }
 
     pub(crate) fn from_bytes(bytes: &[u8]) -> Result<Self> {

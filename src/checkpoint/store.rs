@@ -30,10 +30,8 @@ impl Store {
         let lock = File::create(&path).map_err(|cause| Error::io("create", &path, cause))?;
         match lock.try_lock() {
             Err(TryLockError::WouldBlock) => {
-                let folder = folder.display();
-                Err(Error::unavailable(format!(
-                    "{folder} is in use by another run; stop that, or choose another folder"
-                )))
+                let remedy = "stop that, or choose another folder";
+                Err(Error::unavailable(format!("{} is in use by another run; {remedy}", folder.display())))
             }
             // Some cluster file systems have no locks.
             Err(TryLockError::Error(cause)) if cause.kind() != std::io::ErrorKind::Unsupported => {

@@ -127,15 +127,13 @@ impl ActionScale {
     pub fn ensure_bounded(&self, agent: &str) -> Result<()> {
         let Some(axis) = self.axes.iter().position(|axis| axis.is_unbounded()) else { return Ok(()) };
         let AxisScale { low, high, .. } = self.axes[axis];
-        Err(Error::invalid(format!(
-            "`{agent}` needs actions with bounds, and axis {axis} runs from {low} to {high}; give them with {}, or use \
-             `ppo`, which needs none",
-            by_interface(
-                "`--env-options action_bounds=[LOW,HIGH]`",
-                "`BoundActions`, or the option `action_bounds=[LOW,HIGH]`",
-                "`env_options={\"action_bounds\": [LOW, HIGH]}`"
-            )
-        )))
+        let option = by_interface(
+            "`--env-options action_bounds=[LOW,HIGH]`",
+            "`BoundActions`, or the option `action_bounds=[LOW,HIGH]`",
+            "`env_options={\"action_bounds\": [LOW, HIGH]}`",
+        );
+        let cause = format!("`{agent}` needs actions with bounds, and axis {axis} runs from {low} to {high}");
+        Err(Error::invalid(format!("{cause}; give them with {option}, or use `ppo`, which needs none")))
     }
 
     /// The operations from an agent's outputs and the environment's action mask to the environment's best action.

@@ -61,7 +61,7 @@ impl Actor {
     /// Applies a rule of your own to the outputs before the decision reads them.
     pub fn with_rule(self, rule: Rule) -> Result<Self> {
         if let Some(own) = self.network() {
-            rule.width(own.network.outputs())?;
+            rule.expression(own.network.outputs())?;
         }
         Ok(Self { rule: Some(rule), ..self })
     }

@@ -127,12 +127,7 @@ impl Rule {
         Array2::from_shape_vec(shape, expression.run(&row_major(outputs)).to_vec()).map_err(Error::invalid)
     }
 
-    /// How many numbers the rule makes of so many outputs, or why it cannot.
-    pub(crate) fn width(&self, outputs: usize) -> Result<usize> {
-        Ok(self.expression(outputs)?.output().shape.1)
-    }
-
-    /// The rule as arithmetic on rows of so many outputs.
+    /// The rule as arithmetic on rows of so many outputs, or why it does not fit them.
     pub(crate) fn expression(&self, outputs: usize) -> Result<Expression> {
         Tape::trace("a rule", outputs, |outputs| {
             let mut stack = Vec::new();
@@ -239,7 +234,7 @@ mod tests {
             (Rule::outputs() + f32::NAN, "finite"),
             (Rule(vec![RuleStep::Join(Operator::Add)]), "malformed"),
         ] {
-            let error = rule.width(6).unwrap_err().to_string();
+            let error = rule.expression(6).err().unwrap().to_string();
             assert!(error.contains(cause), "{error}");
         }
     }

@@ -33,10 +33,8 @@ impl Support {
     pub fn new(min: f64, max: f64, atoms: usize) -> Result<Self> {
         ensure_within("atoms", atoms, 2..=10_000)?;
         let (min, max) = (min as f32, max as f32);
-        ensure!(
-            min < max && (max - min).is_finite(),
-            "`value_min` is {min}; it must be finite and below `value_max`, which is {max}"
-        );
+        let is_range = min < max && (max - min).is_finite();
+        ensure!(is_range, "`value_min` is {min}; it must be finite and below `value_max`, which is {max}");
         Ok(Self { min, max, atoms })
     }
 

@@ -118,10 +118,8 @@ impl TestAgent {
     /// that has no distribution cannot draw from one.
     pub fn set_sampling(&mut self, sampling: bool) -> Result<()> {
         let Some(actor) = &mut self.actor else { return Ok(()) };
-        ensure!(
-            !sampling || actor.decision.is_stochastic(),
-            "this agent has no distribution to sample actions from; `epsilon` makes some of them random"
-        );
+        let fits = !sampling || actor.decision.is_stochastic();
+        ensure!(fits, "this agent has no distribution to sample actions from; `epsilon` makes some of them random");
         actor.sampling = sampling;
         self.others.iter_mut().try_for_each(|other| other.set_sampling(sampling))
     }

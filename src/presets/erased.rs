@@ -57,10 +57,8 @@ impl ErasedAlgorithm {
             },
             agent: |table, setup| {
                 let hyperparameters: H = from_table(table)?;
-                ensure!(
-                    setup.ranks.count() == 1 || hyperparameters.suits_several_ranks(),
-                    "this agent cannot learn over several processes; ppo, a2c, trpo and pqn can"
-                );
+                let suits = setup.ranks.count() == 1 || hyperparameters.suits_several_ranks();
+                ensure!(suits, "this agent cannot learn over several processes; ppo, a2c, trpo and pqn can");
                 hyperparameters.agent(setup)
             },
         }

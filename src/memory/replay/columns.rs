@@ -11,12 +11,12 @@ use crate::{Error, Result};
 
 #[derive(Debug)]
 pub(super) struct Column {
-    name: Arc<str>,
+    pub name: Arc<str>,
     pub width: usize,
     /// A row for each slot.
     pub values: Vec<f32>,
     /// A row for each parallel environment, for the next `store`.
-    pending: Option<Array2<f32>>,
+    pub pending: Option<Array2<f32>>,
 }
 
 impl ReplayBuffer {
@@ -54,12 +54,6 @@ impl ReplayBuffer {
 }
 
 impl Column {
-    pub fn check_pending(&self, transitions: usize) -> Result<()> {
-        let rows = self.pending.as_ref().map_or(transitions, Array2::nrows);
-        ensure!(rows == transitions, "the column `{}` was given {rows} rows for {transitions} transitions", self.name);
-        Ok(())
-    }
-
     /// Moves the pending rows, or zeros, into these slots.
     pub fn store(&mut self, slots: impl ExactSizeIterator<Item = usize>) {
         let rows = self.pending.take().unwrap_or_else(|| Array2::zeros((slots.len(), self.width)));

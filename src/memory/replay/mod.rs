@@ -174,7 +174,10 @@ impl ReplayBuffer {
             self.action_space.check_action(action)?;
             [state, next].into_iter().try_for_each(|state| self.action_space.check_legal_actions(state))?;
         }
-        self.columns.iter().try_for_each(|column| column.check_pending(given))?;
+        for Column { name, pending, .. } in &self.columns {
+            let rows = pending.as_ref().map_or(given, ndarray::Array2::nrows);
+            ensure!(rows == given, "the column `{name}` was given {rows} rows for {given} transitions");
+        }
         for column in &mut self.columns {
             column.store((0..given).map(|env| ((self.stored + env as u64) % self.capacity as u64) as usize));
         }

@@ -130,10 +130,8 @@ impl Rollout {
 
     fn hidden_states_before(&self, rows: &[usize]) -> Result<Array2<f32>> {
         let width = self.hidden_width;
-        ensure!(
-            width > 0 && self.hidden_states.len() == self.len() * width,
-            "a recurrent network needs `remember_hidden_state` at every step"
-        );
+        let is_whole = width > 0 && self.hidden_states.len() == self.len() * width;
+        ensure!(is_whole, "a recurrent network needs `remember_hidden_state` at every step");
         let values = Vec::from_iter(rows.iter().flat_map(|&row| &self.hidden_states[row * width..][..width]).copied());
         Array2::from_shape_vec((rows.len(), width), values).map_err(Error::invalid)
     }

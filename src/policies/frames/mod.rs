@@ -209,10 +209,8 @@ fn pipelines_of_parts(settings: &Preprocessing, input: &Space) -> Result<Vec<Pip
     let spaces = Vec::from_iter(input.parts().iter().map(|part| part.space().one_hot()));
     let is_vector = |space: &Space| space.element() == ElementType::F32 && space.shape().len() == 1;
     let timed_part = spaces.iter().position(is_vector);
-    ensure!(
-        timed_part.is_some() || !settings.time_feature,
-        "`time_feature` needs a part that is a vector of floats, and {input} has none"
-    );
+    let lacks_vector = settings.time_feature && timed_part.is_none();
+    ensure!(!lacks_vector, "`time_feature` needs a part that is a vector of floats, and {input} has none");
     let pipeline = |(index, space): (usize, &Space)| {
         let mut own = settings.clone();
         (own.grey, own.resize) = if space.is_image() { (own.grey, own.resize) } else { (false, 0) };

@@ -98,12 +98,10 @@ impl Policy {
         let converts = snapshot.has(CONVERTS) && snapshot.take(CONVERTS)?;
         snapshot.restore(&mut arrays)?;
         let actions = &task.action_space;
-        let scale = if joins_choices {
-            ActionScale::joining(actions)?
-        } else if is_unscaled {
-            ActionScale::unscaled(actions)
-        } else {
-            ActionScale::new(actions)
+        let scale = match (joins_choices, is_unscaled) {
+            (true, _) => ActionScale::joining(actions)?,
+            (false, true) => ActionScale::unscaled(actions),
+            (false, false) => ActionScale::new(actions),
         };
         let graph = Graph::new(task, &arrays.0, Network::new(arrays.1, rule)?, decision, scale)?;
         Ok(Self::new(if converts { graph.with_conversions()? } else { graph }))

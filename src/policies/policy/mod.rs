@@ -81,10 +81,8 @@ impl Policy {
     #[cfg(all(feature = "cli", unix))]
     pub(crate) fn is_stateful(&self) -> bool {
         let settings = &self.graph.frames.settings;
-        self.graph.network.hidden_state_size() > 0
-            || settings.frame_stack > 1
-            || settings.frame_difference
-            || settings.time_feature
+        let has_history = settings.frame_stack > 1 || settings.frame_difference || settings.time_feature;
+        has_history || self.graph.network.hidden_state_size() > 0
     }
 
     /// Walks the frame stack and the hidden state, so that a copy in another process can go on with the episode.
@@ -99,11 +97,9 @@ impl Policy {
     #[cfg(feature = "cli")]
     pub(crate) fn describe_values(&self) -> String {
         let Conversions { observations, actions } = &self.graph.conversions;
-        format!(
-            "observations of {}, actions of {}",
-            observations.as_ref().map_or_else(|| self.observation_space().to_string(), ToString::to_string),
-            actions.as_ref().map_or_else(|| self.action_space().to_string(), ToString::to_string)
-        )
+        let takes = observations.as_ref().map_or_else(|| self.observation_space().to_string(), ToString::to_string);
+        let gives = actions.as_ref().map_or_else(|| self.action_space().to_string(), ToString::to_string);
+        format!("observations of {takes}, actions of {gives}")
     }
 
     /// The observations of the `Environment` that it was trained on, in which an image has its channels first and a choice is
