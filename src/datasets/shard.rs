@@ -27,11 +27,8 @@ impl RecordedEpisode {
     }
 
     pub fn bytes(&self) -> usize {
-        self.observations.len()
-            + self.choices.len()
-            + self.axes.len()
-            + self.rewards.len()
-            + self.final_observation.len()
+        let arrays = [&self.observations, &self.choices, &self.axes, &self.rewards, &self.final_observation];
+        arrays.into_iter().map(Vec::len).sum()
     }
 
     pub fn push(&mut self, Transition { state, action, next }: &Transition) {

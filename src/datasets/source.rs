@@ -67,11 +67,10 @@ impl DatasetFiles {
 
 fn files(path: &Path) -> Result<Vec<PathBuf>> {
     let is_part = |name: &str| name.starts_with("episodes-") && name.ends_with(".safetensors");
+    let reason = |cause: walkdir::Error| cause.io_error().map_or(cause.to_string(), ToString::to_string);
     let mut files = Vec::new();
     for entry in walkdir::WalkDir::new(path).follow_links(true).sort_by_file_name() {
-        let entry = entry.map_err(|cause| {
-            Error::io("read", path, cause.io_error().map_or(cause.to_string(), ToString::to_string))
-        })?;
+        let entry = entry.map_err(|cause| Error::io("read", path, reason(cause)))?;
         if entry.file_type().is_file() && (entry.depth() == 0 || is_part(&entry.file_name().to_string_lossy())) {
             files.push(entry.into_path());
         }

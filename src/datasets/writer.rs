@@ -27,20 +27,12 @@ pub struct DatasetWriter {
 impl DatasetWriter {
     /// Starts a dataset in a folder that is empty or not yet there.
     pub fn create(folder: impl AsRef<Path>, environment: &EnvironmentFactory) -> Result<Self> {
-        let folder = folder.as_ref();
-        let entries = std::fs::create_dir_all(folder).and_then(|()| std::fs::read_dir(folder));
-        let is_empty = entries.map_err(|cause| Error::io("create", folder, cause))?.next().is_none();
+        let folder = folder.as_ref().to_owned();
+        let entries = std::fs::create_dir_all(&folder).and_then(|()| std::fs::read_dir(&folder));
+        let is_empty = entries.map_err(|cause| Error::io("create", &folder, cause))?.next().is_none();
         ensure!(is_empty, "{} is not empty; choose another folder for the dataset", folder.display());
         let task = environment.task().clone();
-        Ok(Self {
-            folder: folder.to_owned(),
-            task,
-            under_way: Vec::new(),
-            unwritten: Vec::new(),
-            unwritten_bytes: 0,
-            files: 0,
-            episodes: 0,
-        })
+        Ok(Self { folder, task, under_way: vec![], unwritten: vec![], unwritten_bytes: 0, files: 0, episodes: 0 })
     }
 
     /// Adds a raw transition of each parallel environment. Each environment must keep its place in the batch.

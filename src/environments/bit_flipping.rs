@@ -1,9 +1,7 @@
 //! The task that hindsight was invented on (Andrychowicz et al. 2017): flip one bit a step until all match a goal.
 
-use ndarray::ArrayView2;
-
 use super::canvas::{Canvas, INK, PAPER, rectangle};
-use super::{Action, Environment, Image, Space, State};
+use super::{Action, Environment, Goals, Image, Space, State};
 use crate::Result;
 use crate::random::Random;
 
@@ -68,7 +66,7 @@ impl Environment for BitFlipping {
         canvas.finish()
     }
 
-    fn goal_rewards(&mut self, achieved: ArrayView2<f32>, desired: ArrayView2<f32>) -> Result<Vec<f32>> {
+    fn goal_rewards(&mut self, achieved: Goals, desired: Goals) -> Result<Vec<f32>> {
         let rows = achieved.outer_iter().zip(desired.outer_iter());
         Ok(rows.map(|(bits, goal)| self.step_reward + f32::from(bits == goal)).collect())
     }

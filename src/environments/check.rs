@@ -1,14 +1,17 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use super::{Action, Environment, EnvironmentFactory, ObservationView, State};
+use super::{Action, Environment, EnvironmentFactory, ObservationView, State, Task};
 use crate::error::{ensure, panic_message};
 use crate::random::Random;
 use crate::{Error, ErrorKind, Result};
 
 /// Training draws seeds from the whole range, so the last is among them.
-const SEEDS: [u64; 5] = [0, 1, 2, 3, u64::MAX];
+pub(super) const SEEDS: [u64; 5] = [0, 1, 2, 3, u64::MAX];
 /// An episode is left after this many steps, since a task may have no end.
-const MAX_STEPS: usize = 1000;
+pub(super) const MAX_STEPS: u64 = 1000;
+pub(super) const RESET_ADVICE: &str = "make `reset` set every field, and take all randomness from its seed";
+pub(super) const INSTANCE_ADVICE: &str =
+    "take all randomness from the seed of `reset`, and share no state between instances";
 
 /// Plays a few episodes at random, and fails at the first breach of the [`Environment`] contract, saying what to mend.
 ///
@@ -25,7 +28,7 @@ const MAX_STEPS: usize = 1000;
 pub fn check(factory: &EnvironmentFactory) -> Result<()> {
     if let Some(game) = &factory.task().game {
         let failed = |error| Error::environment(error).context(format!("{} fails its check", factory.name()));
-        return super::games::check(factory, game, &SEEDS, MAX_STEPS as u64).map_err(failed);
+        return super::games::check(factory, game).map_err(failed);
     }
     let mut checker = Checker { factory, place: "while making an instance".to_owned() };
     let outcome = catch_unwind(AssertUnwindSafe(|| checker.run())).unwrap_or_else(|payload| {
@@ -52,20 +55,16 @@ impl Checker<'_> {
         let (mut env, mut other_env) = (self.make()?, self.make()?);
         let episodes: Vec<_> = SEEDS.iter().map(|&seed| self.record(&mut env, seed)).collect::<Result<_>>()?;
         for episode in episodes.iter().rev() {
-            let advice = "make `reset` set every field, and take all randomness from its seed";
-            self.replay(&mut env, episode, "when the episode is played again", advice)?;
+            self.replay(&mut env, episode, "when the episode is played again", RESET_ADVICE)?;
         }
-        let advice = "take all randomness from the seed of `reset`, and share no state between instances";
-        self.replay(&mut other_env, &episodes[1], "on another instance", advice)
+        self.replay(&mut other_env, &episodes[1], "on another instance", INSTANCE_ADVICE)
     }
 
     fn make(&self) -> Result<Box<dyn Environment>> {
         let env = self.factory.make()?;
-        ensure!(
-            env.observation_space() == *self.factory.observation_space()
-                && env.action_space() == *self.factory.action_space(),
-            "its instances have different spaces; give them all the same"
-        );
+        let Task { observation_space, action_space, .. } = self.factory.task();
+        let is_alike = env.observation_space() == *observation_space && env.action_space() == *action_space;
+        ensure!(is_alike, "its instances have different spaces; give them all the same");
         Ok(env)
     }
 
@@ -82,10 +81,8 @@ impl Checker<'_> {
             let state = steps.last().map_or(&first, |(_, state)| state);
             if state.done {
                 self.place = format!("after the end of the episode of seed {seed}");
-                ensure!(
-                    env.step(&actions.sample(&mut random)).is_err(),
-                    "`step` went on; return an error until the next `reset`, or wrap it in `TimeLimit`, which does"
-                );
+                let advice = "return an error until the next `reset`, or wrap it in `TimeLimit`, which does";
+                ensure!(env.step(&actions.sample(&mut random)).is_err(), "`step` went on; {advice}");
                 break;
             }
             let action = actions.sample_legal(state.legal_actions.as_deref(), &mut random);
@@ -105,13 +102,10 @@ impl Checker<'_> {
         if let Some(excess) = space.find_excess(&state.observation) {
             return Err(Error::invalid(format!("{excess}; clip it or widen them")));
         }
-        ensure!(state.reward.is_finite(), "the reward is {}; keep it finite", state.reward);
-        ensure!(
-            state.mask == 1.0 || (state.mask == 0.0 && state.done),
-            "`mask` is {} while `done` is {}; make states with `State::running`, `terminal` or `truncated`",
-            state.mask,
-            state.done
-        );
+        let State { reward, mask, done, .. } = *state;
+        ensure!(reward.is_finite(), "the reward is {reward}; keep it finite");
+        let advice = "make states with `State::running`, `terminal` or `truncated`";
+        ensure!(mask == 1.0 || (mask == 0.0 && done), "`mask` is {mask} while `done` is {done}; {advice}");
         let legal = self.factory.action_space().check_legal_actions(state);
         legal.map_err(advise("give one flag for each discrete action, and leave one set until the end"))
     }

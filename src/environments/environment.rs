@@ -1,7 +1,7 @@
 use ndarray::ArrayView2;
 
 use super::wrappers::Wrapper;
-use super::{Action, GoalOutcome, Image, Space, State};
+use super::{Action, GoalOutcome, Goals, Image, Space, State};
 use crate::checkpoint::Checkpoint;
 use crate::{Error, ErrorKind, Result};
 
@@ -94,16 +94,11 @@ impl<E: Environment + ?Sized> Environment for Box<E> {
         (**self).render()
     }
 
-    fn goal_rewards(&mut self, achieved: ArrayView2<f32>, desired: ArrayView2<f32>) -> Result<Vec<f32>> {
+    fn goal_rewards(&mut self, achieved: Goals, desired: Goals) -> Result<Vec<f32>> {
         (**self).goal_rewards(achieved, desired)
     }
 
-    fn goal_outcomes(
-        &mut self,
-        achieved: ArrayView2<f32>,
-        desired: ArrayView2<f32>,
-        attachments: &[&[u8]],
-    ) -> Result<Vec<GoalOutcome>> {
+    fn goal_outcomes(&mut self, achieved: Goals, desired: Goals, attachments: &[&[u8]]) -> Result<Vec<GoalOutcome>> {
         (**self).goal_outcomes(achieved, desired, attachments)
     }
 

@@ -74,14 +74,11 @@ impl EnvironmentFactory {
     }
 
     pub(super) fn of_games(game: Game, make: Arc<MakeGames>) -> Self {
-        let task = game.players[0].task.clone();
+        let first = game.players[0].task.clone();
+        let task = Task { game: Some(game), ..first };
         let name = &task.environment;
-        let refusal =
-            Error::invalid(format!("{name} is a game for several players, and this needs an environment for one"));
-        Self {
-            games: Some(make),
-            ..Self::of(Task { game: Some(game), ..task }, Arc::new(move || Err(refusal.clone())))
-        }
+        let refusal = format!("{name} is a game for several players, and this needs an environment for one");
+        Self { games: Some(make), ..Self::of(task, Arc::new(move || Err(Error::invalid(&refusal)))) }
     }
 
     pub(super) fn games(&self) -> Result<(&Game, &MakeGames)> {
@@ -158,8 +155,8 @@ impl EnvironmentFactory {
         let mut sample = wrap(sample)?;
         let batch = self.batch.and_then(|batch| batch.wrapped(&task, Arc::clone(&wrap)));
         let mut wrapped = Self::from_sample(task.environment, &mut sample, move || wrap(make()?))?;
-        (wrapped.task.environment_options, wrapped.task.default_options) =
-            (task.environment_options, task.default_options);
+        wrapped.task.environment_options = task.environment_options;
+        wrapped.task.default_options = task.default_options;
         let threaded = threaded || wrapped.threaded;
         Ok(Self { frames_per_step, longest_episode, source_digest, threaded, batch, ..wrapped })
     }
@@ -233,7 +230,6 @@ impl EnvironmentFactory {
         self.is_named && !["gymnasium:", "pettingzoo:"].iter().any(|library| self.name().starts_with(library))
     }
 
-    /// Whether it has only a name and spaces, and makes no instances.
     pub(crate) fn is_stand_in(&self) -> bool {
         self.is_stand_in
     }
@@ -314,18 +310,14 @@ impl EnvironmentFactory {
         // The agent of a game's later player has that player's spaces.
         let is_first = trained_on.player.is_none_or(|player| player == 0);
         let Some(difference) = trained_on.misreading_of(&self.task).filter(|_| is_first) else { return Ok(()) };
-        Err(Error::invalid(format!(
-            "the agent was trained on other spaces than those of {}: {difference}",
-            self.name()
-        )))
+        let name = self.name();
+        Err(Error::invalid(format!("the agent was trained on other spaces than those of {name}: {difference}")))
     }
 
     /// The layout of this task for an agent of these observations. An agent that knows their parts by name must not be given others as a flat vector.
     pub(crate) fn for_observations(&self, observations: &Space) -> Self {
-        match observations.parts().is_empty() {
-            true => self.in_the_form(|own| own.is_shaped_like(observations)),
-            false => self.clone(),
-        }
+        let is_flat = observations.parts().is_empty();
+        if is_flat { self.in_the_form(|own| own.is_shaped_like(observations)) } else { self.clone() }
     }
 
     /// The layout of this task that has these spaces.

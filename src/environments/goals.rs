@@ -2,19 +2,22 @@
 
 use std::ops::Range;
 use std::sync::mpsc::{Receiver, Sender, channel};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
-use ndarray::Array2;
+use ndarray::{Array2, ArrayView2};
 
 use super::{Environment, EnvironmentFactory, Space};
 use crate::error::ensure;
+use crate::threads::lock;
 use crate::{Error, ErrorKind, Result};
+
+/// A goal in each row.
+pub(crate) type Goals<'a> = ArrayView2<'a, f32>;
 
 /// The bytes of an observation's `achieved_goal` and of its `desired_goal`, if it has both, as floats of one size.
 pub(crate) fn goal_places(space: &Space) -> Option<[Range<usize>; 2]> {
-    let place = |name| {
-        space.parts().iter().find(|part| part.name() == name && part.space().is_continuous()).map(|part| part.place())
-    };
+    let floats = || space.parts().iter().filter(|part| part.space().is_continuous());
+    let place = |name| floats().find(|part| part.name() == name).map(|part| part.place());
     let (achieved, desired) = (place("achieved_goal")?, place("desired_goal")?);
     (achieved.len() == desired.len()).then_some([achieved, desired])
 }
@@ -81,8 +84,7 @@ impl GoalRewards {
 
     /// Makes it, and its clones, ask this environment from now on.
     pub(crate) fn ask(&self, environment: &EnvironmentFactory) {
-        *self.source.lock().unwrap_or_else(PoisonError::into_inner) =
-            GoalEvaluator { environment: environment.clone(), thread: None };
+        *lock(&self.source) = GoalEvaluator { environment: environment.clone(), thread: None };
     }
 
     /// A reward for each row.
@@ -92,7 +94,7 @@ impl GoalRewards {
     }
 
     pub(crate) fn outcomes(&self, request: GoalRequest) -> Reply {
-        let (rows, mut source) = (request.0.nrows(), self.source.lock().unwrap_or_else(PoisonError::into_inner));
+        let (rows, mut source) = (request.0.nrows(), lock(&self.source));
         let GoalEvaluator { environment, thread } = &mut *source;
         let (requests, replies) = thread.get_or_insert_with(|| serve(environment.clone()));
         requests.send(request).ok();
@@ -101,9 +103,8 @@ impl GoalRewards {
             ensure!(rewards.iter().all(|outcome| outcome.reward.is_finite()), "it gave a reward that is not finite");
             Ok(rewards)
         });
-        let mut outcomes = checked.map_err(|error| {
-            error.with_kind(ErrorKind::Environment).context(format!("the goal rewards of {}", environment.name()))
-        })?;
+        let place = || format!("the goal rewards of {}", environment.name());
+        let mut outcomes = checked.map_err(|error| error.with_kind(ErrorKind::Environment).context(place()))?;
         for GoalOutcome { reward, .. } in &mut outcomes {
             *reward = (self.scale * f64::from(*reward)).clamp(-self.clip, self.clip) as f32;
         }

@@ -1,7 +1,7 @@
 use super::observation::{Shape, shape_of_vector};
 use super::{ElementType, Observation};
-use crate::Result;
 use crate::error::ensure;
+use crate::{Error, Result};
 
 #[derive(Clone, Debug, PartialEq)]
 enum Values {
@@ -30,10 +30,8 @@ impl Observations {
     /// Copies observations, which must all be alike, into a batch.
     pub fn stack<'a>(observations: impl IntoIterator<Item = &'a Observation>) -> Result<Self> {
         let mut observations = observations.into_iter().peekable();
-        let mut batch = match observations.peek() {
-            Some(first) => Self::empty(first.element(), first.shape()),
-            None => return Err(crate::Error::invalid("a batch needs at least one observation")),
-        };
+        let first = observations.peek().ok_or_else(|| Error::invalid("a batch needs at least one observation"))?;
+        let mut batch = Self::empty(first.element(), first.shape());
         let count = observations.size_hint().0 * batch.shape.iter().product::<usize>();
         match &mut batch.values {
             Values::F32(values) => values.reserve(count),
@@ -56,12 +54,8 @@ impl Observations {
     /// Adds an observation like the others.
     #[inline]
     pub fn push(&mut self, observation: &Observation) -> Result<()> {
-        ensure!(
-            observation.is(self.element(), &self.shape),
-            "an observation of {} does not belong in a batch of {}",
-            observation.describe(),
-            self.describe()
-        );
+        let fits = observation.is(self.element(), &self.shape);
+        ensure!(fits, "an observation of {} does not belong in a batch of {}", observation.describe(), self.describe());
         match &mut self.values {
             Values::F32(values) => values.extend_from_slice(observation.as_floats().unwrap_or_default()),
             Values::U8(values) => values.extend_from_slice(observation.raw()),
@@ -134,7 +128,7 @@ impl Observations {
         }
     }
 
-    pub(crate) fn row_bytes(&self) -> usize {
+    fn row_bytes(&self) -> usize {
         self.shape.iter().product::<usize>() * self.element().bytes()
     }
 

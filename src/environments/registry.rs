@@ -87,9 +87,8 @@ fn make_factory(name: &str, options: toml::Table) -> Result<EnvironmentFactory> 
         let applied = wrappers.clone();
         return EnvironmentFactory::new(id, move || applied.apply(make()))?.with_wrapper_options(&wrappers);
     }
-    if let Some(challenge) =
-        Challenge::ALL.iter().find(|challenge| name.eq_ignore_ascii_case(&format!("probe/{challenge:?}")))
-    {
+    let is_named = |challenge: &&Challenge| name.eq_ignore_ascii_case(&format!("probe/{challenge:?}"));
+    if let Some(challenge) = Challenge::ALL.iter().find(is_named) {
         return wrapped(&challenge.environment()?, options);
     }
     if atari::Id::parse(name).is_some() {
@@ -133,7 +132,7 @@ pub(crate) fn atari_game(name: &str, options: &[String]) -> Result<EnvironmentFa
 }
 
 fn atari_factory(name: &str, options: toml::Table) -> Result<EnvironmentFactory> {
-    let id: atari::Id = name.parse()?;
+    let id = atari::Id::named(name)?;
     let defaults = AtariOptions { protocol: id.protocol(), wrappers: WrapperOptions::with_limit(0) };
     let AtariOptions { protocol, wrappers } = settings::overridden(&defaults, options, &id.to_string())?;
     let recorded = settings::to_table(&protocol)?;

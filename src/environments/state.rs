@@ -46,9 +46,8 @@ impl State {
 
     /// The middle of an episode.
     pub fn running(observation: impl Into<Observation>, reward: f32) -> Self {
-        let observation = observation.into();
         Self {
-            observation,
+            observation: observation.into(),
             reward,
             done: false,
             mask: 1.0,
@@ -104,7 +103,6 @@ impl State {
         self.player.map(usize::from)
     }
 
-    /// A clone with another observation.
     pub(crate) fn with_observation(&self, observation: Observation) -> Self {
         Self { observation, info: self.info.clone(), legal_actions: self.legal_actions.clone(), ..*self }
     }

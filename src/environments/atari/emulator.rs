@@ -11,7 +11,7 @@ use crate::{Error, Result};
 /// Each ROM's file name without `.bin`, and its bytes.
 static ROMS: &[(&str, &[u8])] = include!(concat!(env!("OUT_DIR"), "/roms.rs"));
 
-pub(super) const ALL_ACTIONS: usize = 18;
+const ALL_ACTIONS: usize = 18;
 const RUN: usize = 32;
 
 unsafe extern "C" {
@@ -124,9 +124,8 @@ impl Emulator {
         // ALE's screens are 160 wide, so no pixel is left over.
         let (runs, _) = self.screen().0.as_chunks::<RUN>();
         known.resize(runs.len(), ([0; RUN], [self.grey[0]; RUN]));
-        for ((pixels, codes), (known_codes, levels)) in
-            brightest.as_chunks_mut::<RUN>().0.iter_mut().zip(runs).zip(&mut known)
-        {
+        let (pixel_runs, _) = brightest.as_chunks_mut::<RUN>();
+        for ((pixels, codes), (known_codes, levels)) in pixel_runs.iter_mut().zip(runs).zip(&mut known) {
             if codes != known_codes {
                 (*known_codes, *levels) = (*codes, codes.map(|code| self.grey[usize::from(code)]));
             }

@@ -6,7 +6,7 @@ use super::separate::{restore, save};
 use super::{Batch, BatchResult, Failure, at, without_panic};
 use crate::checkpoint::Checkpoint;
 use crate::environments::environment::{no_goals, no_parameter, no_pictures};
-use crate::environments::{Action, Environment, GoalOutcome, Image, Space, State};
+use crate::environments::{Action, Environment, GoalOutcome, Goals, Image, Space, State};
 use crate::{Error, Result};
 
 /// A vectorised simulator: many parallel environments behind one call. [`EnvironmentFactory::batched`] makes a task of it.
@@ -187,16 +187,11 @@ impl<B: BatchEnvironment> Environment for Single<B> {
         self.0.render(0)
     }
 
-    fn goal_rewards(&mut self, achieved: ArrayView2<f32>, desired: ArrayView2<f32>) -> Result<Vec<f32>> {
+    fn goal_rewards(&mut self, achieved: Goals, desired: Goals) -> Result<Vec<f32>> {
         self.0.goal_rewards(achieved, desired)
     }
 
-    fn goal_outcomes(
-        &mut self,
-        achieved: ArrayView2<f32>,
-        desired: ArrayView2<f32>,
-        attachments: &[&[u8]],
-    ) -> Result<Vec<GoalOutcome>> {
+    fn goal_outcomes(&mut self, achieved: Goals, desired: Goals, attachments: &[&[u8]]) -> Result<Vec<GoalOutcome>> {
         self.0.goal_outcomes(achieved, desired, attachments)
     }
 

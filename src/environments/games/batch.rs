@@ -48,7 +48,6 @@ impl GameBatch {
         self.games.logs.len()
     }
 
-    /// How many games a slot has begun.
     pub fn games_begun(&self, slot: usize) -> u64 {
         self.games.logs[slot].episodes
     }

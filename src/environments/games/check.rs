@@ -1,4 +1,5 @@
 use super::{Game, GameBatch};
+use crate::environments::check::{INSTANCE_ADVICE, MAX_STEPS, RESET_ADVICE, SEEDS};
 use crate::environments::{EnvironmentFactory, EnvironmentMonitor, State};
 use crate::error::ensure;
 use crate::random::Random;
@@ -8,32 +9,25 @@ use crate::{Error, Result};
 type Played = (Vec<(usize, State)>, Vec<f64>);
 
 /// The game monitor checks each turn. This adds what shows only over whole games.
-pub(crate) fn check(factory: &EnvironmentFactory, game: &Game, seeds: &[u64], most_turns: u64) -> Result<()> {
+pub(crate) fn check(factory: &EnvironmentFactory, game: &Game) -> Result<()> {
     let mut games = GameBatch::new(factory, 2, 0, 1)?;
-    let mut play = |slot, seed| play_at_random(&mut games, slot, game, (seed, most_turns));
-    let played = seeds.iter().map(|&seed| play(0, seed)).collect::<Result<Vec<_>>>()?;
-    for (&seed, first) in seeds.iter().zip(&played).rev() {
-        ensure!(
-            play(0, seed)? == *first,
-            "the game of seed {seed} goes otherwise when it is played again; make `reset` set every field, and take all \
-             randomness from its seed"
-        );
-        ensure!(
-            play(1, seed)? == *first,
-            "the game of seed {seed} goes otherwise on another instance; take all randomness from the seed of `reset`, and share \
-             no state between instances"
-        );
+    let mut play = |slot, seed| play_at_random(&mut games, slot, game, seed);
+    let played = SEEDS.iter().map(|&seed| play(0, seed)).collect::<Result<Vec<_>>>()?;
+    for (&seed, first) in SEEDS.iter().zip(&played).rev() {
+        let fault = format!("the game of seed {seed} goes otherwise");
+        ensure!(play(0, seed)? == *first, "{fault} when it is played again; {RESET_ADVICE}");
+        ensure!(play(1, seed)? == *first, "{fault} on another instance; {INSTANCE_ADVICE}");
     }
     Ok(())
 }
 
-fn play_at_random(games: &mut GameBatch, slot: usize, game: &Game, (seed, most_turns): (u64, u64)) -> Result<Played> {
+fn play_at_random(games: &mut GameBatch, slot: usize, game: &Game, seed: u64) -> Result<Played> {
     let (mut random, mut states) = (Random::named(seed, "check"), Vec::new());
     games.reset(&[(slot, seed)])?;
     ensure!(!games[slot].is_over(), "nobody is to move after the reset with seed {seed}");
     loop {
         let monitor = &mut games[slot];
-        let is_last = monitor.is_over() || monitor.turns == most_turns;
+        let is_last = monitor.is_over() || monitor.turns == MAX_STEPS;
         for (player, seat) in game.players.iter().enumerate() {
             let Some(state) = monitor.state(player).cloned() else { continue };
             if let Some(excess) = seat.task.observation_space.find_excess(&state.observation) {
@@ -41,18 +35,16 @@ fn play_at_random(games: &mut GameBatch, slot: usize, game: &Game, (seed, most_t
                 return Err(monitor.locate(Error::invalid(message)));
             }
             if !state.done && !is_last {
-                monitor
-                    .choose(player, seat.task.action_space.sample_legal(state.legal_actions.as_deref(), &mut random))?;
+                let action = seat.task.action_space.sample_legal(state.legal_actions.as_deref(), &mut random);
+                monitor.choose(player, action)?;
             }
             states.push((player, state));
         }
         if is_last {
             let returns = Vec::from_iter(monitor.returns());
             let [sum, size] = [returns.iter().sum::<f64>(), returns.iter().map(|own| own.abs()).sum()];
-            ensure!(
-                !game.is_zero_sum || !monitor.is_over() || sum.abs() <= 1e-4 * size,
-                "it says that it is zero-sum, and the returns of seed {seed} are {returns:?}"
-            );
+            let is_as_declared = !game.is_zero_sum || !monitor.is_over() || sum.abs() <= 1e-4 * size;
+            ensure!(is_as_declared, "it says that it is zero-sum, and the returns of seed {seed} are {returns:?}");
             return Ok((states, returns));
         }
         games.step(&[slot])?;

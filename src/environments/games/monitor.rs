@@ -80,10 +80,8 @@ impl GameMonitor {
             self.reward(player, state.reward)?;
             let (seat, own) = (&self.game.players[player], &mut self.players[player]);
             let name = &seat.name;
-            ensure!(
-                own.state.is_none(),
-                "the player `{name}` is shown two states in one turn, or one after it has left"
-            );
+            let has_no_state = own.state.is_none();
+            ensure!(has_no_state, "the player `{name}` is shown two states in one turn, or one after it has left");
             let (observations, actions) = (&seat.task.observation_space, &seat.task.action_space);
             let checked = observations.check_observation(&state.observation).and_then(|()| {
                 actions.check_legal_actions(&state)?;

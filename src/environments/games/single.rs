@@ -54,8 +54,8 @@ impl MultiAgentEnvironment for SingleGame {
 
     fn step(&mut self, moves: &[(usize, Action)]) -> Result<Turn> {
         let (monitor, players) = (&mut self.games[0], 0..self.game.players.len());
-        let (movers, given) =
-            (Vec::from_iter(monitor.undecided()), Vec::from_iter(moves.iter().map(|&(player, _)| player)));
+        let movers = Vec::from_iter(monitor.undecided());
+        let given = Vec::from_iter(moves.iter().map(|&(player, _)| player));
         ensure!(!movers.is_empty(), "no game is under way; call `reset` before `step`");
         ensure!(movers == given, "the players {movers:?} are to move, and these moves are of {given:?}");
         let gone = Vec::from_iter(players.map(|player| monitor.state(player).is_some_and(|state| state.done)));

@@ -5,11 +5,9 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
-use ndarray::ArrayView2;
-
 use super::protocol::{Body, Description, Inspection, Link, garbled, write_actions};
 use crate::environments::games::Moves;
-use crate::environments::{Action, Environment, GoalOutcome, Image, Space, State, Turn};
+use crate::environments::{Action, Environment, GoalOutcome, Goals, Image, Space, State, Turn};
 use crate::error::warn;
 use crate::{Error, ErrorKind, Result};
 
@@ -182,16 +180,11 @@ impl Environment for Connection {
         self.send_parameter(0, name, value)
     }
 
-    fn goal_rewards(&mut self, achieved: ArrayView2<f32>, desired: ArrayView2<f32>) -> Result<Vec<f32>> {
+    fn goal_rewards(&mut self, achieved: Goals, desired: Goals) -> Result<Vec<f32>> {
         Ok(self.goal_outcomes(achieved, desired, &[])?.iter().map(|outcome| outcome.reward).collect())
     }
 
-    fn goal_outcomes(
-        &mut self,
-        achieved: ArrayView2<f32>,
-        desired: ArrayView2<f32>,
-        infos: &[&[u8]],
-    ) -> Result<Vec<GoalOutcome>> {
+    fn goal_outcomes(&mut self, achieved: Goals, desired: Goals, infos: &[&[u8]]) -> Result<Vec<GoalOutcome>> {
         if !self.description.rewards_goals {
             return Err(Error::new(ErrorKind::Unavailable, "this environment has no `compute_reward` for its goals"));
         }

@@ -67,8 +67,9 @@ impl Worker {
         ours.set_read_timeout(Some(CHECK_PERIOD))?;
         ours.set_write_timeout(Some(CHECK_PERIOD))?;
         let group = ProcessGroup::new()?;
+        command.process_group(group.0.id().cast_signed());
         // The socket is its standard input, so nothing that it prints can get into the protocol or into our results.
-        let python = command.stdin(OwnedFd::from(theirs)).stdout(io::stderr()).process_group(group.id()).spawn()?;
+        let python = command.stdin(OwnedFd::from(theirs)).stdout(io::stderr()).spawn()?;
         let ((status, path), busy_wait) = (status.into_parts(), BusyWait::default());
         let (socket, buffer) = (BufReader::new(ours), Vec::new());
         Ok(Self { socket, buffer, python, group, busy_wait, timeout, status, status_path: Some(path) })
@@ -144,9 +145,8 @@ fn timeout() -> Result<f64> {
     let (variable, default) = TIMEOUT;
     let Some(text) = std::env::var(variable).ok().filter(|text| !text.is_empty()) else { return Ok(default) };
     let seconds = text.trim().parse().ok().filter(|&seconds| seconds >= 0.0);
-    seconds.ok_or_else(|| {
-        Error::invalid(format!("{variable} is `{text}`; it must be a number of seconds, or 0 for no limit"))
-    })
+    let refusal = || format!("{variable} is `{text}`; it must be a number of seconds, or 0 for no limit");
+    seconds.ok_or_else(|| Error::invalid(refusal()))
 }
 
 impl Link for Worker {
@@ -214,10 +214,6 @@ impl ProcessGroup {
         let mut shell = Command::new("/bin/sh");
         shell.args(["-c", "trap '' HUP INT TERM USR1; read -r line; kill -s KILL 0"]).process_group(0);
         shell.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn().map(Self)
-    }
-
-    fn id(&self) -> i32 {
-        self.0.id().cast_signed()
     }
 
     fn kill(&mut self) {

@@ -43,10 +43,9 @@ impl Launch {
 
     pub fn batch(&self, count: usize, processes: usize) -> Result<Bridge> {
         let shares = (0..processes).map(|index| index * count / processes..(index + 1) * count / processes);
+        let total = count.to_string();
         let start = |own: usize| match &self.location {
-            Location::Workers(_) => {
-                Ok(Box::new(Worker::start(&[&self.order, &own.to_string(), &count.to_string()])?) as _)
-            }
+            Location::Workers(_) => Ok(Box::new(Worker::start(&[&self.order, &own.to_string(), &total])?) as _),
             Location::Here(open) => open(&self.order, own),
         };
         let links = shares.clone().map(|share| start(share.len())).collect::<Result<Vec<_>>>()?;
@@ -98,10 +97,8 @@ impl<O: Output> Batch<O::Input, O> for Bridge {
         // A wrapper may have changed an action since it was checked. Games have no wrappers.
         let description = &self.0[0].description;
         if description.game.is_none() {
-            inputs
-                .iter()
-                .flat_map(O::actions)
-                .try_for_each(|action| description.spaces.actions.check_action(action))?;
+            let space = &description.spaces.actions;
+            inputs.iter().flat_map(O::actions).try_for_each(|action| space.check_action(action))?;
         }
         self.gather(|worker| worker.send_step::<O>(indices, inputs), outputs)
     }

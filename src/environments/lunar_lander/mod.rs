@@ -41,14 +41,9 @@ impl Throttle {
         }
         let [main, side] = [0, 1].map(|axis| f64::from(action.axes()[axis].clamp(-1.0, 1.0)));
         // No engine burns at less than half power.
-        Self {
-            main: if main > 0.0 { main.midpoint(1.0) } else { 0.0 },
-            side: if side.abs() > 0.5 { side } else { 0.0 },
-        }
-    }
-
-    fn fuel_cost(self) -> f64 {
-        0.3 * self.main + 0.03 * self.side.abs()
+        let main = if main > 0.0 { main.midpoint(1.0) } else { 0.0 };
+        let side = if side.abs() > 0.5 { side } else { 0.0 };
+        Self { main, side }
     }
 }
 
@@ -77,12 +72,13 @@ impl Flight {
 
         let potential = 10.0 * (first_leg + second_leg) - 100.0 * (x.hypot(y) + x_speed.hypot(y_speed) + angle.abs());
         let progress = potential - std::mem::replace(&mut self.potential, potential);
+        let fuel_cost = 0.3 * throttle.main + 0.03 * throttle.side.abs();
         if at_rest {
             State::terminal(observation, 100.0)
         } else if contacts.crashed || x.abs() >= 1.0 {
             State::terminal(observation, -100.0)
         } else {
-            State::running(observation, (progress - throttle.fuel_cost()) as f32)
+            State::running(observation, (progress - fuel_cost) as f32)
         }
     }
 

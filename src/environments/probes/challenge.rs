@@ -96,9 +96,7 @@ impl ChallengeEnvironment {
                 &[1, SIDE, SIDE],
                 halves(|is_lit| 120 + 135 * u8::from(is_lit)).map(f32::from).collect(),
             )?,
-            Challenge::Recall => {
-                [(self.steps == 0 && self.bit(0) == 0), (self.steps == 0 && self.bit(0) == 1)].map(f32::from).into()
-            }
+            Challenge::Recall => [0, 1].map(|bit| f32::from(self.steps == 0 && self.bit(0) == bit)).into(),
             _ => [0, 1, 2].map(|place| self.bit(place) as f32 - 0.5).into(),
         };
         let state = State { first: self.steps == 0, ..State::running(observation, 0.0) };

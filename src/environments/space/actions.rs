@@ -84,10 +84,9 @@ impl Space {
         self.check_action(action)?;
         let (index, part) = self.part_named(name)?;
         let (space, earlier) = (part.space(), self.leaves().take(index));
-        let (choices, axes): (usize, usize) =
-            (earlier.clone().filter_map(Self::choices).count(), earlier.map(Self::axes).sum());
-        Ok(space
-            .action(action.choices()[choices..].iter().copied(), action.axes()[axes..][..space.axes()].iter().copied()))
+        let choices = &action.choices()[earlier.clone().filter_map(Self::choices).count()..];
+        let axes = &action.axes()[earlier.map(Self::axes).sum::<usize>()..][..space.axes()];
+        Ok(space.action(choices.iter().copied(), axes.iter().copied()))
     }
 
     /// A random action: uniform between finite bounds, and otherwise normal, folded at the bound that there is. A huge
@@ -182,11 +181,8 @@ mod tests {
     use super::*;
 
     fn mixed() -> Space {
-        Space::dictionary([
-            ("lane", Space::discrete(2)),
-            ("speed", Space::bounded([3.0], [4.0])),
-            ("load", Space::discrete(3)),
-        ])
+        let speed = Space::bounded([3.0], [4.0]);
+        Space::dictionary([("lane", Space::discrete(2)), ("speed", speed), ("load", Space::discrete(3))])
     }
 
     #[test]
@@ -202,14 +198,9 @@ mod tests {
     #[test]
     fn what_does_not_fit_a_compound_space_is_refused() {
         assert!(mixed().check_action(&Action::compound([1, 2], [9.0])).is_ok());
-        let wrong = [
-            Action::compound([2, 2], [3.0]),
-            Action::compound([1], [3.0]),
-            Action::compound([1, 2], []),
-            1.into(),
-            [3.0; 6].into(),
-        ];
-        assert!(wrong.iter().all(|action| mixed().check_action(action).is_err()));
+        let compounds = [Action::compound([2, 2], [3.0]), Action::compound([1], [3.0]), Action::compound([1, 2], [])];
+        let other_kinds = [Action::from(1), Action::from([3.0; 6])];
+        assert!(compounds.iter().chain(&other_kinds).all(|action| mixed().check_action(action).is_err()));
         assert!(Space::bytes(&[1]).check_action(&[1.0].into()).is_err());
         let closed = State::first([0.0]).with_legal_actions([true, true, false, false, false]);
         let error = mixed().check_legal_actions(&closed).unwrap_err().to_string();

@@ -10,8 +10,8 @@ pub use self::parts::Part;
 use self::parts::Parts;
 use super::observation::{Shape, shape_of_vector};
 use super::{ElementType, Observation};
+use crate::Result;
 use crate::error::ensure;
-use crate::{Error, Result};
 
 /// The most values in one observation or action, and the most choices of a discrete space.
 const MAX_SIZE: usize = 1 << 26;
@@ -135,30 +135,26 @@ impl Space {
 
     /// Names the first value of an observation that is outside its bounds. The observation has the right shape.
     pub(crate) fn find_excess(&self, observation: &Observation) -> Option<String> {
-        let excess = |name: &dyn Fn() -> String, space: &Self, values: &[f32]| {
+        let excess = |name: &dyn std::fmt::Display, space: &Self, values: &[f32]| {
             let mut bounded = values.iter().zip(space.bounds()).enumerate();
-            let (index, (value, (low, high))) =
-                bounded.find(|(_, (value, (low, high)))| *value < low || *value > high)?;
-            Some(format!("value {index} of {} is {value}, outside its bounds {low} to {high}", name()))
+            let (index, (value, (low, high))) = bounded.find(|&(_, (&own, (low, high)))| own < low || own > high)?;
+            Some(format!("value {index} of {name} is {value}, outside its bounds {low} to {high}"))
         };
         if self.parts().is_empty() {
-            return excess(&|| "the observation".to_owned(), self, observation.as_floats()?);
+            return excess(&"the observation", self, observation.as_floats()?);
         }
         let mut floats = self.parts().iter().enumerate().filter(|(_, part)| part.space().is_continuous());
         floats.find_map(|(index, part)| {
-            let name = || format!("the observation's part `{}`", part.name());
-            excess(&name, part.space(), self.part_at(index, observation).as_floats()?)
+            let values = self.part_at(index, observation);
+            excess(&format_args!("the observation's part `{}`", part.name()), part.space(), values.as_floats()?)
         })
     }
 
     /// Refuses an observation of the wrong type or shape.
     #[inline]
     pub fn check_observation(&self, observation: &Observation) -> Result<()> {
-        ensure!(
-            observation.is(self.element(), self.shape()),
-            "the observation is {}, but the observation space is {self}",
-            observation.describe()
-        );
+        let fits = observation.is(self.element(), self.shape());
+        ensure!(fits, "the observation is {}, but the observation space is {self}", observation.describe());
         Ok(())
     }
 
@@ -186,11 +182,9 @@ impl Space {
     /// Whether a network made for observations of one space fits the other.
     pub(crate) fn is_shaped_like(&self, other: &Self) -> bool {
         let outline = |space: &Self| (space.choices(), space.element(), space.shape().to_vec());
-        let of_parts = |space: &Self| {
-            Vec::from_iter(space.parts().iter().map(|part| (part.name().to_owned(), outline(part.space()))))
-        };
+        let of_part = |part: &Part| (part.name().to_owned(), outline(part.space()));
         match (self.parts().is_empty(), other.parts().is_empty()) {
-            (false, false) => of_parts(self) == of_parts(other),
+            (false, false) => self.parts().iter().map(of_part).eq(other.parts().iter().map(of_part)),
             _ => self.reads_flat() && other.reads_flat() && outline(self) == outline(other),
         }
     }
@@ -201,10 +195,8 @@ impl Space {
     }
 
     pub(crate) fn validate_for_observations(&self) -> Result<()> {
-        ensure!(
-            !self.shape().is_empty(),
-            "observations cannot be {self}; use `Space::vector` and `Observation::one_hot` to show one of several cases"
-        );
+        let advice = "use `Space::vector` and `Observation::one_hot` to show one of several cases";
+        ensure!(!self.shape().is_empty(), "observations cannot be {self}; {advice}");
         self.validate().map_err(|error| error.context("the observation space"))
     }
 
@@ -216,10 +208,8 @@ impl Space {
         if let Kind::Floats { low, high, .. } = &self.0 {
             let fits = low.len() == high.len() && [1, self.size()].contains(&low.len());
             ensure!(fits, "it has {} lower bounds and {} upper bounds", low.len(), high.len());
-            if let Some((low, high)) =
-                low.iter().zip(high).find(|(low, high)| low.is_nan() || high.is_nan() || low > high)
-            {
-                return Err(Error::invalid(format!("no value lies between its bounds {low} and {high}")));
+            for (low, high) in low.iter().zip(high) {
+                ensure!(low <= high, "no value lies between its bounds {low} and {high}");
             }
         }
         Ok(())

@@ -184,8 +184,8 @@ impl Space {
 
     /// An observation from each of its parts, in any order.
     pub fn observation<'a>(&self, parts: impl IntoIterator<Item = (&'a str, Observation)>) -> Result<Observation> {
-        let (mut whole, mut is_given) =
-            (Observation::zeros(self.element(), self.shape()), vec![false; self.parts().len()]);
+        let mut whole = Observation::zeros(self.element(), self.shape());
+        let mut is_given = vec![false; self.parts().len()];
         for (name, values) in parts {
             let (index, Part { space, .. }) = self.part_named(name)?;
             let size = [space.size()];

@@ -4,10 +4,8 @@ mod resuming;
 
 use std::sync::Arc;
 
-use super::batch::Resumable;
-use super::{
-    Action, EnvironmentFactory, Episode, EpisodeMonitor, Image, Monitored, State, States, Transition, Transitions,
-};
+use super::batch::{EpisodeMonitor, Monitored, Resumable};
+use super::{Action, EnvironmentFactory, Episode, Image, State, States, Transition, Transitions};
 use crate::Result;
 use crate::error::{ensure, ensure_within};
 
@@ -45,7 +43,6 @@ pub struct VectorEnvironment {
 }
 
 impl VectorEnvironment {
-    /// The most environments that one vector environment holds.
     pub(crate) const MAX_ENVS: usize = 16_384;
 
     /// Environments that step one after another on this thread.
@@ -91,10 +88,8 @@ impl VectorEnvironment {
     /// Takes one action in each environment.
     pub fn step(&mut self, actions: impl AsRef<[Action]>) -> Result<&Transitions> {
         let (actions, count) = (actions.as_ref(), self.states.len());
-        ensure!(
-            !self.has_failed,
-            "one of the parallel environments has failed, so they are out of step; make them anew"
-        );
+        let is_in_step = !self.has_failed;
+        ensure!(is_in_step, "one of the parallel environments has failed, so they are out of step; make them anew");
         ensure!(actions.len() == count, "{count} environments were given {} actions", actions.len());
         self.transitions.clear();
         self.finished.clear();

@@ -34,10 +34,8 @@ impl Checkpoint for EnvironmentSnapshot {
 /// else by playing the episode's actions again. One that does not then give the same observation starts a new episode.
 impl Checkpoint for VectorEnvironment {
     fn checkpoint(&mut self, archive: &mut Archive) -> Result<()> {
-        ensure!(
-            !self.has_failed || self.abandoned_at.is_some(),
-            "one of the parallel environments has failed, so they cannot be saved or restored"
-        );
+        let can_be_saved = !self.has_failed || self.abandoned_at.is_some();
+        ensure!(can_be_saved, "one of the parallel environments has failed, so they cannot be saved or restored");
         let (mut states, mut parameters) = (self.states.clone(), (*self.envs.parameters).clone());
         let mut snapshots = match self.abandoned_at {
             _ if archive.is_loading() => vec![EnvironmentSnapshot::default(); states.len()],

@@ -33,10 +33,8 @@ impl<E: Environment> BoundActions<E> {
     pub fn new(inner: E, low: f32, high: f32) -> Result<Self> {
         let own = inner.action_space();
         ensure!(own.axes() > 0, "`action_bounds` needs continuous actions, not {own}");
-        ensure!(
-            low < high && (high - low).is_finite(),
-            "`action_bounds` is [{low}, {high}]; give the lower first, and both finite"
-        );
+        let is_range = low < high && (high - low).is_finite();
+        ensure!(is_range, "`action_bounds` is [{low}, {high}]; give the lower first, and both finite");
         let or = |own: f32, given| if is_unbounded(own) { given } else { own };
         let space = own.with_axis_bounds(own.axis_bounds().map(|own| (or(own.0, low), or(own.1, high))));
         space.validate_for_actions().map_err(|error| error.context("with `action_bounds`"))?;

@@ -1,11 +1,9 @@
 //! What every wrapper does, apart from the environment or the batch that it is put around.
 
-use ndarray::ArrayView2;
-
 use crate::Result;
 use crate::checkpoint::{Archive, Checkpoint};
 use crate::environments::environment::no_goals;
-use crate::environments::{Action, Environment, GoalOutcome, Image, Space, State};
+use crate::environments::{Action, Environment, GoalOutcome, Goals, Image, Space, State};
 
 /// Changes the actions and the states of one environment. It never calls that environment itself, so a batch can step many at once.
 pub trait Wrapper {
@@ -96,16 +94,11 @@ impl<E: Environment, W: Wrapper> Environment for Wrapped<E, W> {
         self.inner.render()
     }
 
-    fn goal_rewards(&mut self, achieved: ArrayView2<f32>, desired: ArrayView2<f32>) -> Result<Vec<f32>> {
+    fn goal_rewards(&mut self, achieved: Goals, desired: Goals) -> Result<Vec<f32>> {
         self.rewarding_goals()?.goal_rewards(achieved, desired)
     }
 
-    fn goal_outcomes(
-        &mut self,
-        achieved: ArrayView2<f32>,
-        desired: ArrayView2<f32>,
-        attachments: &[&[u8]],
-    ) -> Result<Vec<GoalOutcome>> {
+    fn goal_outcomes(&mut self, achieved: Goals, desired: Goals, attachments: &[&[u8]]) -> Result<Vec<GoalOutcome>> {
         self.rewarding_goals()?.goal_outcomes(achieved, desired, attachments)
     }
 
