@@ -60,7 +60,7 @@ impl OptimizerStep {
     pub fn new(settings: OptimizerSettings, number: u64) -> Self {
         let OptimizerSettings { optimizer, learning_rate, epsilon, max_gradient_norm, adam_beta1, weight_decay } =
             settings;
-        let rmsprop = OptimizerStep {
+        let rmsprop = Self {
             max_gradient_norm: max_gradient_norm as f32,
             kept: (1.0 - learning_rate * weight_decay).max(0.0) as f32,
             size: learning_rate as f32,
@@ -71,19 +71,13 @@ impl OptimizerStep {
         };
         match optimizer {
             Optimizer::RmsProp => rmsprop,
-            Optimizer::RmsPropTf => OptimizerStep { inner_epsilon: epsilon as f32, outer_epsilon: 0.0, ..rmsprop },
+            Optimizer::RmsPropTf => Self { inner_epsilon: epsilon as f32, outer_epsilon: 0.0, ..rmsprop },
             Optimizer::Adam => {
                 let (mean_decay, square_decay) = (adam_beta1, 0.999_f64);
                 // Both corrections for the moments' start at zero fold into the size and epsilon.
                 let root_share = (1.0 - square_decay.powf(number as f64)).sqrt();
-                let size = learning_rate * root_share / (1.0 - mean_decay.powf(number as f64));
-                OptimizerStep {
-                    size: size as f32,
-                    mean_decay,
-                    square_decay,
-                    outer_epsilon: (epsilon * root_share) as f32,
-                    ..rmsprop
-                }
+                let size = (learning_rate * root_share / (1.0 - mean_decay.powf(number as f64))) as f32;
+                Self { size, mean_decay, square_decay, outer_epsilon: (epsilon * root_share) as f32, ..rmsprop }
             }
         }
     }

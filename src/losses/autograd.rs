@@ -2,9 +2,10 @@ use ndarray::Array2;
 use tch::Tensor;
 
 use super::Loss;
-use crate::Result;
-use crate::approximation::device::runtime::{initialise, to_array, upload_array, without_panic};
+use crate::approximation::device::runtime::{download, initialise, upload, without_panic};
+use crate::approximation::row_major;
 use crate::error::ensure;
+use crate::{Error, Result};
 
 /// A loss of your own, written in `tch` over a network's outputs, with its gradient found by autograd.
 ///
@@ -20,16 +21,14 @@ use crate::error::ensure;
 /// ```
 pub fn autograd(outputs: &Array2<f32>, loss: impl FnOnce(&Tensor) -> Tensor) -> Result<Loss> {
     initialise();
-    let outputs = upload_array(outputs, tch::Device::Cpu)?.f_set_requires_grad(true)?;
+    let shape = outputs.dim();
+    let outputs = upload(&row_major(outputs), outputs.shape(), tch::Device::Cpu)?.f_set_requires_grad(true)?;
     let value = without_panic("the loss", || loss(&outputs))?;
     ensure!(value.numel() == 1, "a loss must be one number, not {:?}; take its mean", value.size());
     let gradient =
         value.requires_grad().then(|| Tensor::f_run_backward(&[&value], &[&outputs], false, false)).transpose()?;
     let gradient = gradient.into_iter().flatten().find(Tensor::defined);
-    let gradient = gradient.ok_or_else(|| crate::Error::invalid("the loss does not depend on the outputs"))?;
-    Ok(Loss {
-        value: value.f_view([])?.f_double_value(&[])? as f32,
-        gradient: to_array(&gradient)?,
-        errors: Vec::new(),
-    })
+    let gradient = gradient.ok_or_else(|| Error::invalid("the loss does not depend on the outputs"))?;
+    let value = value.f_view([])?.f_double_value(&[])? as f32;
+    Ok(Loss::new(value, Array2::from_shape_vec(shape, download(&gradient)?).map_err(Error::invalid)?))
 }

@@ -26,9 +26,8 @@ impl Munchausen {
     fn log_probabilities(self, values: ArrayView1<f32>, legal: Option<&[bool]>) -> Vec<f32> {
         // A final state may have no legal action.
         let is_illegal = |action: usize| legal.is_some_and(|legal| !legal[action] && legal.contains(&true));
-        let logit = |(action, value): (usize, &f32)| match is_illegal(action) {
-            true => f32::NEG_INFINITY,
-            false => value / self.temperature,
+        let logit = |(action, value): (usize, &f32)| {
+            if is_illegal(action) { f32::NEG_INFINITY } else { value / self.temperature }
         };
         let mut logits = Vec::from_iter(values.iter().enumerate().map(logit));
         log_softmax(&mut logits);
@@ -88,13 +87,10 @@ impl<'a> Backup<'a> {
 
     /// Reward + discount · the next action's outputs, of which there is one for each action, or quantiles side by side.
     pub fn targets(&self, next_outputs: &Array2<f32>) -> Result<Array2<f32>> {
-        self.of_each_row(
-            next_outputs,
-            |_| {},
-            |row, next| {
-                next.iter_mut().for_each(|value| *value = self.rewards[row] + self.discounts[row] * *value);
-            },
-        )
+        let bootstrap = |row: usize, next: &mut [f32]| {
+            next.iter_mut().for_each(|value| *value = self.rewards[row] + self.discounts[row] * *value);
+        };
+        self.of_each_row(next_outputs, |_| {}, bootstrap)
     }
 
     /// The targets of a categorical distribution: the next action's, from its logits over a support, shifted and [projected](project).
@@ -115,10 +111,8 @@ impl<'a> Backup<'a> {
     ) -> Result<Array2<f32>> {
         let ((rows, actions), width) = (self.policy.dim(), outputs.ncols());
         ensure_rows(rows, [("rows of outputs", outputs.nrows())])?;
-        ensure!(
-            width > 0 && width.is_multiple_of(actions),
-            "{width} outputs are not as many for each of {actions} actions"
-        );
+        let divides = width > 0 && width.is_multiple_of(actions);
+        ensure!(divides, "{width} outputs are not as many for each of {actions} actions");
         let (count, outputs, policy) = (width / actions, row_major(outputs), row_major(&self.policy));
         let (mut targets, mut own) = (vec![0.0; rows * count], vec![0.0; count]);
         for (row, target) in targets.chunks_exact_mut(count).enumerate() {

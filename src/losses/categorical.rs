@@ -29,20 +29,13 @@ pub fn categorical_q_learning(
     targets: &Array2<f32>,
     weights: &[f32],
 ) -> Result<Loss> {
-    let atoms = targets.ncols();
-    ensure_rows(
-        logits.nrows(),
-        [("actions", actions.len()), ("targets", targets.nrows()), ("weights", weights.len())],
-    )?;
-    ensure!(
-        atoms > 0 && logits.ncols().is_multiple_of(atoms),
-        "{} logits are not {atoms} atoms for each action",
-        logits.ncols()
-    );
-    ensure_actions(actions, logits.ncols() / atoms)?;
+    let ((rows, width), atoms) = (logits.dim(), targets.ncols());
+    ensure_rows(rows, [("actions", actions.len()), ("targets", targets.nrows()), ("weights", weights.len())])?;
+    ensure!(atoms > 0 && width.is_multiple_of(atoms), "{width} logits are not {atoms} atoms for each action");
+    ensure_actions(actions, width / atoms)?;
     let mut loss = Loss::zeros(logits.dim());
     for (row, &action) in actions.iter().enumerate() {
-        let mut log_probabilities = atoms_of(logits, row, action, atoms);
+        let mut log_probabilities = logits.slice(s![row, action * atoms..(action + 1) * atoms]).to_vec();
         log_softmax(&mut log_probabilities);
         let weight = weights[row] / actions.len() as f32;
         let mut divergence = 0.0;
@@ -54,10 +47,6 @@ pub fn categorical_q_learning(
         loss.errors.push(divergence.max(0.0));
     }
     Ok(loss)
-}
-
-fn atoms_of(logits: &Array2<f32>, row: usize, action: usize, atoms: usize) -> Vec<f32> {
-    logits.slice(s![row, action * atoms..(action + 1) * atoms]).to_vec()
 }
 
 #[cfg(test)]

@@ -24,12 +24,8 @@ const TOLERANCE: f32 = 2e-3;
 /// ```
 pub fn check_gradient(outputs: &Array2<f32>, mut loss: impl FnMut(&Array2<f32>) -> Result<Loss>) -> Result<()> {
     let (Loss { value, gradient, .. }, mut moved) = (loss(outputs)?, outputs.clone());
-    ensure!(
-        gradient.dim() == outputs.dim(),
-        "the outputs are {:?}, but their gradient is {:?}",
-        outputs.dim(),
-        gradient.dim()
-    );
+    let (needed, given) = (outputs.dim(), gradient.dim());
+    ensure!(given == needed, "the outputs are {needed:?}, but their gradient is {given:?}");
     ensure!(value.is_finite(), "the loss is {value}");
     let steepest = gradient.fold(0.0, |most: f32, slope| most.max(slope.abs()));
     for ((row, column), &output) in outputs.indexed_iter() {

@@ -82,10 +82,7 @@ mod tests {
             let found = differentiate(&outputs, written).unwrap().value;
             assert!((found - value).abs() < 1e-5, "case {index} gives {found}");
             let moved = outputs.mapv(|x| x + random.uniform(0.05, 0.4) as f32);
-            assert_eq!(
-                check_gradient(&moved, |outputs| differentiate(outputs, written)).map_err(|e| e.to_string()),
-                Ok(())
-            );
+            check_gradient(&moved, |outputs| differentiate(outputs, written)).unwrap();
         }
     }
 
@@ -106,10 +103,8 @@ mod tests {
         assert_eq!(outer, "a loss cannot combine the shapes (2, 1) and (1, 2)");
         assert_eq!(message(|x| x.pick(&[0, 3])), "a loss cannot pick group 3 of 1 from 3 columns");
         assert_eq!(message(|x| x.columns(2..4).sum()), "a loss cannot take the columns 2..4 of 3");
-        assert_eq!(
-            message(|x| x.masked(|_| Some(&[true, false])).sum()),
-            "a loss cannot mask the shape (2, 3) with 2 flags a row"
-        );
+        let masked = message(|x| x.masked(|_| Some(&[true, false])).sum());
+        assert_eq!(masked, "a loss cannot mask the shape (2, 3) with 2 flags a row");
         let stacked = message(|x| x.concatenate(x.rows(0..1)).sum());
         assert_eq!(stacked, "a loss cannot set the shapes (2, 3) and (1, 3) side by side");
         let infinite = differentiate(&array![[1.0]], |x| (x - f32::INFINITY).huber(1.0)).unwrap();

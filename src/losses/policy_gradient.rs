@@ -139,13 +139,8 @@ fn with_objective(
         let (gain, slope) = objective(index, score.log_probability, advantages[index]);
         value -= share * (gain + bonus * score.entropy);
         entropy += share * score.entropy;
-        distribution.gradient(
-            row,
-            legal,
-            action,
-            Score { log_probability: -share * slope, entropy: -share * bonus },
-            gradient,
-        );
+        let slopes = Score { log_probability: -share * slope, entropy: -share * bonus };
+        distribution.gradient(row, legal, action, slopes, gradient);
     }
     let gradient = Array2::from_shape_vec(outputs.dim(), gradient).map_err(crate::Error::invalid)?;
     Ok(PolicyLoss { entropy_bonus: bonus * entropy, ..PolicyLoss::new(value, gradient, entropy) })
@@ -174,11 +169,8 @@ mod tests {
 
         // Both ratios are 2. The gain is clipped to 1.2 · 3, and the loss of 2 · 1 is not.
         let loss = clipped_surrogate(&coin, &even, experience, &[0.25_f32.ln(); 2], 0.2, 0.0).unwrap();
-        assert_relative_eq!(
-            &[loss.value, loss.clip_fraction, loss.divergence][..],
-            &[-0.8, 1.0, 0.306_853][..],
-            epsilon = 1e-5
-        );
+        let found = [loss.value, loss.clip_fraction, loss.divergence];
+        assert_relative_eq!(&found[..], &[-0.8, 1.0, 0.306_853][..], epsilon = 1e-5);
         assert_relative_eq!(loss.gradient.as_slice().unwrap(), &[0.0, 0.0, 0.5, -0.5][..], epsilon = 1e-6);
     }
 }

@@ -11,11 +11,8 @@ use crate::error::ensure;
 pub fn truncated_quantiles(quantiles: &Array2<f32>, dropped: usize) -> Result<Array2<f32>> {
     ensure!(dropped < quantiles.ncols(), "{dropped} of {} quantiles cannot be dropped", quantiles.ncols());
     let mut sorted = quantiles.as_standard_layout().into_owned();
-    sorted
-        .rows_mut()
-        .into_iter()
-        .filter_map(|row| row.into_slice())
-        .for_each(|row| row.sort_unstable_by(f32::total_cmp));
+    let rows = sorted.rows_mut().into_iter().filter_map(|row| row.into_slice());
+    rows.for_each(|row| row.sort_unstable_by(f32::total_cmp));
     Ok(sorted.slice(s![.., ..quantiles.ncols() - dropped]).to_owned())
 }
 
@@ -29,9 +26,8 @@ pub fn quantile_regression(outputs: &Array2<f32>, quantiles: usize, targets: &Ar
     let fractions = Vec::from_iter((0..width).map(|column| ((column % quantiles) as f32 + 0.5) / quantiles as f32));
     let (mut loss, mut costs, pairs) = (Loss::zeros(outputs.dim()), vec![0.0; width], (width * targets.ncols()) as f32);
     let slopes = loss.gradient.rows_mut().into_iter().filter_map(|row| row.into_slice());
-    for ((outputs, targets), slopes) in
-        row_major(outputs).chunks(width).zip(row_major(targets).chunks(targets.ncols())).zip(slopes)
-    {
+    let (all_outputs, all_targets) = (row_major(outputs), row_major(targets));
+    for ((outputs, targets), slopes) in all_outputs.chunks(width).zip(all_targets.chunks(targets.ncols())).zip(slopes) {
         sum_over_targets(outputs, &fractions, (targets, 1.0), slopes, &mut costs);
         loss.errors.push(costs.iter().sum::<f32>() / pairs);
     }

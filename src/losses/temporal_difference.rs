@@ -7,12 +7,7 @@ use crate::error::ensure;
 /// The targets reward + discount · next value (Sutton 1988).
 pub fn bootstrap(rewards: &[f32], discounts: &[f32], next_values: &[f32]) -> Result<Vec<f32>> {
     ensure_rows(rewards.len(), [("discounts", discounts.len()), ("next values", next_values.len())])?;
-    Ok(rewards
-        .iter()
-        .zip(discounts)
-        .zip(next_values)
-        .map(|((reward, discount), next)| reward + discount * next)
-        .collect())
+    Ok((0..rewards.len()).map(|row| rewards[row] + discounts[row] * next_values[row]).collect())
 }
 
 /// The weighted Huber loss between the values of the actions taken and their targets (Mnih et al. 2015).

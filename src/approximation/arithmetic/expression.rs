@@ -90,9 +90,7 @@ impl Expression {
                 Origin::External => external(index, upstream, &mut gradients)?,
                 Origin::Primitive(primitive, operands) => {
                     let matrices = operands.map(|operand| &self.nodes[operand].matrix);
-                    for which in
-                        (0..primitive.operand_count()).filter(|&which| self.nodes[operands[which]].has_gradient)
-                    {
+                    for which in self.with_gradients(primitive, *operands) {
                         primitive.backward(which, matrices, &node.matrix, &upstream, gradients.of(operands[which]));
                     }
                 }
@@ -101,16 +99,17 @@ impl Expression {
                     places.iter().zip(upstream).for_each(|(&place, gradient)| sums[place] += gradient);
                 }
                 Origin::Slopes(source, slopes) => {
-                    let terms = upstream.iter().zip(slopes);
-                    gradients
-                        .of(*source)
-                        .iter_mut()
-                        .zip(terms)
-                        .for_each(|(sum, (gradient, slope))| *sum += gradient * slope);
+                    let terms = upstream.iter().zip(slopes).map(|(gradient, slope)| gradient * slope);
+                    gradients.of(*source).iter_mut().zip(terms).for_each(|(sum, term)| *sum += term);
                 }
             }
         }
         Ok(())
+    }
+
+    /// Which of a primitive's operands have gradients.
+    fn with_gradients(&self, primitive: &Primitive, operands: [usize; 2]) -> impl Iterator<Item = usize> {
+        (0..primitive.operand_count()).filter(move |&which| self.nodes[operands[which]].has_gradient)
     }
 
     fn derivatives(&self) -> Derivatives<'_> {
@@ -129,9 +128,9 @@ impl Expression {
         let input = &mut self.nodes[0].matrix;
         input.shape.0 = rows.len() / input.shape.1;
         rows.clone_into(&mut input.values);
-        (1..self.nodes.len())
-            .try_for_each(|node| self.evaluate(node))
-            .expect("shapes that fit two rows fit any number");
+        for node in 1..self.nodes.len() {
+            self.evaluate(node).expect("shapes that fit two rows fit any number");
+        }
         &self.output().values
     }
 
@@ -151,12 +150,10 @@ impl Expression {
         rates.add(0, input_rates);
         for (index, node) in self.nodes.iter().enumerate().filter(|(_, node)| node.has_gradient) {
             let Origin::Primitive(primitive, operands) = &node.origin else { continue };
-            let (matrices, mut sums) =
-                (operands.map(|operand| &self.nodes[operand].matrix), vec![0.0; node.matrix.values.len()]);
-            for (which, &operand) in operands.iter().enumerate().take(primitive.operand_count()) {
-                if self.nodes[operand].has_gradient {
-                    primitive.tangent(which, matrices, &node.matrix, rates.of(operand), &mut sums);
-                }
+            let matrices = operands.map(|operand| &self.nodes[operand].matrix);
+            let mut sums = vec![0.0; node.matrix.values.len()];
+            for which in self.with_gradients(primitive, *operands) {
+                primitive.tangent(which, matrices, &node.matrix, rates.of(operands[which]), &mut sums);
             }
             rates.values[index] = sums;
         }

@@ -34,10 +34,8 @@ fn input_name(index: usize) -> String {
 
 fn write(expression: &Expression, index: usize, depth: usize, terms: &mut usize) -> Result<Call> {
     *terms += 1;
-    ensure!(
-        *terms <= MAX_TERMS && depth <= MAX_DEPTH,
-        "{SUBJECT} has over {MAX_TERMS} terms or {MAX_DEPTH} levels; use two layers"
-    );
+    let fits = *terms <= MAX_TERMS && depth <= MAX_DEPTH;
+    ensure!(fits, "{SUBJECT} has over {MAX_TERMS} terms or {MAX_DEPTH} levels; use two layers");
     let node = &expression.nodes[index];
     let (primitive, operands) = match (&node.origin, node.matrix.shape, &node.matrix.values[..]) {
         (Origin::External, ..) => return Ok(Call::new(input_name(index))),
@@ -85,11 +83,8 @@ fn term<'t>(mut call: Call, x: Variable<'t>, known: &mut HashMap<String, Variabl
     }
     if !NAMES.split(' ').any(|known| known == name) {
         let inputs = (0..).map(input_name).take_while(|input| known.contains_key(input));
-        return Err(Error::unknown(
-            format!("{SUBJECT} has no `{name}`"),
-            &name,
-            inputs.chain(NAMES.split(' ').map(str::to_owned)),
-        ));
+        let names = inputs.chain(NAMES.split(' ').map(str::to_owned));
+        return Err(Error::unknown(format!("{SUBJECT} has no `{name}`"), &name, names));
     }
     let left = term(call.required("operand")?, x, known)?;
     let primitive = primitive(&name, &mut call)?;

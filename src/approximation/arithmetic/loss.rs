@@ -22,20 +22,13 @@ impl MeanLoss {
     ) -> Result<Self> {
         let expression = loss.tape.finish()?;
         let (node, matrix) = (&expression.nodes[loss.node], &expression.nodes[loss.node].matrix);
-        let (rows, columns) = matrix.shape;
-        ensure!(
-            rows > 0 && columns == 1,
-            "a loss must be one number or a column, not {:?}; take its mean",
-            matrix.shape
-        );
+        let shape @ (rows, columns) = matrix.shape;
+        ensure!(rows > 0 && columns == 1, "a loss must be one number or a column, not {shape:?}; take its mean");
         ensure!(node.has_gradient, "the loss does not depend on {sources}");
         let value = matrix.values.iter().sum::<f32>() / rows as f32;
         // A clipped slope would hide an infinite target.
-        expression.backward(
-            loss.node,
-            &vec![if value.is_finite() { (rows as f32).recip() } else { f32::NAN }; rows],
-            external,
-        )?;
+        let slope = if value.is_finite() { (rows as f32).recip() } else { f32::NAN };
+        expression.backward(loss.node, &vec![slope; rows], external)?;
         Ok(Self { value, errors: matrix.values.iter().filter(|_| rows > 1).map(|loss| loss.abs()).collect() })
     }
 }

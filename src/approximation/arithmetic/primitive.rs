@@ -106,10 +106,8 @@ impl Selection {
             }
             Self::Tile(times) | Self::Repeat(times) => {
                 let columns = width.saturating_mul(*times);
-                ensure!(
-                    columns <= MAX_COLUMNS,
-                    "cannot repeat {width} columns {times} times; the limit is {MAX_COLUMNS} in all"
-                );
+                let fits = columns <= MAX_COLUMNS;
+                ensure!(fits, "cannot repeat {width} columns {times} times; the limit is {MAX_COLUMNS} in all");
                 Ok(columns)
             }
         }
@@ -149,10 +147,8 @@ impl Primitive {
             Self::Select(selection) => Ok((rows, selection.width(width)?)),
             Self::Reduce(_, group) => {
                 let group = group.unwrap_or(width);
-                ensure!(
-                    width > 0 && width.is_multiple_of(group),
-                    "cannot split {width} numbers into groups of {group}"
-                );
+                let divides = width > 0 && width.is_multiple_of(group);
+                ensure!(divides, "cannot split {width} numbers into groups of {group}");
                 Ok((rows, width / group))
             }
             Self::Concatenate => {

@@ -236,9 +236,7 @@ impl<'t> Variable<'t> {
             return self.refuse(format!("cannot mask the shape {:?} with {} flags a row", (rows, width), flags.len()));
         }
         let is_illegal = |row, action: usize| legal(row).is_some_and(|flags| !flags[action]);
-        self + &Array2::from_shape_fn(
-            (rows, width),
-            |(row, action)| if is_illegal(row, action) { ILLEGAL } else { 0.0 },
-        )
+        let offset = |(row, action)| if is_illegal(row, action) { ILLEGAL } else { 0.0 };
+        self + &Array2::from_shape_fn((rows, width), offset)
     }
 }

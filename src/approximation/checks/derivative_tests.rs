@@ -33,12 +33,8 @@ fn assert_close(
 ) {
     let pairs = found.into_iter().zip(expected);
     let (error, size) = pairs.fold((0.0, 0.0), |(error, size), (a, b)| (error + (a - b).powi(2), size + b.powi(2)));
-    assert!(
-        size > 0.0 && error.sqrt() <= within * f32::sqrt(size),
-        "{what}: off by {} of {}",
-        f32::sqrt(error),
-        f32::sqrt(size)
-    );
+    let [error, size] = [error, size].map(f32::sqrt);
+    assert!(size > 0.0 && error <= within * size, "{what}: off by {error} of {size}");
 }
 
 /// The Nature network has too many parameters to move one by one; libtorch is its check.
@@ -91,11 +87,8 @@ fn input_gradients_match_finite_differences_and_leave_the_parameters_alone() {
         }
         let gradient = f.input_gradient(&sample.upstream).unwrap();
         assert!(f.gradients().unwrap().iter().all(|&value| value == 0.0), "{name}");
-        let rows = Array2::from_shape_vec(
-            (gradient.nrows(), network.observation_space.size()),
-            sample.observations.as_floats().unwrap().to_vec(),
-        )
-        .unwrap();
+        let shape = (gradient.nrows(), network.observation_space.size());
+        let rows = Array2::from_shape_vec(shape, sample.observations.as_floats().unwrap().to_vec()).unwrap();
         let slope = |(place, _)| {
             let rates = central_difference(|step| {
                 let mut moved = sample.actions.clone().unwrap_or(rows.clone());

@@ -38,9 +38,8 @@ impl DeviceComparison {
 pub fn compare_with_cpu(device: Device) -> Result<Vec<DeviceComparison>> {
     let mut comparisons = Vec::new();
     for (name, network) in sample_networks()? {
-        for ((quantity, ours), (_, theirs)) in
-            one_update(&network, Device::Cpu)?.into_iter().zip(one_update(&network, device)?)
-        {
+        let (on_cpu, on_device) = (one_update(&network, Device::Cpu)?, one_update(&network, device)?);
+        for ((quantity, ours), (_, theirs)) in on_cpu.into_iter().zip(on_device) {
             let difference =
                 norm(ours.iter().zip(theirs).map(|(ours, theirs)| ours - theirs)) / norm(ours.iter().copied());
             comparisons.push(DeviceComparison { network: name, quantity, difference });

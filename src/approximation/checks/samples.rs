@@ -5,7 +5,7 @@ use ndarray::Array2;
 use crate::Result;
 use crate::approximation::function::Inputs;
 use crate::approximation::layers::{Layer, Network};
-use crate::approximation::plan::{ACTIONS, FRACTIONS};
+use crate::approximation::plan::{ACTIONS, FRACTIONS, HIDDEN_STATE};
 use crate::environments::{ElementType, Observation, Observations, Space};
 use crate::random::Random;
 
@@ -23,6 +23,7 @@ pub fn sample_networks() -> Result<Vec<(&'static str, Network)>> {
     let dueling = "dueling([dense(9), tanh, dense(3)], [noisy(7, 0.5), tanh, dense(12)])";
     let heads = network(&vector, &["dense(19)", "tanh"])?.head([dense(3)]).head([Layer::constant(3, -0.5)]);
     let critic = network(&vector, &["dense(6)", "tanh"])?.with_actions(2);
+    let recurrent = network(&grid, &["convolution(2, 3, 2)", "lstm(3)"])?;
     let normed = ["convolution(6, 3, 2)", "norm", "tanh", "convolution(7, 2, 1)", "tanh", "dense(3)"];
     let padded = ["convolution(5, 4, 2, padding=2)", "tanh", "convolution(3, 3, 1, padding=1)"];
     let block = "residual(tanh, convolution(5, 3, 1, padding=1), tanh, convolution(4, 3, 1, padding=1))";
@@ -73,10 +74,7 @@ pub fn sample_networks() -> Result<Vec<(&'static str, Network)>> {
         ("parts of stacked frames", network(&stacked, &["parts(b=[dense(3), tanh], a=dense(2))"])?),
         ("LSTM", network(&vector, &["dense(6)", "tanh", "lstm(19)", "dense(3)"])?),
         ("GRU", network(&vector, &["gru(19)", "dense(3)"])?),
-        (
-            "several recurrent layers",
-            network(&grid, &["convolution(2, 3, 2)", "lstm(3)"])?.head(layers(&["residual(gru(3))"])?),
-        ),
+        ("several recurrent layers", recurrent.head(layers(&["residual(gru(3))"])?)),
         ("the Nature network", network(&Space::bytes(&[4, 84, 84]), &nature)?.head([dense(512), tanh(), dense(6)])),
     ])
 }
@@ -100,18 +98,17 @@ pub struct Sample {
 impl Sample {
     pub fn new(network: &Network, random: &mut Random) -> Result<Self> {
         let (plan, [sequences, steps]) = (network.plan()?, SEQUENCES);
-        let rows = if plan.hidden_state_size() > 0 { sequences * steps } else { BATCH };
+        let [actions, states, fractions] = [ACTIONS, HIDDEN_STATE, FRACTIONS].map(|name| plan.input_width(name));
+        let rows = if states > 0 { sequences * steps } else { BATCH };
         let observations =
             (0..rows).map(|_| observation(&plan.observation_space, random)).collect::<Result<Vec<_>>>()?;
         let mut normal = |shape| Array2::from_shape_simple_fn(shape, || random.normal());
         let first = Vec::from_iter((0..rows).map(|row| row % 7 == 1));
         Ok(Self {
             observations: Observations::stack(&observations)?,
-            actions: (plan.input_width(ACTIONS) > 0).then(|| normal((rows, plan.input_width(ACTIONS)))),
-            hidden_state: (plan.hidden_state_size() > 0)
-                .then(|| (normal((sequences, plan.hidden_state_size())), first)),
-            fractions: (plan.input_width(FRACTIONS) > 0)
-                .then(|| normal((rows, plan.input_width(FRACTIONS))).mapv(|x| x.abs().fract())),
+            actions: (actions > 0).then(|| normal((rows, actions))),
+            hidden_state: (states > 0).then(|| (normal((sequences, states)), first)),
+            fractions: (fractions > 0).then(|| normal((rows, fractions)).mapv(|x| x.abs().fract())),
             upstream: normal((rows, plan.outputs())),
             has_input_gradient: plan.readers(plan.input(ACTIONS)).is_some(),
         })

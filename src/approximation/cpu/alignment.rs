@@ -9,7 +9,6 @@ use crate::approximation::linalg::Floats;
 use crate::approximation::linalg::vector::take_columns;
 use crate::approximation::plan::Shape;
 
-#[derive(Clone)]
 pub struct Alignment {
     /// For each input, its row under each row of the output. Vectors have no lists.
     sources: Vec<Vec<u32>>,

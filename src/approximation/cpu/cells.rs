@@ -7,11 +7,12 @@ use super::kernel::Value;
 use crate::approximation::plan::Grid;
 use crate::environments::ElementType;
 
-#[derive(Clone)]
 pub struct Cells {
     pub grid: Grid,
     /// The pixels across a cell.
     side: usize,
+    /// What bytes are divided by.
+    divisor: f32,
     keys: Vec<u32>,
     interner: Interner,
     /// For each byte of one channel, the bits in which any channel differs from the last image.
@@ -19,29 +20,21 @@ pub struct Cells {
 }
 
 impl Cells {
-    pub fn new(grid: Grid, side: usize) -> Self {
-        Self { grid, side, keys: Vec::new(), interner: Interner::default(), changes: Vec::new() }
+    pub fn new(grid: Grid, side: usize, divisor: f32) -> Self {
+        Self { grid, side, divisor, keys: Vec::new(), interner: Interner::default(), changes: Vec::new() }
     }
 
-    /// `images` are (channels, height, width). A row of the table is a cell, as (row, column, channel), and bytes are
-    /// divided by `divisor`.
-    pub fn find(&mut self, images: &[u8], element: ElementType, divisor: f32, shares_cells: bool, output: &mut Value) {
+    /// `images` are (channels, height, width). A row of the table is a cell, as (row, column, channel).
+    pub fn find(&mut self, images: &[u8], element: ElementType, shares_cells: bool, output: &mut Value) {
         let Grid { channels, height, width } = self.grid;
         let count = images.len() / (channels * height * width * element.bytes());
         self.interner.clear(count * (height / self.side) * (width / self.side), shares_cells);
         self.changes.resize(height * width * element.bytes(), 0);
-        find(self, images, element, divisor, output);
+        find(self, images, element, output);
     }
 
     #[inline(always)]
-    fn find_with(
-        &mut self,
-        images: &[u8],
-        element: ElementType,
-        [channels, side]: [usize; 2],
-        divisor: f32,
-        output: &mut Value,
-    ) {
+    fn find_with(&mut self, images: &[u8], element: ElementType, [channels, side]: [usize; 2], output: &mut Value) {
         let Grid { height, width, .. } = self.grid;
         let (line, run) = (width * element.bytes(), side * element.bytes());
         let (key_len, positions) = ((channels * side * run).div_ceil(4), (height / side) * (width / side));
@@ -50,7 +43,7 @@ impl Cells {
         map.clear();
         for image in images.chunks_exact(channels * height * line) {
             find_changes(image, last, &mut self.changes);
-            last = self.interner.compares().then_some(image);
+            last = self.interner.compares.then_some(image);
             for top in 0..height / side {
                 // The cells' first line takes on the changes of their others.
                 let (changes, others) = self.changes[top * side * line..][..side * line].split_at_mut(line);
@@ -92,19 +85,19 @@ impl Cells {
             }
         }
         if element == ElementType::U8 {
-            cells.iter_mut().for_each(|value| *value /= divisor);
+            cells.iter_mut().for_each(|value| *value /= self.divisor);
         }
     }
 }
 
 /// With the usual sizes as constants, the compiler unrolls the copying and the hashing.
 #[multiversion(targets("x86_64+avx2+fma"))]
-fn find(cells: &mut Cells, images: &[u8], element: ElementType, divisor: f32, output: &mut Value) {
+fn find(cells: &mut Cells, images: &[u8], element: ElementType, output: &mut Value) {
     match (element, cells.grid.channels, cells.side) {
-        (ElementType::U8, 4, 4) => cells.find_with(images, ElementType::U8, [4, 4], divisor, output),
-        (ElementType::U8, channels, 1) => cells.find_with(images, ElementType::U8, [channels, 1], divisor, output),
-        (ElementType::F32, channels, 1) => cells.find_with(images, ElementType::F32, [channels, 1], divisor, output),
-        (_, channels, side) => cells.find_with(images, element, [channels, side], divisor, output),
+        (ElementType::U8, 4, 4) => cells.find_with(images, ElementType::U8, [4, 4], output),
+        (ElementType::U8, channels, 1) => cells.find_with(images, ElementType::U8, [channels, 1], output),
+        (ElementType::F32, channels, 1) => cells.find_with(images, ElementType::F32, [channels, 1], output),
+        (_, channels, side) => cells.find_with(images, element, [channels, side], output),
     }
 }
 
@@ -131,9 +124,10 @@ mod tests {
 
     #[test]
     fn a_repeated_cell_gets_one_row() {
-        let (mut cells, mut found) = (Cells::new(Grid { channels: 1, height: 2, width: 6 }, 2), Value::default());
+        let mut cells = Cells::new(Grid { channels: 1, height: 2, width: 6 }, 2, 255.0);
+        let mut found = Value::default();
         let image = [0, 0, 0, 0, 255, 0, 0, 0, 0, 0, 0, 0];
-        cells.find(&[image, image].concat(), ElementType::U8, 255.0, true, &mut found);
+        cells.find(&[image, image].concat(), ElementType::U8, true, &mut found);
         assert_eq!(found.rows[..], [0.0, 0.0, 0.0, 0.0, 1.0, 0.0, 0.0, 0.0]);
         assert_eq!(found.map.rows, [0, 0, 1, 0, 0, 1]);
     }

@@ -14,7 +14,7 @@ pub const BORDER: u32 = u32::MAX;
 /// Once a layer's fields are nearly all distinct, those of deeper layers are not compared.
 const WORTH_COMPARING: f64 = 0.9;
 
-#[derive(Clone, Default)]
+#[derive(Default)]
 pub struct Fields {
     /// The input's rows that make up each distinct field.
     pub sources: Vec<u32>,
@@ -38,7 +38,7 @@ impl Fields {
             4 => self.list_windows(rows, Window { kernel: 4, ..window }, &mut next.rows),
             _ => self.list_windows(rows, window, &mut next.rows),
         }
-        (next.distinct, self.padded) = (self.interner.count(), padded);
+        (next.distinct, self.padded) = (self.interner.count as usize, padded);
     }
 
     /// A field is one position in each of so many inputs.
@@ -49,7 +49,7 @@ impl Fields {
             self.sources.extend((0..inputs).map(|which| given.map(which).rows[position]));
             next.rows.push(self.interner.intern_last(&mut self.sources, inputs));
         }
-        next.distinct = self.interner.count();
+        next.distinct = self.interner.count as usize;
     }
 
     fn start(&mut self, positions: usize, compares: bool, next: &mut Map) {
@@ -68,10 +68,8 @@ impl Fields {
                 for left in 0..output.width {
                     let corner = top * stride * width + left * stride;
                     // Comparing with the same place in the last image is quicker than looking the field up.
-                    if self.interner.compares()
-                        && !last.is_empty()
-                        && is_same(&image[corner..], &last[corner..], kernel, width)
-                    {
+                    let has_last = self.interner.compares && !last.is_empty();
+                    if has_last && is_same(&image[corner..], &last[corner..], kernel, width) {
                         next.push(next[next.len() - positions]);
                         continue;
                     }

@@ -57,9 +57,9 @@ impl ImageSubgraph {
         });
         for &end in &self.ends {
             values[end].rows.clear();
-            self.shards[..self.used]
-                .iter()
-                .for_each(|shard| values[end].rows.extend_from_slice(&shard.subgraph.values[end].rows));
+            for shard in &self.shards[..self.used] {
+                values[end].rows.extend_from_slice(&shard.subgraph.values[end].rows);
+            }
         }
     }
 

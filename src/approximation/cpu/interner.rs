@@ -1,11 +1,11 @@
 /// Numbers the distinct keys that it is shown, in order of first appearance. All keys have one length.
-#[derive(Clone, Default)]
+#[derive(Default)]
 pub(super) struct Interner {
     /// Open addressing. A slot holds a key's number plus one, or zero.
     slots: Vec<u32>,
     shift: u32,
-    count: u32,
-    compares: bool,
+    pub count: u32,
+    pub compares: bool,
 }
 
 impl Interner {
@@ -16,14 +16,6 @@ impl Interner {
         self.slots.reserve(slots);
         self.slots.resize(if compares { slots } else { 0 }, 0);
         (self.shift, self.count, self.compares) = (64 - slots.trailing_zeros(), 0, compares);
-    }
-
-    pub fn compares(&self) -> bool {
-        self.compares
-    }
-
-    pub fn count(&self) -> usize {
-        self.count as usize
     }
 
     /// `keys` holds the distinct keys so far, followed by a candidate of `len` words. Returns the candidate's

@@ -16,7 +16,14 @@ pub trait Kernel: Send + Sync {
 
     /// `upstream` is the gradient of the output. This is called for the last input, with the parameters' gradients, and then for
     /// each earlier one whose gradient is wanted.
-    fn backward(&mut self, _: Context, _: SavedActivations, _upstream: &[f32], _: GradientOutputs) {}
+    fn backward(&mut self, _: Context, saved: SavedActivations, upstream: &[f32], gradients: GradientOutputs) {
+        if let Some(downstream) = gradients.input {
+            self.pass_back(saved, upstream, downstream);
+        }
+    }
+
+    /// The whole backward pass of a kernel without parameters. It replaces `downstream`, the gradient of the input.
+    fn pass_back(&mut self, _: SavedActivations, _upstream: &[f32], _downstream: &mut Floats) {}
 
     /// The rate of change of the output. With several inputs, this is called for each and the results are summed.
     fn tangent(&mut self, _: Context, saved: SavedActivations, _: Tangents, result: &mut Floats) {

@@ -45,9 +45,8 @@ fn step_share(
     let flush = |value: f32| if value.abs() < 1e-30 { 0.0 } else { value };
     let (mean_decay, mean_rate) = (step.mean_decay as f32, (1.0 - step.mean_decay) as f32);
     let (square_decay, square_rate) = (step.square_decay as f32, (1.0 - step.square_decay) as f32);
-    for ((parameter, gradient), (mean, square)) in
-        parameters.iter_mut().zip(gradients).zip(means.iter_mut().zip(squares))
-    {
+    let moments = means.iter_mut().zip(squares);
+    for ((parameter, gradient), (mean, square)) in parameters.iter_mut().zip(gradients).zip(moments) {
         let clipped = clip * std::mem::take(gradient);
         *mean = flush(mean_decay * *mean + mean_rate * clipped);
         *square = flush(square_decay * *square + square_rate * clipped * clipped);
@@ -57,9 +56,8 @@ fn step_share(
 
 pub(super) fn move_towards(pool: Pool, target: &mut [f32], parameters: &[f32], rate: f32) {
     let shard_len = shard_len(pool, target.len());
-    pool.run(target.chunks_mut(shard_len).zip(parameters.chunks(shard_len)), |(target, parameters)| {
-        move_share(target, parameters, rate)
-    });
+    let shards = target.chunks_mut(shard_len).zip(parameters.chunks(shard_len));
+    pool.run(shards, |(target, parameters)| move_share(target, parameters, rate));
 }
 
 #[multiversion(targets("x86_64+avx2+fma"))]

@@ -58,7 +58,7 @@ impl Shards {
 
     /// Stores the running statistics that a pass in learning mode has moved.
     pub fn write_statistics(&self, parameters: &mut [f32]) {
-        self.workspaces[0].0.write_statistics(parameters);
+        self.workspaces[0].0.vectors.statistics().for_each(|(range, values)| parameters[range].copy_from_slice(values));
     }
 
     pub fn backward(&mut self, context: Context, request: Backward, gradients: &mut [f32]) -> Vec<Vec<f32>> {
@@ -77,13 +77,11 @@ impl Shards {
         });
         let len = count.div_ceil(context.pool.threads);
         for (_, terms) in self.workspaces[1..self.used].iter_mut().filter(|_| request.parameters) {
-            context
-                .pool
-                .run(gradients.chunks_mut(len).zip(terms.chunks_mut(len)), |(sums, terms)| move_into(sums, terms));
+            let pieces = gradients.chunks_mut(len).zip(terms.chunks_mut(len));
+            context.pool.run(pieces, |(sums, terms)| move_into(sums, terms));
         }
-        (0..request.readers.len())
-            .map(|reader| parts.iter().flat_map(|part| &part[reader]).copied().collect())
-            .collect()
+        let of_reader = |reader: usize| parts.iter().flat_map(|part| &part[reader]).copied().collect();
+        (0..request.readers.len()).map(of_reader).collect()
     }
 
     pub fn tangent(&mut self, context: Context, direction: &[f32]) -> Vec<f32> {

@@ -13,7 +13,7 @@ use crate::approximation::plan::Plan;
 pub struct Workspace {
     pub plan: Arc<Plan>,
     images: Option<ImageSubgraph>,
-    vectors: Subgraph,
+    pub(super) vectors: Subgraph,
     /// For each node, whether the latest backward pass needed its gradient.
     wanted: Vec<bool>,
 }
@@ -39,17 +39,8 @@ impl Workspace {
         &mut self.vectors.values[node].rows
     }
 
-    pub fn write_statistics(&self, parameters: &mut [f32]) {
-        self.vectors.statistics().for_each(|(range, values)| parameters[range].copy_from_slice(values));
-    }
-
-    /// Adds to the parameters' `gradients` if they are given, and returns those of the request's readers.
-    pub fn backward(
-        &mut self,
-        context: Context,
-        request: Backward,
-        mut gradients: Option<&mut [f32]>,
-    ) -> Vec<Vec<f32>> {
+    /// Adds to the parameters' gradients, `sums`, if they are given, and returns those of the request's readers.
+    pub fn backward(&mut self, context: Context, request: Backward, mut sums: Option<&mut [f32]>) -> Vec<Vec<f32>> {
         let Self { plan, images, vectors, wanted } = self;
         wanted.clear();
         for (index, node) in plan.nodes.iter().enumerate() {
@@ -67,8 +58,8 @@ impl Workspace {
             (true, true) => Some(&both[..]),
             (is_output, is_state) => is_output.then_some(request.outputs).or(is_state.then_some(request.hidden_state)),
         };
-        vectors.backward(context, seed, wanted, gradients.as_deref_mut());
-        if let Some((images, gradients)) = images.as_mut().zip(gradients) {
+        vectors.backward(context, seed, wanted, sums.as_deref_mut());
+        if let Some((images, gradients)) = images.as_mut().zip(sums) {
             let ends = Vec::from_iter(images.ends.iter().filter_map(|&end| Some((end, vectors.take_gradient(end)?))));
             let of_end =
                 |node| seed(node).or_else(|| ends.iter().find(|(end, _)| *end == node).map(|(_, found)| &found[..]));

@@ -57,6 +57,7 @@ impl Device {
     /// The device that [`Auto`](Self::Auto) stands for here. Any other device stands for itself, and if it cannot
     /// be used, the error says why: a named device never falls back to another.
     pub fn resolve(self) -> Result<Self> {
+        let unusable = |error: Error| error.context(format!("the device `{self}` cannot be used"));
         match self {
             Self::Cpu => Ok(self),
             Self::Auto => Ok(Self::first_gpu().unwrap_or_else(|causes| {
@@ -64,10 +65,7 @@ impl Device {
                 ONCE.call_once(|| say(format!("note: `auto` takes the CPU, since {causes}")));
                 Self::Cpu
             })),
-            _ => match self.probe() {
-                Ok(()) => Ok(self),
-                Err(error) => Err(error.context(format!("the device `{self}` cannot be used"))),
-            },
+            _ => self.probe().map(|()| self).map_err(unusable),
         }
     }
 
@@ -99,13 +97,10 @@ impl Device {
         0
     }
 
-    #[cfg(feature = "torch")]
     fn probe(self) -> Result<()> {
-        runtime::open(self).map(drop)
-    }
-
-    #[cfg(not(feature = "torch"))]
-    fn probe(self) -> Result<()> {
+        #[cfg(feature = "torch")]
+        return runtime::open(self).map(drop);
+        #[cfg(not(feature = "torch"))]
         Err(crate::features::TORCH.missing("it"))
     }
 }

@@ -4,7 +4,6 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
 use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
 
-use ndarray::Array2;
 use tch::{Kind, Tensor};
 
 use super::Device;
@@ -60,32 +59,30 @@ pub fn gpu_count() -> usize {
 
 /// libtorch's name for a device, once a kernel has run on it.
 pub fn open(device: Device) -> Result<tch::Device> {
-    let unavailable = |cause: String| Error::new(ErrorKind::Unavailable, cause);
+    let unavailable = |cause: &str| Err(Error::new(ErrorKind::Unavailable, cause));
     let device = match (device, &*CUDA_LIBRARY) {
         (Device::Cuda(_), Err(cause)) => {
-            return Err(unavailable(format!(
+            return unavailable(&format!(
                 "this libtorch has no CUDA ({cause}); point LIBTORCH at one that has, and rebuild"
-            )));
+            ));
         }
         // libtorch keeps the index in a signed byte, so a larger one would wrap round to another device.
-        (Device::Cuda(128..), _) => return Err(unavailable("libtorch numbers at most 128 devices".to_owned())),
+        (Device::Cuda(128..), _) => return unavailable("libtorch numbers at most 128 devices"),
         (Device::Cuda(index), _) => tch::Device::Cuda(index),
-        (Device::Mps, _) if !tch::utils::has_mps() => {
-            return Err(unavailable("it needs macOS and an Apple GPU".to_owned()));
-        }
+        (Device::Mps, _) if !tch::utils::has_mps() => return unavailable("it needs macOS and an Apple GPU"),
         (Device::Mps, _) => tch::Device::Mps,
         _ => tch::Device::Cpu,
     };
     if device.is_cuda() {
         LazyLock::force(&RUNTIME_COMPILER);
         if !*HAS_EXACT_KERNELS {
-            return Err(unavailable("libtorch has refused to use deterministic kernels".to_owned()));
+            return unavailable("libtorch has refused to use deterministic kernels");
         }
     }
     let _turn = (device == tch::Device::Mps).then(lock_mps);
     // Zeros alone are made without a kernel, and so even on a GPU that this libtorch has none for.
     let sum = Tensor::f_zeros([1], (Kind::Float, device)).and_then(|zero| zero.f_add_scalar(1.0)?.f_double_value(&[0]));
-    sum.map(|_| device).map_err(|cause| unavailable(with_requirements(Error::from(cause).to_string())))
+    sum.map(|_| device).or_else(|cause| unavailable(&with_requirements(Error::from(cause).to_string())))
 }
 
 fn with_requirements(cause: String) -> String {
@@ -137,10 +134,6 @@ pub fn upload<T: tch::kind::Element>(values: &[T], shape: &[usize], device: tch:
     Ok(tensor.f_to_device_(device, T::KIND, device.is_cuda(), false)?)
 }
 
-pub fn upload_array(array: &Array2<f32>, device: tch::Device) -> Result<Tensor> {
-    upload(&array.iter().copied().collect::<Vec<_>>(), array.shape(), device)
-}
-
 #[cfg(test)]
 thread_local! {
     /// The times that this thread has waited for a device.
@@ -162,11 +155,6 @@ pub fn download_all(tensors: &[&Tensor]) -> Result<Vec<Vec<f32>>> {
     let mut values =
         download(&Tensor::f_cat(&tensors.iter().map(flat).collect::<Result<Vec<_>, _>>()?, 0)?)?.into_iter();
     Ok(tensors.iter().map(|tensor| values.by_ref().take(tensor.numel()).collect()).collect())
-}
-
-pub fn to_array(tensor: &Tensor) -> Result<Array2<f32>> {
-    let (rows, columns) = tensor.size2()?;
-    Array2::from_shape_vec((rows as usize, columns as usize), download(tensor)?).map_err(Error::invalid)
 }
 
 #[cfg(test)]

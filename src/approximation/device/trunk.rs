@@ -68,11 +68,8 @@ impl CustomTrunk {
         let mut variables: Vec<(String, Tensor)> = store.variables().into_iter().collect();
         variables.sort_by(|(left, _), (right, _)| left.cmp(right));
         for (name, variable) in &variables {
-            ensure!(
-                variable.kind() == Kind::Float,
-                "variable `{name}` of {self} is {:?}; it must be Float",
-                variable.kind()
-            );
+            let kind = variable.kind();
+            ensure!(kind == Kind::Float, "variable `{name}` of {self} is {kind:?}; it must be Float");
         }
         Ok(Instance { module, variables })
     }
@@ -83,10 +80,8 @@ impl CustomTrunk {
         let run = || without_panic(&self.to_string(), || module.forward_t(&batch, false));
         let output = with_own_stream(tch::Device::Cpu, 0, run)?;
         let size = output.size();
-        ensure!(
-            size.len() >= 2 && size[0] == 2 && output.numel() > 0,
-            "{self} turns 2 observations into {size:?}, not 2 rows"
-        );
+        let has_two_rows = size.len() >= 2 && size[0] == 2 && output.numel() > 0;
+        ensure!(has_two_rows, "{self} turns 2 observations into {size:?}, not 2 rows");
         let shape = |variable: &Tensor| variable.size().into_iter().map(|size| size as usize).collect();
         let arrays = variables.iter().map(|(name, variable)| (name.clone(), shape(variable))).collect();
         Ok(TrunkShape { features: output.numel() / 2, arrays })

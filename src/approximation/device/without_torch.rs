@@ -6,10 +6,7 @@ use crate::environments::Space;
 
 /// A trunk written as a `tch` module. None can be made without the `torch` feature.
 #[derive(Clone, Debug, PartialEq)]
-pub struct CustomTrunk(Impossible);
-
-#[derive(Clone, Debug, PartialEq)]
-enum Impossible {}
+pub struct CustomTrunk(std::convert::Infallible);
 
 impl CustomTrunk {
     pub(crate) fn name(&self) -> &str {

@@ -62,12 +62,8 @@ pub fn backpropagate<const N: usize>(
             gradients.add(pass.node, &[]);
             return Ok(());
         }
-        let found = network.backward_from(
-            pass.slot,
-            [&gradient, &std::mem::take(&mut hidden_state)],
-            pass.learns,
-            &pass.wanted,
-        )?;
+        let of_state = std::mem::take(&mut hidden_state);
+        let found = network.backward_from(pass.slot, [&gradient, &of_state], pass.learns, &pass.wanted)?;
         pass.sources.iter().zip(found).for_each(|(&source, gradient)| gradients.add(source, &row_major(&gradient)));
         Ok(())
     })
@@ -213,10 +209,8 @@ impl<'t> Differentiable<'t> {
         network.last_forward = None;
         let outputs =
             network.evaluate(Pass::Saved(slot), if learns { Mode::Learning } else { Mode::Acting }, inputs)?;
-        let wanted = sources
-            .iter()
-            .map(|(input, rows)| network.wanted_gradient(*input, rows.shape().0))
-            .collect::<Result<_>>()?;
+        let wanted = sources.iter().map(|(input, rows)| network.wanted_gradient(*input, rows.shape().0));
+        let wanted = wanted.collect::<Result<_>>()?;
         let ends = [&outputs, &network.hidden_state]
             .map(|rows| self.tape.push(Origin::External, rows.dim(), row_major(rows).into_owned()));
         let (node, rows, sources) =

@@ -159,7 +159,7 @@ impl ApproximationBuilder {
         ensure_fits(&format!("the network `{name}`"), bytes, "make its layers smaller")?;
         let device = device.resolve()?;
         let state = State { backend: backend(&plan, device, threads, precision)?, random: Random::named(seed, &name) };
-        let state = LazyState::new(state, &plan, training);
+        let state = LazyState { state, pending: Some((Arc::clone(&plan), training)) };
         Ok(Approximation::new(name, Arc::new(network), plan, device, state, training))
     }
 }
@@ -187,16 +187,10 @@ pub(super) fn backend(
     let (plan, threads) = (Arc::clone(plan), if plan.is_small() { 1 } else { threads });
     #[cfg(feature = "torch")]
     if device != Device::Cpu {
-        return Ok(Box::new(crate::approximation::torch::Torch::new(
-            plan,
-            device,
-            threads,
-            device.precision(precision),
-        )?));
+        use crate::approximation::torch::Torch;
+        return Ok(Box::new(Torch::new(plan, device, threads, device.precision(precision))?));
     }
-    ensure!(
-        plan.custom_trunk.is_none(),
-        "a custom trunk runs on libtorch, not on `{device}`; choose `torch-cpu` or a GPU"
-    );
+    let is_built_in = plan.custom_trunk.is_none();
+    ensure!(is_built_in, "a custom trunk runs on libtorch, not on `{device}`; choose `torch-cpu` or a GPU");
     Ok(Box::new(Cpu::new(plan, threads, device.precision(precision))))
 }

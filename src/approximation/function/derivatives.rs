@@ -84,10 +84,8 @@ impl Approximation {
             self.warn_once(&format!("has had {MOST_UNUSED_GRADIENTS} gradients and no `step`, so it learns nothing; if it should not, apply it `frozen`"));
         }
         let readers = Vec::from_iter(wanted.iter().flat_map(|input| &input.readers).map(|&(node, _)| node));
-        let mut found = self
-            .backend()?
-            .backward(Backward { slot, outputs, hidden_state, parameters, readers: &readers })?
-            .into_iter();
+        let request = Backward { slot, outputs, hidden_state, parameters, readers: &readers };
+        let mut found = self.backend()?.backward(request)?.into_iter();
         let sum = |WantedGradient { shape, readers }: &WantedGradient| {
             let mut sum = Array2::zeros(*shape);
             for ((_, columns), part) in readers.iter().zip(&mut found).filter(|(_, part)| !part.is_empty()) {

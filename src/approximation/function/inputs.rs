@@ -109,14 +109,10 @@ impl<'a> Inputs<'a> {
              {sequences} sequences and {flags} flags"
         );
         // A network without recurrent layers takes a hidden state of no columns.
-        if let Some((unknown, _)) =
-            self.named.iter().find(|(given, rows)| plan.input(given).is_none() && rows.ncols() > 0)
-        {
-            return Err(Error::unknown(
-                format!("`{name}` takes no {unknown}"),
-                unknown,
-                plan.inputs.iter().map(|input| &input.name),
-            ));
+        let is_unknown = |(given, rows): &(&str, &Array2<f32>)| plan.input(given).is_none() && rows.ncols() > 0;
+        if let Some((unknown, _)) = self.named.iter().find(is_unknown) {
+            let known = plan.inputs.iter().map(|input| &input.name);
+            return Err(Error::unknown(format!("`{name}` takes no {unknown}"), unknown, known));
         }
         let mut ordered: [Cow<[f32]>; MAX_INPUTS] = std::array::from_fn(|_| Cow::Borrowed(&[][..]));
         for (place, input) in ordered.iter_mut().zip(&plan.inputs) {

@@ -75,20 +75,18 @@ impl Approximation {
         state: LazyState,
         training: Training,
     ) -> Self {
-        let (state, (updates, last_forward, unused_gradients, has_warned, hidden_state)) =
-            (state.into(), Default::default());
         Self {
             name,
             network,
             plan,
             device,
-            state,
+            state: state.into(),
             training,
-            updates,
-            last_forward,
-            unused_gradients,
-            has_warned,
-            hidden_state,
+            updates: 0,
+            last_forward: None,
+            unused_gradients: 0,
+            has_warned: false,
+            hidden_state: Array2::default((0, 0)),
         }
     }
 
@@ -194,12 +192,8 @@ impl Approximation {
             self.check_gradient_norm(norm)?;
         }
         self.updates += 1;
-        match target {
-            Some(target) if self.updates.is_multiple_of(target.period_updates) => {
-                self.backend()?.move_target(target.rate as f32)
-            }
-            _ => Ok(()),
-        }
+        let due = target.filter(|target| self.updates.is_multiple_of(target.period_updates));
+        due.map_or(Ok(()), |target| self.backend()?.move_target(target.rate as f32))
     }
 
     /// Draws new noise for the noisy layers, and other noise for those of the target. It holds until the next draw.
@@ -333,16 +327,9 @@ impl Approximation {
         let mut backend = builder::backend(&self.plan, self.device, 1, Precision::F32)?;
         backend.write(Buffer::Parameters, &self.parameters()?)?;
         let random = self.state.borrow_mut().get()?.random.clone();
-        let (state, training) =
-            (LazyState::started(State { backend, random }), Training { target: None, ..self.training });
-        Ok(Self::new(
-            self.name.clone(),
-            Arc::clone(&self.network),
-            Arc::clone(&self.plan),
-            self.device,
-            state,
-            training,
-        ))
+        let state = LazyState { state: State { backend, random }, pending: None };
+        let (network, plan) = (Arc::clone(&self.network), Arc::clone(&self.plan));
+        Ok(Self::new(self.name.clone(), network, plan, self.device, state, Training { target: None, ..self.training }))
     }
 
     /// Starts to make another of the same layers, on the same device.

@@ -55,11 +55,8 @@ impl Pending {
             let Some(Queued(_, name, updates)) = pass.queued.take() else { continue };
             let [values, norm] = [(); 2].map(|()| found.next().unwrap_or_default());
             if !super::all_finite(&values) {
-                return Err(super::not_finite(
-                    if norm[0].is_finite() { "an output" } else { "the gradient" },
-                    &name,
-                    updates,
-                ));
+                let what = if norm[0].is_finite() { "an output" } else { "the gradient" };
+                return Err(super::not_finite(what, &name, updates));
             }
             pass.outputs = super::to_array(values, pass.outputs.ncols())?;
         }

@@ -10,8 +10,9 @@ use crate::approximation::plan::Plan;
 use crate::random::Random;
 
 pub(super) struct LazyState {
-    state: State,
-    pending: Option<Start>,
+    pub state: State,
+    /// Until the buffers are filled: what their first values follow from, besides the random stream.
+    pub pending: Option<(Arc<Plan>, Training)>,
 }
 
 pub(super) struct State {
@@ -19,25 +20,10 @@ pub(super) struct State {
     pub random: Random,
 }
 
-/// What the buffers' first values follow from, besides the random stream.
-struct Start {
-    plan: Arc<Plan>,
-    training: Training,
-}
-
 impl LazyState {
-    pub fn new(state: State, plan: &Arc<Plan>, training: Training) -> Self {
-        Self { state, pending: Some(Start { plan: Arc::clone(plan), training }) }
-    }
-
-    /// Wraps a state whose buffers have been filled.
-    pub fn started(state: State) -> Self {
-        Self { state, pending: None }
-    }
-
     #[inline]
     pub fn get(&mut self) -> Result<&mut State> {
-        if let Some(Start { plan, .. }) = &self.pending {
+        if let Some((plan, _)) = &self.pending {
             let mut random = self.state.random.clone();
             let parameters = plan.initial_parameters(&mut random)?;
             self.start(&parameters, random)?;
@@ -47,7 +33,7 @@ impl LazyState {
 
     /// Replaces the parameters, and those of the target if there is one.
     pub fn replace_weights(&mut self, parameters: &[f32], has_target: bool) -> Result<()> {
-        let Some(Start { plan, .. }) = &self.pending else {
+        let Some((plan, _)) = &self.pending else {
             self.state.backend.write(Buffer::Parameters, parameters)?;
             return if has_target { self.state.backend.move_target(1.0) } else { Ok(()) };
         };
@@ -59,7 +45,7 @@ impl LazyState {
 
     #[cold]
     fn start(&mut self, parameters: &[f32], random: Random) -> Result<()> {
-        let (Some(Start { training, .. }), backend) = (&self.pending, &mut self.state.backend) else { return Ok(()) };
+        let (Some((_, training)), backend) = (&self.pending, &mut self.state.backend) else { return Ok(()) };
         backend.write(Buffer::Parameters, parameters)?;
         if training.target.is_some() {
             backend.move_target(1.0)?;

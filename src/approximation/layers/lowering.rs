@@ -1,7 +1,5 @@
 //! Turns layers into a plan: it works out their shapes, places their parameters and adds their nodes.
 
-use derive_more::{Deref, DerefMut};
-
 use super::Network;
 use super::kind::{Encoder, Kind};
 use crate::approximation::arithmetic::{Activation, Tape, formula};
@@ -13,21 +11,10 @@ use crate::{Error, Result};
 
 const MAX_WIDTH: usize = 1 << 20;
 
-#[derive(Deref, DerefMut)]
-struct Lowering<'a> {
-    #[deref]
-    #[deref_mut]
-    builder: PlanBuilder<'a>,
-    depth: usize,
-    /// The node of each recurrent layer so far.
-    hidden_states: Vec<usize>,
-}
-
 impl Network {
     pub(in crate::approximation) fn plan(&self) -> Result<Plan> {
         self.observation_space.validate_for_observations()?;
-        let mut graph =
-            Lowering { builder: PlanBuilder::new(&self.observation_space), depth: 0, hidden_states: Vec::new() };
+        let mut graph = PlanBuilder::new(&self.observation_space);
         let trunk = graph.sequence("trunk", &self.trunk, Flow::Observation { part: None })?;
         let mut joined = vec![graph.vector(trunk)?.0];
         for (name, size) in &self.inputs {
@@ -41,12 +28,11 @@ impl Network {
         graph.plan.head_widths = heads.iter().map(|&head| graph.shape(head).size()).collect();
         graph.plan.output_node =
             graph.concatenate_vectors(if heads.is_empty() { std::slice::from_ref(&joined) } else { &heads })?;
-        let Lowering { mut builder, hidden_states, .. } = graph;
-        if !hidden_states.is_empty() {
-            builder.plan.hidden_state_node = Some(builder.concatenate(&hidden_states)?);
+        if !graph.hidden_states.is_empty() {
+            graph.plan.hidden_state_node = Some(graph.concatenate(&graph.hidden_states.clone())?);
         }
-        ensure!(!builder.plan.parameters.is_empty(), "a network needs at least one layer with parameters");
-        Ok(builder.plan)
+        ensure!(!graph.plan.parameters.is_empty(), "a network needs at least one layer with parameters");
+        Ok(graph.plan)
     }
 }
 
@@ -58,7 +44,7 @@ fn fills(init: Option<Init>, inputs: usize, outputs: usize) -> Result<[Fill; 2]>
     Ok(init.unwrap_or(Init::Uniform).fills(inputs, checked_width(outputs)?))
 }
 
-impl Lowering<'_> {
+impl PlanBuilder<'_> {
     /// Adds layers one after another. Each is named by its index, after the prefix.
     fn sequence(&mut self, prefix: &str, layers: &[Kind], mut flow: Flow) -> Result<Flow> {
         ensure!(self.depth <= MAX_DEPTH, "layers lie more than {MAX_DEPTH} deep within others, which is the limit");
@@ -78,11 +64,8 @@ impl Lowering<'_> {
 
     /// Adds several sequences on one input, and returns their ends.
     fn branches(&mut self, prefix: &str, branches: &[Vec<Kind>], input: Flow) -> Result<Vec<Flow>> {
-        branches
-            .iter()
-            .enumerate()
-            .map(|(index, layers)| self.sequence(&format!("{prefix}{index}"), layers, input))
-            .collect()
+        let numbered = branches.iter().enumerate();
+        numbered.map(|(index, layers)| self.sequence(&format!("{prefix}{index}"), layers, input)).collect()
     }
 
     /// Adds a layer's parameters, whose names start with `name`, and its nodes. Returns the last.
@@ -128,18 +111,13 @@ impl Lowering<'_> {
                 let (input, fills) =
                     (self.node(input)?, fills(init, kernel * kernel * window.input.channels, channels)?);
                 let affine = self.place_affine(name, &[kernel, kernel, window.input.channels, channels], fills)?;
-                self.add(
-                    Operation::Convolution(window, affine),
-                    &[input],
-                    Shape::Image(Grid { channels, ..window.output() }),
-                )
+                let shape = Shape::Image(window.output()).with_width(channels);
+                self.add(Operation::Convolution(window, affine), &[input], shape)
             }
             Kind::Pooling { takes, kernel, stride, padding } => {
                 let window = Window::over("pooling", name, self.shape(input), [kernel, stride, padding])?;
-                ensure!(
-                    padding <= kernel / 2,
-                    "the padding of layer {name} is {padding}; it can be half its kernel at most"
-                );
+                let fits = padding <= kernel / 2;
+                ensure!(fits, "the padding of layer {name} is {padding}; it can be half its kernel at most");
                 let input = self.node(input)?;
                 self.add(Operation::Pooling(window, takes), &[input], Shape::Image(window.output()))
             }
@@ -153,9 +131,7 @@ impl Lowering<'_> {
                 self.add(Operation::CustomTrunk, &[input], Shape::Vector(shape.features))
             }
             Kind::BatchNorm { renormalize_after } => self.batch_norm(name, input, renormalize_after),
-            Kind::Embedding { count, width } => {
-                self.embedding(name, input, [checked_width(count)?, checked_width(width)?])
-            }
+            Kind::Embedding { count, width } => self.embedding(name, input, count, width),
             Kind::Lstm { width, init } => self.recurrent(name, input, Cell::Lstm, checked_width(width)?, init),
             Kind::Gru { width, init } => self.recurrent(name, input, Cell::Gru, checked_width(width)?, init),
             Kind::Arithmetic { ref formula, ref branches } => self.arithmetic(name, input, formula, branches),
@@ -188,7 +164,8 @@ impl Lowering<'_> {
         self.add(Operation::BatchNorm(norm), &[input], Shape::Vector(width))
     }
 
-    fn embedding(&mut self, name: &str, input: Flow, [count, width]: [usize; 2]) -> Result<usize> {
+    fn embedding(&mut self, name: &str, input: Flow, count: usize, width: usize) -> Result<usize> {
+        let (count, width) = (checked_width(count)?, checked_width(width)?);
         let Flow::Observation { part } = input else {
             return Err(Error::invalid(format!(
                 "layer {name} is an embedding, which comes first in a trunk or a part"
@@ -199,7 +176,7 @@ impl Lowering<'_> {
             (self.read_observation(part, given, false)?, given.width(), matches!(given, Shape::Image(_)));
         // Each output starts with a variance of 1, as in PyTorch.
         let deviation = if is_summed { (tables as f32).sqrt().recip() } else { 1.0 };
-        let vectors = self.place(format!("{name}.weight"), &[tables, count, width], Fill::Normal { deviation })?;
+        let vectors = self.place(format!("{name}.weight"), &[tables, count, width], Fill::Normal(deviation))?;
         let shape = given.with_width(if is_summed { width } else { tables * width });
         self.add(Operation::Embedding(Embedding { tables, count, width, is_summed, vectors }), &[input], shape)
     }
@@ -210,11 +187,8 @@ impl Lowering<'_> {
         // As in PyTorch, the bound of uniform weights follows from the layer's width, and not from its inputs.
         let input = self.place_affine(&format!("{name}.input"), &[inputs, gates], fills(init, width, gates)?)?;
         let hidden = self.place_affine(&format!("{name}.hidden"), &[width, gates], fills(init, width, gates)?)?;
-        let node = self.add(
-            Operation::Recurrent(Recurrent { cell, width, input, hidden }),
-            &[start, source],
-            Shape::Vector(states),
-        )?;
+        let operation = Operation::Recurrent(Recurrent { cell, width, input, hidden });
+        let node = self.add(operation, &[start, source], Shape::Vector(states))?;
         self.hidden_states.push(node);
         if states == width { Ok(node) } else { self.add(Operation::Columns(0..width), &[node], Shape::Vector(width)) }
     }

@@ -62,10 +62,8 @@ impl Argument for Kind {
             "concatenate" => Self::Concatenate { branches: call.unnamed()? },
             "parts" => {
                 let encoders = Vec::from_iter(call.named()?.into_iter().map(|(part, layers)| Encoder { part, layers }));
-                ensure!(
-                    !encoders.is_empty(),
-                    "`parts` takes a name for each list of layers, as in `parts(goal=[dense(64), relu])`"
-                );
+                let example = "parts(goal=[dense(64), relu])";
+                ensure!(!encoders.is_empty(), "`parts` takes a name for each list of layers, as in `{example}`");
                 Self::Parts { encoders }
             }
             "dueling" => Self::Dueling { value: call.required("value")?, advantage: call.required("advantage")? },

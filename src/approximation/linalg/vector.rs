@@ -16,8 +16,8 @@ pub fn row_major(array: &ndarray::Array2<f32>) -> std::borrow::Cow<'_, [f32]> {
 pub fn dot(left: &[f32], right: &[f32]) -> f32 {
     // Float addition is not associative, so the compiler will not split one sum into lanes by itself.
     const LANES: usize = 32;
-    let ((left_chunks, left_rest), (right_chunks, right_rest)) =
-        (left.as_chunks::<LANES>(), right.as_chunks::<LANES>());
+    let (left_chunks, left_rest) = left.as_chunks::<LANES>();
+    let (right_chunks, right_rest) = right.as_chunks::<LANES>();
     let mut sums = [0.0; LANES];
     for (left, right) in left_chunks.iter().zip(right_chunks) {
         for lane in 0..LANES {

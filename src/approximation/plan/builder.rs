@@ -19,15 +19,18 @@ const BYTE_RANGE: f32 = 255.0;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Flow {
     /// The observation, or one of its parts, not yet read. The layer that takes it decides how.
-    Observation {
-        part: Option<usize>,
-    },
+    Observation { part: Option<usize> },
+    /// The output of a node.
     Node(usize),
 }
 
 pub struct PlanBuilder<'a> {
     pub space: &'a Space,
     pub plan: Plan,
+    /// How many sequences of layers the next one lies within.
+    pub depth: usize,
+    /// The node of each recurrent layer so far.
+    pub hidden_states: Vec<usize>,
     /// The nodes that have made vectors of other things, so that none is made twice.
     flattened: HashMap<Flow, usize>,
 }
@@ -47,7 +50,7 @@ impl<'a> PlanBuilder<'a> {
             noise_len: 0,
             has_statistics: false,
         };
-        Self { space, plan, flattened: HashMap::new() }
+        Self { space, plan, depth: 0, hidden_states: Vec::new(), flattened: HashMap::new() }
     }
 
     /// The new node owns the parameters that have been placed since the last one.

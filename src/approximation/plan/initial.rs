@@ -16,22 +16,16 @@ pub enum Init {
 /// How one array of parameters starts.
 #[derive(Clone, Debug)]
 pub enum Fill {
+    /// One value throughout, with no draw.
     Constant(f32),
-    Uniform {
-        bound: f32,
-    },
-    Orthogonal {
-        gain: f32,
-        columns: usize,
-    },
-    Normal {
-        deviation: f32,
-    },
+    /// Uniform within ± this bound.
+    Uniform(f32),
+    /// An orthogonal matrix, stored row after row.
+    Orthogonal { gain: f32, columns: usize },
+    /// Normal about zero, with this deviation.
+    Normal(f32),
     /// These values, after the draws that the other fill would have made.
-    Given {
-        values: Vec<f32>,
-        in_place_of: Box<Fill>,
-    },
+    Given { values: Vec<f32>, in_place_of: Box<Fill> },
 }
 
 impl Init {
@@ -39,7 +33,7 @@ impl Init {
     pub(crate) fn fills(self, inputs: usize, outputs: usize) -> [Fill; 2] {
         let bound = (inputs as f32).sqrt().recip();
         match self {
-            Self::Uniform => [Fill::Uniform { bound }, Fill::Uniform { bound }],
+            Self::Uniform => [Fill::Uniform(bound), Fill::Uniform(bound)],
             Self::Orthogonal(gain) => [Fill::Orthogonal { gain, columns: outputs }, Fill::Constant(0.0)],
             Self::Zero => [Fill::Constant(0.0), Fill::Constant(0.0)],
         }
@@ -50,8 +44,8 @@ impl Fill {
     pub fn apply(&self, values: &mut [f32], random: &mut Random) {
         match *self {
             Self::Constant(value) => values.fill(value),
-            Self::Uniform { bound } => values.fill_with(|| bound * random.uniform(-1.0, 1.0) as f32),
-            Self::Normal { deviation } => values.fill_with(|| deviation * random.normal()),
+            Self::Uniform(bound) => values.fill_with(|| bound * random.uniform(-1.0, 1.0) as f32),
+            Self::Normal(deviation) => values.fill_with(|| deviation * random.normal()),
             Self::Orthogonal { gain, columns } => {
                 let rows = values.len() / columns;
                 let vectors = orthonormal(rows.min(columns), rows.max(columns), random);
@@ -71,8 +65,8 @@ impl Fill {
     pub fn skip(&self, len: usize, random: &mut Random) {
         match self {
             Self::Constant(_) => {}
-            Self::Uniform { .. } => (0..len).for_each(|_| _ = random.uniform(-1.0, 1.0)),
-            Self::Normal { .. } | Self::Orthogonal { .. } => (0..len).for_each(|_| _ = random.normal()),
+            Self::Uniform(_) => (0..len).for_each(|_| _ = random.uniform(-1.0, 1.0)),
+            Self::Normal(_) | Self::Orthogonal { .. } => (0..len).for_each(|_| _ = random.normal()),
             Self::Given { in_place_of, .. } => in_place_of.skip(len, random),
         }
     }

@@ -107,7 +107,6 @@ pub struct BatchNorm {
     pub renormalize_after: f32,
 }
 
-#[derive(Clone)]
 pub struct Recurrent {
     pub cell: Cell,
     pub width: usize,
@@ -124,13 +123,11 @@ pub enum Cell {
 impl Operation {
     /// Takes on the ReLU that follows it, if it can, so that both pass over memory once.
     pub fn fuse_relu(&mut self) -> bool {
-        let (Self::Dense(Affine { has_relu, .. })
-        | Self::Convolution(_, Affine { has_relu, .. })
-        | Self::LayerNorm(LayerNorm { has_relu, .. })) = self
-        else {
-            return false;
-        };
-        *has_relu = true;
+        match self {
+            Self::Dense(affine) | Self::Convolution(_, affine) => affine.has_relu = true,
+            Self::LayerNorm(norm) => norm.has_relu = true,
+            _ => return false,
+        }
         true
     }
 }

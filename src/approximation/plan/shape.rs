@@ -64,10 +64,8 @@ impl Window {
             )));
         };
         let padded = height.min(width).saturating_add(padding.saturating_mul(2));
-        ensure!(
-            stride >= 1 && (1..=padded).contains(&kernel),
-            "{what} of kernel {kernel} and stride {stride} does not fit an image of {height}×{width}"
-        );
+        let fits = stride >= 1 && (1..=padded).contains(&kernel);
+        ensure!(fits, "{what} of kernel {kernel} and stride {stride} does not fit an image of {height}×{width}");
         ensure!(padding <= height.max(width), "a padding of {padding} is wider than an image of {height}×{width}");
         let window = Self { kernel, stride, padding, input };
         let sizes = [kernel, kernel, channels, window.output().height, window.output().width];

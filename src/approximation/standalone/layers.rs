@@ -26,12 +26,7 @@ impl Layers {
     }
 
     pub(super) fn network(&self, input: &Space) -> Network {
-        Network {
-            observation_space: input.clone(),
-            trunk: self.trunk.clone(),
-            inputs: Vec::new(),
-            heads: self.heads.clone(),
-        }
+        Network { trunk: self.trunk.clone(), heads: self.heads.clone(), ..Network::new(input, []) }
     }
 }
 

@@ -71,10 +71,8 @@ impl Standalone {
     pub fn check_takes(&self, given: &Space) -> Result<()> {
         let own = &self.plan.observation_space;
         let fits = own.shape() == given.shape() && own.element() == given.element();
-        ensure!(
-            fits,
-            "the actor's network takes {own}, and the observations are {given}; does it lack `with_encoder`?"
-        );
+        let hint = "does it lack `with_encoder`?";
+        ensure!(fits, "the actor's network takes {own}, and the observations are {given}; {hint}");
         Ok(())
     }
 

@@ -55,17 +55,11 @@ fn a_standalone_network_gives_what_a_batch_gives_and_allocates_nothing_even_on_a
         let Case { network, episode, .. } = &case;
         let (mut buffers, mut hidden_state) = (Buffers::default(), vec![0.0; network.hidden_state_size()]);
         // All the fields of a blank image are alike, so it needs the least room of any.
-        network.predict(
-            &Observation::zeros(episode[0].element(), episode[0].shape()),
-            &mut hidden_state.clone(),
-            &mut buffers,
-        );
+        let blank = Observation::zeros(episode[0].element(), episode[0].shape());
+        network.predict(&blank, &mut hidden_state.clone(), &mut buffers);
         let (mut buffers, mut outputs) = (buffers.clone(), Vec::with_capacity(case.outputs.len()));
-        let act = || {
-            episode
-                .iter()
-                .for_each(|seen| outputs.extend_from_slice(network.predict(seen, &mut hidden_state, &mut buffers)))
-        };
+        let step = |seen| outputs.extend_from_slice(network.predict(seen, &mut hidden_state, &mut buffers));
+        let act = || episode.iter().for_each(step);
         let counted = std::thread::scope(|scope| scope.spawn(|| allocation_counter::measure(act)).join().unwrap());
         assert_eq!(counted.count_total, 0, "{} allocates", case.name);
         case.assert_gives(&outputs, &hidden_state);
@@ -117,12 +111,10 @@ fn onnxruntime_gives_what_a_batch_gives() {
     }
     let (folder, cases) = (tempfile::tempdir().unwrap(), Vec::from_iter(cases()));
     // A dictionary of floats can be given whole, as well as part by part.
-    let can_be_whole = |space: &Space| !space.parts().is_empty() && !space.has_bytes_among_parts();
-    let whole =
-        cases.iter().filter(|case| can_be_whole(&case.network.plan.observation_space)).map(|case| (case, false));
-    let cases = Vec::from_iter(
-        cases.iter().map(|case| (case, !case.network.plan.observation_space.parts().is_empty())).chain(whole),
-    );
+    let has_parts = |case: &Case| !case.network.plan.observation_space.parts().is_empty();
+    let can_be_whole = |case: &&Case| has_parts(case) && !case.network.plan.observation_space.has_bytes_among_parts();
+    let whole = cases.iter().filter(can_be_whole).map(|case| (case, false));
+    let cases = Vec::from_iter(cases.iter().map(|case| (case, has_parts(case))).chain(whole));
     let jobs = cases.iter().map(|&(Case { name, network, episode, .. }, is_split)| {
         let (graph, size, path) =
             (Graph::default(), network.hidden_state_size(), folder.path().join(format!("{name} {is_split}")));
@@ -144,8 +136,7 @@ fn onnxruntime_gives_what_a_batch_gives() {
     child.stdin.take().unwrap().write_all(&jobs).unwrap();
     let results: Vec<[Vec<f32>; 2]> = serde_json::from_slice(&child.wait_with_output().unwrap().stdout).unwrap();
     assert_eq!(results.len(), cases.len());
-    cases
-        .iter()
-        .zip(results)
-        .for_each(|((case, _), [outputs, hidden_state])| case.assert_gives(&outputs, &hidden_state));
+    for ((case, _), [outputs, hidden_state]) in cases.iter().zip(results) {
+        case.assert_gives(&outputs, &hidden_state);
+    }
 }

@@ -137,12 +137,11 @@ impl Backend for Torch {
         if let Some(node) = self.plan.hidden_state_node.filter(|_| !request.hidden_state.is_empty()) {
             root = root.f_add(&self.weighted(request.slot, node, request.hidden_state)?)?;
         }
-        let (mut leaves, sums): (Vec<Tensor>, Vec<Tensor>) = if request.parameters {
-            let sums = self.buffer(Buffer::Gradients)?;
-            self.weights(false)?.leaves_beside(&sums)?.into_iter().unzip()
-        } else {
-            Default::default()
-        };
+        let (mut leaves, mut sums) = (Vec::new(), Vec::new());
+        if request.parameters {
+            let gradients = self.buffer(Buffer::Gradients)?;
+            (leaves, sums) = self.weights(false)?.leaves_beside(&gradients)?.into_iter().unzip();
+        }
         for &node in request.readers {
             leaves.push(self.saved(request.slot, node)?);
         }
@@ -201,11 +200,10 @@ impl Backend for Torch {
     fn move_target(&mut self, rate: f32) -> Result<()> {
         let _guard = self.is_exclusive.then(runtime::lock_mps);
         let (mut target, parameters) = (self.buffer(Buffer::Target)?, self.buffer(Buffer::Parameters)?);
-        Ok(if rate == 1.0 {
-            target.f_copy_(&parameters)
-        } else {
-            target.f_lerp_(&parameters, f64::from(rate)).map(drop)
-        }?)
+        if rate == 1.0 {
+            return Ok(target.f_copy_(&parameters)?);
+        }
+        Ok(target.f_lerp_(&parameters, f64::from(rate)).map(drop)?)
     }
 
     fn read(&mut self, buffer: Buffer) -> Result<Vec<f32>> {

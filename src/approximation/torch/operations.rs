@@ -15,16 +15,13 @@ impl TorchPass<'_> {
     pub fn operation(&self, node: &Node, inputs: &[&Tensor]) -> Result<Tensor> {
         Ok(match &node.operation {
             &Operation::Observation { part, divisor } => self.observation(part, divisor, node.shape)?,
+            Operation::Input { input, columns } if self.batch.inputs[*input].is_empty() => {
+                let (rows, width) = (self.batch.sequences, columns.len());
+                self.upload(&vec![0.0_f32; rows * width], &[rows, width])?
+            }
             Operation::Input { input, columns } => {
-                match (self.batch.inputs[*input], self.plan().inputs[*input].width) {
-                    ([], _) => self.upload(
-                        &vec![0.0_f32; self.batch.sequences * columns.len()],
-                        &[self.batch.sequences, columns.len()],
-                    )?,
-                    (whole, width) => {
-                        narrow(&self.upload(whole, &[whole.len() / width, width])?, columns)?.f_contiguous()?
-                    }
-                }
+                let (whole, width) = (self.batch.inputs[*input], self.plan().inputs[*input].width);
+                narrow(&self.upload(whole, &[whole.len() / width, width])?, columns)?.f_contiguous()?
             }
             Operation::Constant(values) => self.array(values).f_expand([self.batch.rows as i64, -1], false)?,
             Operation::Flatten => inputs[0].f_flatten(1, -1)?,
@@ -60,10 +57,9 @@ impl TorchPass<'_> {
             Operation::Embedding(layer) => self.embedding(layer, inputs[0])?,
             Operation::LayerNorm(LayerNorm { gains, biases, has_relu }) => {
                 let (width, gains, biases) = (gains.len() as i64, self.array(gains), self.array(biases));
-                relu_if(
-                    *has_relu,
-                    inputs[0].f_layer_norm([width], Some(gains), Some(biases), LAYER_NORM_EPSILON.into(), true)?,
-                )?
+                let normed =
+                    inputs[0].f_layer_norm([width], Some(gains), Some(biases), LAYER_NORM_EPSILON.into(), true)?;
+                relu_if(*has_relu, normed)?
             }
             Operation::BatchNorm(layer) => self.batch_norm(layer, inputs[0])?,
             Operation::Recurrent(layer) => recurrent::unroll(self, layer, inputs[0], inputs[1])?,
@@ -76,10 +72,8 @@ impl TorchPass<'_> {
                 let mut cosines = Floats::new();
                 write_cosines(*count, self.batch.inputs[*fractions], &mut cosines);
                 let embedded = self.dense(embedding, &self.upload(&cosines, &[cosines.len() / COSINES, COSINES])?)?;
-                inputs[0]
-                    .f_unsqueeze(1)?
-                    .f_mul(&embedded.f_view([-1, *count as i64, embedding.outputs as i64])?)?
-                    .f_flatten(0, 1)?
+                let by_row = [-1, *count as i64, embedding.outputs as i64];
+                inputs[0].f_unsqueeze(1)?.f_mul(&embedded.f_view(by_row)?)?.f_flatten(0, 1)?
             }
             &Operation::QuantileTranspose { count } => {
                 inputs[0].f_reshape([self.batch.rows as i64, count as i64, -1])?.f_transpose(1, 2)?.f_flatten(1, 2)?

@@ -93,11 +93,8 @@ impl<'a> TorchPass<'a> {
         let shaped = observations
             .f_view([vec![-1], dimensions(self.weights.plan.observation_space.shape())].concat().as_slice())?;
         let run = |train| without_panic("the custom trunk", || module.forward_t(&shaped, train));
-        let features = if self.batch.is_learning {
-            with_own_stream(shaped.device(), self.batch.seed, || run(true))
-        } else {
-            run(false)
-        }?;
+        let (device, seed) = (shaped.device(), self.batch.seed);
+        let features = if self.batch.is_learning { with_own_stream(device, seed, || run(true)) } else { run(false) }?;
         Ok(features.f_flatten(1, -1)?)
     }
 }

@@ -23,11 +23,8 @@ fn no_two_threads_are_inside_at_once() {
     let work = || {
         let mut backend = Torch::new(Arc::clone(&plan), Device::TorchCpu, 1, Default::default()).unwrap();
         backend.is_exclusive = true;
-        (0..5).for_each(|_| {
-            _ = backend
-                .evaluate(Pass::Prediction, Batch { rows: 1, observations: inputs, ..Batch::default() }, true)
-                .unwrap()
-        });
+        let batch = Batch { rows: 1, observations: inputs, ..Batch::default() };
+        (0..5).for_each(|_| _ = backend.evaluate(Pass::Prediction, batch, true).unwrap());
     };
     std::thread::scope(|scope| (0..4).for_each(|_| _ = scope.spawn(work)));
     assert_eq!(MOST.load(SeqCst), 1);

@@ -1,11 +1,9 @@
 //! The matrix product that most layers are built on.
 
-use ndarray::ArrayView2;
-
 use super::prelude::*;
-use crate::approximation::linalg::matrix::{Write, multiply, rows, rows_mut};
+use crate::approximation::linalg::matrix::{View, Write, multiply, rows, rows_mut};
 
-#[derive(Clone, Deref)]
+#[derive(Deref)]
 pub struct Linear {
     #[deref]
     affine: Affine,
@@ -19,7 +17,7 @@ impl Linear {
     }
 
     #[inline]
-    pub fn weights_in<'a>(&self, parameters: &'a [f32]) -> ArrayView2<'a, f32> {
+    pub fn weights_in<'a>(&self, parameters: &'a [f32]) -> View<'a> {
         rows(&parameters[self.weights.clone()], self.outputs)
     }
 
@@ -30,29 +28,23 @@ impl Linear {
     }
 
     #[inline]
-    pub fn apply_to(&self, context: Context, input: ArrayView2<f32>, output: &mut [f32]) {
+    pub fn apply_to(&self, context: Context, input: View, output: &mut [f32]) {
         self.product(context, input, self.has_relu, output);
     }
 
     #[inline]
-    pub fn product(&self, context: Context, input: ArrayView2<f32>, relu: bool, output: &mut [f32]) {
+    pub fn product(&self, context: Context, input: View, relu: bool, output: &mut [f32]) {
         let write = Write::Layer { biases: &context.parameters[self.biases.clone()], relu };
         multiply(context.pool, input, self.weights_in(context.parameters), write, rows_mut(output, self.outputs));
     }
 
-    pub fn add_weight_gradient(
-        &self,
-        context: Context,
-        input: ArrayView2<f32>,
-        upstream: &[f32],
-        gradients: &mut [f32],
-    ) {
+    pub fn add_weight_gradient(&self, context: Context, input: View, upstream: &[f32], gradients: &mut [f32]) {
         let weights = rows_mut(&mut gradients[self.weights.clone()], self.outputs);
         multiply(context.pool, input.t(), rows(upstream, self.outputs), Write::Add, weights);
     }
 
     /// Adds `input` · weights to `sums`.
-    pub fn add_product(&self, context: Context, input: ArrayView2<f32>, sums: &mut [f32]) {
+    pub fn add_product(&self, context: Context, input: View, sums: &mut [f32]) {
         multiply(context.pool, input, self.weights_in(context.parameters), Write::Add, rows_mut(sums, self.outputs));
     }
 }

@@ -8,7 +8,7 @@ pub struct BatchNormKernel {
 }
 
 /// The output is gain · (stretch · (input − centre) + shift) + bias. Each list has a value for each column.
-#[derive(Clone, Default)]
+#[derive(Default)]
 struct Pass {
     is_learning: bool,
     centres: Vec<f32>,
@@ -31,11 +31,8 @@ impl BatchNormKernel {
         let Pass { centres, stretches, shifts, .. } = &mut self.pass;
         parameters[self.layer.means.clone()].clone_into(centres);
         stretches.clear();
-        stretches.extend(
-            parameters[self.layer.variances.clone()]
-                .iter()
-                .map(|variance| (variance + BatchNorm::EPSILON).sqrt().recip()),
-        );
+        let variances = parameters[self.layer.variances.clone()].iter();
+        stretches.extend(variances.map(|variance| (variance + BatchNorm::EPSILON).sqrt().recip()));
         shifts.clear();
         shifts.resize(centres.len(), 0.0);
     }
@@ -118,15 +115,10 @@ impl Kernel for BatchNormKernel {
     }
 
     fn tangent(&mut self, context: Context, saved: SavedActivations, tangents: Tangents, result: &mut Floats) {
-        let sums = column_sums(tangents.input, &vec![0.0; self.layer.gains.len()], saved.input, &self.pass.centres);
+        let gains = &context.parameters[self.layer.gains.clone()];
+        let sums = column_sums(tangents.input, &vec![0.0; gains.len()], saved.input, &self.pass.centres);
         let mut from_input = vec![0.0; saved.input.len()];
-        self.times_jacobian(
-            &context.parameters[self.layer.gains.clone()],
-            tangents.input,
-            &sums,
-            saved.input,
-            &mut from_input,
-        );
+        self.times_jacobian(gains, tangents.input, &sums, saved.input, &mut from_input);
         self.apply(tangents.parameters, saved.input, result.sized(from_input.len()));
         add_rows(result, &from_input);
     }

@@ -10,13 +10,12 @@ const PIECE: usize = 1 << 16;
 /// The pixels across a cell of an image. An observation that one convolution alone reads is cut into the largest cells that make up its
 /// windows.
 pub fn cell_side(plan: &Plan, image: usize) -> usize {
+    let is_observation = matches!(plan.nodes[image].operation, Operation::Observation { .. });
     let mut readers = plan.nodes.iter().filter(|node| node.inputs.contains(&image)).map(|node| &node.operation);
-    match (&plan.nodes[image].operation, readers.next(), readers.next()) {
-        (
-            Operation::Observation { .. },
-            Some(&Operation::Convolution(Window { kernel, stride, padding: 0, .. }, _)),
-            None,
-        ) => (1..=kernel).rev().find(|&side| kernel.is_multiple_of(side) && stride.is_multiple_of(side)).unwrap_or(1),
+    match (readers.next(), readers.next()) {
+        (Some(&Operation::Convolution(Window { kernel, stride, padding: 0, .. }, _)), None) if is_observation => {
+            (1..=kernel).rev().find(|&side| kernel.is_multiple_of(side) && stride.is_multiple_of(side)).unwrap_or(1)
+        }
         _ => 1,
     }
 }
@@ -86,22 +85,15 @@ impl Kernel for Convolution {
 
     fn backward(&mut self, context: Context, saved: SavedActivations, upstream: &[f32], gradients: GradientOutputs) {
         let ([strips, outputs], width) = (self.piece_lengths(), self.strip_width());
-        let (mut parameters, mut downstream) =
-            (gradients.parameters, gradients.input.map(|input| input.zeroed(saved.input.len())));
-        for (strips, (output, upstream)) in
-            self.strips.chunks(strips).zip(saved.output.chunks(outputs).zip(upstream.chunks(outputs)))
-        {
+        let GradientOutputs { mut parameters, input } = gradients;
+        let mut downstream = input.map(|input| input.zeroed(saved.input.len()));
+        let pieces = saved.output.chunks(outputs).zip(upstream.chunks(outputs));
+        for (strips, (output, upstream)) in self.strips.chunks(strips).zip(pieces) {
             gather(saved.input, width, strips, &mut self.gathered);
-            let gradients = GradientOutputs {
-                parameters: parameters.as_deref_mut(),
-                input: downstream.is_some().then_some(&mut self.by_field),
-            };
-            self.affine.backward(
-                context,
-                SavedActivations { input: &self.gathered, output, ..saved },
-                upstream,
-                gradients,
-            );
+            let saved = SavedActivations { input: &self.gathered, output, ..saved };
+            let input = downstream.is_some().then_some(&mut self.by_field);
+            let gradients = GradientOutputs { parameters: parameters.as_deref_mut(), input };
+            self.affine.backward(context, saved, upstream, gradients);
             if let Some(downstream) = &mut downstream {
                 scatter(&self.by_field, width, strips, downstream);
             }
@@ -114,11 +106,8 @@ impl Kernel for Convolution {
         for (strips, output) in self.strips.chunks(strips).zip(saved.output.chunks(outputs)) {
             gather(saved.input, width, strips, &mut self.gathered);
             gather(tangents.input, width, strips, &mut self.by_field);
-            let (saved, tangents) = (
-                SavedActivations { input: &self.gathered, output, ..saved },
-                Tangents { input: &self.by_field, ..tangents },
-            );
-            self.affine.tangent(context, saved, tangents, &mut rate);
+            let saved = SavedActivations { input: &self.gathered, output, ..saved };
+            self.affine.tangent(context, saved, Tangents { input: &self.by_field, ..tangents }, &mut rate);
             result.extend_from_slice(&rate);
         }
     }

@@ -28,18 +28,14 @@ impl Kernel for Dueling {
         self.combine(inputs.rows(0), &mut output.rows);
     }
 
-    fn backward(&mut self, _: Context, saved: SavedActivations, upstream: &[f32], gradients: GradientOutputs) {
-        let Some(downstream) = gradients.input else { return };
-        let (inputs, outputs) = self.widths();
-        for (row, upstream) in
-            downstream.zeroed(saved.input.len()).chunks_exact_mut(inputs).zip(upstream.chunks_exact(outputs))
-        {
+    fn pass_back(&mut self, saved: SavedActivations, upstream: &[f32], downstream: &mut Floats) {
+        let ((inputs, outputs), share) = (self.widths(), -1.0 / self.actions as f32);
+        let rows = downstream.zeroed(saved.input.len()).chunks_exact_mut(inputs);
+        for (row, upstream) in rows.zip(upstream.chunks_exact(outputs)) {
             let (values, advantages) = row.split_at_mut(self.atoms);
             add_rows(values, upstream);
             advantages.copy_from_slice(upstream);
-            advantages
-                .chunks_exact_mut(self.atoms)
-                .for_each(|action| add_scaled(action, -1.0 / self.actions as f32, values));
+            advantages.chunks_exact_mut(self.atoms).for_each(|action| add_scaled(action, share, values));
         }
     }
 

@@ -8,10 +8,8 @@ impl Kernel for Function {
         self.apply(inputs.rows(0), output.rows.sized(inputs.rows(0).len()));
     }
 
-    fn backward(&mut self, _: Context, saved: SavedActivations, upstream: &[f32], gradients: GradientOutputs) {
-        if let Some(downstream) = gradients.input {
-            self.times_slope(saved.input, saved.output, upstream, downstream.sized(upstream.len()));
-        }
+    fn pass_back(&mut self, saved: SavedActivations, upstream: &[f32], downstream: &mut Floats) {
+        self.times_slope(saved.input, saved.output, upstream, downstream.sized(upstream.len()));
     }
 
     fn tangent(&mut self, _: Context, saved: SavedActivations, tangents: Tangents, result: &mut Floats) {
@@ -24,10 +22,8 @@ impl Kernel for Expression {
         output.rows.copied(self.run(inputs.rows(0)));
     }
 
-    fn backward(&mut self, _: Context, saved: SavedActivations, upstream: &[f32], gradients: GradientOutputs) {
-        if let Some(downstream) = gradients.input {
-            add_scaled(downstream.zeroed(saved.input.len()), 1.0, &self.input_gradient(upstream));
-        }
+    fn pass_back(&mut self, saved: SavedActivations, upstream: &[f32], downstream: &mut Floats) {
+        add_scaled(downstream.zeroed(saved.input.len()), 1.0, &self.input_gradient(upstream));
     }
 
     fn tangent(&mut self, _: Context, _: SavedActivations, tangents: Tangents, result: &mut Floats) {

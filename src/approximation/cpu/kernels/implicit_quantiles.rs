@@ -21,15 +21,10 @@ impl QuantileEmbedding {
     /// Adds each row of `features` times each of its rows of `embedded`.
     fn add_products(&self, features: &[f32], embedded: &[f32], sums: &mut [f32]) {
         let width = self.embedding.outputs;
-        for ((row, sums), embedded) in
-            sums.chunks_exact_mut(width).enumerate().zip(embedded.chunks_exact(width).cycle())
-        {
+        let embedded = embedded.chunks_exact(width).cycle();
+        for ((row, sums), embedded) in sums.chunks_exact_mut(width).enumerate().zip(embedded) {
             add_products(sums, &features[row / self.count * width..][..width], embedded);
         }
-    }
-
-    fn of_embedding(&self) -> SavedActivations<'_> {
-        SavedActivations { which: 0, input: &self.cosines, output: &self.embedded }
     }
 }
 
@@ -41,9 +36,10 @@ impl Kernel for QuantileEmbedding {
     }
 
     fn backward(&mut self, context: Context, saved: SavedActivations, upstream: &[f32], gradients: GradientOutputs) {
+        let GradientOutputs { parameters, input } = gradients;
         let (width, len) = (self.embedding.outputs, self.embedded.len());
-        let (mut downstream, of_embedded) =
-            (gradients.input.map(|downstream| downstream.zeroed(saved.input.len())), self.of_embedded.zeroed(len));
+        let mut downstream = input.map(|downstream| downstream.zeroed(saved.input.len()));
+        let of_embedded = self.of_embedded.zeroed(len);
         for (row, upstream) in upstream.chunks_exact(width).enumerate() {
             let [of_features, of_fraction] = [row / self.count * width, row * width % len].map(|at| at..at + width);
             add_products(&mut of_embedded[of_fraction.clone()], upstream, &saved.input[of_features.clone()]);
@@ -52,22 +48,13 @@ impl Kernel for QuantileEmbedding {
             }
         }
         let saved = SavedActivations { which: 0, input: &self.cosines, output: &self.embedded };
-        self.embedding.backward(
-            context,
-            saved,
-            &self.of_embedded,
-            GradientOutputs { parameters: gradients.parameters, input: None },
-        );
+        self.embedding.backward(context, saved, &self.of_embedded, GradientOutputs { parameters, input: None });
     }
 
     fn tangent(&mut self, context: Context, saved: SavedActivations, tangents: Tangents, result: &mut Floats) {
         let (still, mut rates) = (vec![0.0; self.cosines.len()], Floats::new());
-        self.embedding.clone().tangent(
-            context,
-            self.of_embedding(),
-            Tangents { input: &still, ..tangents },
-            &mut rates,
-        );
+        let of_embedding = SavedActivations { which: 0, input: &self.cosines, output: &self.embedded };
+        self.embedding.tangent(context, of_embedding, Tangents { input: &still, ..tangents }, &mut rates);
         self.add_products(saved.input, &rates, result.zeroed(saved.output.len()));
         self.add_products(tangents.input, &self.embedded, result);
     }
@@ -93,10 +80,8 @@ impl Kernel for Transpose {
         transpose(inputs.rows(0), [self.count, self.width], &mut output.rows);
     }
 
-    fn backward(&mut self, _: Context, _: SavedActivations, upstream: &[f32], gradients: GradientOutputs) {
-        if let Some(downstream) = gradients.input {
-            transpose(upstream, [self.width, self.count], downstream);
-        }
+    fn pass_back(&mut self, _: SavedActivations, upstream: &[f32], downstream: &mut Floats) {
+        transpose(upstream, [self.width, self.count], downstream);
     }
 
     fn tangent(&mut self, _: Context, _: SavedActivations, tangents: Tangents, result: &mut Floats) {

@@ -20,19 +20,12 @@ pub struct Observation {
 
 impl Observation {
     pub fn new(plan: &Arc<Plan>, node: usize, part: Option<usize>, divisor: f32) -> Self {
-        let cells = if let Shape::Image(grid) = plan.nodes[node].shape {
-            Some(Cells::new(grid, cell_side(plan, node)))
-        } else {
-            None
+        let cells = match plan.nodes[node].shape {
+            Shape::Image(grid) => Some(Cells::new(grid, cell_side(plan, node), divisor)),
+            Shape::Vector(_) => None,
         };
-        Self {
-            plan: Arc::clone(plan),
-            part,
-            element: plan.space_of(part).element(),
-            divisor,
-            cells,
-            buffer: Vec::new(),
-        }
+        let element = plan.space_of(part).element();
+        Self { plan: Arc::clone(plan), part, element, divisor, cells, buffer: Vec::new() }
     }
 }
 
@@ -40,7 +33,7 @@ impl Kernel for Observation {
     fn forward(&mut self, _: Context, inputs: ForwardInputs, output: &mut Value) {
         let raw = observation_bytes(&self.plan, self.part, inputs.batch, &mut self.buffer);
         match (&mut self.cells, self.element) {
-            (Some(cells), element) => cells.find(raw, element, self.divisor, inputs.shares_fields, output),
+            (Some(cells), element) => cells.find(raw, element, inputs.shares_fields, output),
             (None, ElementType::F32) => _ = output.rows.copied(bytemuck::cast_slice(raw)),
             (None, ElementType::U8) => {
                 let values = output.rows.sized(raw.len()).iter_mut();

@@ -32,10 +32,8 @@ impl Kernel for Concatenate {
         }
     }
 
-    fn backward(&mut self, _: Context, saved: SavedActivations, upstream: &[f32], gradients: GradientOutputs) {
-        if let Some(downstream) = gradients.input {
-            self.alignment.pass_back(saved, upstream, self.width, self.columns[saved.which].clone(), downstream);
-        }
+    fn pass_back(&mut self, saved: SavedActivations, upstream: &[f32], downstream: &mut Floats) {
+        self.alignment.pass_back(saved, upstream, self.width, self.columns[saved.which].clone(), downstream);
     }
 
     fn tangent(&mut self, _: Context, saved: SavedActivations, tangents: Tangents, result: &mut Floats) {
@@ -63,10 +61,8 @@ impl Kernel for Sum {
         add_rows(sums, self.alignment.aligned(1, inputs.rows(1), self.width));
     }
 
-    fn backward(&mut self, _: Context, saved: SavedActivations, upstream: &[f32], gradients: GradientOutputs) {
-        if let Some(downstream) = gradients.input {
-            self.alignment.pass_back(saved, upstream, self.width, 0..self.width, downstream);
-        }
+    fn pass_back(&mut self, saved: SavedActivations, upstream: &[f32], downstream: &mut Floats) {
+        self.alignment.pass_back(saved, upstream, self.width, 0..self.width, downstream);
     }
 
     fn tangent(&mut self, _: Context, saved: SavedActivations, tangents: Tangents, result: &mut Floats) {
@@ -85,10 +81,8 @@ impl Kernel for Columns {
         take_columns(&mut output.rows, inputs.rows(0), self.width, self.columns.clone());
     }
 
-    fn backward(&mut self, _: Context, saved: SavedActivations, upstream: &[f32], gradients: GradientOutputs) {
-        if let Some(downstream) = gradients.input {
-            put_columns(downstream.zeroed(saved.input.len()), self.width, self.columns.clone(), upstream);
-        }
+    fn pass_back(&mut self, saved: SavedActivations, upstream: &[f32], downstream: &mut Floats) {
+        put_columns(downstream.zeroed(saved.input.len()), self.width, self.columns.clone(), upstream);
     }
 
     fn tangent(&mut self, _: Context, _: SavedActivations, tangents: Tangents, result: &mut Floats) {
@@ -108,10 +102,8 @@ impl Kernel for Flatten {
         gather(inputs.rows(0), self.channels, &self.map, &mut output.rows);
     }
 
-    fn backward(&mut self, _: Context, saved: SavedActivations, upstream: &[f32], gradients: GradientOutputs) {
-        if let Some(downstream) = gradients.input {
-            scatter(upstream, self.channels, &self.map, downstream.zeroed(saved.input.len()));
-        }
+    fn pass_back(&mut self, saved: SavedActivations, upstream: &[f32], downstream: &mut Floats) {
+        scatter(upstream, self.channels, &self.map, downstream.zeroed(saved.input.len()));
     }
 
     fn tangent(&mut self, _: Context, _: SavedActivations, tangents: Tangents, result: &mut Floats) {

@@ -35,16 +35,16 @@ mod prelude {
 
 /// The kernel of a node, with its buffers empty.
 pub fn of(plan: &Arc<Plan>, index: usize) -> Box<dyn Kernel> {
-    let (node, input_width) =
-        (&plan.nodes[index], plan.nodes[index].inputs.first().map_or(0, |&input| plan.width(input)));
+    let node = &plan.nodes[index];
+    let width = node.inputs.first().map_or(0, |&input| plan.width(input));
     match &node.operation {
         &Operation::Observation { part, divisor } => Box::new(input::Observation::new(plan, index, part, divisor)),
         Operation::Input { input, columns } => {
             Box::new(input::NamedInput { index: *input, width: plan.inputs[*input].width, columns: columns.clone() })
         }
         Operation::Constant(values) => Box::new(input::Constant(values.clone())),
-        Operation::Flatten => Box::new(joins::Flatten { channels: input_width, map: Vec::new() }),
-        Operation::Columns(columns) => Box::new(joins::Columns { width: input_width, columns: columns.clone() }),
+        Operation::Flatten => Box::new(joins::Flatten { channels: width, map: Vec::new() }),
+        Operation::Columns(columns) => Box::new(joins::Columns { width, columns: columns.clone() }),
         Operation::Concatenate => Box::new(joins::Concatenate::new(plan, node)),
         Operation::Sum => Box::new(joins::Sum::new(node.shape)),
         Operation::Activation(function) => Box::new(Function::Activation(*function)),
@@ -58,17 +58,15 @@ pub fn of(plan: &Arc<Plan>, index: usize) -> Box<dyn Kernel> {
         Operation::Embedding(embedding) => Box::new(embedding.clone()),
         Operation::LayerNorm(layer) => Box::new(norm::LayerNormKernel::new(layer)),
         Operation::BatchNorm(layer) => Box::new(batch_norm::BatchNormKernel::new(layer)),
-        Operation::Recurrent(layer) if layer.cell == Cell::Lstm => {
-            Box::new(recurrent::Unrolled::<lstm::Lstm>::new(layer))
-        }
-        Operation::Recurrent(layer) => Box::new(recurrent::Unrolled::<gru::Gru>::new(layer)),
+        Operation::Recurrent(layer) => match layer.cell {
+            Cell::Lstm => Box::new(recurrent::Unrolled::<lstm::Lstm>::new(layer)),
+            Cell::Gru => Box::new(recurrent::Unrolled::<gru::Gru>::new(layer)),
+        },
         &Operation::Dueling { actions, atoms } => Box::new(dueling::Dueling { actions, atoms }),
         Operation::QuantileEmbedding { count, embedding, fractions } => {
             Box::new(implicit_quantiles::QuantileEmbedding::new(*count, embedding, *fractions))
         }
-        &Operation::QuantileTranspose { count } => {
-            Box::new(implicit_quantiles::Transpose { count, width: input_width })
-        }
+        &Operation::QuantileTranspose { count } => Box::new(implicit_quantiles::Transpose { count, width }),
         Operation::CustomTrunk => unreachable!("a network with a custom trunk is refused on this back end"),
     }
 }

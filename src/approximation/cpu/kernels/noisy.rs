@@ -43,12 +43,8 @@ impl Kernel for Noisy {
         let Some((input_noise, output_noise)) = self.noise(context) else { return };
         scale_rows(self.by_output.copied(upstream), output_noise);
         let gradients = GradientOutputs { parameters, input: input.is_some().then_some(&mut self.by_input) };
-        self.deviation.backward(
-            context,
-            SavedActivations { input: &self.noisy_input, ..saved },
-            &self.by_output,
-            gradients,
-        );
+        let saved = SavedActivations { input: &self.noisy_input, ..saved };
+        self.deviation.backward(context, saved, &self.by_output, gradients);
         if let Some(downstream) = input {
             scale_rows(&mut self.by_input, input_noise);
             add_rows(downstream, &self.by_input);
@@ -59,9 +55,8 @@ impl Kernel for Noisy {
         self.mean.tangent(context, saved, tangents, result);
         let Some((input_noise, output_noise)) = self.noise(context) else { return };
         scale_rows(self.by_input.copied(tangents.input), input_noise);
-        let (saved, tangents) =
-            (SavedActivations { input: &self.noisy_input, ..saved }, Tangents { input: &self.by_input, ..tangents });
-        self.deviation.tangent(context, saved, tangents, &mut self.by_output);
+        let saved = SavedActivations { input: &self.noisy_input, ..saved };
+        self.deviation.tangent(context, saved, Tangents { input: &self.by_input, ..tangents }, &mut self.by_output);
         scale_rows(&mut self.by_output, output_noise);
         add_rows(result, &self.by_output);
     }

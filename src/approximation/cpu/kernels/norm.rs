@@ -87,9 +87,8 @@ fn normalise(rows: &[f32], weights: [&[f32]; 2], floor: f32, moments: &mut [[f32
         for (row, &mut [mean, ref mut inverse]) in rows.chunks_exact(width).zip(&mut *moments) {
             *inverse = (mean_of(row, row, |x, _| (x - mean) * (x - mean)) + LAYER_NORM_EPSILON).sqrt().recip();
         }
-        for ((row, output), &[mean, inverse]) in
-            rows.chunks_exact(width).zip(output.chunks_exact_mut(width)).zip(&*moments)
-        {
+        let pairs = rows.chunks_exact(width).zip(output.chunks_exact_mut(width));
+        for ((row, output), &[mean, inverse]) in pairs.zip(&*moments) {
             for column in 0..width {
                 let value = gains[column] * ((row[column] - mean) * inverse) + biases[column];
                 // Unlike `max`, this lets a NaN through to where it is caught.

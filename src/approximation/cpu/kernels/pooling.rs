@@ -1,3 +1,5 @@
+use std::slice::ChunksExact;
+
 use multiversion::multiversion;
 
 use super::prelude::*;
@@ -55,10 +57,8 @@ impl Kernel for Pooling {
         find_largest(inputs.rows(0), channels, self.fields.sources.chunks_exact(area), largest, &mut self.winners);
     }
 
-    fn backward(&mut self, _: Context, saved: SavedActivations, upstream: &[f32], gradients: GradientOutputs) {
-        let Some(downstream) = gradients.input.map(|downstream| downstream.zeroed(saved.input.len())) else {
-            return;
-        };
+    fn pass_back(&mut self, saved: SavedActivations, upstream: &[f32], downstream: &mut Floats) {
+        let downstream = downstream.zeroed(saved.input.len());
         if self.takes == Statistic::Max {
             return self.winning_places().zip(upstream).for_each(|(place, gradient)| downstream[place] += gradient);
         }
@@ -80,20 +80,12 @@ impl Kernel for Pooling {
 }
 
 #[multiversion(targets("x86_64+avx2+fma"))]
-fn find_largest(
-    table: &[f32],
-    channels: usize,
-    fields: std::slice::ChunksExact<u32>,
-    largest: &mut [f32],
-    winners: &mut [u32],
-) {
-    for ((largest, winners), rows) in
-        largest.chunks_exact_mut(channels).zip(winners.chunks_exact_mut(channels)).zip(fields)
-    {
+fn find_largest(table: &[f32], channels: usize, fields: ChunksExact<u32>, largest: &mut [f32], winners: &mut [u32]) {
+    let outputs = largest.chunks_exact_mut(channels).zip(winners.chunks_exact_mut(channels));
+    for ((largest, winners), rows) in outputs.zip(fields) {
         for (order, &row) in rows.iter().filter(|&&row| row != BORDER).enumerate() {
-            for ((largest, winner), &value) in
-                largest.iter_mut().zip(&mut *winners).zip(&table[row as usize * channels..])
-            {
+            let values = &table[row as usize * channels..];
+            for ((largest, winner), &value) in largest.iter_mut().zip(&mut *winners).zip(values) {
                 // A NaN is let through to where it is caught.
                 let wins = (order == 0) | (value > *largest) | value.is_nan();
                 (*largest, *winner) = if wins { (value, row) } else { (*largest, *winner) };

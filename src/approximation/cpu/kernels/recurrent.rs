@@ -5,11 +5,11 @@
 
 use std::marker::PhantomData;
 
-use ndarray::{ArrayView2, ArrayViewMut2, Axis};
+use ndarray::Axis;
 
 use super::affine::Linear;
 use super::prelude::*;
-use crate::approximation::linalg::matrix::{Write, multiply, rows, rows_mut, transpose};
+use crate::approximation::linalg::matrix::{View, ViewMut, Write, multiply, rows, rows_mut, transpose};
 
 /// A gradient that fades over many steps would end in denormals, on which many CPUs are far slower.
 const NEGLIGIBLE: f32 = 1e-20;
@@ -64,7 +64,7 @@ pub struct Unrolled<C> {
 }
 
 /// The last forward pass, with a row for each of the batch's.
-#[derive(Clone, Default)]
+#[derive(Default)]
 struct Trace {
     gates: Floats,
     recurrent: Floats,
@@ -87,11 +87,8 @@ impl<C: CellKernel> Unrolled<C> {
 
     fn step(&self, row: usize) -> CellStep<'_> {
         let (Trace { gates, recurrent, before, .. }, span) = (&self.trace, span(row..row + 1, self.hidden.outputs));
-        CellStep {
-            gates: &gates[span.clone()],
-            recurrent: &recurrent[span],
-            before: &before[row * self.states..][..self.states],
-        }
+        let before = &before[row * self.states..][..self.states];
+        CellStep { gates: &gates[span.clone()], recurrent: &recurrent[span], before }
     }
 
     /// Zeroes the states of the sequences that start again at these rows.
@@ -100,11 +97,11 @@ impl<C: CellKernel> Unrolled<C> {
         states.filter(|(_, first)| **first).for_each(|(state, _)| state.fill(0.0));
     }
 
-    fn hidden_of<'a>(&self, states: &'a [f32]) -> ArrayView2<'a, f32> {
+    fn hidden_of<'a>(&self, states: &'a [f32]) -> View<'a> {
         rows(states, self.states).split_at(Axis(1), self.width).0
     }
 
-    fn hidden_of_mut<'a>(&self, states: &'a mut [f32]) -> ArrayViewMut2<'a, f32> {
+    fn hidden_of_mut<'a>(&self, states: &'a mut [f32]) -> ViewMut<'a> {
         rows_mut(states, self.states).split_at(Axis(1), self.width).0
     }
 }
@@ -142,17 +139,12 @@ impl<C: CellKernel> Kernel for Unrolled<C> {
         self.state = state;
     }
 
-    fn backward(
-        &mut self,
-        context: Context,
-        saved: SavedActivations,
-        upstream: &[f32],
-        mut gradients: GradientOutputs,
-    ) {
+    fn backward(&mut self, context: Context, saved: SavedActivations, upstream: &[f32], gradients: GradientOutputs) {
+        let GradientOutputs { mut parameters, input } = gradients;
         let (gates, states) = (self.hidden.outputs, self.states);
         if saved.which == 0 {
             // The call for the rows of input came first, and stopped just short of the starting state.
-            let Some(by_start) = gradients.input.map(|downstream| downstream.copied(&self.state)) else { return };
+            let Some(by_start) = input.map(|downstream| downstream.copied(&self.state)) else { return };
             let (first_step, weights) = (0..self.trace.sequences, self.hidden.weights_in(context.parameters));
             let by_hidden = rows(&self.scratch[1][span(first_step.clone(), gates)], gates);
             multiply(context.pool, by_hidden, weights.t(), Write::Add, self.hidden_of_mut(by_start));
@@ -178,11 +170,11 @@ impl<C: CellKernel> Kernel for Unrolled<C> {
                 self.forget(by_state, step);
             }
         }
-        if let Some(gradients) = &mut gradients.parameters {
+        if let Some(gradients) = &mut parameters {
             add_rows(&mut gradients[self.hidden.biases.clone()], by_hidden);
             self.hidden.add_weight_gradient(context, self.hidden_of(&self.trace.before), by_hidden, gradients);
         }
-        self.input.backward(context, saved, by_input, gradients);
+        self.input.backward(context, saved, by_input, GradientOutputs { parameters, input });
         (self.scratch, self.state) = (scratch, state);
     }
 

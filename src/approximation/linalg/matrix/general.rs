@@ -1,12 +1,12 @@
 //! Products on CPUs that have no tiles of ours.
 #![allow(unsafe_code)]
 
-use ndarray::{ArrayView2, ArrayViewMut2, Axis};
+use ndarray::Axis;
 
-use super::Write;
+use super::{View, ViewMut, Write};
 
 /// By the `gemm` crate, which picks its vector instructions at run time.
-pub(super) fn multiply(left: ArrayView2<f32>, right: ArrayView2<f32>, write: Write, result: &mut ArrayViewMut2<f32>) {
+pub(super) fn multiply(left: View, right: View, write: Write, result: &mut ViewMut) {
     assert!(result.dim() == (left.nrows(), right.ncols()) && left.ncols() == right.nrows());
     // SAFETY: the sizes were just checked, each pointer comes with the strides of its own view, and `result` is
     // borrowed mutably, so it overlaps neither operand.
@@ -37,12 +37,7 @@ pub(super) fn multiply(left: ArrayView2<f32>, right: ArrayView2<f32>, write: Wri
 }
 
 /// Multiplies with nothing allocated. `right` must be in one piece, and the others have whole rows.
-pub(super) fn multiply_in_place(
-    left: ArrayView2<f32>,
-    right: ArrayView2<f32>,
-    write: Write,
-    result: &mut ArrayViewMut2<f32>,
-) {
+pub(super) fn multiply_in_place(left: View, right: View, write: Write, result: &mut ViewMut) {
     let weights = right.to_slice().expect("the weights are in one piece");
     for (factors, sums) in left.outer_iter().zip(result.outer_iter_mut()) {
         let sums = sums.into_slice().expect("a result has whole rows");

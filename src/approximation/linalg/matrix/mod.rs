@@ -14,6 +14,9 @@ use super::{Floats, Pool};
 const WORK_FOR_THREADS: usize = 2_000_000;
 const ROWS_WHILE_READING: usize = 8;
 
+pub type View<'a> = ArrayView2<'a, f32>;
+pub type ViewMut<'a> = ArrayViewMut2<'a, f32>;
+
 /// How a product goes into the result.
 #[derive(Clone, Copy, Debug)]
 pub enum Write<'a> {
@@ -28,7 +31,7 @@ pub enum Write<'a> {
 
 impl Write<'_> {
     /// What is left to do once the product has been added to the result, or has replaced it.
-    fn finish(self, result: &mut ArrayViewMut2<f32>) {
+    fn finish(self, result: &mut ViewMut) {
         if let Self::Layer { biases, relu } = self {
             let floor = if relu { 0.0 } else { f32::NEG_INFINITY };
             // Unlike `max`, this lets a NaN through to where it is caught.
@@ -52,14 +55,14 @@ impl Write<'_> {
 /// A slice as rows of `columns` values. The checks of a safe constructor would be a tenth of a small network's pass.
 #[inline]
 #[allow(unsafe_code)]
-pub fn rows(values: &[f32], columns: usize) -> ArrayView2<'_, f32> {
+pub fn rows(values: &[f32], columns: usize) -> View<'_> {
     // SAFETY: so many whole rows lie within the slice, and the view borrows it.
     unsafe { ArrayView2::from_shape_ptr((values.len() / columns, columns), values.as_ptr()) }
 }
 
 #[inline]
 #[allow(unsafe_code)]
-pub fn rows_mut(values: &mut [f32], columns: usize) -> ArrayViewMut2<'_, f32> {
+pub fn rows_mut(values: &mut [f32], columns: usize) -> ViewMut<'_> {
     // SAFETY: as for `rows`.
     unsafe { ArrayViewMut2::from_shape_ptr((values.len() / columns, columns), values.as_mut_ptr()) }
 }
@@ -71,13 +74,7 @@ pub fn has_bfloat16() -> bool {
     false
 }
 
-pub fn multiply(
-    pool: Pool,
-    left: ArrayView2<f32>,
-    right: ArrayView2<f32>,
-    write: Write,
-    mut result: ArrayViewMut2<f32>,
-) {
+pub fn multiply(pool: Pool, left: View, right: View, write: Write, mut result: ViewMut) {
     // A few rows take as long as more would, since they wait for the weights to be read.
     if pool.threads == 1 || result.len().max(ROWS_WHILE_READING * result.ncols()) * left.ncols() < WORK_FOR_THREADS {
         return multiply_here(pool, left, right, write, result);
@@ -96,13 +93,7 @@ pub fn multiply(
     });
 }
 
-fn multiply_here(
-    pool: Pool,
-    left: ArrayView2<f32>,
-    right: ArrayView2<f32>,
-    write: Write,
-    mut result: ArrayViewMut2<f32>,
-) {
+fn multiply_here(pool: Pool, left: View, right: View, write: Write, mut result: ViewMut) {
     assert!(result.dim() == (left.nrows(), right.ncols()) && left.ncols() == right.nrows());
     #[cfg(target_arch = "x86_64")]
     if bfloat::suits(pool.precision, left, right) {
@@ -118,7 +109,7 @@ fn multiply_here(
 }
 
 /// The transpose, with each of its rows in one piece. That pays where it is multiplied by many times.
-pub fn transpose<'a>(matrix: ArrayView2<'a, f32>, copy: &'a mut Floats) -> ArrayView2<'a, f32> {
+pub fn transpose<'a>(matrix: View<'a>, copy: &'a mut Floats) -> View<'a> {
     #[cfg(target_arch = "x86_64")]
     if tiles::is_supported() {
         return tiles::with_whole_rows(matrix.reversed_axes(), copy);
@@ -129,7 +120,7 @@ pub fn transpose<'a>(matrix: ArrayView2<'a, f32>, copy: &'a mut Floats) -> Array
 
 #[cfg(test)]
 mod tests {
-    use ndarray::Array2;
+    use ndarray::{Array2, ShapeBuilder};
 
     use super::*;
     use crate::random::Random;
@@ -147,9 +138,7 @@ mod tests {
                 sizes => sizes,
             };
             let mut matrix = |rows, columns, transposed: bool| {
-                let shape = if transposed { (columns, rows) } else { (rows, columns) };
-                let values = Array2::from_shape_simple_fn(shape, || random.uniform(-1.0, 1.0) as f32);
-                if transposed { values.reversed_axes() } else { values }
+                Array2::from_shape_simple_fn((rows, columns).set_f(transposed), || random.uniform(-1.0, 1.0) as f32)
             };
             let (left, right) = (matrix(height, depth, case % 3 == 1), matrix(depth, width, case % 3 == 2));
             let left = left
@@ -182,13 +171,8 @@ mod tests {
         for width in [1, 16, 19] {
             let (left, right) = (Array2::from_elem((7, 9), f32::NAN), Array2::ones((9, width)));
             let (mut result, biases) = (Array2::zeros((7, width)), vec![0.0; width]);
-            multiply(
-                Pool::new(1),
-                left.view(),
-                right.view(),
-                Write::Layer { biases: &biases, relu: true },
-                result.view_mut(),
-            );
+            let layer = Write::Layer { biases: &biases, relu: true };
+            multiply(Pool::new(1), left.view(), right.view(), layer, result.view_mut());
             assert!(result.iter().all(|value| value.is_nan()));
         }
     }

@@ -26,17 +26,14 @@ impl Standalone {
         hidden_state: Option<Tensor<'a>>,
     ) -> Result<(Tensor<'a>, Option<Tensor<'a>>)> {
         let (plan, parts) = (&*self.plan, self.plan.observation_space.parts().len().max(1));
-        let is_whole = observations.len() == 1 && !plan.observation_space.has_bytes_among_parts();
-        ensure!(
-            is_whole || observations.len() == parts,
-            "the network takes {parts} tensors, not {}",
-            observations.len()
-        );
-        let (export, mut values) =
-            (Export { plan, parameters: &self.parameters, observations, hidden_state }, Vec::<Tensor>::new());
+        let given = observations.len();
+        let is_whole = given == 1 && !plan.observation_space.has_bytes_among_parts();
+        ensure!(is_whole || given == parts, "the network takes {parts} tensors, not {given}");
+        let export = Export { plan, parameters: &self.parameters, observations, hidden_state };
+        let mut values = Vec::<Tensor>::new();
         for node in &plan.nodes {
-            values
-                .push(export.operation(node, &Vec::from_iter(node.inputs.iter().map(|&input| values[input].clone())))?);
+            let inputs = Vec::from_iter(node.inputs.iter().map(|&input| values[input].clone()));
+            values.push(export.operation(node, &inputs)?);
         }
         Ok((values[plan.output_node].clone(), plan.hidden_state_node.map(|node| values[node].clone())))
     }
@@ -86,10 +83,8 @@ impl<'a> Export<'a, '_> {
                 let ours =
                     ArrayView4::from_shape(shape, &self.parameters[affine.weights.clone()]).map_err(Error::invalid)?;
                 let theirs = ours.permuted_axes([3, 2, 0, 1]);
-                let others = [
-                    inputs[0].floats(theirs.shape(), &Vec::from_iter(theirs.iter().copied())),
-                    self.vector(&affine.biases),
-                ];
+                let weights = inputs[0].floats(theirs.shape(), &Vec::from_iter(theirs.iter().copied()));
+                let others = [weights, self.vector(&affine.biases)];
                 relu_if(affine.has_relu, slide(*window, &inputs[0], "Conv", &others, None))
             }
             Operation::Pooling(window, Statistic::Max) => slide(*window, &inputs[0], "MaxPool", &[], None),
@@ -99,10 +94,8 @@ impl<'a> Export<'a, '_> {
             Operation::Embedding(layer) => self.embedding(layer, &inputs[0]),
             Operation::LayerNorm(LayerNorm { gains, biases, has_relu }) => {
                 let epsilon = Attribute::of_float("epsilon", LAYER_NORM_EPSILON);
-                relu_if(
-                    *has_relu,
-                    inputs[0].apply("LayerNormalization", &[self.vector(gains), self.vector(biases)], [epsilon]),
-                )
+                let others = [self.vector(gains), self.vector(biases)];
+                relu_if(*has_relu, inputs[0].apply("LayerNormalization", &others, [epsilon]))
             }
             Operation::BatchNorm(BatchNorm { gains, biases, means, variances, .. }) => {
                 let others = [gains, biases, means, variances].map(|range| self.vector(range));

@@ -8,33 +8,35 @@ use std::arch::x86_64::*;
 use std::cell::RefCell;
 use std::ops::Range;
 
-use ndarray::{ArrayView2, ArrayViewMut2, s};
+use ndarray::s;
 
 use self::packing::{Order, STRIP, pack};
 use self::units::{Sums, Unit};
-use super::Write;
-use crate::approximation::linalg::Floats;
-use crate::approximation::linalg::Precision;
+use super::{View, ViewMut, Write};
+use crate::approximation::linalg::{Floats, Precision};
 
 /// A strip of the left operand of this depth stays in the first-level cache.
 const DEEPEST: usize = 512;
 /// The values in a panel of the right operand, which stays in the second-level cache.
 const PANEL: usize = 1 << 17;
 
+/// A strip of the left operand, and a panel of the right.
+type Packed = [Floats; 2];
+
 thread_local! {
-    static PACKED: RefCell<[Floats; 2]> = const { RefCell::new([Floats::new(), Floats::new()]) };
+    static PACKED: RefCell<Packed> = const { RefCell::new([Floats::new(), Floats::new()]) };
 }
 
 pub fn is_supported() -> bool {
     is_x86_feature_detected!("avx512bf16") && is_x86_feature_detected!("avx512bw")
 }
 
-pub(super) fn suits(precision: Precision, left: ArrayView2<f32>, right: ArrayView2<f32>) -> bool {
-    let has_runs = |matrix: ArrayView2<f32>| matrix.strides().contains(&1);
+pub(super) fn suits(precision: Precision, left: View, right: View) -> bool {
+    let has_runs = |matrix: View| matrix.strides().contains(&1);
     precision.rounds(right.nrows(), right.ncols()) && left.nrows() >= STRIP / 2 && has_runs(left) && has_runs(right)
 }
 
-pub(super) fn multiply(left: ArrayView2<f32>, right: ArrayView2<f32>, write: Write, result: &mut ArrayViewMut2<f32>) {
+pub(super) fn multiply(left: View, right: View, write: Write, result: &mut ViewMut) {
     assert!(is_supported());
     // SAFETY: the CPU has those features, and that unit.
     PACKED.with_borrow_mut(|packed| unsafe { in_panels(Unit::fastest(), left, right, write, result, packed) });
@@ -43,14 +45,8 @@ pub(super) fn multiply(left: ArrayView2<f32>, right: ArrayView2<f32>, write: Wri
 /// # Safety
 /// The CPU must have the unit.
 #[target_feature(enable = "avx512bf16,avx512bw")]
-unsafe fn in_panels(
-    unit: Unit,
-    left: ArrayView2<f32>,
-    right: ArrayView2<f32>,
-    write: Write,
-    result: &mut ArrayViewMut2<f32>,
-    [strip, panel]: &mut [Floats; 2],
-) {
+unsafe fn in_panels(unit: Unit, left: View, right: View, write: Write, result: &mut ViewMut, packed: &mut Packed) {
+    let [strip, panel] = packed;
     let ((height, width), depth) = (result.dim(), left.ncols());
     // A panel is read along the runs in which it lies.
     let deepest = if right.strides()[1] == 1 { (PANEL / width).clamp(STRIP, DEEPEST) } else { DEEPEST };
@@ -80,7 +76,7 @@ unsafe fn in_panels(
 }
 
 #[target_feature(enable = "avx512f")]
-fn store(sums: &Sums, adds: bool, finish: Write, result: &mut ArrayViewMut2<f32>, columns: Range<usize>) {
+fn store(sums: &Sums, adds: bool, finish: Write, result: &mut ViewMut, columns: Range<usize>) {
     let (height, width, stride) = (result.nrows(), columns.end, result.strides()[0]);
     assert!(width <= result.ncols() && result.strides()[1] == 1);
     for first in columns.clone().step_by(16) {
@@ -109,7 +105,7 @@ fn store(sums: &Sums, adds: bool, finish: Write, result: &mut ArrayViewMut2<f32>
 
 #[cfg(test)]
 mod tests {
-    use ndarray::Array2;
+    use ndarray::{Array2, ShapeBuilder};
 
     use super::*;
     use crate::random::Random;
@@ -128,9 +124,8 @@ mod tests {
         let sizes = [[16, 32, 16], [33, 47, 17], [64, 65, 95], [20, 530, 270], [17, 40, 2100], [17, 65, 4097]];
         let mut random = Random::new(0);
         for (case, [height, depth, width]) in sizes.into_iter().flat_map(|sizes| [sizes; 4]).enumerate() {
-            let mut matrix = |(rows, columns), is_transposed: bool| match is_transposed {
-                true => Array2::from_shape_simple_fn((columns, rows), || random.normal()).reversed_axes(),
-                false => Array2::from_shape_simple_fn((rows, columns), || random.normal()),
+            let mut matrix = |shape: (usize, usize), is_transposed| {
+                Array2::from_shape_simple_fn(shape.set_f(is_transposed), || random.normal())
             };
             let (left, right) = (matrix((height, depth), case & 1 == 1), matrix((depth, width), case & 2 == 2));
             let (before, biases) = (matrix((height, width), false), matrix((1, width), false));

@@ -7,9 +7,8 @@
 use std::arch::x86_64::*;
 use std::mem::transmute;
 
-use ndarray::ArrayView2;
-
 use crate::approximation::linalg::Floats;
+use crate::approximation::linalg::matrix::View;
 use crate::approximation::linalg::matrix::tiles::has_whole_rows;
 
 pub const STRIP: usize = 32;
@@ -33,7 +32,7 @@ pub fn first_lanes(count: usize) -> __mmask16 {
 
 /// `lines` has a row for each line, and lies in runs along one of its axes.
 #[target_feature(enable = "avx512bf16,avx512bw")]
-pub fn pack(lines: ArrayView2<f32>, order: Order, packed: &mut Floats) {
+pub fn pack(lines: View, order: Order, packed: &mut Floats) {
     let (halves, steps) = (2 * lines.nrows().div_ceil(STRIP), lines.ncols().div_ceil(STRIP));
     let packed = packed.sized(halves * steps * SQUARE);
     let natural = if has_whole_rows(lines) { Order::ByLine } else { Order::ByPair };
@@ -55,7 +54,7 @@ pub fn pack(lines: ArrayView2<f32>, order: Order, packed: &mut Floats) {
 /// Each line must be in one piece.
 #[inline]
 #[target_feature(enable = "avx512bf16,avx512bw")]
-unsafe fn by_line(lines: ArrayView2<f32>, [top, first]: [usize; 2]) -> Square {
+unsafe fn by_line(lines: View, [top, first]: [usize; 2]) -> Square {
     let (terms, mut square) = (lines.ncols() - first, [_mm512_setzero_si512(); 16]);
     let masks = [first_lanes(terms), first_lanes(terms.saturating_sub(16))];
     for (row, words) in square.iter_mut().enumerate() {
@@ -72,7 +71,7 @@ unsafe fn by_line(lines: ArrayView2<f32>, [top, first]: [usize; 2]) -> Square {
 /// The same term of all the lines must be in one piece.
 #[inline]
 #[target_feature(enable = "avx512bf16,avx512bw")]
-unsafe fn by_pair(lines: ArrayView2<f32>, [top, first]: [usize; 2]) -> Square {
+unsafe fn by_pair(lines: View, [top, first]: [usize; 2]) -> Square {
     let (mask, mut square) = (first_lanes(lines.nrows().saturating_sub(top)), [_mm512_setzero_si512(); 16]);
     let alternate: [u16; 32] = std::array::from_fn(|place| (place / 2 + place % 2 * 16) as u16);
     let stride = lines.strides()[1];
@@ -82,12 +81,10 @@ unsafe fn by_pair(lines: ArrayView2<f32>, [top, first]: [usize; 2]) -> Square {
             let at = lines.as_ptr().wrapping_offset(term as isize * stride).wrapping_add(top);
             let masks = [mask, if term + 1 < lines.ncols() { mask } else { 0 }];
             // SAFETY: lines and terms past the ends are masked, and the indices fill a register.
-            *words = unsafe {
-                _mm512_permutexvar_epi16(
-                    _mm512_loadu_si512(alternate.as_ptr().cast()),
-                    rounded([at, at.wrapping_offset(stride)], masks),
-                )
-            };
+            unsafe {
+                let terms = rounded([at, at.wrapping_offset(stride)], masks);
+                *words = _mm512_permutexvar_epi16(_mm512_loadu_si512(alternate.as_ptr().cast()), terms);
+            }
         }
     }
     square

@@ -2,36 +2,32 @@
 
 use std::arch::x86_64::*;
 
-use ndarray::{ArrayView2, Axis};
+use ndarray::Axis;
 
 use super::lanes::Lanes;
+use crate::approximation::linalg::matrix::View;
 
-pub fn has_whole_rows(matrix: ArrayView2<f32>) -> bool {
+pub fn has_whole_rows(matrix: View) -> bool {
     matrix.ncols() == 1 || matrix.stride_of(Axis(1)) == 1
 }
 
 /// The rows of the copy are `stride` apart.
-pub fn copy_rows(matrix: ArrayView2<f32>, copy: &mut [f32], stride: usize) {
+pub fn copy_rows(matrix: View, copy: &mut [f32], stride: usize) {
     let (height, width) = matrix.dim();
     assert!(super::is_supported() && width <= stride && (height == 0 || (height - 1) * stride + width <= copy.len()));
+    let routine = if is_x86_feature_detected!("avx512f") { in_avx512 } else { in_avx2 };
     // SAFETY: the CPU has the features, and the copy has room.
-    unsafe {
-        if is_x86_feature_detected!("avx512f") {
-            in_avx512(matrix, copy.as_mut_ptr(), stride)
-        } else {
-            in_avx2(matrix, copy.as_mut_ptr(), stride)
-        }
-    }
+    unsafe { routine(matrix, copy.as_mut_ptr(), stride) }
 }
 
 #[target_feature(enable = "avx2,fma")]
-unsafe fn in_avx2(matrix: ArrayView2<f32>, copy: *mut f32, stride: usize) {
+unsafe fn in_avx2(matrix: View, copy: *mut f32, stride: usize) {
     // SAFETY: this function has the register's features, and its caller has checked the rest.
     unsafe { in_registers::<__m256>(matrix, copy, stride) }
 }
 
 #[target_feature(enable = "avx512f")]
-unsafe fn in_avx512(matrix: ArrayView2<f32>, copy: *mut f32, stride: usize) {
+unsafe fn in_avx512(matrix: View, copy: *mut f32, stride: usize) {
     // SAFETY: as above.
     unsafe { in_registers::<__m512>(matrix, copy, stride) }
 }
@@ -39,7 +35,7 @@ unsafe fn in_avx512(matrix: ArrayView2<f32>, copy: *mut f32, stride: usize) {
 /// # Safety
 /// The CPU must have the register `L`, and `copy` must have room for the matrix.
 #[inline(always)]
-unsafe fn in_registers<L: Lanes>(matrix: ArrayView2<f32>, copy: *mut f32, stride: usize) {
+unsafe fn in_registers<L: Lanes>(matrix: View, copy: *mut f32, stride: usize) {
     let ((height, width), steps) = (matrix.dim(), (matrix.stride_of(Axis(0)), matrix.stride_of(Axis(1))));
     let source =
         |row: usize, column: usize| matrix.as_ptr().wrapping_offset(row as isize * steps.0 + column as isize * steps.1);

@@ -10,11 +10,9 @@ mod panels;
 
 use std::cell::RefCell;
 
-use ndarray::{ArrayView2, ArrayViewMut2};
-
 use self::copying::copy_rows;
 pub(super) use self::copying::has_whole_rows;
-use super::{Write, rows};
+use super::{View, ViewMut, Write, rows};
 use crate::approximation::linalg::Floats;
 
 thread_local! {
@@ -25,31 +23,26 @@ pub(super) fn is_supported() -> bool {
     is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma") && is_x86_feature_detected!("bmi1")
 }
 
-pub(super) fn multiply(left: ArrayView2<f32>, right: ArrayView2<f32>, write: Write, result: &mut ArrayViewMut2<f32>) {
+pub(super) fn multiply(left: View, right: View, write: Write, result: &mut ViewMut) {
     assert!(is_supported());
     // SAFETY: the CPU has those features.
-    SCRATCH.with_borrow_mut(|(scratch, transposed)| unsafe {
+    SCRATCH.with_borrow_mut(|scratch| unsafe {
         match narrow::suits(left, result.ncols()) {
-            true => narrow::multiply(left, right, write, result, (scratch, transposed)),
-            false => panels::multiply(left, right, write, result, Some(scratch)),
+            true => narrow::multiply(left, right, write, result, scratch),
+            false => panels::multiply(left, right, write, result, Some(&mut scratch.0)),
         }
     });
 }
 
 /// Multiplies with no scratch space, for operands whose rows are whole.
-pub(super) fn multiply_in_place(
-    left: ArrayView2<f32>,
-    right: ArrayView2<f32>,
-    write: Write,
-    result: &mut ArrayViewMut2<f32>,
-) {
+pub(super) fn multiply_in_place(left: View, right: View, write: Write, result: &mut ViewMut) {
     assert!(is_supported());
     // SAFETY: the CPU has those features.
     unsafe { panels::multiply(left, right, write, result, None) }
 }
 
 /// A view of the matrix with each row in one piece, which takes a copy if it is a transpose.
-pub(super) fn with_whole_rows<'a>(matrix: ArrayView2<'a, f32>, copy: &'a mut Floats) -> ArrayView2<'a, f32> {
+pub(super) fn with_whole_rows<'a>(matrix: View<'a>, copy: &'a mut Floats) -> View<'a> {
     if has_whole_rows(matrix) {
         return matrix;
     }

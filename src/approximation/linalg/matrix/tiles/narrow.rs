@@ -2,30 +2,25 @@
 
 use std::arch::x86_64::*;
 
-use ndarray::{ArrayView2, ArrayViewMut2, Axis};
+use ndarray::Axis;
 
 use super::copying::has_whole_rows;
 use super::lanes::Lanes;
 use super::panels::{self, Scratch};
 use super::with_whole_rows;
 use crate::approximation::linalg::Floats;
-use crate::approximation::linalg::matrix::{Write, rows_mut};
+use crate::approximation::linalg::matrix::{View, ViewMut, Write, rows_mut};
 
 const LANES: usize = __m256::COUNT;
 
 /// A transposed left operand has whole columns, which makes the transposed product an ordinary wide one.
-pub fn suits(left: ArrayView2<f32>, width: usize) -> bool {
+pub fn suits(left: View, width: usize) -> bool {
     width <= 4 || !has_whole_rows(left) && width <= 32 && left.nrows() >= 64
 }
 
 #[target_feature(enable = "avx2,fma")]
-pub fn multiply(
-    left: ArrayView2<f32>,
-    right: ArrayView2<f32>,
-    write: Write,
-    result: &mut ArrayViewMut2<f32>,
-    (scratch, transposed): (&mut Scratch, &mut Floats),
-) {
+pub fn multiply(left: View, right: View, write: Write, result: &mut ViewMut, buffers: &mut (Scratch, Floats)) {
+    let (scratch, transposed) = buffers;
     let (height, width) = result.dim();
     let stride = height.next_multiple_of(2 * LANES);
     let mut transposed = rows_mut(transposed.sized(width * stride), stride);
@@ -45,7 +40,7 @@ pub fn multiply(
 
 /// For each of `few` rows, its dot product with each of `many`, padded to whole vectors.
 #[target_feature(enable = "avx2,fma")]
-fn by_dots(few: ArrayView2<f32>, many: ArrayView2<f32>, dots: &mut ArrayViewMut2<f32>) {
+fn by_dots(few: View, many: View, dots: &mut ViewMut) {
     let (count, depth) = many.dim();
     assert!(has_whole_rows(few) && has_whole_rows(many) && few.ncols() == depth);
     let whole = depth / LANES * LANES;

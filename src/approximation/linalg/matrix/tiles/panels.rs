@@ -2,13 +2,13 @@
 
 use std::arch::x86_64::{__m256, __m512};
 
-use ndarray::{ArrayView2, ArrayViewMut2, Axis, s};
+use ndarray::{Axis, s};
 
 use super::block::{Ahead, Block, SPARSE_DEPTH, SPARSE_VECTORS, nonzero};
 use super::copying::{copy_rows, has_whole_rows};
 use super::lanes::Lanes;
 use crate::approximation::linalg::Floats;
-use crate::approximation::linalg::matrix::{Write, rows};
+use crate::approximation::linalg::matrix::{View, ViewMut, Write, rows};
 
 /// The values in a panel: 32 KiB.
 const PANEL: usize = 8192;
@@ -29,13 +29,7 @@ pub type Scratch = [Floats; 2];
 
 /// Without `scratch`, the rows of both operands must be whole.
 #[target_feature(enable = "avx2,fma")]
-pub fn multiply(
-    left: ArrayView2<f32>,
-    right: ArrayView2<f32>,
-    write: Write,
-    result: &mut ArrayViewMut2<f32>,
-    scratch: Option<&mut Scratch>,
-) {
+pub fn multiply(left: View, right: View, write: Write, result: &mut ViewMut, scratch: Option<&mut Scratch>) {
     if result.ncols() > __m256::COUNT && is_x86_feature_detected!("avx512f") {
         // SAFETY: the CPU has that feature.
         unsafe { in_panels::<__m512>(left, right, write, result, scratch) }
@@ -82,7 +76,7 @@ routines! {
 ///
 /// # Safety
 /// The CPU must have the register `L`.
-unsafe fn is_mostly_zeros<L: Routines>(matrix: ArrayView2<f32>) -> bool {
+unsafe fn is_mostly_zeros<L: Routines>(matrix: View) -> bool {
     let matrix = if has_whole_rows(matrix) { matrix } else { matrix.t() };
     let runs = matrix.axis_iter(Axis(0)).step_by(matrix.nrows().div_ceil(8)).filter_map(|run| run.to_slice());
     // SAFETY: the caller's term is the same.
@@ -94,10 +88,10 @@ unsafe fn is_mostly_zeros<L: Routines>(matrix: ArrayView2<f32>) -> bool {
 /// # Safety
 /// The CPU must have the register `L`.
 unsafe fn in_panels<L: Routines>(
-    left: ArrayView2<f32>,
-    right: ArrayView2<f32>,
+    left: View,
+    right: View,
     write: Write,
-    result: &mut ArrayViewMut2<f32>,
+    result: &mut ViewMut,
     scratch: Option<&mut Scratch>,
 ) {
     let ((height, width), depth) = (result.dim(), left.ncols());
@@ -106,7 +100,7 @@ unsafe fn in_panels<L: Routines>(
         Write::Layer { biases, relu } => Some((biases[..width].as_ptr(), if relu { 0.0 } else { f32::NEG_INFINITY })),
         _ => None,
     };
-    let strides = |matrix: ArrayView2<f32>| (matrix.stride_of(Axis(0)), matrix.stride_of(Axis(1)));
+    let strides = |matrix: View| (matrix.stride_of(Axis(0)), matrix.stride_of(Axis(1)));
     let whole = Block {
         left: left.as_ptr(),
         left_strides: strides(left),
@@ -173,15 +167,11 @@ unsafe fn in_panels<L: Routines>(
                     }
                     (block.right, block.right_stride) = (copy.as_ptr(), panel_width as isize);
                 }
-                let next = if first + panel_width < width { (start, first + panel_width) } else { (end, 0) };
-                let ahead =
-                    match packs && top == 0 && right.len() > FAR && next.0 < depth {
-                        true => runs_of(right.slice(s![
-                            next.0..depth.min(next.0 + panel_depth),
-                            next.1..width.min(next.1 + panel_width)
-                        ])),
-                        false => Ahead::NOTHING,
-                    };
+                let (term, column) = if first + panel_width < width { (start, first + panel_width) } else { (end, 0) };
+                let next =
+                    || right.slice(s![term..depth.min(term + panel_depth), column..width.min(column + panel_width)]);
+                let fetches = packs && top == 0 && right.len() > FAR && term < depth;
+                let ahead = if fetches { runs_of(next()) } else { Ahead::NOTHING };
                 // SAFETY: the block is made of parts of the three matrices, or of copies of those, with the same sizes.
                 unsafe { L::sum(&block, is_sparse && block.width == sparse_width, &ahead) };
             }
@@ -189,14 +179,14 @@ unsafe fn in_panels<L: Routines>(
     }
 }
 
-fn runs_of(panel: ArrayView2<f32>) -> Ahead {
+fn runs_of(panel: View) -> Ahead {
     let runs = if has_whole_rows(panel) { panel } else { panel.t() };
     Ahead { start: runs.as_ptr(), stride: runs.stride_of(Axis(0)), runs: runs.nrows(), run_len: runs.ncols() }
 }
 
 #[cfg(test)]
 mod tests {
-    use ndarray::Array2;
+    use ndarray::{Array2, ShapeBuilder};
 
     use super::*;
     use crate::random::Random;
@@ -204,8 +194,7 @@ mod tests {
     /// A value is its terms' fused sum in order, which is also how the widths come to agree with each other.
     #[test]
     fn each_width_that_the_processor_has_gives_the_same_values() {
-        type Routine =
-            unsafe fn(ArrayView2<f32>, ArrayView2<f32>, Write, &mut ArrayViewMut2<f32>, Option<&mut Scratch>);
+        type Routine = unsafe fn(View, View, Write, &mut ViewMut, Option<&mut Scratch>);
         let routines: [(Routine, bool); 2] = [
             (in_panels::<__m256>, super::super::is_supported()),
             (in_panels::<__m512>, is_x86_feature_detected!("avx512f")),
@@ -219,34 +208,24 @@ mod tests {
         for (case, [height, depth, width]) in small.chain(large).enumerate() {
             let mut matrix = |(rows, columns), density, is_transposed: bool| {
                 let value = || if random.chance(density) { random.normal() } else { 0.0 };
-                match is_transposed {
-                    true => Array2::from_shape_simple_fn((columns, rows), value).reversed_axes(),
-                    false => Array2::from_shape_simple_fn((rows, columns), value),
-                }
+                Array2::from_shape_simple_fn((rows, columns).set_f(is_transposed), value)
             };
-            let (left, right) = (
-                matrix((height, depth), [1.0, 0.2][case % 2], case % 3 == 1),
-                matrix((depth, width), 1.0, case % 3 == 2),
-            );
+            let left = matrix((height, depth), [1.0, 0.2][case % 2], case % 3 == 1);
+            let right = matrix((depth, width), 1.0, case % 3 == 2);
             let (before, biases) = (matrix((height, width), 1.0, false), matrix((1, width), 1.0, false));
             let layer = Write::Layer { biases: biases.as_slice().unwrap(), relu: true };
             for write in [Write::Add, layer] {
                 let mut expected =
                     if matches!(write, Write::Add) { before.clone() } else { Array2::zeros(before.dim()) };
                 for ((row, column), sum) in expected.indexed_iter_mut() {
-                    *sum = left
-                        .row(row)
-                        .into_iter()
-                        .zip(right.column(column))
-                        .fold(*sum, |sum, (left, right)| left.mul_add(*right, sum));
+                    let terms = left.row(row).into_iter().zip(right.column(column));
+                    *sum = terms.fold(*sum, |sum, (left, right)| left.mul_add(*right, sum));
                 }
                 write.finish(&mut expected.view_mut());
                 for (routine, _) in routines.iter().filter(|(_, is_present)| *is_present) {
-                    let mut found = before.clone();
+                    let (mut found, mut scratch) = (before.clone(), Scratch::default());
                     // SAFETY: the CPU has its register.
-                    unsafe {
-                        routine(left.view(), right.view(), write, &mut found.view_mut(), Some(&mut Scratch::default()))
-                    };
+                    unsafe { routine(left.view(), right.view(), write, &mut found.view_mut(), Some(&mut scratch)) };
                     assert_eq!(found, expected, "{height} × {depth} × {width}");
                 }
             }
