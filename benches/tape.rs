@@ -6,10 +6,10 @@ use std::time::Instant;
 
 use autodidact::Result;
 use autodidact::approximation::{Approximation, Layer, Network};
-use autodidact::environments::{Action, Observations, Space, State, Transition};
+use autodidact::environments::{Observations, Space, State, Transition};
 use autodidact::losses::{self, Experience, Variable};
 use autodidact::ndarray::Array2;
-use autodidact::policies::{Decision, Distribution};
+use autodidact::policies::Distribution;
 use autodidact::random::Random;
 
 const ROWS: usize = 64;
@@ -60,13 +60,11 @@ fn main() -> Result<()> {
     let [targets, old] = [0, 1].map(|column| normal((ROWS, 2)).column(column).to_vec());
     let (samples, beliefs) = (normal((ROWS, ATOMS)), Array2::from_elem((ROWS, ATOMS), 1.0 / ATOMS as f32));
     let fractions = Array2::from_shape_fn((ROWS, ATOMS), |(_, place)| (place as f32 + 0.5) / ATOMS as f32);
-    let examples = Vec::from_iter(actions.iter().map(|&action| (State::first([0.0]), Action::from(action))));
-    let steps = Vec::from_iter(
-        examples.iter().map(|(state, action)| Transition::new(state.clone(), action.clone(), state.clone())),
-    );
-    let (examples, steps) = (Vec::from_iter(&examples), Vec::from_iter(&steps));
-    let (policy, space, experience) =
-        (Distribution::Categorical(CHOICES), Space::discrete(CHOICES), Experience::new(&steps, &targets));
+    let state = State::first([0.0]);
+    let steps =
+        Vec::from_iter(actions.iter().map(|&action| Transition::new(state.clone(), action.into(), state.clone())));
+    let steps = Vec::from_iter(&steps);
+    let (policy, experience) = (Distribution::Categorical(CHOICES), Experience::new(&steps, &targets));
 
     fn entropy(logits: Variable) -> Variable {
         let logarithms = logits.log_softmax();
@@ -106,8 +104,5 @@ fn main() -> Result<()> {
     compare("clipped_surrogate", CHOICES, fused, |logits| {
         let ratio = (logits.log_softmax().pick(&actions) - &old).exp();
         -(ratio * &targets).min(ratio.clamp(0.8, 1.2) * &targets) - 0.01 * entropy(logits)
-    })?;
-    let fused =
-        |logits: &Array2<f32>| Ok(losses::imitation(Decision::Distribution, &space, logits, &examples)?.gradient);
-    compare("imitation", CHOICES, fused, |logits| -logits.log_softmax().pick(&actions))
+    })
 }

@@ -1,11 +1,10 @@
-use ndarray::{Array2, ArrayView1, aview1, s};
+use ndarray::Array2;
 
-use super::{Loss, ensure_rows};
+use super::{Loss, differentiate, ensure_rows};
 use crate::Result;
-use crate::approximation::row_major;
 use crate::environments::{Action, Space, State};
 use crate::error::ensure;
-use crate::policies::{Decision, Distribution, Score, softmax};
+use crate::policies::{Decision, best_action};
 
 /// The loss of behaviour cloning (Pomerleau 1988), between what a network decides and what was done in each example.
 ///
@@ -20,55 +19,42 @@ pub fn imitation(
 ) -> Result<Loss> {
     ensure_rows(outputs.nrows(), [("examples", examples.len())])?;
     let needed = decision.width(actions, outputs.ncols())?;
-    let (mut loss, share) = (Loss::zeros(outputs.dim()), (examples.len() as f32).recip());
-    let values = decision.action_values(outputs.slice(s![.., ..needed]).to_owned());
-    let (flags, choosing) =
-        (actions.flags(), Distribution::Product { choices: actions.choice_sizes().collect(), axes: 0 });
-    for (index, (row, (state, action))) in row_major(&values).chunks_exact(values.ncols()).zip(examples).enumerate() {
+    for (state, action) in examples {
         actions.check_action(action).and_then(|()| actions.check_legal_actions(state))?;
         ensure!(actions.allows(state, action), "the action {action} was taken where it is not legal");
-        let (legal, mut slopes) = (state.legal_actions.as_deref(), vec![0.0; row.len()]);
-        let mut value = squared_error(decision, &row[flags..], action.axes(), &mut slopes[flags..]);
-        let mut error = value;
-        if flags > 0 {
-            choosing.gradient(row, legal, action, Score { log_probability: -1.0, entropy: 0.0 }, &mut slopes);
-            value -= choosing.score(row, legal, action).log_probability;
-            error = f32::from(choosing.mode(row, legal).choices() != action.choices());
-        }
-        loss.value += share * value;
-        loss.errors.push(error);
-        let slopes = through_action_values(decision, outputs.row(index), row, slopes);
-        loss.gradient.slice_mut(s![index, ..needed]).scaled_add(share, &aview1(&slopes));
     }
-    Ok(loss)
-}
-
-/// The slopes of a row's outputs, given those of the `values` that [`Decision::action_values`] made of them.
-fn through_action_values(decision: Decision, outputs: ArrayView1<f32>, values: &[f32], slopes: Vec<f32>) -> Vec<f32> {
-    match decision {
-        Decision::Returns(support) => {
-            let mut beliefs = outputs.slice(s![..values.len() * support.atoms()]).to_vec();
-            for ((beliefs, value), slope) in beliefs.chunks_mut(support.atoms()).zip(values).zip(slopes) {
-                softmax(beliefs);
-                (0..beliefs.len())
-                    .for_each(|atom| beliefs[atom] = slope * beliefs[atom] * (support.value(atom) - value));
+    let (rows, flags, axes, mut errors) = (examples.len(), actions.flags(), actions.axes(), vec![0.0; examples.len()]);
+    let loss = differentiate(outputs, |outputs| {
+        let values = match (decision, outputs.columns(0..needed)) {
+            (Decision::Returns(support), logits) => {
+                let returns = Array2::from_shape_fn((1, needed), |(_, column)| support.value(column % support.atoms()));
+                (logits.group_softmax(support.atoms()) * &returns).group_sums(support.atoms())
             }
-            beliefs
+            (Decision::Quantiles { count }, quantiles) => quantiles.group_means(count),
+            (Decision::Squashed, centres) => centres.tanh(),
+            (_, values) => values,
+        };
+        let (mut total, mut start) = (values.lift(0.0), 0);
+        for (choice, options) in actions.choice_sizes().enumerate() {
+            let taken = Vec::from_iter(examples.iter().map(|(_, action)| action.choices()[choice]));
+            let legal =
+                |row: usize| examples[row].0.legal_actions.as_deref().map(|flags| &flags[start..start + options]);
+            let logits = values.columns(start..start + options).masked(legal);
+            for (row, logits) in logits.to_array().outer_iter().enumerate() {
+                errors[row] = f32::max(errors[row], f32::from(best_action(logits, None) != taken[row]));
+            }
+            (total, start) = (total - logits.log_softmax().pick(&taken), start + options);
         }
-        Decision::Quantiles { count } => slopes.iter().flat_map(|slope| vec![slope / count as f32; count]).collect(),
-        _ => slopes,
-    }
-}
-
-fn squared_error(decision: Decision, row: &[f32], taken: &[f32], gradient: &mut [f32]) -> f32 {
-    let (share, mut error) = ((taken.len() as f32).recip(), 0.0);
-    for ((&output, taken), gradient) in row.iter().zip(taken).zip(gradient) {
-        let (best, slope) =
-            if decision == Decision::Squashed { (output.tanh(), 1.0 - output.tanh().powi(2)) } else { (output, 1.0) };
-        error += share * (best - taken).powi(2);
-        *gradient = 2.0 * share * (best - taken) * slope;
-    }
-    error
+        if axes > 0 {
+            let taken = Array2::from_shape_fn((rows, axes), |(row, axis)| examples[row].1.axes()[axis]);
+            total = total + (values.columns(flags..flags + axes) - &taken).square().row_means();
+        }
+        if flags == 0 {
+            errors = total.to_array().into_iter().collect();
+        }
+        total
+    })?;
+    Ok(loss.with_errors(errors))
 }
 
 #[cfg(test)]
