@@ -30,7 +30,7 @@ pub(crate) fn check_overwrite(path: &Path, kind: Option<Scope>) -> Result<()> {
     let name = path.display();
     ensure!(!path.is_dir(), "{name} is a folder; give the name of a file");
     ensure!(!is_record_of_a_run(path), "{name} is part of a run's record; choose another name");
-    if let Some(found) = Snapshot::load(path).ok().map(|snapshot| snapshot.scope()) {
+    if let Some(found) = Snapshot::load(path).ok().map(|snapshot| snapshot.scope) {
         ensure!(Some(found) == kind, "{name} holds a {found}, which would be lost; choose another name");
     }
     unfinished_file(path).map(drop).map_err(|cause| Error::io("write", path, cause))

@@ -5,7 +5,7 @@ use crate::Result;
 /// The bytes that some state takes as a run goes on.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Footprint {
-    pub(super) fixed: u64,
+    pub(crate) fixed: u64,
     /// The parts that a checkpoint holds, such as a replay buffer.
     pub(super) growing: Vec<Growth>,
     /// The parts of rollouts, whose size in memory is not their size in a checkpoint.
@@ -36,10 +36,6 @@ impl Footprint {
     pub fn of(source: &mut impl Checkpoint) -> Result<Self> {
         let mut archive = Archive::walk(Snapshot::empty(Scope::Checkpoint), Mode::Measuring(Self::default()), source)?;
         Ok(archive.footprint().map(std::mem::take).unwrap_or_default())
-    }
-
-    pub fn fixed(&self) -> u64 {
-        self.fixed
     }
 
     /// The bytes of all the growing state but rollouts, after so many steps.

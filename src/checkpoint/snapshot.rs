@@ -31,7 +31,7 @@ pub(crate) enum Scope {
 /// The state of a [`Checkpoint`] at one moment.
 #[derive(Clone, Debug)]
 pub struct Snapshot {
-    pub(super) scope: Scope,
+    pub(crate) scope: Scope,
     /// Values are kept as text, since `serde_json::Value` cannot hold a generator's 128-bit state.
     pub(super) values: BTreeMap<String, Box<RawValue>>,
     pub(super) arrays: BTreeMap<String, Array>,
@@ -61,10 +61,6 @@ impl Snapshot {
     /// Puts the state into `target`, which must have been built with the same settings as the source.
     pub fn restore(self, target: &mut (impl Checkpoint + ?Sized)) -> Result<()> {
         Archive::walk(self, Mode::Loading(Default::default(), Default::default()), target)?.ensure_all_loaded()
-    }
-
-    pub(crate) fn scope(&self) -> Scope {
-        self.scope
     }
 
     /// Refuses a file of another kind.

@@ -107,7 +107,7 @@ impl Rollout {
         let mut last_end = 0;
         while steps < budget && (returns.len() as u64) < episodes && (writer.is_some() || !reader_has_gone()) {
             signals.check()?;
-            if budget == u64::MAX && steps - last_end == environment.longest_episode() {
+            if budget == u64::MAX && steps - last_end == environment.longest_episode {
                 warn(format!("it stops at episode {}, which {}", returns.len() + 1, environment.describe_cut()));
                 break;
             }

@@ -21,12 +21,12 @@ pub struct EnvironmentFactory {
     pub(super) task: Task,
     pub(super) frames_per_step: u64,
     threaded: bool,
-    longest_episode: u64,
+    pub(crate) longest_episode: u64,
     /// Whether its name and its options make it again.
-    is_named: bool,
-    is_stand_in: bool,
+    pub(crate) is_named: bool,
+    pub(crate) is_stand_in: bool,
     /// A hash of the source of a task that runs in Python.
-    pub(super) source_digest: Option<String>,
+    pub(crate) source_digest: Option<String>,
     make: Arc<Make<Box<dyn Environment>>>,
     /// Makes many of the same environments at once, where that is better than calling `make` for each.
     pub(super) batch: Option<BatchFactory>,
@@ -181,10 +181,6 @@ impl EnvironmentFactory {
         Self { longest_episode: longest_episode.max(1), ..self }
     }
 
-    pub(crate) fn longest_episode(&self) -> u64 {
-        self.longest_episode
-    }
-
     /// Completes "the episode …".
     pub(crate) fn describe_cut(&self) -> String {
         let how = by_interface(
@@ -221,21 +217,9 @@ impl EnvironmentFactory {
         Self { is_named: true, ..self }
     }
 
-    pub(crate) fn is_named(&self) -> bool {
-        self.is_named
-    }
-
     /// Whether all of its code is this crate's, so that its name and its options say what it does.
     pub(crate) fn is_built_in(&self) -> bool {
         self.is_named && !["gymnasium:", "pettingzoo:"].iter().any(|library| self.name().starts_with(library))
-    }
-
-    pub(crate) fn is_stand_in(&self) -> bool {
-        self.is_stand_in
-    }
-
-    pub(crate) fn source_digest(&self) -> Option<&str> {
-        self.source_digest.as_deref()
     }
 
     pub(crate) fn with_options(mut self, options: toml::Table) -> Self {
@@ -337,9 +321,9 @@ mod tests {
     #[test]
     fn a_hash_of_the_source_outlasts_renaming_wrapping_and_flattening() {
         let mut plain = crate::environments::named("CartPole-v1").unwrap();
-        assert_eq!(plain.source_digest(), None);
+        assert_eq!(plain.source_digest.as_deref(), None);
         plain.source_digest = Some("1a".to_owned());
         let changed = plain.renamed("Pole").wrap(Ok).unwrap().flattened().unwrap();
-        assert_eq!(changed.source_digest(), Some("1a"));
+        assert_eq!(changed.source_digest.as_deref(), Some("1a"));
     }
 }

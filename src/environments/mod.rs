@@ -61,7 +61,7 @@ pub use image::Image;
 pub use info::Info;
 pub(crate) use info::SUCCESS;
 pub use observation::Observation;
-pub(crate) use observation::{ElementType, Room};
+pub(crate) use observation::{ElementType, ObservationBuffer};
 pub use observation_view::ObservationView;
 pub use observations::Observations;
 #[cfg(feature = "cli")]

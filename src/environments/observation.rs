@@ -168,15 +168,15 @@ impl PartialEq for Observation {
 
 /// An observation that is written over again and again. A clone has a buffer of its own, so that writing never allocates.
 #[derive(Debug, derive_more::Deref, derive_more::DerefMut)]
-pub(crate) struct Room(Observation);
+pub(crate) struct ObservationBuffer(Observation);
 
-impl Room {
+impl ObservationBuffer {
     pub fn of(space: &super::Space) -> Self {
         Self(Observation::zeros(space.element(), space.shape()))
     }
 }
 
-impl Clone for Room {
+impl Clone for ObservationBuffer {
     fn clone(&self) -> Self {
         let mut copy = self.0.clone();
         copy.raw_mut();

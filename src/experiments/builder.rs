@@ -85,9 +85,9 @@ impl ExperimentBuilder {
         let dataset = preset.body.borrow().dataset().and_then(|dataset| std::path::absolute(&dataset.path).ok());
         let stored = RunOptions {
             writers: vec![Writer::TensorBoard, Writer::Csv],
-            is_named_environment: environment.is_named(),
+            is_named_environment: environment.is_named,
             dataset: dataset.map(|path| path.to_string_lossy().into_owned()),
-            is_on_dataset_alone: environment.is_stand_in(),
+            is_on_dataset_alone: environment.is_stand_in,
             ..RunOptions::default()
         };
         let directory = RunDirectory::Under("runs".into());

@@ -90,7 +90,7 @@ impl RunRequest<'_> {
     fn may_take(&self, run: &EarlierRun) -> bool {
         let Options { is_resumed, is_fresh, ref fingerprint, .. } = *self.options;
         let stored = run.status.as_ref().map(|status| &status.fingerprint);
-        let is_same_code = (self.environment.is_built_in() || self.environment.is_stand_in())
+        let is_same_code = (self.environment.is_built_in() || self.environment.is_stand_in)
             && stored.unwrap_or(&Fingerprint::default()).code == fingerprint.code;
         let is_complete = || !run.status.as_ref().is_some_and(|status| status.finished && self.wants_more_than(status));
         let behaviours = stored.and_then(|stored| stored.behaviour.as_ref()).zip(fingerprint.behaviour.as_ref());

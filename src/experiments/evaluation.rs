@@ -175,7 +175,7 @@ pub(super) fn evaluate_until(
         let mut runner = EpisodeRunner::new(agent, environment, index)?;
         let play = |number| {
             runner.begin(seed, number)?;
-            while !runner.is_over() && runner.steps() < environment.longest_episode() && is_wanted(&number) {
+            while !runner.is_over() && runner.steps() < environment.longest_episode && is_wanted(&number) {
                 signals.map_or(Ok(()), Listener::check)?;
                 runner.step()?;
             }

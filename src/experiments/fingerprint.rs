@@ -28,10 +28,11 @@ pub(crate) struct Fingerprint {
 
 pub(crate) fn code_hash(preset: &Preset, environment: &EnvironmentFactory) -> Result<Option<String>> {
     // Within Python, the program is the interpreter.
-    let has_own_environment = !environment.is_named() && !environment.is_stand_in() && host().is_none();
+    let has_own_environment = !environment.is_named && !environment.is_stand_in && host().is_none();
     let program = (has_own_environment || preset.has_own_code()).then(|| PROGRAM_HASH.as_str());
     let weights = if preset.was_borrowed_mutably { Some(preset.weights_checksum()?) } else { None };
-    let hashes = Vec::from_iter([environment.source_digest(), program, weights.as_deref()].into_iter().flatten());
+    let hashes =
+        Vec::from_iter([environment.source_digest.as_deref(), program, weights.as_deref()].into_iter().flatten());
     Ok((!hashes.is_empty()).then(|| hashes.join(" ")))
 }
 

@@ -59,7 +59,7 @@ impl Needs {
         let memory = [
             PROGRAM_BYTES,
             // Gradients, and the copy of the weights that is tested or saved, are not in a checkpoint.
-            footprint.fixed() * 3 / 2,
+            footprint.fixed * 3 / 2,
             replay,
             slack.min(envs * ENV_SLACK_BYTES),
             rollouts,
@@ -68,7 +68,7 @@ impl Needs {
             pool.memory,
         ];
         let sum = |parts: &[u64]| parts.iter().copied().fold(0, u64::saturating_add);
-        Self { memory: sum(&memory), disk: sum(&[footprint.fixed(), replay, rollouts_on_disk, pool.disk]) }
+        Self { memory: sum(&memory), disk: sum(&[footprint.fixed, replay, rollouts_on_disk, pool.disk]) }
     }
 
     /// What the opponent pool takes in so many games.
@@ -83,8 +83,8 @@ impl Needs {
         let episodes = seats * (footprint.episode + SEAT_BYTES);
         let batch = ACTING_FACTOR * footprint.activations * seats.min(MEMBER_BATCH as u64);
         Self {
-            memory: members.saturating_mul(footprint.fixed() + batch + 2 * episodes),
-            disk: members.saturating_mul(footprint.fixed() / 3 + episodes),
+            memory: members.saturating_mul(footprint.fixed + batch + 2 * episodes),
+            disk: members.saturating_mul(footprint.fixed / 3 + episodes),
         }
     }
 

@@ -2,7 +2,7 @@
 
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicI32, AtomicU32};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use crate::host::{Host, host};
 use crate::{Error, ErrorKind, Ranks, Result};
@@ -16,7 +16,7 @@ static PENDING: AtomicI32 = AtomicI32::new(0);
 /// For each listener that is on, the seconds for which it may go on [waiting](Listener::waiting), or 0 if it is not.
 fn listeners() -> MutexGuard<'static, Vec<Arc<AtomicU32>>> {
     static LISTENERS: Mutex<Vec<Arc<AtomicU32>>> = Mutex::new(Vec::new());
-    LISTENERS.lock().unwrap_or_else(PoisonError::into_inner)
+    crate::threads::lock(&LISTENERS)
 }
 
 /// While a listener that is on lives, those signals do not end the process. Otherwise they do as they always do.

@@ -85,7 +85,7 @@ impl EvalEnvironment {
             own.name() != training.name() || training.options().get(key) != Some(value)
         };
         let options = own.options().iter().filter(differs).map(|(key, value)| format!("{key}={value}"));
-        Self { name: own.name().to_owned(), options: options.collect(), is_named: own.is_named() }
+        Self { name: own.name().to_owned(), options: options.collect(), is_named: own.is_named }
     }
 }
 

@@ -18,27 +18,18 @@ const IR_VERSION: i64 = 8;
 
 /// The type of a tensor's numbers, with ONNX's code and NumPy's name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::EnumString)]
+#[strum(serialize_all = "lowercase")]
 pub(crate) enum DataType {
-    #[strum(serialize = "float32")]
-    F32 = 1,
-    #[strum(serialize = "uint8")]
-    U8 = 2,
-    #[strum(serialize = "int8")]
-    I8 = 3,
-    #[strum(serialize = "uint16")]
-    U16 = 4,
-    #[strum(serialize = "int16")]
-    I16 = 5,
-    #[strum(serialize = "int32")]
-    I32 = 6,
-    #[strum(serialize = "int64")]
-    I64 = 7,
-    #[strum(serialize = "bool")]
+    Float32 = 1,
+    Uint8 = 2,
+    Int8 = 3,
+    Uint16 = 4,
+    Int16 = 5,
+    Int32 = 6,
+    Int64 = 7,
     Bool = 9,
-    #[strum(serialize = "uint32")]
-    U32 = 12,
-    #[strum(serialize = "uint64")]
-    U64 = 13,
+    Uint32 = 12,
+    Uint64 = 13,
 }
 
 #[derive(Default)]
@@ -121,7 +112,7 @@ impl Tensor<'_> {
 
     /// A constant of the same graph.
     pub fn floats(&self, shape: &[usize], values: &[f32]) -> Self {
-        self.constant(DataType::F32, shape, values.iter().flat_map(|value| value.to_le_bytes()).collect())
+        self.constant(DataType::Float32, shape, values.iter().flat_map(|value| value.to_le_bytes()).collect())
     }
 
     pub fn integers(&self, values: &[usize]) -> Self {
@@ -129,7 +120,7 @@ impl Tensor<'_> {
     }
 
     pub fn signed_integers(&self, values: &[i64]) -> Self {
-        self.constant(DataType::I64, &[values.len()], values.iter().flat_map(|value| value.to_le_bytes()).collect())
+        self.constant(DataType::Int64, &[values.len()], values.iter().flat_map(|value| value.to_le_bytes()).collect())
     }
 
     pub fn flags(&self, values: &[bool]) -> Self {

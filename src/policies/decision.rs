@@ -134,9 +134,8 @@ impl Decision {
             Self::Squashed => Some(ActionOperation::Tanh { axes: size }),
             Self::Values | Self::Distribution | Self::Action => None,
         };
-        let choices = space.choice_sizes().enumerate().scan(0, |end, (choice, options)| {
-            Some(ActionOperation::ArgMax { choice, columns: std::mem::replace(end, *end + options)..*end })
-        });
+        let choices =
+            space.flag_ranges().enumerate().map(|(choice, columns)| ActionOperation::ArgMax { choice, columns });
         let axes = (flags < size).then_some(ActionOperation::Axes { columns: flags..size });
         reduction.into_iter().chain(choices).chain(axes)
     }

@@ -9,7 +9,7 @@ use crate::{Ranks, Result};
 #[derive(Clone, Debug)]
 pub(crate) struct Rewards {
     settings: Preprocessing,
-    discount_factor: f64,
+    pub(crate) discount_factor: f64,
     normalizer: Option<RunningNormalizer>,
     /// The discounted sum of each environment's rewards so far.
     returns: Vec<f64>,
@@ -21,10 +21,6 @@ impl Rewards {
         ensure_within("reward_clip", settings.reward_clip, 1e-9..=f64::INFINITY)?;
         let normalizer = settings.normalize_rewards.then(|| RunningNormalizer::new(1));
         Ok(Self { settings: settings.clone(), discount_factor, normalizer, returns: Vec::new() })
-    }
-
-    pub fn discount_factor(&self) -> f64 {
-        self.discount_factor
     }
 
     /// What a reward is multiplied by, at present, before it is clipped.

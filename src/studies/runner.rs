@@ -2,7 +2,7 @@ use std::collections::{BTreeMap, HashSet};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, PoisonError, mpsc};
+use std::sync::{Arc, Mutex, mpsc};
 use std::time::Duration;
 
 use super::Outcomes;
@@ -104,7 +104,7 @@ impl Runner {
 
     pub(super) fn eval_environment(&self, training: &EnvironmentFactory) -> Result<Option<EnvironmentFactory>> {
         let Some(make) = &self.eval_env else { return Ok(None) };
-        let mut made = self.eval_environments.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut made = crate::threads::lock(&self.eval_environments);
         let key = format!("{} {}", training.name(), training.options());
         if !made.contains_key(&key) {
             made.insert(key.clone(), make(training)?);

@@ -96,7 +96,7 @@ impl Sweep {
         for (index, environment) in self.environments.iter().enumerate() {
             let mut namesakes = self.environments[..index].iter().filter(|other| other.name() == environment.name());
             ensure!(
-                environment.is_named() || namesakes.all(|other| other.options() != environment.options()),
+                environment.is_named || namesakes.all(|other| other.options() != environment.options()),
                 "two environments of this sweep are called {}, so their runs could not be told apart; give each its own name, \
                  with `EnvironmentFactory::renamed`",
                 environment.name()

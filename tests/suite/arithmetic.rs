@@ -209,6 +209,21 @@ fn a_layer_of_arithmetic_has_its_worked_values_and_says_why_it_does_not_fit() {
 }
 
 #[test]
+fn a_nan_on_either_side_of_min_or_max_is_caught() {
+    for device in devices() {
+        for formula in ["min(x, ln(x))", "max(x, ln(x))", "min(ln(x), x)", "max(ln(x), x)"] {
+            let layers = network(1, &[&format!("arithmetic({formula})"), "dense(1)"]);
+            let error = Approximation::builder(layers)
+                .device(device)
+                .build()
+                .unwrap()
+                .predict(&Observations::from(&array![[-1.0]]));
+            assert_eq!(error.unwrap_err().kind(), autodidact::ErrorKind::NonFinite, "{formula}");
+        }
+    }
+}
+
+#[test]
 fn an_actor_refuses_an_encoder_that_does_not_fit_or_whose_head_could_be_meant() {
     let build = |network| Approximation::builder(network).build().unwrap();
     let with_encoder = |encoder| {
@@ -222,23 +237,24 @@ fn an_actor_refuses_an_encoder_that_does_not_fit_or_whose_head_could_be_meant() 
     );
 }
 
-/// Acts by a network that takes latent states, and forgets the encoder.
+/// Acts by a network on vectors as long as its `atoms`, whose second head has no parameters.
 #[derive(Clone, serde::Serialize, serde::Deserialize)]
-struct Forgetful(DqnHyperparameters);
+struct OnVectors(DqnHyperparameters);
 
-struct WithoutEncoder(Approximation);
+struct Untrained(Approximation);
 
-impl Algorithm for Forgetful {
+impl Algorithm for OnVectors {
     fn common(&self) -> &CommonHyperparameters {
         &self.0
     }
 
     fn agent(self, _: &Setup) -> Result<Box<dyn Agent>> {
-        Ok(Box::new(WithoutEncoder(Approximation::builder(network(16, &["dense(2)"])).build()?)))
+        let heads = network(self.0.atoms, &[]).head([Layer::dense(2)]).head([Layer::tanh()]).head([Layer::dense(1)]);
+        Ok(Box::new(Untrained(Approximation::builder(heads).build()?)))
     }
 }
 
-impl Agent for WithoutEncoder {
+impl Agent for Untrained {
     fn act(&mut self, states: &States) -> Result<Actions> {
         Ok(vec![0.into(); states.len()])
     }
@@ -256,17 +272,19 @@ impl Agent for WithoutEncoder {
     }
 }
 
-impl Checkpoint for WithoutEncoder {
+impl Checkpoint for Untrained {
     fn checkpoint(&mut self, archive: &mut Archive) -> Result<()> {
         archive.child("critic", &mut self.0)
     }
 }
 
 #[test]
-fn a_network_that_does_not_take_the_observations_is_not_exported() {
-    let builder = classic_control::dqn().with_algorithm("forgetful", Forgetful);
-    let preset = builder.env(&environments::named("CartPole-v1").unwrap()).build().unwrap();
-    let error = preset.policy().unwrap_err().to_string();
+fn only_a_network_that_takes_the_observations_is_exported() {
+    let builder =
+        classic_control::dqn().with_algorithm("own", OnVectors).env(&environments::named("CartPole-v1").unwrap());
+    let policy = |inputs| builder.clone().set(inputs).build().unwrap().policy();
+    assert!(policy("atoms=4").is_ok());
+    let error = policy("atoms=16").unwrap_err().to_string();
     assert!(error.contains("takes f32 (16), and the observations are f32 (4)"), "{error}");
 }
 

@@ -58,7 +58,7 @@ fn an_embedding_has_a_table_for_each_value_or_channel() {
     assert_gives(&Space::vector(2), &["embedding(3, 1)"], &tables, &[-4.0, 0.0].into(), &[1.0, 10.0]);
     let cells = Observation::from_bytes(&[2, 1, 2], vec![0, 255, 1, 0]).unwrap();
     assert_gives(&Space::bytes(&[2, 1, 2]), &["embedding(3, 1)"], &tables, &cells, &[21.0, 13.0]);
-    for mut f in on_each_device(&Space::vector(2), &["embedding(3, 1)"]) {
+    for mut f in on_each_device(&Space::vector(2), &["embedding(3, 1)", "tanh", "dense(2)"]) {
         let outputs = f.forward(&Observations::from(&array![[1.0, 2.0]])).unwrap();
         assert_eq!(f.input_gradient(&outputs).unwrap(), array![[0.0, 0.0]]);
     }

@@ -74,8 +74,9 @@ impl Operator {
             Self::Sub => (x - y, [1.0, -1.0]),
             Self::Mul => (x * y, [y, x]),
             Self::Div => (x / y, [y.recip(), -x / (y * y)]),
-            Self::Min if y < x => (y, [0.0, 1.0]),
-            Self::Max if y > x => (y, [0.0, 1.0]),
+            // A NaN is let through to where it is caught.
+            Self::Min if y < x || y.is_nan() => (y, [0.0, 1.0]),
+            Self::Max if y > x || y.is_nan() => (y, [0.0, 1.0]),
             Self::Min | Self::Max => (x, [1.0, 0.0]),
         }
     }

@@ -2,7 +2,7 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
-use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
+use std::sync::{LazyLock, Mutex, MutexGuard};
 
 use tch::{Kind, Tensor};
 
@@ -121,7 +121,7 @@ pub fn without_panic<T>(what: &str, call: impl FnOnce() -> T) -> Result<T> {
 /// MPS has one command stream for the whole process, and two threads that use it at once crash it.
 pub fn lock_mps() -> MutexGuard<'static, ()> {
     static MPS: Mutex<()> = Mutex::new(());
-    MPS.lock().unwrap_or_else(PoisonError::into_inner)
+    crate::threads::lock(&MPS)
 }
 
 pub fn dimensions(shape: &[usize]) -> Vec<i64> {

@@ -4,7 +4,7 @@
 
 use std::ffi::c_void;
 use std::ptr::NonNull;
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 use crate::{Error, ErrorKind, Result};
 
@@ -38,7 +38,7 @@ impl Drop for SeededGenerator {
 /// Whatever `call` draws on the CPU or on `device` follows from `seed`, and moves no stream of the user's.
 pub fn with_own_stream<T>(device: tch::Device, seed: u64, call: impl FnOnce() -> Result<T>) -> Result<T> {
     static GENERATORS: Mutex<()> = Mutex::new(());
-    let _turn = GENERATORS.lock().unwrap_or_else(PoisonError::into_inner);
+    let _turn = crate::threads::lock(&GENERATORS);
     let _cpu = SeededGenerator::new(tch::Device::Cpu, seed)?;
     let _gpu = if device == tch::Device::Cpu { None } else { Some(SeededGenerator::new(device, seed)?) };
     call()

@@ -74,7 +74,7 @@ mod tests {
     fn measuring_makes_no_weights_and_counts_all_that_a_checkpoint_holds() {
         let mut f = untouched(0);
         // 54 parameters, as weights, target and two moments; 7 values of noise, twice; and the gradient's norm.
-        assert_eq!(Footprint::of(&mut f).unwrap().fixed(), 4 * (4 * 54 + 2 * 7 + 1));
+        assert_eq!(Footprint::of(&mut f).unwrap().fixed, 4 * (4 * 54 + 2 * 7 + 1));
         assert!(f.state.get_mut().pending.is_some());
     }
 

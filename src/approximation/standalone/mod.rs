@@ -39,16 +39,17 @@ impl Standalone {
     /// The trunk of `encoder`, then as much of `network` as gives its first `outputs`, without any noise.
     pub fn of(encoder: Option<&Approximation>, network: &Approximation, outputs: usize) -> Result<Self> {
         if let Some((name, _)) = network.network.inputs.first() {
-            return Err(Error::invalid(format!(
-                "a network that takes {name} cannot choose actions from an observation alone"
-            )));
+            return Err(Error::invalid(format!("a network that takes {name} cannot act on an observation alone")));
         }
         let (mut trunk, mut parameters) = (Vec::new(), Floats::new());
         let heads = heads_for(&network.plan, outputs);
         for (part, heads) in encoder.map(|encoder| (encoder, 0)).into_iter().chain([(network, heads)]) {
-            let (all, first_dropped) = (part.parameters()?, format!("head{heads}."));
-            let kept = part.plan.parameters.iter().take_while(|array| !array.name.starts_with(&first_dropped));
-            let kept = kept.filter(|array| !array.name.contains(".sigma."));
+            let (all, dropped) = (
+                part.parameters()?,
+                Vec::from_iter((heads..part.network.heads.len()).map(|head| format!("head{head}."))),
+            );
+            let is_kept = |name: &str| !name.contains(".sigma.") && !dropped.iter().any(|head| name.starts_with(head));
+            let kept = part.plan.parameters.iter().filter(|array| is_kept(&array.name));
             kept.for_each(|array| parameters.extend_from_slice(&all[array.range.clone()]));
             trunk.extend_from_slice(&part.network.trunk);
         }

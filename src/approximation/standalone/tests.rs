@@ -121,13 +121,15 @@ fn onnxruntime_gives_what_a_batch_gives() {
         let space = &network.plan.observation_space;
         let split = |seen| Vec::from_iter((0..space.parts().len()).map(|index| space.part_at(index, seen)));
         let steps = Vec::from_iter(episode.iter().map(|seen| if is_split { split(seen) } else { vec![seen.clone()] }));
-        let port =
-            |(index, part): (usize, &Observation)| graph.input(&format!("part{index}"), DataType::F32, part.shape());
+        let port = |(index, part): (usize, &Observation)| {
+            graph.input(&format!("part{index}"), DataType::Float32, part.shape())
+        };
         let parts = Vec::from_iter(steps[0].iter().enumerate().map(port));
-        let (outputs, next) =
-            network.to_onnx(&parts, (size > 0).then(|| graph.input("hidden_state", DataType::F32, &[size]))).unwrap();
-        outputs.output("outputs", DataType::F32, &[network.outputs()]);
-        next.inspect(|next| next.output("next_hidden_state", DataType::F32, &[size]));
+        let (outputs, next) = network
+            .to_onnx(&parts, (size > 0).then(|| graph.input("hidden_state", DataType::Float32, &[size])))
+            .unwrap();
+        outputs.output("outputs", DataType::Float32, &[network.outputs()]);
+        next.inspect(|next| next.output("next_hidden_state", DataType::Float32, &[size]));
         std::fs::write(&path, graph.finish(name).unwrap()).unwrap();
         json!([path, Vec::from_iter(steps.iter().map(|parts| Vec::from_iter(parts.iter().map(Observation::to_vec))))])
     });

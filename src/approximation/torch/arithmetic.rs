@@ -22,8 +22,8 @@ fn primitive(primitive: &Primitive, [x, y]: [&Tensor; 2], [width, columns]: [usi
         Primitive::Combine(Operator::Sub) => x.f_sub(y),
         Primitive::Combine(Operator::Mul) => x.f_mul(y),
         Primitive::Combine(Operator::Div) => x.f_div(y),
-        Primitive::Combine(Operator::Min) => y.f_where_self(&y.f_lt_tensor(x)?, x),
-        Primitive::Combine(Operator::Max) => y.f_where_self(&y.f_gt_tensor(x)?, x),
+        Primitive::Combine(Operator::Min) => y.f_where_self(&y.f_lt_tensor(x)?.f_logical_or(&y.f_isnan()?)?, x),
+        Primitive::Combine(Operator::Max) => y.f_where_self(&y.f_gt_tensor(x)?.f_logical_or(&y.f_isnan()?)?, x),
         Primitive::Select(selection) => {
             let sources = Vec::from_iter((0..columns).map(|column| selection.source(column, width) as i64));
             x.f_index_select(1, &upload(&sources, &[columns], x.device())?)

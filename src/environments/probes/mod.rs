@@ -16,7 +16,7 @@ mod lottery;
 
 pub use challenge::Challenge;
 pub use lottery::Lottery;
-use strum::IntoEnumIterator;
+use strum::VariantArray;
 
 use super::wrappers::TimeLimit;
 use super::{Action, Environment, EnvironmentFactory, Observation, Space, State};
@@ -33,7 +33,7 @@ const OBSERVATIONS: usize = 2;
 const TARGETS: [f32; 2] = [-0.5, 0.5];
 
 /// What a probe asks of an agent.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::EnumIter)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::VariantArray)]
 #[non_exhaustive]
 pub enum Kind {
     /// One step, which pays 1. It tries the value loss and the optimiser.
@@ -88,12 +88,12 @@ impl Probe {
 
     /// Every probe with discrete actions, the simplest first.
     pub fn all_discrete() -> impl Iterator<Item = Self> {
-        Kind::iter().map(Self::discrete)
+        Kind::VARIANTS.iter().copied().map(Self::discrete)
     }
 
     /// Every probe with a continuous action, the simplest first.
     pub fn all_continuous() -> impl Iterator<Item = Self> {
-        Kind::iter().filter_map(Self::continuous)
+        Kind::VARIANTS.iter().copied().filter_map(Self::continuous)
     }
 
     /// What it asks of an agent.

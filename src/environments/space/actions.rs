@@ -34,7 +34,7 @@ impl Space {
 
     /// Where each choice's flags lie in a mask of legal actions.
     #[inline]
-    pub(crate) fn flag_ranges(&self) -> impl Iterator<Item = Range<usize>> {
+    pub(crate) fn flag_ranges(&self) -> impl Iterator<Item = Range<usize>> + Clone {
         self.choice_sizes().scan(0, |end, size| Some(std::mem::replace(end, *end + size)..*end))
     }
 

@@ -63,7 +63,7 @@ impl MultiAgentRunner {
         let mut runner = Self {
             games: GameBatch::new(environment, count, seed, threads)?,
             game: game.clone(),
-            longest_game: environment.longest_episode(),
+            longest_game: environment.longest_episode,
             states: vec![Vec::new(); agents],
             pool: if has_pool { Some(OpponentPool::new(settings, environment, agent, seed)?) } else { None },
             best: if game.is_duel() { Some(BestAgent { agent: contestant(agent)?, is_chosen: false }) } else { None },

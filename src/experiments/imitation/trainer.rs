@@ -54,7 +54,7 @@ impl CloningTrainer<'_> {
             examples.push(((state, action), step.next.reward));
         }
         for (_, reward) in examples.iter_mut().rev() {
-            *reward += self.rewards.discount_factor() as f32 * future;
+            *reward += self.rewards.discount_factor as f32 * future;
             future = *reward;
         }
         Ok(examples)

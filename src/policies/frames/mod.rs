@@ -9,7 +9,7 @@ pub(crate) use seat::Seats;
 
 use super::Preprocessing;
 use crate::checkpoint::{Archive, Checkpoint};
-use crate::environments::{ElementType, Observation, Room, SEAT_PART, Space, State};
+use crate::environments::{ElementType, Observation, ObservationBuffer, SEAT_PART, Space, State};
 use crate::error::{ensure, ensure_within};
 use crate::{Ranks, Result};
 
@@ -34,7 +34,7 @@ pub(crate) struct Frames {
     /// One pipeline for the whole observation, or one for each part if some part is an image or has bytes.
     pub(super) pipelines: Vec<Pipeline>,
     /// Each such part's input and output. They are copied out because floats beside bytes may not be aligned.
-    part_buffers: Vec<[Room; 2]>,
+    part_buffers: Vec<[ObservationBuffer; 2]>,
     seat_code: Option<SeatCode>,
     histories: Vec<History>,
     changes_nothing: bool,
@@ -46,9 +46,9 @@ struct History {
     /// The states seen in this episode. While it is 0 the other fields are stale.
     visits: u64,
     /// Each pipeline's last frame, if differences are taken.
-    previous_frames: Vec<Room>,
+    previous_frames: Vec<ObservationBuffer>,
     /// The last output, if frames are stacked.
-    stack: Option<Room>,
+    stack: Option<ObservationBuffer>,
 }
 
 impl Frames {
@@ -78,8 +78,10 @@ impl Frames {
             Space::stacked(parts.map(|(name, frame)| (name.to_owned(), stacked(&frame))), settings.frame_stack)
         };
         output.validate_for_observations()?;
-        let buffers =
-            pipelines.iter().filter(|_| is_split).map(|pipeline| [&pipeline.input, &pipeline.output].map(Room::of));
+        let buffers = pipelines
+            .iter()
+            .filter(|_| is_split)
+            .map(|pipeline| [&pipeline.input, &pipeline.output].map(ObservationBuffer::of));
         let only_copies = pipelines.iter().all(|pipeline| matches!(pipeline.operations[..], [FrameOperation::Copy]));
         Ok(Self {
             changes_nothing: only_copies && settings.frame_stack == 1 && seat_code.is_none(),
@@ -160,7 +162,7 @@ impl Frames {
     }
 
     /// Processes the bytes of a checked observation for a `Policy`'s one episode. It allocates nothing.
-    pub(super) fn process_into(&mut self, input: &[u8], first: bool, output: &mut Room) {
+    pub(super) fn process_into(&mut self, input: &[u8], first: bool, output: &mut ObservationBuffer) {
         self.write(0, self.own_seat(), input, first, Visit::Testing, output.raw_mut());
         if let Some(stack) = &mut self.histories[0].stack {
             stack.raw_mut().copy_from_slice(output.raw());
@@ -197,8 +199,8 @@ impl Frames {
     pub(super) fn reserve_histories(&mut self, environments: usize) {
         while self.histories.len() < environments {
             let differenced = self.pipelines.iter().filter(|_| self.settings.frame_difference);
-            let previous_frames = differenced.map(|pipeline| Room::of(&pipeline.resized)).collect();
-            let stack = (self.settings.frame_stack > 1).then(|| Room::of(&self.output));
+            let previous_frames = differenced.map(|pipeline| ObservationBuffer::of(&pipeline.resized)).collect();
+            let stack = (self.settings.frame_stack > 1).then(|| ObservationBuffer::of(&self.output));
             self.histories.push(History { visits: 0, previous_frames, stack });
         }
     }

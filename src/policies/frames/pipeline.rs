@@ -5,7 +5,7 @@ use bytemuck::{cast_slice, cast_slice_mut};
 
 use super::Visit;
 use crate::Result;
-use crate::environments::{AreaResize, ElementType, Room, Space};
+use crate::environments::{AreaResize, ElementType, ObservationBuffer, Space};
 use crate::error::ensure;
 use crate::policies::{Preprocessing, RunningNormalizer};
 
@@ -17,7 +17,7 @@ pub(crate) const LUMA: [f32; 3] = [0.299, 0.587, 0.114];
 #[derive(Clone, Debug)]
 pub(crate) enum FrameOperation {
     /// Converts RGB to grey, in its own buffer, which then stands for the input.
-    Grey(Room),
+    Grey(ObservationBuffer),
     Resize(AreaResize),
     Copy,
     /// Subtracts `low` from each value, and multiplies by `factor`.
@@ -49,7 +49,7 @@ impl Pipeline {
         let is_floats = element == ElementType::F32;
         if settings.grey && shape[0] == LUMA.len() {
             shape[0] = 1;
-            operations.push(FrameOperation::Grey(Room::of(&Space::of(element, &shape))));
+            operations.push(FrameOperation::Grey(ObservationBuffer::of(&Space::of(element, &shape))));
         }
         operations.push(match &mut shape[..] {
             [_, height, width] if settings.image_size((*height, *width)) != (*height, *width) => {
@@ -88,7 +88,14 @@ impl Pipeline {
     }
 
     /// Writes `frame`. `previous` is the last frame, where differences are taken, and `steps` counts the episode's earlier states.
-    pub fn run(&mut self, input: &[u8], frame: &mut [u8], mut previous: Option<&mut Room>, steps: u64, visit: Visit) {
+    pub fn run(
+        &mut self,
+        input: &[u8],
+        frame: &mut [u8],
+        mut previous: Option<&mut ObservationBuffer>,
+        steps: u64,
+        visit: Visit,
+    ) {
         let (element, size, mut source) = (self.input.element(), self.resized.bytes_each(), input);
         for operation in &mut self.operations {
             let (image, time) = frame.split_at_mut(size);

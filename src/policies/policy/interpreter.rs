@@ -3,7 +3,7 @@
 use super::graph::Graph;
 use crate::Result;
 use crate::approximation::Buffers;
-use crate::environments::{Action, ObservationView, Room};
+use crate::environments::{Action, ObservationBuffer, ObservationView};
 use crate::error::ensure_kind;
 use crate::policies::decision::blank_action;
 use crate::policies::{Frames, action_operation};
@@ -16,7 +16,7 @@ pub(super) struct Interpreter {
     pub hidden_state: Vec<f32>,
     /// It replaces `hidden_state` only once a step has succeeded.
     next_hidden_state: Vec<f32>,
-    preprocessed: Room,
+    preprocessed: ObservationBuffer,
     network: Buffers,
     /// The last action, as an `Environment` takes it.
     pub action: Action,
@@ -30,7 +30,7 @@ impl Interpreter {
             starts_episode: true,
             next_hidden_state: hidden_state.clone(),
             hidden_state,
-            preprocessed: Room::of(graph.frames.output()),
+            preprocessed: ObservationBuffer::of(graph.frames.output()),
             network: Buffers::default(),
             action: blank_action(&graph.task.action_space),
         };

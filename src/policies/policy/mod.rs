@@ -13,7 +13,7 @@ use self::graph::Graph;
 use self::interpreter::Interpreter;
 use self::network::Network;
 use super::{ActionScale, Actor, Frames, TestAgent};
-use crate::environments::{Action, Room, Space, Task};
+use crate::environments::{Action, ObservationBuffer, Space, Task};
 use crate::{Device, Result};
 
 /// A trained actor, alone, for a game, a robot or a web page. It takes observations as its task gives them, does all
@@ -39,7 +39,7 @@ pub struct Policy {
     graph: Arc<Graph>,
     interpreter: Interpreter,
     /// The task's observation, converted to what an `Environment` gives.
-    converted_observation: Room,
+    converted_observation: ObservationBuffer,
     /// The action, converted to the task's own values.
     converted_action: Action,
 }
@@ -51,7 +51,8 @@ impl Policy {
     }
 
     fn new(graph: Graph) -> Self {
-        let (interpreter, converted_observation) = (Interpreter::new(&graph), Room::of(&graph.frames.input));
+        let (interpreter, converted_observation) =
+            (Interpreter::new(&graph), ObservationBuffer::of(&graph.frames.input));
         let action = &interpreter.action;
         let converted_action = graph.conversions.actions.as_ref().map_or(action.clone(), |own| own.room_for(action));
         Self { graph: graph.into(), interpreter, converted_observation, converted_action }

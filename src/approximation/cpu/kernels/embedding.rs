@@ -30,6 +30,10 @@ impl Kernel for Embedding {
     }
 
     fn backward(&mut self, _: Context, saved: SavedActivations, upstream: &[f32], gradients: GradientOutputs) {
+        // Whole numbers have no slope, and the buffer may hold another node's gradient.
+        if let Some(downstream) = gradients.input {
+            downstream.zeroed(saved.input.len());
+        }
         if let Some(gradients) = gradients.parameters {
             self.for_each(saved.input, |vector, place| add_scaled(&mut gradients[vector], 1.0, &upstream[place]));
         }

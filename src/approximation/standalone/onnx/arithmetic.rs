@@ -51,7 +51,7 @@ pub fn function<'a>(function: Function, x: &Tensor<'a>) -> Tensor<'a> {
             let slope = clamp(-threshold, threshold);
             slope.times(&x.plus(&slope.with("Mul", &[-0.5])))
         }
-        Function::IsNegative => x.with("Less", &[0.0]).cast(DataType::F32),
+        Function::IsNegative => x.with("Less", &[0.0]).cast(DataType::Float32),
         Function::Neg
         | Function::Exp
         | Function::Sqrt

@@ -165,7 +165,7 @@ impl<'a> Export<'a, '_> {
 
     fn embedding(&self, layer: &Embedding, input: &Tensor<'a>) -> Tensor<'a> {
         let numbers = input.map("Round").with("Max", &[0.0]).with("Min", &[layer.count as f32 - 1.0]);
-        let indices = numbers.cast(DataType::I64).plus(&input.integers(&Vec::from_iter(layer.offsets())));
+        let indices = numbers.cast(DataType::Int64).plus(&input.integers(&Vec::from_iter(layer.offsets())));
         let vectors =
             self.array(&[layer.tables * layer.count, layer.width], &layer.vectors).apply("Gather", &[indices], []);
         match layer.is_summed {

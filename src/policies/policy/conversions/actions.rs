@@ -30,7 +30,7 @@ impl ActionConversion {
             let (size, choices, axes) = (array.size(), options.len(), is_rounded.len());
             ensure_kind!(Format, size <= space.size(), "{misfit}");
             match &array.kind {
-                Kind::Box => is_rounded.resize(axes + size, array.data_type != DataType::F32),
+                Kind::Box => is_rounded.resize(axes + size, array.data_type != DataType::Float32),
                 Kind::MultiBinary => options.resize(choices + size, Options { start: 0, count: 2 }),
                 Kind::Choices(own) => options.extend(own),
             }

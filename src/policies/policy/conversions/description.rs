@@ -66,8 +66,8 @@ fn gather(space: &Value, path: &[&str], arrays: &mut Vec<Array>) -> Option<()> {
             return parts.try_for_each(|(index, part)| gather(part, &[path, &[&index.to_string()]].concat(), arrays));
         }
         "Box" => (sizes(&space[3])?, data_type_of(&space[4])?, Kind::Box),
-        "MultiBinary" => (sizes(&space[1])?, DataType::I8, Kind::MultiBinary),
-        "Discrete" => (Vec::new(), DataType::I64, choices(&space[1], &space[2])?),
+        "MultiBinary" => (sizes(&space[1])?, DataType::Int8, Kind::MultiBinary),
+        "Discrete" => (Vec::new(), DataType::Int64, choices(&space[1], &space[2])?),
         "MultiDiscrete" => (shape_of(&space[1]), data_type_of(&space[3])?, choices(&space[1], &space[2])?),
         _ => return Some(()),
     };
@@ -77,7 +77,7 @@ fn gather(space: &Value, path: &[&str], arrays: &mut Vec<Array>) -> Option<()> {
 
 /// A float of any width is taken and given in 32 bits.
 fn data_type_of(name: &Value) -> Option<DataType> {
-    Some(name.as_str()?.parse().unwrap_or(DataType::F32))
+    Some(name.as_str()?.parse().unwrap_or(DataType::Float32))
 }
 
 fn choices(counts: &Value, starts: &Value) -> Option<Kind> {

@@ -100,7 +100,7 @@ impl ObservationPart {
 
     /// Whether the task gives bytes, which the agent may still have taken as floats.
     fn is_bytes(&self) -> bool {
-        matches!(self.array.data_type, DataType::U8 | DataType::Bool)
+        matches!(self.array.data_type, DataType::Uint8 | DataType::Bool)
     }
 
     fn changes_nothing(&self) -> bool {

@@ -83,12 +83,12 @@ pub(super) fn output(Actions { mut choices, mut axes }: Actions, space: &Space, 
     }
     match choices {
         Some(choices) if space.is_compound() => {
-            choices.output("choices", DataType::I64, &[space.choice_sizes().count()]);
+            choices.output("choices", DataType::Int64, &[space.choice_sizes().count()]);
         }
-        Some(choice) => choice.reshape(&[]).output("action", DataType::I64, &[]),
+        Some(choice) => choice.reshape(&[]).output("action", DataType::Int64, &[]),
         None => {}
     }
     if let Some(axes) = axes {
-        axes.output(if space.is_compound() { "axes" } else { "action" }, DataType::F32, &[space.axes()]);
+        axes.output(if space.is_compound() { "axes" } else { "action" }, DataType::Float32, &[space.axes()]);
     }
 }

@@ -44,13 +44,13 @@ fn translate(graph: &Graph, takes_mask: bool) -> Result<Vec<u8>> {
     let (model, space, hidden_shape) =
         (onnx::Graph::default(), &graph.task.action_space, [graph.network.hidden_state_size()]);
     let inputs = observations::preprocessed(&model, &graph.frames, graph.conversions.observations.as_ref())?;
-    let hidden_state = (hidden_shape != [0]).then(|| model.input("memory", DataType::F32, &hidden_shape));
+    let hidden_state = (hidden_shape != [0]).then(|| model.input("memory", DataType::Float32, &hidden_shape));
     let (outputs, next_hidden_state) = graph.network.to_onnx(&inputs, hidden_state)?;
-    let mask = takes_mask.then(|| model.input("action_mask", DataType::Bool, &[space.flags()]).cast(DataType::F32));
+    let mask = takes_mask.then(|| model.input("action_mask", DataType::Bool, &[space.flags()]).cast(DataType::Float32));
     let chosen = actions::choose(&graph.action_operations, outputs, mask);
     actions::output(chosen, space, graph.conversions.actions.as_ref());
     if let Some(next) = next_hidden_state {
-        next.output("next_memory", DataType::F32, &hidden_shape);
+        next.output("next_memory", DataType::Float32, &hidden_shape);
     }
     model.finish("policy")
 }

@@ -35,8 +35,8 @@ fn inputs<'a>(graph: &'a onnx::Graph, frames: &Frames, conversion: Option<&Obser
     let Some(conversion) = conversion else {
         let input = |(index, space): (usize, &Space)| {
             let name = if frames.is_split() { frames.input.parts()[index].name() } else { "" };
-            let data_type = if space.element() == ElementType::U8 { DataType::U8 } else { DataType::F32 };
-            graph.input(&port("observation", name), data_type, &stacked(space.shape(), stack)).cast(DataType::F32)
+            let data_type = if space.element() == ElementType::U8 { DataType::Uint8 } else { DataType::Float32 };
+            graph.input(&port("observation", name), data_type, &stacked(space.shape(), stack)).cast(DataType::Float32)
         };
         return pipelines.iter().map(|pipeline| &pipeline.input).enumerate().map(input).collect();
     };
@@ -52,12 +52,12 @@ fn encoded<'a>(graph: &'a onnx::Graph, part: &ObservationPart, frames: usize) ->
     let ObservationPart { array, encoding, encoded_size, .. } = part;
     let input = graph.input(&port("observation", &array.name), array.data_type, &stacked(&array.shape, frames));
     let floats = match encoding {
-        Encoding::Plain => input.cast(DataType::F32),
+        Encoding::Plain => input.cast(DataType::Float32),
         Encoding::ChannelsLast { area, channels } => {
             let images = frames * encoded_size / (area * channels);
-            input.cast(DataType::F32).reshape(&[images, *area, *channels]).transpose(&[0, 1, 3, 2])
+            input.cast(DataType::Float32).reshape(&[images, *area, *channels]).transpose(&[0, 1, 3, 2])
         }
-        Encoding::OneHot(options) => one_hot(&input.cast(DataType::I64).reshape(&[frames, options.len()]), options),
+        Encoding::OneHot(options) => one_hot(&input.cast(DataType::Int64).reshape(&[frames, options.len()]), options),
     };
     floats.reshape(&[frames, *encoded_size])
 }
@@ -74,7 +74,7 @@ fn one_hot<'a>(values: &Tensor<'a>, options: &[Options]) -> Tensor<'a> {
     let checked = values.integers(&table).apply("Gather", &[places], []);
     let flags = counts.iter().enumerate().flat_map(|(value, &count)| (0..count).map(move |option| (value, option)));
     let (sources, meanings): (Vec<usize>, Vec<usize>) = flags.unzip();
-    checked.select(2, sources).apply("Equal", &[values.integers(&meanings)], []).cast(DataType::F32)
+    checked.select(2, sources).apply("Equal", &[values.integers(&meanings)], []).cast(DataType::Float32)
 }
 
 /// Applies a pipeline's operations to floats that hold so many stacked `frames`.
