@@ -101,16 +101,6 @@ impl DqnHyperparameters {
         PriorityHyperparameters::new(self.prioritized, self.priority_exponent, self.importance_exponent.clone())
     }
 
-    fn validate(&self) -> Result<()> {
-        self.exploration.ensure_within("exploration", 0.0..=1.0)?;
-        ensure_within("test_exploration", self.test_exploration, 0.0..=1.0)?;
-        ensure_within("huber_threshold", self.huber_threshold, 1e-9..=f64::INFINITY)?;
-        ensure_within("noise_sigma", self.noise_sigma, 0.0..=100.0)?;
-        ensure_within("quantiles", self.quantiles, 0..=1000)?;
-        ensure_within("munchausen", self.munchausen, 0.0..=1.0)?;
-        ensure_within("munchausen_temperature", self.munchausen_temperature, 1e-6..=1e6)
-    }
-
     /// What the network's outputs are.
     fn decision(&self) -> Result<Decision> {
         let support = Support::new(self.value_min, self.value_max, self.atoms)?;
@@ -166,7 +156,13 @@ pub struct Dqn {
 impl Dqn {
     /// An untrained agent.
     pub fn new(settings: DqnHyperparameters, setup: &Setup) -> Result<Self> {
-        settings.validate()?;
+        settings.exploration.ensure_within("exploration", 0.0..=1.0)?;
+        ensure_within("test_exploration", settings.test_exploration, 0.0..=1.0)?;
+        ensure_within("huber_threshold", settings.huber_threshold, 1e-9..=f64::INFINITY)?;
+        ensure_within("noise_sigma", settings.noise_sigma, 0.0..=100.0)?;
+        ensure_within("quantiles", settings.quantiles, 0..=1000)?;
+        ensure_within("munchausen", settings.munchausen, 0.0..=1.0)?;
+        ensure_within("munchausen_temperature", settings.munchausen_temperature, 1e-6..=1e6)?;
         let decision = settings.decision()?;
         let core = OffPolicyCore::new(&settings, setup)?.with_priorities(&settings.priorities())?;
         let q = settings.approximation(setup, "q", settings.network(setup)?);

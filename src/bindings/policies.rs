@@ -90,7 +90,7 @@ pub fn assemble(
     let settings = Preprocessing { normalize_observations: !statistics.is_empty(), ..Preprocessing::default() };
     let (mut frames, actions) = (Frames::new(&settings, task.observation_space())?, task.action_space());
     frames.set_statistics(statistics.into_iter());
-    let mut network = Approximation::builder(Network::new(frames.output(), layers)).threads(1).build()?;
+    let mut network = Approximation::builder(Network::new(&frames.output, layers)).threads(1).build()?;
     network.set_parameters(parameters)?;
     let decision = match actions.choices() {
         Some(_) => Decision::Values,

@@ -112,13 +112,6 @@ impl Archive {
         if let Mode::Measuring(footprint) = &mut self.mode { Some(footprint) } else { None }
     }
 
-    /// For state of a fixed size that is costly to fetch. If this walk only estimates memory, it counts `bytes` and returns true.
-    pub(crate) fn estimates_size(&mut self, bytes: u64) -> bool {
-        let Mode::Measuring(footprint) = &mut self.mode else { return false };
-        footprint.fixed += bytes;
-        true
-    }
-
     /// Whether this walk is for a model, which passes over everything but [`learned`](Self::learned) values.
     pub fn is_model(&self) -> bool {
         self.snapshot.scope != Scope::Checkpoint
@@ -248,17 +241,14 @@ mod tests {
     }
 
     #[test]
-    fn a_checkpoint_keeps_everything() {
-        let mut restored = Learner::default();
-        Snapshot::of(&mut trained()).unwrap().restore(&mut restored).unwrap();
-        assert_eq!(restored, trained());
-    }
-
-    #[test]
-    fn a_model_keeps_only_what_was_learned() {
-        let mut restored = Learner::default();
-        Snapshot::within(Scope::Model, &mut trained()).unwrap().restore(&mut restored).unwrap();
-        assert_eq!(restored, Learner { weights: trained().weights, ..Learner::default() });
+    fn a_checkpoint_keeps_everything_and_a_model_only_what_was_learned() {
+        let learned = Learner { weights: trained().weights, ..Learner::default() };
+        let (checkpoint, model) = (Snapshot::of(&mut trained()), Snapshot::within(Scope::Model, &mut trained()));
+        for (snapshot, expected) in [(checkpoint, trained()), (model, learned)] {
+            let mut restored = Learner::default();
+            snapshot.unwrap().restore(&mut restored).unwrap();
+            assert_eq!(restored, expected);
+        }
     }
 
     #[test]

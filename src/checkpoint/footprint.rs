@@ -26,26 +26,17 @@ pub(super) struct Growth {
     pub most_steps: usize,
 }
 
-/// The bytes of these parts after so many steps.
-fn total(parts: &[Growth], steps: u64) -> u64 {
-    let size = |part: &Growth| (part.bytes_per_step as u64).saturating_mul(steps.min(part.most_steps as u64));
-    parts.iter().map(size).fold(0, u64::saturating_add)
-}
-
 impl Footprint {
     pub fn of(source: &mut impl Checkpoint) -> Result<Self> {
         let mut archive = Archive::walk(Snapshot::empty(Scope::Checkpoint), Mode::Measuring(Self::default()), source)?;
         Ok(archive.footprint().map(std::mem::take).unwrap_or_default())
     }
 
-    /// The bytes of all the growing state but rollouts, after so many steps.
-    pub fn grown(&self, steps: u64) -> u64 {
-        total(&self.growing, steps)
-    }
-
-    /// The bytes of the rollouts, on disk and in memory.
-    pub fn rollouts(&self, steps: u64) -> [u64; 2] {
-        [&self.rollouts_on_disk, &self.rollouts_in_memory].map(|parts| total(parts, steps))
+    /// The bytes after `steps` steps: of what grows with them, of rollouts on disk, and of rollouts in memory.
+    pub fn grown(&self, steps: u64) -> [u64; 3] {
+        let size = |part: &Growth| (part.bytes_per_step as u64).saturating_mul(steps.min(part.most_steps as u64));
+        let total = |parts: &Vec<Growth>| parts.iter().map(size).fold(0, u64::saturating_add);
+        [&self.growing, &self.rollouts_on_disk, &self.rollouts_in_memory].map(total)
     }
 
     /// Notes the bytes that each step of a rollout takes.

@@ -47,10 +47,6 @@ impl FirstCall {
         let schedule_steps = length.schedule_steps.max(stretched_to);
         Self { ends_at, counts_episodes, schedule_steps, preset_steps: length.budget }
     }
-
-    pub(super) fn trains_as(self, other: Self) -> bool {
-        Self { preset_steps: other.preset_steps, ..self } == other
-    }
 }
 
 #[derive(Debug, Default)]

@@ -82,7 +82,7 @@ pub struct DryRun {
 
 impl ExperimentBuilder {
     pub(super) fn new(preset: Preset, environment: &EnvironmentFactory) -> Self {
-        let dataset = preset.body.borrow().dataset().and_then(|dataset| std::path::absolute(&dataset.path).ok());
+        let dataset = preset.body.borrow().dataset.as_ref().and_then(|dataset| std::path::absolute(&dataset.path).ok());
         let stored = RunOptions {
             writers: vec![Writer::TensorBoard, Writer::Csv],
             is_named_environment: environment.is_named,

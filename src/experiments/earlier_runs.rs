@@ -132,7 +132,7 @@ impl EarlierRun {
     }
 
     fn began_with(&self, call: FirstCall) -> bool {
-        self.first_call().is_some_and(|first| first.trains_as(call))
+        self.first_call().is_some_and(|first| FirstCall { preset_steps: call.preset_steps, ..first } == call)
     }
 
     /// Slurm gives a requeued job the same command, and that must go on.

@@ -45,11 +45,11 @@ impl Needs {
 
     pub(super) fn after(preset: &Preset, footprint: &Footprint, steps: u64) -> Self {
         let update_rows = if steps > preset.steps_before_learning() { footprint.update_rows } else { 0 };
-        let given = preset.body.borrow().dataset().map_or(0, |dataset| dataset.steps);
+        let given = preset.body.borrow().dataset.as_ref().map_or(0, |dataset| dataset.steps);
         let steps = if preset.is_offline() { given } else { given.saturating_add(steps) };
         let rows = preset.n_envs() as u64;
         let envs = rows * preset.learners.len() as u64;
-        let (replay, [rollouts_on_disk, rollouts]) = (footprint.grown(steps), footprint.rollouts(steps));
+        let [replay, rollouts_on_disk, rollouts] = footprint.grown(steps);
         let slack = if replay / envs < ENV_GATHERED_BYTES { replay.saturating_mul(2) } else { replay / 4 };
         // Preprocessing can make an observation larger or smaller.
         let observation = preset.task().observation_space.bytes_each().max(preset.setup.observation_space.bytes_each());

@@ -14,8 +14,8 @@ const MOST_COMBINATIONS: usize = 1024;
 /// two finite bounds keeps its units. An agent that makes one choice a step is given each combination of several as one.
 #[derive(Clone, Debug)]
 pub(crate) struct ActionScale {
-    space: Space,
-    agent_space: Space,
+    pub environment_space: Space,
+    pub agent_space: Space,
     axes: Vec<AxisScale>,
     pub(super) combinations: Option<Combinations>,
     pub(super) is_unscaled: bool,
@@ -88,7 +88,7 @@ impl ActionScale {
             true if axes.iter().any(|axis| axis.is_unbounded()) => Space::vector(axes.len()).with_axis_bounds(bounds),
             true => Space::floats(&[axes.len()], -1.0, 1.0),
         };
-        Self { space: space.clone(), agent_space, axes, combinations: None, is_unscaled: false }
+        Self { environment_space: space.clone(), agent_space, axes, combinations: None, is_unscaled: false }
     }
 
     /// For a network whose outputs are in the environment's units. They are only clipped to the bounds.
@@ -111,16 +111,6 @@ impl ActionScale {
         );
         let combinations = Some(Combinations { sizes: space.choice_sizes().collect(), count });
         Ok(Self { agent_space: Space::discrete(count), combinations, ..Self::new(space) })
-    }
-
-    /// What the environment takes.
-    pub fn environment_space(&self) -> &Space {
-        &self.space
-    }
-
-    /// What the agent gives.
-    pub fn agent_space(&self) -> &Space {
-        &self.agent_space
     }
 
     /// Refuses an axis that an agent which acts from −1 to 1 would not cover.

@@ -16,7 +16,7 @@ impl TestAgent {
     /// The probability of each discrete action, which is 0 for an illegal one. A Q-learner's are ε-greedy. A compound action has each
     /// choice's options side by side.
     pub fn probabilities(&mut self, states: &States) -> Result<Array2<f32>> {
-        let (seen, space) = (self.preprocess(Query::peek(states))?, self.scale.agent_space());
+        let (seen, space) = (self.preprocess(Query::peek(states))?, &self.scale.agent_space);
         ensure_kind!(Unavailable, space.flags() > 0, "actions of {space} have no probabilities");
         let (mut rows, is_greedy, epsilon) = match &mut self.actor {
             Some(actor) => {
@@ -51,7 +51,7 @@ impl TestAgent {
     /// The Q-value of one action in each state, discrete or continuous, in the environment's units.
     pub fn values_of(&mut self, states: &States, actions: &[Action]) -> Result<Vec<f32>> {
         ensure!(actions.len() == states.len(), "{} states were given {} actions", states.len(), actions.len());
-        actions.iter().try_for_each(|action| self.scale.environment_space().check_action(action))?;
+        actions.iter().try_for_each(|action| self.scale.environment_space.check_action(action))?;
         let own = Vec::from_iter(actions.iter().map(|action| self.scale.to_agent(action)));
         self.ask(states, "value of actions", |question| question.values_of(&own)).map(Vec::from_iter)
     }
@@ -68,7 +68,7 @@ impl TestAgent {
         let actor = self.actor.as_mut().ok_or_else(not_learned)?;
         let exported = || Error::unavailable("an exported policy keeps no values; ask its model");
         let scale = self.reward_scale.ok_or_else(exported)?;
-        let mut question = Question { actor, states: &seen, space: self.scale.agent_space(), random: &self.random };
+        let mut question = Question { actor, states: &seen, space: &self.scale.agent_space, random: &self.random };
         Ok(answer(&mut question)?.ok_or_else(not_learned)? / scale as f32)
     }
 }

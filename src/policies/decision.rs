@@ -173,11 +173,6 @@ impl Decision {
     pub(super) fn is_stochastic(self) -> bool {
         matches!(self, Self::Distribution | Self::Squashed)
     }
-
-    /// A decision with the same best action that needs no more outputs: a Gaussian's mode needs no deviations.
-    pub(super) fn greedy(self, actions: &Space) -> Self {
-        if self == Self::Distribution && actions.is_continuous() { Self::Action } else { self }
-    }
 }
 
 fn map_rows(mut outputs: Array2<f32>, states: &States, mut act: impl FnMut(&mut [f32], &State) -> Action) -> Actions {

@@ -35,7 +35,7 @@ impl TestAgent {
     pub(crate) fn seated(&self, game: &Game, player: usize) -> Result<Self> {
         let agent = player.checked_sub(1).and_then(|index| self.others.get(index)).unwrap_or(self);
         let seat = &game.players[player];
-        let (observations, actions) = (&agent.frames.input, agent.scale.environment_space());
+        let (observations, actions) = (&agent.frames.input, &agent.scale.environment_space);
         ensure!(
             observations.is_shaped_like(&seat.task.observation_space) && actions.acts_like(&seat.task.action_space),
             "the agent is for observations of {observations} and actions of {actions}, but the player `{}` has {}",

@@ -5,7 +5,7 @@ use ndarray::Array2;
 use super::players::Script;
 use super::{ActionScale, Actor, Frames, Preprocessing, Query, Visit, random_action};
 use crate::Result;
-use crate::environments::{Action, Actions, EnvironmentFactory, Observation, Space, State, States, Task};
+use crate::environments::{Action, Actions, EnvironmentFactory, Observation, State, States, Task};
 use crate::error::{ensure, ensure_within};
 use crate::random::Random;
 
@@ -14,7 +14,7 @@ use crate::random::Random;
 /// With many, keep each environment in its row of the batch: frame stacks and hidden states are kept by row.
 #[derive(derive_more::Debug)]
 pub struct TestAgent {
-    pub(super) frames: Frames,
+    pub(crate) frames: Frames,
     /// Without an actor the agent follows its script, or else acts at random.
     pub(super) actor: Option<Actor>,
     pub(super) scale: ActionScale,
@@ -67,14 +67,14 @@ impl TestAgent {
     pub(super) fn act_on(&mut self, query: Query) -> Result<Actions> {
         let (states, seen) = (query.states(), self.preprocess(query)?);
         let Some(actor) = &mut self.actor else {
-            let space = self.scale.environment_space();
+            let space = &self.scale.environment_space;
             let act = |state| match &self.script {
                 Some(script) => script(state, &mut self.random),
                 None => random_action(space, state, &mut self.random),
             };
             return Ok(states.iter().map(act).collect());
         };
-        let actions = actor.act(Query { states: &seen, ..query }, self.scale.agent_space(), &mut self.random)?;
+        let actions = actor.act(Query { states: &seen, ..query }, &self.scale.agent_space, &mut self.random)?;
         Ok(actions.iter().map(|action| self.scale.to_environment(action)).collect())
     }
 
@@ -101,7 +101,7 @@ impl TestAgent {
     pub(super) fn preprocess(&mut self, query: Query) -> Result<Vec<State>> {
         let visit = if query.is_peek() { Visit::Peek } else { Visit::Testing };
         let preprocess = |(environment, state)| {
-            self.scale.environment_space().check_legal_actions(state)?;
+            self.scale.environment_space.check_legal_actions(state)?;
             Ok(self.scale.masked(self.frames.process(environment, state, visit)?))
         };
         query.rows().map(preprocess).collect()
@@ -159,13 +159,8 @@ impl TestAgent {
 
     /// The environment in the form that the agent was made for, or the reason why it does not fit.
     pub(crate) fn fitting(&self, environment: &EnvironmentFactory) -> Result<EnvironmentFactory> {
-        let fitted = environment.fitted_to(&self.frames.input, self.scale.environment_space())?;
-        fitted.check_spaces(&self.frames.input, self.scale.environment_space())?;
+        let fitted = environment.fitted_to(&self.frames.input, &self.scale.environment_space)?;
+        fitted.check_spaces(&self.frames.input, &self.scale.environment_space)?;
         self.task.as_ref().map_or(Ok(()), |task| fitted.check_meaning(task)).map(|()| fitted)
-    }
-
-    /// The space of preprocessed observations.
-    pub(crate) fn input_space(&self) -> &Space {
-        self.frames.output()
     }
 }

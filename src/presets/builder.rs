@@ -349,8 +349,8 @@ impl<H> PresetBuilder<H> {
             ensure!(!is_game || !traits.is_offline, "`{name}` learns from a dataset, which a game cannot have");
             let rewards = Rewards::new(&preprocessing, traits.common.discount_factor)?;
             let setup = Setup {
-                observation_space: frames.output().clone(),
-                action_space: scale.agent_space().clone(),
+                observation_space: frames.output.clone(),
+                action_space: scale.agent_space.clone(),
                 frame_stack: preprocessing.frame_stack,
                 device,
                 threads,

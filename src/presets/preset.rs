@@ -127,7 +127,7 @@ impl Preset {
 
     /// Refuses to take a run's first step without the dataset that it needs.
     pub(crate) fn ensure_dataset(&self) -> Result<()> {
-        let (name, has_one) = (self.name(), self.body.borrow().dataset().is_some());
+        let (name, has_one) = (self.name(), self.body.borrow().dataset.is_some());
         let option = by_interface("`--dataset`", "`PresetBuilder::dataset`", "`dataset=`");
         ensure!(
             has_one || !self.provenance.contains_key(DATASET),

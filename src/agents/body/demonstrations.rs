@@ -73,7 +73,7 @@ impl Body {
         let state = self.scale.masked(self.frames.process(env, &state, Visit::Testing)?);
         let mut next = self.scale.masked(self.frames.process(env, &next, Visit::Peek)?);
         self.rewards.apply(&mut next);
-        self.scale.environment_space().check_action(&action)?;
+        self.scale.environment_space.check_action(&action)?;
         Ok(Transition::new(state, self.scale.to_agent(&action), next))
     }
 }

@@ -39,14 +39,14 @@ use crate::{Error, Ranks, Result};
 #[debug("Body {{ steps: {steps}, .. }}")]
 pub struct Body {
     pub(crate) agent: Box<dyn Agent>,
-    frames: Frames,
-    rewards: Rewards,
-    scale: ActionScale,
+    pub(crate) frames: Frames,
+    pub(crate) rewards: Rewards,
+    pub(crate) scale: ActionScale,
     ranks: Ranks,
     steps: u64,
     averages: Averages,
     /// Demonstrations for the replay buffer. They are read at the first step, so a run that resumes never needs them.
-    dataset: Option<DatasetFiles>,
+    pub(crate) dataset: Option<DatasetFiles>,
     /// The states of the last `act` as the agent saw them, and its own actions, until they are observed.
     seen: Vec<State>,
     chosen: Actions,
@@ -139,7 +139,7 @@ impl Body {
     fn check_state(&self, state: &State) -> Result<()> {
         self.frames.check(state)?;
         ObservationView::from(&state.observation).check_finite(&self.frames.input)?;
-        self.scale.environment_space().check_legal_actions(state)
+        self.scale.environment_space.check_legal_actions(state)
     }
 
     fn check_transitions(&self, transitions: &Transitions) -> Result<()> {
@@ -149,7 +149,7 @@ impl Body {
             let State { reward, mask, .. } = next;
             let is_finite = reward.is_finite() && mask.is_finite();
             ensure_kind!(NonFinite, is_finite, "the reward is {reward}, and the mask is {mask}");
-            self.scale.environment_space().check_action(action)?;
+            self.scale.environment_space.check_action(action)?;
             self.check_state(next)
         };
         for (row, transition) in transitions.iter().enumerate() {
@@ -180,7 +180,7 @@ impl Body {
         for (row, ((state, chosen), raw)) in pending.zip(transitions).enumerate() {
             let mut next = self.scale.masked(self.frames.process(row, &raw.next, Visit::Peek)?);
             // A final state may have no legal action, and an agent should not have to take a maximum over none.
-            next.legal_actions.take_if(|legal| self.scale.agent_space().check_some_legal(legal).is_err());
+            next.legal_actions.take_if(|legal| self.scale.agent_space.check_some_legal(legal).is_err());
             self.rewards.process(row, &mut next);
             // Scaling clips, so the agent's own action is kept unless the caller took another.
             let action = if self.scale.gives(&chosen, &raw.action) { chosen } else { self.scale.to_agent(&raw.action) };
@@ -224,10 +224,6 @@ impl Body {
         }
         self.steps += 1;
         self.agent.learn_offline()
-    }
-
-    pub(crate) fn dataset(&self) -> Option<&DatasetFiles> {
-        self.dataset.as_ref()
     }
 
     /// The agent's replay buffer, if it has one. It holds states as the agent sees them.
@@ -280,14 +276,9 @@ impl Body {
             )));
         }
         // The agent's own spaces have any huge bounds open, and its policy must scale as it does.
-        let (observation_space, action_space) = (frames.input.clone(), self.scale.environment_space().clone());
+        let (observation_space, action_space) = (frames.input.clone(), self.scale.environment_space.clone());
         let task = Task { observation_space, action_space, ..task.clone() };
         Policy::of(&task, &frames, &self.scale, &self.agent.actor()?)
-    }
-
-    /// The agent and its preprocessing, borrowed together.
-    pub(crate) fn parts(&mut self) -> (&mut Frames, &mut dyn Agent, &ActionScale, &mut Rewards) {
-        (&mut self.frames, self.agent.as_mut(), &self.scale, &mut self.rewards)
     }
 
     pub(crate) fn test_agent(&self) -> Result<TestAgent> {

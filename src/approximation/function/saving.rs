@@ -26,7 +26,8 @@ impl Checkpoint for Approximation {
             footprint.activations += if is_on_host { (size_of::<f32>() * self.plan.activations()) as u64 } else { 0 };
             footprint.episode += (size_of::<f32>() * self.plan.hidden_state_size()) as u64;
         }
-        if archive.estimates_size(size_of::<f32>() as u64 * (self.plan.parameter_count() + training_values) as u64) {
+        if let Some(footprint) = archive.footprint() {
+            footprint.fixed += size_of::<f32>() as u64 * (self.plan.parameter_count() + training_values) as u64;
             return Ok(());
         }
         self.walk_weights(archive)?;

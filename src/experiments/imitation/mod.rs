@@ -7,6 +7,7 @@ use std::ops::ControlFlow;
 use serde::Serialize;
 
 use self::trainer::CloningTrainer;
+use crate::agents::Body;
 use crate::approximation::Approximation;
 use crate::datasets::Dataset;
 use crate::error::{ensure, say};
@@ -126,7 +127,7 @@ impl Imitation {
         }
         let (mut random, threads) = (Random::named(preset.seed(), "imitation"), preset.threads());
         let (mut training, mut validation) = self.split(dataset.episodes().len(), &mut random)?;
-        let (own_frames, agent, scale, own_rewards) = preset.agent_mut().parts();
+        let Body { frames: own_frames, agent, scale, rewards: own_rewards, .. } = preset.agent_mut();
         let test_actor = agent.actor()?;
         let (decision, learns_value) = (Some(test_actor.decision_for_imitation()?), test_actor.has_value_output);
         let unable = || Error::invalid("this agent has no network of its own for imitation to train; try ppo");
@@ -199,7 +200,7 @@ impl Imitation {
                 validation_episodes: validation.len(),
                 training_loss,
                 validation_loss,
-                validation_accuracy: trainer.scale.environment_space().choice_sizes().next().map(|_| 1.0 - error),
+                validation_accuracy: trainer.scale.environment_space.choice_sizes().next().map(|_| 1.0 - error),
                 critic_loss: trainer.learns_value.then_some(critic_loss),
             };
             trainer.network.parameters().map(|parameters| (result, parameters))

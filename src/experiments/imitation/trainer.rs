@@ -62,7 +62,7 @@ impl CloningTrainer<'_> {
 
     fn outputs(&mut self, batch: &[&(State, Action)], learns: bool) -> Result<Array2<f32>> {
         let states = Observations::stack(batch.iter().map(|(state, _)| &state.observation))?;
-        let shape = (batch.len(), self.scale.agent_space().axes());
+        let shape = (batch.len(), self.scale.agent_space.axes());
         let actions =
             self.network.takes_actions().then(|| Array2::from_shape_fn(shape, |(row, axis)| batch[row].1.axes()[axis]));
         let inputs = actions.as_ref().map_or(Inputs::from(&states), |actions| (&states, actions).into());
@@ -71,7 +71,7 @@ impl CloningTrainer<'_> {
 
     /// Gives the means of the loss, the error and the critic's loss.
     pub fn pass(&mut self, episodes: &mut [usize], learns: bool) -> Result<[f64; 3]> {
-        let seen = self.frames.output();
+        let seen = &self.frames.output;
         let group_size = GROUP_BYTES / (size_of::<Example>() + seen.size() * seen.element().bytes());
         let (mut group, mut sums, mut count) = (Vec::new(), [0.0; 3], 0.0);
         self.random.shuffle(episodes);
@@ -98,7 +98,7 @@ impl CloningTrainer<'_> {
         let (steps, returns): (Vec<_>, Vec<_>) = batch.iter().map(|(step, target)| (step, *target)).unzip();
         let outputs = self.outputs(&steps, learns)?;
         let mut loss = match self.decision {
-            Some(decision) => losses::imitation(decision, self.scale.agent_space(), &outputs, &steps)?,
+            Some(decision) => losses::imitation(decision, &self.scale.agent_space, &outputs, &steps)?,
             None => losses::regression(&outputs, &returns, (outputs.ncols() as f64).recip())?,
         };
         let mut critic_loss = loss.value;

@@ -96,7 +96,7 @@ impl Playback {
 }
 
 fn with_input(scene: Image, agent: &mut TestAgent, state: &State) -> Result<Image> {
-    let (input, space) = (agent.input(state)?, agent.input_space());
+    let (input, space) = (agent.input(state)?, &agent.frames.output);
     if space.parts().is_empty() || !space.has_images() && !space.has_bytes_among_parts() {
         return Ok(input_picture::beside(&scene, &input));
     }

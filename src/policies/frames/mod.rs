@@ -30,7 +30,8 @@ pub(crate) struct Frames {
     pub settings: Preprocessing,
     /// What the environment gives.
     pub input: Space,
-    output: Space,
+    /// What the agent sees.
+    pub output: Space,
     /// One pipeline for the whole observation, or one for each part if some part is an image or has bytes.
     pub(super) pipelines: Vec<Pipeline>,
     /// Each such part's input and output. They are copied out because floats beside bytes may not be aligned.
@@ -94,11 +95,6 @@ impl Frames {
             histories: Vec::new(),
             masks: MaskUse::default(),
         })
-    }
-
-    /// What the agent sees.
-    pub fn output(&self) -> &Space {
-        &self.output
     }
 
     /// Whether each part has a pipeline of its own.
@@ -323,7 +319,7 @@ mod tests {
             Observation::from_floats(&[1, 2, 4], vec![100.0, 100.0, -100.0, 0.0, 100.0, 100.0, 0.0, -100.0]).unwrap();
         let seen = pixels.process(0, &State::first(image), Visit::Testing).unwrap().observation;
         assert_eq!(seen, Observation::from_floats(&[1, 1, 2], vec![1.0, 0.25]).unwrap());
-        assert_eq!(frames(&Space::bytes(&[3, 1, 2]), edit).output().shape(), [3, 1, 2]);
+        assert_eq!(frames(&Space::bytes(&[3, 1, 2]), edit).output.shape(), [3, 1, 2]);
     }
 
     #[test]
@@ -337,7 +333,7 @@ mod tests {
         };
         both.process(0, &State::first(observation(30, 1.0)), Visit::Testing).unwrap();
         let seen = both.process(0, &State::running(observation(60, 2.0), 0.0), Visit::Testing).unwrap().observation;
-        let part = |name| both.output().observation_part(&seen, name).unwrap();
+        let part = |name| both.output.observation_part(&seen, name).unwrap();
         assert_eq!(part("image"), Observation::from_bytes(&[2, 1, 1], vec![10, 20]).unwrap());
         assert_eq!(part("speed"), [1.0, 0.0, 2.0, 0.001].into());
     }

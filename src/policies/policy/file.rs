@@ -91,7 +91,7 @@ impl Policy {
             snapshot.take_description(Scope::Policy)?;
         task.action_space.validate_for_actions()?;
         let frames = Frames::new(&preprocessing, &task.observation_space)?;
-        let network = Standalone::new(network, frames.output())?;
+        let network = Standalone::new(network, &frames.output)?;
         let mut arrays = Arrays(frames, network);
         let rule = if snapshot.has(RULE) { Some(snapshot.take(RULE)?) } else { None };
         let is_unscaled = snapshot.has(UNSCALED) && snapshot.take(UNSCALED)?;

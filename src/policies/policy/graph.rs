@@ -34,8 +34,8 @@ pub(super) struct Graph {
 impl Graph {
     /// A graph without conversions, or the reason why the network cannot choose the task's actions.
     pub fn new(task: Task, frames: &Frames, network: Network, decision: Decision, scale: ActionScale) -> Result<Self> {
-        network.check_takes(frames.output())?;
-        decision.width(scale.agent_space(), network.outputs())?;
+        network.check_takes(&frames.output)?;
+        decision.width(&scale.agent_space, network.outputs())?;
         let action_operations = scale.lower(decision);
         let (conversions, frames) = (Conversions::default(), frames.without_history());
         Ok(Self { task, conversions, frames, network: network.into(), action_operations, decision, scale })

@@ -30,7 +30,7 @@ impl Interpreter {
             starts_episode: true,
             next_hidden_state: hidden_state.clone(),
             hidden_state,
-            preprocessed: ObservationBuffer::of(graph.frames.output()),
+            preprocessed: ObservationBuffer::of(&graph.frames.output),
             network: Buffers::default(),
             action: blank_action(&graph.task.action_space),
         };

@@ -46,7 +46,7 @@ pub struct Policy {
 
 impl Policy {
     pub(crate) fn of(task: &Task, frames: &Frames, scale: &ActionScale, actor: &Actor) -> Result<Self> {
-        let (network, decision) = Network::of(actor, scale.agent_space())?;
+        let (network, decision) = Network::of(actor, &scale.agent_space)?;
         Ok(Self::new(Graph::new(task.clone(), frames, network, decision, scale.clone())?.with_conversions()?))
     }
 
@@ -117,6 +117,7 @@ impl Policy {
     /// An agent with the same weights, to [`evaluate`](crate::experiments::evaluate) or to watch.
     pub fn test_agent(&self, device: Device) -> Result<TestAgent> {
         let Graph { task, frames, network, decision, scale, .. } = &*self.graph;
-        Ok(TestAgent::new(frames, Some(network.actor(*decision, device)?), scale.clone()).trained_on(task))
+        let actor = Actor { rule: network.rule.clone(), ..Actor::new(&network.approximation(device)?, *decision)? };
+        Ok(TestAgent::new(frames, Some(actor), scale.clone()).trained_on(task))
     }
 }

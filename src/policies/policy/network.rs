@@ -3,7 +3,7 @@
 use crate::approximation::Standalone;
 use crate::environments::Space;
 use crate::policies::{Actor, Decision, Rule};
-use crate::{Device, Error, Result};
+use crate::{Error, Result};
 
 #[derive(derive_more::Deref)]
 pub(super) struct Network {
@@ -28,14 +28,11 @@ impl Network {
         let actor = exported.as_ref().unwrap_or(actor);
         let own =
             actor.network().ok_or_else(|| Error::invalid("`Acting::export` must give an actor from `Actor::new`"))?;
-        let (decision, all) = (actor.decision.greedy(actions), own.network.outputs());
+        // A Gaussian's mode needs no deviations.
+        let is_gaussian = actor.decision == Decision::Distribution && actions.is_continuous();
+        let (decision, all) = (if is_gaussian { Decision::Action } else { actor.decision }, own.network.outputs());
         let outputs = if actor.rule.is_some() { all } else { decision.width(actions, all)? };
         let standalone = Standalone::of(own.encoder.as_ref(), &own.network, outputs)?;
         Ok((Self::new(standalone, actor.rule.clone())?, decision))
-    }
-
-    /// An actor with the same weights, for batches.
-    pub fn actor(&self, decision: Decision, device: Device) -> Result<Actor> {
-        Ok(Actor { rule: self.rule.clone(), ..Actor::new(&self.standalone.approximation(device)?, decision)? })
     }
 }

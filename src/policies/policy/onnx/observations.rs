@@ -24,7 +24,7 @@ pub(super) fn preprocessed<'a>(
         parts.push(code);
     } else {
         let each_frame = parts[0].reshape(&[stack, pipelines[0].output.size()]);
-        parts[0] = each_frame.beside(&[code.reshape(&[stack, seat.len()])]).reshape(frames.output().shape());
+        parts[0] = each_frame.beside(&[code.reshape(&[stack, seat.len()])]).reshape(frames.output.shape());
     }
     Ok(parts)
 }
