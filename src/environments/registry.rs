@@ -139,7 +139,8 @@ fn atari_factory(name: &str, options: toml::Table) -> Result<EnvironmentFactory>
     protocol.validate()?;
     let (make, applied) = (move || atari::make(id, protocol), wrappers.clone());
     let mut factory = EnvironmentFactory::new(id.to_string(), move || applied.apply(make()?))?;
-    factory.frames_per_step = protocol.frame_skip.mean();
+    let (fewest_frames, most_frames) = protocol.frame_skip.range();
+    factory.frames_per_step = fewest_frames.midpoint(most_frames).into();
     if wrappers == defaults.wrappers {
         let queue = move |count, threads| Ok(Box::new(Queue::start(count, threads, make)?) as _);
         factory.batch = Some(BatchFactory { make: Arc::new(queue), takes: BatchWrappers::None });

@@ -51,11 +51,8 @@ impl TensorBoardLogger {
 fn record(event: Event) -> Vec<u8> {
     let message = Event { wall_time: unix_time(), ..event }.encode_to_vec();
     let length = (message.len() as u64).to_le_bytes();
+    let masked_checksum = |bytes: &[u8]| crc32c::crc32c(bytes).rotate_right(15).wrapping_add(0xa282_ead8).to_le_bytes();
     [&length[..], &masked_checksum(&length), &message, &masked_checksum(&message)].concat()
-}
-
-fn masked_checksum(bytes: &[u8]) -> [u8; 4] {
-    crc32c::crc32c(bytes).rotate_right(15).wrapping_add(0xa282_ead8).to_le_bytes()
 }
 
 impl Logger for TensorBoardLogger {

@@ -48,11 +48,6 @@ impl FrameSkip {
             Self::Random(fewest, most) => (fewest, most),
         }
     }
-
-    pub(crate) fn mean(self) -> u64 {
-        let (fewest, most) = self.range();
-        fewest.midpoint(most).into()
-    }
 }
 
 #[derive(Deserialize)]

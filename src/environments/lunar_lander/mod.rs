@@ -60,8 +60,7 @@ impl Flight {
         self.fire_engines();
         self.world.advance();
 
-        let Motion { position, velocity, angle, spin, at_rest } = self.world.motion();
-        let contacts = self.world.contacts();
+        let Motion { position, velocity, angle, spin, at_rest, contacts } = self.world.motion();
         let x = (position[0] - WIDTH / 2.0) / (WIDTH / 2.0);
         let y = (position[1] - PAD_HEIGHT - LEG_DROP) / (HEIGHT / 2.0);
         let x_speed = velocity[0] * (WIDTH / 2.0) / STEPS_PER_SECOND;

@@ -78,13 +78,14 @@ impl B2contactListener<Part> for Contacts {
     }
 }
 
-/// Where the hull is, and how it moves.
+/// Where the hull is, how it moves, and what has touched the ground.
 pub struct Motion {
     pub position: Point,
     pub velocity: Point,
     pub angle: f64,
     pub spin: f64,
     pub at_rest: bool,
+    pub contacts: Contacts,
 }
 
 pub struct World {
@@ -131,11 +132,8 @@ impl World {
             angle: hull.get_angle().into(),
             spin: hull.get_angular_velocity().into(),
             at_rest: !hull.is_awake(),
+            contacts: *self.contacts.borrow(),
         }
-    }
-
-    pub fn contacts(&self) -> Contacts {
-        *self.contacts.borrow()
     }
 
     pub fn leg_outlines(&self) -> [[Point; 4]; 2] {

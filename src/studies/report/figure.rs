@@ -227,9 +227,8 @@ fn text(size: u32, scale: u32) -> TextStyle<'static> {
 
 /// Writes a number as `250k` or `1.5M`, in the unit that suits the axis's largest value.
 fn tick(value: f64, largest: f64) -> String {
-    let (unit, suffix) =
-        [(1e9, "G"), (1e6, "M"), (1e4, "k")].into_iter().find(|(unit, _)| largest >= *unit).unwrap_or((1.0, ""));
-    let unit = if suffix == "k" { 1e3 } else { unit };
+    let units = [(1e9, (1e9, "G")), (1e6, (1e6, "M")), (1e4, (1e3, "k"))];
+    let (unit, suffix) = units.into_iter().find(|&(least, _)| largest >= least).map_or((1.0, ""), |(_, unit)| unit);
     match (value / unit * 1e6).round() / 1e6 {
         0.0 => "0".to_owned(),
         rounded => format!("{rounded}{suffix}").replace('-', "−"),

@@ -70,10 +70,6 @@ class Player:
             return observation["observation"], {**info, "action_mask": observation["action_mask"]}
         return observation, info
 
-    def state(self, observation: Any, reward: Any, terminated: Any, truncated: Any, info: Any) -> Pieces:
-        observation, info = self.unpaired(observation, info)
-        return self.encoder.state(observation, reward, terminated, truncated, info)
-
     def random_move(self, observation: Any, info: Any, generator: np.random.Generator) -> Any:
         flags = self.encoder.mask(*self.unpaired(observation, info)) if self.actions.flags else None
         return random_action(self.actions, flags, generator)
@@ -192,11 +188,13 @@ class Games(EnvList):
 
     def turn(self, index: int, player_states: Iterable[PlayerState]) -> Pieces:
         states, movers = [], []
-        for name, *state in player_states:
-            place = self.place_of(name)
+        for name, observation, reward, terminated, truncated, info in player_states:
+            player = self.players[place := self.place_of(name)]
+            observation, info = player.unpaired(observation, info)
+            state = player.encoder.state(observation, reward, terminated, truncated, info)
             # The game may write over one player's observation as it shows the next.
-            states.append(b"".join([COUNT.pack(place), *self.players[place].state(*state)]))
-            movers += [] if state[2] or state[3] else [place]
+            states.append(b"".join([COUNT.pack(place), *state]))
+            movers += [] if terminated or truncated else [place]
         self.movers[index] = sorted(movers)
         return [COUNT.pack(len(states)), *states]
 
