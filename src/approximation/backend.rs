@@ -71,20 +71,14 @@ pub struct Outputs {
     /// The state of each sequence after its last step.
     pub hidden_state: Vec<f32>,
     /// In place of those, the outputs on the device, and the norm of the last gradients, which tells why they are not finite if they are not.
-    #[cfg(feature = "torch")]
-    pub queued: Option<[tch::Tensor; 2]>,
+    #[cfg_attr(not(feature = "torch"), allow(dead_code))]
+    pub queued: Option<Queued>,
 }
 
-impl Outputs {
-    pub fn ready(values: Vec<f32>, hidden_state: Vec<f32>) -> Self {
-        Self {
-            values,
-            hidden_state,
-            #[cfg(feature = "torch")]
-            queued: None,
-        }
-    }
-}
+#[cfg(feature = "torch")]
+type Queued = [tch::Tensor; 2];
+#[cfg(not(feature = "torch"))]
+type Queued = ();
 
 /// What a backward pass starts from, and which gradients it finds.
 #[derive(Clone, Copy)]

@@ -6,6 +6,7 @@ use safetensors::Dtype;
 
 use crate::checkpoint::{OpenFile, Scope, Snapshot};
 use crate::environments::{ElementType, Episode, Observation, State, Task, Transition};
+use crate::error::ensure_kind;
 use crate::{Error, Result};
 
 /// The steps of one episode, as the bytes of its part of each array.
@@ -136,12 +137,9 @@ fn checked_task(file: &OpenFile) -> Result<Task> {
     task.action_space.validate_for_actions()?;
     for (name, dtype, row) in columns(&task) {
         let array = file.arrays.get(name);
-        if array.is_none() && name != "legal_actions" && row != [0] {
-            return Err(Error::format(format!("it lacks `{name}`")));
-        }
-        if array.is_some_and(|array| array.dtype != dtype || array.shape.get(1..) != Some(&row)) {
-            return Err(Error::format(format!("`{name}` must hold rows of {dtype} {row:?}")));
-        }
+        ensure_kind!(Format, array.is_some() || name == "legal_actions" || row == [0], "it lacks `{name}`");
+        let fits = array.is_none_or(|array| array.dtype == dtype && array.shape.get(1..) == Some(&row));
+        ensure_kind!(Format, fits, "`{name}` must hold rows of {dtype} {row:?}");
     }
     Ok(task)
 }

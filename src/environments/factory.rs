@@ -304,12 +304,6 @@ impl EnvironmentFactory {
         if is_flat { self.in_the_form(|own| own.is_shaped_like(observations)) } else { self.clone() }
     }
 
-    /// The layout of this task that has these spaces.
-    pub(crate) fn fitted_to(&self, observations: &Space, actions: &Space) -> Result<Self> {
-        let fitted = self.for_observations(observations);
-        fitted.check_spaces(observations, actions).map(|()| fitted)
-    }
-
     /// How many of the `available` threads are worth using on parallel environments.
     pub(crate) fn useful_threads(&self, available: usize) -> usize {
         if self.threaded { available } else { 1 }

@@ -1,6 +1,7 @@
 use super::{Action, Info, Observation};
+use crate::Result;
 use crate::checkpoint::{Archive, Checkpoint};
-use crate::{Error, Result};
+use crate::error::ensure_kind;
 
 /// Where an episode stands.
 ///
@@ -120,9 +121,7 @@ impl Checkpoint for StateList<'_> {
         archive.array("numbers", numbers.as_flattened_mut())?;
         archive.array("observations", &mut observations)?;
         archive.value("legal_actions", &mut legal)?;
-        if legal.len() != self.0.len() {
-            return Err(Error::format("its states and their legal actions differ in number"));
-        }
+        ensure_kind!(Format, legal.len() == self.0.len(), "its states and their legal actions differ in number");
         let mut idle = Vec::from_iter(self.0.iter().map(|state| u8::from(state.idle)));
         if archive.is_loading() {
             idle.fill(0);

@@ -159,7 +159,7 @@ impl TestAgent {
 
     /// The environment in the form that the agent was made for, or the reason why it does not fit.
     pub(crate) fn fitting(&self, environment: &EnvironmentFactory) -> Result<EnvironmentFactory> {
-        let fitted = environment.fitted_to(&self.frames.input, &self.scale.environment_space)?;
+        let fitted = environment.for_observations(&self.frames.input);
         fitted.check_spaces(&self.frames.input, &self.scale.environment_space)?;
         self.task.as_ref().map_or(Ok(()), |task| fitted.check_meaning(task)).map(|()| fitted)
     }

@@ -49,7 +49,7 @@ pub struct Context<'a> {
 impl Context<'_> {
     /// The context for work that is already one thread's shard.
     pub fn alone(self) -> Self {
-        Self { pool: self.pool.alone(), ..self }
+        Self { pool: Pool { threads: 1, ..self.pool }, ..self }
     }
 }
 

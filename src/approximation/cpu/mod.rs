@@ -36,7 +36,7 @@ pub struct Cpu {
 
 impl Cpu {
     pub fn new(plan: Arc<Plan>, threads: usize, precision: Precision) -> Self {
-        let (pool, buffers) = (Pool::new(threads).with_precision(precision), Buffer::lengths(&plan).map(Floats::zeros));
+        let (pool, buffers) = (Pool { precision, ..Pool::new(threads) }, Buffer::lengths(&plan).map(Floats::zeros));
         Self { pool, buffers, saved: Vec::new(), scratch: Shards::new(&plan), plan }
     }
 
@@ -58,7 +58,7 @@ impl Backend for Cpu {
         } else {
             &mut self.scratch
         };
-        let pool = self.pool.with_precision(self.pool.precision.for_batch(batch.rows));
+        let pool = Pool { precision: self.pool.precision.for_batch(batch.rows), ..self.pool };
         let outputs = shards.forward(Context { parameters, noise, pool, shares_fields: true }, pass, batch);
         if batch.is_learning {
             shards.write_statistics(&mut self.buffers[Buffer::Parameters as usize]);

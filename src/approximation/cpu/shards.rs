@@ -44,7 +44,7 @@ impl Shards {
             workspace.forward(context, &batch, output.max(hidden.unwrap_or(0)));
             let last_step = |node| workspace.value(node)[(batch.rows - batch.sequences) * plan.width(node)..].to_vec();
             let hidden_state = hidden.map(last_step).unwrap_or_default();
-            return Outputs::ready(workspace.value(output).to_vec(), hidden_state);
+            return Outputs { values: workspace.value(output).to_vec(), hidden_state, queued: None };
         }
         let (rows, width) = (self.rows, plan.width(output));
         let mut values = vec![0.0; batch.rows * width];
@@ -53,7 +53,7 @@ impl Shards {
             workspace.forward(context.alone(), &batch.part(index * rows, values.len() / width), output);
             values.copy_from_slice(workspace.value(output));
         });
-        Outputs::ready(values, Vec::new())
+        Outputs { values, ..Outputs::default() }
     }
 
     /// Stores the running statistics that a pass in learning mode has moved.

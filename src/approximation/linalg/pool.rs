@@ -6,7 +6,7 @@ use crate::threads::share_out;
 pub struct Pool {
     pub threads: usize,
     /// Matrix products keep to the routines that need no scratch space, so that they never allocate.
-    pub(super) never_allocates: bool,
+    pub never_allocates: bool,
     pub precision: Precision,
 }
 
@@ -15,14 +15,6 @@ impl Pool {
 
     pub fn new(threads: usize) -> Self {
         Self { threads, never_allocates: false, ..Self::NO_ALLOCATION }
-    }
-
-    pub fn alone(self) -> Self {
-        Self { threads: 1, ..self }
-    }
-
-    pub fn with_precision(self, precision: Precision) -> Self {
-        Self { precision, ..self }
     }
 
     /// Does `work` on each shard, side by side. The shards are fixed by the caller, so timing never changes a result.

@@ -128,7 +128,8 @@ impl Backend for Torch {
             return Ok(Outputs { queued: Some([outputs, self.buffer(Buffer::GradientNorm)?]), ..Outputs::default() });
         }
         let mut found = download_all(&Vec::from_iter([&outputs].into_iter().chain(&hidden_state)))?.into_iter();
-        Ok(Outputs::ready(found.next().unwrap_or_default(), found.next().unwrap_or_default()))
+        let [values, hidden_state] = [(); 2].map(|()| found.next().unwrap_or_default());
+        Ok(Outputs { values, hidden_state, queued: None })
     }
 
     fn backward(&mut self, request: Backward) -> Result<Vec<Vec<f32>>> {

@@ -6,10 +6,11 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::GameMonitor;
+use crate::Result;
 use crate::checkpoint::{Archive, Checkpoint};
 use crate::environments::batch::{Resumable, SavedEpisode};
 use crate::environments::{Action, EnvironmentFactory, Image, Monitored};
-use crate::{Error, Result};
+use crate::error::ensure_kind;
 
 /// The move of each player who is to move, in the order of the players.
 pub(crate) type Moves = Vec<(usize, Action)>;
@@ -107,9 +108,7 @@ impl Checkpoint for GameBatch {
         if !archive.is_loading() || archive.is_model() {
             return Ok(());
         }
-        if saved.len() != self.slots() {
-            return Err(Error::format("it has another number of games"));
-        }
+        ensure_kind!(Format, saved.len() == self.slots(), "it has another number of games");
         if saved.iter().any(|game| game.is_abandoned) {
             // Playing these games again could end a Python process as it did before.
             self.games.logs.iter_mut().zip(&saved).for_each(|(log, game)| log.episodes = game.games);
