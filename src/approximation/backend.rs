@@ -6,7 +6,7 @@ use crate::Result;
 
 /// What a network is given. Every matrix is row after row.
 #[derive(Clone, Copy, Default)]
-pub struct Batch<'a> {
+pub struct PassInput<'a> {
     pub rows: usize,
     /// The raw bytes of the observations.
     pub observations: &'a [u8],
@@ -22,7 +22,7 @@ pub struct Batch<'a> {
     pub seed: u64,
 }
 
-impl Batch<'_> {
+impl PassInput<'_> {
     /// So many rows from the `first`, of a batch that has no sequences.
     pub fn part(self, first: usize, rows: usize) -> Self {
         let of = |len: usize| first * (len / self.rows)..(first + rows) * (len / self.rows);
@@ -35,7 +35,7 @@ impl Batch<'_> {
 pub fn observation_bytes<'a>(
     plan: &Plan,
     part: Option<usize>,
-    batch: &Batch<'a>,
+    batch: &PassInput<'a>,
     buffer: &'a mut Vec<u32>,
 ) -> &'a [u8] {
     let (Some(index), space) = (part, plan.space_of(part)) else { return batch.observations };
@@ -123,7 +123,7 @@ impl Buffer {
 
 pub trait Backend: Send {
     /// Unless it `waits`, a device may leave the outputs queued.
-    fn evaluate(&mut self, pass: Pass, batch: Batch, waits: bool) -> Result<Outputs>;
+    fn evaluate(&mut self, pass: Pass, batch: PassInput, waits: bool) -> Result<Outputs>;
 
     /// Returns the gradient of each reader, which is empty if the outputs do not depend on it.
     fn backward(&mut self, request: Backward) -> Result<Vec<Vec<f32>>>;

@@ -1,6 +1,6 @@
 use std::sync::Arc;
 
-use super::batch::{Batch, BatchResult, Lockstep, Make, Simulator, Single, Workers, without_panic};
+use super::batch::{BatchResult, EnvBatch, Lockstep, Make, Simulator, Single, Workers, without_panic};
 use super::games::{Moves, SingleGame};
 use super::goals::rewards_goals;
 use super::wrappers::{BatchFactory, BatchWrappers, MakeBatch, TimeLimit, Wrap, WrapperOptions};
@@ -238,7 +238,7 @@ impl EnvironmentFactory {
     }
 
     /// Parallel environments, on up to so many threads or processes.
-    pub(super) fn make_batch(&self, count: usize, threads: usize) -> BatchResult<Box<dyn Batch>> {
+    pub(super) fn make_batch(&self, count: usize, threads: usize) -> BatchResult<Box<dyn EnvBatch>> {
         let threads = threads.clamp(1, count);
         match &self.batch {
             Some(batch) if count > 1 => (batch.make)(count, threads),

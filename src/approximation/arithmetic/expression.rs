@@ -7,11 +7,11 @@ use crate::Result;
 /// Its nodes come after their operands.
 #[derive(Clone, Debug, Default)]
 pub struct Expression {
-    pub nodes: Vec<Node>,
+    pub nodes: Vec<Term>,
 }
 
 #[derive(Clone, Debug)]
-pub struct Node {
+pub struct Term {
     pub origin: Origin,
     pub matrix: Matrix,
     /// Whether a gradient can pass from it to something that is not a constant.
@@ -34,7 +34,7 @@ pub enum Origin {
 
 /// A gradient, or a rate of change, for each node. One that is zero throughout is left empty.
 pub struct Derivatives<'e> {
-    nodes: &'e [Node],
+    nodes: &'e [Term],
     values: Vec<Vec<f32>>,
 }
 
@@ -57,14 +57,14 @@ impl Expression {
             Origin::Primitive(_, operands) => operands.iter().any(|&operand| self.nodes[operand].has_gradient),
             Origin::Gather(source, _) | Origin::Slopes(source, _) => self.nodes[source].has_gradient,
         };
-        self.nodes.push(Node { origin, matrix: Matrix { shape, values }, has_gradient });
+        self.nodes.push(Term { origin, matrix: Matrix { shape, values }, has_gradient });
         self.nodes.len() - 1
     }
 
     /// Computes the values of a node that is a primitive, from those that its operands have now.
     pub fn evaluate(&mut self, node: usize) -> Result<()> {
         let (earlier, rest) = self.nodes.split_at_mut(node);
-        if let Node { origin: Origin::Primitive(primitive, operands), matrix, .. } = &mut rest[0] {
+        if let Term { origin: Origin::Primitive(primitive, operands), matrix, .. } = &mut rest[0] {
             let operands = operands.map(|operand| &earlier[operand].matrix);
             matrix.shape = primitive.shape(operands.map(|operand| operand.shape))?;
             primitive.evaluate(operands, matrix);
@@ -168,7 +168,7 @@ impl Expression {
         mut primitive: impl FnMut(&Primitive, [&T; 2], [usize; 2]) -> Result<T>,
     ) -> Result<T> {
         let mut values = vec![input];
-        for Node { origin, matrix, .. } in &self.nodes[1..] {
+        for Term { origin, matrix, .. } in &self.nodes[1..] {
             values.push(match origin {
                 Origin::Primitive(step, operands) => {
                     let widths = [self.nodes[operands[0]].matrix.shape.1, matrix.shape.1];

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::kernel::{Context, Value};
 use super::subgraph::Subgraph;
-use crate::approximation::backend::Batch;
+use crate::approximation::backend::PassInput;
 use crate::approximation::linalg::Floats;
 use crate::approximation::linalg::vector::move_into;
 use crate::approximation::plan::{Plan, Shape};
@@ -42,7 +42,7 @@ impl ImageSubgraph {
     }
 
     /// Puts the output of each end among `values`.
-    pub fn forward(&mut self, context: Context, batch: &Batch, values: &mut [Value]) {
+    pub fn forward(&mut self, context: Context, batch: &PassInput, values: &mut [Value]) {
         let (shard_len, plan) = (batch.rows.div_ceil(context.pool.threads).max(SMALLEST_SHARD), &self.plan);
         (self.shard_len, self.used) = (shard_len, batch.rows.div_ceil(shard_len));
         while self.shards.len() < self.used {
@@ -52,7 +52,7 @@ impl ImageSubgraph {
         let row_bytes = batch.observations.len() / batch.rows;
         let parts = batch.observations.chunks(shard_len * row_bytes);
         context.pool.run(self.shards.iter_mut().zip(parts), |(shard, observations)| {
-            let part = Batch { rows: observations.len() / row_bytes, observations, ..*batch };
+            let part = PassInput { rows: observations.len() / row_bytes, observations, ..*batch };
             shard.subgraph.forward(context.alone(), &part, usize::MAX);
         });
         for &end in &self.ends {

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::approximation::backend::Batch;
+use crate::approximation::backend::PassInput;
 use crate::approximation::linalg::{Floats, Pool};
 use crate::approximation::plan::Node;
 
@@ -71,7 +71,7 @@ pub struct Map {
 /// The inputs of a forward pass.
 #[derive(Clone, Copy)]
 pub struct ForwardInputs<'a> {
-    pub batch: &'a Batch<'a>,
+    pub batch: &'a PassInput<'a>,
     pub shares_fields: bool,
     pub(super) inputs: &'a [usize],
     pub(super) nodes: &'a [Node],

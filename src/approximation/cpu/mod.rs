@@ -18,7 +18,7 @@ use std::sync::Arc;
 pub use self::kernel::Context;
 use self::shards::Shards;
 pub use self::workspace::Workspace;
-use super::backend::{Backend, Backward, Batch, Buffer, Outputs, Pass};
+use super::backend::{Backend, Backward, Buffer, Outputs, Pass, PassInput};
 use super::linalg::{Floats, Pool, Precision};
 use super::optimizer::OptimizerStep;
 use super::plan::Plan;
@@ -49,7 +49,7 @@ impl Cpu {
 }
 
 impl Backend for Cpu {
-    fn evaluate(&mut self, pass: Pass, batch: Batch, _: bool) -> Result<Outputs> {
+    fn evaluate(&mut self, pass: Pass, batch: PassInput, _: bool) -> Result<Outputs> {
         let [parameters, noise] =
             Buffer::weights(pass == Pass::Target).map(|buffer| &self.buffers[buffer as usize][..]);
         let shards = if let Pass::Saved(slot) = pass {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::Workspace;
 use super::kernel::Context;
-use crate::approximation::backend::{Backward, Batch, Outputs, Pass};
+use crate::approximation::backend::{Backward, Outputs, Pass, PassInput};
 use crate::approximation::linalg::vector::move_into;
 use crate::approximation::linalg::{Floats, Pool};
 use crate::approximation::plan::Plan;
@@ -29,7 +29,7 @@ impl Shards {
         Self { plan: Arc::clone(plan), workspaces: Vec::new(), rows: 0, used: 0, pool: Pool::new(1) }
     }
 
-    pub fn forward(&mut self, context: Context, pass: Pass, batch: Batch) -> Outputs {
+    pub fn forward(&mut self, context: Context, pass: Pass, batch: PassInput) -> Outputs {
         let (plan, threads, (output, hidden)) = (&self.plan, context.pool.threads, pass.ends(&self.plan));
         let mixes_rows = plan.hidden_state_node.is_some() || batch.is_learning && plan.has_statistics;
         let divides = threads > 1 && !mixes_rows && !plan.observation_space.has_images();

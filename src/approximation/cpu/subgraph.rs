@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::kernel::{Context, ForwardInputs, GradientOutputs, Kernel, SavedActivations, Tangents, Value};
 use super::kernels;
-use crate::approximation::backend::Batch;
+use crate::approximation::backend::PassInput;
 use crate::approximation::linalg::Floats;
 use crate::approximation::linalg::vector::add_rows;
 use crate::approximation::plan::Plan;
@@ -39,7 +39,7 @@ impl Subgraph {
     }
 
     /// Runs its nodes up to and including `last`.
-    pub fn forward(&mut self, context: Context, batch: &Batch, last: usize) {
+    pub fn forward(&mut self, context: Context, batch: &PassInput, last: usize) {
         let (nodes, shares_fields) = (&self.plan.nodes[..], context.shares_fields);
         for (node, kernel) in self.kernels.iter_mut().take_while(|(node, _)| *node <= last) {
             let (values, rest) = self.values.split_at_mut(*node);

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::image_subgraph::ImageSubgraph;
 use super::kernel::Context;
 use super::subgraph::Subgraph;
-use crate::approximation::backend::{Backward, Batch};
+use crate::approximation::backend::{Backward, PassInput};
 use crate::approximation::linalg::Floats;
 use crate::approximation::linalg::vector::add_scaled;
 use crate::approximation::plan::Plan;
@@ -26,7 +26,7 @@ impl Workspace {
 
     /// Runs the nodes up to and including `last`.
     #[inline]
-    pub fn forward(&mut self, context: Context, batch: &Batch, last: usize) {
+    pub fn forward(&mut self, context: Context, batch: &PassInput, last: usize) {
         if let Some(images) = &mut self.images {
             images.forward(context, batch, &mut self.vectors.values);
         }

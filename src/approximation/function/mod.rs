@@ -20,7 +20,7 @@ use self::derivatives::LastForward;
 pub use self::inputs::Inputs;
 pub use self::pending::Pending;
 use self::state::{LazyState, State};
-use super::backend::{Backend, Batch, Buffer, Outputs, Pass};
+use super::backend::{Backend, Buffer, Outputs, Pass, PassInput};
 use super::device::Device;
 use super::layers::Network;
 use super::linalg::Precision;
@@ -155,7 +155,7 @@ impl Approximation {
     fn run(&mut self, pass: Pass, mode: Mode, inputs: Inputs, waits: bool) -> Result<Outputs> {
         let named = inputs.checked(&self.name, &self.plan, pass != Pass::Features)?;
         let (State { backend, random }, is_learning) = (self.state.get_mut().get()?, mode == Mode::Learning);
-        let batch = Batch {
+        let batch = PassInput {
             rows: inputs.observations.len(),
             observations: inputs.observations.raw(),
             inputs: named.each_ref().map(|input| &**input),

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::Standalone;
-use crate::approximation::backend::Batch;
+use crate::approximation::backend::PassInput;
 use crate::approximation::cpu::{Context, Workspace};
 use crate::approximation::linalg::Pool;
 use crate::approximation::plan::{HIDDEN_STATE, Plan};
@@ -23,7 +23,7 @@ impl Standalone {
         buffers: &'a mut Buffers,
     ) -> &'a mut [f32] {
         let (plan, workspace) = (&self.plan, buffers.0.get_or_insert_with(|| full_sized(&self.plan)));
-        let mut batch = Batch { rows: 1, observations: observation.raw(), sequences: 1, ..Batch::default() };
+        let mut batch = PassInput { rows: 1, observations: observation.raw(), sequences: 1, ..PassInput::default() };
         if let Some(index) = plan.input(HIDDEN_STATE) {
             batch.inputs[index] = hidden_state;
         }
@@ -43,7 +43,7 @@ fn context(parameters: &[f32], shares_fields: bool) -> Context<'_> {
 #[cold]
 fn full_sized(plan: &Arc<Plan>) -> Workspace {
     let blank = Observation::zeros(plan.observation_space.element(), plan.observation_space.shape());
-    let batch = Batch { rows: 1, observations: blank.raw(), sequences: 1, ..Batch::default() };
+    let batch = PassInput { rows: 1, observations: blank.raw(), sequences: 1, ..PassInput::default() };
     let mut workspace = Workspace::new(plan);
     workspace.forward(context(&vec![0.0; plan.parameter_count()], false), &batch, usize::MAX);
     workspace

@@ -14,7 +14,7 @@ use std::sync::{Arc, MutexGuard};
 use tch::{Kind, Tensor};
 
 use self::pass::{TorchPass, Weights};
-use super::backend::{Backend, Backward, Batch, Buffer, Outputs, Pass};
+use super::backend::{Backend, Backward, Buffer, Outputs, Pass, PassInput};
 use super::device::Device;
 use super::device::runtime::{self, download, download_all, upload};
 use super::linalg::Precision;
@@ -69,7 +69,7 @@ impl Torch {
     }
 
     /// The outputs, and the hidden state after the last step.
-    fn run(&mut self, pass: Pass, batch: Batch) -> Result<(Tensor, Option<Tensor>)> {
+    fn run(&mut self, pass: Pass, batch: PassInput) -> Result<(Tensor, Option<Tensor>)> {
         let slot = if let Pass::Saved(slot) = pass { Some(slot) } else { None };
         let _guard = slot.is_none().then(tch::no_grad_guard);
         if let Some(slot) = slot {
@@ -120,7 +120,7 @@ impl Drop for Torch {
 }
 
 impl Backend for Torch {
-    fn evaluate(&mut self, pass: Pass, batch: Batch, waits: bool) -> Result<Outputs> {
+    fn evaluate(&mut self, pass: Pass, batch: PassInput, waits: bool) -> Result<Outputs> {
         let _guard = self.enter();
         let (outputs, hidden_state) = self.run(pass, batch)?;
         // Queued tensors would be read and freed outside the lock.

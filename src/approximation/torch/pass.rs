@@ -6,7 +6,7 @@ use std::sync::Arc;
 use tch::Tensor;
 use tch::nn::ModuleT;
 
-use crate::approximation::backend::Batch;
+use crate::approximation::backend::PassInput;
 use crate::approximation::device::runtime::{dimensions, upload, without_panic};
 use crate::approximation::device::stream::with_own_stream;
 use crate::approximation::linalg::Precision;
@@ -54,7 +54,7 @@ impl Weights {
 }
 
 pub struct TorchPass<'a> {
-    pub batch: Batch<'a>,
+    pub batch: PassInput<'a>,
     pub weights: &'a Weights,
     pub precision: Precision,
 }

@@ -2,7 +2,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
 use super::Torch;
-use crate::approximation::backend::{Backend, Batch, Pass};
+use crate::approximation::backend::{Backend, Pass, PassInput};
 use crate::approximation::{CustomTrunk, Device, Layer, Network};
 use crate::environments::Space;
 
@@ -23,7 +23,7 @@ fn no_two_threads_are_inside_at_once() {
     let work = || {
         let mut backend = Torch::new(Arc::clone(&plan), Device::TorchCpu, 1, Default::default()).unwrap();
         backend.is_exclusive = true;
-        let batch = Batch { rows: 1, observations: inputs, ..Batch::default() };
+        let batch = PassInput { rows: 1, observations: inputs, ..PassInput::default() };
         (0..5).for_each(|_| _ = backend.evaluate(Pass::Prediction, batch, true).unwrap());
     };
     std::thread::scope(|scope| (0..4).for_each(|_| _ = scope.spawn(work)));

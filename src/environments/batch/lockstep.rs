@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{Batch, BatchResult};
+use super::{BatchResult, EnvBatch};
 use crate::Error;
 use crate::environments::{Action, Image, Space, State};
 use crate::random::Random;
@@ -18,13 +18,13 @@ pub(crate) struct Lockstep<B> {
     random: Random,
 }
 
-impl<B: Batch + 'static> Lockstep<B> {
-    pub fn boxed(inner: B, count: usize, action_space: Space) -> Box<dyn Batch> {
+impl<B: EnvBatch + 'static> Lockstep<B> {
+    pub fn boxed(inner: B, count: usize, action_space: Space) -> Box<dyn EnvBatch> {
         Box::new(Self { inner, count, action_space, throwaways: BTreeMap::new(), random: Random::new(0) })
     }
 }
 
-impl<B: Batch> Batch for Lockstep<B> {
+impl<B: EnvBatch> EnvBatch for Lockstep<B> {
     fn reset(&mut self, seeds: &[(usize, u64)], states: &mut Vec<State>) -> BatchResult<()> {
         if seeds.len() < self.count && self.resets_on_next_step() {
             return Err(Error::invalid("its environments can only start all together").into());

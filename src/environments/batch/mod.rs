@@ -1,6 +1,6 @@
 //! The one way in which parallel environments and games are stepped.
 //!
-//! | A [`Batch`] | Of |
+//! | An [`EnvBatch`] | Of |
 //! |---|---|
 //! | [`Workers`], [`Queue`] | environments or games that are values of their own, on one thread or several |
 //! | `Bridge` | environments or games in Python |
@@ -36,7 +36,7 @@ use crate::{Error, Result};
 /// Parallel environments, any of which can be reset or stepped in one call. A game's input is its players' moves, and its output a turn.
 ///
 /// Indices come in rising order. `reset` and `step` are given an empty buffer, and add an output for each index. No method panics.
-pub(crate) trait Batch<Input = Action, Output = State> {
+pub(crate) trait EnvBatch<Input = Action, Output = State> {
     fn reset(&mut self, seeds: &[(usize, u64)], outputs: &mut Vec<Output>) -> BatchResult<()>;
 
     /// There is an input for each of the `indices`.

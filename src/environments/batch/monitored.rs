@@ -1,6 +1,6 @@
 //! The layer that checks and scores a batch, and says where a failure happened.
 
-use super::{Batch, BatchResult, Failure};
+use super::{BatchResult, EnvBatch, Failure};
 use crate::environments::Image;
 use crate::{Error, Result};
 
@@ -34,7 +34,7 @@ pub(crate) trait EnvironmentMonitor {
 
 /// A batch with a monitor for each of its environments.
 pub(crate) struct Monitored<M: EnvironmentMonitor> {
-    batch: Box<dyn Batch<M::Input, M::Output>>,
+    batch: Box<dyn EnvBatch<M::Input, M::Output>>,
     name: String,
     pub monitors: Vec<M>,
     /// What the last reset or step gave, for each environment that was in it.
@@ -46,7 +46,7 @@ impl<M: EnvironmentMonitor> Monitored<M> {
     pub fn new(
         name: &str,
         numbers: std::ops::Range<usize>,
-        batch: BatchResult<Box<dyn Batch<M::Input, M::Output>>>,
+        batch: BatchResult<Box<dyn EnvBatch<M::Input, M::Output>>>,
         monitor: impl Fn(String) -> M,
     ) -> Result<Self> {
         let label = |number| format!("environment {number} of {name}");
@@ -59,7 +59,10 @@ impl<M: EnvironmentMonitor> Monitored<M> {
     }
 
     /// Calls the batch itself, and locates its failure.
-    pub fn call<T>(&mut self, call: impl FnOnce(&mut dyn Batch<M::Input, M::Output>) -> BatchResult<T>) -> Result<T> {
+    pub fn call<T>(
+        &mut self,
+        call: impl FnOnce(&mut dyn EnvBatch<M::Input, M::Output>) -> BatchResult<T>,
+    ) -> Result<T> {
         call(&mut *self.batch).map_err(|failure| self.locate(failure))
     }
 

@@ -1,13 +1,13 @@
 //! Environments or games that are values of their own are a batch, on whichever threads hold them.
 
 use super::workers::{ThreadPool, Workers};
-use super::{Batch, BatchResult};
+use super::{BatchResult, EnvBatch};
 use crate::Result;
 use crate::checkpoint::{Checkpoint, Snapshot};
 use crate::environments::games::Moves;
 use crate::environments::{Action, Environment, Image, MultiAgentEnvironment, State, Turn};
 
-impl<E: Environment + 'static, P: ThreadPool<Item = E>> Batch for P {
+impl<E: Environment + 'static, P: ThreadPool<Item = E>> EnvBatch for P {
     fn reset(&mut self, seeds: &[(usize, u64)], states: &mut Vec<State>) -> BatchResult<()> {
         self.each(seeds.iter().map(|(index, seed)| (*index, seed)), |env, &seed| env.reset(seed), states)
     }
@@ -37,7 +37,7 @@ impl<E: Environment + 'static, P: ThreadPool<Item = E>> Batch for P {
     }
 }
 
-impl<G: MultiAgentEnvironment + 'static> Batch<Moves, Turn> for Workers<G> {
+impl<G: MultiAgentEnvironment + 'static> EnvBatch<Moves, Turn> for Workers<G> {
     fn reset(&mut self, seeds: &[(usize, u64)], turns: &mut Vec<Turn>) -> BatchResult<()> {
         self.each(seeds.iter().map(|(index, seed)| (*index, seed)), |game, &seed| game.reset(seed), turns)
     }

@@ -3,7 +3,7 @@
 use ndarray::ArrayView2;
 
 use super::separate::{restore, save};
-use super::{Batch, BatchResult, Failure, at, without_panic};
+use super::{BatchResult, EnvBatch, Failure, at, without_panic};
 use crate::checkpoint::Checkpoint;
 use crate::environments::environment::{no_goals, no_parameter, no_pictures};
 use crate::environments::{Action, Environment, GoalOutcome, Goals, Image, Space, State};
@@ -123,7 +123,7 @@ impl<B: BatchEnvironment> Simulator<B> {
     }
 }
 
-impl<B: BatchEnvironment> Batch for Simulator<B> {
+impl<B: BatchEnvironment> EnvBatch for Simulator<B> {
     fn reset(&mut self, seeds: &[(usize, u64)], states: &mut Vec<State>) -> BatchResult<()> {
         self.call(|simulator| simulator.reset(seeds, states).and_then(|()| check_count("reset", states, seeds.len())))
     }

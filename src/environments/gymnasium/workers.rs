@@ -7,7 +7,7 @@ use super::process::Worker;
 use super::protocol::{Inspection, Link};
 use crate::Result;
 use crate::environments::Image;
-use crate::environments::batch::{Batch, BatchResult, Failure, at};
+use crate::environments::batch::{BatchResult, EnvBatch, Failure, at};
 use crate::error::say;
 use crate::host::by_interface;
 
@@ -88,7 +88,7 @@ impl Bridge {
     }
 }
 
-impl<O: Output> Batch<O::Input, O> for Bridge {
+impl<O: Output> EnvBatch<O::Input, O> for Bridge {
     fn reset(&mut self, seeds: &[(usize, u64)], outputs: &mut Vec<O>) -> BatchResult<()> {
         self.gather(|worker| worker.send_reset(seeds), outputs)
     }

@@ -16,7 +16,7 @@ struct EnvironmentSnapshot {
     episode: Episode,
     actions: Vec<u32>,
     parameters: Parameters,
-    /// From [`Batch::save`](crate::environments::batch::Batch::save). An environment that saves its own state needs no actions.
+    /// From [`EnvBatch::save`](crate::environments::batch::EnvBatch::save). An environment that saves its own state needs no actions.
     own_state: Vec<u8>,
 }
 

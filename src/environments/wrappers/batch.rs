@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::Wrapper;
-use crate::environments::batch::{Batch, BatchResult, at, without_panic};
+use crate::environments::batch::{BatchResult, EnvBatch, at, without_panic};
 use crate::environments::{Action, Environment, Image, Space, State, Task};
 use crate::{Error, Result};
 
@@ -12,7 +12,7 @@ pub(crate) type Wrap = dyn Fn(Box<dyn Environment>) -> Result<Box<dyn Environmen
 
 /// It is given the number of environments, and the threads or processes that they may use.
 pub(crate) type MakeBatch<I = Action, O = State> =
-    dyn Fn(usize, usize) -> BatchResult<Box<dyn Batch<I, O>>> + Send + Sync;
+    dyn Fn(usize, usize) -> BatchResult<Box<dyn EnvBatch<I, O>>> + Send + Sync;
 
 /// Makes a task's parallel environments together.
 #[derive(Clone)]
@@ -101,12 +101,12 @@ impl Environment for StandIn {
 
 /// A batch with one wrapper around each environment. It saves no state, since its episodes are played again to resume.
 struct WrappedBatch {
-    inner: Box<dyn Batch>,
+    inner: Box<dyn EnvBatch>,
     wrappers: Vec<Box<dyn Wrapper>>,
     inner_states: Vec<State>,
 }
 
-impl Batch for WrappedBatch {
+impl EnvBatch for WrappedBatch {
     fn reset(&mut self, seeds: &[(usize, u64)], states: &mut Vec<State>) -> BatchResult<()> {
         seeds.iter().for_each(|&(index, seed)| self.wrappers[index].begin(seed));
         self.inner_states.clear();

@@ -8,7 +8,7 @@ use crate::approximation::backend::observation_bytes;
 use crate::approximation::cpu::cells::Cells;
 use crate::environments::ElementType;
 
-pub struct Observation {
+pub struct Reader {
     plan: Arc<Plan>,
     part: Option<usize>,
     element: ElementType,
@@ -18,7 +18,7 @@ pub struct Observation {
     buffer: Vec<u32>,
 }
 
-impl Observation {
+impl Reader {
     pub fn new(plan: &Arc<Plan>, node: usize, part: Option<usize>, divisor: f32) -> Self {
         let cells = match plan.nodes[node].shape {
             Shape::Image(grid) => Some(Cells::new(grid, cell_side(plan, node), divisor)),
@@ -29,7 +29,7 @@ impl Observation {
     }
 }
 
-impl Kernel for Observation {
+impl Kernel for Reader {
     fn forward(&mut self, _: Context, inputs: ForwardInputs, output: &mut Value) {
         let raw = observation_bytes(&self.plan, self.part, inputs.batch, &mut self.buffer);
         match (&mut self.cells, self.element) {

@@ -38,7 +38,7 @@ pub fn of(plan: &Arc<Plan>, index: usize) -> Box<dyn Kernel> {
     let node = &plan.nodes[index];
     let width = node.inputs.first().map_or(0, |&input| plan.width(input));
     match &node.operation {
-        &Operation::Observation { part, divisor } => Box::new(input::Observation::new(plan, index, part, divisor)),
+        &Operation::Observation { part, divisor } => Box::new(input::Reader::new(plan, index, part, divisor)),
         Operation::Input { input, columns } => {
             Box::new(input::NamedInput { index: *input, width: plan.inputs[*input].width, columns: columns.clone() })
         }
