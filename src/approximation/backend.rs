@@ -1,4 +1,5 @@
 //! What an [`Approximation`](super::Approximation) asks of a back end. It has checked every shape by then.
+#![cfg_attr(not(feature = "torch"), allow(dead_code))]
 
 use super::optimizer::OptimizerStep;
 use super::plan::{MAX_INPUTS, Plan};
@@ -18,7 +19,6 @@ pub struct PassInput<'a> {
     pub first: &'a [bool],
     pub is_learning: bool,
     /// The seed of whatever a custom trunk draws while it learns.
-    #[cfg_attr(not(feature = "torch"), allow(dead_code))]
     pub seed: u64,
 }
 
@@ -71,7 +71,6 @@ pub struct Outputs {
     /// The state of each sequence after its last step.
     pub hidden_state: Vec<f32>,
     /// In place of those, the outputs on the device, and the norm of the last gradients, which tells why they are not finite if they are not.
-    #[cfg_attr(not(feature = "torch"), allow(dead_code))]
     pub queued: Option<Queued>,
 }
 

@@ -42,7 +42,8 @@ impl Standalone {
             return Err(Error::invalid(format!("a network that takes {name} cannot act on an observation alone")));
         }
         let (mut trunk, mut parameters) = (Vec::new(), Floats::new());
-        let heads = heads_for(&network.plan, outputs);
+        let starts = network.plan.head_widths.iter().scan(0, |end, width| Some(std::mem::replace(end, *end + width)));
+        let heads = starts.take_while(|&start| start < outputs).count();
         for (part, heads) in encoder.map(|encoder| (encoder, 0)).into_iter().chain([(network, heads)]) {
             let (all, dropped) = (
                 part.parameters()?,
@@ -91,12 +92,6 @@ impl Standalone {
         let mut network = builder.device(device).threads(1).build()?;
         network.set_parameters(&self.parameters).map(|()| network)
     }
-}
-
-/// How many heads it takes to give so many outputs.
-fn heads_for(plan: &Plan, outputs: usize) -> usize {
-    let starts = plan.head_widths.iter().scan(0, |end, width| Some(std::mem::replace(end, *end + width)));
-    starts.take_while(|&start| start < outputs).count()
 }
 
 impl Checkpoint for Standalone {

@@ -35,19 +35,23 @@ pub struct CellStep<'a> {
     pub before: &'a [f32],
 }
 
-/// Cuts a slice into equal blocks. Given their width, the compiler can drop the checks of a loop's indices.
+/// Cuts a slice into equal blocks. Given their width, the compiler can drop the checks of a loop's indices. `array::from_fn` is not always inlined.
 #[inline(always)]
-pub fn blocks<const N: usize>(values: &[f32], width: usize) -> [&[f32]; N] {
-    std::array::from_fn(|index| &values[index * width..][..width])
+pub fn blocks<const N: usize>(mut values: &[f32], width: usize) -> [&[f32]; N] {
+    let mut blocks = [values; N];
+    for block in &mut blocks {
+        (*block, values) = values.split_at(width);
+    }
+    blocks
 }
 
 #[inline(always)]
 pub fn blocks_mut<const N: usize>(mut values: &mut [f32], width: usize) -> [&mut [f32]; N] {
-    std::array::from_fn(|_| {
-        let (block, rest) = std::mem::take(&mut values).split_at_mut(width);
-        values = rest;
-        block
-    })
+    let mut blocks = [(); N].map(|()| &mut [][..]);
+    for block in &mut blocks {
+        (*block, values) = values.split_at_mut(width);
+    }
+    blocks
 }
 
 pub struct Unrolled<C> {
