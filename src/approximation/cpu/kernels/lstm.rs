@@ -52,10 +52,12 @@ fn forward(gates: &mut [f32], recurrent: &mut [f32], state: &mut [f32]) {
     }
     let ([i, f, g, o], [squashed], [h, c]) =
         (blocks(gates, width), blocks_mut(recurrent, width), blocks_mut(state, width));
-    for at in 0..width {
-        c[at] = f[at] * c[at] + i[at] * g[at];
-        squashed[at] = tanh(c[at]);
-        h[at] = o[at] * squashed[at];
+    // An index's check would leave the last register's worth of values to a scalar loop.
+    let gates = i.iter().zip(f).zip(g).zip(o);
+    for (((c, h), squashed), (((i, f), g), o)) in c.iter_mut().zip(h).zip(squashed).zip(gates) {
+        *c = f * *c + i * g;
+        *squashed = tanh(*c);
+        *h = o * *squashed;
     }
 }
 
