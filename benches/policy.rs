@@ -7,7 +7,7 @@ use std::time::Instant;
 
 use autodidact::environments::{self, State, VectorEnvironment};
 use autodidact::policies::TestAgent;
-use autodidact::{Result, presets};
+use autodidact::{Result, presets::Family};
 
 /// The median over 21 rounds of the mean time of a call, in microseconds.
 fn time(states: &[State], mut act: impl FnMut(&State) -> Result<()>) -> Result<f64> {
@@ -30,7 +30,8 @@ fn main() -> Result<()> {
         ("Catch", "dqn", "[512]", 20),
     ] {
         let env = environments::named(task)?;
-        let preset = presets::named(agent, &env)?.set(&format!("hidden_layers={layers}")).build()?;
+        let family = if task == "Catch" { Family::Atari } else { Family::of(&env) };
+        let preset = family.preset(agent)?.env(&env).set(&format!("hidden_layers={layers}")).build()?;
         let (mut environments, mut random) = (VectorEnvironment::new(&env, 1, 0)?, TestAgent::random(&env)?);
         let step = |_| Ok(environments.step(random.act(environments.states())?)?[0].state.clone());
         let states = (0..count).map(step).collect::<Result<Vec<_>>>()?;

@@ -2,6 +2,7 @@ use std::ops::Range;
 
 use ndarray::{Array2, Axis, s};
 
+use super::advantage_scale::AdvantageScale;
 use super::{Architecture, OnPolicyHyperparameters, Setup};
 use crate::approximation::{Approximation, Layer, Network, Pending, Role, row_major};
 use crate::checkpoint::{Archive, Checkpoint};
@@ -30,6 +31,8 @@ pub struct ActorCritic {
     hidden: [HiddenState; 2],
     exploration: Random,
     noise: ColoredNoise,
+    /// It is `None` if each rollout is scaled alone.
+    advantage_scale: Option<AdvantageScale>,
     action_space: Space,
     ranks: Ranks,
     /// Whether idle steps have no weight. A run that began by weighing them goes on so.
@@ -92,6 +95,8 @@ impl ActorCritic {
             hidden: Default::default(),
             exploration: setup.random("exploration"),
             noise: ColoredNoise::new(settings.noise_color)?,
+            advantage_scale: (settings.advantage_momentum > 0.0)
+                .then(|| AdvantageScale::new(settings.advantage_momentum)),
             action_space: actions.clone(),
             ranks: setup.ranks,
             skips_idle: true,
@@ -158,7 +163,10 @@ impl ActorCritic {
         let sample = counted(&advantages);
         if self.settings.normalize_advantages && (sample.len() > 1 || self.ranks.count() > 1) {
             let own = if sample.is_empty() { [0.0; 2] } else { losses::mean_and_variance(&sample) };
-            losses::standardize_by(&mut advantages, self.ranks.pool_moments(own));
+            match (&mut self.advantage_scale, self.ranks.pool_moments(own)) {
+                (Some(scale), moments) => scale.standardize(&mut advantages, moments),
+                (None, moments) => losses::standardize_by(&mut advantages, moments),
+            }
             advantages.iter_mut().zip(&weights).for_each(|(advantage, weight)| *advantage *= weight);
         }
         let score = |(step, row): (&Transition, _)| {
@@ -274,6 +282,7 @@ impl Checkpoint for ActorCritic {
         }
         archive.unless_default("skips_idle", &mut self.skips_idle)?;
         archive.unless_default("learns_last_rollout", &mut self.learns_last_rollout)?;
+        archive.child("advantage_scale", &mut self.advantage_scale)?;
         archive.child("noise", &mut self.noise)?;
         archive.child("averages", &mut self.averages)?;
         archive.child("exploration", &mut self.exploration)

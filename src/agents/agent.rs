@@ -126,6 +126,12 @@ pub trait Algorithm: Serialize + DeserializeOwned + 'static {
         0
     }
 
+    /// The largest return, in size, that the agent can represent, if it has such a limit. `normalize_rewards` then keeps returns
+    /// within it, whatever `return_scale` is.
+    fn largest_return(&self) -> Option<f64> {
+        None
+    }
+
     /// For hyperparameters that hold a stock algorithm's, through
     /// [`with_algorithm`](crate::presets::PresetBuilder::with_algorithm): which of that algorithm's own the agent reads.
     /// A change to any other is refused. The common, on-policy and off-policy ones count as read. With `None`, nothing is refused.

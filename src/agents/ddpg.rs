@@ -17,6 +17,9 @@ use crate::policies::{ActionNoise, Actor, Decision, Exploration, smoothed};
 use crate::schedule::Schedule;
 use crate::{Result, ensure_within, losses};
 
+/// The slope of a tanh whose output is 0.99.
+const LEAST_FREE_SLOPE: f32 = 0.02;
+
 /// The hyperparameters of [`Ddpg`]. Noise is in units of half an action's range.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, Deref, DerefMut)]
 #[non_exhaustive]
@@ -43,6 +46,10 @@ pub struct DdpgHyperparameters {
     pub target_noise: f64,
     /// The noise on the target's action is clipped to ± this.
     pub target_noise_clip: f64,
+    /// The weight of a penalty on actions past 99% of their range. There the tanh has almost no slope, so without it an actor
+    /// can stay at a bound whatever its critic says.
+    #[serde(default)]
+    pub saturation_penalty: f64,
 }
 
 impl Algorithm for DdpgHyperparameters {
@@ -84,6 +91,7 @@ impl Ddpg {
         ensure_within("actor_period_updates", settings.actor_period_updates, 1..=1_000_000)?;
         ensure_within("target_noise", settings.target_noise, 0.0..=100.0)?;
         ensure_within("target_noise_clip", settings.target_noise_clip, 0.0..=f64::INFINITY)?;
+        ensure_within("saturation_penalty", settings.saturation_penalty, 0.0..=1000.0)?;
         let core = OffPolicyCore::new(&settings, setup)?.with_priorities(&settings.priorities)?;
         let (axes, space, target) =
             (setup.continuous_actions()?, &setup.observation_space, Target::polyak(settings.polyak_rate));
@@ -126,12 +134,21 @@ impl Ddpg {
         self.critic.step()
     }
 
-    /// The loss is minus the first critic's mean value.
+    /// The loss is minus the first critic's mean value, plus the penalty.
     fn update_actor(&mut self, batch: &Batch) -> Result<()> {
-        let loss = losses::backpropagate([&mut self.actor, &mut self.critic], |[actor, critic]| {
-            -critic.frozen().apply((&batch.states, actor.apply(&batch.states))).columns(0..1)
+        let (weight, mut value) = (self.settings.saturation_penalty, 0.0);
+        losses::backpropagate([&mut self.actor, &mut self.critic], |[actor, critic]| {
+            let actions = actor.apply(&batch.states);
+            let values = critic.frozen().apply((&batch.states, actions)).columns(0..1);
+            value = values.to_array().mean().unwrap_or_default();
+            if weight == 0.0 {
+                return -values;
+            }
+            // The logarithm of the tanh's slope falls in step with the tanh's input, so its gradient does not vanish.
+            let slopes = (1.0 - actions.square()).max(f32::EPSILON);
+            (LEAST_FREE_SLOPE.ln() - slopes.ln()).relu().square().row_sums() * weight - values
         })?;
-        self.core.averages.add("train/q_value", -loss.value);
+        self.core.averages.add("train/q_value", value);
         self.actor.step()
     }
 }

@@ -30,6 +30,9 @@ pub struct DqnHyperparameters {
     pub off_policy: OffPolicyHyperparameters,
     /// The chance of a random action, once the warm-up is over.
     pub exploration: Schedule,
+    /// Start the schedule `exploration` again at the first reward, since the agent could not tell actions apart before it.
+    #[serde(default)]
+    pub restart_exploration: bool,
     /// The chance of a random action in a test.
     pub test_exploration: f64,
     /// The updates from one copy to the target network to the next.
@@ -55,7 +58,7 @@ pub struct DqnHyperparameters {
     pub categorical: bool,
     /// The number of returns that the distribution is over.
     pub atoms: usize,
-    /// The lowest of those returns.
+    /// The lowest of those returns, in the units of the scaled rewards.
     pub value_min: f64,
     /// The highest of those returns.
     pub value_max: f64,
@@ -88,6 +91,10 @@ impl Algorithm for DqnHyperparameters {
 
     fn steps_before_learning(&self) -> u64 {
         self.off_policy.steps_before_learning()
+    }
+
+    fn largest_return(&self) -> Option<f64> {
+        self.categorical.then(|| self.value_min.abs().max(self.value_max.abs()))
     }
 
     fn agent(self, setup: &Setup) -> Result<Box<dyn Agent>> {
@@ -151,6 +158,8 @@ pub struct Dqn {
     core: OffPolicyCore,
     q: Approximation,
     decision: Decision,
+    /// The steps before the first reward, once that has come, if exploration restarts there.
+    unrewarded_steps: Option<u64>,
 }
 
 impl Dqn {
@@ -166,7 +175,14 @@ impl Dqn {
         let decision = settings.decision()?;
         let core = OffPolicyCore::new(&settings, setup)?.with_priorities(&settings.priorities())?;
         let q = settings.approximation(setup, "q", settings.network(setup)?);
-        Ok(Self { q: q.target(Target::copy(settings.target_period_updates)).build()?, decision, core, settings })
+        let q = q.target(Target::copy(settings.target_period_updates)).build()?;
+        Ok(Self { q, decision, core, settings, unrewarded_steps: None })
+    }
+
+    /// The present value of `exploration`.
+    fn exploration(&self) -> Schedule {
+        let steps = self.core.steps() - self.unrewarded_steps.unwrap_or(0);
+        self.settings.exploration.at(steps, self.core.setup.schedule_steps).into()
     }
 
     fn update(&mut self) -> Result<()> {
@@ -224,13 +240,16 @@ impl Dqn {
 
 impl Agent for Dqn {
     fn act(&mut self, states: &States) -> Result<Actions> {
-        self.core.epsilon_greedy(states, &self.settings.exploration, || {
+        self.core.epsilon_greedy(states, &self.exploration(), || {
             self.q.draw_noise()?;
             Ok(self.decision.action_values(self.q.predict(&Observations::of(states)?)?))
         })
     }
 
     fn observe(&mut self, transitions: &Transitions) -> Result<()> {
+        if self.settings.restart_exploration && transitions.iter().any(|step| step.next.reward != 0.0) {
+            self.unrewarded_steps.get_or_insert(self.core.steps());
+        }
         (0..self.core.observe(transitions, [&mut self.q])?).try_for_each(|_| self.update())
     }
 
@@ -251,7 +270,7 @@ impl Agent for Dqn {
     }
 
     fn diagnostics(&mut self, scalars: &mut Scalars) -> Result<()> {
-        scalars.set("rollout/exploration_rate", self.core.epsilon(&self.settings.exploration));
+        scalars.set("rollout/exploration_rate", self.core.epsilon(&self.exploration()));
         self.core.averages.report(scalars);
         self.q.report("train/", scalars)
     }
@@ -264,6 +283,9 @@ impl Agent for Dqn {
 impl Checkpoint for Dqn {
     fn checkpoint(&mut self, archive: &mut Archive) -> Result<()> {
         archive.child("q", &mut self.q)?;
+        if self.settings.restart_exploration {
+            archive.value("unrewarded_steps", &mut self.unrewarded_steps)?;
+        }
         self.core.checkpoint(archive)
     }
 }

@@ -2,6 +2,7 @@
 
 mod a2c;
 mod actor_critic;
+mod advantage_scale;
 mod agent;
 mod architecture;
 mod body;

@@ -63,7 +63,7 @@ impl OffPolicyHyperparameters {
         ensure_within("gradient_steps", self.gradient_steps, 1..=1_000_000)?;
         ensure_within("return_steps", self.return_steps, 1..=10_000)?;
         ensure_within("hindsight_goals", self.hindsight_goals, 0..=1000)?;
-        let buffer = buffer.with_return_steps(self.return_steps);
+        let buffer = buffer.with_return_steps(self.return_steps).with_normalization(setup.normalization.clone());
         if self.hindsight_goals == 0 {
             return Ok(buffer);
         }

@@ -18,8 +18,11 @@ pub struct OnPolicyHyperparameters {
     pub n_steps: usize,
     /// The λ of GAE: from 0, for one-step advantages, to 1, for all the rewards of the rollout.
     pub gae_lambda: f64,
-    /// Standardise each rollout's advantages.
+    /// Subtract their mean from each rollout's advantages, and divide them by their running deviation.
     pub normalize_advantages: bool,
+    /// The share of the advantages' running variance that each rollout keeps. With 0, a rollout is scaled by its own alone.
+    #[serde(default)]
+    pub advantage_momentum: f64,
     /// The weight of the bonus for entropy.
     pub entropy_coefficient: f64,
     /// The weight of the critic's mean squared error.
@@ -81,6 +84,7 @@ impl OnPolicyHyperparameters {
         ensure_within("recurrent_width", self.recurrent_width, 1..=4096)?;
         ensure_within("n_steps", self.n_steps, 1..=1_000_000)?;
         ensure_within("gae_lambda", self.gae_lambda, 0.0..=1.0)?;
+        ensure_within("advantage_momentum", self.advantage_momentum, 0.0..=1.0)?;
         ensure_within("entropy_coefficient", self.entropy_coefficient, 0.0..=1000.0)?;
         ensure_within("value_coefficient", self.value_coefficient, 0.0..=1000.0)?;
         ensure_within("critic_learning_rate_factor", self.critic_learning_rate_factor, 0.0..=1000.0)?;

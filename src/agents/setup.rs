@@ -1,6 +1,7 @@
 use crate::approximation::{CustomTrunk, Device, Role};
 use crate::environments::{GoalRewards, Space, Transitions};
 use crate::error::ensure;
+use crate::memory::SharedNormalization;
 use crate::random::{Random, derive_seed};
 use crate::schedule::Schedule;
 use crate::{Error, Ranks, Result};
@@ -29,6 +30,8 @@ pub struct Setup {
     pub(crate) trunks: Vec<(Role, CustomTrunk)>,
     /// The rewards of goals, for hindsight, or the reason why this task or its preprocessing allows none.
     pub goal_rewards: Result<GoalRewards>,
+    /// It is `None` unless something is normalised under `unit_free`.
+    pub(crate) normalization: Option<SharedNormalization>,
 }
 
 impl Setup {

@@ -87,7 +87,8 @@ pub fn assemble(
     statistics: Vec<(f64, f64)>,
     is_squashed: bool,
 ) -> Result<Policy> {
-    let settings = Preprocessing { normalize_observations: !statistics.is_empty(), ..Preprocessing::default() };
+    let settings =
+        Preprocessing { normalize_observations: !statistics.is_empty(), unit_free: false, ..Preprocessing::default() };
     let (mut frames, actions) = (Frames::new(&settings, task.observation_space())?, task.action_space());
     frames.set_statistics(statistics.into_iter());
     let mut network = Approximation::builder(Network::new(&frames.output, layers)).threads(1).build()?;

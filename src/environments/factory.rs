@@ -157,6 +157,7 @@ impl EnvironmentFactory {
         let mut wrapped = Self::from_sample(task.environment, &mut sample, move || wrap(make()?))?;
         wrapped.task.environment_options = task.environment_options;
         wrapped.task.default_options = task.default_options;
+        wrapped.task.is_ale = task.is_ale;
         let threaded = threaded || wrapped.threaded;
         Ok(Self { frames_per_step, longest_episode, source_digest, threaded, batch, ..wrapped })
     }
@@ -206,10 +207,9 @@ impl EnvironmentFactory {
         other.filter(|other| fit(other.observation_space())).unwrap_or_else(|| self.clone())
     }
 
-    /// Whether it is a game of ALE's, or Catch, which stands in for one.
+    /// Whether it is a game of ALE's, which is seen as an image. The built-in games record their protocol among their options.
     pub(crate) fn is_arcade(&self) -> bool {
-        let id = self.name().rsplit(':').next().unwrap_or_default();
-        let is_game = id == "Catch" || super::AtariId::parse(id).is_some() || self.options().contains_key("noop_max");
+        let is_game = self.task.is_ale || self.options().contains_key("noop_max");
         is_game && self.observation_space().is_image() && self.action_space().choices().is_some()
     }
 

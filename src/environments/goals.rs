@@ -50,7 +50,7 @@ impl GoalOutcome {
     }
 }
 
-/// An environment's [`goal_rewards`](Environment::goal_rewards), as an agent sees rewards: scaled and clipped.
+/// An environment's [`goal_rewards`](Environment::goal_rewards), in the units in which a replay buffer keeps rewards.
 #[derive(Clone, derive_more::Debug)]
 pub struct GoalRewards {
     #[debug(skip)]

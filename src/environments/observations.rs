@@ -119,6 +119,10 @@ impl Observations {
         }
     }
 
+    pub(crate) fn raw_mut(&mut self) -> &mut [u8] {
+        self.values.bytes_mut()
+    }
+
     pub(crate) fn resize(&mut self, len: usize) {
         self.len = len;
         let count = len * self.shape.iter().product::<usize>();

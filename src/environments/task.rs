@@ -19,6 +19,9 @@ pub(crate) struct Task {
     /// Whether it rewards goals, so that hindsight can.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub has_goals: bool,
+    /// Whether it is a Python task that runs on ALE.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_ale: bool,
     /// Gymnasium's own spaces, as `bridge/descriptions.py` writes them. With these, Python gives and takes values in its forms.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub gymnasium_observations: Option<String>,
@@ -46,6 +49,7 @@ impl Task {
             observation_space,
             action_space,
             has_goals: false,
+            is_ale: false,
             gymnasium_observations: None,
             gymnasium_actions: None,
             game: None,

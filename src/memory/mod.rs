@@ -8,4 +8,5 @@ mod rollout;
 
 pub use batch::{Batch, Sequences};
 pub use replay::ReplayBuffer;
+pub(crate) use replay::{RawStep, SharedNormalization};
 pub use rollout::{Minibatch, Rollout};

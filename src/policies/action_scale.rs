@@ -1,5 +1,6 @@
-use super::Decision;
 use super::action_operation::ActionOperation;
+use super::{Decision, RunningNormalizer};
+use crate::checkpoint::{Archive, Checkpoint};
 use crate::environments::{Action, Space, State};
 use crate::error::ensure;
 use crate::host::by_interface;
@@ -11,7 +12,7 @@ const SATURATED: f32 = 0.99;
 const MOST_COMBINATIONS: usize = 1024;
 
 /// Turns an agent's actions into an environment's. Agents act from −1 to 1 on every continuous axis, though one without
-/// two finite bounds keeps its units. An agent that makes one choice a step is given each combination of several as one.
+/// two finite bounds keeps its units, unless a dataset has given it others. An agent that makes one choice a step is given each combination of several as one.
 #[derive(Clone, Debug)]
 pub(crate) struct ActionScale {
     pub environment_space: Space,
@@ -19,6 +20,8 @@ pub(crate) struct ActionScale {
     axes: Vec<AxisScale>,
     pub(super) combinations: Option<Combinations>,
     pub(super) is_unscaled: bool,
+    /// Whether the axes that lack a bound have taken their units from a dataset.
+    is_fitted: bool,
 }
 
 /// The map from an agent's units to an environment's on one continuous axis.
@@ -44,6 +47,10 @@ impl AxisScale {
 
     fn to_agent(self, value: f32) -> f32 {
         self.affine.map_or(value, |(centre, half_width)| (value - centre) / half_width)
+    }
+
+    fn agent_bounds(self) -> (f32, f32) {
+        if self.is_unbounded() { (self.to_agent(self.low), self.to_agent(self.high)) } else { (-1.0, 1.0) }
     }
 
     fn is_unbounded(self) -> bool {
@@ -82,13 +89,20 @@ impl Combinations {
 impl ActionScale {
     pub fn new(space: &Space) -> Self {
         let axes = Vec::from_iter(space.axis_bounds().map(AxisScale::new));
-        let bounds = axes.iter().map(|axis| if axis.is_unbounded() { (axis.low, axis.high) } else { (-1.0, 1.0) });
+        let bounds = axes.iter().map(|axis| axis.agent_bounds());
         let agent_space = match space.is_continuous() {
             false => space.with_axis_bounds(bounds),
             true if axes.iter().any(|axis| axis.is_unbounded()) => Space::vector(axes.len()).with_axis_bounds(bounds),
             true => Space::floats(&[axes.len()], -1.0, 1.0),
         };
-        Self { environment_space: space.clone(), agent_space, axes, combinations: None, is_unscaled: false }
+        Self {
+            environment_space: space.clone(),
+            agent_space,
+            axes,
+            combinations: None,
+            is_unscaled: false,
+            is_fitted: false,
+        }
     }
 
     /// For a network whose outputs are in the environment's units. They are only clipped to the bounds.
@@ -111,6 +125,30 @@ impl ActionScale {
         );
         let combinations = Some(Combinations { sizes: space.choice_sizes().collect(), count });
         Ok(Self { agent_space: Space::discrete(count), combinations, ..Self::new(space) })
+    }
+
+    /// Whether some axis lacks a bound, and has not taken its units from a dataset.
+    pub fn has_unfitted_axes(&self) -> bool {
+        !self.is_fitted && self.axes.iter().any(|axis| axis.is_unbounded())
+    }
+
+    /// Gives each axis that lacks a bound the units in which these statistics of actions have a deviation of 1. The agent's value
+    /// in `starts`, or else 0, becomes their mean.
+    pub fn fit_open_axes(&mut self, actions: &RunningNormalizer, starts: &[f32]) {
+        let units = actions.centres.iter().zip(&actions.factors).enumerate().map(|(axis, (centre, &factor))| {
+            let deviation = if factor > 0.0 { factor.recip() } else { 1.0 };
+            [centre - deviation * starts.get(axis).unwrap_or(&0.0), deviation]
+        });
+        self.set_open_units(&Vec::from_iter(units));
+    }
+
+    /// `units` has a centre and a half-width for every axis.
+    fn set_open_units(&mut self, units: &[[f32; 2]]) {
+        for (axis, &units) in self.axes.iter_mut().zip(units).filter(|(axis, _)| axis.is_unbounded()) {
+            axis.affine = Some(units.into());
+        }
+        let bounds = self.axes.iter().map(|axis| axis.agent_bounds());
+        (self.agent_space, self.is_fitted) = (self.agent_space.with_axis_bounds(bounds), true);
     }
 
     /// Refuses an axis that an agent which acts from −1 to 1 would not cover.
@@ -179,8 +217,9 @@ impl ActionScale {
         let (mut saturated, mut bounded) = (0_u32, 0_u32);
         for action in actions {
             for (value, axis) in action.axes().iter().zip(&self.axes) {
-                bounded += u32::from(axis.affine.is_some());
-                saturated += u32::from(axis.affine.is_some() && value.abs() >= SATURATED);
+                let has_bounds = axis.affine.is_some() && !(self.is_fitted && axis.is_unbounded());
+                bounded += u32::from(has_bounds);
+                saturated += u32::from(has_bounds && value.abs() >= SATURATED);
             }
         }
         saturated as f32 / bounded as f32
@@ -190,6 +229,19 @@ impl ActionScale {
         let mut mapped = action.clone();
         mapped.numbers_mut().1.iter_mut().zip(&self.axes).for_each(|(value, &axis)| *value = convert(axis, *value));
         mapped
+    }
+}
+
+impl Checkpoint for ActionScale {
+    fn checkpoint(&mut self, archive: &mut Archive) -> Result<()> {
+        let is_stored = if archive.is_loading() { archive.holds("units") } else { self.is_fitted };
+        if is_stored {
+            let mut units =
+                Vec::from_iter(self.axes.iter().map(|axis| <[f32; 2]>::from(axis.affine.unwrap_or((0.0, 1.0)))));
+            archive.learned("units", &[units.len(), 2], units.as_flattened_mut())?;
+            self.set_open_units(&units);
+        }
+        Ok(())
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Query, TestAgent};
+use super::{Query, Standardizer, TestAgent};
 use crate::Result;
 use crate::checkpoint::Archive;
 use crate::environments::{Action, Actions, EnvironmentFactory, Game, State, States};
@@ -49,6 +49,7 @@ impl TestAgent {
 
     /// Makes the agent an opponent for training, which samples its policy and takes a random action with probability `epsilon`.
     pub(crate) fn explore(&mut self, epsilon: f64, seed: u64) {
+        self.frames.standardizer.iter_mut().for_each(Standardizer::hide_unknown_units);
         self.reseed(seed);
         if let Some(actor) = &mut self.actor {
             (actor.epsilon, actor.sampling, actor.critic) = (epsilon, actor.decision.is_stochastic(), None);

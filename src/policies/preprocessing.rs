@@ -22,18 +22,27 @@ pub struct Preprocessing {
     pub frame_difference: bool,
     /// Append a thousandth of the episode's steps so far to a vector observation.
     pub time_feature: bool,
-    /// Standardise float observations by their running mean and deviation, clipped to ±10. Test agents hold these fixed.
+    /// Standardise floats by their running mean and deviation, as a [`RunningNormalizer`](super::RunningNormalizer) does. Test agents
+    /// hold these fixed.
     pub normalize_observations: bool,
     /// Stack this many observations along the first axis, oldest first. An episode's first is repeated to fill the stack.
     pub frame_stack: usize,
-    /// Multiply rewards by this.
+    /// Multiply rewards by this. `normalize_rewards` cancels it.
     pub reward_scale: f64,
-    /// Divide rewards by the running deviation of the discounted return, which starts again at every episode's end.
+    /// Scale rewards so that the largest discounted return so far is `return_scale`.
     pub normalize_rewards: bool,
+    /// The size that `normalize_rewards` gives the largest return. A categorical Q-learner takes it from its support.
+    pub return_scale: f64,
+    /// `normalize_rewards` scales all rewards down further if the largest would be more than this. A categorical Q-learner ignores it.
+    pub max_scaled_reward: f64,
     /// Clip rewards to ± this.
     pub reward_clip: f64,
     /// Learn as if nothing followed a step whose `info` has `life_lost`. The game itself goes on.
     pub episodic_lives: bool,
+    /// Normalise so that the units of observations and rewards make no difference. Runs from before this setting, which have it off,
+    /// add 1e-8 to each variance, divide rewards by the deviation of the return, and replay values as they were normalised at the time.
+    #[serde(default)]
+    pub unit_free: bool,
     /// The players whose seat ends each frame. This is not a setting: a preset derives it from `observe_seat` and the game.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) observed_seats: Option<Seats>,
@@ -53,6 +62,11 @@ impl Preprocessing {
         "reward_clip",
         "episodic_lives",
     ];
+
+    /// Whether a [`Standardizer`](super::Standardizer) follows the pipelines.
+    pub(super) fn standardizes(&self) -> bool {
+        self.unit_free && self.normalize_observations
+    }
 
     /// The height and the width of an image after resizing.
     pub(super) fn image_size(&self, (height, width): (usize, usize)) -> (usize, usize) {
@@ -76,8 +90,11 @@ impl Default for Preprocessing {
             frame_stack: 1,
             reward_scale: 1.0,
             normalize_rewards: false,
+            return_scale: 10.0,
+            max_scaled_reward: f64::INFINITY,
             reward_clip: f64::INFINITY,
             episodic_lives: false,
+            unit_free: true,
             observed_seats: None,
         }
     }

@@ -22,6 +22,8 @@ use crate::settings::{from_table, normal_key, parse_assignment, to_table};
 use crate::{Error, Ranks, Result, ensure_within};
 
 const MAX_STEPS: u64 = 1_000_000_000_000_000;
+/// The share of an agent's range of returns that the largest so far takes up. The rest is room for a better policy.
+const SHARE_OF_SUPPORT: f64 = 0.75;
 /// With preprocessing, these settings give weights their meaning, so they come along even with a model of another agent.
 const SETTINGS_OF_WEIGHTS: [&str; 9] = [
     "discount_factor",
@@ -335,7 +337,11 @@ impl<H> PresetBuilder<H> {
             resolved => resolved,
         };
         let make = |Learner { name, algorithm, settings, task }: &Learner, environment: &EnvironmentFactory| {
-            let (traits, preprocessing) = ((algorithm.traits)(settings)?, from_table::<Preprocessing>(settings)?);
+            let (traits, mut preprocessing) = ((algorithm.traits)(settings)?, from_table::<Preprocessing>(settings)?);
+            if let Some(largest) = traits.largest_return.filter(|largest| largest.is_normal()) {
+                (preprocessing.return_scale, preprocessing.max_scaled_reward) =
+                    (SHARE_OF_SUPPORT * largest, f64::INFINITY);
+            }
             task.action_space.validate_for_actions()?;
             let scale = traits.action_support.scale(&task.action_space);
             let scale = scale.map_err(|cause| catalog::misfit(name, cause, environment))?;
@@ -359,8 +365,9 @@ impl<H> PresetBuilder<H> {
                 ranks,
                 trunks: trunks.clone(),
                 goal_rewards: rewards.of_goals(environment),
+                normalization: (frames.standardizer.is_some() || rewards.return_scale.is_some()).then(Default::default),
             };
-            Ok((Body::new((algorithm.agent)(settings, &setup)?, frames, rewards, scale, ranks), setup, traits))
+            Ok((Body::new((algorithm.agent)(settings, &setup)?, frames, rewards, scale, &setup), setup, traits))
         };
         let (mut body, setup, traits) = make(&learners[0], &environment)?;
         let mut setups = vec![setup.clone()];
@@ -380,6 +387,8 @@ impl<H> PresetBuilder<H> {
         if let Some(dataset) = dataset {
             provenance.insert(DATASET.to_owned(), format!("{} steps, {:08x}", dataset.steps, dataset.checksum).into());
             dataset.ensure_is_of(&description.task)?;
+            let is_untrained = !provenance.contains_key(INITIAL_MODEL);
+            body.fits_open_axes = is_untrained && body.frames.settings.unit_free && body.scale.has_unfitted_axes();
             body.start_from(dataset)?;
         }
         Ok(Preset {

@@ -13,7 +13,7 @@ use crate::{Error, Result};
 #[strum(serialize_all = "snake_case")]
 #[non_exhaustive]
 pub enum Family {
-    /// ALE's games, under the published preprocessing, and Catch, which stands in for one.
+    /// ALE's games, under the published preprocessing.
     Atari,
     /// Vectors, and discrete or compound actions.
     ClassicControl,
@@ -92,7 +92,7 @@ families! {
     atari: dqn, ddqn, c51, rainbow, qrdqn, iqn, quick, a2c, ppo, ppo_lstm, vpg, vac, vsarsa, vqn, pqn, trpo, iql;
     /// Presets for tasks with vector observations, and discrete or compound actions.
     classic_control: dqn, ddqn, c51, rainbow, qrdqn, iqn, a2c, ppo, ppo_lstm, vpg, vac, vsarsa, vqn, pqn, trpo, iql;
-    /// Presets for tasks that are seen as images or grids, alone or beside vectors. They keep colours and rewards, and
+    /// Presets for tasks that are seen as images or grids, alone or beside vectors. They keep colours, clip no reward, and
     /// fit the network to each image's size.
     pixels: dqn, ddqn, c51, rainbow, qrdqn, iqn, a2c, ppo, ppo_lstm, vpg, vac, vsarsa, vqn, pqn, trpo, iql, ddpg,
         td3, sac, tqc, crossq;

@@ -36,6 +36,7 @@ pub(super) struct Traits {
     pub action_support: ActionSupport,
     pub steps_before_learning: u64,
     pub is_offline: bool,
+    pub largest_return: Option<f64>,
     pub borrowed_settings: Option<Vec<String>>,
 }
 
@@ -52,6 +53,7 @@ impl ErasedAlgorithm {
                     action_support: hyperparameters.action_support(),
                     steps_before_learning: hyperparameters.steps_before_learning(),
                     is_offline: hyperparameters.is_offline(),
+                    largest_return: hyperparameters.largest_return(),
                     borrowed_settings: borrowed.map(|names| names.iter().map(|&name| name.to_owned()).collect()),
                 })
             },

@@ -199,6 +199,14 @@ impl Preset {
     pub(crate) fn identity(&self) -> Result<Table> {
         let mut settings = self.description.settings.clone();
         settings.retain(|key, _| key != "steps" && !(key == "schedule_steps" && self.schedule_follows_budget));
+        let normalizes = |(learner, _): &(Learner, Setup)| {
+            ["normalize_observations", "normalize_rewards"]
+                .iter()
+                .any(|key| learner.settings[*key].as_bool() == Some(true))
+        };
+        if !self.learners.iter().any(normalizes) {
+            settings.remove("unit_free");
+        }
         settings.insert("preset".to_owned(), self.description.preset.as_str().into());
         settings.insert("custom_trunks".to_owned(), self.description.custom_trunks.clone().into());
         settings.extend(self.provenance.clone());

@@ -13,6 +13,7 @@ use super::{Family, GameSettings, PresetFile, borrowed};
 use crate::Result;
 use crate::agents::Algorithm;
 use crate::environments::Task;
+use crate::policies::Preprocessing;
 use crate::settings::{assign, from_table, to_table};
 
 /// Every setting in one flat table, and another such table for each kind of task that has values of its own. An
@@ -55,7 +56,12 @@ impl Recipe {
     pub fn new<H: Algorithm>(path: &str, hyperparameters: &H) -> Result<Self> {
         let run = RunSettings { seed: 0, steps: 100_000, schedule_steps: 0 };
         let bounds = BoundSettings { open_huge_bounds: true };
-        let common = [to_table(&run)?, to_table(&GameSettings::default())?, to_table(&bounds)?];
+        let common = [
+            to_table(&run)?,
+            to_table(&GameSettings::default())?,
+            to_table(&bounds)?,
+            to_table(&Preprocessing::default())?,
+        ];
         let general = flatten(&common.into_iter().flatten().collect(), hyperparameters)?;
         let family = path.split_once('/').and_then(|(family, _)| family.parse().ok());
         let (path, algorithm) = (path.to_owned(), ErasedAlgorithm::of::<H>());

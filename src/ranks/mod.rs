@@ -91,6 +91,24 @@ impl Ranks {
         }
     }
 
+    /// As [`pool_moments`](Self::pool_moments), for several values at once.
+    pub(crate) fn pool_each(self, means: &mut [f64], variances: &mut [f64]) {
+        let (share, own_means) = ((self.count as f64).recip(), means.to_vec());
+        means.iter_mut().for_each(|mean| *mean *= share);
+        self.sum(means);
+        for ((variance, own_mean), mean) in variances.iter_mut().zip(own_means).zip(&*means) {
+            *variance = share * (*variance + (own_mean - mean).powi(2));
+        }
+        self.sum(variances);
+    }
+
+    /// Replaces each value by the largest that any process has.
+    pub(crate) fn maximum(self, values: &mut [f64]) {
+        if self.count > 1 {
+            world::maximum(values);
+        }
+    }
+
     /// For each flag, whether any process has it set.
     pub(crate) fn any<const N: usize>(self, flags: [bool; N]) -> [bool; N] {
         let mut votes = flags.map(f64::from);

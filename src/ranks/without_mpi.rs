@@ -9,6 +9,8 @@ pub(super) fn join<T>(_: impl FnOnce(Ranks) -> Result<T>) -> Result<T> {
 
 pub(super) fn sum<T>(_: &mut [T]) {}
 
+pub(super) fn maximum(_: &mut [f64]) {}
+
 pub(super) fn send(_: usize, _: &[u8]) {}
 
 pub(super) fn receive(_: usize) -> Vec<u8> {

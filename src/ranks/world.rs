@@ -34,6 +34,11 @@ pub(super) fn sum<T: Equivalence + Clone>(values: &mut [T]) {
     SimpleCommunicator::world().all_reduce_into(own.as_slice(), values, SystemOperation::sum());
 }
 
+pub(super) fn maximum(values: &mut [f64]) {
+    let own = values.to_vec();
+    SimpleCommunicator::world().all_reduce_into(own.as_slice(), values, SystemOperation::max());
+}
+
 /// MPI counts in 32 bits, so a long message goes in pieces, and an empty one ends it.
 pub(super) fn send(rank: usize, bytes: &[u8]) {
     let world = SimpleCommunicator::world();

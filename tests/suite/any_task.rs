@@ -266,7 +266,7 @@ fn a_task_with_goals_turns_hindsight_on_and_a_files_own_values_keep_it() {
     assert!(config(&cartpole).contains("hindsight_goals = 0"));
     for (environment, change, cause) in [
         (&cartpole, "hindsight_goals=4", "CartPole-v1 has no goals"),
-        (&goals, "normalize_observations=true", "hindsight needs `normalize_observations`"),
+        (&goals, "unit_free=false", "hindsight needs `unit_free`"),
         (&goals, "frame_stack=2", "a `frame_stack` of 1"),
     ] {
         let error = classic_control::dqn().env(environment).set(change).build().unwrap_err().to_string();

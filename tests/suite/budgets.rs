@@ -122,7 +122,7 @@ fn an_extended_run_learns_keeps_its_finished_model_and_resumes_to_the_same_bits(
 #[test]
 fn stretching_schedules_keeps_the_replay_and_all_other_state() {
     let pendulum = environments::named("Pendulum-v1").unwrap();
-    let preset = quick(presets::named("td3", &pendulum).unwrap()).threads(1);
+    let preset = quick(presets::named("td3", &pendulum).unwrap()).set("exploration=0.1").threads(1);
     let (mut whole, mut extended) =
         (silent(preset.clone().steps(300), &pendulum), silent(preset.steps(100), &pendulum));
     whole.train(300).and(extended.train(100)).and(extended.train(200)).unwrap();

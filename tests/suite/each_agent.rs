@@ -92,6 +92,7 @@ fn noise_starts_at_a_half_is_redrawn_apart_for_each_update_and_is_absent_from_te
 fn with_entropy_held_above_its_target_the_temperature_falls_and_stays_positive() {
     let builder = continuous::sac().hyperparameters(|h| {
         (h.hidden_layers, h.minibatch_size, h.replay_start_size) = (vec![4], 4, 0);
+        h.initial_temperature = 1.0;
         (h.target_entropy_per_axis, h.learning_rate, h.learning_rate_schedule) =
             (-100.0, 1e-3, "constant".parse().unwrap());
     });

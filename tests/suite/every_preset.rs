@@ -12,7 +12,7 @@ pub fn presets() -> impl Iterator<Item = (String, PresetBuilder<AnyAlgorithm>, E
     let tasks = ["CartPole-v1", "Pendulum-v1", if cfg!(feature = "atari") { "Breakout" } else { "Catch" }];
     tasks.into_iter().chain(["probe/Parts", "probe/Steering"]).flat_map(|task| {
         let environment = environments::named(task).unwrap();
-        let family = Family::of(&environment);
+        let family = if task == "Catch" { Family::Atari } else { Family::of(&environment) };
         let is_continuous = environment.action_space().is_continuous();
         family
             .agents()

@@ -25,9 +25,15 @@ fn play(environment: &EnvironmentFactory) -> Vec<Transition> {
     steps
 }
 
+const TOLERANCE: f32 = 1e-4;
+
 pub fn assert_close(name: &str, found: &[Action], expected: &[Action]) {
+    assert_within(TOLERANCE, name, found, expected);
+}
+
+fn assert_within(epsilon: f32, name: &str, found: &[Action], expected: &[Action]) {
     let is_close = |(found, expected): &(&Action, &Action)| {
-        found.choices() == expected.choices() && approx::abs_diff_eq!(found.axes(), expected.axes(), epsilon = 1e-4)
+        found.choices() == expected.choices() && approx::abs_diff_eq!(found.axes(), expected.axes(), epsilon = epsilon)
     };
     let wrong: Vec<_> = found.iter().zip(expected).filter(|pair| !is_close(pair)).collect();
     assert!(
@@ -39,37 +45,49 @@ pub fn assert_close(name: &str, found: &[Action], expected: &[Action]) {
 }
 
 /// Holds each preset's `Policy` against it at once, and gathers the ONNX files for one run of Python.
-#[derive(Default)]
-pub struct Exports(Vec<(String, TempDir, Vec<Action>)>);
+pub struct Exports {
+    files: Vec<(String, TempDir, Vec<Action>)>,
+    tolerance: f32,
+}
+
+impl Default for Exports {
+    fn default() -> Self {
+        Self::in_units_of(1.0)
+    }
+}
 
 impl Exports {
+    /// `unit` is what 1 of the agent's own actions is in the task's.
+    pub fn in_units_of(unit: f32) -> Self {
+        Self { files: Vec::new(), tolerance: TOLERANCE * unit }
+    }
+
     /// Gives whether the greedy action varies, without which agreement shows little.
     pub fn add(&mut self, name: &str, preset: &Preset, environment: &EnvironmentFactory) -> bool {
         let (steps, folder) = (play(environment), tempfile::tempdir().unwrap());
-        let (policy, expected) = checked_policy(name, preset, &steps);
+        let (policy, expected) = checked_policy(name, preset, &steps, self.tolerance);
         assert_eq!(policy.needs_mask(), steps.iter().any(|step| step.state.legal_actions.is_some()), "{name}");
         policy.save_onnx(folder.path().join("policy.onnx")).unwrap();
         let mut writer = DatasetWriter::create(folder.path().join("dataset"), environment).unwrap();
         steps.chunks(1).try_for_each(|step| writer.add(step)).and_then(|()| writer.finish()).unwrap();
         let varies = expected.iter().any(|action| *action != expected[0]);
-        self.0.push((name.to_owned(), folder, expected));
+        self.files.push((name.to_owned(), folder, expected));
         varies
     }
 
     pub fn assert_onnx_agrees(self) {
         let Some(python) = Python::with(&["onnx", "onnxruntime", "safetensors"]) else { return };
-        let folders = self.0.iter().map(|(_, folder, _)| folder.path().to_str()).collect();
+        let folders = self.files.iter().map(|(_, folder, _)| folder.path().to_str()).collect();
         let found: Vec<Vec<Action>> = serde_json::from_value(python.run("onnx_actions.py", &folders)).unwrap();
-        assert_eq!(found.len(), self.0.len());
-        self.0
-            .iter()
-            .zip(found)
-            .for_each(|((name, _, expected), found)| assert_close(&format!("ONNX of {name}"), &found, expected));
+        assert_eq!(found.len(), self.files.len());
+        self.files.iter().zip(found).for_each(|((name, _, expected), found)| {
+            assert_within(self.tolerance, &format!("ONNX of {name}"), &found, expected)
+        });
     }
 }
 
 /// The preset's policy after a trip through its file, and the greedy actions. It must take those, and allocate nothing.
-fn checked_policy(name: &str, preset: &Preset, steps: &[Transition]) -> (Policy, Vec<Action>) {
+fn checked_policy(name: &str, preset: &Preset, steps: &[Transition], tolerance: f32) -> (Policy, Vec<Action>) {
     let mut agent = preset.test_agent().unwrap();
     agent.set_sampling(false).and_then(|()| agent.set_epsilon(0.0)).unwrap();
     let expected: Vec<Action> = steps.iter().map(|step| agent.act_one(&step.state).unwrap()).collect();
@@ -79,7 +97,7 @@ fn checked_policy(name: &str, preset: &Preset, steps: &[Transition]) -> (Policy,
         allocation_counter::measure(|| steps.iter().for_each(|step| assert!(counting.act_on(&step.state).is_ok())));
     let found = Vec::from_iter(steps.iter().map(|step| policy.act_on(&step.state).unwrap().clone()));
     assert_eq!(counted.count_total, 0, "{name} allocates");
-    assert_close(name, &found, &expected);
+    assert_within(tolerance, name, &found, &expected);
     (loaded, expected)
 }
 
@@ -168,14 +186,15 @@ fn so_do_colour_images_shared_layers_and_far_off_means() {
 fn a_policy_keeps_masks_and_the_episodes_memory_which_onnx_refuses() {
     let masked =
         Probe::all_discrete().find(|probe| probe.kind() == Kind::IllegalAction).unwrap().environment().unwrap();
-    checked_policy("masks", &trained(quick(classic_control::dqn().erase()), &masked, 100), &play(&masked));
+    checked_policy("masks", &trained(quick(classic_control::dqn().erase()), &masked, 100), &play(&masked), TOLERANCE);
 
     let pendulum = environments::named("Pendulum-v1").unwrap();
     let builder = with_any(
         presets::named("td3", &pendulum).unwrap(),
         &["frame_difference=true", "time_feature=true", "frame_stack=2"],
     );
-    let (policy, _) = checked_policy("differences", &trained(quick(builder), &pendulum, 100), &play(&pendulum));
+    let (policy, _) =
+        checked_policy("differences", &trained(quick(builder), &pendulum, 100), &play(&pendulum), TOLERANCE);
     let folder = tempfile::tempdir().unwrap();
     assert!(
         policy.save_onnx(folder.path().join("policy.onnx")).unwrap_err().to_string().contains("`frame_difference`")
@@ -187,7 +206,7 @@ fn threads_share_a_policy_and_each_has_its_own_episode() {
     let pendulum = environments::named("Pendulum-v1").unwrap();
     let (preset, steps) =
         (presets::named("sac", &pendulum).unwrap().set("frame_stack=4").build().unwrap(), play(&pendulum));
-    let (shared, expected) = checked_policy("stacked", &preset, &steps);
+    let (shared, expected) = checked_policy("stacked", &preset, &steps, TOLERANCE);
     let replay = |episode: &[Transition]| {
         let mut own = shared.clone();
         own.act(&[9.0, 9.0, 9.0]).unwrap();

@@ -88,7 +88,8 @@ fn whatever_needs_bounds_takes_a_huge_one_for_none() {
         assert!((0.0..10.0).contains(&random.continuous().unwrap()[0]));
 
         let mut pictured = Dose { observations: Space::floats(&[1, 3, 3], 0.0, huge), ..Dose::within(0.0, 1.0) };
-        let (state, preset) = (pictured.reset(0).unwrap(), presets::named("ppo", &pictured.factory()).unwrap().build());
+        let state = pictured.reset(0).unwrap();
+        let preset = presets::named("ppo", &pictured.factory()).unwrap().set("normalize_observations=false").build();
         assert_eq!(preset.unwrap().test_agent().unwrap().input(&state).unwrap(), state.observation);
     }
 }

@@ -7,11 +7,12 @@ use autodidact::{Result, environments::wrappers::TimeLimit};
 
 use crate::support::{NEED_BOUNDS, has_bfloat16, sample_states, silent, with_any};
 
-/// A task with something for every setting to act on: colour or vectors, large rewards, lives, and uneven episodes.
+/// A task with something for every setting to act on: colour or vectors, large rewards that start late, lives, and uneven episodes.
 struct Dice {
     family: Family,
     is_continuous: bool,
     random: Random,
+    steps: u32,
 }
 
 impl Dice {
@@ -49,7 +50,8 @@ impl Environment for Dice {
     fn step(&mut self, action: &Action) -> Result<State> {
         let push =
             action.discrete().map(|choice| choice as f32).or_else(|_| action.continuous().map(|axes| axes[0]))?;
-        let (observation, reward) = (self.roll()?, push + 2.0 * self.random.normal());
+        self.steps += 1;
+        let (observation, reward) = (self.roll()?, f32::from(self.steps > 6) * (push + 2.0 * self.random.normal()));
         let mut state = if self.random.chance(0.1) {
             State::terminal(observation, reward)
         } else {
@@ -91,7 +93,7 @@ const CHANGES: &[(&str, [&str; 2], &[&str])] = &[
     ("recurrent_width", ["4", "5"], &["recurrent=gru"]),
     ("hindsight_goals", ["0", "4"], &[]),
     ("max_image_size", ["0", "4"], &[]),
-    ("scale_images", SWITCH, &[]),
+    ("scale_images", SWITCH, &["normalize_observations=false"]),
     ("hidden_layers", ["[8, 8]", "[8, 9]"], &[]),
     ("activation", ["relu", "tanh"], &[]),
     ("layer_norm", SWITCH, &[]),
@@ -126,6 +128,7 @@ const CHANGES: &[(&str, [&str; 2], &[&str])] = &[
     ("gae_lambda", ["0.9", "0.5"], &["n_steps=8"]),
     ("q_lambda", ["0.9", "0.5"], &["n_steps=8"]),
     ("normalize_advantages", SWITCH, &[]),
+    ("advantage_momentum", ["0", "0.9"], &["normalize_advantages=true"]),
     ("entropy_coefficient", ["0", "0.5"], &[]),
     ("value_coefficient", ["1", "0.01"], &[]),
     ("shared_layers", SWITCH, &[]),
@@ -148,6 +151,8 @@ const CHANGES: &[(&str, [&str; 2], &[&str])] = &[
     ("actor_period_updates", ["1", "2"], &[]),
     ("target_noise", ["0", "0.2"], &[]),
     ("target_noise_clip", ["0.5", "0.01"], &["target_noise=0.2"]),
+    ("restart_exploration", SWITCH, &["exploration=linear(1, 0, 50)"]),
+    ("saturation_penalty", ["0", "1"], &["learning_rate=0.1"]),
     ("initial_temperature", ["1", "0.1"], &[]),
     ("learn_temperature", SWITCH, &[]),
     ("target_entropy_per_axis", ["-1", "0.69"], &[]),
@@ -159,6 +164,9 @@ const CHANGES: &[(&str, [&str; 2], &[&str])] = &[
     ("frame_stack", ["1", "2"], &[]),
     ("reward_scale", ["1", "0.1"], &["normalize_rewards=false"]),
     ("normalize_rewards", SWITCH, &[]),
+    ("return_scale", ["1", "10"], &["normalize_rewards=true", "categorical=false", "max_scaled_reward=inf"]),
+    ("max_scaled_reward", ["inf", "0.1"], &["normalize_rewards=true", "categorical=false"]),
+    ("unit_free", SWITCH, &["normalize_rewards=true"]),
     ("reward_clip", ["inf", "0.01"], &[]),
     ("episodic_lives", SWITCH, &[]),
     ("open_huge_bounds", SWITCH, &[]),
@@ -190,7 +198,7 @@ fn changing_any_setting_of_any_preset_changes_the_run() {
     for (family, agent) in Family::ALL.iter().flat_map(|&family| family.agents().map(move |agent| (family, agent))) {
         let is_continuous = [Family::Continuous, Family::Robotics].contains(&family) || NEED_BOUNDS.contains(&agent);
         let has_images = [Family::Atari, Family::Pixels].contains(&family);
-        let dice = move || Ok(TimeLimit::new(Dice { family, is_continuous, random: Random::new(0) }, 12));
+        let dice = move || Ok(TimeLimit::new(Dice { family, is_continuous, random: Random::new(0), steps: 0 }, 12));
         let environment = EnvironmentFactory::new("Dice", dice).unwrap();
         let mut builder = with_any(family.preset(agent).unwrap().threads(1), &small);
         if family == Family::Atari {

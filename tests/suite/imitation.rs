@@ -106,7 +106,8 @@ fn pixels_are_cloned_through_the_presets_stack() {
     };
     let dataset = Dataset::load(record(&catch, 1500, |state| rule(state).into()).0).unwrap();
     let small = ["resize=0", "convolutions=[[8, 3, 3]]", "hidden_layers=[32]"];
-    let mut preset = with_any(presets::named("ppo", &catch).unwrap(), &small).threads(1).build().unwrap();
+    let mut preset =
+        with_any(presets::Family::Atari.preset("ppo").unwrap().env(&catch), &small).threads(1).build().unwrap();
     Imitation::new().epochs(30).quiet().run(&mut preset, &dataset).unwrap();
     assert_eq!(score(&preset, &catch), 1.0);
 }

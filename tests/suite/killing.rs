@@ -100,7 +100,7 @@ fn every_preset_survives_sigkill() {
     {
         for agent in family.agents() {
             assert_survives(
-                &format!("autodidact train {task} {} --test-episodes 3", small(family, agent)),
+                &format!("autodidact train {task} {} --family {family} --test-episodes 3", small(family, agent)),
                 3000,
                 &mut random,
             );

@@ -267,7 +267,7 @@ fn batch_norm_standardises_by_the_batch_in_learning_and_by_its_running_statistic
 fn two_chosen_settings_of_which_one_would_be_ignored_are_refused_by_name() {
     let catch = autodidact::environments::named("Catch").unwrap();
     let build = |settings: &[&str]| {
-        let builder = autodidact::presets::named("a2c", &catch).unwrap().set("resize=18").set("hidden_layers=[4]");
+        let builder = autodidact::presets::atari::a2c().env(&catch).set("resize=18").set("hidden_layers=[4]");
         settings.iter().fold(builder, |builder, setting| builder.set(setting)).build()
     };
     let (layers, convolutions) = ("layers=[\"convolution(2, 6, 6)\"]", "convolutions=[[3, 6, 6]]");
@@ -282,5 +282,5 @@ fn two_chosen_settings_of_which_one_would_be_ignored_are_refused_by_name() {
     // The preset's own convolutions give way, and a stored run's settings open whatever they hold.
     let stored = build(&[layers]).unwrap().config().replace("[[32, 8, 4]", "[[31, 8, 4]");
     let file = autodidact::presets::PresetFile::parse("config.toml", &stored).unwrap();
-    assert!(stored.contains("[[31,") && autodidact::presets::named("a2c", &catch).unwrap().file(&file).build().is_ok());
+    assert!(stored.contains("[[31,") && autodidact::presets::atari::a2c().env(&catch).file(&file).build().is_ok());
 }

@@ -44,6 +44,8 @@ fn faults(family: Family, agent: &str, probe: Probe, adds_noise: bool) -> Vec<St
     let environment = if adds_noise { with_noisy_observations(environment) } else { environment };
     // The endless task is then worth 50, where an agent that takes its time limit for an end would learn under 8.
     let (discount, value_max, longer) = if probe.kind() == Kind::Endless { (0.98, 60, 2) } else { (0.9, 2, 1) };
+    // A recurrent critic must also settle for the state after the time limit, on which it is never trained.
+    let longer = if agent == "ppo_lstm" { longer * longer } else { longer };
     let steps = longer * if replays(&builder) { 4000 } else { 40_000 };
     let suited = [
         &format!("discount_factor={discount}"),

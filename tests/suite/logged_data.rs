@@ -12,7 +12,7 @@ use autodidact::{Experiment, Preset};
 use crate::learning::FOR_VECTORS;
 use crate::support::{model_bytes, quick, silent, with_any};
 
-fn record(folder: &Path, environment: &EnvironmentFactory, steps: usize) {
+pub fn record(folder: &Path, environment: &EnvironmentFactory, steps: usize) {
     let (mut envs, mut agent) =
         (VectorEnvironment::new(environment, 1, 0).unwrap(), TestAgent::random(environment).unwrap());
     let mut writer = DatasetWriter::create(folder, environment).unwrap();
@@ -70,6 +70,9 @@ fn a_replay_starts_with_every_step_of_the_dataset_as_the_agent_would_have_seen_i
             .env(&cartpole)
             .dataset(&folder)
             .set("frame_stack=2")
+            .set("normalize_observations=false")
+            .set("normalize_rewards=false")
+            .set("reward_scale=0.1")
             .set(&format!("n_envs={n_envs}"));
         let (mut preset, envs) = (builder.build().unwrap(), VectorEnvironment::new(&cartpole, n_envs, 0).unwrap());
         preset.agent_mut().act(envs.states()).unwrap();

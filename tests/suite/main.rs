@@ -83,6 +83,7 @@ mod surface;
 mod sweeps;
 mod task_values;
 mod training;
+mod units;
 mod vector;
 mod wasm;
 #[cfg(all(target_os = "linux", feature = "cli"))]

@@ -224,7 +224,6 @@ const ZOO_PENDULUM_NOISE: &str = "
 
 const SB3_SAC: &str = "
     learn_temperature = true            # ent_coef = auto
-    initial_temperature = 1
     target_entropy_per_axis = -1        # target_entropy = auto
 ";
 

@@ -92,7 +92,7 @@ fn quantile_agents_learn_the_lotterys_distribution_of_returns() {
             // A wider threshold would draw the quantiles towards the mean.
             (h.huber_threshold, h.exploration) = (0.01, "1".parse().unwrap());
         });
-        let preset = trained(builder.set("reward_scale=1").build().unwrap(), &env).into_preset();
+        let preset = trained(builder.set("normalize_rewards=false").build().unwrap(), &env).into_preset();
         for (step, case) in Lottery::cases(0.5).into_iter().enumerate() {
             let mut agent = preset.test_agent().unwrap();
             let learned = agent.outputs(std::slice::from_ref(&case.state)).unwrap();
@@ -110,7 +110,7 @@ fn munchausen_targets_widen_the_gap_between_actions_for_every_form_of_return() {
     let probe = Probe::discrete(Kind::RewardByAction);
     let (env, state) = (probe.environment().unwrap(), probe.cases(DISCOUNT).remove(0).state);
     for builder in [classic_control::dqn(), classic_control::c51(), classic_control::iqn()] {
-        let builder = builder.env(&env).steps(4000).set("reward_scale=1").hyperparameters(|h| {
+        let builder = builder.env(&env).steps(4000).set("normalize_rewards=false").hyperparameters(|h| {
             (h.munchausen, h.hidden_layers, h.learning_rate, h.replay_start_size) = (0.5, vec![16], 1e-2, 200);
             (h.value_min, h.value_max) = (-2.0, 2.0);
         });

@@ -191,7 +191,7 @@ fn a_bad_number_stops_the_run_with_its_source_and_step_and_leaves_a_checkpoint()
     assert_eq!(start().train(0).unwrap().steps, 252);
 
     let huge = |copy| Ok(environments::wrappers::MapObservations::new(copy, |_, _| Ok([1e30].into())));
-    let builder = quick(classic_control::dqn()).set("layer_norm=false");
+    let builder = quick(classic_control::dqn()).set("layer_norm=false").set("normalize_observations=false");
     let error = silent(builder, &tally(true, None).0.wrap(huge).unwrap()).train(100).unwrap_err();
     assert!(error.to_string().starts_with("after 36 steps of training: the gradient of `q` is not finite"), "{error}");
 }

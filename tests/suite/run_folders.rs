@@ -81,14 +81,14 @@ fn a_write_that_fails_is_an_error_and_the_checkpoint_before_still_loads() {
 #[test]
 fn a_dry_run_prints_a_preset_file_and_the_needs_and_writes_nothing() {
     let shell = Shell::new();
-    let plan = |options: &str| shell.json(&format!("autodidact train Catch dqn --dry-run {options}"));
+    let plan = |options: &str| shell.json(&format!("autodidact train Catch dqn --family atari --dry-run {options}"));
     let (full, short) = (plan("--seed 2"), plan("--steps 1000"));
     // A million frames of 84 × 84 are 7.056 GB, where two stacks of four for each transition would be 56.4.
     let gigabytes = |plan: &serde_json::Value, key: &str| plan[key].as_f64().unwrap() / 1e9;
     assert!(["memory_bytes", "disk_bytes"].iter().all(|key| (7.056..7.16).contains(&gigabytes(&full, key))), "{full}");
     assert!(gigabytes(&short, "memory_bytes") < 0.1 && full["settings"]["seed"] == 2 && shell.files(".").is_empty());
 
-    let text = shell.output("autodidact train Catch dqn --dry-run --seed 2");
+    let text = shell.output("autodidact train Catch dqn --family atari --dry-run --seed 2");
     assert!(text.contains("# It needs about 7.15 GB of memory"), "{text}");
     std::fs::write(shell.path("plan.toml"), text).unwrap();
     assert_eq!(plan("--preset plan.toml")["settings"], full["settings"]);
@@ -99,8 +99,8 @@ fn a_dry_run_prints_a_preset_file_and_the_needs_and_writes_nothing() {
 fn a_run_that_cannot_fit_in_memory_is_refused_before_it_starts() {
     let shell = Shell::new();
     for (line, cause) in [
-        ("autodidact train Catch dqn", "this run needs 7.15 GB of memory, and there is 4.10 GB"),
-        ("autodidact train Catch ppo --hyperparameters n_steps=1e5", "this run needs 91."),
+        ("autodidact train Catch dqn --family atari", "this run needs 7.15 GB of memory, and there is 4.10 GB"),
+        ("autodidact train Catch ppo --family atari --hyperparameters n_steps=1e5", "this run needs 91."),
         ("autodidact train CartPole-v1 dqn --hyperparameters hidden_layers=3e4,3e4", "the network `q` needs 21."),
     ] {
         let output = shell.run_after("ulimit -d 4000000", line);

@@ -191,7 +191,8 @@ fn a_runs_folder_keeps_its_name() {
     ] {
         let config = format!("{}/tests/fixtures/version-1/{agent}/config.toml", env!("CARGO_MANIFEST_DIR"));
         std::fs::copy(config, shell.path("config.toml")).unwrap();
-        let plan = shell.json(&format!("autodidact train {task} {agent} --preset config.toml --dry-run"));
+        let family = if task == "Catch" { " --family atari" } else { "" };
+        let plan = shell.json(&format!("autodidact train {task} {agent}{family} --preset config.toml --dry-run"));
         assert_eq!(plan["run_dir"], format!("runs/{task}_{agent}_seed0_{name}"));
     }
 }

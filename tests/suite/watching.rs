@@ -158,7 +158,7 @@ fn a_gif_keeps_its_speed_at_any_rate() {
 #[test]
 fn the_networks_input_is_drawn_as_its_stack_of_frames() {
     let catch = environments::named("Catch").unwrap();
-    let agent = autodidact::presets::named("dqn", &catch).unwrap().build().unwrap().test_agent().unwrap();
+    let agent = autodidact::presets::atari::dqn().env(&catch).build().unwrap().test_agent().unwrap();
     let mut playback = Playback::new(agent, &catch, 0).unwrap().with_input();
     let picture = (0..4).map(|_| playback.next_picture().unwrap()).last().unwrap();
     assert_eq!((picture.width(), picture.height()), (640, 320));

@@ -2,16 +2,19 @@ mod demonstrations;
 
 use ndarray::Array2;
 
-use super::Agent;
+use super::{Agent, Setup};
 use crate::approximation::Approximation;
 use crate::checkpoint::{Archive, Checkpoint};
 use crate::datasets::DatasetFiles;
-use crate::environments::{Action, Actions, ObservationView, State, States, Task, Transition, Transitions};
+use crate::environments::{
+    Action, Actions, Observation, ObservationView, State, States, Task, Transition, Transitions,
+};
 use crate::error::{ensure, ensure_kind};
 use crate::host::by_interface;
 use crate::logging::{Averages, Scalars};
-use crate::memory::ReplayBuffer;
+use crate::memory::{RawStep, ReplayBuffer, SharedNormalization};
 use crate::policies::{ActionScale, Frames, Policy, Rewards, TestAgent, Visit};
+use crate::threads::lock;
 use crate::{Error, Ranks, Result};
 
 /// An [`Agent`] inside its preprocessing: it takes raw states, and gives actions in the environment's units.
@@ -43,13 +46,19 @@ pub struct Body {
     pub(crate) rewards: Rewards,
     pub(crate) scale: ActionScale,
     ranks: Ranks,
+    /// It is `None` unless the agent has a replay buffer that keeps raw values.
+    normalization: Option<SharedNormalization>,
     steps: u64,
     averages: Averages,
     /// Demonstrations for the replay buffer. They are read at the first step, so a run that resumes never needs them.
     pub(crate) dataset: Option<DatasetFiles>,
+    /// Whether the dataset gives their units to the axes of actions that lack a bound. Trained weights already have units.
+    pub(crate) fits_open_axes: bool,
     /// The states of the last `act` as the agent saw them, and its own actions, until they are observed.
     seen: Vec<State>,
     chosen: Actions,
+    /// The observations of `seen` before they were standardised, if there is a `normalization`.
+    raw_observations: Vec<Observation>,
     transitions: Vec<Transition>,
     /// Whether `observe` has refused the transitions of the last `act`.
     was_refused: bool,
@@ -67,19 +76,22 @@ impl Body {
         frames: Frames,
         rewards: Rewards,
         scale: ActionScale,
-        ranks: Ranks,
+        setup: &Setup,
     ) -> Self {
         Self {
             agent,
             frames,
             rewards,
             scale,
-            ranks,
+            ranks: setup.ranks,
+            normalization: setup.normalization.clone().filter(|shared| lock(shared).is_used),
             steps: 0,
             averages: Averages::default(),
             dataset: None,
+            fits_open_axes: false,
             seen: Vec::new(),
             chosen: Vec::new(),
+            raw_observations: Vec::new(),
             transitions: Vec::new(),
             was_refused: false,
             rows: 0,
@@ -109,8 +121,13 @@ impl Body {
         self.seen.clear();
         for (row, state) in states.iter().enumerate() {
             let visit = if state.idle && self.skips_idle { Visit::Testing } else { Visit::Training };
-            self.seen.push(self.scale.masked(self.frames.process(row, state, visit)?));
+            self.seen.push(self.scale.masked(self.frames.process_raw(row, state, visit)?));
         }
+        self.raw_observations.clear();
+        if self.normalization.is_some() {
+            self.raw_observations.extend(self.seen.iter().map(|state| state.observation.clone()));
+        }
+        self.seen.iter_mut().for_each(|state| self.frames.standardize(&mut state.observation));
         let chosen = self.agent.act(&self.seen)?;
         ensure!(chosen.len() == states.len(), "the agent gave {} actions for {} states", chosen.len(), states.len());
         self.averages.add("rollout/action_saturation", self.scale.saturation(&chosen));
@@ -176,17 +193,33 @@ impl Body {
     /// As [`observe`](Self::observe), for the transitions of a vector environment, which has checked them.
     pub(crate) fn observe_checked(&mut self, transitions: &Transitions) -> Result<()> {
         self.transitions.clear();
-        let pending = self.seen.drain(..).zip(self.chosen.drain(..));
+        let (pending, mut raw_steps) = (self.seen.drain(..).zip(self.chosen.drain(..)), Vec::new());
         for (row, ((state, chosen), raw)) in pending.zip(transitions).enumerate() {
-            let mut next = self.scale.masked(self.frames.process(row, &raw.next, Visit::Peek)?);
+            let mut next = self.scale.masked(self.frames.process_raw(row, &raw.next, Visit::Peek)?);
+            let raw_observations = self.raw_observations.get(row).map(|own| (own.clone(), next.observation.clone()));
+            self.frames.standardize(&mut next.observation);
             // A final state may have no legal action, and an agent should not have to take a maximum over none.
             next.legal_actions.take_if(|legal| self.scale.agent_space.check_some_legal(legal).is_err());
-            self.rewards.process(row, &mut next);
+            self.rewards.count(row, &next);
+            let raw_reward = self.rewards.apply(&mut next);
+            raw_steps.extend(raw_observations.map(|(raw_state, raw_next)| RawStep {
+                observations: [[state.observation.clone(), raw_state], [next.observation.clone(), raw_next]],
+                reward: [next.reward, raw_reward],
+            }));
             // Scaling clips, so the agent's own action is kept unless the caller took another.
             let action = if self.scale.gives(&chosen, &raw.action) { chosen } else { self.scale.to_agent(&raw.action) };
             self.transitions.push(Transition::new(state, action, next));
         }
+        self.share_normalization(raw_steps);
         self.learn()
+    }
+
+    /// Gives the agent's replay buffer the present statistics, and the raw form of the steps that it is about to store.
+    fn share_normalization(&self, latest: Vec<RawStep>) {
+        if let Some(mut shared) = self.normalization.as_deref().map(lock) {
+            (shared.observations, shared.rewards) = (self.frames.standardizer.clone(), self.rewards.return_scale);
+            shared.latest = latest;
+        }
     }
 
     /// Ends a step whose `observe` will not come, for every player's agent. Nothing is learned from it.
@@ -202,6 +235,7 @@ impl Body {
         }
         let pending = self.seen.drain(..).zip(self.chosen.drain(..));
         self.transitions = pending.map(|(state, action)| Transition::idle(state, action)).collect();
+        self.share_normalization(Vec::new());
         self.learn()
     }
 
@@ -226,8 +260,9 @@ impl Body {
         self.agent.learn_offline()
     }
 
-    /// The agent's replay buffer, if it has one. It holds states as the agent sees them.
+    /// The agent's replay buffer, if it has one. It takes and gives states as the agent sees them.
     pub fn replay(&mut self) -> Option<&mut ReplayBuffer> {
+        self.share_normalization(Vec::new());
         self.agent.replay()
     }
 
@@ -303,6 +338,8 @@ impl Checkpoint for Body {
         archive.child("averages", &mut self.averages)?;
         archive.child("observations", &mut self.frames)?;
         archive.child("rewards", &mut self.rewards)?;
+        archive.child("actions", &mut self.scale)?;
+        self.share_normalization(Vec::new());
         for (other, player) in self.others.iter_mut().zip(1..) {
             archive.child(format!("player{player}"), other)?;
         }

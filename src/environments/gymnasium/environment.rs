@@ -85,6 +85,7 @@ fn factory_in_layout(location: &Location, name: &str, mut options: Table, flatte
     factory.task.gymnasium_observations = (!flatten).then_some(observations);
     factory.task.gymnasium_actions = (!wrappers.rescale_actions).then_some(actions);
     factory.task.default_options = inspection.default_options;
+    factory.task.is_ale = inspection.is_ale;
     factory.source_digest = Some(inspection.source_digest);
     factory = factory.with_options(keywords).with_wrapper_options(&wrappers)?;
     let recorded = &mut factory.task.environment_options;

@@ -62,6 +62,7 @@ pub(super) struct Inspection {
     pub source_digest: String,
     /// The keyword arguments that the task has unless it is given others.
     pub default_options: toml::Table,
+    pub is_ale: bool,
 }
 
 #[derive(Clone, Deserialize)]

@@ -127,7 +127,7 @@ impl Imitation {
         }
         let (mut random, threads) = (Random::named(preset.seed(), "imitation"), preset.threads());
         let (mut training, mut validation) = self.split(dataset.episodes().len(), &mut random)?;
-        let Body { frames: own_frames, agent, scale, rewards: own_rewards, .. } = preset.agent_mut();
+        let Body { frames: own_frames, agent, scale: own_scale, rewards: own_rewards, .. } = preset.agent_mut();
         let test_actor = agent.actor()?;
         let (decision, learns_value) = (Some(test_actor.decision_for_imitation()?), test_actor.has_value_output);
         let unable = || Error::invalid("this agent has no network of its own for imitation to train; try ppo");
@@ -137,7 +137,7 @@ impl Imitation {
         };
         let actor = agent.acting_network().ok_or_else(unable)?;
         let (network, frames, rewards) = (trainable_copy(actor)?, own_frames.without_history(), own_rewards.clone());
-        let minibatch_size = self.minibatch_size;
+        let (scale, minibatch_size) = (own_scale.clone(), self.minibatch_size);
         let mut trainer =
             CloningTrainer { network, decision, learns_value, frames, rewards, scale, dataset, minibatch_size, random };
         trainer.learn_statistics(&training)?;
@@ -156,7 +156,7 @@ impl Imitation {
             critic.start_from(&parameters)?;
             result.critic_loss = fitted.critic_loss;
         }
-        (*own_frames, *own_rewards) = (trainer.frames.without_history(), trainer.rewards);
+        (*own_frames, *own_rewards, *own_scale) = (trainer.frames.without_history(), trainer.rewards, trainer.scale);
         preset.mark_as_pretrained().map(|()| result)
     }
 

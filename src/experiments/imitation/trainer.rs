@@ -5,7 +5,7 @@ use ndarray::{Array2, s};
 use crate::approximation::{Approximation, Inputs};
 use crate::datasets::Dataset;
 use crate::environments::{Action, Observations, State};
-use crate::policies::{ActionScale, Decision, Frames, Rewards, Visit};
+use crate::policies::{ActionScale, Decision, Frames, Rewards, RunningNormalizer, Visit};
 use crate::random::Random;
 use crate::{Result, losses};
 
@@ -22,7 +22,7 @@ pub(super) struct CloningTrainer<'a> {
     pub learns_value: bool,
     pub frames: Frames,
     pub rewards: Rewards,
-    pub scale: &'a ActionScale,
+    pub scale: ActionScale,
     pub dataset: &'a Dataset,
     pub minibatch_size: usize,
     pub random: Random,
@@ -32,10 +32,20 @@ pub(super) struct CloningTrainer<'a> {
 type Example = ((State, Action), f32);
 
 impl CloningTrainer<'_> {
+    /// Fits the normalisers, and the units of actions that lack a bound.
     pub fn learn_statistics(&mut self, episodes: &[usize]) -> Result<()> {
+        let (flags, axes) = (self.scale.agent_space.flags(), self.scale.agent_space.axes());
+        let mut actions = RunningNormalizer::new(axes);
         for step in episodes.iter().flat_map(|&episode| self.dataset.transitions(episode)) {
-            self.frames.process(0, &step.state, Visit::Training)?;
+            self.frames.process_raw(0, &step.state, Visit::Training)?;
             self.rewards.count(0, &step.next);
+            actions.update(step.action.axes())?;
+        }
+        if self.scale.has_unfitted_axes() {
+            // An axis with one bound starts at that bound, which may be far from 0.
+            let examples = self.examples(episodes[0])?;
+            let outputs = self.outputs(&[&examples[0].0], false)?;
+            self.scale.fit_open_axes(&actions, &outputs.slice(s![0, flags..flags + axes]).to_vec());
         }
         Ok(())
     }

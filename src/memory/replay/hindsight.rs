@@ -154,6 +154,7 @@ impl<'a> Relabelling<'a> {
             |bytes: &[u8]| Array2::from_shape_vec(shape, bytemuck::pod_collect_to_vec(bytes)).map_err(Error::invalid);
         let request = (matrix(&self.achieved)?, matrix(&self.desired)?, self.attachments);
         let (outcomes, mut first, mut ended) = (hindsight.rewards.outcomes(request)?, 0, None);
+        let unit = replay.return_scale().map_or(1.0, |scale| scale.unit() as f32);
         for RewardTerm { row, weight, stored, has_goal_moved } in self.terms {
             let (relabelled, after) = (outcomes[first], outcomes[first + 1]);
             let before = outcomes[first + 1 + usize::from(has_goal_moved)];
@@ -162,7 +163,7 @@ impl<'a> Relabelling<'a> {
                 continue;
             }
             // By the contract, a step is paid for the goal that it arrives at. Some tasks move the goal after they have paid.
-            let explains = |reward: f32| (reward - stored.reward).abs() <= 1e-5 * stored.reward.abs().max(1.0);
+            let explains = |reward: f32| (reward - stored.reward).abs() <= 1e-5 * stored.reward.abs().max(unit);
             let own = if explains(before.reward) && !explains(after.reward) { before } else { after };
             // What the goal does not explain stays. Without its cost, a crash would be a cheap way to end an episode.
             batch.rewards[row] += weight * (relabelled.reward + (stored.reward - own.reward));

@@ -1,5 +1,6 @@
 mod columns;
 mod hindsight;
+mod normalization;
 mod sampling;
 
 use std::sync::Arc;
@@ -8,6 +9,7 @@ use bytemuck::{Pod, Zeroable};
 
 use self::columns::Column;
 use self::hindsight::Hindsight;
+pub(crate) use self::normalization::{RawStep, SharedNormalization};
 use super::frame_log::FrameLog;
 use super::priorities::Priorities;
 use super::{Batch, Sequences};
@@ -15,16 +17,23 @@ use crate::Result;
 use crate::checkpoint::{Archive, Checkpoint};
 use crate::environments::{Action, Space, Transition, Transitions};
 use crate::error::{ensure, ensure_within};
+use crate::policies::ReturnScale;
+use crate::threads::lock;
 
 /// The most transitions that a buffer holds.
 const MAX_CAPACITY: usize = 1_000_000_000;
 /// The `action` of an entry that only keeps the place of an idle environment.
 const IDLE: u32 = u32::MAX;
+/// Where rewards are normalised, no error counts as more than this many of the largest return, so that an outlier does not fill every batch.
+const LARGEST_ERROR_IN_RETURNS: f64 = 10.0;
 
 /// The latest transitions, to be drawn at random.
 ///
 /// Each frame is stored once, however many stacks it is part of, and an episode's final observation is kept too.
 /// A million Atari steps take 7.1 GB, claimed as the buffer fills.
+///
+/// One that is made by [`OffPolicyHyperparameters::replay_buffer`](crate::agents::OffPolicyHyperparameters::replay_buffer) keeps
+/// observations and rewards as they were before they were normalised, and normalises them by the present statistics as they are drawn.
 #[derive(Debug)]
 pub struct ReplayBuffer {
     capacity: usize,
@@ -48,6 +57,7 @@ pub struct ReplayBuffer {
     importance_exponent: f64,
     hindsight: Option<Hindsight>,
     columns: Vec<Column>,
+    normalization: Option<SharedNormalization>,
     /// What was last drawn, whose memory is used again.
     spare_batch: Option<Arc<Batch>>,
     spare_sequences: Option<Arc<Sequences>>,
@@ -100,6 +110,7 @@ impl ReplayBuffer {
             importance_exponent: 0.0,
             hindsight: None,
             columns: Vec::new(),
+            normalization: None,
             spare_batch: None,
             spare_sequences: None,
         })
@@ -110,6 +121,16 @@ impl ReplayBuffer {
     #[must_use]
     pub fn with_return_steps(self, return_steps: usize) -> Self {
         Self { return_steps, ..self }
+    }
+
+    pub(crate) fn with_normalization(self, normalization: Option<SharedNormalization>) -> Self {
+        normalization.iter().for_each(|shared| lock(shared).is_used = true);
+        Self { normalization, ..self }
+    }
+
+    /// The scale of rewards, if they are stored raw.
+    fn return_scale(&self) -> Option<ReturnScale> {
+        self.normalization.as_ref().and_then(|shared| lock(shared).rewards)
     }
 
     /// Prioritised experience replay (PER), which the setting `prioritized` turns on. It draws each transition in proportion to
@@ -161,6 +182,14 @@ impl ReplayBuffer {
     /// Stores one step of each parallel environment. The environments must come in the same order every time. A step from an
     /// [`idle`](crate::environments::State::idle) state is never drawn.
     pub fn store(&mut self, transitions: &Transitions) -> Result<()> {
+        match self.normalization.as_ref().map(|shared| lock(shared).raw(transitions)) {
+            Some(raw) => self.store_raw(&raw),
+            None => self.store_raw(transitions),
+        }
+    }
+
+    /// As [`store`](Self::store), for transitions that have not been normalised.
+    pub(crate) fn store_raw(&mut self, transitions: &Transitions) -> Result<()> {
         if self.stored == 0 {
             self.open_episodes = vec![None; transitions.len()];
             self.block_shift = FrameLog::block_shift(self.frame_bytes(), self.capacity / transitions.len().max(1));
@@ -253,9 +282,10 @@ impl ReplayBuffer {
     /// Records the errors of the last batch's transitions. Without priorities it does nothing.
     pub fn update_priorities(&mut self, batch: &Batch, errors: &[f32]) {
         let held = self.len();
+        let most = self.return_scale().map_or(f32::INFINITY, |scale| (LARGEST_ERROR_IN_RETURNS * scale.size) as f32);
         if let Some(priorities) = &mut self.priorities {
             let known = batch.slots.iter().zip(errors).filter(|&(&slot, error)| slot < held && error.is_finite());
-            known.for_each(|(&slot, &error)| priorities.set_error(slot, error));
+            known.for_each(|(&slot, &error)| priorities.set_error(slot, error.abs().min(most)));
         }
     }
 }

@@ -9,7 +9,7 @@ use crate::error::{ensure, ensure_within};
 use crate::memory::frame_log::FrameLog;
 use crate::memory::{Batch, Sequences};
 use crate::random::Random;
-use crate::threads::{share_out, threads_at_hand};
+use crate::threads::{lock, share_out, threads_at_hand};
 
 /// The most transitions that are drawn at once.
 const MAX_BATCH: usize = 1 << 20;
@@ -74,6 +74,7 @@ impl ReplayBuffer {
                 batch.weights.push(if is_padding { 0.0 } else { start.weights[row] });
             }
             self.copy_values(batch, rows);
+            self.normalize(batch);
         }
         self.spare_sequences = Some(Arc::clone(&sequences));
         Ok(sequences)
@@ -101,7 +102,11 @@ impl ReplayBuffer {
             Some(priorities) => batch.weights.extend(priorities.weights(&batch.slots, self.importance_exponent)),
             None => batch.weights.resize(size, 1.0),
         }
-        relabelling.apply(self, batch)
+        relabelling.apply(self, batch).map(|()| self.normalize(batch))
+    }
+
+    fn normalize(&self, batch: &mut Batch) {
+        self.normalization.iter().for_each(|shared| lock(shared).apply(batch));
     }
 
     #[cold]

@@ -1,11 +1,13 @@
 mod mask_use;
 mod pipeline;
 mod seat;
+mod standardizer;
 
 pub(super) use mask_use::MaskUse;
 pub(super) use pipeline::{FrameOperation, LUMA, Pipeline};
 use seat::SeatCode;
 pub(crate) use seat::Seats;
+pub(crate) use standardizer::Standardizer;
 
 use super::Preprocessing;
 use crate::checkpoint::{Archive, Checkpoint};
@@ -37,8 +39,10 @@ pub(crate) struct Frames {
     /// Each such part's input and output. They are copied out because floats beside bytes may not be aligned.
     part_buffers: Vec<[ObservationBuffer; 2]>,
     seat_code: Option<SeatCode>,
+    pub standardizer: Option<Standardizer>,
     histories: Vec<History>,
-    changes_nothing: bool,
+    /// Whether nothing is done before standardising.
+    only_copies: bool,
     pub masks: MaskUse,
 }
 
@@ -48,7 +52,7 @@ struct History {
     visits: u64,
     /// Each pipeline's last frame, if differences are taken.
     previous_frames: Vec<ObservationBuffer>,
-    /// The last output, if frames are stacked.
+    /// The last stack, before it is standardised, if frames are stacked.
     stack: Option<ObservationBuffer>,
 }
 
@@ -85,7 +89,9 @@ impl Frames {
             .map(|pipeline| [&pipeline.input, &pipeline.output].map(ObservationBuffer::of));
         let only_copies = pipelines.iter().all(|pipeline| matches!(pipeline.operations[..], [FrameOperation::Copy]));
         Ok(Self {
-            changes_nothing: only_copies && settings.frame_stack == 1 && seat_code.is_none(),
+            only_copies: only_copies && settings.frame_stack == 1 && seat_code.is_none(),
+            standardizer: Standardizer::new(&pipelines, &output, settings.frame_stack)
+                .filter(|_| settings.standardizes()),
             settings: settings.clone(),
             input: input.clone(),
             output,
@@ -104,6 +110,7 @@ impl Frames {
 
     pub fn average_statistics(&mut self, ranks: Ranks) {
         self.pipelines.iter_mut().filter_map(Pipeline::normalizer).for_each(|normalizer| normalizer.average(ranks));
+        self.standardizer.iter_mut().for_each(|standardizer| standardizer.average(ranks));
     }
 
     /// Sets the mean and the deviation of each value that is normalised.
@@ -140,21 +147,36 @@ impl Frames {
 
     /// The state of one parallel environment as the agent sees it.
     pub fn process(&mut self, environment: usize, state: &State, visit: Visit) -> Result<State> {
+        let mut seen = self.process_raw(environment, state, visit)?;
+        self.standardize(&mut seen.observation);
+        Ok(seen)
+    }
+
+    /// All of [`process`](Self::process) but [`standardize`](Self::standardize), which gives the state as replay keeps it.
+    pub fn process_raw(&mut self, environment: usize, state: &State, visit: Visit) -> Result<State> {
         let player = self.check(state)?;
+        let raw = if self.only_copies {
+            state.clone()
+        } else {
+            self.reserve_histories(environment + 1);
+            let mut raw = Observation::zeros(self.output.element(), self.output.shape());
+            self.write(environment, player, state.observation.raw(), state.first, visit, raw.raw_mut());
+            if let Some(stack) = self.histories[environment].stack.as_mut().filter(|_| visit != Visit::Peek) {
+                // Clones of an observation share their values, so this copies nothing.
+                **stack = raw.clone();
+            }
+            state.with_observation(raw)
+        };
         if visit == Visit::Training {
             self.masks.note(state);
+            self.standardizer.iter_mut().for_each(|standardizer| standardizer.update(raw.observation.raw()));
         }
-        if self.changes_nothing {
-            return Ok(state.clone());
-        }
-        self.reserve_histories(environment + 1);
-        let mut seen = Observation::zeros(self.output.element(), self.output.shape());
-        self.write(environment, player, state.observation.raw(), state.first, visit, seen.raw_mut());
-        if let Some(stack) = self.histories[environment].stack.as_mut().filter(|_| visit != Visit::Peek) {
-            // Clones of an observation share their values, so this copies nothing.
-            **stack = seen.clone();
-        }
-        Ok(state.with_observation(seen))
+        Ok(raw)
+    }
+
+    #[inline]
+    pub fn standardize(&self, observation: &mut Observation) {
+        self.standardizer.iter().for_each(|standardizer| standardizer.apply(observation.raw_mut()));
     }
 
     /// Processes the bytes of a checked observation for a `Policy`'s one episode. It allocates nothing.
@@ -163,6 +185,7 @@ impl Frames {
         if let Some(stack) = &mut self.histories[0].stack {
             stack.raw_mut().copy_from_slice(output.raw());
         }
+        self.standardize(output);
     }
 
     fn write(&mut self, index: usize, player: usize, input: &[u8], first: bool, visit: Visit, stack: &mut [u8]) {
@@ -202,7 +225,7 @@ impl Frames {
     }
 }
 
-/// Only images are greyed and resized, only other floats are normalised, and the first vector gets the time feature.
+/// Only images are greyed and resized, only floats are normalised, and the first vector gets the time feature.
 fn pipelines_of_parts(settings: &Preprocessing, input: &Space) -> Result<Vec<Pipeline>> {
     let spaces = Vec::from_iter(input.parts().iter().map(|part| part.space().one_hot()));
     let is_vector = |space: &Space| space.element() == ElementType::F32 && space.shape().len() == 1;
@@ -212,11 +235,16 @@ fn pipelines_of_parts(settings: &Preprocessing, input: &Space) -> Result<Vec<Pip
     let pipeline = |(index, space): (usize, &Space)| {
         let mut own = settings.clone();
         (own.grey, own.resize) = if space.is_image() { (own.grey, own.resize) } else { (false, 0) };
-        own.normalize_observations &= space.element() == ElementType::F32 && !space.is_image();
+        own.normalize_observations &= space.element() == ElementType::F32 && (own.unit_free || !space.is_image());
         own.time_feature &= timed_part == Some(index);
         Pipeline::new(&own, space)
     };
     spaces.iter().enumerate().map(pipeline).collect()
+}
+
+/// The name under which a file keeps something of one pipeline's.
+fn of_pipeline(name: &str, index: usize) -> String {
+    if index == 0 { name.to_owned() } else { format!("{name}{index}") }
 }
 
 impl Checkpoint for Frames {
@@ -229,8 +257,6 @@ impl Checkpoint for Frames {
         archive.vec("visits", &mut visits)?;
         self.histories.truncate(visits.len());
         self.reserve_histories(visits.len());
-        let of_pipeline =
-            |name: &str, index: usize| if index == 0 { name.to_owned() } else { format!("{name}{index}") };
         for (environment, (history, visits)) in self.histories.iter_mut().zip(visits).enumerate() {
             history.visits = visits;
             for (index, frame) in history.previous_frames.iter_mut().enumerate() {
@@ -246,7 +272,7 @@ impl Checkpoint for Frames {
                 archive.child(of_pipeline("moments", index), normalizer)?;
             }
         }
-        Ok(())
+        self.standardizer.checkpoint(archive)
     }
 }
 
@@ -301,14 +327,17 @@ mod tests {
 
     #[test]
     fn values_far_from_zero_come_to_a_variance_of_one() {
-        let mut normalizing = frames(&Space::vector(1), |settings| settings.normalize_observations = true);
-        for value in [1e6, 1e6 + 2.0].repeat(50) {
-            normalizing.process(0, &State::first([value]), Visit::Training).unwrap();
+        for unit_free in [false, true] {
+            let edit = |settings: &mut Preprocessing| {
+                (settings.normalize_observations, settings.unit_free) = (true, unit_free)
+            };
+            let mut normalizing = frames(&Space::vector(1), edit);
+            for value in [1e6, 1e6 + 2.0].repeat(5000) {
+                normalizing.process(0, &State::first([value]), Visit::Training).unwrap();
+            }
+            let seen = seen(&mut normalizing, &[&[1e6, 1e6 + 2.0]]).concat();
+            approx::assert_relative_eq!(&seen[..], &[-1.0, 1.0][..], epsilon = 1e-4);
         }
-        let deviation = normalizing.pipelines[0].normalizer().unwrap().deviations().next().unwrap();
-        approx::assert_relative_eq!(deviation, 1.0, epsilon = 1e-5);
-        let seen = seen(&mut normalizing, &[&[1e6, 1e6 + 2.0]]).concat();
-        approx::assert_relative_eq!(&seen[..], &[-1.0, 1.0][..], epsilon = 1e-4);
     }
 
     #[test]

@@ -7,7 +7,8 @@ use super::Visit;
 use crate::Result;
 use crate::environments::{AreaResize, ElementType, ObservationBuffer, Space};
 use crate::error::ensure;
-use crate::policies::{Preprocessing, RunningNormalizer};
+use crate::policies::Preprocessing;
+use crate::policies::moments::Moments;
 
 const TIME_PER_STEP: f32 = 1e-3;
 /// The weights of red, green and blue in a grey level (ITU-R BT.601).
@@ -29,7 +30,7 @@ pub(crate) enum FrameOperation {
     Difference,
     /// Appends the number of steps in the episode so far, scaled down.
     AppendTime,
-    Normalize(RunningNormalizer),
+    Normalize(Moments),
 }
 
 #[derive(Clone, Debug)]
@@ -59,7 +60,7 @@ impl Pipeline {
             }
             _ => FrameOperation::Copy,
         });
-        if settings.scale_images && is_image && is_floats {
+        if settings.scale_images && is_image && is_floats && !settings.standardizes() {
             let (low, high) = input.hull();
             let factor = (high - low).recip();
             if factor.is_normal() && (low, factor) != (0.0, 1.0) {
@@ -75,14 +76,14 @@ impl Pipeline {
             shape[0] += 1;
             operations.push(FrameOperation::AppendTime);
         }
-        if settings.normalize_observations {
+        if settings.normalize_observations && !settings.unit_free {
             ensure!(is_floats, "`normalize_observations` needs floats, not {input}; networks already scale bytes");
-            operations.push(FrameOperation::Normalize(RunningNormalizer::new(shape.iter().product())));
+            operations.push(FrameOperation::Normalize(Moments::new(shape.iter().product())));
         }
         Ok(Self { input: input.clone(), resized, output: Space::of(element, &shape), operations })
     }
 
-    pub fn normalizer(&mut self) -> Option<&mut RunningNormalizer> {
+    pub fn normalizer(&mut self) -> Option<&mut Moments> {
         let FrameOperation::Normalize(normalizer) = self.operations.last_mut()? else { return None };
         Some(normalizer)
     }
@@ -119,9 +120,9 @@ impl Pipeline {
                 FrameOperation::AppendTime => time.copy_from_slice(&(TIME_PER_STEP * steps as f32).to_ne_bytes()),
                 FrameOperation::Normalize(normalizer) => {
                     if visit == Visit::Training {
-                        normalizer.update_unchecked(cast_slice(frame));
+                        normalizer.update(cast_slice(frame));
                     }
-                    normalizer.normalize_unchecked(cast_slice_mut(frame));
+                    normalizer.normalize(cast_slice_mut(frame));
                 }
             }
         }

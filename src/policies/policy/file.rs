@@ -30,12 +30,13 @@ struct Description {
     joins_choices: bool,
 }
 
-struct Arrays(Frames, Standalone);
+struct Arrays(Frames, Standalone, ActionScale);
 
 impl Checkpoint for Arrays {
     fn checkpoint(&mut self, archive: &mut Archive) -> Result<()> {
         archive.child("observations", &mut self.0)?;
-        archive.child("network", &mut self.1)
+        archive.child("network", &mut self.1)?;
+        archive.child("actions", &mut self.2)
     }
 }
 
@@ -71,7 +72,7 @@ impl Policy {
             decision: *decision,
             joins_choices: scale.combinations.is_some(),
         };
-        let mut arrays = Arrays(frames.clone(), standalone.clone());
+        let mut arrays = Arrays(frames.clone(), standalone.clone(), scale.clone());
         let mut snapshot = Snapshot::within(Scope::Policy, &mut arrays)?;
         // These values stand outside the description so that an older release refuses them, and does not act wrongly.
         if let Some(rule) = rule {
@@ -92,18 +93,18 @@ impl Policy {
         task.action_space.validate_for_actions()?;
         let frames = Frames::new(&preprocessing, &task.observation_space)?;
         let network = Standalone::new(network, &frames.output)?;
-        let mut arrays = Arrays(frames, network);
         let rule = if snapshot.has(RULE) { Some(snapshot.take(RULE)?) } else { None };
         let is_unscaled = snapshot.has(UNSCALED) && snapshot.take(UNSCALED)?;
         let converts = snapshot.has(CONVERTS) && snapshot.take(CONVERTS)?;
-        snapshot.restore(&mut arrays)?;
         let actions = &task.action_space;
         let scale = match (joins_choices, is_unscaled) {
             (true, _) => ActionScale::joining(actions)?,
             (false, true) => ActionScale::unscaled(actions),
             (false, false) => ActionScale::new(actions),
         };
-        let graph = Graph::new(task, &arrays.0, Network::new(arrays.1, rule)?, decision, scale)?;
+        let mut arrays = Arrays(frames, network, scale);
+        snapshot.restore(&mut arrays)?;
+        let graph = Graph::new(task, &arrays.0, Network::new(arrays.1, rule)?, decision, arrays.2)?;
         Ok(Self::new(if converts { graph.with_conversions()? } else { graph }))
     }
 }

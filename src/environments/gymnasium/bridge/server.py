@@ -17,6 +17,7 @@ from .games import Games
 from .generators import Generators
 from .spaces import Pieces, Warn
 from .vectors import VectorEnvs
+from .wrappers import modules_of
 
 OK, WARNING = b"k", b"w"
 INSPECT, RESET, STEP, STEP_SOME, GOALS, VALUE = b"i", b"r", b"s", b"o", b"g", b"v"
@@ -67,7 +68,13 @@ class Server:
         factory, env = self.factory, self.envs.env
         if not factory.config.get("is_recorded"):
             self.envs.check(factory.make if factory.is_repeatable else None)
-        found = {"source_digest": factory.source_digest(env), "default_options": default_options(env)}
+        sub_envs = self.envs.sub_envs if isinstance(self.envs, VectorEnvs) else None
+        modules = [*modules_of(env), *(sub_envs.ask("modules")[0] if sub_envs else [])]
+        found = {
+            "source_digest": factory.source_digest(env),
+            "default_options": default_options(env),
+            "is_ale": any(module.startswith(("ale_py.", "envpool.atari.")) for module in modules),
+        }
         return json.dumps(found).encode()
 
 

@@ -16,7 +16,7 @@ import numpy as np
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 
 from .generators import Generators
-from .wrappers import method_of, normalizer_of, set_parameter, wrapper_chain
+from .wrappers import method_of, modules_of, normalizer_of, set_parameter, wrapper_chain
 
 ATTRIBUTE = "_autodidact_member"
 # The key of `info` that brings out what `action_masks()` gives. A same-step autoreset leaves no later chance to ask.
@@ -102,7 +102,7 @@ class SubEnvHandle:
         return normalizer_of(self.env)
 
     def modules(self) -> list[str]:
-        return [kind.__module__ for layer in wrapper_chain(self.env) for kind in type(layer).__mro__]
+        return modules_of(self.env)
 
     def attributes(self) -> Attributes:
         return plain_attributes(self.env)

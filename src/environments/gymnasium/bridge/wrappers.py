@@ -23,6 +23,11 @@ def wrapper_chain(env: Any) -> Iterator[Any]:
         env = None if env is getattr(env, "unwrapped", env) else inner
 
 
+def modules_of(env: Any) -> list[str]:
+    """The modules that define an environment, its wrappers and the classes that they inherit from."""
+    return [kind.__module__ for layer in wrapper_chain(env) for kind in type(layer).__mro__]
+
+
 def method_of(env: Any, name: str) -> Any:
     if hasattr(env, "has_wrapper_attr"):
         return env.get_wrapper_attr(name) if env.has_wrapper_attr(name) else None

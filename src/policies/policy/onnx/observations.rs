@@ -17,6 +17,14 @@ pub(super) fn preprocessed<'a>(
     let (stack, pipelines) = (frames.settings.frame_stack, &frames.pipelines);
     let inputs = inputs(graph, frames, conversion).into_iter().zip(pipelines);
     let mut parts = inputs.map(|(input, pipeline)| translate(pipeline, input, stack)).collect::<Result<Vec<_>>>()?;
+    for (index, (part, pipeline)) in parts.iter_mut().zip(pipelines).enumerate() {
+        if let Some(normalizer) = frames.standardizer.as_ref().and_then(|all| all.normalizer(index)) {
+            let shape = [normalizer.centres.len(), 1];
+            let channels = part.reshape(&[stack, shape[0], normalizer.area]);
+            let centred = channels.apply("Sub", &[part.floats(&shape, &normalizer.centres)], []);
+            *part = clipped(&centred.times(&part.floats(&shape, &normalizer.factors)), pipeline, stack);
+        }
+    }
     let Some(seat) = frames.seat_values() else { return Ok(parts) };
     // Adding the code to a column of zeros gives it a row for each observation.
     let code = parts[0].map("Flatten").columns(0..1).with("Mul", &[0.0]).with("Add", &seat.repeat(stack));
@@ -103,13 +111,18 @@ fn translate<'a>(pipeline: &Pipeline, input: Tensor<'a>, frames: usize) -> Resul
         FrameOperation::Normalize(normalizer) => {
             // One float has too few digits for a mean that is far larger than its deviation, so it is subtracted in two parts.
             let (means, remainders): (Vec<f32>, Vec<f32>) =
-                normalizer.means().iter().map(|&mean| (mean as f32, (mean - f64::from(mean as f32)) as f32)).unzip();
+                normalizer.means.iter().map(|&mean| (mean as f32, (mean - f64::from(mean as f32)) as f32)).unzip();
             let centred = x.reshape(&[frames, means.len()]).with("Sub", &means).with("Sub", &remainders);
             let standard = centred.with("Div", &Vec::from_iter(normalizer.deviations().map(|own| own as f32)));
-            let clip = RunningNormalizer::CLIP as f32;
-            Ok(standard.with("Max", &[-clip]).with("Min", &[clip]).reshape(&stacked(pipeline.output.shape(), frames)))
+            Ok(clipped(&standard, pipeline, frames))
         }
     })
+}
+
+/// Clips standardised values, and gives them the shape of so many of a pipeline's frames.
+fn clipped<'a>(standard: &Tensor<'a>, pipeline: &Pipeline, frames: usize) -> Tensor<'a> {
+    let clip = RunningNormalizer::CLIP;
+    standard.with("Max", &[-clip]).with("Min", &[clip]).reshape(&stacked(pipeline.output.shape(), frames))
 }
 
 /// A weighted sum along an axis of images. It adds in the pipeline's own order, so that bytes round alike.

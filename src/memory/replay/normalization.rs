@@ -1,0 +1,65 @@
+//! Replay keeps raw values, and normalises them by the present statistics when they are drawn. An agent sees normalised values
+//! alone, so its `Body` gives the raw ones and the statistics to its buffer directly.
+
+use std::sync::{Arc, Mutex};
+
+use crate::environments::{Observation, State, Transition, Transitions};
+use crate::memory::Batch;
+use crate::policies::{ReturnScale, Standardizer};
+
+/// What a `Body` and its agent's replay buffers have in common.
+pub(crate) type SharedNormalization = Arc<Mutex<Normalization>>;
+
+#[derive(Debug, Default)]
+pub(crate) struct Normalization {
+    /// Whether the agent has made a buffer that reads this.
+    pub is_used: bool,
+    pub observations: Option<Standardizer>,
+    pub rewards: Option<ReturnScale>,
+    /// The step of each parallel environment that the agent is observing.
+    pub latest: Vec<RawStep>,
+}
+
+/// The observations of a transition's two states and its reward, each first as the agent was given it and then raw.
+#[derive(Debug)]
+pub(crate) struct RawStep {
+    pub observations: [[Observation; 2]; 2],
+    pub reward: [f32; 2],
+}
+
+impl Normalization {
+    /// The raw form of the transitions that an agent stores. What it has changed, as by a bonus, is scaled back.
+    pub(super) fn raw(&self, transitions: &Transitions) -> Vec<Transition> {
+        let raw_of = |(env, Transition { state, action, next }): (usize, &Transition)| {
+            let latest = self.latest.get(env);
+            let raw_state = |index: usize, state: &State| match latest.map(|step| &step.observations[index]) {
+                Some([given, raw]) if *given == state.observation => state.with_observation(raw.clone()),
+                _ => {
+                    let mut raw = state.clone();
+                    self.observations.iter().for_each(|standardizer| standardizer.undo(raw.observation.raw_mut()));
+                    raw
+                }
+            };
+            let (state, mut next) = (raw_state(0, state), raw_state(1, next));
+            if let Some(scale) = self.rewards {
+                next.reward = match latest.map(|step| step.reward) {
+                    Some([given, raw]) if given == next.reward => raw,
+                    _ => (f64::from(next.reward) / scale.factor()) as f32,
+                };
+            }
+            Transition::new(state, action.clone(), next)
+        };
+        transitions.iter().enumerate().map(raw_of).collect()
+    }
+
+    pub(super) fn apply(&self, batch: &mut Batch) {
+        if let Some(standardizer) = &self.observations {
+            standardizer.apply(batch.states.raw_mut());
+            standardizer.apply(batch.next_states.raw_mut());
+        }
+        if let Some(scale) = self.rewards {
+            let factor = scale.factor_for(&batch.rewards);
+            batch.rewards.iter_mut().for_each(|reward| *reward = (factor * f64::from(*reward)) as f32);
+        }
+    }
+}
