@@ -164,7 +164,11 @@ impl ActorCritic {
         if self.settings.normalize_advantages && (sample.len() > 1 || self.ranks.count() > 1) {
             let own = if sample.is_empty() { [0.0; 2] } else { losses::mean_and_variance(&sample) };
             match (&mut self.advantage_scale, self.ranks.pool_moments(own)) {
-                (Some(scale), moments) => scale.standardize(&mut advantages, moments),
+                (Some(scale), moments) => {
+                    let mut is_rewarded = [f64::from(rollout.transitions().iter().any(|step| step.next.reward != 0.0))];
+                    self.ranks.maximum(&mut is_rewarded);
+                    scale.standardize(&mut advantages, moments, is_rewarded[0] > 0.0);
+                }
                 (None, moments) => losses::standardize_by(&mut advantages, moments),
             }
             advantages.iter_mut().zip(&weights).for_each(|(advantage, weight)| *advantage *= weight);

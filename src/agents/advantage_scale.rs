@@ -18,7 +18,11 @@ impl AdvantageScale {
     }
 
     /// Counts the mean and the variance of a rollout's advantages, and standardises them.
-    pub fn standardize(&mut self, advantages: &mut [f32], [mean, variance]: [f32; 2]) {
+    pub fn standardize(&mut self, advantages: &mut [f32], [mean, variance]: [f32; 2], is_rewarded: bool) {
+        // Before any reward, advantages are the critic's noise alone, and a policy that followed them would stop exploring.
+        if !is_rewarded && self.largest == 0.0 {
+            return advantages.fill(0.0);
+        }
         let own = f64::from(variance);
         // So that an outlier does not stop learning, the largest variance counts as the next largest, and none more than doubles the mean.
         if self.largest > 0.0 && own.is_finite() {
@@ -52,10 +56,21 @@ mod tests {
         let mut scale = AdvantageScale::new(0.75);
         let next = |&variance: &f32| {
             let mut advantages = [1.0];
-            scale.standardize(&mut advantages, [0.0, variance]);
+            scale.standardize(&mut advantages, [0.0, variance], true);
             advantages[0]
         };
         variances.iter().map(next).collect()
+    }
+
+    #[test]
+    fn advantages_count_from_the_first_reward_on() {
+        let mut scale = AdvantageScale::new(0.75);
+        let next = |is_rewarded| {
+            let mut advantages = [1.0];
+            scale.standardize(&mut advantages, [0.0, 4.0], is_rewarded);
+            advantages[0]
+        };
+        assert_eq!([false, true, false].map(next), [0.0, 0.5, 0.5]);
     }
 
     #[test]

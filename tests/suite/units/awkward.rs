@@ -206,6 +206,17 @@ fn ppo_shuns_a_small_gain_that_risks_a_rare_disaster() {
 }
 
 #[test]
+fn a_policy_goes_on_exploring_while_there_is_no_reward() {
+    let barren = Bandit::factory((Space::vector(1), 3), 20, |random| [random.normal()].into(), |_, _, _| 0.0);
+    for agent in ["ppo", "trpo"] {
+        let mut experiment = silent(presets::named(agent, &barren).unwrap().threads(1).steps(50_000), &barren);
+        experiment.train(50_000).unwrap();
+        let chances = experiment.preset().test_agent().unwrap().probabilities(&sample_states(&barren, 20)).unwrap();
+        assert!(chances.iter().all(|chance| (chance - 1.0 / 3.0).abs() < 0.02), "{agent}: {chances}");
+    }
+}
+
+#[test]
 fn a_table_of_prices_near_one_is_read() {
     let look = |random: &mut Random| {
         Observation::from_floats(&[2, 3, 5], (0..30).map(|_| 1.0 + 0.01 * random.normal()).collect()).unwrap()
