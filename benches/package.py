@@ -1,4 +1,5 @@
 """Times the Python package: against Stable-Baselines3 on Gymnasium's CartPole, and against the command line on the built-in one.
+It also times `predict` on a large batch, against onnxruntime on the same policy's export.
 
 Run it with the Python that has the package, on a machine that is doing nothing else, and name a binary of the command line.
 """
@@ -16,10 +17,13 @@ from typing import Any
 
 import autodidact
 import gymnasium
+import numpy as np
+import onnxruntime
 import stable_baselines3 as sb3
 import torch
 
 STEPS, NATIVE_STEPS, ROUNDS = 20_480, 500_000, 3
+BATCH, CALLS = 4096, 200
 SHARED = {"n_envs": 1, "hidden_layers": [64, 64], "layer_norm": False, "reward_scale": 1, "discount_factor": 0.99}
 SHARED |= {"learning_rate_schedule": "constant", "normalize_observations": False, "normalize_rewards": False}
 # Stable-Baselines3's defaults, under our names.
@@ -58,6 +62,24 @@ def command_line(program: str, agent: str, steps: int) -> float:
         return float(json.loads(printed)["steps_per_second"])
 
 
+def predicting(agent: str, task: str) -> tuple[Callable[[], float], Callable[[], float]]:
+    """Functions that give the observations a second of `predict`, and of onnxruntime on one thread."""
+    policy = autodidact.Experiment(agent, task, threads=1, logdir=None, quiet=True).policy()
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    with tempfile.TemporaryDirectory() as folder:
+        policy.export(f"{folder}/policy.onnx")
+        session = onnxruntime.InferenceSession(f"{folder}/policy.onnx", options)
+    width = gymnasium.spaces.flatdim(policy.observation_space)
+    batch = np.random.default_rng(0).standard_normal((BATCH, width), np.float32)
+
+    def speed(call: Callable[[], object]) -> float:
+        return BATCH / median(seconds(call) for _ in range(CALLS))
+
+    own = partial(policy.predict, batch, deterministic=True)
+    return partial(speed, own), partial(speed, partial(session.run, None, {session.get_inputs()[0].name: batch}))
+
+
 def row(name: str, own: Callable[[], float], other: Callable[[], float]) -> None:
     rounds = [(own(), other()) for _ in range(ROUNDS)]
     speeds, ratios = [f"{median(column):,.0f}" for column in zip(*rounds, strict=True)], [a / b for a, b in rounds]
@@ -78,6 +100,8 @@ def main() -> None:
     for agent, steps in [("ppo", NATIVE_STEPS), ("dqn", NATIVE_STEPS // 10)]:
         own, other = partial(ours, agent, "CartPole-v1", steps), partial(command_line, program, agent, steps)
         row(f"`{agent}` on the built-in CartPole, against the command line", own, other)
+    for agent, task in [("ppo", "CartPole-v1"), ("dqn", "LunarLander-v3"), ("sac", "gymnasium:HalfCheetah-v5")]:
+        row(f"`predict` of `{agent}` for {task}, against onnxruntime", *predicting(agent, task))
     timing = "import time; start = time.perf_counter(); import autodidact; print(time.perf_counter() - start)"
     imports = [float(subprocess.check_output([sys.executable, "-c", timing])) for _ in range(ROUNDS)]
     print(f"\n`import autodidact` takes {median(imports):.3f} s.")

@@ -172,7 +172,8 @@ class Policy:
 
     def _ask(self, question: str, observation: Any, state: State | None, starts: Any, masks: Any) -> NDArray[Any]:
         states, rows = self._states(observation, state, starts, masks, self._awaits_state or self._is_acting)
-        return self._codec.array(getattr(self._actor_of(state, rows or 1, self._last_seed), question)(states), rows)
+        floats = getattr(self._actor_of(state, rows or 1, self._last_seed), question)(states)
+        return self._codec.array(floats, rows, () if question == "values" else (-1,))
 
     @cached_property
     def _checksum(self) -> int:

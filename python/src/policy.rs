@@ -4,13 +4,15 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use autodidact::approximation::Layer;
 use autodidact::bindings::Episodes;
 use autodidact::environments::State;
-use autodidact::ndarray::Array2;
 use autodidact::policies::TestAgent;
 use autodidact::{Device, Preset, Result, bindings};
 use pyo3::prelude::*;
 
 use crate::boundary::call;
 use crate::task::Task;
+
+/// The states and activations of this many rows stay in the cache, where those of a large batch would not.
+const ROWS_AT_ONCE: usize = 128;
 
 fn lock<T>(value: &Mutex<T>) -> MutexGuard<'_, T> {
     value.lock().unwrap_or_else(PoisonError::into_inner)
@@ -125,7 +127,8 @@ impl Policy {
             agent.reseed(seed);
             let policy = lock(&self.policy);
             let spaces = [policy.observation_space(), policy.action_space()].map(Clone::clone);
-            Ok(Actor { exploration: bindings::exploration(&agent), agent: agent.into(), spaces })
+            let rows_at_once = if bindings::is_stateful(&policy) { usize::MAX } else { ROWS_AT_ONCE };
+            Ok(Actor { exploration: bindings::exploration(&agent), agent: agent.into(), spaces, rows_at_once })
         })
     }
 
@@ -148,29 +151,34 @@ pub struct Actor {
     spaces: [autodidact::environments::Space; 2],
     /// Whether the agent can sample, and its ε.
     exploration: (bool, f64),
+    /// An agent that remembers knows each episode by its row, so it is given a batch whole.
+    rows_at_once: usize,
 }
 
 impl Actor {
-    fn ask<T: Send>(
+    /// The bytes of the answers for all the states.
+    fn ask(
         &self,
         py: Python,
         states: &[u8],
         is_deterministic: bool,
-        question: impl FnOnce(&mut TestAgent, &[State]) -> Result<T> + Send,
-    ) -> PyResult<T> {
-        call(py, || {
+        question: impl Fn(&mut TestAgent, &[State]) -> Result<Vec<u8>> + Send,
+    ) -> PyResult<Vec<u8>> {
+        call(py, move || {
             let (mut agent, (can_sample, epsilon)) = (lock(&self.agent), self.exploration);
             agent.set_sampling(can_sample && !is_deterministic)?;
             agent.set_epsilon(if is_deterministic { 0.0 } else { epsilon })?;
-            let states = bindings::read_states(states, &self.spaces[0], &self.spaces[1])?;
-            states.iter().try_for_each(|state| bindings::check_state(state, &self.spaces))?;
-            question(&mut agent, &states)
+            let mut answers = Vec::new();
+            bindings::for_batches_of_states(states, &self.spaces, self.rows_at_once, |states| {
+                question(&mut agent, states).map(|bytes| answers.extend(bytes))
+            })?;
+            Ok(answers)
         })
     }
 }
 
-fn rows(array: Array2<f32>) -> Vec<Vec<f32>> {
-    array.outer_iter().map(|row| row.to_vec()).collect()
+fn float_bytes(values: impl IntoIterator<Item = f32>) -> Vec<u8> {
+    values.into_iter().flat_map(f32::to_ne_bytes).collect()
 }
 
 #[pymethods]
@@ -187,15 +195,15 @@ impl Actor {
         call(py, || Episodes::OfAgent(&mut lock(&self.agent)).restore(bytes))
     }
 
-    fn probabilities(&self, py: Python, states: &[u8]) -> PyResult<Vec<Vec<f32>>> {
-        self.ask(py, states, false, |agent, states| agent.probabilities(states).map(rows))
+    fn probabilities(&self, py: Python, states: &[u8]) -> PyResult<Vec<u8>> {
+        self.ask(py, states, false, |agent, states| agent.probabilities(states).map(float_bytes))
     }
 
-    fn action_values(&self, py: Python, states: &[u8]) -> PyResult<Vec<Vec<f32>>> {
-        self.ask(py, states, false, |agent, states| agent.action_values(states).map(rows))
+    fn action_values(&self, py: Python, states: &[u8]) -> PyResult<Vec<u8>> {
+        self.ask(py, states, false, |agent, states| agent.action_values(states).map(float_bytes))
     }
 
-    fn values(&self, py: Python, states: &[u8]) -> PyResult<Vec<f32>> {
-        self.ask(py, states, false, TestAgent::values)
+    fn values(&self, py: Python, states: &[u8]) -> PyResult<Vec<u8>> {
+        self.ask(py, states, false, |agent, states| agent.values(states).map(float_bytes))
     }
 }

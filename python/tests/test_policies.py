@@ -10,6 +10,8 @@ import numpy as np
 import onnxruntime
 import pytest
 from autodidact import Experiment
+from autodidact._gymnasium.batches import encode_states
+from autodidact._gymnasium.codec import Codec
 from gymnasium import spaces
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy
@@ -78,6 +80,39 @@ def test_a_loaded_policy_takes_and_gives_the_environments_own_forms(observations
         for action, observation in zip(utils.iterate(utils.batch_space(actions, 9), chosen), seen, strict=True):
             one = policy.predict(observation, deterministic=True)[0]
             np.testing.assert_allclose(spaces.flatten(actions, action), spaces.flatten(actions, one), atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    "observations",
+    [
+        spaces.Discrete(5, start=2),
+        spaces.MultiDiscrete([[2, 3], [4, 2]], start=[[1, 0], [-2, 0]]),
+        spaces.MultiBinary(3),
+        spaces.Box(-1, 1, (2, 3), np.float64),
+        spaces.Box(0, 9, (3,), np.uint8),
+        spaces.Box(0, 255, (2, 6, 6, 3), np.uint8),
+        spaces.Box(0, 1, (5, 5, 2)),
+        NESTED,
+        spaces.Dict(action_mask=spaces.MultiBinary(3), seen=spaces.Box(-1, 1, (2,))),
+    ],
+)
+def test_a_batch_is_encoded_at_once_into_the_bytes_of_its_rows(observations):
+    codec, utils = Codec(observations, spaces.Discrete(3)), gymnasium.vector.utils
+    observations.seed(0)
+    rows, starts = [observations.sample() for _ in range(7)], np.arange(7) % 3 == 0
+    batch = utils.concatenate(observations, rows, utils.create_empty_array(observations, 7))
+    for masks in (None, np.random.default_rng(0).integers(3, size=(7, 3))):
+        each = [codec.state(row, None if masks is None else masks[at], bool(starts[at])) for at, row in enumerate(rows)]
+        assert encode_states(codec.encoder, batch, masks, starts) == b"".join(each)
+
+
+def test_a_large_batch_gets_the_answers_and_the_errors_of_its_rows():
+    policy = trained(Noise(spaces.Discrete(5, start=2), spaces.Discrete(3, start=-1)), steps=256).policy()
+    batch = np.random.default_rng(0).integers(2, 7, size=300)
+    for ask in (policy.probabilities, policy.values, lambda seen: policy.predict(seen, deterministic=True)[0]):
+        np.testing.assert_allclose(ask(batch), [ask(row) for row in batch], atol=1e-6)
+    with pytest.raises(ValueError, match="outside its space"):
+        policy.predict(np.append(batch, 7))
 
 
 def test_a_native_tasks_image_may_have_its_channels_last():

@@ -2,7 +2,7 @@
 
 use crate::approximation::{Approximation, Layer, Network};
 use crate::checkpoint::{Archive, Checkpoint, Snapshot};
-use crate::environments::{EnvironmentFactory, ObservationView, Space, State};
+use crate::environments::EnvironmentFactory;
 use crate::error::ensure;
 use crate::policies::{ActionScale, Actor, Decision, Frames, Preprocessing, TestAgent};
 use crate::{Error, Policy, Preset, Result};
@@ -26,12 +26,6 @@ pub fn is_stateful(policy: &Policy) -> bool {
 /// Whether an agent has a distribution to sample, and its ε.
 pub fn exploration(agent: &TestAgent) -> (bool, f64) {
     agent.exploration()
-}
-
-/// Refuses a state that an agent cannot act on, so that a batch can be checked before any of its episodes moves on.
-pub fn check_state(state: &State, [observations, actions]: &[Space; 2]) -> Result<()> {
-    ObservationView::from(&state.observation).check(observations)?;
-    actions.check_legal_actions(state)
 }
 
 /// A policy that exports with a Python task's own values, even if its file was written without conversions.

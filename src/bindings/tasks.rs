@@ -5,7 +5,7 @@ use crate::environments::gymnasium::protocol::{self, Body, Spaces};
 pub use crate::environments::gymnasium::{
     environment::Location, process::PickledException, protocol::Link, protocol::Reader,
 };
-use crate::environments::{Action, EnvironmentFactory, Space, State, Task};
+use crate::environments::{Action, EnvironmentFactory, ObservationView, Space, State, Task};
 use crate::settings::parse_assignments;
 use crate::{Error, Result};
 
@@ -37,6 +37,28 @@ pub fn read_states(bytes: &[u8], observations: &Space, actions: &Space) -> Resul
     let pieces = [bytes];
     let mut body = Body::new(&pieces);
     std::iter::from_fn(|| (!body.is_empty()).then(|| body.state(observations, actions.flags()))).collect()
+}
+
+/// Gives `work` such states, `rows` at a time. A batch is checked whole first, so a bad state moves none of its episodes on.
+pub fn for_batches_of_states(
+    bytes: &[u8],
+    [observations, actions]: &[Space; 2],
+    rows: usize,
+    mut work: impl FnMut(&[State]) -> Result<()>,
+) -> Result<()> {
+    let (pieces, flags, mut batch) = ([bytes], actions.flags(), Vec::new());
+    let mut body = Body::new(&pieces);
+    while !body.is_empty() {
+        let state = body.state(observations, flags)?;
+        ObservationView::from(&state.observation).check(observations)?;
+        actions.check_legal_actions(&state)?;
+        batch.push(state);
+        if batch.len() == rows || body.is_empty() {
+            work(&batch)?;
+            batch.clear();
+        }
+    }
+    Ok(())
 }
 
 /// The bytes that a worker would be sent.

@@ -100,11 +100,12 @@ impl TestAgent {
 
     pub(super) fn preprocess(&mut self, query: Query) -> Result<Vec<State>> {
         let visit = if query.is_peek() { Visit::Peek } else { Visit::Testing };
-        let preprocess = |(environment, state)| {
+        let mut seen = Vec::with_capacity(query.states().len());
+        for (environment, state) in query.rows() {
             self.scale.environment_space.check_legal_actions(state)?;
-            Ok(self.scale.masked(self.frames.process(environment, state, visit)?))
-        };
-        query.rows().map(preprocess).collect()
+            seen.push(self.scale.masked(self.frames.process(environment, state, visit)?));
+        }
+        Ok(seen)
     }
 
     /// Takes a random action with this probability, in place of the preset's `test_exploration`.

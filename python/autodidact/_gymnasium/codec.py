@@ -16,6 +16,10 @@ from .._bridge.descriptions import space_of, spaces_json
 from .._bridge.envs import StateEncoder
 from .._bridge.spaces import ARRAYS, Actions, Observations, leaves, name_of, part_of, place_of
 from .._native import Task
+from .batches import decode_actions, encode_states
+
+# NumPy's calls for a whole batch take as long as a loop over about this many rows.
+FEWEST_BATCHED_ROWS = 3
 
 
 class Codec:
@@ -83,24 +87,27 @@ class Codec:
                     f"{place_of('observation', first_path)} has {rows} rows, but `{name_of(path)}` has shape {shape}"
                 )
         starts = np.full(rows, bool(starts)) if np.ndim(starts) == 0 else np.ravel(starts)
-        masks = [None] * rows if masks is None else masks
         for name, column in (("episode_start", starts), ("action_masks", masks)):
-            if len(column) != rows:
+            if column is not None and len(column) != rows:
                 raise ValueError(f"`{name}` has {len(column)} rows for {rows} observations")
-        space = self.observations.space
+        if rows >= FEWEST_BATCHED_ROWS and (encoded := encode_states(self.encoder, observation, masks, starts)):
+            return encoded, rows
+        space, masks = self.observations.space, [None] * rows if masks is None else masks
         return b"".join(
             self.state(row_of(observation, space, at), masks[at], bool(starts[at])) for at in range(rows)
         ), rows
 
     def batch_of_actions(self, actions: bytes, rows: int | None) -> Any:
+        if rows is not None and (batch := decode_actions(self.actions, actions)) is not None:
+            return batch
         space, each = self.actions.space, self.actions.decode(actions)
         if rows is None:
             return np.asarray(each[0]) if isinstance(space, ARRAYS) else each[0]
         room: Any = create_empty_array(space, rows)
         return concatenate(space, each, room)
 
-    def array(self, values: list[Any], rows: int | None) -> NDArray[Any]:
-        return np.asarray(values[0] if rows is None else values, np.float32)
+    def array(self, floats: bytes, rows: int | None, row_shape: tuple[int, ...]) -> NDArray[Any]:
+        return np.frombuffer(floats, np.float32).reshape(row_shape if rows is None else (rows, *row_shape)).copy()
 
     def numbers_of(self, action: Any) -> tuple[list[int], list[float]]:
         """An action's choices, each counted from 0, and its continuous values."""

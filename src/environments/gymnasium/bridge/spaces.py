@@ -64,6 +64,8 @@ class Observations:
     def __init__(self, space: Any, flatten: bool, warn: Warn) -> None:
         self.space, self.flatten, self.warn = space, flatten, warn
         self.encode: Callable[[Any], Pieces]
+        # Each part's space, the order in which its axes are sent, and whether it is sent as bytes.
+        self.layouts: dict[Path, tuple[Any, list[int] | None, bool]] = {}
         parts = [(path, part) for path, part in leaves(space) if isinstance(part, ARRAYS)]
         if not parts:
             path, part = next(leaves(space), ((), None))
@@ -91,6 +93,7 @@ class Observations:
             size = spaces.flatdim(space)
             is_choice = path and isinstance(space, spaces.Discrete)
             written = {"discrete": size} if is_choice else {"vector": {"low": [0.0] * size, "high": [1.0] * size}}
+            self.layouts[path] = space, None, False
             return written, one_hot_encoder(space, place)
         box: Any = space if isinstance(space, spaces.Box) else spaces.flatten_space(space)
         # Networks divide bytes by 255, which would all but erase small counts that are merely stored as bytes.
@@ -98,6 +101,7 @@ class Observations:
         image = None if box is not space or path and self.flatten else self.image_layout(space.shape, is_bytes)
         shape, axes = image or ((math.prod(space.shape),), None)
         is_bytes = is_bytes and (image is not None or not path)
+        self.layouts[path] = space, axes, is_bytes
         encode = array_encoder(space.shape, axes, place, self.warn if is_bytes else None)
         return {"bytes": shape} if is_bytes else floats_like(box, shape), encode
 
