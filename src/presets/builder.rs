@@ -44,7 +44,7 @@ const SETTINGS_OF_WEIGHTS: [&str; 9] = [
 pub struct AnyAlgorithm;
 
 /// Makes a [`Preset`]. Later edits win over earlier ones, and all win over the preset's own values for the
-/// environment. A mistake in any call is reported by [`build`](Self::build).
+/// kind of task. A mistake in any call is reported by [`build`](Self::build).
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct PresetBuilder<H> {

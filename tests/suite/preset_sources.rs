@@ -217,11 +217,6 @@ const SB3_CONTINUOUS: &str = "
     polyak_rate = 0.005                 # tau
 ";
 
-const ZOO_PENDULUM_NOISE: &str = "
-    exploration = 0.1                   # noise_std
-    noise_decay = 1                     # noise_type = normal
-";
-
 const SB3_SAC: &str = "
     learn_temperature = true            # ent_coef = auto
     target_entropy_per_axis = -1        # target_entropy = auto
@@ -250,7 +245,7 @@ const SOURCES: &[(Family, &str, &[&str])] = &[
     (Family::Atari, "vpg", &[ATARI_PREPROCESSING, ALL_VANILLA, ALL_VPG, BREAKOUT_VPG]),
     (Family::Atari, "vqn", &[ATARI_PREPROCESSING, ALL_VANILLA, ALL_VANILLA_EPSILON, ALL_VQN, ALL_TEST_EXPLORATION]),
     (Family::Atari, "vsarsa", &[ATARI_PREPROCESSING, ALL_VANILLA, ALL_VANILLA_EPSILON, ALL_VQN, ALL_TEST_EXPLORATION]),
-    (Family::Continuous, "ddpg", &[SB3_CONTINUOUS, ZOO_PENDULUM_NOISE]),
+    (Family::Continuous, "ddpg", &[SB3_CONTINUOUS]),
     (Family::Continuous, "sac", &[SB3_CONTINUOUS, SB3_SAC]),
     (Family::Continuous, "td3", &[TD3]),
 ];
