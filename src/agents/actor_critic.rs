@@ -165,9 +165,9 @@ impl ActorCritic {
             let own = if sample.is_empty() { [0.0; 2] } else { losses::mean_and_variance(&sample) };
             match (&mut self.advantage_scale, self.ranks.pool_moments(own)) {
                 (Some(scale), moments) => {
-                    let mut is_rewarded = [f64::from(rollout.transitions().iter().any(|step| step.next.reward != 0.0))];
-                    self.ranks.maximum(&mut is_rewarded);
-                    scale.standardize(&mut advantages, moments, is_rewarded[0] > 0.0);
+                    let has_reward = rollout.transitions().iter().any(|step| step.next.reward != 0.0);
+                    let [is_rewarded] = self.ranks.any([has_reward]);
+                    scale.standardize(&mut advantages, moments, is_rewarded);
                 }
                 (None, moments) => losses::standardize_by(&mut advantages, moments),
             }
