@@ -72,10 +72,12 @@ def install() -> Path:
     return Path(subprocess.check_output(["bash", "-c", script], cwd=ROOT, text=True).splitlines()[-1])
 
 
-def build() -> str:
-    command = "cargo build --release --features atari --bin autodidact --message-format json-render-diagnostics"
-    lines = subprocess.check_output(command.split(), cwd=ROOT, text=True).splitlines()
-    return next(str(path) for line in lines if (path := json.loads(line).get("executable")))
+def build(*target: str) -> str:
+    command = ["cargo", "build", "--release", "--features", "atari", "--message-format", "json-render-diagnostics"]
+    messages = map(json.loads, subprocess.check_output([*command, *target], cwd=ROOT, text=True).splitlines())
+    return next(
+        str(path) for own in messages if (path := own.get("executable")) and own["target"]["name"] == target[-1]
+    )
 
 
 def command_of(workload: str) -> str:
@@ -84,11 +86,11 @@ def command_of(workload: str) -> str:
     return (ROOT / f"benches/workloads/{workload}.toml").read_text().splitlines()[0].removeprefix("# autodidact ")
 
 
-def ours(program: str, command: str) -> tuple[float, float]:
+def ours(program: str, command: str, working_folder: Path = ROOT) -> tuple[float, float]:
     """Steps a second, and the peak of memory in megabytes."""
     with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile("w+") as output:
         words = [program, *command.split(), *(["--run-dir", folder] if command.startswith("train") else [])]
-        _, status, usage = os.wait4(subprocess.Popen(words, cwd=ROOT, stdout=output, stderr=output).pid, 0)
+        _, status, usage = os.wait4(subprocess.Popen(words, cwd=working_folder, stdout=output, stderr=output).pid, 0)
         output.seek(0)
         text = output.read()
     if status != 0:
@@ -113,7 +115,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--program", help="an autodidact binary with `atari`, in place of building one")
     options = parser.parse_args()
-    venv, program = install(), os.path.abspath(options.program) if options.program else build()
+    venv, program = install(), os.path.abspath(options.program) if options.program else build("--bin", "autodidact")
     os.environ["AUTODIDACT_PYTHON"] = str(venv / "bin/python")
     limit = theirs(venv, "limit", "", 1)
 

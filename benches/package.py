@@ -62,14 +62,19 @@ def command_line(program: str, agent: str, steps: int) -> float:
         return float(json.loads(printed)["steps_per_second"])
 
 
-def predicting(agent: str, task: str) -> tuple[Callable[[], float], Callable[[], float]]:
-    """Functions that give the observations a second of `predict`, and of onnxruntime on one thread."""
-    policy = autodidact.Experiment(agent, task, threads=1, logdir=None, quiet=True).policy()
+def onnx_session(policy: autodidact.Policy, batch: Any) -> Callable[[], object]:
+    """A function that runs the policy's export on the batch, in onnxruntime on one thread."""
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     with tempfile.TemporaryDirectory() as folder:
         policy.export(f"{folder}/policy.onnx")
         session = onnxruntime.InferenceSession(f"{folder}/policy.onnx", options)
+    return partial(session.run, None, {session.get_inputs()[0].name: batch})
+
+
+def predicting(agent: str, task: str) -> tuple[Callable[[], float], Callable[[], float]]:
+    """Functions that give the observations a second of `predict`, and of onnxruntime on one thread."""
+    policy = autodidact.Experiment(agent, task, threads=1, logdir=None, quiet=True).policy()
     width = gymnasium.spaces.flatdim(policy.observation_space)
     batch = np.random.default_rng(0).standard_normal((BATCH, width), np.float32)
 
@@ -77,7 +82,7 @@ def predicting(agent: str, task: str) -> tuple[Callable[[], float], Callable[[],
         return BATCH / median(seconds(call) for _ in range(CALLS))
 
     own = partial(policy.predict, batch, deterministic=True)
-    return partial(speed, own), partial(speed, partial(session.run, None, {session.get_inputs()[0].name: batch}))
+    return partial(speed, own), partial(speed, onnx_session(policy, batch))
 
 
 def row(name: str, own: Callable[[], float], other: Callable[[], float]) -> None:
