@@ -156,35 +156,34 @@ pub struct Actor {
 }
 
 impl Actor {
+    fn agent(&self, is_deterministic: bool) -> Result<MutexGuard<'_, TestAgent>> {
+        let (mut agent, (can_sample, epsilon)) = (lock(&self.agent), self.exploration);
+        agent.set_sampling(can_sample && !is_deterministic)?;
+        agent.set_epsilon(if is_deterministic { 0.0 } else { epsilon })?;
+        Ok(agent)
+    }
+
     /// The bytes of the answers for all the states.
-    fn ask(
+    fn ask<Floats: IntoIterator<Item = f32>>(
         &self,
         py: Python,
         states: &[u8],
-        is_deterministic: bool,
-        question: impl Fn(&mut TestAgent, &[State]) -> Result<Vec<u8>> + Send,
+        question: impl Fn(&mut TestAgent, &[State]) -> Result<Floats> + Send,
     ) -> PyResult<Vec<u8>> {
         call(py, move || {
-            let (mut agent, (can_sample, epsilon)) = (lock(&self.agent), self.exploration);
-            agent.set_sampling(can_sample && !is_deterministic)?;
-            agent.set_epsilon(if is_deterministic { 0.0 } else { epsilon })?;
-            let mut answers = Vec::new();
+            let (mut agent, mut answers) = (self.agent(false)?, Vec::new());
             bindings::for_batches_of_states(states, &self.spaces, self.rows_at_once, |states| {
-                question(&mut agent, states).map(|bytes| answers.extend(bytes))
+                question(&mut agent, states).map(|floats| answers.extend(floats.into_iter().flat_map(f32::to_ne_bytes)))
             })?;
             Ok(answers)
         })
     }
 }
 
-fn float_bytes(values: impl IntoIterator<Item = f32>) -> Vec<u8> {
-    values.into_iter().flat_map(f32::to_ne_bytes).collect()
-}
-
 #[pymethods]
 impl Actor {
     fn act(&self, py: Python, states: &[u8], is_deterministic: bool) -> PyResult<Vec<u8>> {
-        self.ask(py, states, is_deterministic, |agent, states| Ok(bindings::write_actions(&agent.act(states)?)))
+        call(py, || bindings::act(&mut *self.agent(is_deterministic)?, states, &self.spaces, self.rows_at_once))
     }
 
     fn save_episodes(&self, py: Python) -> PyResult<Vec<u8>> {
@@ -196,14 +195,14 @@ impl Actor {
     }
 
     fn probabilities(&self, py: Python, states: &[u8]) -> PyResult<Vec<u8>> {
-        self.ask(py, states, false, |agent, states| agent.probabilities(states).map(float_bytes))
+        self.ask(py, states, TestAgent::probabilities)
     }
 
     fn action_values(&self, py: Python, states: &[u8]) -> PyResult<Vec<u8>> {
-        self.ask(py, states, false, |agent, states| agent.action_values(states).map(float_bytes))
+        self.ask(py, states, TestAgent::action_values)
     }
 
     fn values(&self, py: Python, states: &[u8]) -> PyResult<Vec<u8>> {
-        self.ask(py, states, false, |agent, states| agent.values(states).map(float_bytes))
+        self.ask(py, states, TestAgent::values)
     }
 }

@@ -115,6 +115,20 @@ def test_a_large_batch_gets_the_answers_and_the_errors_of_its_rows():
         policy.predict(np.append(batch, 7))
 
 
+@pytest.mark.parametrize(("agent", "task"), [("ppo", "Acrobot-v1"), ("c51", "Acrobot-v1"), ("sac", "Pendulum-v1")])
+def test_a_large_batch_of_floats_is_normalised_and_checked_as_its_rows_are(agent, task):
+    experiment = Experiment(agent, task, steps=1100, logdir=None, quiet=True)
+    experiment.train()
+    policy = experiment.policy()
+    batch = np.random.default_rng(0).standard_normal((300, *policy.observation_space.shape), np.float32)
+    each = [policy.predict(row, deterministic=True)[0] for row in batch]
+    assert len(np.unique(each)) > 1
+    np.testing.assert_allclose(policy.predict(batch, deterministic=True)[0], each, atol=1e-4)
+    batch[290, 2] = np.nan
+    with pytest.raises(ValueError, match="value 2 of the observation is NaN"):
+        policy.predict(batch)
+
+
 def test_a_native_tasks_image_may_have_its_channels_last():
     policy = Experiment("ppo", "Catch", frame_stack=1, logdir=None, quiet=True).policy()
     image = policy.observation_space.sample()

@@ -12,7 +12,11 @@ use crate::logging::{Averages, Scalars};
 use crate::memory::{Minibatch, Rollout};
 use crate::policies::{Actor, ColoredNoise, Decision, Distribution, Exploration, HiddenState, Query};
 use crate::random::Random;
-use crate::{Error, Ranks, Result, losses};
+use crate::threads::join;
+use crate::{Device, Error, Ranks, Result, losses};
+
+/// The minibatches that an actor and its critic go through between two waits for each other.
+const MINIBATCHES_AT_ONCE: usize = 64;
 
 /// A stochastic policy and a state-value function, on one trunk or on two, as policy-gradient agents use them.
 #[derive(Debug)]
@@ -35,6 +39,7 @@ pub struct ActorCritic {
     advantage_scale: Option<AdvantageScale>,
     action_space: Space,
     ranks: Ranks,
+    threads: usize,
     /// Whether idle steps have no weight. A run that began by weighing them goes on so.
     skips_idle: bool,
     /// Whether the rollout that ends the schedule is learned from. A run that began without that goes on so.
@@ -99,6 +104,7 @@ impl ActorCritic {
                 .then(|| AdvantageScale::new(settings.advantage_momentum)),
             action_space: actions.clone(),
             ranks: setup.ranks,
+            threads: setup.threads,
             skips_idle: true,
             learns_last_rollout: true,
         })
@@ -173,8 +179,9 @@ impl ActorCritic {
             }
             advantages.iter_mut().zip(&weights).for_each(|(advantage, weight)| *advantage *= weight);
         }
+        let mut scorer = self.distribution.scorer();
         let score = |(step, row): (&Transition, _)| {
-            self.distribution.score(row, step.state.legal_actions.as_deref(), &step.action).log_probability
+            scorer.score(row, step.state.legal_actions.as_deref(), &step.action).log_probability
         };
         let log_probabilities =
             rollout.transitions().iter().zip(row_major(&outputs).chunks_exact(outputs.ncols())).map(score).collect();
@@ -218,7 +225,7 @@ impl ActorCritic {
     /// Takes a step down both losses. That of the values is weighted by `value_coefficient`, and is logged without it.
     pub fn learn(&mut self, policy: &losses::PolicyLoss, value: &losses::Loss) -> Result<()> {
         policy.record(&mut self.averages);
-        self.averages.add("train/value_loss", f64::from(value.value) / self.settings.value_coefficient);
+        record_value_loss(value.value, &self.settings, &mut self.averages);
         match &mut self.critic {
             Some(critic) => {
                 critic.backward(&value.gradient)?;
@@ -228,6 +235,50 @@ impl ActorCritic {
             None => self.actor.backward(&beside(&policy.gradient, &value.gradient)?)?,
         }
         self.actor.step()
+    }
+
+    /// Takes a step on each minibatch, as [`forward_on`](Self::forward_on) and [`learn`](Self::learn) would, with the same result.
+    /// The two closures give a minibatch's losses from the policy's outputs and from the values. Neither network needs the other, so a
+    /// separate critic learns on another thread.
+    pub fn learn_from_each(
+        &mut self,
+        rollout: &Rollout,
+        mut minibatches: impl Iterator<Item = Vec<usize>>,
+        policy_loss: impl Fn(&Minibatch, &Array2<f32>, &mut Averages) -> Result<losses::PolicyLoss> + Sync,
+        value_loss: impl Fn(&Minibatch, &Array2<f32>) -> Result<losses::Loss> + Sync,
+    ) -> Result<()> {
+        // Ranks must average their gradients in one order, and libtorch has threads of its own.
+        let has_threads = self.threads > 1 && self.ranks.count() == 1 && self.actor.device() == Device::Cpu;
+        let [of_actor, of_critic] = self.hidden_state_columns();
+        let Some(critic) = self.critic.as_mut().filter(|_| has_threads) else {
+            return minibatches.try_for_each(|rows| {
+                let batch = rollout.minibatch(rows)?;
+                let (policy, values) = self.forward_on(&batch)?;
+                let policy = policy_loss(&batch, &policy, &mut self.averages)?;
+                self.learn(&policy, &value_loss(&batch, &values)?)
+            });
+        };
+        loop {
+            let (group, mut value_losses) =
+                (Vec::from_iter(minibatches.by_ref().take(MINIBATCHES_AT_ONCE)), Vec::new());
+            if group.is_empty() {
+                return Ok(());
+            }
+            let actor = || {
+                descend(&mut self.actor, &of_actor, rollout, &group, |batch, policy| {
+                    let loss = policy_loss(batch, policy, &mut self.averages)?;
+                    loss.record(&mut self.averages);
+                    Ok(loss.gradient)
+                })
+            };
+            let critic = || {
+                descend(critic, &of_critic, rollout, &group, |batch, values| {
+                    value_loss(batch, values).inspect(|loss| value_losses.push(loss.value)).map(|loss| loss.gradient)
+                })
+            };
+            join(self.threads, actor, critic).into_iter().collect::<Result<()>>()?;
+            value_losses.into_iter().for_each(|loss| record_value_loss(loss, &self.settings, &mut self.averages));
+        }
     }
 
     /// Sets the learning rates for the point that the run has reached.
@@ -255,6 +306,26 @@ impl ActorCritic {
         self.critic.iter().try_for_each(|critic| critic.report("train/critic_", scalars))?;
         self.actor.report("train/", scalars)
     }
+}
+
+fn record_value_loss(loss: f32, settings: &OnPolicyHyperparameters, averages: &mut Averages) {
+    averages.add("train/value_loss", f64::from(loss) / settings.value_coefficient);
+}
+
+/// Steps one network on each minibatch. `columns` are those of its hidden state, and `gradient` gives that of its outputs.
+fn descend(
+    network: &mut Approximation,
+    columns: &Range<usize>,
+    rollout: &Rollout,
+    minibatches: &[Vec<usize>],
+    mut gradient: impl FnMut(&Minibatch, &Array2<f32>) -> Result<Array2<f32>>,
+) -> Result<()> {
+    minibatches.iter().try_for_each(|rows| {
+        let batch = rollout.minibatch(rows.clone())?;
+        let outputs = batch.with_inputs(columns.clone(), |inputs| network.forward(inputs))?;
+        network.backward(&gradient(&batch, &outputs)?)?;
+        network.step()
+    })
 }
 
 /// A mean outside an axis's one bound would have nearly every action clipped to the same, and so learn nothing.

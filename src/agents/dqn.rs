@@ -1,6 +1,8 @@
 //! Deep Q-learning (Mnih et al. 2015), with the six switches that together make Rainbow (Hessel et al. 2018), those of QR-DQN and
 //! IQN (Dabney et al. 2018), and Munchausen targets (Vieillard et al. 2020).
 
+use std::sync::Arc;
+
 use derive_more::{Deref, DerefMut};
 use ndarray::Array2;
 use serde::{Deserialize, Serialize};
@@ -9,13 +11,14 @@ use crate::agents::{
     ActionSupport, Agent, Algorithm, CommonHyperparameters, OffPolicyCore, OffPolicyHyperparameters,
     PriorityHyperparameters, Setup,
 };
-use crate::approximation::{Approximation, Inputs, Layer, Network, Pending, Role, Target};
+use crate::approximation::{Approximation, Inputs, Layer, Network, Pending, PendingGradients, Role, Target};
 use crate::checkpoint::{Archive, Checkpoint};
 use crate::environments::{Actions, Observations, States, Transitions};
 use crate::logging::Scalars;
 use crate::losses::{self, Backup, Loss, Munchausen};
 use crate::memory::{Batch, ReplayBuffer};
 use crate::policies::{Actor, Decision, Support};
+use crate::random::Random;
 use crate::schedule::Schedule;
 use crate::{Error, Result, ensure_within};
 
@@ -74,6 +77,10 @@ pub struct DqnHyperparameters {
     /// The temperature of Munchausen targets, in the units of the scaled rewards.
     #[serde(default = "munchausen_temperature")]
     pub munchausen_temperature: f64,
+    /// Find each update's gradient on another thread while the environments step, and apply it when the next update is due. The agent
+    /// then acts one update behind, whatever the number of threads.
+    #[serde(default)]
+    pub background_updates: bool,
 }
 
 fn munchausen_temperature() -> f64 {
@@ -154,12 +161,16 @@ impl DqnHyperparameters {
 #[doc(alias("DDQN", "double DQN", "dueling DQN", "C51", "Rainbow", "QR-DQN", "QRDQN", "IQN"))]
 #[doc(alias("Munchausen", "NoisyNet"))]
 pub struct Dqn {
-    settings: DqnHyperparameters,
+    settings: Arc<DqnHyperparameters>,
     core: OffPolicyCore,
     q: Approximation,
     decision: Decision,
     /// The steps before the first reward, once that has come, if exploration restarts there.
     unrewarded_steps: Option<u64>,
+    /// With `background_updates`, the batch and the seed of the update that is yet to be applied.
+    next_update: Option<(Arc<Batch>, u64)>,
+    /// That update's work. After a checkpoint has been loaded, it has not begun.
+    pending: Option<PendingGradients<(Loss, f32)>>,
 }
 
 impl Dqn {
@@ -176,7 +187,15 @@ impl Dqn {
         let core = OffPolicyCore::new(&settings, setup)?.with_priorities(&settings.priorities())?;
         let q = settings.approximation(setup, "q", settings.network(setup)?);
         let q = q.target(Target::copy(settings.target_period_updates)).build()?;
-        Ok(Self { q, decision, core, settings, unrewarded_steps: None })
+        Ok(Self {
+            q,
+            decision,
+            core,
+            settings: settings.into(),
+            unrewarded_steps: None,
+            next_update: None,
+            pending: None,
+        })
     }
 
     /// The present value of `exploration`.
@@ -186,55 +205,92 @@ impl Dqn {
     }
 
     fn update(&mut self) -> Result<()> {
+        if self.settings.background_updates {
+            return self.update_in_background();
+        }
         let batch = self.core.sample()?;
         self.q.draw_noise()?;
-        let loss = self.loss(&batch)?;
-        self.core.update_priorities(&batch, &loss.errors)?;
-        self.core.averages.add("train/loss", loss.value);
-        self.core.averages.add("train/td_error", loss.errors.iter().sum::<f32>() / loss.errors.len() as f32);
-        self.q.backward(&loss.gradient)?;
-        self.q.step()
+        let outcome = self.settings.backward(&mut self.q, &batch, &mut self.core.sampling)?;
+        self.step(&batch, outcome)
     }
 
-    /// For each row, a fraction in each of so many equal parts of the range: at random for IQN, and otherwise in the middle.
-    fn fractions(&mut self, rows: usize) -> Array2<f32> {
-        let DqnHyperparameters { quantiles, implicit_quantiles, .. } = self.settings;
-        Array2::from_shape_fn((rows, quantiles), |(_, part)| {
-            let offset = if implicit_quantiles { self.core.sampling.uniform(0.0, 1.0) } else { 0.5 };
-            ((part as f64 + offset) / quantiles as f64) as f32
+    fn update_in_background(&mut self) -> Result<()> {
+        if let Some((batch, seed)) = self.next_update.take() {
+            let pending = self.pending.take().map_or_else(|| self.start_gradients(&batch, seed), Ok)?;
+            let outcome = self.q.finish_gradients(pending)?;
+            self.step(&batch, outcome)?;
+        }
+        let (batch, seed) = (self.core.sample()?, self.core.sampling.next_seed());
+        self.pending = Some(self.start_gradients(&batch, seed)?);
+        self.next_update = Some((batch, seed));
+        Ok(())
+    }
+
+    fn start_gradients(&mut self, batch: &Arc<Batch>, seed: u64) -> Result<PendingGradients<(Loss, f32)>> {
+        let (settings, batch, mut random) = (Arc::clone(&self.settings), Arc::clone(batch), Random::new(seed));
+        self.q.start_gradients(move |q| {
+            q.draw_noise_from(&mut random)?;
+            settings.backward(q, &batch, &mut random)
         })
     }
 
-    fn loss(&mut self, batch: &Batch) -> Result<Loss> {
-        let [fractions, next_fractions] = [(); 2].map(|()| self.fractions(batch.actions.len()));
-        let DqnHyperparameters { double, implicit_quantiles, munchausen, huber_threshold, .. } = self.settings;
+    fn step(&mut self, batch: &Batch, (loss, q_value): (Loss, f32)) -> Result<()> {
+        self.core.update_priorities(batch, &loss.errors)?;
+        self.core.averages.add("train/q_value", q_value);
+        self.core.averages.add("train/loss", loss.value);
+        self.core.averages.add("train/td_error", loss.errors.iter().sum::<f32>() / loss.errors.len() as f32);
+        self.q.step()
+    }
+}
+
+impl DqnHyperparameters {
+    /// For each row, a fraction in each of so many equal parts of the range: at random for IQN, and otherwise in the middle.
+    fn fractions(&self, rows: usize, random: &mut Random) -> Array2<f32> {
+        Array2::from_shape_fn((rows, self.quantiles), |(_, part)| {
+            let offset = if self.implicit_quantiles { random.uniform(0.0, 1.0) } else { 0.5 };
+            ((part as f64 + offset) / self.quantiles as f64) as f32
+        })
+    }
+
+    /// Adds the gradient of a batch's loss to `q`. Returns that loss, and the mean value of the next states' actions.
+    fn backward(&self, q: &mut Approximation, batch: &Batch, random: &mut Random) -> Result<(Loss, f32)> {
+        let [fractions, next_fractions] = [(); 2].map(|()| self.fractions(batch.actions.len(), random));
+        let DqnHyperparameters { double, implicit_quantiles, munchausen, huber_threshold, .. } = *self;
+        let decision = self.decision()?;
         let at = |states, fractions| match implicit_quantiles {
             true => Inputs::from(states).with_fractions(fractions),
             false => Inputs::from(states),
         };
-        let next = self.q.start_target(at(&batch.next_states, &next_fractions))?;
-        let next_values = if double { self.q.start_predict(&batch.next_states)? } else { next.clone() };
-        let present = if munchausen > 0.0 { self.q.start_target(&batch.states)? } else { next.clone() };
-        let outputs = self.q.start_forward(at(&batch.states, &fractions))?;
+        let next = q.start_target(at(&batch.next_states, &next_fractions))?;
+        let next_values = if double { q.start_predict(&batch.next_states)? } else { next.clone() };
+        let present = if munchausen > 0.0 { q.start_target(&batch.states)? } else { next.clone() };
+        let outputs = q.start_forward(at(&batch.states, &fractions))?;
         let [next, next_values, present, outputs] = Pending::read([next, next_values, present, outputs])?;
-        let next_values = self.decision.action_values(next_values);
-        self.core.averages.add("train/q_value", next_values.mean().unwrap_or_default());
+        let next_values = decision.action_values(next_values);
 
         let backup = if munchausen > 0.0 {
-            let settings = Munchausen::new(munchausen, self.settings.munchausen_temperature);
-            Backup::munchausen(batch, &self.decision.action_values(present), &next_values, settings)?
+            let settings = Munchausen::new(munchausen, self.munchausen_temperature);
+            Backup::munchausen(batch, &decision.action_values(present), &next_values, settings)?
         } else {
             Backup::greedy(batch, &next_values)?
         };
         let (actions, weights) = (&batch.actions, &batch.weights);
-        if let Decision::Returns(support) = self.decision {
-            return losses::categorical_q_learning(&outputs, actions, &backup.distributions(support, &next)?, weights);
-        }
-        let targets = backup.targets(&next)?;
-        match self.settings.quantiles {
-            0 => losses::q_learning(&outputs, actions, &Vec::from_iter(targets), weights, huber_threshold),
-            _ => losses::quantile_q_learning(&outputs, &fractions, actions, &targets, weights, huber_threshold),
-        }
+        let loss = if let Decision::Returns(support) = decision {
+            losses::categorical_q_learning(&outputs, actions, &backup.distributions(support, &next)?, weights)?
+        } else if self.quantiles == 0 {
+            losses::q_learning(&outputs, actions, &Vec::from_iter(backup.targets(&next)?), weights, huber_threshold)?
+        } else {
+            losses::quantile_q_learning(
+                &outputs,
+                &fractions,
+                actions,
+                &backup.targets(&next)?,
+                weights,
+                huber_threshold,
+            )?
+        };
+        q.backward(&loss.gradient)?;
+        Ok((loss, next_values.mean().unwrap_or_default()))
     }
 }
 
@@ -282,7 +338,21 @@ impl Agent for Dqn {
 
 impl Checkpoint for Dqn {
     fn checkpoint(&mut self, archive: &mut Archive) -> Result<()> {
+        if let Some(pending) = self.pending.take_if(|_| archive.is_loading()) {
+            self.q.finish_gradients(pending)?;
+            self.q.take_gradients()?;
+        }
         archive.child("q", &mut self.q)?;
+        if self.settings.background_updates && !archive.is_model() {
+            let mut seed = self.next_update.as_ref().map(|&(_, seed)| seed);
+            archive.value("next_seed", &mut seed)?;
+            let batch =
+                self.next_update.take().map_or_else(|| self.core.replay.empty_batch().into(), |(batch, _)| batch);
+            self.next_update = seed.map(|seed| (batch, seed));
+            if let Some((batch, _)) = &mut self.next_update {
+                archive.child("next_batch", Arc::make_mut(batch))?;
+            }
+        }
         if self.settings.restart_exploration {
             archive.value("unrewarded_steps", &mut self.unrewarded_steps)?;
         }

@@ -10,9 +10,9 @@ use crate::agents::{
 use crate::approximation::Approximation;
 use crate::checkpoint::{Archive, Checkpoint};
 use crate::environments::{Actions, States, Transitions};
-use crate::logging::Scalars;
+use crate::logging::{Averages, Scalars};
 use crate::losses::{self, Experience};
-use crate::memory::Rollout;
+use crate::memory::{Minibatch, Rollout};
 use crate::policies::Actor;
 use crate::random::Random;
 use crate::schedule::Schedule;
@@ -93,24 +93,23 @@ impl Ppo {
         let settings = &self.settings;
         let OnPolicyHyperparameters { entropy_coefficient, value_coefficient, .. } = settings.on_policy;
         let clip_range = self.setup.scheduled(&settings.clip_range, self.steps, rollout.len());
-        let estimates = self.model.estimate(rollout)?;
-        for rows in rollout.minibatches(settings.epochs, settings.minibatch_size, &mut self.shuffling) {
-            let batch = rollout.minibatch(rows)?;
-            let (policy, values) = self.model.forward_on(&batch)?;
+        let (estimates, distribution) = (self.model.estimate(rollout)?, self.model.distribution.clone());
+        let policy_loss = |batch: &Minibatch, policy: &_, averages: &mut Averages| {
             let (advantages, old) = (batch.pick(&estimates.advantages), batch.pick(&estimates.log_probabilities));
             let weights = batch.pick(&estimates.weights);
             let experience = Experience::new(&batch.steps, &advantages).with_weights(&weights);
-            let distribution = &self.model.distribution;
-            let policy_loss =
-                losses::clipped_surrogate(distribution, &policy, experience, &old, clip_range, entropy_coefficient)?;
-            let (returns, old) = (estimates.value_targets(&batch, &values), batch.pick(&estimates.values));
-            let value_loss =
-                losses::clipped_regression(&values, &returns, &old, settings.value_clip_range, value_coefficient)?;
-            self.model.averages.add("train/approx_kl", policy_loss.divergence);
-            self.model.averages.add("train/clip_fraction", policy_loss.clip_fraction);
-            self.model.learn(&policy_loss, &value_loss)?;
-        }
-        Ok(())
+            let loss =
+                losses::clipped_surrogate(&distribution, policy, experience, &old, clip_range, entropy_coefficient)?;
+            averages.add("train/approx_kl", loss.divergence);
+            averages.add("train/clip_fraction", loss.clip_fraction);
+            Ok(loss)
+        };
+        let value_loss = |batch: &Minibatch, values: &_| {
+            let (returns, old) = (estimates.value_targets(batch, values), batch.pick(&estimates.values));
+            losses::clipped_regression(values, &returns, &old, settings.value_clip_range, value_coefficient)
+        };
+        let minibatches = rollout.minibatches(settings.epochs, settings.minibatch_size, &mut self.shuffling);
+        self.model.learn_from_each(rollout, minibatches, policy_loss, value_loss)
     }
 }
 

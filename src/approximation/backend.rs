@@ -1,6 +1,8 @@
 //! What an [`Approximation`](super::Approximation) asks of a back end. It has checked every shape by then.
 #![cfg_attr(not(feature = "torch"), allow(dead_code))]
 
+use std::any::Any;
+
 use super::optimizer::OptimizerStep;
 use super::plan::{MAX_INPUTS, Plan};
 use crate::Result;
@@ -120,7 +122,7 @@ impl Buffer {
     }
 }
 
-pub trait Backend: Send {
+pub trait Backend: Any + Send {
     /// Unless it `waits`, a device may leave the outputs queued.
     fn evaluate(&mut self, pass: Pass, batch: PassInput, waits: bool) -> Result<Outputs>;
 
@@ -135,6 +137,14 @@ pub trait Backend: Send {
 
     /// Moves the target this share of the way to the parameters.
     fn move_target(&mut self, rate: f32) -> Result<()>;
+
+    /// A back end for another thread, if that would pay, with its number of threads. It shares the weights, and has the gradients
+    /// until it is [joined](Self::join).
+    fn fork(&mut self) -> Option<(Box<dyn Backend>, usize)> {
+        None
+    }
+
+    fn join(&mut self, _fork: Box<dyn Any>) {}
 
     fn read(&mut self, buffer: Buffer) -> Result<Vec<f32>>;
 

@@ -37,12 +37,12 @@ pub use checks::{DeviceComparison, compare_with_cpu};
 pub use device::{CustomTrunk, Device};
 pub(crate) use device::{MAX_THREADS, available_threads};
 pub use function::{
-    Approximation, ApproximationBuilder, Differentiable, DifferentiableInputs, Inputs, Mode, Pending, Target,
-    backpropagate,
+    Approximation, ApproximationBuilder, Differentiable, DifferentiableInputs, Inputs, Mode, Pending, PendingGradients,
+    Target, backpropagate,
 };
 pub use layers::{Layer, Network, Role};
 pub use linalg::Precision;
-pub(crate) use linalg::vector::row_major;
+pub(crate) use linalg::vector::{all_finite, row_major};
 pub use optimizer::Optimizer;
 pub use plan::Init;
 #[cfg(feature = "cli")]

@@ -1,11 +1,13 @@
 //! Python's environments as the library's, and their states and actions as bytes.
 
+use crate::approximation::all_finite;
 use crate::environments::gymnasium::environment::factory_at;
 use crate::environments::gymnasium::protocol::{self, Body, Spaces};
 pub use crate::environments::gymnasium::{
     environment::Location, process::PickledException, protocol::Link, protocol::Reader,
 };
-use crate::environments::{Action, EnvironmentFactory, ObservationView, Space, State, Task};
+use crate::environments::{Action, ElementType, EnvironmentFactory, ObservationView, Observations, Space, State, Task};
+use crate::policies::TestAgent;
 use crate::settings::parse_assignments;
 use crate::{Error, Result};
 
@@ -59,6 +61,33 @@ pub fn for_batches_of_states(
         }
     }
     Ok(())
+}
+
+/// The bytes of the actions for such states. Where it can, it makes no `State` of a row, which takes as long as a small network does.
+pub fn act(agent: &mut TestAgent, bytes: &[u8], spaces: &[Space; 2], rows: usize) -> Result<Vec<u8>> {
+    let (space, mut answers) = (&spaces[0], Vec::new());
+    let is_plain = agent.takes_stacked() && (space.parts().is_empty() || space.element() == ElementType::F32);
+    if let Some(mut all) = protocol::bare_observations(bytes, space).filter(|all| is_plain && all.len() > 1) {
+        let placeholders = vec![State::first([0.0]); rows.min(all.len())];
+        let mut batch = Observations::empty(space.element(), space.shape());
+        loop {
+            batch.resize(rows.min(all.len()));
+            if batch.is_empty() {
+                return Ok(answers);
+            }
+            batch.rows_mut().zip(&mut all).for_each(|(row, observation)| row.copy_from_slice(observation));
+            // The way below names the value that is not finite.
+            if !batch.as_floats().is_none_or(all_finite) {
+                break;
+            }
+            let placeholders = &placeholders[..batch.len()];
+            protocol::write_actions(&agent.act_on_stacked(&mut batch, placeholders)?, &mut answers);
+        }
+    }
+    for_batches_of_states(bytes, spaces, rows, |states| {
+        agent.act(states).map(|actions| protocol::write_actions(&actions, &mut answers))
+    })?;
+    Ok(answers)
 }
 
 /// The bytes that a worker would be sent.

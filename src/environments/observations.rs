@@ -136,6 +136,26 @@ impl Observations {
         self.shape.iter().product::<usize>() * self.element().bytes()
     }
 
+    /// A copy of some of the observations, in this order.
+    pub(crate) fn select(&self, indices: &[usize]) -> Self {
+        #[inline(always)]
+        fn copy(all: &[u8], indices: &[usize], width: usize, chosen: &mut [u8]) {
+            for (row, index) in chosen.chunks_exact_mut(width).zip(indices) {
+                row.copy_from_slice(&all[index * width..][..width]);
+            }
+        }
+        let mut chosen = Self::empty(self.element(), &self.shape);
+        chosen.resize(indices.len());
+        // At a constant width, a copy is a move or two and not a call.
+        match self.row_bytes() {
+            8 => copy(self.raw(), indices, 8, chosen.raw_mut()),
+            12 => copy(self.raw(), indices, 12, chosen.raw_mut()),
+            16 => copy(self.raw(), indices, 16, chosen.raw_mut()),
+            width => copy(self.raw(), indices, width, chosen.raw_mut()),
+        }
+        chosen
+    }
+
     pub(crate) fn row(&self, index: usize) -> &[u8] {
         &self.raw()[index * self.row_bytes()..][..self.row_bytes()]
     }

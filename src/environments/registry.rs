@@ -19,19 +19,19 @@ use crate::{Error, ErrorKind, Result, settings};
 
 type MakeTask = fn() -> Box<dyn Environment>;
 
-/// Each task's id, its time limit, and what makes it.
-const TASKS: &[(&str, u64, MakeTask)] = &[
-    ("CartPole-v1", 500, || Box::<CartPole>::default()),
-    ("CartPole-v0", 200, || Box::<CartPole>::default()),
-    ("MountainCar-v0", 200, || Box::<MountainCar>::default()),
-    ("MountainCarContinuous-v0", 999, || Box::new(MountainCar::continuous())),
-    ("Pendulum-v1", 200, || Box::<Pendulum>::default()),
-    ("Acrobot-v1", 500, || Box::<Acrobot>::default()),
-    ("LunarLander-v3", 1000, || Box::<LunarLander>::default()),
-    ("LunarLanderContinuous-v3", 1000, || Box::new(LunarLander::continuous())),
-    ("CartPoleNoVel-v1", 500, cartpole_without_velocities),
-    ("BitFlipping", 15, || Box::new(BitFlipping::new(15, -1.0))),
-    ("Catch", 0, || Box::<Catch>::default()),
+/// Each task's id, its time limit, whether its steps are slow enough to be worth threads, and what makes it.
+const TASKS: &[(&str, u64, bool, MakeTask)] = &[
+    ("CartPole-v1", 500, false, || Box::<CartPole>::default()),
+    ("CartPole-v0", 200, false, || Box::<CartPole>::default()),
+    ("MountainCar-v0", 200, false, || Box::<MountainCar>::default()),
+    ("MountainCarContinuous-v0", 999, false, || Box::new(MountainCar::continuous())),
+    ("Pendulum-v1", 200, false, || Box::<Pendulum>::default()),
+    ("Acrobot-v1", 500, false, || Box::<Acrobot>::default()),
+    ("LunarLander-v3", 1000, true, || Box::<LunarLander>::default()),
+    ("LunarLanderContinuous-v3", 1000, true, || Box::new(LunarLander::continuous())),
+    ("CartPoleNoVel-v1", 500, false, cartpole_without_velocities),
+    ("BitFlipping", 15, false, || Box::new(BitFlipping::new(15, -1.0))),
+    ("Catch", 0, false, || Box::<Catch>::default()),
 ];
 
 /// The cart's position and the pole's angle alone, so that only a policy with memory can balance it.
@@ -82,10 +82,11 @@ fn make_factory(name: &str, options: toml::Table) -> Result<EnvironmentFactory> 
         let game = EnvironmentFactory::game(connect_four::NAME, || Ok(ConnectFour::default()))?;
         return wrapped(&game.threaded(false), options);
     }
-    if let Some(&(id, limit, make)) = TASKS.iter().find(|(id, ..)| id.eq_ignore_ascii_case(name)) {
+    if let Some(&(id, limit, is_threaded, make)) = TASKS.iter().find(|(id, ..)| id.eq_ignore_ascii_case(name)) {
         let wrappers = settings::overridden(&WrapperOptions::with_limit(limit), options, id)?;
         let applied = wrappers.clone();
-        return EnvironmentFactory::new(id, move || applied.apply(make()))?.with_wrapper_options(&wrappers);
+        let factory = EnvironmentFactory::new(id, move || applied.apply(make()))?;
+        return if is_threaded { factory.threaded(true) } else { factory }.with_wrapper_options(&wrappers);
     }
     let is_named = |challenge: &&Challenge| name.eq_ignore_ascii_case(&format!("probe/{challenge:?}"));
     if let Some(challenge) = Challenge::ALL.iter().find(is_named) {

@@ -128,19 +128,19 @@ fn with_objective(
     ensure!(outputs.ncols() == width, "{distribution:?} has {width} parameters, not {}", outputs.ncols());
     let (unit_share, bonus) = (experience.total_weight().recip(), entropy_coefficient as f32);
     let (flat, mut gradient) = (row_major(outputs), vec![0.0; outputs.len()]);
-    let (mut value, mut entropy) = (0.0, 0.0);
+    let (mut value, mut entropy, mut scorer) = (0.0, 0.0, distribution.scorer());
     for (index, (row, gradient)) in flat.chunks_exact(width).zip(gradient.chunks_exact_mut(width)).enumerate() {
         let share = unit_share * experience.weight(index);
         if share == 0.0 {
             continue;
         }
         let (legal, action) = (steps[index].state.legal_actions.as_deref(), &steps[index].action);
-        let score = distribution.score(row, legal, action);
+        let score = scorer.score(row, legal, action);
         let (gain, slope) = objective(index, score.log_probability, advantages[index]);
         value -= share * (gain + bonus * score.entropy);
         entropy += share * score.entropy;
         let slopes = Score { log_probability: -share * slope, entropy: -share * bonus };
-        distribution.gradient(row, legal, action, slopes, gradient);
+        scorer.gradient(action, slopes, gradient);
     }
     let gradient = Array2::from_shape_vec(outputs.dim(), gradient).map_err(crate::Error::invalid)?;
     Ok(PolicyLoss { entropy_bonus: bonus * entropy, ..PolicyLoss::new(value, gradient, entropy) })

@@ -2,6 +2,7 @@ use std::sync::Arc;
 
 use ndarray::Array2;
 
+use crate::checkpoint::{Archive, Checkpoint};
 use crate::environments::{Action, Observations, Space, Transition};
 use crate::error::ensure;
 use crate::{Error, Result};
@@ -116,6 +117,35 @@ impl Batch {
         self.weights.clear();
         self.legal.clear();
         self.slots.clear();
+    }
+}
+
+/// An agent that holds a batch from one step to the next saves it. One to load into comes from
+/// [`ReplayBuffer::empty_batch`](super::ReplayBuffer::empty_batch).
+impl Checkpoint for Batch {
+    fn checkpoint(&mut self, archive: &mut Archive) -> Result<()> {
+        archive.value("slots", &mut self.slots)?;
+        archive.value("actions", &mut self.actions)?;
+        archive.value("legal", &mut self.legal)?;
+        let rows = self.slots.len();
+        for (name, observations) in [("states", &mut self.states), ("next_states", &mut self.next_states)] {
+            observations.resize(rows);
+            archive.array(name, observations.raw_mut())?;
+        }
+        for (name, list) in
+            [("rewards", &mut self.rewards), ("discounts", &mut self.discounts), ("weights", &mut self.weights)]
+        {
+            list.resize(rows, 0.0);
+            archive.array(name, list)?;
+        }
+        let columns = self.columns.iter_mut().map(|(name, values)| (format!("column_{name}"), values));
+        for (name, matrix) in columns.chain([("continuous_actions".to_owned(), &mut self.continuous_actions)]) {
+            let mut values = Vec::from_iter(matrix.iter().copied());
+            values.resize(rows * matrix.ncols(), 0.0);
+            archive.array(&name, &mut values)?;
+            *matrix = Array2::from_shape_vec((rows, matrix.ncols()), values).map_err(Error::invalid)?;
+        }
+        Ok(())
     }
 }
 

@@ -2,6 +2,8 @@
 
 use std::any::Any;
 
+use std::borrow::Cow;
+
 use ndarray::Array2;
 
 use super::{Actor, HiddenState};
@@ -81,12 +83,14 @@ pub struct Query<'a> {
     /// `None` if row `i` is environment `i`.
     pub(super) environments: Option<&'a [usize]>,
     pub(super) is_peek: bool,
+    /// The observations, if they are side by side already. The states' own are then placeholders.
+    pub(super) stacked: Option<&'a Observations>,
 }
 
 impl<'a> Query<'a> {
     /// For states that are acted on, so that their episodes move on by a step. Row `i` is environment `i`.
     pub fn act(states: &'a States) -> Self {
-        Self { states, environments: None, is_peek: false }
+        Self { states, environments: None, is_peek: false, stacked: None }
     }
 
     /// For states that are only asked about, as if they were the next to be acted on.
@@ -128,9 +132,12 @@ impl FrozenNetwork {
     }
 
     pub fn predict(&mut self, query: Query) -> Result<Array2<f32>> {
-        let mut inputs = Observations::of(query.states)?;
+        let mut inputs = match query.stacked {
+            Some(stacked) => Cow::Borrowed(stacked),
+            None => Cow::Owned(Observations::of(query.states)?),
+        };
         if let Some(encoder) = &mut self.encoder {
-            inputs = encoder.features(&inputs)?;
+            inputs = Cow::Owned(encoder.features(&*inputs)?);
         }
         self.hidden_state.step(&mut self.network, query, &inputs)
     }

@@ -4,7 +4,7 @@ use ndarray::Array2;
 
 use super::acting::FrozenNetwork;
 use super::{Acting, Decision, Exploration, Query, Rule};
-use crate::approximation::Approximation;
+use crate::approximation::{Approximation, all_finite, row_major};
 use crate::checkpoint::{Archive, Checkpoint};
 use crate::environments::{Actions, Space};
 use crate::error::{ensure, ensure_kind};
@@ -117,8 +117,7 @@ impl Actor {
             outputs = rule.apply(&outputs)?;
         }
         let source = if self.rule.is_some() { "the actor's rule" } else { "the actor" };
-        let is_finite = outputs.iter().all(|output| output.is_finite());
-        ensure_kind!(NonFinite, is_finite, "{source} gives a number that is not finite");
+        ensure_kind!(NonFinite, all_finite(&row_major(&outputs)), "{source} gives a number that is not finite");
         let width = self.decision.width(space, outputs.ncols())?;
         Ok(outputs.slice_move(ndarray::s![.., ..width]))
     }

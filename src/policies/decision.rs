@@ -176,12 +176,10 @@ impl Decision {
 }
 
 fn map_rows(mut outputs: Array2<f32>, states: &States, mut act: impl FnMut(&mut [f32], &State) -> Action) -> Actions {
-    if !outputs.is_standard_layout() {
+    if outputs.ncols() > 1 && outputs.strides()[1] != 1 {
         outputs = outputs.as_standard_layout().into_owned();
     }
-    let width = outputs.ncols().max(1);
-    let rows = outputs.as_slice_mut().unwrap_or_default().chunks_exact_mut(width);
-    rows.zip(states).map(|(row, state)| act(row, state)).collect()
+    outputs.outer_iter_mut().zip(states).map(|(row, state)| act(row.into_slice().unwrap_or_default(), state)).collect()
 }
 
 /// A random action with probability `epsilon`. An ε of 0 still draws a number, and `None` does not.

@@ -3,6 +3,7 @@ use std::ops::Range;
 use ndarray::aview1;
 use tinyvec::TinyVec;
 
+use super::scorer::Scorer;
 use super::{best_action, log_softmax};
 use crate::environments::{Action, Space};
 use crate::random::Random;
@@ -130,43 +131,21 @@ impl Distribution {
     }
 
     /// The log-probability of an action, and the entropy.
-    #[inline]
     pub fn score(&self, row: &[f32], legal: Option<&[bool]>, action: &Action) -> Score {
-        let (mut log_probability, mut entropy) = (0.0, 0.0);
-        for (choice, (columns, legal)) in self.choices(legal).enumerate() {
-            let logs = log_probabilities(&row[columns], legal);
-            log_probability += logs[action.choices()[choice]];
-            entropy -= expectation(&logs, |option| logs[option]);
-        }
-        let (values, mut squares, mut log_volume) = (action.axes(), 0.0, 0.0);
-        for (axis, (mean, log)) in self.axes().enumerate() {
-            squares += ((values[axis] - row[mean]) * (-row[log]).exp()).powi(2);
-            log_volume += row[log] + HALF_LOG_TAU;
-        }
-        log_probability += -squares / 2.0 - log_volume;
-        entropy += log_volume + self.factors().1 as f32 / 2.0;
-        Score { log_probability, entropy }
+        self.scorer().score(row, legal, action)
     }
 
     /// Writes the gradient, with respect to the row, of a loss that has these derivatives with respect to the score.
-    #[inline]
     pub fn gradient(&self, row: &[f32], legal: Option<&[bool]>, action: &Action, slopes: Score, gradient: &mut [f32]) {
-        for (choice, (columns, legal)) in self.choices(legal).enumerate() {
-            let (logs, taken) = (log_probabilities(&row[columns.clone()], legal), action.choices()[choice]);
-            let entropy = -expectation(&logs, |option| logs[option]);
-            for (option, &log) in logs.iter().enumerate().filter(|(_, log)| log.is_finite()) {
-                let of_log_probability = f32::from(option == taken) - log.exp();
-                gradient[columns.start + option] =
-                    slopes.log_probability * of_log_probability - slopes.entropy * log.exp() * (log + entropy);
-            }
-        }
-        let values = action.axes();
-        for (axis, (mean, log)) in self.axes().enumerate() {
-            let precision = (-row[log]).exp();
-            let standard = (values[axis] - row[mean]) * precision;
-            gradient[mean] = slopes.log_probability * standard * precision;
-            gradient[log] = slopes.log_probability * (standard * standard - 1.0) + slopes.entropy;
-        }
+        let mut scorer = self.scorer();
+        scorer.score(row, legal, action);
+        scorer.gradient(action, slopes, gradient);
+    }
+
+    /// What scores many rows in less time than [`score`](Self::score) would.
+    pub(crate) fn scorer(&self) -> Scorer<'_> {
+        let (choices, axes) = self.factors();
+        Scorer::new(choices, axes)
     }
 
     /// The KL divergence from the distribution of `old` to that of `new`.

@@ -20,6 +20,7 @@ mod preprocessing;
 mod return_scale;
 mod rewards;
 mod rule;
+mod scorer;
 mod softmax;
 mod squashed;
 mod support;

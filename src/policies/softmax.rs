@@ -7,6 +7,7 @@ pub fn softmax(logits: &mut [f32]) {
 }
 
 /// Turns logits into the logarithms of probabilities.
+#[inline]
 pub fn log_softmax(logits: &mut [f32]) {
     let largest = largest(logits);
     let log_sum = logits.iter().map(|logit| (logit - largest).exp()).sum::<f32>().ln();

@@ -65,17 +65,44 @@ impl TestAgent {
     }
 
     pub(super) fn act_on(&mut self, query: Query) -> Result<Actions> {
-        let (states, seen) = (query.states(), self.preprocess(query)?);
+        let seen = self.preprocess(query)?;
+        self.act_on_seen(query, &seen)
+    }
+
+    /// `seen` are the query's states after preprocessing.
+    fn act_on_seen(&mut self, query: Query, seen: &States) -> Result<Actions> {
         let Some(actor) = &mut self.actor else {
             let space = &self.scale.environment_space;
             let act = |state| match &self.script {
                 Some(script) => script(state, &mut self.random),
                 None => random_action(space, state, &mut self.random),
             };
-            return Ok(states.iter().map(act).collect());
+            return Ok(query.states().iter().map(act).collect());
         };
-        let actions = actor.act(Query { states: &seen, ..query }, &self.scale.agent_space, &mut self.random)?;
-        Ok(actions.iter().map(|action| self.scale.to_environment(action)).collect())
+        let mut actions = actor.act(Query { states: seen, ..query }, &self.scale.agent_space, &mut self.random)?;
+        if self.scale.environment_space.choices().is_none() {
+            actions.iter_mut().for_each(|action| *action = self.scale.to_environment(action));
+        }
+        Ok(actions)
+    }
+
+    /// Whether the agent can [`act_on_stacked`](Self::act_on_stacked): it needs nothing of a state but the observation as it is.
+    #[cfg(all(feature = "cli", unix))]
+    pub(crate) fn takes_stacked(&self) -> bool {
+        let is_plain = |actor: &Actor| actor.network().is_some_and(|own| !own.is_recurrent());
+        self.frames.only_copies && self.actor.as_ref().is_some_and(is_plain)
+    }
+
+    /// Acts as [`act`](Self::act) would on states that have these checked observations and no masks, and standardises them in place.
+    /// `placeholders` are as many states with no masks.
+    #[cfg(all(feature = "cli", unix))]
+    pub(crate) fn act_on_stacked(
+        &mut self,
+        observations: &mut crate::environments::Observations,
+        placeholders: &States,
+    ) -> Result<Actions> {
+        self.frames.standardizer.iter().for_each(|standardizer| standardizer.apply(observations.raw_mut()));
+        self.act_on_seen(Query { stacked: Some(observations), ..Query::act(placeholders) }, placeholders)
     }
 
     /// The action for the state of a single environment.

@@ -108,6 +108,7 @@ const CHANGES: &[(&str, [&str; 2], &[&str])] = &[
     ("minibatch_size", ["16", "5"], &[]),
     ("update_frequency", ["2", "3"], &[]),
     ("gradient_steps", ["1", "2"], &[]),
+    ("background_updates", SWITCH, &[]),
     ("return_steps", ["1", "2"], &[]),
     ("exploration", ["0.1", "0.9"], &[]),
     ("test_exploration", ["0", "0.9"], &[]),

@@ -9,7 +9,7 @@ use autodidact::checkpoint::{Archive, Checkpoint, Snapshot};
 use autodidact::environments::wrappers::{RandomActions, TimeLimit};
 use autodidact::environments::{self, Action, Environment, EnvironmentFactory, Space, State, VectorEnvironment};
 use autodidact::experiments::{Budget, ExperimentBuilder};
-use autodidact::presets::{PresetBuilder, classic_control};
+use autodidact::presets::{self, PresetBuilder, classic_control};
 use autodidact::{ErrorKind, Experiment, Preset, Result};
 
 use crate::support::{model_bytes, quick, silent, timeless_logs};
@@ -22,18 +22,20 @@ fn in_folder<H: Clone>(
     Experiment::builder(quick(builder).env(environment).build().unwrap(), environment).run_dir(folder).quiet()
 }
 
+/// Unwinding stands in for a crash: nothing more is saved.
+fn crash(at: u64) -> impl FnMut(&autodidact::experiments::Progress) -> ControlFlow<()> {
+    move |progress| {
+        if progress.steps == at { std::panic::resume_unwind(Box::new(())) } else { ControlFlow::Continue(()) }
+    }
+}
+
 #[test]
 fn a_program_of_several_calls_that_is_started_again_ends_as_an_unbroken_one() {
     let cartpole = environments::named("CartPole-v1").unwrap();
     let program = |folder: &Path, crash_at: u64| {
         let mut experiment = in_folder(classic_control::ppo(), &cartpole, folder).checkpoint_every(50).build().unwrap();
         for budget in [Budget::Steps(301), Budget::Episodes(9), Budget::Frames(200), Budget::Episodes(5)] {
-            // Unwinding stands in for a crash: nothing more is saved.
-            let crash = |progress: &autodidact::experiments::Progress| match progress.steps {
-                steps if steps == crash_at => std::panic::resume_unwind(Box::new(())),
-                _ => ControlFlow::Continue(()),
-            };
-            experiment.train_with(budget, crash).and_then(|_| experiment.test(2)).unwrap();
+            experiment.train_with(budget, crash(crash_at)).and_then(|_| experiment.test(2)).unwrap();
         }
         (model_bytes(experiment.preset()), timeless_logs(folder))
     };
@@ -48,16 +50,48 @@ fn a_program_of_several_calls_that_is_started_again_ends_as_an_unbroken_one() {
 #[test]
 fn no_period_and_no_count_of_threads_changes_the_weights() {
     let cartpole = environments::named("CartPole-v1").unwrap().threaded(true);
-    let train = |threads, options: fn(ExperimentBuilder) -> ExperimentBuilder| {
-        let folder = tempfile::tempdir().unwrap();
-        let mut experiment =
-            options(in_folder(classic_control::rainbow().threads(threads), &cartpole, folder.path())).build().unwrap();
-        experiment.train(400).unwrap();
-        model_bytes(experiment.preset())
-    };
-    let plain = train(1, |builder| builder);
-    assert!(train(2, |builder| builder.eval_every(30, 2).checkpoint_every(170)) == plain);
-    assert!(train(1, |builder| builder.eval_every(110, 1).checkpoint_period(std::time::Duration::ZERO)) == plain);
+    for [agent, setting] in [
+        ["rainbow", "background_updates=false"],
+        ["rainbow", "background_updates=true"],
+        ["iqn", "background_updates=true"],
+        ["ppo", "shared_layers=false"],
+    ] {
+        let train = |threads, options: fn(ExperimentBuilder) -> ExperimentBuilder| {
+            let (folder, builder) =
+                (tempfile::tempdir().unwrap(), presets::named(agent, &cartpole).unwrap().set(setting));
+            let mut experiment =
+                options(in_folder(builder.threads(threads), &cartpole, folder.path())).build().unwrap();
+            experiment.train(400).unwrap();
+            model_bytes(experiment.preset())
+        };
+        let plain = train(1, |builder| builder);
+        assert!(train(2, |builder| builder.eval_every(30, 2).checkpoint_every(170)) == plain, "{agent}, {setting}");
+        let often =
+            |builder: ExperimentBuilder| builder.eval_every(110, 1).checkpoint_period(std::time::Duration::ZERO);
+        assert!(train(1, often) == plain, "{agent}, {setting}");
+    }
+}
+
+/// The layers are large enough to keep their gradients as factors, and each crash finds an update under way.
+#[test]
+fn a_run_that_updates_in_the_background_resumes_to_the_same_bits() {
+    let cartpole = environments::named("CartPole-v1").unwrap();
+    for threads in [1, 2] {
+        let builder = classic_control::rainbow().set("background_updates=true").set("hidden_layers=[512, 512]");
+        let program = |folder: &Path, crash_at: u64| {
+            let builder = in_folder(builder.clone().threads(threads), &cartpole, folder);
+            let mut experiment = builder.checkpoint_every(22).build().unwrap();
+            experiment.train_with(Budget::Steps(120), crash(crash_at)).unwrap();
+            (model_bytes(experiment.preset()), timeless_logs(folder))
+        };
+        let (whole, broken) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+        for crash_at in [50, 96] {
+            assert!(
+                std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| program(broken.path(), crash_at))).is_err()
+            );
+        }
+        assert!(program(broken.path(), 0) == program(whole.path(), 0), "on {threads} threads");
+    }
 }
 
 #[test]

@@ -3,8 +3,8 @@
 use ndarray::Array2;
 
 use super::samples::{Sample, sample_networks};
-use crate::approximation::{Approximation, Layer, Mode, Network};
-use crate::environments::{Observations, Space};
+use crate::approximation::{Approximation, Mode, Network};
+use crate::environments::Observations;
 use crate::random::Random;
 
 fn prepared(network: &Network, threads: usize) -> (Approximation, Sample) {
@@ -25,7 +25,7 @@ fn central_difference(mut outputs: impl FnMut(f32) -> Array2<f32>) -> Array2<f32
     (outputs(STEP) - outputs(-STEP)) / (2.0 * STEP)
 }
 
-fn assert_close(
+pub(super) fn assert_close(
     found: impl IntoIterator<Item = f32>,
     expected: impl IntoIterator<Item = f32>,
     within: f32,
@@ -103,51 +103,4 @@ fn input_gradients_match_finite_differences_and_leave_the_parameters_alone() {
         };
         assert_close(gradient.clone(), gradient.indexed_iter().map(slope), 1e-2, name);
     }
-}
-
-/// A batch shares repeated fields between images, is split among threads and goes through matrix products. One
-/// observation alone does none of that.
-#[test]
-fn a_batch_gives_what_its_rows_give_one_by_one() {
-    for (name, network) in sample_networks().unwrap() {
-        let (mut whole, sample) = prepared(&network, 2);
-        let sample = Sample { hidden_state: None, ..sample };
-        // In learning, batch norm is meant to mix the rows.
-        let outputs = whole.forward_as(Mode::Acting, sample.inputs()).unwrap();
-        whole.backward(&sample.upstream).unwrap();
-        let (mut single, _) = prepared(&network, 1);
-        for row in 0..outputs.nrows() {
-            let select = |array: &Array2<f32>| array.select(ndarray::Axis(0), &[row]);
-            let observations = Observations::stack([&sample.observations.get(row).unwrap()]).unwrap();
-            let one = Sample {
-                observations,
-                actions: sample.actions.as_ref().map(select),
-                fractions: sample.fractions.as_ref().map(select),
-                upstream: select(&sample.upstream),
-                ..sample.clone()
-            };
-            assert_close(select(&outputs), single.forward_as(Mode::Acting, one.inputs()).unwrap(), 1e-5, name);
-            single.backward(&one.upstream).unwrap();
-        }
-        assert_close(whole.gradients().unwrap(), single.gradients().unwrap(), 1e-5, name);
-    }
-}
-
-#[test]
-fn rows_that_are_shared_among_threads_give_what_one_thread_gives() {
-    let head = [Layer::dense(200), Layer::relu(), Layer::dense(150), Layer::norm(), Layer::dense(1)];
-    let network = Network::new(&Space::vector(5), []).with_actions(2).head(head.clone()).head(head);
-    let mut random = Random::new(0);
-    let [observations, actions, upstream] =
-        [5, 2, 2].map(|width| Array2::from_shape_simple_fn((101, width), || random.normal()));
-    let [alone, shared] = [1, 3].map(|threads| {
-        let mut f = Approximation::builder(network.clone()).threads(threads).build().unwrap();
-        assert!(!f.plan.is_small());
-        let outputs = f.forward((&Observations::from(&observations), &actions)).unwrap();
-        (0..2).for_each(|_| f.backward(&upstream).unwrap());
-        let rates = f.jacobian_vector_product(&f.parameters().unwrap()).unwrap();
-        let [outputs, of_actions, rates] = [outputs, f.input_gradient(&upstream).unwrap(), rates].map(Vec::from_iter);
-        [outputs, of_actions, rates, f.gradients().unwrap()]
-    });
-    alone.into_iter().zip(shared).for_each(|(alone, shared)| assert_close(shared, alone, 1e-5, "shards"));
 }

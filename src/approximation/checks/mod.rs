@@ -2,6 +2,8 @@
 
 #[cfg(test)]
 mod derivative_tests;
+#[cfg(test)]
+mod fast_path_tests;
 pub mod samples;
 
 use ndarray::Array2;

@@ -79,7 +79,7 @@ pub fn sample_networks() -> Result<Vec<(&'static str, Network)>> {
     ])
 }
 
-fn layers(texts: &[&str]) -> Result<Vec<Layer>> {
+pub(super) fn layers(texts: &[&str]) -> Result<Vec<Layer>> {
     texts.iter().map(|text| text.parse()).collect()
 }
 
@@ -97,9 +97,14 @@ pub struct Sample {
 
 impl Sample {
     pub fn new(network: &Network, random: &mut Random) -> Result<Self> {
+        Self::of_rows(network, BATCH, random)
+    }
+
+    /// A recurrent network's batch has a size of its own.
+    pub fn of_rows(network: &Network, rows: usize, random: &mut Random) -> Result<Self> {
         let (plan, [sequences, steps]) = (network.plan()?, SEQUENCES);
         let [actions, states, fractions] = [ACTIONS, HIDDEN_STATE, FRACTIONS].map(|name| plan.input_width(name));
-        let rows = if states > 0 { sequences * steps } else { BATCH };
+        let rows = if states > 0 { sequences * steps } else { rows };
         let observations =
             (0..rows).map(|_| observation(&plan.observation_space, random)).collect::<Result<Vec<_>>>()?;
         let mut normal = |shape| Array2::from_shape_simple_fn(shape, || random.normal());

@@ -95,6 +95,7 @@ impl Cells {
 fn find(cells: &mut Cells, images: &[u8], element: ElementType, output: &mut Value) {
     match (element, cells.grid.channels, cells.side) {
         (ElementType::U8, 4, 4) => cells.find_with(images, ElementType::U8, [4, 4], output),
+        (ElementType::U8, 4, 2) => cells.find_with(images, ElementType::U8, [4, 2], output),
         (ElementType::U8, channels, 1) => cells.find_with(images, ElementType::U8, [channels, 1], output),
         (ElementType::F32, channels, 1) => cells.find_with(images, ElementType::F32, [channels, 1], output),
         (_, channels, side) => cells.find_with(images, element, [channels, side], output),
@@ -103,9 +104,10 @@ fn find(cells: &mut Cells, images: &[u8], element: ElementType, output: &mut Val
 
 #[inline(always)]
 fn is_zero(bytes: &[u8]) -> bool {
-    match <[u8; 4]>::try_from(bytes) {
-        Ok(word) => word == [0; 4],
-        Err(_) => bytes.iter().all(|&byte| byte == 0),
+    match *bytes {
+        [a, b] => [a, b] == [0; 2],
+        [a, b, c, d] => [a, b, c, d] == [0; 4],
+        _ => bytes.iter().all(|&byte| byte == 0),
     }
 }
 

@@ -56,9 +56,14 @@ impl ImageSubgraph {
             shard.subgraph.forward(context.alone(), &part, usize::MAX);
         });
         for &end in &self.ends {
-            values[end].rows.clear();
-            for shard in &self.shards[..self.used] {
-                values[end].rows.extend_from_slice(&shard.subgraph.values[end].rows);
+            let Value { rows, map } = &mut values[end];
+            rows.clear();
+            map.rows.clear();
+            map.distinct = 0;
+            for own in self.shards[..self.used].iter().map(|shard| &shard.subgraph.values[end]) {
+                rows.extend_from_slice(&own.rows);
+                map.rows.extend(own.map.rows.iter().map(|row| row + map.distinct as u32));
+                map.distinct += own.map.distinct;
             }
         }
     }

@@ -1,7 +1,9 @@
 //! How an operation is run on this back end, and what it is given.
 
 use std::ops::Range;
+use std::sync::Arc;
 
+use super::factors::Factors;
 use crate::approximation::backend::PassInput;
 use crate::approximation::linalg::{Floats, Pool};
 use crate::approximation::plan::Node;
@@ -34,6 +36,9 @@ pub trait Kernel: Send + Sync {
     fn statistics(&self) -> Option<(Range<usize>, &[f32])> {
         None
     }
+
+    /// Gives up the weights' gradients that the last `backward` has kept as factors, in the order of the flat buffer.
+    fn hand_over_factors(&mut self, _: &mut Vec<Arc<Factors>>) {}
 }
 
 /// What kernels read besides their inputs.
@@ -44,9 +49,15 @@ pub struct Context<'a> {
     pub pool: Pool,
     /// Without this, equal cells and fields of images get a row each, so every buffer comes to its largest size.
     pub shares_fields: bool,
+    /// Whether a backward pass may keep a large gradient as [`Factors`].
+    pub keeps_factors: bool,
 }
 
-impl Context<'_> {
+impl<'a> Context<'a> {
+    pub fn new(parameters: &'a [f32], noise: &'a [f32], pool: Pool) -> Self {
+        Self { parameters, noise, pool, shares_fields: true, keeps_factors: false }
+    }
+
     /// The context for work that is already one thread's shard.
     pub fn alone(self) -> Self {
         Self { pool: Pool { threads: 1, ..self.pool }, ..self }
@@ -60,7 +71,8 @@ pub struct Value {
     pub map: Map,
 }
 
-/// Which of an image's rows stands at each (image, row, column).
+/// Which of an image's rows stands at each (image, row, column). A flattened image has one too, in which a number that stands
+/// twice stands for the same values.
 #[derive(Default)]
 pub struct Map {
     pub rows: Vec<u32>,
@@ -82,6 +94,12 @@ impl<'a> ForwardInputs<'a> {
     #[inline]
     pub fn rows(self, which: usize) -> &'a [f32] {
         &self.values[self.inputs[which]].rows
+    }
+
+    /// The map of an input that is a vector. It is empty unless that is a flattened image.
+    #[inline]
+    pub fn own_map(self, which: usize) -> &'a Map {
+        &self.values[self.inputs[which]].map
     }
 
     /// The map of an input that is an image.

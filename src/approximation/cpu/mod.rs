@@ -2,21 +2,26 @@
 
 mod alignment;
 mod cells;
+mod factors;
 mod fields;
 mod gather;
+mod heads;
 mod image_subgraph;
 mod interner;
 mod kernel;
 mod kernels;
 mod optimize;
 mod shards;
+mod slot;
 mod subgraph;
 mod workspace;
 
+use std::any::Any;
 use std::sync::Arc;
 
+use self::factors::Gradients;
 pub use self::kernel::Context;
-use self::shards::Shards;
+use self::slot::Slot;
 pub use self::workspace::Workspace;
 use super::backend::{Backend, Backward, Buffer, Outputs, Pass, PassInput};
 use super::linalg::{Floats, Pool, Precision};
@@ -24,27 +29,56 @@ use super::optimizer::OptimizerStep;
 use super::plan::Plan;
 use crate::Result;
 
+/// The multiply-adds from which a small network's pass is worth sharing out.
+const WORK_FOR_THREADS: usize = 2_000_000;
+
 pub struct Cpu {
     plan: Arc<Plan>,
     pool: Pool,
-    /// These are indexed by `Buffer`. Zeroed memory costs nothing until it is written, so a network that only acts pays for one.
-    buffers: [Floats; 8],
+    /// These are indexed by `Buffer`, and shared with a fork. Zeroed memory costs nothing until it is written, so a network that
+    /// only acts pays for one.
+    buffers: [Arc<Floats>; 8],
+    /// These stand in for their place among the `buffers`.
+    gradients: Gradients,
     /// The activations in each slot.
-    saved: Vec<Shards>,
-    scratch: Shards,
+    saved: Vec<Slot>,
+    scratch: Slot,
+    /// The `scratch` of the next fork.
+    spare: Option<Slot>,
 }
 
 impl Cpu {
     pub fn new(plan: Arc<Plan>, threads: usize, precision: Precision) -> Self {
-        let (pool, buffers) = (Pool { precision, ..Pool::new(threads) }, Buffer::lengths(&plan).map(Floats::zeros));
-        Self { pool, buffers, saved: Vec::new(), scratch: Shards::new(&plan), plan }
+        let (pool, mut buffers) = (Pool { precision, ..Pool::new(threads) }, Buffer::lengths(&plan).map(Floats::zeros));
+        let gradients = Gradients::new(std::mem::take(&mut buffers[Buffer::Gradients as usize]));
+        Self {
+            pool,
+            buffers: buffers.map(Arc::new),
+            gradients,
+            saved: Vec::new(),
+            scratch: Slot::new(&plan),
+            spare: None,
+            plan,
+        }
     }
 
     /// What derivatives need: a saved pass, the weights that it used, and the gradients.
-    fn saved(&mut self, slot: usize) -> (&mut Shards, Context<'_>, &mut [f32]) {
-        let ([parameters, _, gradients, _, _, noise, ..], shards) = (&mut self.buffers, &mut self.saved[slot]);
-        let context = Context { parameters, noise, pool: shards.pool, shares_fields: true };
-        (shards, context, gradients)
+    fn saved(&mut self, slot: usize) -> (&mut Slot, Context<'_>, &mut Gradients) {
+        let ([parameters, _, _, _, _, noise, ..], slot) = (&self.buffers, &mut self.saved[slot]);
+        let context = Context::new(parameters, noise, slot.pool);
+        (slot, context, &mut self.gradients)
+    }
+
+    /// A small network's parameters stay in the caches of the threads that made its last saved pass.
+    fn optimizer_pool(&self) -> Pool {
+        if self.plan.is_small() { self.saved.first().map_or(Pool::new(1), |slot| slot.pool) } else { self.pool }
+    }
+
+    fn buffer_mut(&mut self, buffer: Buffer) -> &mut [f32] {
+        match buffer {
+            Buffer::Gradients => self.gradients.whole(),
+            _ => Arc::<Floats>::make_mut(&mut self.buffers[buffer as usize]),
+        }
     }
 }
 
@@ -52,58 +86,93 @@ impl Backend for Cpu {
     fn evaluate(&mut self, pass: Pass, batch: PassInput, _: bool) -> Result<Outputs> {
         let [parameters, noise] =
             Buffer::weights(pass == Pass::Target).map(|buffer| &self.buffers[buffer as usize][..]);
-        let shards = if let Pass::Saved(slot) = pass {
-            self.saved.resize_with(self.saved.len().max(slot + 1), || Shards::new(&self.plan));
+        let slot = if let Pass::Saved(slot) = pass {
+            self.saved.resize_with(self.saved.len().max(slot + 1), || Slot::new(&self.plan));
             &mut self.saved[slot]
         } else {
             &mut self.scratch
         };
-        let pool = Pool { precision: self.pool.precision.for_batch(batch.rows), ..self.pool };
-        let outputs = shards.forward(Context { parameters, noise, pool, shares_fields: true }, pass, batch);
-        if batch.is_learning {
-            shards.write_statistics(&mut self.buffers[Buffer::Parameters as usize]);
+        let mut pool = Pool { precision: self.pool.precision.for_batch(batch.rows), ..self.pool };
+        if pool.threads > 1 && self.plan.is_small() && batch.rows * parameters.len() < WORK_FOR_THREADS {
+            pool.threads = 1;
+        }
+        let outputs = slot.forward(Context::new(parameters, noise, pool), pass, batch);
+        if batch.is_learning && self.plan.has_statistics {
+            slot.write_statistics(Arc::<Floats>::make_mut(&mut self.buffers[Buffer::Parameters as usize]));
         }
         Ok(outputs)
     }
 
     fn backward(&mut self, request: Backward) -> Result<Vec<Vec<f32>>> {
-        let (shards, context, gradients) = self.saved(request.slot);
-        Ok(shards.backward(context, request, gradients))
+        let (slot, context, gradients) = self.saved(request.slot);
+        Ok(slot.backward(context, request, gradients))
     }
 
     fn jacobian_vector_product(&mut self, direction: &[f32]) -> Result<Vec<f32>> {
-        let (shards, context, _) = self.saved(0);
-        Ok(shards.tangent(context, direction))
+        let (slot, context, _) = self.saved(0);
+        Ok(slot.tangent(context, direction))
     }
 
     fn step(&mut self, step: OptimizerStep) -> Result<Option<f32>> {
-        let [parameters, _, gradients, means, squares, .., norm] = &mut self.buffers;
-        norm[0] = optimize::norm(self.pool, gradients);
-        if norm[0].is_finite() {
+        let pool = self.optimizer_pool();
+        // On one thread, a small network's norm does not depend on what its last pass was.
+        let norm = optimize::norm(if self.plan.is_small() { Pool::new(1) } else { pool }, &self.gradients);
+        self.buffer_mut(Buffer::GradientNorm)[0] = norm;
+        if norm.is_finite() {
+            let [parameters, _, _, means, squares, ..] = &mut self.buffers;
+            let [parameters, means, squares] =
+                [parameters, means, squares].map(|buffer| &mut Arc::make_mut(buffer)[..]);
             for array in self.plan.parameters.iter().filter(|array| step.kept != 1.0 && !array.is_statistic) {
                 parameters[array.range.clone()].iter_mut().for_each(|value| *value *= step.kept);
             }
-            optimize::step(self.pool, step, norm[0], [parameters, gradients, means, squares]);
+            optimize::step(pool, step, norm, &mut self.gradients, [parameters, means, squares]);
         }
-        Ok(Some(norm[0]))
+        Ok(Some(norm))
     }
 
     fn move_target(&mut self, rate: f32) -> Result<()> {
-        let [parameters, target, ..] = &mut self.buffers;
+        let (pool, [parameters, target, ..]) = (self.optimizer_pool(), &mut self.buffers);
+        let target: &mut Floats = Arc::make_mut(target);
         if rate == 1.0 {
             target.copy_from_slice(parameters);
         } else {
-            optimize::move_towards(self.pool, target, parameters, rate);
+            optimize::move_towards(pool, target, parameters, rate);
         }
         Ok(())
     }
 
+    fn fork(&mut self) -> Option<(Box<dyn Backend>, usize)> {
+        // Running statistics are among the parameters, so a fork's pass would change its own copy of them.
+        if self.pool.threads == 1 || self.plan.has_statistics {
+            return None;
+        }
+        let fork = Self {
+            plan: Arc::clone(&self.plan),
+            pool: self.pool,
+            buffers: self.buffers.clone(),
+            gradients: std::mem::take(&mut self.gradients),
+            saved: std::mem::take(&mut self.saved),
+            scratch: self.spare.take().unwrap_or_else(|| Slot::new(&self.plan)),
+            spare: None,
+        };
+        Some((Box::new(fork), self.pool.threads))
+    }
+
+    fn join(&mut self, fork: Box<dyn Any>) {
+        let fork = fork.downcast::<Self>().expect("a fork is of its parent's type");
+        (self.gradients, self.saved, self.spare) = (fork.gradients, fork.saved, Some(fork.scratch));
+    }
+
     fn read(&mut self, buffer: Buffer) -> Result<Vec<f32>> {
-        Ok(self.buffers[buffer as usize].to_vec())
+        Ok(if buffer == Buffer::Gradients { self.gradients.to_vec() } else { self.buffers[buffer as usize].to_vec() })
     }
 
     fn write(&mut self, buffer: Buffer, values: &[f32]) -> Result<()> {
-        self.buffers[buffer as usize].copy_from_slice(values);
+        self.buffer_mut(buffer).copy_from_slice(values);
+        // Cleared gradients must be as a step leaves them, or the next step would round differently.
+        if buffer == Buffer::Gradients && values.iter().all(|&value| value == 0.0) {
+            self.gradients.forget();
+        }
         Ok(())
     }
 }

@@ -2,6 +2,7 @@
 
 use multiversion::multiversion;
 
+use super::factors::Gradients;
 use crate::approximation::linalg::vector::dot;
 use crate::approximation::linalg::{Floats, Pool};
 use crate::approximation::optimizer::{CLIP_EPSILON, OptimizerStep};
@@ -9,30 +10,52 @@ use crate::approximation::optimizer::{CLIP_EPSILON, OptimizerStep};
 /// The fewest values that are worth a thread.
 const SMALLEST_SHARE: usize = 1 << 14;
 
+/// The values of a product of factors that are made at a time, so that they are used while they are in the cache.
+const BAND: usize = 1 << 15;
+
 fn shard_len(pool: Pool, len: usize) -> usize {
     len.div_ceil(pool.threads).max(SMALLEST_SHARE)
 }
 
-pub(super) fn norm(pool: Pool, gradients: &[f32]) -> f32 {
+pub(super) fn norm(pool: Pool, gradients: &Gradients) -> f32 {
+    let squares = Gradients::parts(gradients.flat.len(), &gradients.factored)
+        .map(|(range, factors)| factors.map_or_else(|| square(pool, &gradients.flat[range]), |factors| factors.square));
+    squares.sum::<f32>().sqrt()
+}
+
+fn square(pool: Pool, gradients: &[f32]) -> f32 {
     if gradients.len() <= SMALLEST_SHARE {
-        return dot(gradients, gradients).sqrt();
+        return dot(gradients, gradients);
     }
     let mut sums = vec![0.0; pool.threads];
     pool.run(gradients.chunks(shard_len(pool, gradients.len())).zip(&mut sums), |(part, sum)| *sum = dot(part, part));
-    sums.iter().sum::<f32>().sqrt()
+    sums.iter().sum()
 }
 
-/// The buffers are the parameters, their gradients, and the running means of the gradients and of their squares.
-pub(super) fn step(pool: Pool, step: OptimizerStep, norm: f32, buffers: [&mut Floats; 4]) {
-    let clip = (step.max_gradient_norm / (norm + CLIP_EPSILON)).min(1.0);
-    let shard_len = shard_len(pool, buffers[0].len());
-    let [parameters, gradients, means, squares] = buffers.map(|buffer| buffer.chunks_mut(shard_len));
-    pool.run(parameters.zip(gradients).zip(means.zip(squares)), |((parameters, gradients), (means, squares))| {
-        step_share(step, clip, parameters, gradients, means, squares);
+/// The buffers are the parameters, and the running means of the gradients and of their squares.
+pub(super) fn step(pool: Pool, step: OptimizerStep, norm: f32, gradients: &mut Gradients, buffers: [&mut [f32]; 3]) {
+    let (clip, [parameters, means, squares]) = ((step.max_gradient_norm / (norm + CLIP_EPSILON)).min(1.0), buffers);
+    let (count, mut rest) = (parameters.len(), [parameters, &mut gradients.flat, means, squares]);
+    let shards = Gradients::parts(count, &gradients.factored).flat_map(|(range, factors)| {
+        let len = shard_len(pool, range.len()).next_multiple_of(factors.map_or(1, |factors| factors.outputs));
+        range.clone().step_by(len).map(move |start| (start, len.min(range.end - start), factors))
     });
+    let shards = shards.map(|(start, len, factors)| {
+        (start, factors, rest.each_mut().map(|buffer| buffer.split_off_mut(..len).unwrap_or_default()))
+    });
+    pool.run(shards, |(start, factors, [parameters, gradients, means, squares])| {
+        let Some(factors) = factors else { return step_share(step, clip, parameters, gradients, means, squares) };
+        let (len, mut band) = (BAND.next_multiple_of(factors.outputs), Floats::new());
+        let bands = parameters.chunks_mut(len).zip(means.chunks_mut(len).zip(squares.chunks_mut(len)));
+        for (index, (parameters, (means, squares))) in bands.enumerate() {
+            factors.write(Pool { threads: 1, ..pool }, start + index * len, band.sized(parameters.len()));
+            step_share(step, clip, parameters, &mut band, means, squares);
+        }
+    });
+    gradients.forget();
 }
 
-#[multiversion(targets("x86_64+avx2+fma"))]
+#[multiversion(targets("x86_64+avx512f", "x86_64+avx2+fma"))]
 fn step_share(
     step: OptimizerStep,
     clip: f32,
@@ -60,7 +83,7 @@ pub(super) fn move_towards(pool: Pool, target: &mut [f32], parameters: &[f32], r
     pool.run(shards, |(target, parameters)| move_share(target, parameters, rate));
 }
 
-#[multiversion(targets("x86_64+avx2+fma"))]
+#[multiversion(targets("x86_64+avx512f", "x86_64+avx2+fma"))]
 fn move_share(target: &mut [f32], parameters: &[f32], rate: f32) {
     target.iter_mut().zip(parameters).for_each(|(target, parameter)| *target += rate * (parameter - *target));
 }

@@ -4,10 +4,11 @@
 use std::sync::Arc;
 
 use super::Workspace;
+use super::factors::Gradients;
 use super::kernel::Context;
 use crate::approximation::backend::{Backward, Outputs, Pass, PassInput};
+use crate::approximation::linalg::Floats;
 use crate::approximation::linalg::vector::move_into;
-use crate::approximation::linalg::{Floats, Pool};
 use crate::approximation::plan::Plan;
 
 /// Each shard reads all the weights and has gradients of its own, which fewer rows would not repay.
@@ -20,13 +21,11 @@ pub struct Shards {
     /// The rows of a shard of the last batch.
     rows: usize,
     used: usize,
-    /// The threads and the precision of the last forward pass, which its derivatives must have too.
-    pub pool: Pool,
 }
 
 impl Shards {
     pub fn new(plan: &Arc<Plan>) -> Self {
-        Self { plan: Arc::clone(plan), workspaces: Vec::new(), rows: 0, used: 0, pool: Pool::new(1) }
+        Self { plan: Arc::clone(plan), workspaces: Vec::new(), rows: 0, used: 0 }
     }
 
     pub fn forward(&mut self, context: Context, pass: Pass, batch: PassInput) -> Outputs {
@@ -35,7 +34,7 @@ impl Shards {
         let divides = threads > 1 && !mixes_rows && !plan.observation_space.has_images();
         self.rows =
             if divides { batch.rows.div_ceil((batch.rows / FEWEST_ROWS).clamp(1, threads)) } else { batch.rows };
-        (self.used, self.pool) = (if divides { batch.rows.div_ceil(self.rows) } else { 1 }, context.pool);
+        self.used = if divides { batch.rows.div_ceil(self.rows) } else { 1 };
         while self.workspaces.len() < self.used {
             self.workspaces.push((Workspace::new(plan), Floats::new()));
         }
@@ -56,17 +55,26 @@ impl Shards {
         Outputs { values, ..Outputs::default() }
     }
 
-    /// Stores the running statistics that a pass in learning mode has moved.
     pub fn write_statistics(&self, parameters: &mut [f32]) {
-        self.workspaces[0].0.vectors.statistics().for_each(|(range, values)| parameters[range].copy_from_slice(values));
+        self.workspaces[0].0.write_statistics(parameters);
     }
 
-    pub fn backward(&mut self, context: Context, request: Backward, gradients: &mut [f32]) -> Vec<Vec<f32>> {
-        let count = gradients.len();
+    pub fn backward(
+        &mut self,
+        context: Context,
+        request: Backward,
+        gradients: Option<&mut Gradients>,
+    ) -> Vec<Vec<f32>> {
         if self.used == 1 {
-            return self.workspaces[0].0.backward(context, request, request.parameters.then_some(gradients));
+            let workspace = &mut self.workspaces[0].0;
+            let Some(gradients) = gradients else { return workspace.backward(context, request, None) };
+            let context = Context { keeps_factors: gradients.is_zero(), ..context };
+            let of_readers = workspace.backward(context, request, Some(gradients.whole()));
+            workspace.vectors.hand_over_factors(&mut gradients.factored);
+            return of_readers;
         }
-        let (mut of_first, mut parts) = (Some(&mut *gradients), vec![Vec::new(); self.used]);
+        let gradients = gradients.map(Gradients::whole).unwrap_or_default();
+        let (count, mut of_first, mut parts) = (gradients.len(), Some(&mut *gradients), vec![Vec::new(); self.used]);
         let shards =
             self.workspaces.iter_mut().zip(request.outputs.chunks(self.rows * self.plan.outputs())).zip(&mut parts);
         let shards = shards.map(|(((workspace, sums), outputs), part)| {

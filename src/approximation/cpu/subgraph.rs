@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 
+use super::factors::Factors;
 use super::kernel::{Context, ForwardInputs, GradientOutputs, Kernel, SavedActivations, Tangents, Value};
 use super::kernels;
 use crate::approximation::backend::PassInput;
@@ -50,6 +51,10 @@ impl Subgraph {
 
     pub fn statistics(&self) -> impl Iterator<Item = (Range<usize>, &[f32])> {
         self.kernels.iter().filter_map(|(_, kernel)| kernel.statistics())
+    }
+
+    pub fn hand_over_factors(&mut self, factored: &mut Vec<Arc<Factors>>) {
+        self.kernels.iter_mut().for_each(|(_, kernel)| kernel.hand_over_factors(factored));
     }
 
     /// `seed` gives the gradient that comes to a node from outside this subgraph. Gradients go on only to the nodes that are

@@ -12,6 +12,7 @@ use crate::approximation::plan::Plan;
 
 pub struct Workspace {
     pub plan: Arc<Plan>,
+    pub(super) output_node: usize,
     images: Option<ImageSubgraph>,
     pub(super) vectors: Subgraph,
     /// For each node, whether the latest backward pass needed its gradient.
@@ -20,8 +21,17 @@ pub struct Workspace {
 
 impl Workspace {
     pub fn new(plan: &Arc<Plan>) -> Self {
-        let vectors = Subgraph::new(plan, |node| !plan.works_on_images(node));
-        Self { plan: Arc::clone(plan), images: ImageSubgraph::new(plan), vectors, wanted: Vec::new() }
+        Self::up_to(plan, plan.output_node, |_| true)
+    }
+
+    /// A part of the network, which holds all that its `output_node` depends on.
+    pub(super) fn up_to(plan: &Arc<Plan>, output_node: usize, is_own: impl Fn(usize) -> bool) -> Self {
+        let vectors = Subgraph::new(plan, |node| is_own(node) && !plan.works_on_images(node));
+        Self { plan: Arc::clone(plan), output_node, images: ImageSubgraph::new(plan), vectors, wanted: Vec::new() }
+    }
+
+    pub(super) fn write_statistics(&self, parameters: &mut [f32]) {
+        self.vectors.statistics().for_each(|(range, values)| parameters[range].copy_from_slice(values));
     }
 
     /// Runs the nodes up to and including `last`.
@@ -41,7 +51,7 @@ impl Workspace {
 
     /// Adds to the parameters' gradients, `sums`, if they are given, and returns those of the request's readers.
     pub fn backward(&mut self, context: Context, request: Backward, mut sums: Option<&mut [f32]>) -> Vec<Vec<f32>> {
-        let Self { plan, images, vectors, wanted } = self;
+        let (output_node, Self { plan, images, vectors, wanted, .. }) = (self.output_node, self);
         wanted.clear();
         for (index, node) in plan.nodes.iter().enumerate() {
             let is_source = request.parameters && !node.parameters.is_empty() || request.readers.contains(&index);
@@ -50,11 +60,11 @@ impl Workspace {
         let hidden_state_node = plan.hidden_state_node.filter(|_| !request.hidden_state.is_empty());
         // The outputs of a network that ends in its one GRU are also its hidden state.
         let mut both = Vec::new();
-        if hidden_state_node == Some(plan.output_node) {
+        if hidden_state_node == Some(output_node) {
             both.extend_from_slice(request.outputs);
             add_scaled(&mut both, 1.0, request.hidden_state);
         }
-        let seed = |node| match (node == plan.output_node, Some(node) == hidden_state_node) {
+        let seed = |node| match (node == output_node, Some(node) == hidden_state_node) {
             (true, true) => Some(&both[..]),
             (is_output, is_state) => is_output.then_some(request.outputs).or(is_state.then_some(request.hidden_state)),
         };
@@ -81,6 +91,6 @@ impl Workspace {
             images.tangent(context, direction, &mut rates);
         }
         self.vectors.tangent(context, direction, &mut rates);
-        rates.swap_remove(self.plan.output_node)
+        rates.swap_remove(self.output_node)
     }
 }

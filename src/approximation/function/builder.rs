@@ -93,7 +93,7 @@ impl ApproximationBuilder {
         Self { device, ..self }
     }
 
-    /// The most threads that it uses. A small network uses one regardless.
+    /// The most threads that it uses. A small pass uses one regardless.
     pub fn threads(self, threads: usize) -> Self {
         Self { threads, ..self }
     }
@@ -184,10 +184,11 @@ pub(super) fn backend(
     threads: usize,
     precision: Precision,
 ) -> Result<Box<dyn Backend>> {
-    let (plan, threads) = (Arc::clone(plan), if plan.is_small() { 1 } else { threads });
+    let plan = Arc::clone(plan);
     #[cfg(feature = "torch")]
     if device != Device::Cpu {
         use crate::approximation::torch::Torch;
+        let threads = if plan.is_small() { 1 } else { threads };
         return Ok(Box::new(Torch::new(plan, device, threads, device.precision(precision))?));
     }
     let is_built_in = plan.custom_trunk.is_none();

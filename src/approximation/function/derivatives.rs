@@ -76,6 +76,7 @@ impl Approximation {
         parameters: bool,
         wanted: &[WantedGradient],
     ) -> Result<Vec<Array2<f32>>> {
+        self.check_has_gradients()?;
         if !all_finite(outputs) || !all_finite(hidden_state) {
             return Err(self.not_finite("the loss"));
         }

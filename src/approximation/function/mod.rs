@@ -1,5 +1,6 @@
 //! A network that runs and learns: its passes, its gradients and its optimiser, over either back end.
 
+mod background;
 mod backpropagation;
 mod builder;
 mod derivatives;
@@ -13,6 +14,8 @@ use std::sync::Arc;
 
 use ndarray::Array2;
 
+use self::background::Lending;
+pub use self::background::PendingGradients;
 pub use self::backpropagation::{Differentiable, DifferentiableInputs, backpropagate};
 use self::builder::Training;
 pub use self::builder::{ApproximationBuilder, Target};
@@ -24,11 +27,13 @@ use super::backend::{Backend, Buffer, Outputs, Pass, PassInput};
 use super::device::Device;
 use super::layers::Network;
 use super::linalg::Precision;
+use super::linalg::vector::all_finite;
 use super::optimizer::OptimizerStep;
 use super::plan::{ACTIONS, Plan};
 use crate::environments::Observations;
 use crate::error::ensure;
 use crate::logging::Scalars;
+use crate::random::Random;
 use crate::{Error, ErrorKind, Result};
 
 /// What a pass is for. It matters to [batch norm](super::Layer::batch_norm), and is a [custom trunk](super::CustomTrunk)'s
@@ -62,6 +67,7 @@ pub struct Approximation {
     /// The backward passes since the last step, or 1 if the gradients were set.
     unused_gradients: u64,
     has_warned: bool,
+    lending: Lending,
     /// The state that the latest pass ended with, as a row for each of its sequences.
     hidden_state: Array2<f32>,
 }
@@ -86,6 +92,7 @@ impl Approximation {
             last_forward: None,
             unused_gradients: 0,
             has_warned: false,
+            lending: Lending::None,
             hidden_state: Array2::default((0, 0)),
         }
     }
@@ -178,6 +185,7 @@ impl Approximation {
 
     /// Clips the gradients, takes an optimiser step, clears them, and moves the target if that is due.
     pub fn step(&mut self) -> Result<()> {
+        self.check_may_step()?;
         let Training { target, ranks, .. } = self.training;
         self.last_forward = None;
         if self.unused_gradients == 0 {
@@ -201,11 +209,18 @@ impl Approximation {
         if self.plan.noise_len == 0 {
             return Ok(());
         }
-        self.last_forward = None;
-        let State { backend, random } = self.state.get_mut().get()?;
-        for buffer in [Buffer::Noise, Buffer::TargetNoise] {
-            let normals = (0..self.plan.noise_len).map(|_| random.normal());
-            backend.write(buffer, &normals.map(|x| x.abs().sqrt().copysign(x)).collect::<Vec<_>>())?;
+        let mut random = self.state.get_mut().get()?.random.clone();
+        self.draw_noise_from(&mut random)?;
+        self.state.get_mut().get().map(|state| state.random = random)
+    }
+
+    /// A [`draw_noise`](Self::draw_noise) from a stream of the caller's.
+    pub fn draw_noise_from(&mut self, random: &mut Random) -> Result<()> {
+        let count = self.plan.noise_len;
+        for buffer in [Buffer::Noise, Buffer::TargetNoise].into_iter().filter(|_| count > 0) {
+            let noise = Vec::from_iter((0..count).map(|_| random.normal()).map(|x| x.abs().sqrt().copysign(x)));
+            self.last_forward = None;
+            self.backend()?.write(buffer, &noise)?;
         }
         Ok(())
     }
@@ -303,6 +318,7 @@ impl Approximation {
     /// The gradients added up since the last step, in the order of the parameters. With several
     /// [`ranks`](ApproximationBuilder::ranks) they are the average, and every rank must make this call.
     pub fn gradients(&self) -> Result<Vec<f32>> {
+        self.check_has_gradients()?;
         let mut gradients = self.read(Buffer::Gradients)?;
         self.training.ranks.average(&mut gradients);
         Ok(gradients)
@@ -317,6 +333,7 @@ impl Approximation {
 
     /// Replaces the gradients that the next step will use.
     pub fn set_gradients(&mut self, gradients: &[f32]) -> Result<()> {
+        self.check_has_gradients()?;
         self.check_flat(gradients)?;
         self.unused_gradients = 1;
         self.backend()?.write(Buffer::Gradients, gradients)
@@ -376,11 +393,6 @@ impl Approximation {
 fn not_finite(what: &str, name: &str, updates: u64) -> Error {
     let cure = if updates > 0 { "; a lower learning rate or smaller rewards may help" } else { "" };
     Error::new(ErrorKind::NonFinite, format!("{what} of `{name}` is not finite after {updates} updates{cure}"))
-}
-
-fn all_finite(values: &[f32]) -> bool {
-    // Without an early exit, this loop uses vector instructions.
-    values.iter().fold(true, |finite, value| finite & value.is_finite())
 }
 
 fn to_array(values: Vec<f32>, columns: usize) -> Result<Array2<f32>> {

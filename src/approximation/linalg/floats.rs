@@ -20,7 +20,8 @@ impl Floats {
 
     /// A buffer of zeros, whose memory costs nothing until it is written.
     pub fn zeros(len: usize) -> Self {
-        let storage = vec![0.0; len + SLACK];
+        let mut storage = vec![0.0; len + SLACK];
+        ask_for_huge_pages(&mut storage);
         Self { start: storage.as_ptr().addr().wrapping_neg() % LINE / size_of::<f32>(), storage, len }
     }
 
@@ -60,6 +61,27 @@ impl Floats {
         self.sized(end + values.len())[end..].copy_from_slice(values);
     }
 }
+
+/// A pass over large weights otherwise spends much of its time in looking up pages. Only the huge pages that lie wholly within
+/// the buffer are asked for, so it takes no more memory.
+#[cfg(target_os = "linux")]
+#[allow(unsafe_code)]
+fn ask_for_huge_pages(values: &mut [f32]) {
+    const PAGE: usize = 2 << 20;
+    let bytes: &mut [u8] = bytemuck::cast_slice_mut(values);
+    let skipped = bytes.len().min(bytes.as_ptr().addr().wrapping_neg() % PAGE);
+    let (pages, _) = bytes[skipped..].as_chunks_mut::<PAGE>();
+    if !pages.is_empty() {
+        // SAFETY: the range is this buffer's own, and the advice changes none of its values.
+        unsafe {
+            rustix::mm::madvise(pages.as_mut_ptr().cast(), size_of_val(pages), rustix::mm::Advice::LinuxHugepage)
+        }
+        .ok();
+    }
+}
+
+#[cfg(not(target_os = "linux"))]
+fn ask_for_huge_pages(_: &mut [f32]) {}
 
 impl Clone for Floats {
     fn clone(&self) -> Self {

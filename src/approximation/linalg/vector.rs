@@ -76,9 +76,18 @@ pub fn scale_rows(rows: &mut [f32], factors: &[f32]) {
     }
 }
 
+#[inline]
+pub fn all_finite(values: &[f32]) -> bool {
+    // Without an early exit, this loop uses vector instructions.
+    values.iter().fold(true, |finite, value| finite & value.is_finite())
+}
+
 /// Fills `rows` with `count` copies of `row`.
 pub fn repeat_row(rows: &mut Floats, row: &[f32], count: usize) {
-    rows.sized(count * row.len()).iter_mut().zip(row.iter().cycle()).for_each(|(copy, value)| *copy = *value);
+    match row {
+        &[value] => rows.sized(count).fill(value),
+        _ => rows.sized(count * row.len()).chunks_exact_mut(row.len()).for_each(|copy| copy.copy_from_slice(row)),
+    }
 }
 
 /// Copies some columns of `rows`, which is `width` wide, into a matrix of their own.

@@ -14,6 +14,7 @@ pub use self::cosines::{COSINES, write_cosines};
 pub use self::initial::{Fill, Init};
 pub use self::operation::*;
 pub use self::shape::{Grid, Shape, Window};
+use super::arithmetic::Activation;
 use super::device::CustomTrunk;
 use crate::Result;
 use crate::environments::Space;
@@ -146,13 +147,33 @@ impl Plan {
         }
     }
 
+    /// Whether a node's values come straight from a ReLU, which passes back no gradient where they are zero.
+    pub fn ends_in_relu(&self, node: usize) -> bool {
+        match &self.nodes[node].operation {
+            Operation::Flatten => self.ends_in_relu(self.nodes[node].inputs[0]),
+            Operation::Dense(affine) | Operation::Convolution(_, affine) => affine.has_relu,
+            Operation::LayerNorm(norm) => norm.has_relu,
+            operation => matches!(operation, Operation::Activation(Activation::Relu)),
+        }
+    }
+
+    /// For each node, whether `last` is that node or depends on it.
+    pub fn ancestors(&self, last: usize) -> Vec<bool> {
+        let mut found = Vec::from_iter((0..self.nodes.len()).map(|node| node == last));
+        for node in (0..=last).rev() {
+            let is_found = found[node];
+            self.nodes[node].inputs.iter().for_each(|&input| found[input] |= is_found);
+        }
+        found
+    }
+
     /// Whether a node gives an image or takes one. No such node takes a vector, so they can all run first.
     pub fn works_on_images(&self, node: usize) -> bool {
         let is_image = |&node: &usize| matches!(self.nodes[node].shape, Shape::Image(_));
         is_image(&node) || self.nodes[node].inputs.iter().any(is_image)
     }
 
-    /// Below this size, handing work to another thread costs more than it saves.
+    /// Below this size, handing a part of one product or of an optimiser's step to another thread costs more than it saves.
     pub fn is_small(&self) -> bool {
         self.parameter_count() < 50_000 && !self.observation_space.has_images()
     }

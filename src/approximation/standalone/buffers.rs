@@ -36,7 +36,7 @@ impl Standalone {
 }
 
 fn context(parameters: &[f32], shares_fields: bool) -> Context<'_> {
-    Context { parameters, noise: &[], pool: Pool::NO_ALLOCATION, shares_fields }
+    Context { shares_fields, ..Context::new(parameters, &[], Pool::NO_ALLOCATION) }
 }
 
 /// How much room an image takes depends on how much of it repeats, so this makes a pass in which nothing is shared.

@@ -25,6 +25,8 @@ impl BusyWait {
                 self.skips_left = self.backoff;
                 return;
             }
+            // With as many workers as cores, one of them is waiting for this core.
+            std::thread::yield_now();
         }
         self.backoff = self.backoff * 3 / 4;
     }

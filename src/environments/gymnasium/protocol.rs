@@ -120,6 +120,22 @@ pub(crate) fn write_actions<'a>(actions: impl IntoIterator<Item = &'a Action>, b
     }
 }
 
+/// The bytes of a state before its observation: its reward, four flags of which the last says whether it has a mask, and the number of
+/// entries in its `info`.
+#[cfg(feature = "cli")]
+const STATE_HEADER: usize = 16;
+
+/// The observation of each state, unless one of them has a mask or an `info`.
+#[cfg(feature = "cli")]
+pub(crate) fn bare_observations<'a>(
+    states: &'a [u8],
+    space: &Space,
+) -> Option<impl ExactSizeIterator<Item = &'a [u8]> + use<'a>> {
+    let states = states.chunks_exact(STATE_HEADER + space.bytes_each());
+    let are_bare = states.remainder().is_empty() && states.clone().all(|state| state[11..STATE_HEADER] == [0; 5]);
+    are_bare.then(|| states.map(|state| &state[STATE_HEADER..]))
+}
+
 /// The part of a message that is still to be read. Only an observation may span pieces.
 pub(crate) struct Body<'a> {
     piece: &'a [u8],

@@ -32,6 +32,14 @@ impl ReplayBuffer {
         Ok(batch)
     }
 
+    /// A batch of this buffer's spaces and columns that has no rows, to load a saved one into.
+    pub fn empty_batch(&self) -> Batch {
+        let mut batch = Batch::empty(&self.observation_space);
+        batch.prepare(0, &self.action_space);
+        batch.columns = self.columns.iter().map(|column| column.gather(&[])).collect();
+        batch
+    }
+
     /// Draws `size` transitions as [`sample`](Self::sample) does, and follows each for `length` steps of its own episode.
     ///
     /// ```

@@ -11,6 +11,9 @@ use crate::error::ensure;
 use crate::random::Random;
 use crate::{Error, Result};
 
+/// An observation of more bytes than this takes longer to copy than to find.
+const MOST_STACKED_BYTES: usize = 64;
+
 /// Some of a [`Rollout`]'s transitions, in the order in which a network takes them.
 #[derive(Debug)]
 #[non_exhaustive]
@@ -74,7 +77,12 @@ impl Rollout {
     /// The minibatch of some indices that [`minibatches`](Self::minibatches) gave. It panics on an index past the end.
     pub fn minibatch(&self, rows: Vec<usize>) -> Result<Minibatch<'_>> {
         let steps = Vec::from_iter(rows.iter().map(|&row| &self.transitions[row]));
-        let observations = Observations::stack(steps.iter().map(|step| &step.state.observation))?;
+        let stack_all = || Observations::stack(self.transitions.iter().map(|step| &step.state.observation)).ok();
+        let is_small = self.observation_space.bytes_each() <= MOST_STACKED_BYTES && !rows.is_empty();
+        let observations = match is_small.then(|| self.stacked.get_or_init(stack_all)) {
+            Some(Some(all)) => all.select(&rows),
+            _ => Observations::stack(steps.iter().map(|step| &step.state.observation))?,
+        };
         let mut hidden_states = None;
         if self.is_recurrent() {
             let length = self.common_length.get_or_init(|| self.sequences().as_deref().and_then(common_length));

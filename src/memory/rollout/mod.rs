@@ -41,6 +41,8 @@ pub struct Rollout {
     hidden_width: usize,
     /// The length of each environment's sequence, if they are all alike. It is cached, since each minibatch needs it.
     common_length: OnceLock<Option<usize>>,
+    /// The states' observations side by side, if they are small, since minibatches are far quicker to gather from those.
+    stacked: OnceLock<Option<Observations>>,
 }
 
 impl Rollout {
@@ -58,13 +60,14 @@ impl Rollout {
             hidden_states: Vec::new(),
             hidden_width: 0,
             common_length: OnceLock::new(),
+            stacked: OnceLock::new(),
         }
     }
 
     /// Adds one step of each parallel environment.
     pub fn store(&mut self, transitions: &Transitions) {
         append(&mut self.transitions, transitions, self.size);
-        self.common_length.take();
+        (self.common_length, self.stacked) = Default::default();
         (0..transitions.len()).for_each(|env| self.link(env));
     }
 
@@ -237,7 +240,7 @@ impl Checkpoint for Rollout {
         }
         let states = self.transitions.iter_mut().flat_map(|step| [&mut step.state, &mut step.next]);
         let saved = archive.child("states", &mut StateList(states.collect()));
-        (self.envs, self.successors, self.open, self.common_length) = Default::default();
+        (self.envs, self.successors, self.open, self.common_length, self.stacked) = Default::default();
         envs.into_iter().for_each(|env| self.link(env as usize));
         saved
     }

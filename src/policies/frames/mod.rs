@@ -42,7 +42,7 @@ pub(crate) struct Frames {
     pub standardizer: Option<Standardizer>,
     histories: Vec<History>,
     /// Whether nothing is done before standardising.
-    only_copies: bool,
+    pub(super) only_copies: bool,
     pub masks: MaskUse,
 }
 

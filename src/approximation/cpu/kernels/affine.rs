@@ -43,9 +43,31 @@ impl Linear {
         multiply(context.pool, input.t(), rows(upstream, self.outputs), Write::Add, weights);
     }
 
+    pub fn write_input_gradient(&self, context: Context, upstream: &[f32], downstream: &mut Floats) {
+        let (upstream, weights) = (rows(upstream, self.outputs), self.weights_in(context.parameters));
+        let downstream = rows_mut(downstream.sized(upstream.nrows() * self.inputs), self.inputs);
+        multiply(context.pool, upstream, weights.t(), Write::Replace, downstream);
+    }
+
     /// Adds `input` · weights to `sums`.
     pub fn add_product(&self, context: Context, input: View, sums: &mut [f32]) {
         multiply(context.pool, input, self.weights_in(context.parameters), Write::Add, rows_mut(sums, self.outputs));
+    }
+}
+
+impl Affine {
+    /// The gradient of the product, given that of the output.
+    pub(super) fn before_relu<'a>(
+        &self,
+        saved: SavedActivations,
+        upstream: &'a [f32],
+        room: &'a mut Floats,
+    ) -> &'a [f32] {
+        if !self.has_relu {
+            return upstream;
+        }
+        Function::RELU.times_slope(saved.output, saved.output, upstream, room.sized(upstream.len()));
+        room
     }
 }
 
@@ -55,19 +77,16 @@ impl Kernel for Linear {
     }
 
     fn backward(&mut self, context: Context, saved: SavedActivations, upstream: &[f32], gradients: GradientOutputs) {
-        if self.has_relu {
-            Function::RELU.times_slope(saved.output, saved.output, upstream, self.between.sized(upstream.len()));
-        }
-        let upstream = if self.has_relu { &self.between } else { upstream };
+        let mut between = std::mem::take(&mut self.between);
+        let upstream = self.before_relu(saved, upstream, &mut between);
         if let Some(gradients) = gradients.parameters {
             add_rows(&mut gradients[self.biases.clone()], upstream);
             self.add_weight_gradient(context, rows(saved.input, self.inputs), upstream, gradients);
         }
         if let Some(downstream) = gradients.input {
-            let downstream = rows_mut(downstream.sized(saved.input.len()), self.inputs);
-            let weights = self.weights_in(context.parameters);
-            multiply(context.pool, rows(upstream, self.outputs), weights.t(), Write::Replace, downstream);
+            self.write_input_gradient(context, upstream, downstream);
         }
+        self.between = between;
     }
 
     fn tangent(&mut self, context: Context, saved: SavedActivations, tangents: Tangents, result: &mut Floats) {

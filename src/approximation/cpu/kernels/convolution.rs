@@ -1,4 +1,5 @@
 use super::affine::Linear;
+use super::by_cell::{ByCell, LANES};
 use super::prelude::*;
 use crate::approximation::cpu::fields::Fields;
 use crate::approximation::cpu::gather::{gather, scatter};
@@ -33,12 +34,28 @@ pub struct Convolution {
     gathered: Floats,
     /// The gradient, or the rate of change, of `gathered`.
     by_field: Floats,
+    /// It is `None` unless a field is several cells of an observation.
+    by_cell: Option<ByCell>,
+    /// Whether the last forward pass went that way.
+    is_by_cell: bool,
 }
 
 impl Convolution {
     pub fn new(window: Window, side: usize, affine: &Affine) -> Self {
         let (fields, strips, [gathered, by_field]) = Default::default();
-        Self { window, side, affine: Linear::new(affine), fields, strips, gathered, by_field }
+        let has_cells = (2..window.kernel).contains(&side) && affine.outputs.is_multiple_of(LANES);
+        let by_cell = has_cells.then(|| ByCell::new(window, side));
+        Self {
+            window,
+            side,
+            affine: Linear::new(affine),
+            fields,
+            strips,
+            gathered,
+            by_field,
+            by_cell,
+            is_by_cell: false,
+        }
     }
 
     fn strip_width(&self) -> usize {
@@ -74,6 +91,12 @@ fn cut_cells(cells: &[u32], [side, across]: [usize; 2], strips: &mut [u32]) {
 impl Kernel for Convolution {
     fn forward(&mut self, context: Context, inputs: ForwardInputs, output: &mut Value) {
         self.fields.find_windows(inputs, self.window.in_cells(self.side), &mut output.map);
+        let by_cell = self.by_cell.as_mut().filter(|by_cell| by_cell.suits(inputs, output.map.distinct));
+        self.is_by_cell = by_cell.is_some();
+        if let Some(by_cell) = by_cell {
+            let output = output.rows.sized(output.map.distinct * self.affine.outputs);
+            return by_cell.forward(context, &self.affine, inputs.rows(0), &self.fields.sources, output);
+        }
         self.list_strips();
         let ([strips, outputs], output) =
             (self.piece_lengths(), output.rows.sized(output.map.distinct * self.affine.outputs));
@@ -86,6 +109,10 @@ impl Kernel for Convolution {
     fn backward(&mut self, context: Context, saved: SavedActivations, upstream: &[f32], gradients: GradientOutputs) {
         let ([strips, outputs], width) = (self.piece_lengths(), self.strip_width());
         let GradientOutputs { mut parameters, input } = gradients;
+        if let Some(by_cell) = self.by_cell.as_mut().filter(|_| self.is_by_cell) {
+            let Some(sums) = parameters else { return };
+            return by_cell.backward(context, &self.affine, saved, &self.fields.sources, upstream, sums);
+        }
         let mut downstream = input.map(|input| input.zeroed(saved.input.len()));
         let pieces = saved.output.chunks(outputs).zip(upstream.chunks(outputs));
         for (strips, (output, upstream)) in self.strips.chunks(strips).zip(pieces) {
@@ -102,6 +129,7 @@ impl Kernel for Convolution {
 
     fn tangent(&mut self, context: Context, saved: SavedActivations, tangents: Tangents, result: &mut Floats) {
         let ([strips, outputs], width, mut rate) = (self.piece_lengths(), self.strip_width(), Floats::new());
+        self.list_strips();
         result.clear();
         for (strips, output) in self.strips.chunks(strips).zip(saved.output.chunks(outputs)) {
             gather(saved.input, width, strips, &mut self.gathered);

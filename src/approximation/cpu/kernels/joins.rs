@@ -99,6 +99,8 @@ pub struct Flatten {
 impl Kernel for Flatten {
     fn forward(&mut self, _: Context, inputs: ForwardInputs, output: &mut Value) {
         self.map.clone_from(&inputs.map(0).rows);
+        output.map.rows.clone_from(&self.map);
+        output.map.distinct = inputs.rows(0).len() / self.channels;
         gather(inputs.rows(0), self.channels, &self.map, &mut output.rows);
     }
 

@@ -1,8 +1,11 @@
 //! Each of a plan's operations on this back end, with its derivatives worked out by hand.
 
 mod affine;
+mod bands;
 mod batch_norm;
+mod by_cell;
 mod convolution;
+mod dense;
 mod dueling;
 mod elementwise;
 mod embedding;
@@ -15,6 +18,7 @@ mod noisy;
 mod norm;
 mod pooling;
 mod recurrent;
+mod repeats;
 
 use std::sync::Arc;
 
@@ -49,8 +53,10 @@ pub fn of(plan: &Arc<Plan>, index: usize) -> Box<dyn Kernel> {
         Operation::Sum => Box::new(joins::Sum::new(node.shape)),
         Operation::Activation(function) => Box::new(Function::Activation(*function)),
         Operation::Arithmetic(expression) => Box::new(expression.clone()),
-        Operation::Dense(affine) => Box::new(affine::Linear::new(affine)),
-        Operation::Noisy { mean, deviation, noise } => Box::new(noisy::Noisy::new(mean, deviation, noise.clone())),
+        Operation::Dense(affine) => Box::new(dense::Dense::new(affine, plan.ends_in_relu(node.inputs[0]))),
+        Operation::Noisy { mean, deviation, noise } => {
+            Box::new(noisy::Noisy::new(mean, deviation, noise.clone(), plan.ends_in_relu(node.inputs[0])))
+        }
         Operation::Convolution(window, affine) => {
             Box::new(convolution::Convolution::new(*window, convolution::cell_side(plan, node.inputs[0]), affine))
         }

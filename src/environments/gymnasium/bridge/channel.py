@@ -14,7 +14,8 @@ from typing import Any
 
 HEADER = struct.Struct("=cI")
 # How long to poll for the next request before sleeping, and the most polls to skip after one has timed out. busy_wait.rs says why.
-POLL_SECONDS, MOST_SKIPPED_POLLS = 1e-4, 1024
+# The time outlasts the wait for a slower worker, since a worker that has slept is often woken on a core that is busy.
+POLL_SECONDS, MOST_SKIPPED_POLLS = 2e-3, 1024
 
 
 class Channel:
@@ -50,6 +51,7 @@ class Channel:
                 if time.perf_counter() > deadline:
                     backoff = skips_left = min(2 * backoff + 1, MOST_SKIPPED_POLLS)
                     break
+                os.sched_yield()
             else:
                 backoff = backoff * 3 // 4
 
