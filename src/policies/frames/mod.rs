@@ -43,6 +43,8 @@ pub(crate) struct Frames {
     histories: Vec<History>,
     /// Whether nothing is done before standardising.
     pub(super) only_copies: bool,
+    /// Whether it makes images, and makes them alike on every kind of visit, so that a peek's result can serve the next visit.
+    reuses_peeks: bool,
     pub masks: MaskUse,
 }
 
@@ -54,6 +56,23 @@ struct History {
     previous_frames: Vec<ObservationBuffer>,
     /// The last stack, before it is standardised, if frames are stacked.
     stack: Option<ObservationBuffer>,
+    /// The last peek, unless the episode has moved on since.
+    peek: Option<Peek>,
+}
+
+impl History {
+    fn count_visit(&mut self, is_first: bool) {
+        self.visits = if is_first { 1 } else { self.visits + 1 };
+    }
+}
+
+/// A transition's next state is usually the state of the next action. The two can then share one processed observation.
+#[derive(Clone, Debug)]
+struct Peek {
+    /// The player, and whether the state was an episode's first.
+    context: (usize, bool),
+    input: Observation,
+    output: Observation,
 }
 
 impl Frames {
@@ -88,7 +107,10 @@ impl Frames {
             .filter(|_| is_split)
             .map(|pipeline| [&pipeline.input, &pipeline.output].map(ObservationBuffer::of));
         let only_copies = pipelines.iter().all(|pipeline| matches!(pipeline.operations[..], [FrameOperation::Copy]));
+        let mut operations = pipelines.iter().flat_map(|pipeline| &pipeline.operations);
+        let learns = operations.any(|step| matches!(step, FrameOperation::Difference | FrameOperation::Normalize(_)));
         Ok(Self {
+            reuses_peeks: input.has_images() && !learns,
             only_copies: only_copies && settings.frame_stack == 1 && seat_code.is_none(),
             standardizer: Standardizer::new(&pipelines, &output, settings.frame_stack)
                 .filter(|_| settings.standardizes()),
@@ -155,23 +177,37 @@ impl Frames {
     /// All of [`process`](Self::process) but [`standardize`](Self::standardize), which gives the state as replay keeps it.
     pub fn process_raw(&mut self, environment: usize, state: &State, visit: Visit) -> Result<State> {
         let player = self.check(state)?;
-        let raw = if self.only_copies {
-            state.clone()
-        } else {
-            self.reserve_histories(environment + 1);
-            let mut raw = Observation::zeros(self.output.element(), self.output.shape());
-            self.write(environment, player, state.observation.raw(), state.first, visit, raw.raw_mut());
-            if let Some(stack) = self.histories[environment].stack.as_mut().filter(|_| visit != Visit::Peek) {
-                // Clones of an observation share their values, so this copies nothing.
-                **stack = raw.clone();
-            }
-            state.with_observation(raw)
+        let raw = match self.only_copies {
+            true => state.clone(),
+            false => state.with_observation(self.stack(environment, player, state, visit)),
         };
         if visit == Visit::Training {
             self.masks.note(state);
             self.standardizer.iter_mut().for_each(|standardizer| standardizer.update(raw.observation.raw()));
         }
         Ok(raw)
+    }
+
+    fn stack(&mut self, environment: usize, player: usize, state: &State, visit: Visit) -> Observation {
+        self.reserve_histories(environment + 1);
+        let (context, input) = ((player, state.first), &state.observation);
+        let output = match self.histories[environment].peek.take() {
+            Some(peek) if peek.context == context && peek.input.raw() == input.raw() => peek.output,
+            _ => {
+                let mut output = Observation::zeros(self.output.element(), self.output.shape());
+                self.write(environment, player, input.raw(), state.first, visit, output.raw_mut());
+                output
+            }
+        };
+        // Clones of an observation share their values, so these copy nothing.
+        let history = &mut self.histories[environment];
+        if visit != Visit::Peek {
+            history.count_visit(state.first);
+            history.stack.iter_mut().for_each(|stack| **stack = output.clone());
+        } else if self.reuses_peeks {
+            history.peek = Some(Peek { context, input: input.clone(), output: output.clone() });
+        }
+        output
     }
 
     #[inline]
@@ -182,6 +218,7 @@ impl Frames {
     /// Processes the bytes of a checked observation for a `Policy`'s one episode. It allocates nothing.
     pub(super) fn process_into(&mut self, input: &[u8], first: bool, output: &mut ObservationBuffer) {
         self.write(0, self.own_seat(), input, first, Visit::Testing, output.raw_mut());
+        self.histories[0].count_visit(first);
         if let Some(stack) = &mut self.histories[0].stack {
             stack.raw_mut().copy_from_slice(output.raw());
         }
@@ -210,9 +247,6 @@ impl Frames {
             Some(_) => older.chunks_exact_mut(frame.len()).for_each(|slot| slot.copy_from_slice(frame)),
             None => {}
         }
-        if visit != Visit::Peek {
-            history.visits = visits + 1;
-        }
     }
 
     pub(super) fn reserve_histories(&mut self, environments: usize) {
@@ -220,7 +254,7 @@ impl Frames {
             let differenced = self.pipelines.iter().filter(|_| self.settings.frame_difference);
             let previous_frames = differenced.map(|pipeline| ObservationBuffer::of(&pipeline.resized)).collect();
             let stack = (self.settings.frame_stack > 1).then(|| ObservationBuffer::of(&self.output));
-            self.histories.push(History { visits: 0, previous_frames, stack });
+            self.histories.push(History { visits: 0, previous_frames, stack, peek: None });
         }
     }
 }
@@ -258,7 +292,7 @@ impl Checkpoint for Frames {
         self.histories.truncate(visits.len());
         self.reserve_histories(visits.len());
         for (environment, (history, visits)) in self.histories.iter_mut().zip(visits).enumerate() {
-            history.visits = visits;
+            (history.visits, history.peek) = (visits, None);
             for (index, frame) in history.previous_frames.iter_mut().enumerate() {
                 archive.array(&format!("{environment}.{}", of_pipeline("picture", index)), frame.raw_mut())?;
             }
@@ -323,6 +357,23 @@ mod tests {
         let first = &shrinking.pipelines[0].operations[0];
         let FrameOperation::Grey(grey) = first else { panic!("it is not greyed first") };
         assert_eq!(grey.raw(), [76, 150, 29, 255]);
+    }
+
+    #[test]
+    fn a_peek_at_an_image_serves_the_next_visit_only_if_that_is_to_the_same_state() {
+        let mut stacking = frames(&Space::bytes(&[1, 1, 1]), |settings| settings.frame_stack = 2);
+        let mut see = |level: u8, first, visit| {
+            let state = State { first, ..State::first(Observation::from_bytes(&[1, 1, 1], vec![level]).unwrap()) };
+            stacking.process(0, &state, visit).unwrap().observation
+        };
+        see(1, true, Visit::Training);
+        let [peeked, visited] = [Visit::Peek, Visit::Training].map(|visit| see(2, false, visit));
+        assert_eq!((visited.raw(), visited.raw().as_ptr()), (&[1, 2][..], peeked.raw().as_ptr()));
+        assert_eq!(see(2, false, Visit::Training).raw(), [2, 2]);
+        see(3, false, Visit::Peek);
+        assert_eq!(see(4, false, Visit::Training).raw(), [2, 4]);
+        see(5, false, Visit::Peek);
+        assert_eq!(see(5, true, Visit::Training).raw(), [5, 5]);
     }
 
     #[test]
