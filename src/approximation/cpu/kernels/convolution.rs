@@ -1,6 +1,7 @@
 use super::affine::Linear;
 use super::by_cell::{ByCell, LANES};
 use super::prelude::*;
+use super::winograd::Winograd;
 use crate::approximation::cpu::fields::Fields;
 use crate::approximation::cpu::gather::{gather, scatter};
 use crate::approximation::linalg::matrix::rows;
@@ -36,8 +37,10 @@ pub struct Convolution {
     by_field: Floats,
     /// It is `None` unless a field is several cells of an observation.
     by_cell: Option<ByCell>,
-    /// Whether the last forward pass went that way.
-    is_by_cell: bool,
+    /// It is `None` unless the window and the channels suit it.
+    winograd: Option<Winograd>,
+    /// Whether the last forward pass went by one of those two.
+    took_shortcut: bool,
 }
 
 impl Convolution {
@@ -54,7 +57,8 @@ impl Convolution {
             gathered,
             by_field,
             by_cell,
-            is_by_cell: false,
+            winograd: Winograd::new(window, affine).filter(|_| side == 1),
+            took_shortcut: false,
         }
     }
 
@@ -92,7 +96,11 @@ impl Kernel for Convolution {
     fn forward(&mut self, context: Context, inputs: ForwardInputs, output: &mut Value) {
         self.fields.find_windows(inputs, self.window.in_cells(self.side), &mut output.map);
         let by_cell = self.by_cell.as_mut().filter(|by_cell| by_cell.suits(inputs, output.map.distinct));
-        self.is_by_cell = by_cell.is_some();
+        let winograd = self.winograd.as_mut().filter(|winograd| winograd.suits(context, inputs, &output.map));
+        self.took_shortcut = by_cell.is_some() || winograd.is_some();
+        if let Some(winograd) = winograd {
+            return winograd.forward(context, inputs, output);
+        }
         if let Some(by_cell) = by_cell {
             let output = output.rows.sized(output.map.distinct * self.affine.outputs);
             return by_cell.forward(context, &self.affine, inputs.rows(0), &self.fields.sources, output);
@@ -108,8 +116,11 @@ impl Kernel for Convolution {
 
     fn backward(&mut self, context: Context, saved: SavedActivations, upstream: &[f32], gradients: GradientOutputs) {
         let ([strips, outputs], width) = (self.piece_lengths(), self.strip_width());
+        if let Some(winograd) = self.winograd.as_ref().filter(|_| self.took_shortcut) {
+            return winograd.backward(context, saved, upstream, gradients);
+        }
         let GradientOutputs { mut parameters, input } = gradients;
-        if let Some(by_cell) = self.by_cell.as_mut().filter(|_| self.is_by_cell) {
+        if let Some(by_cell) = self.by_cell.as_mut().filter(|_| self.took_shortcut) {
             let Some(sums) = parameters else { return };
             return by_cell.backward(context, &self.affine, saved, &self.fields.sources, upstream, sums);
         }

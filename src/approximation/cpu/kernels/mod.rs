@@ -19,6 +19,7 @@ mod norm;
 mod pooling;
 mod recurrent;
 mod repeats;
+mod winograd;
 
 use std::sync::Arc;
 
