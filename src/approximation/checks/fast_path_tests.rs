@@ -96,7 +96,8 @@ fn dense_images_give_the_same_by_winograd() {
     for window in ["convolution(32, 4, 2)", "convolution(32, 3, 1, padding=1)"] {
         let trunk = layers(&["convolution(48, 1, 1)", "tanh", window, "relu", "dense(3)"]).unwrap();
         let side = if window.ends_with("2)") { 12 } else { 5 };
-        let (network, mut random) = (Network::new(&Space::floats(&[1, side, side + 2], -9.0, 9.0), trunk), Random::new(1));
+        let (network, mut random) =
+            (Network::new(&Space::floats(&[1, side, side + 2], -9.0, 9.0), trunk), Random::new(1));
         let mut sample = Sample::of_rows(&network, 20, &mut random).unwrap();
         bytemuck::cast_slice_mut(sample.observations.raw_mut()).fill_with(|| random.normal());
         // One image stands twice, so some fields do repeat.

@@ -68,6 +68,12 @@ pub fn move_into(sums: &mut [f32], terms: &mut [f32]) {
     sums.iter_mut().zip(terms).for_each(|(sum, term)| *sum += std::mem::take(term));
 }
 
+/// Clears each value whose gate is not over zero.
+#[multiversion(targets("x86_64+avx512f", "x86_64+avx2+fma"))]
+pub fn gate(values: &mut [f32], gates: &[f32]) {
+    values.iter_mut().zip(gates).for_each(|(value, &gate)| *value = if gate > 0.0 { *value } else { 0.0 });
+}
+
 /// Multiplies every row of `rows` by `factors`, value by value.
 #[multiversion(targets("x86_64+avx512f", "x86_64+avx2+fma"))]
 pub fn scale_rows(rows: &mut [f32], factors: &[f32]) {

@@ -43,10 +43,10 @@ impl Linear {
         multiply(context.pool, input.t(), rows(upstream, self.outputs), Write::Add, weights);
     }
 
-    pub fn write_input_gradient(&self, context: Context, upstream: &[f32], downstream: &mut Floats) {
+    pub fn write_input_gradient(&self, context: Context, upstream: &[f32], write: Write, downstream: &mut Floats) {
         let (upstream, weights) = (rows(upstream, self.outputs), self.weights_in(context.parameters));
         let downstream = rows_mut(downstream.sized(upstream.nrows() * self.inputs), self.inputs);
-        multiply(context.pool, upstream, weights.t(), Write::Replace, downstream);
+        multiply(context.pool, upstream, weights.t(), write, downstream);
     }
 
     /// Adds `input` · weights to `sums`.
@@ -84,7 +84,7 @@ impl Kernel for Linear {
             self.add_weight_gradient(context, rows(saved.input, self.inputs), upstream, gradients);
         }
         if let Some(downstream) = gradients.input {
-            self.write_input_gradient(context, upstream, downstream);
+            self.write_input_gradient(context, upstream, Write::Replace, downstream);
         }
         self.between = between;
     }

@@ -7,7 +7,7 @@ use super::bands::{Bands, Fetch};
 use super::prelude::*;
 use super::repeats::Repeats;
 use crate::approximation::cpu::factors::Factors;
-use crate::approximation::linalg::matrix::rows;
+use crate::approximation::linalg::matrix::{Write, rows};
 
 /// Fetching the weights by bands pays up to this share of live inputs.
 const MOST_LIVE: f32 = 0.7;
@@ -24,13 +24,40 @@ pub struct Dense {
     /// Whether the last pass went by `bands`.
     is_by_bands: bool,
     follows_relu: bool,
+    /// Whether it takes the gradient back through its input's ReLU, and whether its reader does that for it.
+    gates: [bool; 2],
     gated: Floats,
 }
 
+/// Between two dense layers, the second applies the ReLU's slope as it stores its product, which spares a pass over the gradient.
+fn is_gated_by_reader(plan: &Plan, node: usize) -> bool {
+    let mut readers = plan.nodes.iter().filter(|reader| reader.inputs.contains(&node));
+    matches!(&plan.nodes[node].operation, Operation::Dense(affine) if affine.has_relu)
+        && ![Some(plan.output_node), plan.hidden_state_node].contains(&Some(node))
+        && matches!((readers.next(), readers.next()), (Some(Node { operation: Operation::Dense(_), .. }), None))
+}
+
 impl Dense {
-    pub fn new(affine: &Affine, follows_relu: bool) -> Self {
-        let (factors, has_factors, repeats, bands, is_by_bands, gated) = Default::default();
-        Self { linear: Linear::new(affine), factors, has_factors, repeats, bands, is_by_bands, follows_relu, gated }
+    /// A layer that is a part of some other operation.
+    pub fn new(affine: &Affine) -> Self {
+        let (factors, has_factors, repeats, bands, is_by_bands, follows_relu, gates, gated) = Default::default();
+        Self {
+            linear: Linear::new(affine),
+            factors,
+            has_factors,
+            repeats,
+            bands,
+            is_by_bands,
+            follows_relu,
+            gates,
+            gated,
+        }
+    }
+
+    pub fn of_node(plan: &Plan, node: usize, affine: &Affine) -> Self {
+        let input = plan.nodes[node].inputs[0];
+        let gates = [input, node].map(|node| is_gated_by_reader(plan, node));
+        Self { follows_relu: plan.ends_in_relu(input), gates, ..Self::new(affine) }
     }
 }
 
@@ -62,7 +89,8 @@ impl Kernel for Dense {
 
     fn backward(&mut self, context: Context, saved: SavedActivations, upstream: &[f32], gradients: GradientOutputs) {
         let (GradientOutputs { mut parameters, input }, linear) = (gradients, &self.linear);
-        let upstream = linear.before_relu(saved, upstream, &mut self.gated);
+        let [gates_input, is_gated] = self.gates;
+        let upstream = if is_gated { upstream } else { linear.before_relu(saved, upstream, &mut self.gated) };
         if let Some(gradients) = &mut parameters {
             add_rows(&mut gradients[linear.biases.clone()], upstream);
         }
@@ -80,8 +108,14 @@ impl Kernel for Dense {
         match input {
             Some(downstream) if self.is_by_bands => {
                 self.bands.pass_back(context, linear, upstream, rows_of_weights(context, linear), downstream);
+                if gates_input {
+                    gate(downstream, saved.input);
+                }
             }
-            Some(downstream) => linear.write_input_gradient(context, upstream, downstream),
+            Some(downstream) => {
+                let write = if gates_input { Write::Gated(saved.input) } else { Write::Replace };
+                linear.write_input_gradient(context, upstream, write, downstream);
+            }
             None => {}
         }
     }

@@ -54,7 +54,7 @@ pub fn of(plan: &Arc<Plan>, index: usize) -> Box<dyn Kernel> {
         Operation::Sum => Box::new(joins::Sum::new(node.shape)),
         Operation::Activation(function) => Box::new(Function::Activation(*function)),
         Operation::Arithmetic(expression) => Box::new(expression.clone()),
-        Operation::Dense(affine) => Box::new(dense::Dense::new(affine, plan.ends_in_relu(node.inputs[0]))),
+        Operation::Dense(affine) => Box::new(dense::Dense::of_node(plan, index, affine)),
         Operation::Noisy { mean, deviation, noise } => {
             Box::new(noisy::Noisy::new(mean, deviation, noise.clone(), plan.ends_in_relu(node.inputs[0])))
         }

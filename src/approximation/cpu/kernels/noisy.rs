@@ -23,7 +23,7 @@ pub struct Noisy {
 
 impl Noisy {
     pub fn new(mean: &Affine, deviation: &Affine, noise: Range<usize>, follows_relu: bool) -> Self {
-        let ([mean, deviation], bands) = ([mean, deviation].map(|layer| Dense::new(layer, false)), Bands::default());
+        let ([mean, deviation], bands) = ([mean, deviation].map(Dense::new), Bands::default());
         let [noisy_input, by_output, by_input] = Default::default();
         Self { mean, deviation, noise, noisy_input, by_output, by_input, bands, follows_relu }
     }

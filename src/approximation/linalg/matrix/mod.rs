@@ -8,7 +8,8 @@ mod tiles;
 
 use ndarray::{ArrayView2, ArrayViewMut2, Axis};
 
-use super::{Floats, Pool};
+use super::vector::gate;
+use super::{Floats, Pool, Precision};
 
 /// Below this many multiplications, moving a shard's data to another core takes longer than the shard would.
 const WORK_FOR_THREADS: usize = 2_000_000;
@@ -27,11 +28,16 @@ pub enum Write<'a> {
         biases: &'a [f32],
         relu: bool,
     },
+    /// Replaces the result with the product where these values, laid out as it is, are over zero, and with zero elsewhere.
+    Gated(&'a [f32]),
 }
 
 impl Write<'_> {
     /// What is left to do once the product has been added to the result, or has replaced it.
     fn finish(self, result: &mut ViewMut) {
+        if let Self::Gated(gates) = self {
+            gate(result.as_slice_mut().expect("a gated result is in one piece"), gates);
+        }
         if let Self::Layer { biases, relu } = self {
             let floor = if relu { 0.0 } else { f32::NEG_INFINITY };
             // Unlike `max`, this lets a NaN through to where it is caught.
@@ -76,7 +82,13 @@ pub fn has_bfloat16() -> bool {
 
 pub fn multiply(pool: Pool, left: View, right: View, write: Write, mut result: ViewMut) {
     // A few rows take as long as more would, since they wait for the weights to be read.
-    if pool.threads == 1 || result.len().max(ROWS_WHILE_READING * result.ncols()) * left.ncols() < WORK_FOR_THREADS {
+    let is_small = result.len().max(ROWS_WHILE_READING * result.ncols()) * left.ncols() < WORK_FOR_THREADS;
+    let is_alone = pool.threads == 1 || is_small;
+    if matches!(write, Write::Gated(_)) && !(is_alone && pool.precision == Precision::F32) {
+        multiply(pool, left, right, Write::Replace, result.view_mut());
+        return write.finish(&mut result);
+    }
+    if is_alone {
         return multiply_here(pool, left, right, write, result);
     }
     // Cutting the longer side leaves each thread the smaller operand whole and only its share of the larger.
@@ -148,7 +160,8 @@ mod tests {
             let layer = |relu| Write::Layer { biases: biases.as_slice().unwrap(), relu };
             let (write, expected) = match case % 4 {
                 0 => (Write::Add, &product + &before),
-                1 => (Write::Replace, product),
+                1 if case % 8 == 1 => (Write::Replace, product),
+                1 => (Write::Gated(before.as_slice().unwrap()), product * before.mapv(|gate| f32::from(gate > 0.0))),
                 2 => (layer(false), &product + &biases),
                 _ => (layer(true), (&product + &biases).mapv(|value| value.max(0.0))),
             };

@@ -26,6 +26,8 @@ pub struct Block {
     pub adds: bool,
     /// The biases to add at the end, and the least value to store.
     pub finish: Option<(*const f32, f32)>,
+    /// The gates of the results, laid out as those are.
+    pub gates: Option<*const f32>,
 }
 
 /// Runs of memory that the next block will read, to be brought into the cache while this one is summed.
@@ -109,6 +111,7 @@ impl Block {
     fn skip_rows(&mut self, count: usize) {
         self.left = self.left.wrapping_offset(count as isize * self.left_strides.0);
         self.result = self.result.wrapping_offset(count as isize * self.result_stride);
+        self.gates = self.gates.map(|gates| gates.wrapping_offset(count as isize * self.result_stride));
         self.height -= count;
     }
 
@@ -190,12 +193,20 @@ impl Block {
         column: usize,
         mask: Option<L::Mask>,
     ) {
-        // SAFETY: these are the tile's own places, and the biases of its columns.
+        // SAFETY: these are the tile's own places, their gates, and the biases of its columns.
         unsafe {
             if let Some((biases, floor)) = self.finish {
                 for sums in &mut sums {
                     for (vector, sum) in sums.iter_mut().enumerate() {
                         *sum = sum.add(L::load(biases.add(column + vector * L::COUNT), mask)).at_least(L::splat(floor));
+                    }
+                }
+            }
+            if let Some(gates) = self.gates {
+                for (row, sums) in sums.iter_mut().enumerate() {
+                    let gates = gates.offset(row as isize * self.result_stride).add(column);
+                    for (vector, sum) in sums.iter_mut().enumerate() {
+                        *sum = sum.gated(L::load(gates.add(vector * L::COUNT), mask));
                     }
                 }
             }

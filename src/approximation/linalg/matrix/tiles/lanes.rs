@@ -20,6 +20,8 @@ pub(super) trait Lanes: Copy {
     unsafe fn add_product(self, left: Self, right: Self) -> Self;
     /// A NaN stays one.
     unsafe fn at_least(self, floor: Self) -> Self;
+    /// Zero in each lane whose gate is not over zero.
+    unsafe fn gated(self, gates: Self) -> Self;
     /// A bit for each lane that is not zero.
     unsafe fn nonzero(self) -> u64;
     /// Transposes four values from each of `COUNT` places that are `step` apart.
@@ -75,6 +77,7 @@ impl Lanes for __m256 {
         fn add(self, other: Self) -> Self { _mm256_add_ps(self, other) }
         fn add_product(self, left: Self, right: Self) -> Self { _mm256_fmadd_ps(left, right, self) }
         fn at_least(self, floor: Self) -> Self { _mm256_max_ps(floor, self) }
+        fn gated(self, gates: Self) -> Self { _mm256_and_ps(self, _mm256_cmp_ps::<_CMP_GT_OQ>(gates, _mm256_setzero_ps())) }
         fn nonzero(self) -> u64 { _mm256_movemask_ps(_mm256_cmp_ps::<_CMP_NEQ_UQ>(self, _mm256_setzero_ps())) as u64 }
         fn four_rows(at: *const f32, step: isize) -> [Self; 4] {
             interleave!(_mm256_unpacklo_ps, _mm256_unpackhi_ps, _mm256_shuffle_ps, |first| {
@@ -102,6 +105,9 @@ impl Lanes for __m512 {
         fn add(self, other: Self) -> Self { _mm512_add_ps(self, other) }
         fn add_product(self, left: Self, right: Self) -> Self { _mm512_fmadd_ps(left, right, self) }
         fn at_least(self, floor: Self) -> Self { _mm512_max_ps(floor, self) }
+        fn gated(self, gates: Self) -> Self {
+            _mm512_maskz_mov_ps(_mm512_cmp_ps_mask::<_CMP_GT_OQ>(gates, _mm512_setzero_ps()), self)
+        }
         fn nonzero(self) -> u64 { _mm512_cmp_ps_mask::<_CMP_NEQ_UQ>(self, _mm512_setzero_ps()).into() }
         fn four_rows(at: *const f32, step: isize) -> [Self; 4] {
             interleave!(_mm512_unpacklo_ps, _mm512_unpackhi_ps, _mm512_shuffle_ps, |first| {

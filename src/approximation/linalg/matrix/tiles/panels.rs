@@ -100,6 +100,8 @@ unsafe fn in_panels<L: Routines>(
         Write::Layer { biases, relu } => Some((biases[..width].as_ptr(), if relu { 0.0 } else { f32::NEG_INFINITY })),
         _ => None,
     };
+    let gates = if let Write::Gated(gates) = write { Some(gates[..result.len()].as_ptr()) } else { None };
+    assert!(gates.is_none() || result.is_standard_layout());
     let strides = |matrix: View| (matrix.stride_of(Axis(0)), matrix.stride_of(Axis(1)));
     let whole = Block {
         left: left.as_ptr(),
@@ -113,6 +115,7 @@ unsafe fn in_panels<L: Routines>(
         width,
         adds: matches!(write, Write::Add),
         finish,
+        gates,
     };
     let sparse_width = SPARSE_VECTORS * L::COUNT;
     // SAFETY: the caller's term is the same.
@@ -160,6 +163,7 @@ unsafe fn in_panels<L: Routines>(
                 block.adds |= start > 0;
                 block.finish =
                     finish.filter(|_| end == depth).map(|(biases, floor)| (biases.wrapping_add(first), floor));
+                block.gates = gates.filter(|_| end == depth).map(|gates| gates.wrapping_add(top * width + first));
                 if packs {
                     let copy = &mut panels[index * panel_step..][..panel_len];
                     if top == 0 {
@@ -214,7 +218,7 @@ mod tests {
             let right = matrix((depth, width), 1.0, case % 3 == 2);
             let (before, biases) = (matrix((height, width), 1.0, false), matrix((1, width), 1.0, false));
             let layer = Write::Layer { biases: biases.as_slice().unwrap(), relu: true };
-            for write in [Write::Add, layer] {
+            for write in [Write::Add, layer, Write::Gated(before.as_slice().unwrap())] {
                 let mut expected =
                     if matches!(write, Write::Add) { before.clone() } else { Array2::zeros(before.dim()) };
                 for ((row, column), sum) in expected.indexed_iter_mut() {
