@@ -28,7 +28,10 @@ fn reads(task: &str, agent: &str, settings: &[&str]) -> (u64, u64, u64) {
 fn q_learners_wait_once_to_act_and_once_for_an_update() {
     let settings = ["replay_start_size=8", "minibatch_size=2", "exploration=0"];
     for agent in ["dqn", "ddqn", "c51", "rainbow", "qrdqn", "iqn"] {
-        assert_eq!(reads("Catch", agent, &settings), (1, 6, 6), "{agent}");
+        // In the background, the last update has been found and is yet to be applied.
+        for (setting, updates) in [("background_updates=false", 6), ("background_updates=true", 5)] {
+            assert_eq!(reads("Catch", agent, &[&settings[..], &[setting]].concat()), (1, 6, updates), "{agent}");
+        }
     }
 }
 

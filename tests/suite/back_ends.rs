@@ -56,7 +56,7 @@ fn a_model_saved_on_one_back_end_acts_the_same_on_the_other() {
         let (states, path) = (sample_states(&environment, 50), folder.path().join("model.safetensors"));
         for (from, to) in [(Device::Cpu, Device::TorchCpu), (Device::TorchCpu, Device::Cpu)] {
             let mut experiment = silent(builder.clone().device(from).set("replay_start_size=100"), &environment);
-            assert!(experiment.train(140).unwrap().updates >= 10);
+            assert!(experiment.train(144).unwrap().updates >= 10);
             experiment.preset().save(&path).unwrap();
             let loaded = Preset::load_on(&path, to).unwrap();
             assert_eq!(loaded.device(), to);

@@ -107,7 +107,8 @@ fn atari_benchmark_needs_its_feature_and_counts_frames_and_records_its_protocol(
         return assert!(shell.error(line, 1).contains("--features atari"));
     }
     let result = shell.json(line);
-    assert_eq!((&result["steps"], &result["updates"]), (&json!(200), &json!(10)));
+    // The tenth update has begun in the background, and would be applied four steps later.
+    assert_eq!((&result["steps"], &result["updates"]), (&json!(200), &json!(9)));
     let config = String::from_utf8(shell.read("run/config.toml")).unwrap();
     assert!(
         config

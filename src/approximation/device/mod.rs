@@ -20,7 +20,7 @@ use crate::{Error, Result};
 
 pub(crate) const MAX_THREADS: usize = 1024;
 
-/// The threads to use unless told. One minibatch has too little work for more than eight.
+/// The threads to use unless told. A minibatch of 32 images gives each of eight threads the fewest that are worth sharing out.
 pub(crate) fn available_threads() -> usize {
     std::thread::available_parallelism().map_or(1, |cores| cores.get().min(8))
 }
