@@ -4,9 +4,8 @@ use std::hint::black_box;
 use std::path::PathBuf;
 use std::time::Instant;
 
-use autodidact::datasets::{Dataset, DatasetWriter};
 use autodidact::environments::{self, VectorEnvironment};
-use autodidact::experiments::{Imitation, evaluate};
+use autodidact::experiments::{Dataset, DatasetWriter, Imitation, evaluate};
 use autodidact::policies::TestAgent;
 use autodidact::presets::{self, PresetFile};
 use autodidact::{Error, Experiment, Preset, Result};
