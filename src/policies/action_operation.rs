@@ -1,10 +1,10 @@
 //! The steps from a row of outputs to the best action, as data. Agents and `Policy` run them, and ONNX translates them.
 
-use std::borrow::Borrow;
 use std::ops::Range;
 
 use super::action_scale::{AxisScale, Combinations};
 use super::{Support, best_action};
+use crate::approximation::tanh;
 use crate::environments::Action;
 
 /// One step on a row of values, an action mask and the action so far.
@@ -30,22 +30,17 @@ pub(super) enum ActionOperation {
 
 /// Writes the numbers of `action`, which must be of the kind that the operations were made for. It allocates nothing.
 #[inline]
-pub(super) fn run(
-    operations: impl IntoIterator<Item: Borrow<ActionOperation>>,
-    values: &mut [f32],
-    mut mask: Option<&[bool]>,
-    action: &mut Action,
-) {
+pub(super) fn run(operations: &[ActionOperation], values: &mut [f32], mut mask: Option<&[bool]>, action: &mut Action) {
     let (choices, axes) = action.numbers_mut();
     for operation in operations {
-        match *operation.borrow() {
+        match *operation {
             ActionOperation::Expectation { support, actions } => {
                 (0..actions).for_each(|index| values[index] = support.mean(&mut values[index * support.atoms()..]));
             }
             ActionOperation::Mean { count, actions } => {
                 (0..actions).for_each(|index| values[index] = mean(&values[index * count..][..count]));
             }
-            ActionOperation::Tanh { axes } => values[..axes].iter_mut().for_each(|value| *value = value.tanh()),
+            ActionOperation::Tanh { axes } => values[..axes].iter_mut().for_each(|value| *value = tanh(*value)),
             // Masking the values at once needs no buffer for a second mask.
             ActionOperation::MaskCombinations(ref combinations) => {
                 let Some(mask) = mask.take() else { continue };

@@ -128,8 +128,12 @@ impl Actor {
         if let Some(critic) = self.critic.as_mut().filter(|critic| critic.is_recurrent()) {
             critic.predict(query)?;
         }
-        let exploration = if self.sampling { Exploration::EpsilonSample } else { Exploration::EpsilonGreedy };
-        self.decision.actions(query.states(), space, exploration(self.epsilon), random, || Ok(outputs))
+        let exploration = match self.sampling {
+            true => Exploration::EpsilonSample(self.epsilon),
+            false if self.epsilon == 0.0 => Exploration::Greedy,
+            false => Exploration::EpsilonGreedy(self.epsilon),
+        };
+        self.decision.actions(query.states(), space, exploration, random, || Ok(outputs))
     }
 
     /// Walks the hidden states of the actor and its critic. A custom actor's walk has its weights too.

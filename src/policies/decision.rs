@@ -85,10 +85,10 @@ impl Decision {
 
     /// The function from a state's row of outputs to its best action.
     fn best(self, space: &Space) -> impl Fn(&mut [f32], &State) -> Action {
-        let (operations, blank) = (self.lower(space), blank_action(space));
+        let (operations, blank) = (Vec::from_iter(self.lower(space)), blank_action(space));
         move |row, state| {
             let mut action = blank.clone();
-            action_operation::run(operations.clone(), row, state.legal_actions.as_deref(), &mut action);
+            action_operation::run(&operations, row, state.legal_actions.as_deref(), &mut action);
             action
         }
     }
@@ -126,7 +126,7 @@ impl Decision {
 
     /// The operations that give the best action of `space`, which [`width`](Self::width) has accepted. They come as an
     /// iterator so that acting in training allocates no list.
-    pub(super) fn lower(self, space: &Space) -> impl Iterator<Item = ActionOperation> + Clone {
+    pub(super) fn lower(self, space: &Space) -> impl Iterator<Item = ActionOperation> {
         let (size, flags) = (space.size(), space.flags());
         let reduction = match self {
             Self::Returns(support) => Some(ActionOperation::Expectation { support, actions: size }),

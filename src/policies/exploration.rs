@@ -1,3 +1,5 @@
+use std::hint::select_unpredictable;
+
 use ndarray::{Array2, ArrayView1};
 
 use super::{ActionNoise, ColoredNoise, Decision};
@@ -24,7 +26,12 @@ pub enum Exploration<'a> {
 }
 
 /// The first legal action with the highest value. It is 0 if none is legal, as in some final states.
+#[inline]
 pub fn best_action(values: ArrayView1<f32>, legal: Option<&[bool]>) -> usize {
+    if let (Some([first, rest @ ..]), None) = (values.to_slice(), legal) {
+        let better = |best: (usize, f32), (action, &value)| select_unpredictable(value > best.1, (action, value), best);
+        return (1..).zip(rest).fold((0, *first), better).0;
+    }
     let allowed =
         values.iter().enumerate().filter(|(action, _)| legal.is_none_or(|legal| legal.get(*action) == Some(&true)));
     allowed.reduce(|best, other| if other.1 > best.1 { other } else { best }).map_or(0, |(action, _)| action)

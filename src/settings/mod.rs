@@ -74,9 +74,13 @@ pub(crate) fn assign(
     unknown: impl FnOnce() -> String,
     check: impl FnOnce(&Table) -> Result<()>,
 ) -> Result<()> {
-    match table.get_mut(&normal_key(key)) {
-        Some(current) => *current = convert(value.clone(), current),
-        None => return Err(counterparts::unknown_key(unknown(), &normal_key(key), table)),
+    let Some(current) = table.get_mut(&normal_key(key)) else {
+        return Err(counterparts::unknown_key(unknown(), &normal_key(key), table));
+    };
+    let converted = convert(value.clone(), current);
+    // A stored run sets every key, most of them to what they are, and a check reads the whole table.
+    if std::mem::replace(current, converted) == *current {
+        return Ok(());
     }
     check(table)
         .map_err(|error| error.context(format!("`{key}` cannot be {:.100}", value.to_string().replace('\n', " "))))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 from typing import Any
 
 import numpy as np
@@ -44,7 +45,10 @@ def encode_states(encoder: StateEncoder, batch: Any, masks: Any, starts: NDArray
             return None
         columns.append(masks.astype(bool).view(np.uint8))
     headers = HEADERS[int(has_mask)].take(starts.astype(bool).view(np.uint8), axis=0)
-    return np.concatenate([headers, *columns], axis=1).tobytes()
+    # A stream gives up its bytes without a copy, which an array cannot do.
+    stream = io.BytesIO(bytes(sum(column.size for column in [headers, *columns])))
+    np.concatenate([headers, *columns], axis=1, out=np.frombuffer(stream.getbuffer(), np.uint8).reshape(rows, -1))
+    return stream.getvalue()
 
 
 def one_hot(values: NDArray[Any], space: Any) -> NDArray[np.float32] | None:

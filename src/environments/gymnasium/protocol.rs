@@ -115,8 +115,8 @@ impl From<WrittenSpace> for Space {
 
 pub(crate) fn write_actions<'a>(actions: impl IntoIterator<Item = &'a Action>, body: &mut Vec<u8>) {
     for action in actions {
-        body.extend(action.choices().iter().flat_map(|&choice| (choice as u64).to_ne_bytes()));
-        body.extend(bytemuck::cast_slice(action.axes()));
+        action.choices().iter().for_each(|&choice| body.extend_from_slice(&(choice as u64).to_ne_bytes()));
+        body.extend_from_slice(bytemuck::cast_slice(action.axes()));
     }
 }
 
