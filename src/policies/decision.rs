@@ -1,8 +1,8 @@
-use ndarray::Array2;
+use ndarray::{Array2, aview1};
 use serde::{Deserialize, Serialize};
 
 use super::action_operation::{self, ActionOperation, mean};
-use super::{ColoredNoise, Distribution, Exploration, SquashedSample, Support, random_action};
+use super::{ColoredNoise, Distribution, Exploration, SquashedSample, Support, best_action, random_action};
 use crate::Result;
 use crate::approximation::row_major;
 use crate::environments::{Action, Actions, Space, State, States};
@@ -87,6 +87,10 @@ impl Decision {
     fn best(self, space: &Space) -> impl Fn(&mut [f32], &State) -> Action {
         let (operations, blank) = (Vec::from_iter(self.lower(space)), blank_action(space));
         move |row, state| {
+            // The commonest case is quicker without a copy of the blank.
+            if let (Action::Discrete(_), [ActionOperation::ArgMax { columns, .. }]) = (&blank, &operations[..]) {
+                return best_action(aview1(&row[columns.clone()]), state.legal_actions.as_deref()).into();
+            }
             let mut action = blank.clone();
             action_operation::run(&operations, row, state.legal_actions.as_deref(), &mut action);
             action
