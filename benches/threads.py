@@ -14,14 +14,20 @@ from compare import ours, ratio
 
 CHEETAH, SPREAD = "gymnasium:HalfCheetah-v5", "pettingzoo:mpe2:mpe/simple_spread-v4"
 # Each task, agent and number of steps. The warm-ups are cut short, so that the time is that of learning.
-RUNS = [(CHEETAH, "sac", 2000), (CHEETAH, "crossq", 1400), (CHEETAH, "tqc", 1600), (CHEETAH, "td3", 2500)]
-RUNS += [(CHEETAH, "ppo", 16_384), ("LunarLander-v3", "ppo", 60_000), ("CartPole-v1", "ppo", 300_000)]
+RUNS = [(CHEETAH, "sac", 4000), (CHEETAH, "crossq", 4000), (CHEETAH, "tqc", 3000), (CHEETAH, "td3", 5000)]
+RUNS += [(CHEETAH, "ppo", 32_768), ("LunarLander-v3", "ppo", 60_000), ("CartPole-v1", "ppo", 300_000)]
 RUNS += [("gymnasium:CartPole-v1", "ppo", 60_000), ("CartPole-v1", "a2c", 400_000), ("CartPole-v1", "trpo", 200_000)]
 RUNS += [("CartPole-v1", "pqn", 200_000), ("CartPole-v1", "ppo_lstm", 30_000), ("CartPole-v1", "dqn", 40_000)]
 RUNS += [("CartPole-v1", "rainbow", 8000), ("CartPole-v1", "iqn", 8000), ("LunarLander-v3", "dqn", 25_000)]
 RUNS += [("LunarLander-v3", "a2c", 60_000), ("Pendulum-v1", "sac", 6000), ("Pendulum-v1", "crossq", 3000)]
-RUNS += [("Pendulum-v1", "td3", 10_000), ("BitFlipping", "dqn", 15_000), ("Catch", "ppo", 8192)]
-RUNS += [("ConnectFour", "ppo", 50_000), (SPREAD, "ppo", 12_000), ("Breakout", "dqn", 2500), ("Breakout", "a2c", 3000)]
+RUNS += [("Pendulum-v1", "td3", 10_000), ("BitFlipping", "dqn", 15_000), ("Catch", "ppo", 30_000)]
+RUNS += [
+    ("Catch", "dqn", 15_000),
+    ("ConnectFour", "ppo", 100_000),
+    (SPREAD, "ppo", 12_000),
+    ("Breakout", "dqn", 2500),
+    ("Breakout", "a2c", 3000),
+]
 HOPPERS, HOPPER_STEPS = 16, 24_000
 
 

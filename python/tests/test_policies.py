@@ -135,6 +135,25 @@ def test_a_native_tasks_image_may_have_its_channels_last():
     np.testing.assert_array_equal(policy.probabilities(image), policy.probabilities(image.transpose(1, 2, 0)))
 
 
+@pytest.mark.parametrize("rows", [1, 300])
+@pytest.mark.parametrize("illegal", [-np.inf, -1e9, np.nan])
+def test_a_mask_that_is_meant_to_be_added_to_logits_is_refused(rows, illegal):
+    policy = Experiment("ppo", "CartPole-v1", logdir=None, quiet=True).policy()
+    with pytest.raises(ValueError, match="give 1 or True for a legal action"):
+        policy.predict(np.zeros((rows, 4), np.float32), action_masks=np.tile([0, illegal], (rows, 1)))
+
+
+def test_an_error_in_a_batch_names_its_row():
+    policy = Experiment("ppo", "CartPole-v1", logdir=None, quiet=True).policy()
+    batch, masks = np.zeros((300, 4), np.float32), np.ones((300, 2), bool)
+    masks[201] = False
+    with pytest.raises(ValueError, match="row 201: no action is legal"):
+        policy.predict(batch, action_masks=masks)
+    batch[299, 2] = np.nan
+    with pytest.raises(ValueError, match="row 299: value 2 of the observation is NaN"):
+        policy.predict(batch)
+
+
 def test_sampling_follows_the_probabilities_and_the_mask():
     policy = Experiment("ppo", Noise(spaces.Box(0, 1, (1,)), spaces.Discrete(3)), logdir=None, quiet=True).policy()
     batch, masks = np.zeros((4000, 1)), np.tile([True, False, True], (4000, 1))

@@ -97,7 +97,14 @@ impl Algorithm for DqnHyperparameters {
     }
 
     fn steps_before_learning(&self) -> u64 {
-        self.off_policy.steps_before_learning()
+        let (first, n_envs) = (self.off_policy.steps_before_learning(), self.n_envs.max(1) as u64);
+        let next = first.saturating_add(n_envs);
+        if !self.background_updates || self.updates_due(first, next) > 1 {
+            return first;
+        }
+        // The first update is applied when the second is due.
+        let period = self.update_frequency.max(1);
+        ((next / period + 1).saturating_mul(period) - 1) / n_envs * n_envs
     }
 
     fn largest_return(&self) -> Option<f64> {

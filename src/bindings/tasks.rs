@@ -50,10 +50,16 @@ pub fn for_batches_of_states(
 ) -> Result<()> {
     let (pieces, flags, mut batch) = ([bytes], actions.flags(), Vec::new());
     let mut body = Body::new(&pieces);
-    while !body.is_empty() {
+    for row in 0.. {
+        if body.is_empty() {
+            break;
+        }
         let state = body.state(observations, flags)?;
-        ObservationView::from(&state.observation).check(observations)?;
-        actions.check_legal_actions(&state)?;
+        let checked = ObservationView::from(&state.observation)
+            .check(observations)
+            .and_then(|()| actions.check_legal_actions(&state));
+        let is_alone = row == 0 && body.is_empty();
+        checked.map_err(|error| if is_alone { error } else { error.context(format!("row {row}")) })?;
         batch.push(state);
         if batch.len() == rows || body.is_empty() {
             work(&batch)?;

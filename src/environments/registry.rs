@@ -86,7 +86,7 @@ fn make_factory(name: &str, options: toml::Table) -> Result<EnvironmentFactory> 
         let wrappers = settings::overridden(&WrapperOptions::with_limit(limit), options, id)?;
         let applied = wrappers.clone();
         let factory = EnvironmentFactory::new(id, move || applied.apply(make()))?;
-        return if is_threaded { factory.threaded(true) } else { factory }.with_wrapper_options(&wrappers);
+        return factory.threaded(is_threaded).with_wrapper_options(&wrappers);
     }
     let is_named = |challenge: &&Challenge| name.eq_ignore_ascii_case(&format!("probe/{challenge:?}"));
     if let Some(challenge) = Challenge::ALL.iter().find(is_named) {

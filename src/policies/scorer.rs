@@ -1,7 +1,7 @@
 //! The score of an action under a row of outputs, and its gradient, which share their exponentials.
 
 use super::distribution::{HALF_LOG_TAU, Score};
-use super::log_softmax;
+use super::softmax::log_softmax_with;
 use crate::environments::Action;
 
 /// Scores one row after another, and keeps what the gradient of the last one needs.
@@ -41,14 +41,10 @@ impl<'a> Scorer<'a> {
                 let is_illegal = legal.is_some_and(|legal| legal.get(option) == Some(&false));
                 *log = if is_illegal { f32::NEG_INFINITY } else { row[option] };
             }
-            log_softmax(logs);
-            let mut sum = 0.0;
-            for (log, probability) in
-                logs.iter().zip(&mut self.probabilities[start..]).filter(|(log, _)| log.is_finite())
-            {
-                *probability = log.exp();
-                sum += *probability * log;
-            }
+            let probabilities = &mut self.probabilities[start..][..options];
+            log_softmax_with(logs, probabilities);
+            let terms = logs.iter().zip(probabilities).filter(|(log, _)| log.is_finite());
+            let sum: f32 = terms.map(|(log, probability)| *probability * log).sum();
             log_probability += logs[action.choices()[choice]];
             (self.entropies[choice], entropy, start) = (-sum, entropy - sum, start + options);
         }

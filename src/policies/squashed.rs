@@ -5,6 +5,8 @@ use crate::approximation::tanh;
 use crate::random::Random;
 
 const LOG_DEVIATION: std::ops::RangeInclusive<f32> = -20.0..=2.0;
+/// So many axes share one logarithm. Their factors are at most 2, so the product cannot overflow.
+const AXES_AT_ONCE: usize = 64;
 
 /// Actions drawn as tanh(mean + deviation · noise), as SAC draws them. Each row of outputs holds the means, then the
 /// logarithms of the deviations. Densities are of actions from −1 to 1.
@@ -30,17 +32,23 @@ impl SquashedSample {
     pub fn with_noise(outputs: &Array2<f32>, noise: &Array2<f32>) -> Self {
         let (mut actions, mut offsets) = (Array2::zeros(noise.dim()), Array2::default(noise.dim()));
         let mut log_probabilities = vec![0.0; noise.nrows()];
-        for ((row, axis), &draw) in noise.indexed_iter() {
-            let unclamped = outputs[[row, noise.ncols() + axis]];
-            let log_deviation = unclamped.clamp(*LOG_DEVIATION.start(), *LOG_DEVIATION.end());
-            let offset = log_deviation.exp() * draw;
-            let unsquashed = outputs[[row, axis]] + offset;
-            // This is ln(1 − tanh²), in a form that stays finite where tanh rounds to 1.
-            let log_slope =
-                2.0 * (std::f32::consts::LN_2 - unsquashed.abs() - (1.0 + (-2.0 * unsquashed.abs()).exp()).ln());
-            log_probabilities[row] -= draw * draw / 2.0 + log_deviation + HALF_LOG_TAU + log_slope;
-            actions[[row, axis]] = tanh(unsquashed);
-            offsets[[row, axis]] = LOG_DEVIATION.contains(&unclamped).then_some(offset);
+        for (row, log_probability) in log_probabilities.iter_mut().enumerate() {
+            // 1 − tanh² u is (1 + |tanh u|)² · exp(−2|u|), whose logarithm stays finite where tanh rounds to 1.
+            let mut factors = 1.0_f32;
+            for axis in 0..noise.ncols() {
+                let (draw, unclamped) = (noise[[row, axis]], outputs[[row, noise.ncols() + axis]]);
+                let log_deviation = unclamped.clamp(*LOG_DEVIATION.start(), *LOG_DEVIATION.end());
+                let offset = log_deviation.exp() * draw;
+                let unsquashed = outputs[[row, axis]] + offset;
+                let action = tanh(unsquashed);
+                *log_probability -= draw * draw / 2.0 + log_deviation + HALF_LOG_TAU - 2.0 * unsquashed.abs();
+                factors *= 1.0 + action.abs();
+                if (axis + 1) % AXES_AT_ONCE == 0 || axis + 1 == noise.ncols() {
+                    *log_probability -= 2.0 * std::mem::replace(&mut factors, 1.0).ln();
+                }
+                actions[[row, axis]] = action;
+                offsets[[row, axis]] = LOG_DEVIATION.contains(&unclamped).then_some(offset);
+            }
         }
         Self { actions, log_probabilities, offsets }
     }
@@ -71,5 +79,9 @@ mod tests {
         let sample = SquashedSample::with_noise(&array![[0.0, 0.0], [20.0, 0.0]], &array![[0.0], [0.0]]);
         approx::assert_relative_eq!(&sample.log_probabilities[..], &[-0.918_939, 37.694_77][..], max_relative = 1e-5);
         assert_eq!(sample.actions, array![[0.0], [1.0]]);
+        // Each of 200 axes has ln N(0) − ln(1 − tanh² 3).
+        let outputs = Array2::from_shape_fn((1, 400), |(_, column)| if column < 200 { 3.0 } else { 0.0 });
+        let sample = SquashedSample::with_noise(&outputs, &Array2::zeros((1, 200)));
+        approx::assert_relative_eq!(sample.log_probabilities[0], 200.0 * (4.618_657 - 0.918_939), max_relative = 1e-5);
     }
 }

@@ -65,9 +65,15 @@ fn reinforce_learns_from_an_endless_episode_and_does_not_keep_it() {
 #[cfg(feature = "cli")]
 fn a_budget_with_no_update_is_warned_of_and_one_step_more_is_not() {
     let shell = crate::shell::Shell::new();
-    for (options, idle) in
-        [("dqn", 1001), ("dqn --hyperparameters n_envs=3 update_frequency=5", 1002), ("ppo", 1008), ("pqn", 480)]
-    {
+    for (options, idle) in [
+        ("dqn", 1001),
+        ("dqn --hyperparameters n_envs=3 update_frequency=5", 1002),
+        ("dqn --hyperparameters background_updates=true", 1003),
+        ("dqn --hyperparameters background_updates=true n_envs=3 update_frequency=5", 1008),
+        ("dqn --hyperparameters background_updates=true gradient_steps=2", 1001),
+        ("ppo", 1008),
+        ("pqn", 480),
+    ] {
         for steps in [idle, idle + 1] {
             let output = shell.run(&format!(
                 "autodidact train CartPole-v1 {options} --steps {steps} --test-episodes 0 --json --fresh"

@@ -10,7 +10,7 @@ from gymnasium import spaces
 from numpy.typing import NDArray
 
 from .._bridge.envs import STATE, StateEncoder
-from .._bridge.spaces import Actions, part_of
+from .._bridge.spaces import Actions, is_additive, part_of
 
 # A state's header, for a later step and for an episode's first; each without a mask and with one.
 HEADERS = np.array(
@@ -41,7 +41,7 @@ def encode_states(encoder: StateEncoder, batch: Any, masks: Any, starts: NDArray
     if has_mask := masks is not None and encoder.actions.flags > 0:
         if not isinstance(masks, np.ndarray) or masks.dtype.kind not in "biuf":
             return None
-        if masks.shape != (rows, encoder.actions.flags):
+        if masks.shape != (rows, encoder.actions.flags) or is_additive(masks):
             return None
         columns.append(masks.astype(bool).view(np.uint8))
     headers = HEADERS[int(has_mask)].take(starts.astype(bool).view(np.uint8), axis=0)

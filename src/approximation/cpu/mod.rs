@@ -71,7 +71,11 @@ impl Cpu {
 
     /// A small network's parameters stay in the caches of the threads that made its last saved pass.
     fn optimizer_pool(&self) -> Pool {
-        if self.plan.is_small() { self.saved.first().map_or(Pool::new(1), |slot| slot.pool) } else { self.pool }
+        match (self.plan.is_small(), self.saved.first()) {
+            (true, Some(slot)) => slot.pool,
+            (false, _) if !self.plan.is_small_on_images() => self.pool,
+            _ => Pool::new(1),
+        }
     }
 
     fn buffer_mut(&mut self, buffer: Buffer) -> &mut [f32] {
@@ -115,8 +119,8 @@ impl Backend for Cpu {
 
     fn step(&mut self, step: OptimizerStep) -> Result<Option<f32>> {
         let pool = self.optimizer_pool();
-        // On one thread, a small network's norm does not depend on what its last pass was.
-        let norm = optimize::norm(if self.plan.is_small() { Pool::new(1) } else { pool }, &self.gradients);
+        // The parts of the sum do not follow `pool`, which depends on what the last pass was.
+        let norm = optimize::norm(pool, self.pool.threads, &self.gradients);
         self.buffer_mut(Buffer::GradientNorm)[0] = norm;
         if norm.is_finite() {
             let [parameters, _, _, means, squares, ..] = &mut self.buffers;

@@ -17,18 +17,20 @@ fn shard_len(pool: Pool, len: usize) -> usize {
     len.div_ceil(pool.threads).max(SMALLEST_SHARE)
 }
 
-pub(super) fn norm(pool: Pool, gradients: &Gradients) -> f32 {
-    let squares = Gradients::parts(gradients.flat.len(), &gradients.factored)
-        .map(|(range, factors)| factors.map_or_else(|| square(pool, &gradients.flat[range]), |factors| factors.square));
+pub(super) fn norm(pool: Pool, parts: usize, gradients: &Gradients) -> f32 {
+    let squares = Gradients::parts(gradients.flat.len(), &gradients.factored).map(|(range, factors)| {
+        factors.map_or_else(|| square(pool, parts, &gradients.flat[range]), |factors| factors.square)
+    });
     squares.sum::<f32>().sqrt()
 }
 
-fn square(pool: Pool, gradients: &[f32]) -> f32 {
+fn square(pool: Pool, parts: usize, gradients: &[f32]) -> f32 {
     if gradients.len() <= SMALLEST_SHARE {
         return dot(gradients, gradients);
     }
-    let mut sums = vec![0.0; pool.threads];
-    pool.run(gradients.chunks(shard_len(pool, gradients.len())).zip(&mut sums), |(part, sum)| *sum = dot(part, part));
+    let mut sums = vec![0.0; parts];
+    let len = shard_len(Pool::new(parts), gradients.len());
+    pool.run(gradients.chunks(len).zip(&mut sums), |(part, sum)| *sum = dot(part, part));
     sums.iter().sum()
 }
 

@@ -10,6 +10,9 @@ use crate::approximation::linalg::Floats;
 use crate::approximation::linalg::vector::add_scaled;
 use crate::approximation::plan::Plan;
 
+/// From this many rows, threads share the dense layers of any network on images.
+const LARGE_BATCH: usize = 256;
+
 pub struct Workspace {
     pub plan: Arc<Plan>,
     pub(super) output_node: usize,
@@ -34,13 +37,19 @@ impl Workspace {
         self.vectors.statistics().for_each(|(range, values)| parameters[range].copy_from_slice(values));
     }
 
+    #[inline]
+    fn of_vectors<'a>(&self, context: Context<'a>, rows: usize) -> Context<'a> {
+        let stays_here = self.images.is_some() && rows < LARGE_BATCH && self.plan.is_small_on_images();
+        if stays_here { context.alone() } else { context }
+    }
+
     /// Runs the nodes up to and including `last`.
     #[inline]
     pub fn forward(&mut self, context: Context, batch: &PassInput, last: usize) {
         if let Some(images) = &mut self.images {
             images.forward(context, batch, &mut self.vectors.values);
         }
-        self.vectors.forward(context, batch, last);
+        self.vectors.forward(self.of_vectors(context, batch.rows), batch, last);
     }
 
     /// What the last forward pass gave at a node that is a vector.
@@ -51,6 +60,7 @@ impl Workspace {
 
     /// Adds to the parameters' gradients, `sums`, if they are given, and returns those of the request's readers.
     pub fn backward(&mut self, context: Context, request: Backward, mut sums: Option<&mut [f32]>) -> Vec<Vec<f32>> {
+        let of_vectors = self.of_vectors(context, request.outputs.len() / self.plan.width(self.output_node));
         let (output_node, Self { plan, images, vectors, wanted, .. }) = (self.output_node, self);
         wanted.clear();
         for (index, node) in plan.nodes.iter().enumerate() {
@@ -68,7 +78,7 @@ impl Workspace {
             (true, true) => Some(&both[..]),
             (is_output, is_state) => is_output.then_some(request.outputs).or(is_state.then_some(request.hidden_state)),
         };
-        vectors.backward(context, seed, wanted, sums.as_deref_mut());
+        vectors.backward(of_vectors, seed, wanted, sums.as_deref_mut());
         if let Some((images, gradients)) = images.as_mut().zip(sums) {
             let ends = Vec::from_iter(images.ends.iter().filter_map(|&end| Some((end, vectors.take_gradient(end)?))));
             let of_end =

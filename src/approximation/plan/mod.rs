@@ -177,4 +177,10 @@ impl Plan {
     pub fn is_small(&self) -> bool {
         self.parameter_count() < 50_000 && !self.observation_space.has_images()
     }
+
+    /// Whether it works on images, and has so few weights that they stay in one core's cache. Bringing them to a second core after each
+    /// update would cost more than that core saves in the dense layers of a small batch.
+    pub fn is_small_on_images(&self) -> bool {
+        self.parameter_count() < 1 << 18 && self.observation_space.has_images()
+    }
 }

@@ -14,8 +14,9 @@ from typing import Any
 
 HEADER = struct.Struct("=cI")
 # How long to poll for the next request before sleeping, and the most polls to skip after one has timed out. busy_wait.rs says why.
-# The time outlasts the wait for a slower worker, since a worker that has slept is often woken on a core that is busy.
-POLL_SECONDS, MOST_SKIPPED_POLLS = 2e-3, 1024
+POLL_SECONDS, MOST_SKIPPED_POLLS = 1e-4, 1024
+# One of several workers also waits for the slowest. If it slept, it would often be woken on that one's core.
+POLL_SECONDS_AMONG_OTHERS = 3e-4
 
 
 class Channel:
@@ -34,10 +35,10 @@ class Channel:
     def store_exception(self, pickled: bytes) -> None:
         os.pwrite(self.status, pickled, self.active_env.nbytes)
 
-    def requests(self) -> Iterator[tuple[bytes, bytes]]:
+    def requests(self, has_others: bool) -> Iterator[tuple[bytes, bytes]]:
         read, poller = self.socket.makefile("rb").read, select.poll()
         poller.register(self.socket, select.POLLIN)
-        backoff = skips_left = 0
+        backoff, skips_left, seconds = 0, 0, POLL_SECONDS_AMONG_OTHERS if has_others else POLL_SECONDS
         while len(header := read(HEADER.size)) == HEADER.size:
             letter, size = HEADER.unpack(header)
             if len(request := read(size)) < size:
@@ -46,7 +47,7 @@ class Channel:
             if skips_left:
                 skips_left -= 1
                 continue
-            deadline = time.perf_counter() + POLL_SECONDS
+            deadline = time.perf_counter() + seconds
             while not poller.poll(0):
                 if time.perf_counter() > deadline:
                     backoff = skips_left = min(2 * backoff + 1, MOST_SKIPPED_POLLS)

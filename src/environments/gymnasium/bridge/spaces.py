@@ -253,4 +253,11 @@ def flat_mask(mask: Any, space: Any) -> Any:
     if isinstance(mask, (list, tuple)) and not all(map(np.isscalar, mask)):
         parts = space.spaces if isinstance(space, spaces.Tuple) and len(space) == len(mask) else [space] * len(mask)
         return np.concatenate([flat_mask(own, part) for own, part in zip(mask, parts, strict=True)])
-    return np.asarray(mask, bool).ravel()
+    if is_additive(flags := np.asarray(mask)):
+        raise TaskError(f"the action mask has {flags.min()}; give 1 or True for a legal action, and 0 for any other")
+    return flags.astype(bool, copy=False).ravel()
+
+
+def is_additive(mask: Any) -> bool:
+    """A mask that is added to logits has 0 for a legal action, so as flags it would say the opposite."""
+    return mask.dtype.kind in "if" and not mask.min(initial=0) >= 0

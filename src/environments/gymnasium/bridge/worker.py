@@ -18,7 +18,7 @@ from .server import OK, WARNING, Server
 
 
 def main(channel: Channel) -> None:
-    config, count, is_alone = json.loads(sys.argv[1]), int(sys.argv[2]), sys.argv[3] == "1"
+    config, count, total = json.loads(sys.argv[1]), int(sys.argv[2]), int(sys.argv[3])
     # A module that parses the command line as it is imported must not find these arguments.
     del sys.argv[1:]
 
@@ -26,16 +26,16 @@ def main(channel: Channel) -> None:
         channel.reply(WARNING, text.encode())
 
     try:
-        if not is_alone:
+        if total > 1:
             PerEnvGenerators.install()
         Generators().seed(0)
-        generators = Generators if is_alone else PerEnvGenerators.like_current
+        generators = PerEnvGenerators.like_current if total > 1 else Generators
         server = Server(new_factory(config), count, generators, channel.active_env, warn)
     except Exception as error:  # noqa: BLE001 (every failure is passed on)
         report(channel, error, config)
         return
     try:
-        serve(channel, server, config)
+        serve(channel, server, config, has_others=count < total)
     except ConnectionError:
         pass  # The trainer has gone, so nobody is left to tell.
     finally:
@@ -54,11 +54,11 @@ def new_factory(config: dict[str, Any]) -> Any:
         return pickle.load(file)(config)
 
 
-def serve(channel: Channel, server: Server, config: dict[str, Any]) -> None:
+def serve(channel: Channel, server: Server, config: dict[str, Any], has_others: bool) -> None:
     active_env = channel.active_env
     active_env[0] = 0
     channel.reply(OK, server.description)
-    for letter, request in channel.requests():
+    for letter, request in channel.requests(has_others):
         active_env[0] = 0
         try:
             body = b"".join(map(b"".join, server.answer(letter, request)))
