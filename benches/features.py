@@ -223,7 +223,8 @@ def main() -> None:
     os.environ["AUTODIDACT_PYTHON"] = sys.executable
     torch.set_num_threads(1)
     warnings.simplefilter("ignore")
-    interfaces = [partial(rust, build("--bench", "features")), partial(command_line, options.program), python]
+    in_rust = partial(rust, build("--bench", "features"))
+    interfaces: list[Callable[[Job], float | None]] = [in_rust, partial(command_line, options.program), python]
     print("| Feature | Task | A second | Rust | Command line | Python | Peer | Python to the peer (range) |")
     print("|---" * 8 + "|")
     with tempfile.TemporaryDirectory() as folder:

@@ -137,7 +137,7 @@ impl FrozenNetwork {
             None => Cow::Owned(Observations::of(query.states)?),
         };
         if let Some(encoder) = &mut self.encoder {
-            inputs = Cow::Owned(encoder.features(&*inputs)?);
+            inputs = Cow::Owned(encoder.features(&inputs)?);
         }
         self.hidden_state.step(&mut self.network, query, &inputs)
     }

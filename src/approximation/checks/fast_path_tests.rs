@@ -93,15 +93,13 @@ fn sparse_images_give_the_same_by_cell_and_with_repeats_skipped() {
 /// Noise has no repeated fields. The windows are two and three strides across, and the tiles overhang the images' edges.
 #[test]
 fn dense_images_give_the_same_by_winograd() {
-    for window in ["convolution(32, 4, 2)", "convolution(32, 3, 1, padding=1)"] {
-        let trunk = layers(&["convolution(48, 1, 1)", "tanh", window, "relu", "dense(3)"]).unwrap();
-        let side = if window.ends_with("2)") { 12 } else { 5 };
-        let (network, mut random) =
-            (Network::new(&Space::floats(&[1, side, side + 2], -9.0, 9.0), trunk), Random::new(1));
-        let mut sample = Sample::of_rows(&network, 20, &mut random).unwrap();
+    for (window, shape) in [("convolution(64, 4, 2)", [1, 12, 14]), ("convolution(64, 3, 1, padding=1)", [1, 7, 7])] {
+        let trunk = layers(&["convolution(64, 1, 1)", "tanh", window, "relu", "dense(3)"]).unwrap();
+        let (network, mut random) = (Network::new(&Space::floats(&shape, -9.0, 9.0), trunk), Random::new(1));
+        let mut sample = Sample::of_rows(&network, 16, &mut random).unwrap();
         bytemuck::cast_slice_mut(sample.observations.raw_mut()).fill_with(|| random.normal());
-        // One image stands twice, so some fields do repeat.
-        sample.observations = sample.observations.select(&Vec::from_iter((0..19).chain([18])));
+        // Two images stand twice, so some rows of the output stand in several tiles.
+        sample.observations = sample.observations.select(&Vec::from_iter((0..14).chain([13, 0])));
         assert_as_its_rows(window, &network, &sample, &[1]);
     }
 }
