@@ -53,6 +53,7 @@ class Experiment:
         family: "atari", "pixels", "classic_control", "continuous" or "robotics", in place of the one that the spaces suggest.
         preset: A TOML file of settings to lay over the preset's.
         weights_from: A model, or a run's folder, to start from. Its settings come with it, but for those that you give.
+        replay_from: The folder of a run on the same task, whose replay buffer an off-policy agent starts with.
         dataset: Episodes for an off-policy agent's replay buffer to start with. "iql" learns from them alone.
         logdir: The folder under which the run's own is made. With None, nothing is written.
         run_dir: The run's own folder, exactly. A run that is there goes on.
@@ -86,6 +87,7 @@ class Experiment:
         family: str | None = None,
         preset: AnyPath | None = None,
         weights_from: AnyPath | None = None,
+        replay_from: AnyPath | None = None,
         dataset: AnyPath | None = None,
         logdir: AnyPath | None = "runs",
         run_dir: AnyPath | None = None,
@@ -131,7 +133,8 @@ class Experiment:
         if n_envs:
             settings.setdefault("n_envs", n_envs)
         chosen = counts(seed=seed, steps=steps, threads=threads) | {"agent": agent, "family": family, "preset": preset}
-        chosen |= {"weights_from": weights_from, "dataset": dataset, "settings": assignments(settings)}
+        chosen |= {"weights_from": weights_from, "replay_from": replay_from, "dataset": dataset}
+        chosen |= {"settings": assignments(settings)}
         options = counts(eval_every=eval_every, eval_episodes=eval_episodes, save_every=save_every)
         options |= counts(checkpoint_every=checkpoint_every, stop_without_improvement=stop_without_improvement)
         # The program may change its working folder while the run goes on.

@@ -49,6 +49,7 @@ struct Agent {
     threads: Option<usize>,
     weights_from: Option<PathBuf>,
     dataset: Option<PathBuf>,
+    replay_from: Option<PathBuf>,
     /// Each `key=value`.
     settings: Vec<String>,
 }
@@ -73,6 +74,9 @@ impl Agent {
         }
         if let Some(model) = &self.weights_from {
             builder = builder.weights_from(model);
+        }
+        if let Some(run) = &self.replay_from {
+            builder = builder.replay_from(run);
         }
         if let Some(dataset) = &self.dataset {
             builder = builder.dataset(dataset);

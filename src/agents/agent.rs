@@ -79,6 +79,8 @@ pub enum ActionSupport {
     Plain,
     /// Any action. [Compound](crate::environments::Action::Compound) ones reach the agent as they are.
     Any,
+    /// What `Any` takes, if each continuous value has two finite bounds.
+    AnyBounded,
 }
 
 impl ActionSupport {
@@ -89,7 +91,7 @@ impl ActionSupport {
         ensure!(self != Self::Bounded || is_continuous, "needs continuous actions, and this task's are {space}");
         match self {
             Self::Discrete | Self::Plain => ActionScale::joining(space),
-            Self::Bounded | Self::Any => Ok(ActionScale::new(space)),
+            Self::Bounded | Self::Any | Self::AnyBounded => Ok(ActionScale::new(space)),
         }
     }
 }

@@ -1,6 +1,6 @@
 use std::f32::consts::SQRT_2;
 
-use super::{CommonHyperparameters, Setup};
+use super::{CommonHyperparameters, Recurrent, Setup};
 use crate::approximation::{CustomTrunk, Init, Layer, Role};
 use crate::environments::{ElementType, Space};
 
@@ -20,6 +20,7 @@ pub struct Architecture<'a> {
     observations: &'a Space,
     custom: Option<&'a CustomTrunk>,
     style: HiddenStyle,
+    recurrent: (Recurrent, usize),
 }
 
 /// What the widths of [`Architecture::dense`] are made into.
@@ -33,6 +34,8 @@ pub enum HiddenStyle {
     /// A residual block each, which is four times as wide within, and a layer norm after the last, as in SimBa (Lee et al. 2025).
     /// Vector observations are first standardised by their running statistics.
     Residual,
+    /// A dense layer each, with batch norm before the first and before each activation, as in XQC (Palenicek et al. 2025).
+    PreActivationNorm,
 }
 
 impl<'a> Architecture<'a> {
@@ -40,7 +43,7 @@ impl<'a> Architecture<'a> {
     pub fn new(settings: &'a CommonHyperparameters, setup: &'a Setup, role: Role) -> Self {
         let serves = |given: Role| given == role || given == Role::Both || role == Role::Both;
         let custom = setup.trunks.iter().rfind(|(given, _)| serves(*given)).map(|(_, trunk)| trunk);
-        Self { settings, observations: &setup.observation_space, custom, style: HiddenStyle::Plain }
+        Self { settings, observations: &setup.observation_space, custom, style: HiddenStyle::Plain, recurrent: (Recurrent::None, 0) }
     }
 
     /// Sets the style of the hidden layers.
@@ -49,8 +52,21 @@ impl<'a> Architecture<'a> {
         Self { style, ..self }
     }
 
-    /// The layers that take the observation: a custom trunk, the `layers`, or the convolutions of each image.
+    /// Ends the [`encoder`](Self::encoder) with a recurrent layer of this kind and width.
+    #[must_use]
+    pub fn with_recurrent(self, kind: Recurrent, width: usize) -> Self {
+        Self { recurrent: (kind, width), ..self }
+    }
+
+    /// The layers that take the observation: a custom trunk, the `layers`, or the convolutions of each image, and then any recurrent
+    /// layer. What that layer reads is also passed on beside it, so the present observation need not be learned through it.
     pub fn encoder(self) -> Vec<Layer> {
+        let (kind, width) = self.recurrent;
+        let branch = |cell| Layer::concatenate([Vec::new(), [self.hidden(Layer::dense(width)), vec![cell]].concat()]);
+        self.stateless_encoder().into_iter().chain(kind.layer(width).map(branch)).collect()
+    }
+
+    fn stateless_encoder(self) -> Vec<Layer> {
         if let Some(trunk) = self.custom {
             return vec![Layer::custom(trunk.clone())];
         }
@@ -100,6 +116,11 @@ impl<'a> Architecture<'a> {
             HiddenStyle::BatchNorm if !widths.is_empty() => {
                 let norm = || vec![Layer::batch_renorm(RENORM_WARM_UP)];
                 norm().into_iter().chain(plain.flat_map(|layers| [layers, norm()]).flatten()).collect()
+            }
+            HiddenStyle::PreActivationNorm if !widths.is_empty() => {
+                let activation = Layer::from(self.settings.activation);
+                let block = |&width| [self.output(Layer::dense(width), 1.0), Layer::batch_norm(), activation.clone()];
+                [Layer::batch_norm()].into_iter().chain(widths.iter().flat_map(block)).collect()
             }
             HiddenStyle::Residual if !widths.is_empty() => {
                 let stage = |widths: &[usize]| {

@@ -1,3 +1,5 @@
+use std::sync::atomic::Ordering;
+
 use serde::{Deserialize, Serialize};
 
 use super::Setup;
@@ -50,6 +52,14 @@ pub struct CommonHyperparameters {
     /// What the large products of an update multiply.
     #[serde(default)]
     pub precision: Precision,
+    /// A run that starts from a model acts by it at once, and its learning rate rises from 0 over so many steps, since a little new
+    /// data would otherwise undo what it knows. With 0 it explores and learns as an untrained agent does.
+    #[serde(default = "fine_tuning_steps")]
+    pub fine_tuning_steps: u64,
+}
+
+fn fine_tuning_steps() -> u64 {
+    20_000
 }
 
 fn adam_beta1() -> f64 {
@@ -80,17 +90,37 @@ impl CommonHyperparameters {
 
     /// The learning rate after `steps` steps, for an update on a rollout of the last `gathered`; see [`Setup::scheduled`].
     pub fn learning_rate_for(&self, steps: u64, gathered: usize, setup: &Setup) -> f64 {
-        self.learning_rate * setup.scheduled(&self.learning_rate_schedule, steps, gathered)
+        self.learning_rate * setup.scheduled(&self.learning_rate_schedule, steps, gathered) * self.fine_tuning_share(steps, setup)
+    }
+
+    /// Whether the run starts from a model, and so takes no random steps to warm up.
+    pub fn is_fine_tuning(&self, setup: &Setup) -> bool {
+        self.fine_tuning_steps > 0 && setup.is_pretrained.load(Ordering::Relaxed)
+    }
+
+    /// The share of the usual pace of learning that `fine_tuning_steps` allows after `steps` steps.
+    pub(super) fn fine_tuning_share(&self, steps: u64, setup: &Setup) -> f64 {
+        if self.is_fine_tuning(setup) { (steps as f64 / self.fine_tuning_steps as f64).min(1.0) } else { 1.0 }
+    }
+
+    /// The value of a schedule of exploration after `steps` steps. A run that starts from a model explores no more than it will at its end.
+    pub fn exploration_at(&self, schedule: &Schedule, steps: u64, setup: &Setup) -> f64 {
+        let at = |steps| schedule.at(steps, setup.schedule_steps);
+        if self.is_fine_tuning(setup) { at(steps).min(at(u64::MAX)) } else { at(steps) }
     }
 
     /// Refuses a recurrent layer in `layers`, for an agent that would train it on single transitions, without its hidden state.
     pub fn ensure_memoryless(&self, setup: &Setup) -> Result<()> {
         ensure!(
-            self.layers.is_empty()
-                || Network::new(&setup.observation_space, self.layers.clone()).hidden_state_size()? == 0,
-            "this agent cannot train the recurrent layer in `layers`; ppo, a2c, vpg, vac and trpo can"
+            !self.has_recurrent_layers(setup)?,
+            "this agent cannot train the recurrent layer in `layers`; ppo, dqn and sac are among those that can"
         );
         Ok(())
+    }
+
+    pub(super) fn has_recurrent_layers(&self, setup: &Setup) -> Result<bool> {
+        let network = Network::new(&setup.observation_space, self.layers.clone());
+        Ok(!self.layers.is_empty() && network.hidden_state_size()? > 0)
     }
 
     pub(crate) fn validate(&self) -> Result<()> {

@@ -13,7 +13,7 @@ use crate::checkpoint::{Archive, Checkpoint};
 use crate::environments::{Actions, Observations, States, Transitions};
 use crate::logging::Scalars;
 use crate::memory::{Batch, ReplayBuffer};
-use crate::policies::{ActionNoise, Actor, Decision, Exploration, smoothed};
+use crate::policies::{ActionNoise, Actor, Decision, Exploration, HiddenState, Query, smoothed};
 use crate::schedule::Schedule;
 use crate::{Result, ensure_within, losses};
 
@@ -80,6 +80,8 @@ pub struct Ddpg {
     core: OffPolicyCore,
     actor: Approximation,
     critic: Approximation,
+    actor_state: HiddenState,
+    critic_state: HiddenState,
     noise: ActionNoise,
 }
 
@@ -92,7 +94,7 @@ impl Ddpg {
         ensure_within("target_noise", settings.target_noise, 0.0..=100.0)?;
         ensure_within("target_noise_clip", settings.target_noise_clip, 0.0..=f64::INFINITY)?;
         ensure_within("saturation_penalty", settings.saturation_penalty, 0.0..=1000.0)?;
-        let core = OffPolicyCore::new(&settings, setup)?.with_priorities(&settings.priorities)?;
+        let core = OffPolicyCore::recurrent(&settings, setup)?.with_priorities(&settings.priorities)?;
         let (axes, space, target) =
             (setup.continuous_actions()?, &setup.observation_space, Target::polyak(settings.polyak_rate));
         let parts = settings.architecture(setup, Role::Actor);
@@ -105,6 +107,8 @@ impl Ddpg {
             actor: settings.approximation(setup, "actor", actor).target(target).build()?,
             critic: settings.approximation(setup, "critic", critic).target(critic_target).build()?,
             noise: ActionNoise::new(settings.noise_decay),
+            actor_state: HiddenState::default(),
+            critic_state: HiddenState::default(),
             core,
             settings,
         })
@@ -121,10 +125,10 @@ impl Ddpg {
 
     fn update_critic(&mut self, batch: &Batch) -> Result<()> {
         let (deviation, limit) = (self.settings.target_noise, self.settings.target_noise_clip);
-        let next_actions = smoothed(self.actor.target(&batch.next_states)?, deviation, limit, &mut self.core.sampling);
+        let next_actions = smoothed(self.actor.target(batch.next_inputs())?, deviation, limit, &mut self.core.sampling);
         let [next_values, values] = Pending::read([
-            self.critic.start_target((&batch.next_states, &next_actions))?,
-            self.critic.start_forward((&batch.states, &batch.continuous_actions))?,
+            self.critic.start_target((batch.next_inputs(), &next_actions))?,
+            self.critic.start_forward((batch.inputs(), &batch.continuous_actions))?,
         ])?;
         let (next_values, _) = losses::lowest(&next_values);
         let targets = losses::bootstrap(&batch.rewards, &batch.discounts, &next_values)?;
@@ -138,8 +142,8 @@ impl Ddpg {
     fn update_actor(&mut self, batch: &Batch) -> Result<()> {
         let (weight, mut value) = (self.settings.saturation_penalty, 0.0);
         losses::backpropagate([&mut self.actor, &mut self.critic], |[actor, critic]| {
-            let actions = actor.apply(&batch.states);
-            let values = critic.frozen().apply((&batch.states, actions)).columns(0..1);
+            let actions = actor.apply(batch.inputs());
+            let values = critic.frozen().apply((batch.inputs(), actions)).columns(0..1);
             value = values.to_array().mean().unwrap_or_default();
             if weight == 0.0 {
                 return -values;
@@ -155,8 +159,12 @@ impl Ddpg {
 
 impl Agent for Ddpg {
     fn act(&mut self, states: &States) -> Result<Actions> {
-        let exploration = Exploration::Perturbed(&mut self.noise, self.core.scheduled(&self.settings.exploration));
-        self.core.explore(states, Decision::Action, exploration, || self.actor.predict(&Observations::of(states)?))
+        let deviation = self.settings.exploration_at(&self.settings.exploration, self.core.steps(), &self.core.setup);
+        let exploration = Exploration::Perturbed(&mut self.noise, deviation);
+        self.core.explore(states, Decision::Action, exploration, || {
+            self.critic_state.follow(&mut self.critic, Query::act(states))?;
+            self.actor_state.step(&mut self.actor, Query::act(states), &Observations::of(states)?)
+        })
     }
 
     fn observe(&mut self, transitions: &Transitions) -> Result<()> {
@@ -190,8 +198,9 @@ impl Agent for Ddpg {
     }
 
     fn values(&mut self, states: &States) -> Result<Array2<f32>> {
-        let observations = Observations::of(states)?;
-        Ok(self.critic.predict((&observations, &self.actor.predict(&observations)?))?.select(ndarray::Axis(1), &[0]))
+        let (observations, query) = (Observations::of(states)?, Query::peek(states));
+        let actions = self.actor_state.step(&mut self.actor, query, &observations)?;
+        Ok(self.critic_state.step(&mut self.critic, query, (&observations, &actions))?.select(ndarray::Axis(1), &[0]))
     }
 }
 
@@ -200,6 +209,8 @@ impl Checkpoint for Ddpg {
         archive.child("actor", &mut self.actor)?;
         archive.child("critic", &mut self.critic)?;
         archive.child("noise", &mut self.noise)?;
+        archive.child("actor_state", &mut self.actor_state)?;
+        archive.child("critic_state", &mut self.critic_state)?;
         self.core.checkpoint(archive)
     }
 }

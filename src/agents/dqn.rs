@@ -17,7 +17,7 @@ use crate::environments::{Actions, Observations, States, Transitions};
 use crate::logging::Scalars;
 use crate::losses::{self, Backup, Loss, Munchausen};
 use crate::memory::{Batch, ReplayBuffer};
-use crate::policies::{Actor, Decision, Support};
+use crate::policies::{Actor, Decision, HiddenState, Query, Support};
 use crate::random::Random;
 use crate::schedule::Schedule;
 use crate::{Error, Result, ensure_within};
@@ -171,6 +171,7 @@ pub struct Dqn {
     settings: Arc<DqnHyperparameters>,
     core: OffPolicyCore,
     q: Approximation,
+    hidden_state: HiddenState,
     decision: Decision,
     /// The steps before the first reward, once that has come, if exploration restarts there.
     unrewarded_steps: Option<u64>,
@@ -191,11 +192,12 @@ impl Dqn {
         ensure_within("munchausen", settings.munchausen, 0.0..=1.0)?;
         ensure_within("munchausen_temperature", settings.munchausen_temperature, 1e-6..=1e6)?;
         let decision = settings.decision()?;
-        let core = OffPolicyCore::new(&settings, setup)?.with_priorities(&settings.priorities())?;
+        let core = OffPolicyCore::recurrent(&settings, setup)?.with_priorities(&settings.priorities())?;
         let q = settings.approximation(setup, "q", settings.network(setup)?);
         let q = q.target(Target::copy(settings.target_period_updates)).build()?;
         Ok(Self {
             q,
+            hidden_state: HiddenState::default(),
             decision,
             core,
             settings: settings.into(),
@@ -208,7 +210,7 @@ impl Dqn {
     /// The present value of `exploration`.
     fn exploration(&self) -> Schedule {
         let steps = self.core.steps() - self.unrewarded_steps.unwrap_or(0);
-        self.settings.exploration.at(steps, self.core.setup.schedule_steps).into()
+        self.settings.exploration_at(&self.settings.exploration, steps, &self.core.setup).into()
     }
 
     fn update(&mut self) -> Result<()> {
@@ -259,19 +261,20 @@ impl DqnHyperparameters {
         })
     }
 
+    /// Only IQN's network takes the fractions.
+    fn at<'a>(&self, inputs: Inputs<'a>, fractions: &'a Array2<f32>) -> Inputs<'a> {
+        if self.implicit_quantiles { inputs.with_fractions(fractions) } else { inputs }
+    }
+
     /// Adds the gradient of a batch's loss to `q`. Returns that loss, and the mean value of the next states' actions.
     fn backward(&self, q: &mut Approximation, batch: &Batch, random: &mut Random) -> Result<(Loss, f32)> {
         let [fractions, next_fractions] = [(); 2].map(|()| self.fractions(batch.actions.len(), random));
-        let DqnHyperparameters { double, implicit_quantiles, munchausen, huber_threshold, .. } = *self;
+        let DqnHyperparameters { double, munchausen, huber_threshold, .. } = *self;
         let decision = self.decision()?;
-        let at = |states, fractions| match implicit_quantiles {
-            true => Inputs::from(states).with_fractions(fractions),
-            false => Inputs::from(states),
-        };
-        let next = q.start_target(at(&batch.next_states, &next_fractions))?;
-        let next_values = if double { q.start_predict(&batch.next_states)? } else { next.clone() };
-        let present = if munchausen > 0.0 { q.start_target(&batch.states)? } else { next.clone() };
-        let outputs = q.start_forward(at(&batch.states, &fractions))?;
+        let next = q.start_target(self.at(batch.next_inputs(), &next_fractions))?;
+        let next_values = if double { q.start_predict(batch.next_inputs())? } else { next.clone() };
+        let present = if munchausen > 0.0 { q.start_target(batch.inputs())? } else { next.clone() };
+        let outputs = q.start_forward(self.at(batch.inputs(), &fractions))?;
         let [next, next_values, present, outputs] = Pending::read([next, next_values, present, outputs])?;
         let next_values = decision.action_values(next_values);
 
@@ -305,7 +308,8 @@ impl Agent for Dqn {
     fn act(&mut self, states: &States) -> Result<Actions> {
         self.core.epsilon_greedy(states, &self.exploration(), || {
             self.q.draw_noise()?;
-            Ok(self.decision.action_values(self.q.predict(&Observations::of(states)?)?))
+            let outputs = self.hidden_state.step(&mut self.q, Query::act(states), &Observations::of(states)?)?;
+            Ok(self.decision.action_values(outputs))
         })
     }
 
@@ -339,7 +343,8 @@ impl Agent for Dqn {
     }
 
     fn values(&mut self, states: &States) -> Result<Array2<f32>> {
-        Ok(self.decision.action_values(self.q.frozen()?.predict(&Observations::of(states)?)?))
+        let outputs = self.hidden_state.step(&mut self.q.frozen()?, Query::peek(states), &Observations::of(states)?)?;
+        Ok(self.decision.action_values(outputs))
     }
 }
 
@@ -350,6 +355,7 @@ impl Checkpoint for Dqn {
             self.q.take_gradients()?;
         }
         archive.child("q", &mut self.q)?;
+        archive.child("hidden_state", &mut self.hidden_state)?;
         if self.settings.background_updates && !archive.is_model() {
             let mut seed = self.next_update.as_ref().map(|&(_, seed)| seed);
             archive.value("next_seed", &mut seed)?;

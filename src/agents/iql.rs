@@ -13,7 +13,7 @@ use crate::environments::{Actions, Observations, States, Transitions};
 use crate::logging::Scalars;
 use crate::losses::{Variable, differentiate};
 use crate::memory::{Batch, ReplayBuffer};
-use crate::policies::{Actor, Decision, Exploration};
+use crate::policies::{Actor, Decision, Exploration, HiddenState, Query};
 use crate::{Result, ensure_within};
 
 /// The paper clips the advantage weights to this.
@@ -74,6 +74,8 @@ pub struct Iql {
     /// Twin critics, each with an output for every discrete action, or with one for the continuous action that it is given.
     critic: Approximation,
     value: Approximation,
+    actor_state: HiddenState,
+    critic_state: HiddenState,
 }
 
 impl Iql {
@@ -81,7 +83,7 @@ impl Iql {
     pub fn new(settings: IqlHyperparameters, setup: &Setup) -> Result<Self> {
         ensure_within("expectile", settings.expectile, 0.5..=0.999)?;
         ensure_within("inverse_temperature", settings.inverse_temperature, 0.0..=1000.0)?;
-        let core = OffPolicyCore::new(&settings, setup)?.with_priorities(&settings.priorities)?;
+        let core = OffPolicyCore::recurrent(&settings, setup)?.with_priorities(&settings.priorities)?;
         let (space, size, axes) = (&setup.observation_space, setup.action_space.size(), setup.action_space.axes());
         let [actor_parts, critic_parts] = [Role::Actor, Role::Critic].map(|role| settings.architecture(setup, role));
         let actor = Network::new(space, actor_parts.trunk()).head([actor_parts.output(Layer::dense(size), 0.01)]);
@@ -94,6 +96,8 @@ impl Iql {
             actor: settings.approximation(setup, "actor", actor).build()?,
             critic: settings.approximation(setup, "critic", critic).target(target).build()?,
             value: settings.approximation(setup, "value", value).build()?,
+            actor_state: HiddenState::default(),
+            critic_state: HiddenState::default(),
             core,
             settings,
         })
@@ -102,15 +106,15 @@ impl Iql {
     fn update(&mut self) -> Result<()> {
         let batch = self.core.sample()?;
         let taken = match batch.actions.is_empty() {
-            true => Inputs::from((&batch.states, &batch.continuous_actions)),
-            false => Inputs::from(&batch.states),
+            true => Inputs::from((batch.inputs(), &batch.continuous_actions)),
+            false => batch.inputs(),
         };
         let [old_q, q, next_values, values, policy] = Pending::read([
             self.critic.start_target(taken)?,
             self.critic.start_forward(taken)?,
-            self.value.start_predict(&batch.next_states)?,
-            self.value.start_forward(&batch.states)?,
-            self.actor.start_forward(&batch.states)?,
+            self.value.start_predict(batch.next_inputs())?,
+            self.value.start_forward(batch.inputs())?,
+            self.actor.start_forward(batch.inputs())?,
         ])?;
         let mut advantages = Array2::zeros(values.dim());
         let value_loss = differentiate(&values, |values| {
@@ -172,8 +176,10 @@ fn log_probabilities<'t>(policy: Variable<'t>, batch: &Batch) -> Variable<'t> {
 
 impl Agent for Iql {
     fn act(&mut self, states: &States) -> Result<Actions> {
-        let outputs = || self.actor.predict(&Observations::of(states)?);
-        self.core.explore(states, Decision::Distribution, Exploration::Sample, outputs)
+        self.core.explore(states, Decision::Distribution, Exploration::Sample, || {
+            self.critic_state.follow(&mut self.critic, Query::act(states))?;
+            self.actor_state.step(&mut self.actor, Query::act(states), &Observations::of(states)?)
+        })
     }
 
     fn observe(&mut self, transitions: &Transitions) -> Result<()> {
@@ -214,10 +220,10 @@ impl Agent for Iql {
         let (observations, size) = (Observations::of(states)?, self.core.setup.action_space.size());
         let first = |outputs: Array2<f32>, count| outputs.select(Axis(1), &Vec::from_iter(0..count));
         if self.core.setup.action_space.axes() == 0 {
-            return Ok(first(self.critic.predict(&observations)?, size));
+            return Ok(first(self.critic_state.step(&mut self.critic, Query::peek(states), &observations)?, size));
         }
-        let means = first(self.actor.predict(&observations)?, size);
-        Ok(first(self.critic.predict((&observations, &means))?, 1))
+        let means = first(self.actor_state.step(&mut self.actor, Query::peek(states), &observations)?, size);
+        Ok(first(self.critic_state.step(&mut self.critic, Query::peek(states), (&observations, &means))?, 1))
     }
 }
 
@@ -226,6 +232,8 @@ impl Checkpoint for Iql {
         archive.child("actor", &mut self.actor)?;
         archive.child("critic", &mut self.critic)?;
         archive.child("value", &mut self.value)?;
+        archive.child("actor_state", &mut self.actor_state)?;
+        archive.child("critic_state", &mut self.critic_state)?;
         self.core.checkpoint(archive)
     }
 }

@@ -1,7 +1,7 @@
 use derive_more::{Deref, DerefMut};
 use serde::{Deserialize, Serialize};
 
-use super::{Architecture, CommonHyperparameters, HiddenStyle, Setup};
+use super::{Architecture, CommonHyperparameters, HiddenStyle, Recurrent, Setup};
 use crate::approximation::Role;
 use crate::error::ensure;
 use crate::memory::ReplayBuffer;
@@ -38,18 +38,55 @@ pub struct OffPolicyHyperparameters {
     /// SimBa: make each hidden layer a residual block, and standardise vector observations within the networks.
     #[serde(default)]
     pub simba: bool,
+    /// The recurrent layer that each network has before its hidden layers. With one, updates are on sequences from replay.
+    #[serde(default)]
+    pub recurrent: Recurrent,
+    /// The width of the recurrent layer.
+    #[serde(default = "Recurrent::default_width")]
+    pub recurrent_width: usize,
+    /// The transitions in each of those sequences. An update has enough sequences for `minibatch_size`, and at least eight.
+    #[serde(default = "sequence_length")]
+    pub sequence_length: usize,
+    /// The most steps before a sequence that are read only to prepare the hidden state.
+    #[serde(default = "burn_in_steps")]
+    pub burn_in_steps: usize,
+}
+
+/// The steps of a sequence are much alike, so fewer sequences than this would make a noisy update.
+const FEWEST_SEQUENCES: usize = 8;
+
+fn sequence_length() -> usize {
+    16
+}
+
+fn burn_in_steps() -> usize {
+    16
 }
 
 impl OffPolicyHyperparameters {
     /// The layers of a network in this role.
     pub fn architecture<'a>(&'a self, setup: &'a Setup, role: Role) -> Architecture<'a> {
         let style = if self.simba { HiddenStyle::Residual } else { HiddenStyle::Plain };
-        Architecture::new(self, setup, role).with_style(style)
+        Architecture::new(self, setup, role).with_style(style).with_recurrent(self.recurrent, self.recurrent_width)
     }
 
-    /// Checks these hyperparameters, and makes their empty buffer.
+    /// Checks these hyperparameters, and makes their empty buffer. It refuses recurrent layers, which need
+    /// [`OffPolicyCore::recurrent`](super::OffPolicyCore::recurrent).
     pub fn replay_buffer(&self, setup: &Setup) -> Result<ReplayBuffer> {
-        self.ensure_memoryless(setup)?;
+        ensure!(self.recurrent == Recurrent::None, "this agent learns from single steps, so it cannot be `recurrent`");
+        self.ensure_memoryless(setup).and_then(|()| self.empty_buffer(setup))
+    }
+
+    /// The sequences in one update, if the networks are recurrent.
+    pub(super) fn sequences(&self, setup: &Setup) -> Result<Option<usize>> {
+        ensure_within("recurrent_width", self.recurrent_width, 1..=4096)?;
+        ensure_within("sequence_length", self.sequence_length, 1..=10_000)?;
+        ensure_within("burn_in_steps", self.burn_in_steps, 0..=10_000)?;
+        let is_recurrent = self.recurrent != Recurrent::None || self.has_recurrent_layers(setup)?;
+        Ok(is_recurrent.then(|| self.minibatch_size.div_ceil(self.sequence_length).max(FEWEST_SEQUENCES)))
+    }
+
+    pub(super) fn empty_buffer(&self, setup: &Setup) -> Result<ReplayBuffer> {
         let (observations, actions) = (&setup.observation_space, &setup.action_space);
         let buffer =
             ReplayBuffer::new(observations, actions, self.replay_buffer_size, setup.frame_stack, self.discount_factor)?;

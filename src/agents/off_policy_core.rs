@@ -59,21 +59,38 @@ pub struct OffPolicyCore {
     steps: u64,
     /// `None` unless replay is prioritised.
     importance_exponent: Option<Schedule>,
+    /// The sequences in an update. It is `None` unless the networks are recurrent.
+    sequences: Option<usize>,
 }
 
 impl OffPolicyCore {
     /// Checks the hyperparameters, and starts with an empty buffer.
     pub fn new(settings: &OffPolicyHyperparameters, setup: &Setup) -> Result<Self> {
-        Ok(Self {
+        Ok(Self::of(settings, setup, settings.replay_buffer(setup)?, None))
+    }
+
+    /// As [`new`](Self::new), for an agent whose networks may be recurrent. It must give them [`Batch::inputs`] and
+    /// [`Batch::next_inputs`] in its updates, and act through a [`HiddenState`](crate::policies::HiddenState).
+    pub fn recurrent(settings: &OffPolicyHyperparameters, setup: &Setup) -> Result<Self> {
+        let (replay, sequences) = (settings.empty_buffer(setup)?, settings.sequences(setup)?);
+        if sequences.is_some() {
+            replay.ensure_no_hindsight().map_err(|error| error.context("a recurrent agent learns from sequences"))?;
+        }
+        Ok(Self::of(settings, setup, replay, sequences))
+    }
+
+    fn of(settings: &OffPolicyHyperparameters, setup: &Setup, replay: ReplayBuffer, sequences: Option<usize>) -> Self {
+        Self {
             setup: setup.clone(),
-            replay: settings.replay_buffer(setup)?,
+            replay,
             exploration: setup.random("exploration"),
             sampling: setup.random("replay"),
             averages: Averages::default(),
             settings: settings.clone(),
             steps: 0,
             importance_exponent: None,
-        })
+            sequences,
+        }
     }
 
     /// Prioritises replay if `prioritized` is on. The agent must then weight its loss by [`Batch::weights`] and call
@@ -104,10 +121,12 @@ impl OffPolicyCore {
     }
 
     fn is_warming_up(&self) -> bool {
-        self.steps < self.settings.replay_start_size as u64
+        self.steps < self.settings.replay_start_size as u64 && !self.settings.is_fine_tuning(&self.setup)
     }
 
-    /// Acts at random until `replay_start_size` steps have been taken, and then by [`Decision::actions`].
+    /// Acts at random until `replay_start_size` steps have been taken, unless the run starts from a model, and then by
+    /// [`Decision::actions`]. If the networks are
+    /// recurrent, `outputs` is called at every step, so that their hidden states move on.
     pub fn explore(
         &mut self,
         states: &States,
@@ -115,16 +134,25 @@ impl OffPolicyCore {
         exploration: Exploration,
         outputs: impl FnOnce() -> Result<Array2<f32>>,
     ) -> Result<Actions> {
-        let space = &self.setup.action_space;
+        let (space, outputs) = (&self.setup.action_space, self.early_if_recurrent(outputs)?);
         if self.is_warming_up() {
             return Ok(states.iter().map(|state| random_action(space, state, &mut self.exploration)).collect());
         }
         decision.actions(states, space, exploration, &mut self.exploration, outputs)
     }
 
+    /// Calls `outputs` at once if the networks are recurrent, and otherwise leaves that to whoever needs them.
+    fn early_if_recurrent<F>(&self, outputs: F) -> Result<impl FnOnce() -> Result<Array2<f32>> + use<F>>
+    where
+        F: FnOnce() -> Result<Array2<f32>>,
+    {
+        let early = if self.sequences.is_some() { Ok(outputs()?) } else { Err(outputs) };
+        Ok(|| early.or_else(|outputs| outputs()))
+    }
+
     /// The chance of a random action: 1 in the warm-up, and then the schedule's value.
     pub fn epsilon(&self, exploration: &Schedule) -> f64 {
-        if self.is_warming_up() { 1.0 } else { self.scheduled(exploration) }
+        if self.is_warming_up() { 1.0 } else { self.settings.exploration_at(exploration, self.steps, &self.setup) }
     }
 
     /// Acts by [`epsilon_greedy`], with the chance that [`epsilon`](Self::epsilon) gives.
@@ -134,6 +162,7 @@ impl OffPolicyCore {
         exploration: &Schedule,
         values: impl FnOnce() -> Result<Array2<f32>>,
     ) -> Result<Actions> {
+        let values = self.early_if_recurrent(values)?;
         epsilon_greedy(states, &self.setup.action_space, self.epsilon(exploration), &mut self.exploration, values)
     }
 
@@ -163,12 +192,20 @@ impl OffPolicyCore {
             self.replay.set_importance_exponent(self.scheduled(exponent));
         }
         let learning_rate = self.settings.learning_rate_at(self.steps, &self.setup);
-        networks.into_iter().for_each(|network| network.set_learning_rate(learning_rate));
+        for network in networks {
+            network.set_learning_rate(learning_rate);
+            network.set_statistics_share(self.settings.fine_tuning_share(self.steps, &self.setup));
+        }
     }
 
-    /// Draws `minibatch_size` transitions.
+    /// Draws `minibatch_size` transitions. For recurrent networks they come [in sequences](ReplayBuffer::sample_with_history), and
+    /// their number varies.
     pub fn sample(&mut self) -> Result<Arc<Batch>> {
-        self.replay.sample(self.settings.minibatch_size, &mut self.sampling)
+        let OffPolicyHyperparameters { minibatch_size, sequence_length, burn_in_steps, .. } = self.settings;
+        match self.sequences {
+            Some(count) => self.replay.sample_with_history(count, sequence_length, burn_in_steps, &mut self.sampling),
+            None => self.replay.sample(minibatch_size, &mut self.sampling),
+        }
     }
 
     /// Draws `minibatch_size` [`Sequences`] of `length` steps.
@@ -210,7 +247,8 @@ impl OffPolicyCore {
 
 impl Checkpoint for OffPolicyCore {
     fn checkpoint(&mut self, archive: &mut Archive) -> Result<()> {
-        archive.note_update_rows(self.settings.minibatch_size);
+        let states = self.settings.burn_in_steps + self.settings.sequence_length + self.settings.return_steps;
+        archive.note_update_rows(self.sequences.map_or(self.settings.minibatch_size, |count| count * states));
         archive.child("replay", &mut self.replay)?;
         archive.child("exploration", &mut self.exploration)?;
         archive.child("sampling", &mut self.sampling)?;

@@ -1,7 +1,7 @@
 use derive_more::{Deref, DerefMut};
 use serde::{Deserialize, Serialize};
 
-use super::{Architecture, CommonHyperparameters};
+use super::{Architecture, CommonHyperparameters, Recurrent};
 use crate::approximation::Layer;
 use crate::{Result, ensure_within};
 
@@ -42,26 +42,8 @@ pub struct OnPolicyHyperparameters {
     #[serde(default)]
     pub recurrent: Recurrent,
     /// The width of the recurrent layer.
-    #[serde(default = "recurrent_width")]
+    #[serde(default = "Recurrent::default_width")]
     pub recurrent_width: usize,
-}
-
-/// The kind of an agent's recurrent layer.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-#[non_exhaustive]
-pub enum Recurrent {
-    /// None: the agent acts on each observation alone.
-    #[default]
-    None,
-    /// Long short-term memory (Hochreiter and Schmidhuber 1997).
-    Lstm,
-    /// A gated recurrent unit (Cho et al. 2014).
-    Gru,
-}
-
-fn recurrent_width() -> usize {
-    64
 }
 
 impl OnPolicyHyperparameters {
@@ -71,11 +53,7 @@ impl OnPolicyHyperparameters {
     }
 
     pub(super) fn trunk(&self, parts: Architecture) -> Vec<Layer> {
-        let cell = match self.recurrent {
-            Recurrent::None => None,
-            Recurrent::Lstm => Some(Layer::lstm(self.recurrent_width)),
-            Recurrent::Gru => Some(Layer::gru(self.recurrent_width)),
-        };
+        let cell = self.recurrent.layer(self.recurrent_width);
         let (before, after) = parts.hidden_widths().split_at(parts.hidden_widths().len().min(1));
         [parts.encoder(), parts.dense(before), Vec::from_iter(cell), parts.dense(after)].concat()
     }

@@ -5,13 +5,13 @@ use derive_more::{Deref, DerefMut};
 use ndarray::Array2;
 use serde::{Deserialize, Serialize};
 
-use crate::agents::{ActionSupport, Agent, Algorithm, Architecture, CommonHyperparameters, Setup};
+use crate::agents::{ActionSupport, Agent, Algorithm, Architecture, CommonHyperparameters, Recurrent, Setup};
 use crate::approximation::{Approximation, Layer, Network, Role};
 use crate::checkpoint::{Archive, Checkpoint};
 use crate::environments::{Action, Actions, Observations, State, States, Transitions};
 use crate::logging::{Averages, Scalars};
 use crate::memory::Rollout;
-use crate::policies::{Actor, Decision, best_action, epsilon_greedy};
+use crate::policies::{Actor, Decision, HiddenState, Query, best_action, epsilon_greedy};
 use crate::random::Random;
 use crate::schedule::Schedule;
 use crate::{Result, ensure_within, losses};
@@ -39,6 +39,12 @@ pub struct PqnHyperparameters {
     pub exploration: Schedule,
     /// The chance of a random action in a test.
     pub test_exploration: f64,
+    /// The recurrent layer before the hidden layers. It learns from sequences of `n_steps`.
+    #[serde(default)]
+    pub recurrent: Recurrent,
+    /// The width of the recurrent layer.
+    #[serde(default = "Recurrent::default_width")]
+    pub recurrent_width: usize,
 }
 
 impl Algorithm for PqnHyperparameters {
@@ -72,6 +78,7 @@ pub struct Pqn {
     settings: PqnHyperparameters,
     setup: Setup,
     q: Approximation,
+    hidden_state: HiddenState,
     rollout: Rollout,
     /// For each environment, the action that SARSA has already bootstrapped from and so must take.
     promised: Actions,
@@ -92,13 +99,14 @@ impl Pqn {
         ensure_within("minibatch_size", settings.minibatch_size, 1..=1_000_000)?;
         ensure_within("test_exploration", settings.test_exploration, 0.0..=1.0)?;
         settings.exploration.ensure_within("exploration", 0.0..=1.0)?;
-        settings.ensure_memoryless(setup)?;
-        let parts = Architecture::new(&settings, setup, Role::Both);
+        ensure_within("recurrent_width", settings.recurrent_width, 1..=4096)?;
+        let parts = Architecture::new(&settings, setup, Role::Both).with_recurrent(settings.recurrent, settings.recurrent_width);
         let head = parts.output(Layer::dense(setup.discrete_actions()?), 1.0);
         let network = Network::new(&setup.observation_space, parts.trunk()).head([head]);
         Ok(Self {
             q: settings.approximation(setup, "q", network).build()?,
             rollout: Rollout::new(&setup.observation_space, settings.n_steps * settings.n_envs),
+            hidden_state: HiddenState::default(),
             promised: Vec::new(),
             exploration: setup.random("exploration"),
             shuffling: setup.random("minibatches"),
@@ -111,7 +119,7 @@ impl Pqn {
     }
 
     fn epsilon(&self) -> f64 {
-        self.settings.exploration.at(self.steps, self.setup.schedule_steps)
+        self.settings.exploration_at(&self.settings.exploration, self.steps, &self.setup)
     }
 
     /// The action whose value each transition bootstraps from.
@@ -131,7 +139,11 @@ impl Pqn {
     }
 
     fn update(&mut self, rollout: &Rollout, n_envs: usize) -> Result<()> {
-        let [values, next_values] = rollout.recall(|observations| self.q.predict(observations))?;
+        let columns = 0..self.q.memory_size();
+        let [values, next_values] = match columns.is_empty() {
+            true => rollout.recall(|observations| self.q.predict(observations))?,
+            false => rollout.unroll(&mut self.q, columns.clone())?,
+        };
         let next_actions = self.next_actions(rollout, &next_values)?;
         if self.settings.sarsa {
             self.promised = next_actions[rollout.len() - n_envs..].to_vec();
@@ -146,7 +158,7 @@ impl Pqn {
             let batch = rollout.minibatch(rows)?;
             let actions = batch.steps.iter().map(|step| step.action.discrete()).collect::<Result<Vec<_>>>()?;
             let weights = Vec::from_iter(batch.steps.iter().map(|step| f32::from(!step.state.idle)));
-            let values = self.q.forward(&batch.observations)?;
+            let values = batch.with_inputs(columns.clone(), |inputs| self.q.forward(inputs))?;
             let loss = losses::q_learning(&values, &actions, &batch.pick(&returns), &weights, f64::INFINITY)?;
             self.averages.add("train/loss", loss.value);
             self.q.backward(&loss.gradient)?;
@@ -159,7 +171,14 @@ impl Pqn {
 impl Agent for Pqn {
     fn act(&mut self, states: &States) -> Result<Actions> {
         let epsilon = self.epsilon();
-        let values = || self.q.predict(&Observations::of(states)?).inspect(|values| self.rollout.remember(values));
+        // A recurrent network must see every state, even one whose action is random.
+        let mut recurrent_values = None;
+        if self.q.memory_size() > 0 {
+            self.rollout.remember_hidden_state(&self.hidden_state.rows(&self.q, states.len())?);
+            recurrent_values = Some(self.hidden_state.step(&mut self.q, Query::act(states), &Observations::of(states)?)?);
+        }
+        let predict = || self.q.predict(&Observations::of(states)?).inspect(|values| self.rollout.remember(values));
+        let values = || recurrent_values.map_or_else(predict, Ok);
         let mut actions = epsilon_greedy(states, &self.setup.action_space, epsilon, &mut self.exploration, values)?;
         for ((action, state), promised) in actions.iter_mut().zip(states).zip(self.promised.drain(..)) {
             if !state.first {
@@ -197,7 +216,7 @@ impl Agent for Pqn {
     }
 
     fn values(&mut self, states: &States) -> Result<Array2<f32>> {
-        self.q.predict(&Observations::of(states)?)
+        self.hidden_state.step(&mut self.q, Query::peek(states), &Observations::of(states)?)
     }
 }
 
@@ -205,6 +224,7 @@ impl Checkpoint for Pqn {
     fn checkpoint(&mut self, archive: &mut Archive) -> Result<()> {
         archive.note_update_rows(self.settings.minibatch_size.min(self.settings.n_steps * self.settings.n_envs));
         archive.child("q", &mut self.q)?;
+        archive.child("hidden_state", &mut self.hidden_state)?;
         archive.child("rollout", &mut self.rollout)?;
         archive.value("promised", &mut self.promised)?;
         archive.child("exploration", &mut self.exploration)?;

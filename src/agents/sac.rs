@@ -1,5 +1,6 @@
 //! Soft actor-critic, with a learned temperature (Haarnoja et al. 2018), and the switches that make TQC (Kuznetsov et
-//! al. 2020) and CrossQ (Bhatt et al. 2024).
+//! al. 2020), CrossQ (Bhatt et al. 2024) and XQC (Palenicek et al. 2025). Discrete choices have a temperature of their own (Delalleau et
+//! al. 2019).
 
 use derive_more::{Deref, DerefMut};
 use ndarray::{Array2, Axis, concatenate, s};
@@ -9,13 +10,14 @@ use crate::agents::{
     ActionSupport, Agent, Algorithm, CommonHyperparameters, HiddenStyle, OffPolicyCore, OffPolicyHyperparameters,
     PriorityHyperparameters, Setup,
 };
-use crate::approximation::{Approximation, Layer, Mode, Network, Pending, Role, Target};
+use crate::approximation::{Approximation, Inputs, Layer, Mode, Network, Pending, Role, Target};
 use crate::checkpoint::{Archive, Checkpoint};
 use crate::environments::{Actions, Observations, Space, States, Transitions};
 use crate::logging::Scalars;
+use crate::losses::TwinCritics;
 use crate::memory::{Batch, ReplayBuffer};
-use crate::policies::{Actor, ColoredNoise, Decision, Exploration, SquashedSample};
-use crate::{Device, Error, Result, ensure_within, losses};
+use crate::policies::{Actor, ChoiceSample, ColoredNoise, CriticActions, Decision, Exploration, HiddenState, Query, SquashedSample, Support};
+use crate::{Device, Error, Result, ensure_within};
 
 /// The hyperparameters of [`Sac`].
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, Deref, DerefMut)]
@@ -37,6 +39,9 @@ pub struct SacHyperparameters {
     pub learn_temperature: bool,
     /// The target entropy, for each axis of actions from −1 to 1.
     pub target_entropy_per_axis: f64,
+    /// The target entropy of discrete choices, as a share of what it would be if every legal option were equally likely.
+    #[serde(default = "target_entropy_share")]
+    pub target_entropy_share: f64,
     /// Let the actor use the critics' trunk, which only they train. It is the convolutions or the custom trunk, and
     /// failing those, the first hidden layer.
     pub shared_layers: bool,
@@ -61,6 +66,23 @@ pub struct SacHyperparameters {
     /// states in one batch.
     #[serde(default)]
     pub batch_norm: bool,
+    /// XQC: put batch norm before each activation, and value the present and the next states in one batch, in the target critics too.
+    #[serde(default)]
+    pub pre_activation_norm: bool,
+    /// XQC: after each update, scale the weights of each unit of a dense layer to a length of 1.
+    #[serde(default)]
+    pub weight_norm: bool,
+    /// XQC: each critic learns a distribution over so many returns, from −5 to 5, into which `normalize_rewards` scales them. 0 turns
+    /// it off.
+    #[serde(default)]
+    pub atoms: usize,
+}
+
+/// The highest return of a categorical critic, in the units of the scaled rewards.
+const LARGEST_RETURN: f64 = 5.0;
+
+fn target_entropy_share() -> f64 {
+    0.3
 }
 
 fn one() -> u64 {
@@ -73,7 +95,11 @@ impl Algorithm for SacHyperparameters {
     }
 
     fn action_support(&self) -> ActionSupport {
-        ActionSupport::Bounded
+        ActionSupport::AnyBounded
+    }
+
+    fn largest_return(&self) -> Option<f64> {
+        (self.atoms > 0).then_some(LARGEST_RETURN)
     }
 
     fn steps_before_learning(&self) -> u64 {
@@ -89,23 +115,40 @@ impl SacHyperparameters {
     fn validate(&self) -> Result<()> {
         ensure_within("initial_temperature", self.initial_temperature, 1e-12..=1e6)?;
         ensure_within("target_entropy_per_axis", self.target_entropy_per_axis, -100.0..=std::f64::consts::LN_2)?;
+        ensure_within("target_entropy_share", self.target_entropy_share, 0.0..=0.999)?;
         ensure_within("actor_period_updates", self.actor_period_updates, 1..=1_000_000)?;
         let widths = &self.critic_hidden_layers;
         ensure_within("the number of critic_hidden_layers", widths.len(), 0..=100)?;
         widths.iter().try_for_each(|&width| ensure_within("critic_hidden_layers", width, 1..=65_536))?;
         ensure_within("quantiles", self.quantiles, 0..=1000)?;
         ensure_within("dropped_quantiles", self.dropped_quantiles, 0..=self.quantiles.checked_sub(1).unwrap_or(1000))?;
-        match self.batch_norm && self.simba {
-            true => Err(Error::invalid("`batch_norm` and `simba` are two ways to normalise a network; choose one")),
-            false => Ok(()),
+        let norms = [("batch_norm", self.batch_norm), ("pre_activation_norm", self.pre_activation_norm), ("simba", self.simba)];
+        match Vec::from_iter(norms.iter().filter(|(_, is_on)| *is_on))[..] {
+            [(first, _), (second, _), ..] => {
+                Err(Error::invalid(format!("`{first}` and `{second}` are two ways to normalise a network; choose one")))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// What the critics' outputs are.
+    fn twin_critics(&self) -> Result<TwinCritics> {
+        match (self.atoms, self.quantiles) {
+            (0, 0) => Ok(TwinCritics::Mean),
+            (0, count) => Ok(TwinCritics::Quantiles { count, dropped: self.dropped_quantiles }),
+            (atoms, 0) => Ok(TwinCritics::Categorical(Support::new(-LARGEST_RETURN, LARGEST_RETURN, atoms)?)),
+            _ => Err(Error::invalid("`atoms` and `quantiles` are two forms of a distribution; choose one")),
         }
     }
 
     /// The actor, and the twin critics.
     fn networks(&self, setup: &Setup) -> Result<[Network; 2]> {
-        let (axes, space) = (setup.continuous_actions()?, &setup.observation_space);
-        let plain = |role| self.architecture(setup, role);
-        let styled = |role| if self.batch_norm { plain(role).with_style(HiddenStyle::BatchNorm) } else { plain(role) };
+        let (space, actions) = (&setup.observation_space, &setup.action_space);
+        let styled = |role| match self.architecture(setup, role) {
+            parts if self.batch_norm => parts.with_style(HiddenStyle::BatchNorm),
+            parts if self.pre_activation_norm => parts.with_style(HiddenStyle::PreActivationNorm),
+            parts => parts,
+        };
         let parts = styled(if self.shared_layers { Role::Both } else { Role::Critic });
         let shared = usize::from(self.shared_layers && parts.encoder().is_empty()).min(self.hidden_layers.len());
         let (shared, own) = self.hidden_layers.split_at(shared);
@@ -115,137 +158,171 @@ impl SacHyperparameters {
             false => Network::new(space, styled(Role::Actor).trunk()),
         };
         let widths = if self.critic_hidden_layers.is_empty() { own } else { &self.critic_hidden_layers };
-        let head = parts.critic_head(widths, self.quantiles.max(1));
-        let critic = trunk.with_actions(axes).head(head.clone()).head(head);
-        Ok([actor.head([parts.output(Layer::dense(2 * axes), 0.01)]), critic])
+        let (inputs, options) = CriticActions::sizes(actions);
+        let head = parts.critic_head(widths, options * self.twin_critics()?.outputs());
+        let critic = trunk.with_actions(inputs).head(head.clone()).head(head);
+        Ok([actor.head([parts.output(Layer::dense(actions.size() + actions.axes()), 0.01)]), critic])
     }
 }
 
-/// Soft actor-critic (SAC), and as its settings TQC and CrossQ. It is off-policy, and maximises the return plus the policy's entropy.
+/// Soft actor-critic (SAC), and as its settings TQC, CrossQ and XQC. It is off-policy, and maximises the return plus the policy's entropy.
 ///
-/// The preset `tqc` has `quantiles`, and `crossq` has `batch_norm`.
+/// The preset `tqc` has `quantiles`, `crossq` has `batch_norm`, and `xqc` has `pre_activation_norm`, `weight_norm` and `atoms`.
 #[derive(Debug)]
-#[doc(alias("TQC", "CrossQ", "SimBa"))]
+#[doc(alias("TQC", "CrossQ", "XQC", "FlashSAC", "SimBa"))]
 pub struct Sac {
     settings: SacHyperparameters,
     core: OffPolicyCore,
     actor: Approximation,
     critic: Approximation,
-    /// The temperature is learned as a logarithm, so that it stays positive.
+    twins: TwinCritics,
+    /// The temperature of the continuous axes and then that of the choices, or one alone if actions are of one kind. They are learned
+    /// as logarithms, so that they stay positive.
     log_temperature: Approximation,
+    actor_state: HiddenState,
+    critic_state: HiddenState,
     noise: ColoredNoise,
+}
+
+/// The actions that the policy has drawn for a batch of states.
+struct Sample {
+    axes: SquashedSample,
+    choices: ChoiceSample,
+    actions: CriticActions,
 }
 
 impl Sac {
     /// An untrained agent.
     pub fn new(settings: SacHyperparameters, setup: &Setup) -> Result<Self> {
         settings.validate()?;
-        let core = OffPolicyCore::new(&settings, setup)?.with_priorities(&settings.priorities)?;
+        let core = OffPolicyCore::recurrent(&settings, setup)?.with_priorities(&settings.priorities)?;
+        let builder = |name, network| settings.approximation(setup, name, network).weight_norm(settings.weight_norm);
         let [actor, critic] = settings.networks(setup)?;
-        let temperature =
-            Network::new(&Space::vector(1), [Layer::constant(1, settings.initial_temperature.ln() as f32)]);
-        let critic = settings.approximation(setup, "critic", critic);
+        let critic = builder("critic", critic);
         let critic = if settings.batch_norm { critic } else { critic.target(Target::polyak(settings.polyak_rate)) };
-        let temperature = settings.approximation(setup, "temperature", temperature).weight_decay(0.0);
+        let is_mixed = setup.action_space.is_compound() && setup.action_space.axes() > 0;
+        let temperatures = Layer::constant(1 + usize::from(is_mixed), settings.initial_temperature.ln() as f32);
+        let temperature = builder("temperature", Network::new(&Space::vector(1), [temperatures])).weight_decay(0.0);
         Ok(Self {
-            actor: settings.approximation(setup, "actor", actor).build()?,
+            actor: builder("actor", actor).build()?,
             critic: critic.build()?,
+            twins: settings.twin_critics()?,
             log_temperature: temperature.device(Device::Cpu).build()?,
+            actor_state: HiddenState::default(),
+            critic_state: HiddenState::default(),
             noise: ColoredNoise::new(settings.noise_color)?,
             core,
             settings,
         })
     }
 
-    /// The actor's outputs, remembered for a backward pass if they are for learning.
-    fn policy(&mut self, mode: Mode, observations: &Observations) -> Result<Array2<f32>> {
-        let features = if self.settings.shared_layers { Some(self.critic.features(observations)?) } else { None };
-        let inputs = features.as_ref().unwrap_or(observations);
-        match mode {
-            Mode::Learning => self.actor.forward(inputs),
-            _ => self.actor.predict(inputs),
-        }
+    /// Draws from the policy. Its outputs are remembered for a backward pass if they are for learning.
+    fn sample<'a>(&mut self, mode: Mode, inputs: Inputs, legal: impl Fn(usize) -> Option<&'a [bool]>) -> Result<Sample> {
+        let features = if self.settings.shared_layers { Some(self.critic.features(inputs)?) } else { None };
+        let inputs = features.as_ref().map_or(inputs, Inputs::from);
+        let outputs = if mode == Mode::Learning { self.actor.forward(inputs) } else { self.actor.predict(inputs) }?;
+        let (space, random) = (&self.core.setup.action_space, &mut self.core.sampling);
+        let axes = SquashedSample::draw(&outputs.slice(s![.., space.size() - space.axes()..]).to_owned(), random);
+        let choices = ChoiceSample::draw(space, &outputs, legal, random);
+        Ok(Sample { actions: CriticActions::new(space, &choices.choices, &axes.actions)?, axes, choices })
     }
 
     fn update(&mut self) -> Result<()> {
-        let batch = self.core.sample()?;
-        let temperature = self.log_temperature.parameters()?[0].exp();
-        self.core.averages.add("train/temperature", temperature);
-        self.update_critic(&batch, temperature)?;
+        let (batch, logs) = (self.core.sample()?, self.log_temperature.parameters()?);
+        let temperatures = [logs[0].exp(), logs[logs.len() - 1].exp()];
+        self.core.averages.add("train/temperature", temperatures[0]);
+        self.update_critic(&batch, temperatures)?;
         if !self.critic.updates().is_multiple_of(self.settings.actor_period_updates) {
             return Ok(());
         }
-        let entropy = self.update_actor(&batch, temperature)?;
-        self.core.averages.add("train/entropy", entropy);
+        let Sample { axes, choices, .. } = self.update_actor(&batch, temperatures)?;
+        let share = (batch.rewards.len() as f32).recip();
+        let of_axes = -share * axes.log_probabilities.iter().sum::<f32>();
+        let of_choices = share * choices.entropies.iter().sum::<f32>();
+        self.core.averages.add("train/entropy", of_axes + of_choices);
         if !self.settings.learn_temperature {
             return Ok(());
         }
-        let target = self.settings.target_entropy_per_axis as f32 * self.core.setup.action_space.size() as f32;
-        self.log_temperature.set_gradients(&[entropy - target])?;
+        let mut excess = vec![0.0; logs.len()];
+        excess[0] = of_axes - self.settings.target_entropy_per_axis as f32 * axes.actions.ncols() as f32;
+        excess[logs.len() - 1] += of_choices - self.settings.target_entropy_share as f32 * choices.largest_entropy;
+        self.log_temperature.set_gradients(&excess)?;
         self.log_temperature.step()
     }
 
     /// The critics' outputs for the next states, and their remembered outputs, which begin with those for the present ones.
-    fn critic_outputs(&mut self, batch: &Batch, next_actions: &Array2<f32>) -> Result<[Array2<f32>; 2]> {
-        if !self.settings.batch_norm {
-            let next = self.critic.start_target((&batch.next_states, next_actions))?;
-            return Pending::read([next, self.critic.start_forward((&batch.states, &batch.continuous_actions))?]);
+    fn critic_outputs(&mut self, batch: &Batch, taken: &Array2<f32>, next: &Array2<f32>) -> Result<[Array2<f32>; 2]> {
+        if !self.settings.batch_norm && !self.settings.pre_activation_norm {
+            let next = self.critic.start_target((batch.next_inputs(), next))?;
+            return Pending::read([next, self.critic.start_forward((batch.inputs(), taken))?]);
         }
-        let actions = concatenate![Axis(0), batch.continuous_actions, *next_actions];
-        let outputs = self.critic.forward((&batch.states.followed_by(&batch.next_states)?, &actions))?;
-        Ok([outputs.slice(s![next_actions.nrows().., ..]).to_owned(), outputs])
+        // Batch norm must see the actions of both policies, or those of the present one would be out of its distribution.
+        let actions = concatenate![Axis(0), *taken, *next];
+        let [targets, outputs] = batch.with_joint_inputs(|inputs| {
+            let outputs = self.critic.start_forward((inputs, &actions))?;
+            match self.settings.batch_norm {
+                true => Pending::read([outputs.clone(), outputs]),
+                false => Pending::read([self.critic.start_target_as(Mode::Learning, (inputs, &actions))?, outputs]),
+            }
+        })?;
+        Ok([targets.slice_move(s![taken.nrows().., ..]), outputs])
     }
 
-    fn update_critic(&mut self, batch: &Batch, temperature: f32) -> Result<()> {
-        let next = SquashedSample::draw(&self.policy(Mode::Acting, &batch.next_states)?, &mut self.core.sampling);
-        let [next_outputs, outputs] = self.critic_outputs(batch, &next.actions)?;
-        let present = s![..next_outputs.nrows(), ..];
-        let target = |row: usize, value: f32| {
-            batch.rewards[row] + batch.discounts[row] * (value - temperature * next.log_probabilities[row])
-        };
-        let values = outputs.slice(present).to_owned();
-        let loss = if self.settings.quantiles == 0 {
-            let lowest = losses::lowest(&next_outputs).0.into_iter().enumerate();
-            let targets = Vec::from_iter(lowest.map(|(row, value)| target(row, value)));
-            self.core.critic_loss(batch, &values, &targets, 0.5)?
-        } else {
-            let mut targets = losses::truncated_quantiles(&next_outputs, 2 * self.settings.dropped_quantiles)?;
-            for (row, mut quantiles) in targets.outer_iter_mut().enumerate() {
-                quantiles.mapv_inplace(|value| target(row, value));
-            }
-            self.core.prioritize(batch, losses::quantile_regression(&values, self.settings.quantiles, &targets)?)?
-        };
+    fn update_critic(&mut self, batch: &Batch, [of_axes, of_choices]: [f32; 2]) -> Result<()> {
+        let next = self.sample(Mode::Acting, batch.next_inputs(), |row| batch.next_legal_actions(row))?;
+        let entropies = next.axes.log_probabilities.iter().zip(&next.choices.entropies);
+        let bonuses = Vec::from_iter(entropies.map(|(log, entropy)| of_choices * entropy - of_axes * log));
+        let taken = CriticActions::new(&self.core.setup.action_space, &batch.actions, &batch.continuous_actions)?;
+        let [next_outputs, outputs] = self.critic_outputs(batch, &taken.inputs, &next.actions.inputs)?;
+        let (values, next_values) = (taken.pick(outputs.view(), 2), next.actions.pick(next_outputs.view(), 2));
+        let loss = self.twins.loss(&values, &next_values, [&batch.rewards, &batch.discounts, &bonuses])?;
+        let loss = self.core.prioritize(batch, loss)?;
         self.core.averages.add("train/critic_loss", loss.value);
-        let mut gradient = Array2::zeros(outputs.dim());
-        gradient.slice_mut(present).assign(&loss.gradient);
-        self.critic.backward(&gradient)?;
+        self.critic.backward(&taken.spread(&loss.gradient, 2, outputs.nrows()))?;
         self.critic.step()
     }
 
-    /// The loss is the mean of temperature · log-probability − the value, which is the lower critic's, or the mean of all the
-    /// quantiles. Returns the entropy.
-    fn update_actor(&mut self, batch: &Batch, temperature: f32) -> Result<f32> {
-        let sample = SquashedSample::draw(&self.policy(Mode::Learning, &batch.states)?, &mut self.core.sampling);
-        let outputs = self.critic.forward_as(Mode::Acting, (&batch.states, &sample.actions))?;
-        let weights = match self.settings.quantiles {
-            0 => losses::lowest(&outputs).1,
-            _ => Array2::from_elem(outputs.dim(), (outputs.ncols() as f32).recip()),
-        };
-        let share = (outputs.nrows() as f32).recip();
-        self.core.averages.add("train/q_value", share * (outputs * &weights).sum());
-        let action_gradient = self.critic.input_gradient(&(weights * -share))?;
-        self.actor.backward(&sample.gradient(&action_gradient, share * temperature))?;
-        self.actor.step()?;
-        Ok(-share * sample.log_probabilities.iter().sum::<f32>())
+    /// The loss is the mean of −(value + temperature · entropy). Its gradient reaches the continuous axes through the critics, and is
+    /// summed over the options of a choice.
+    fn update_actor(&mut self, batch: &Batch, [of_axes, of_choices]: [f32; 2]) -> Result<Sample> {
+        let sample = self.sample(Mode::Learning, batch.inputs(), |row| batch.legal_actions(row))?;
+        let outputs = self.critic.forward_as(Mode::Acting, (batch.inputs(), &sample.actions.inputs))?;
+        let (values, slopes) = self.twins.value(&sample.actions.pick(outputs.view(), 2))?;
+        let ((rows, axes), share) = (sample.axes.actions.dim(), (values.len() as f32).recip());
+        self.core.averages.add("train/q_value", share * values.iter().sum::<f32>());
+        let mut gradient = Array2::zeros((rows, 0));
+        if axes > 0 {
+            let of_actions = self.critic.input_gradient(&sample.actions.spread(&(slopes * -share), 2, rows))?;
+            gradient = sample.axes.gradient(&of_actions, share * of_axes);
+        }
+        if !sample.choices.choices.is_empty() {
+            let of_logits = sample.choices.gradient(&self.twins.action_values(outputs), of_choices);
+            gradient = concatenate![Axis(1), of_logits, gradient];
+        }
+        self.actor.backward(&gradient)?;
+        self.actor.step().map(|()| sample)
     }
+}
+
+/// The actor's outputs. Each network comes with its hidden state.
+fn policy_outputs(
+    [(actor, actor_state), (critic, critic_state)]: [(&mut Approximation, &mut HiddenState); 2],
+    shared_layers: bool,
+    query: Query,
+) -> Result<Array2<f32>> {
+    let mut inputs = Observations::of(query.states())?;
+    match shared_layers {
+        true => inputs = critic_state.features(critic, query, &inputs)?,
+        false => critic_state.follow(critic, query)?,
+    }
+    actor_state.step(actor, query, &inputs)
 }
 
 impl Agent for Sac {
     fn act(&mut self, states: &States) -> Result<Actions> {
         self.core.explore(states, Decision::Squashed, Exploration::Colored(&mut self.noise), || {
-            let observations = Observations::of(states)?;
-            let features = if self.settings.shared_layers { Some(self.critic.features(&observations)?) } else { None };
-            self.actor.predict(features.as_ref().unwrap_or(&observations))
+            let networks = [(&mut self.actor, &mut self.actor_state), (&mut self.critic, &mut self.critic_state)];
+            policy_outputs(networks, self.settings.shared_layers, Query::act(states))
         })
     }
 
@@ -259,7 +336,7 @@ impl Agent for Sac {
     }
 
     fn critic_network(&mut self) -> Option<&mut Approximation> {
-        Some(&mut self.critic)
+        (self.core.setup.action_space.is_continuous() && self.settings.atoms == 0).then_some(&mut self.critic)
     }
 
     fn replay(&mut self) -> Option<&mut ReplayBuffer> {
@@ -278,16 +355,19 @@ impl Agent for Sac {
 
     fn actor(&self) -> Result<Actor> {
         let actor = Actor::new(&self.actor, Decision::Squashed)?.with_sampling(self.settings.test_sampling);
-        let actor = actor.with_critic(&self.critic)?;
+        let actor = actor.with_critic(&self.critic)?.with_critic_outputs(self.twins.decision());
         if self.settings.shared_layers { actor.with_encoder(&self.critic) } else { Ok(actor) }
     }
 
     fn values(&mut self, states: &States) -> Result<Array2<f32>> {
-        let (observations, no_noise) =
-            (Observations::of(states)?, Array2::zeros((states.len(), self.core.setup.action_space.size())));
-        let centre = SquashedSample::with_noise(&self.policy(Mode::Acting, &observations)?, &no_noise).actions;
-        let (outputs, count) = (self.critic.predict((&observations, &centre))?, self.settings.quantiles.max(1));
-        Ok(outputs.slice(s![.., ..count]).sum_axis(Axis(1)).insert_axis(Axis(1)) / count as f32)
+        let (space, query) = (&self.core.setup.action_space, Query::peek(states));
+        let networks = [(&mut self.actor, &mut self.actor_state), (&mut self.critic, &mut self.critic_state)];
+        let outputs = || policy_outputs(networks, self.settings.shared_layers, query);
+        let best = Decision::Squashed.actions(states, space, Exploration::Greedy, &mut self.core.exploration, outputs)?;
+        let (best, observations) = (CriticActions::of(space, &best)?, Observations::of(states)?);
+        let outputs = self.critic_state.step(&mut self.critic, query, (&observations, &best.inputs))?;
+        let values = self.twins.decision().action_values(outputs.slice(s![.., ..outputs.ncols() / 2]).to_owned());
+        Ok(if space.choices().is_some() { values } else { best.pick(values.view(), 1) })
     }
 }
 
@@ -297,6 +377,8 @@ impl Checkpoint for Sac {
         archive.child("critic", &mut self.critic)?;
         archive.child("log_temperature", &mut self.log_temperature)?;
         archive.child("noise", &mut self.noise)?;
+        archive.child("actor_state", &mut self.actor_state)?;
+        archive.child("critic_state", &mut self.critic_state)?;
         self.core.checkpoint(archive)
     }
 }

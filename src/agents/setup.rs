@@ -1,3 +1,6 @@
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+
 use crate::approximation::{CustomTrunk, Device, Role};
 use crate::environments::{GoalRewards, Space, Transitions};
 use crate::error::ensure;
@@ -32,6 +35,8 @@ pub struct Setup {
     pub goal_rewards: Result<GoalRewards>,
     /// It is `None` unless something is normalised under `unit_free`.
     pub(crate) normalization: Option<SharedNormalization>,
+    /// Whether the run starts from trained weights. They are loaded after the agent is made, so its `Body` sets this.
+    pub(crate) is_pretrained: Arc<AtomicBool>,
 }
 
 impl Setup {

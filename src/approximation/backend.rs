@@ -19,7 +19,11 @@ pub struct PassInput<'a> {
     pub sequences: usize,
     /// The rows before which a sequence's hidden state is zeroed. It is empty if there are none.
     pub first: &'a [bool],
+    /// The rows of the trunk's features that go on to the heads. It is empty if they all do.
+    pub selected: &'a [usize],
     pub is_learning: bool,
+    /// How far batch norm's running statistics are held still, from 0 to 1. While they are held at all, it renormalises.
+    pub statistics_damping: f32,
     /// The seed of whatever a custom trunk draws while it learns.
     pub seed: u64,
 }
@@ -63,7 +67,10 @@ pub enum Pass {
 impl Pass {
     /// The node that gives its outputs, and the one that gives its hidden state.
     pub fn ends(self, plan: &Plan) -> (usize, Option<usize>) {
-        if self == Self::Features { (plan.features_node, None) } else { (plan.output_node, plan.hidden_state_node) }
+        match self {
+            Self::Features => (plan.features_node, plan.hidden_state_node.filter(|_| plan.can_select_rows)),
+            _ => (plan.output_node, plan.hidden_state_node),
+        }
     }
 }
 

@@ -32,7 +32,7 @@ mod standalone;
 mod torch;
 
 pub use arithmetic::{Activation, MeanLoss, Operand, Variable};
-pub(crate) use arithmetic::{Expression, Operator, Origin, Primitive, Selection, Tape, tanh};
+pub(crate) use arithmetic::{Expression, Operator, Origin, Primitive, Selection, Tape, exp_of_negative, tanh};
 pub use checks::{DeviceComparison, compare_with_cpu};
 pub use device::{CustomTrunk, Device};
 pub(crate) use device::{MAX_THREADS, available_threads};
@@ -42,7 +42,7 @@ pub use function::{
 };
 pub use layers::{Layer, Network, Role};
 pub use linalg::Precision;
-pub(crate) use linalg::vector::{all_finite, row_major};
+pub(crate) use linalg::vector::{all_finite, dot, row_major};
 pub use optimizer::Optimizer;
 pub use plan::Init;
 #[cfg(feature = "cli")]

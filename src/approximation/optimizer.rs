@@ -25,6 +25,7 @@ pub(crate) struct OptimizerSettings {
     pub epsilon: f64,
     pub adam_beta1: f64,
     pub weight_decay: f64,
+    pub weight_norm: bool,
     pub max_gradient_norm: f64,
 }
 
@@ -44,10 +45,15 @@ pub(crate) struct OptimizerStep {
     pub square_decay: f64,
     pub inner_epsilon: f32,
     pub outer_epsilon: f32,
+    /// Whether the weights of each unit of a dense layer are then scaled to a length of 1.
+    pub weight_norm: bool,
 }
 
 /// PyTorch adds this to the norm that it divides by when it clips.
 pub(crate) const CLIP_EPSILON: f32 = 1e-6;
+
+/// Under weight norm, a unit's weights are divided by at least this, so that zeros stay finite.
+pub(crate) const LEAST_LENGTH: f32 = 1e-8;
 
 impl Optimizer {
     pub(crate) fn initial_square(self) -> f32 {
@@ -58,7 +64,7 @@ impl Optimizer {
 impl OptimizerStep {
     /// Step `number`, counted from 1.
     pub fn new(settings: OptimizerSettings, number: u64) -> Self {
-        let OptimizerSettings { optimizer, learning_rate, epsilon, max_gradient_norm, adam_beta1, weight_decay } =
+        let OptimizerSettings { optimizer, learning_rate, epsilon, max_gradient_norm, adam_beta1, weight_decay, weight_norm } =
             settings;
         let rmsprop = Self {
             max_gradient_norm: max_gradient_norm as f32,
@@ -68,6 +74,7 @@ impl OptimizerStep {
             square_decay: 0.99,
             inner_epsilon: 0.0,
             outer_epsilon: epsilon as f32,
+            weight_norm,
         };
         match optimizer {
             Optimizer::RmsProp => rmsprop,

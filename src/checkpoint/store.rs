@@ -1,5 +1,6 @@
 //! A folder that holds one checkpoint, and holds a whole one at every moment.
 
+use std::collections::BTreeMap;
 use std::fs::{File, TryLockError};
 use std::path::{Path, PathBuf};
 
@@ -72,6 +73,19 @@ impl Store {
         Ok(())
     }
 
+    /// Puts what a folder's checkpoint holds under `name` into `target`, and changes nothing there. Says whether it holds anything so named.
+    pub fn restore_part(folder: &Path, name: &str, target: &mut impl Checkpoint) -> Result<bool> {
+        let Some(mut saved) = Self::read(folder)? else { return Ok(false) };
+        let in_context = |error: Error| error.context(Self::main_file(folder).display());
+        let (index, prefix) = (saved.take(INDEX).map_err(in_context)?, format!("{name}."));
+        let (values, arrays) = (under(&prefix, saved.values), under(&prefix, saved.arrays));
+        if values.is_empty() {
+            return Ok(false);
+        }
+        let (part, mode) = (Snapshot { values, arrays, ..saved }, Mode::Loading(folder.to_owned(), under(&prefix, index)));
+        Archive::walk(part, mode, target).and_then(Archive::ensure_all_loaded).map_err(in_context).map(|()| true)
+    }
+
     /// Replaces the checkpoint. If that fails, the one before stays whole.
     pub fn save(&mut self, source: &mut impl Checkpoint) -> Result<()> {
         let written = self.write(source).map(|index| self.index = index);
@@ -103,6 +117,11 @@ impl Store {
         }
         remove_unfinished(&self.folder);
     }
+}
+
+/// The entries whose names start with `prefix`, without it.
+fn under<T>(prefix: &str, entries: BTreeMap<String, T>) -> BTreeMap<String, T> {
+    entries.into_iter().filter_map(|(name, entry)| Some((name.strip_prefix(prefix)?.to_owned(), entry))).collect()
 }
 
 impl Drop for Store {

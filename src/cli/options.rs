@@ -33,7 +33,7 @@ pub(super) struct AgentOptions {
     /// Trunks that this program has registered, in place of the preset's layers
     #[arg(long, value_name = "NAME", value_delimiter = ',')]
     network: Vec<String>,
-    /// Start from the weights of this model file or run folder
+    /// Start from the weights of this model file or run folder, and act by them from the first step
     #[arg(long, value_name = "MODEL")]
     from: Option<PathBuf>,
 }
@@ -78,6 +78,9 @@ pub(super) struct TrainOptions {
     /// Start an off-policy agent's replay buffer with these episodes, from `rollout --out`. iql learns from them alone
     #[arg(long, value_name = "DIR")]
     pub dataset: Option<PathBuf>,
+    /// Start an off-policy agent's replay buffer with that of this run folder, as for --from on the same task
+    #[arg(long, value_name = "RUN")]
+    replay_from: Option<PathBuf>,
     /// Keep a numbered model every so many steps
     #[arg(long, value_name = "STEPS", value_parser = count)]
     save_every: Option<u64>,
@@ -137,6 +140,7 @@ impl TrainOptions {
         let steps = self.steps.or(self.frames.map(|frames| frames.div_ceil(environment.frames_per_step())));
         let builder = self.agent_options.preset(registry, agent, environment, steps)?;
         let builder = self.player.iter().fold(builder, |builder, (name, agent)| builder.player(name, agent));
+        let builder = if let Some(run) = &self.replay_from { builder.replay_from(run) } else { builder };
         Ok(if let Some(dataset) = &self.dataset { builder.dataset(dataset) } else { builder })
     }
 

@@ -41,16 +41,9 @@ impl DatasetFiles {
         Ok(Self { path: path.to_owned(), files, task, steps, checksum })
     }
 
-    /// Refuses a task other than the one that the dataset was recorded on. A time limit may differ, since it changes no step.
+    /// Refuses a task other than the one that the dataset was recorded on.
     pub fn ensure_is_of(&self, task: &Task) -> Result<()> {
-        let (own, path) = (&self.task, self.path.display());
-        let [name, other] = [own, task].map(|task| task.environment.trim_start_matches("gymnasium:"));
-        ensure!(name == other, "the dataset {path} is of {}, not of {}", own.environment, task.environment);
-        ensure!(own.is_shaped_like(task), "the dataset {path} is of {own}, but this is {task}");
-        if let Some(difference) = own.misreading_of(task).or_else(|| own.option_that_differs(task)) {
-            return Err(Error::invalid(format!("the dataset {path} is of another task: {difference}")));
-        }
-        Ok(())
+        self.task.ensure_steps_serve(task, &format!("the dataset {}", self.path.display()))
     }
 
     /// Reads the episodes one at a time. Each file is checked before any of its episodes is given.

@@ -3,6 +3,7 @@ use toml::Value;
 
 use super::wrappers::WrapperOptions;
 use super::{Game, Space};
+use crate::error::ensure;
 
 /// What a file records of the environment that it came from.
 #[derive(Clone, Debug, Serialize, Deserialize, derive_more::Display)]
@@ -71,9 +72,21 @@ impl Task {
             && self.action_space.acts_like(&other.action_space)
     }
 
+    /// Refuses to use steps that were recorded on this task, which errors call `what`, for another. A time limit may differ, since it
+    /// changes no step.
+    pub fn ensure_steps_serve(&self, other: &Self, what: &str) -> crate::Result<()> {
+        let [name, other_name] = [self, other].map(|task| task.environment.trim_start_matches("gymnasium:"));
+        ensure!(name == other_name, "{what} is of {}, not of {}", self.environment, other.environment);
+        ensure!(self.is_shaped_like(other), "{what} is of {self}, but this is {other}");
+        match self.misreading_of(other).or_else(|| self.option_that_differs(other)) {
+            Some(difference) => Err(crate::Error::invalid(format!("{what} is of another task: {difference}"))),
+            None => Ok(()),
+        }
+    }
+
     /// An option by which the steps that were recorded on this task differ from those of `other`, as in "`g` is 1.62 there
     /// and 10.0 here".
-    pub fn option_that_differs(&self, other: &Self) -> Option<String> {
+    fn option_that_differs(&self, other: &Self) -> Option<String> {
         const HARMLESS: [&str; 6] = [
             "disable_env_checker",
             "process_per_env",

@@ -31,7 +31,6 @@ pub fn imitation(
                 (logits.group_softmax(support.atoms()) * &returns).group_sums(support.atoms())
             }
             (Decision::Quantiles { count }, quantiles) => quantiles.group_means(count),
-            (Decision::Squashed, centres) => centres.tanh(),
             (_, values) => values,
         };
         let (mut total, mut start) = (values.lift(0.0), 0);
@@ -47,7 +46,9 @@ pub fn imitation(
         }
         if axes > 0 {
             let taken = Array2::from_shape_fn((rows, axes), |(row, axis)| examples[row].1.axes()[axis]);
-            total = total + (values.columns(flags..flags + axes) - &taken).square().row_means();
+            let centres = values.columns(flags..flags + axes);
+            let best = if decision == Decision::Squashed { centres.tanh() } else { centres };
+            total = total + (best - &taken).square().row_means();
         }
         if flags == 0 {
             errors = total.to_array().into_iter().collect();

@@ -16,6 +16,7 @@ mod policy_gradient;
 mod quantiles;
 mod returns;
 mod temporal_difference;
+mod twin_critics;
 
 #[cfg(feature = "torch")]
 pub use autograd::autograd;
@@ -29,6 +30,7 @@ pub use policy_gradient::{Experience, PolicyLoss, clipped_surrogate, policy_grad
 pub use quantiles::{quantile_q_learning, quantile_regression, truncated_quantiles};
 pub use returns::{explained_variance, lambda_returns, mean_and_variance, standardize_by};
 pub use temporal_difference::{bootstrap, clipped_regression, lowest, q_learning, regression};
+pub use twin_critics::TwinCritics;
 
 use crate::Result;
 pub use crate::approximation::{Differentiable, DifferentiableInputs, MeanLoss, Operand, Variable, backpropagate};

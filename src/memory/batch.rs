@@ -2,6 +2,7 @@ use std::sync::Arc;
 
 use ndarray::Array2;
 
+use crate::approximation::Inputs;
 use crate::checkpoint::{Archive, Checkpoint};
 use crate::environments::{Action, Observations, Space, Transition};
 use crate::error::ensure;
@@ -14,9 +15,9 @@ use crate::{Error, Result};
 pub struct Batch {
     /// The observations that were acted on.
     pub states: Observations,
-    /// The actions, if they are discrete.
+    /// The actions, if they are discrete. Of compound actions, it has each row's choices in turn.
     pub actions: Vec<usize>,
-    /// The actions, if they are continuous.
+    /// The actions' continuous axes.
     pub continuous_actions: Array2<f32>,
     /// The discounted sum of up to `return_steps` rewards.
     pub rewards: Vec<f32>,
@@ -31,6 +32,28 @@ pub struct Batch {
     pub(super) legal: Vec<bool>,
     pub(super) slots: Vec<usize>,
     pub(super) columns: Vec<(Arc<str>, Array2<f32>)>,
+    pub(super) history: Option<History>,
+}
+
+/// The sequences of states that a batch's transitions lie in, for recurrent networks.
+#[derive(Clone, Debug)]
+pub(super) struct History {
+    /// They are time-major.
+    pub observations: Observations,
+    pub first: Vec<bool>,
+    pub sequences: usize,
+    /// The place of each row's state among the observations, and then that of each row's next state.
+    pub places: Vec<usize>,
+}
+
+impl History {
+    pub fn empty(observations: Observations) -> Self {
+        Self { observations, first: Vec::new(), sequences: 0, places: Vec::new() }
+    }
+
+    fn inputs(&self, rows: std::ops::Range<usize>) -> Inputs<'_> {
+        Inputs::from(&self.observations).in_sequences(self.sequences, &self.first, &self.places[rows])
+    }
 }
 
 impl Batch {
@@ -42,6 +65,10 @@ impl Batch {
         for step in &steps {
             match steps[0].action {
                 Action::Discrete(_) => actions.push(step.action.discrete()?),
+                Action::Compound(_) => {
+                    actions.extend(step.action.choices());
+                    axes.extend(step.action.axes());
+                }
                 _ => axes.extend(step.action.continuous()?),
             }
         }
@@ -62,7 +89,28 @@ impl Batch {
             // These transitions are in no buffer, so they have no priorities.
             slots: vec![usize::MAX; steps.len()],
             columns: Vec::new(),
+            history: None,
         })
+    }
+
+    /// What a network is given for its outputs on the `states`. If the batch was [drawn for recurrent
+    /// networks](super::ReplayBuffer::sample_with_history), that includes the states before them.
+    pub fn inputs(&self) -> Inputs<'_> {
+        self.history.as_ref().map_or((&self.states).into(), |history| history.inputs(0..self.slots.len()))
+    }
+
+    /// The [`inputs`](Self::inputs) for the `next_states`.
+    pub fn next_inputs(&self) -> Inputs<'_> {
+        let rows = self.slots.len();
+        self.history.as_ref().map_or((&self.next_states).into(), |history| history.inputs(rows..2 * rows))
+    }
+
+    /// Calls `pass` with the [`inputs`](Self::inputs) for the `states` followed by the `next_states`, as one batch.
+    pub fn with_joint_inputs<T>(&self, pass: impl FnOnce(Inputs) -> Result<T>) -> Result<T> {
+        match &self.history {
+            Some(history) => pass(history.inputs(0..history.places.len())),
+            None => pass((&self.states.followed_by(&self.next_states)?).into()),
+        }
     }
 
     /// The actions that were legal in a row's state. `None` allows them all.
@@ -100,6 +148,7 @@ impl Batch {
             legal: Vec::new(),
             slots: Vec::new(),
             columns: Vec::new(),
+            history: None,
         }
     }
 
@@ -117,6 +166,7 @@ impl Batch {
         self.weights.clear();
         self.legal.clear();
         self.slots.clear();
+        self.history = None;
     }
 }
 
@@ -145,7 +195,15 @@ impl Checkpoint for Batch {
             archive.array(&name, &mut values)?;
             *matrix = Array2::from_shape_vec((rows, matrix.ncols()), values).map_err(Error::invalid)?;
         }
-        Ok(())
+        if archive.is_loading() {
+            self.history = archive.holds("history").then(|| History::empty(self.states.clone()));
+        }
+        let Some(History { observations, first, sequences, places }) = &mut self.history else { return Ok(()) };
+        archive.value("history.first", first)?;
+        archive.value("history.sequences", sequences)?;
+        archive.value("history.places", places)?;
+        observations.resize(first.len());
+        archive.array("history.observations", observations.raw_mut())
     }
 }
 

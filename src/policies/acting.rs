@@ -113,6 +113,14 @@ impl<'a> Query<'a> {
     pub fn is_peek(self) -> bool {
         self.is_peek
     }
+
+    /// The states' observations, as a network takes them.
+    pub(super) fn observations(self) -> Result<Cow<'a, Observations>> {
+        Ok(match self.stacked {
+            Some(stacked) => Cow::Borrowed(stacked),
+            None => Cow::Owned(Observations::of(self.states)?),
+        })
+    }
 }
 
 /// A copy of a network that does not learn, with its hidden state and the encoder whose features it takes.
@@ -120,26 +128,25 @@ pub(super) struct FrozenNetwork {
     pub encoder: Option<Approximation>,
     pub network: Approximation,
     pub hidden_state: HiddenState,
+    pub encoder_state: HiddenState,
 }
 
 impl FrozenNetwork {
     pub fn of(network: &Approximation) -> Result<Self> {
-        Ok(Self { encoder: None, network: network.frozen()?, hidden_state: HiddenState::default() })
+        let (hidden_state, encoder_state) = Default::default();
+        Ok(Self { encoder: None, network: network.frozen()?, hidden_state, encoder_state })
     }
 
     pub fn is_recurrent(&self) -> bool {
-        self.network.memory_size() > 0
+        self.encoder.iter().chain([&self.network]).any(|network| network.memory_size() > 0)
     }
 
     pub fn predict(&mut self, query: Query) -> Result<Array2<f32>> {
-        let mut inputs = match query.stacked {
-            Some(stacked) => Cow::Borrowed(stacked),
-            None => Cow::Owned(Observations::of(query.states)?),
-        };
+        let mut inputs = query.observations()?;
         if let Some(encoder) = &mut self.encoder {
-            inputs = Cow::Owned(encoder.features(&inputs)?);
+            inputs = Cow::Owned(self.encoder_state.features(encoder, query, &inputs)?);
         }
-        self.hidden_state.step(&mut self.network, query, &inputs)
+        self.hidden_state.step(&mut self.network, query, &*inputs)
     }
 }
 
@@ -168,6 +175,7 @@ impl Checkpoint for FrozenNetwork {
                 network.set_parameters(&parameters)?;
             }
         }
+        archive.child("encoder_state", &mut self.encoder_state)?;
         self.hidden_state.checkpoint(archive)
     }
 }

@@ -14,8 +14,8 @@ pub(super) enum ActionOperation {
     Expectation { support: Support, actions: usize },
     /// Replaces each action's `count` values with their mean.
     Mean { count: usize, actions: usize },
-    /// Applies tanh to the first values.
-    Tanh { axes: usize },
+    /// Applies tanh to these values.
+    Tanh { columns: Range<usize> },
     /// Turns the mask of each choice's options into a mask of their combinations.
     MaskCombinations(Combinations),
     /// Sets a choice of the action to the legal option with the highest value. The columns index the mask too.
@@ -40,7 +40,7 @@ pub(super) fn run(operations: &[ActionOperation], values: &mut [f32], mut mask: 
             ActionOperation::Mean { count, actions } => {
                 (0..actions).for_each(|index| values[index] = mean(&values[index * count..][..count]));
             }
-            ActionOperation::Tanh { axes } => values[..axes].iter_mut().for_each(|value| *value = tanh(*value)),
+            ActionOperation::Tanh { ref columns } => values[columns.clone()].iter_mut().for_each(|value| *value = tanh(*value)),
             // Masking the values at once needs no buffer for a second mask.
             ActionOperation::MaskCombinations(ref combinations) => {
                 let Some(mask) = mask.take() else { continue };

@@ -22,6 +22,8 @@ pub struct Actor {
     pub(super) epsilon: f64,
     pub(super) sampling: bool,
     pub(super) critic: Option<FrozenNetwork>,
+    /// What the critic's outputs for each action are.
+    pub(super) critic_outputs: Decision,
     pub(crate) has_value_output: bool,
 }
 
@@ -33,8 +35,8 @@ impl Actor {
 
     /// An actor that takes the best action by outputs that your own code gives, such as the results of a search.
     pub fn custom(acting: impl Acting, decision: Decision) -> Self {
-        let acting = Box::new(acting);
-        Self { acting, rule: None, decision, epsilon: 0.0, sampling: false, critic: None, has_value_output: false }
+        let (acting, critic_outputs) = (Box::new(acting), Decision::Values);
+        Self { acting, rule: None, decision, epsilon: 0.0, sampling: false, critic: None, critic_outputs, has_value_output: false }
     }
 
     /// Takes a random action with this probability.
@@ -67,9 +69,15 @@ impl Actor {
     }
 
     /// Keeps a copy of the agent's critic, so that the actor can be [asked for values](super::TestAgent::values). The critic's
-    /// first head gives the state's value, each discrete action's, or that of the continuous action which it is given.
+    /// first head gives the state's value, or those of [`CriticActions`](super::CriticActions).
     pub fn with_critic(self, critic: &Approximation) -> Result<Self> {
         Ok(Self { critic: Some(FrozenNetwork::of(critic)?), has_value_output: false, ..self })
+    }
+
+    /// Says that the critic gives a distribution of returns, in the form of [`Decision::Returns`] or [`Decision::Quantiles`].
+    #[must_use]
+    pub fn with_critic_outputs(self, critic_outputs: Decision) -> Self {
+        Self { critic_outputs, ..self }
     }
 
     /// Says that the last output is the state's value, so that the actor can be asked for values without a critic.
@@ -125,8 +133,8 @@ impl Actor {
     pub(super) fn act(&mut self, query: Query, space: &Space, random: &mut Random) -> Result<Actions> {
         let outputs = self.outputs(query, space, random)?;
         // A recurrent critic must see every state of an episode to value a later one.
-        if let Some(critic) = self.critic.as_mut().filter(|critic| critic.is_recurrent()) {
-            critic.predict(query)?;
+        if let Some(critic) = &mut self.critic {
+            critic.hidden_state.follow(&mut critic.network, query)?;
         }
         let exploration = match self.sampling {
             true => Exploration::EpsilonSample(self.epsilon),
@@ -143,7 +151,10 @@ impl Actor {
             archive.child("critic", &mut critic.hidden_state)?;
         }
         match self.network_mut() {
-            Some(own) => archive.child("actor", &mut own.hidden_state),
+            Some(own) => {
+                archive.child("encoder", &mut own.encoder_state)?;
+                archive.child("actor", &mut own.hidden_state)
+            }
             None => self.checkpoint(archive),
         }
     }

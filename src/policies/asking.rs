@@ -2,7 +2,7 @@
 
 use ndarray::{Array2, Axis, s};
 
-use super::{Actor, Decision, Exploration, Query, TestAgent, best_action, softmax};
+use super::{Actor, CriticActions, Exploration, Query, TestAgent, best_action, softmax};
 use crate::environments::{Action, Observations, Space, State, States};
 use crate::error::{ensure, ensure_kind};
 use crate::random::Random;
@@ -21,7 +21,7 @@ impl TestAgent {
         let (mut rows, is_greedy, epsilon) = match &mut self.actor {
             Some(actor) => {
                 let outputs = actor.outputs(Query::peek(&seen), space, &mut self.random.clone())?;
-                (actor.decision.action_values(outputs), actor.decision != Decision::Distribution, actor.epsilon as f32)
+                (actor.decision.action_values(outputs), !actor.decision.is_stochastic(), actor.epsilon as f32)
             }
             None if self.script.is_some() => return Err(Error::unavailable("a scripted agent gives no probabilities")),
             None => (Array2::zeros((states.len(), space.flags())), false, 1.0),
@@ -90,20 +90,22 @@ impl Question<'_> {
         self.actor.outputs(Query::peek(self.states), self.space, &mut self.random.clone())
     }
 
-    /// The outputs of the critic's first head.
+    /// The values that the critic's first head gives.
     fn critic(&mut self, actions: Option<&Array2<f32>>) -> Answer {
         let Some(critic) = &mut self.actor.critic else { return Ok(None) };
+        let (observations, query) = (Observations::of(self.states)?, Query::peek(self.states));
         let outputs = match actions {
-            Some(actions) => critic.network.predict((&Observations::of(self.states)?, actions))?,
-            None => critic.predict(Query::peek(self.states))?,
+            Some(actions) => critic.hidden_state.step(&mut critic.network, query, (&observations, actions))?,
+            None => critic.predict(query)?,
         };
-        Ok(Some(outputs.slice_move(s![.., ..critic.network.first_head_width()])))
+        let outputs = outputs.slice_move(s![.., ..critic.network.first_head_width()]);
+        Ok(Some(self.actor.critic_outputs.action_values(outputs)))
     }
 
     fn action_values(&mut self) -> Answer {
         let values = match (self.space.choices(), self.actor.decision) {
             (None, _) => None,
-            (Some(choices), Decision::Distribution) => self.critic(None)?.filter(|all| all.ncols() == choices),
+            (Some(choices), decision) if decision.is_stochastic() => self.critic(None)?.filter(|all| all.ncols() == choices),
             (_, decision) => Some(decision.action_values(self.outputs()?)),
         };
         Ok(values.map(|mut values| {
@@ -116,9 +118,9 @@ impl Question<'_> {
     fn values_of(&mut self, actions: &[Action]) -> Answer {
         let rows = actions.len();
         if self.actor.critic.as_ref().is_some_and(|critic| critic.network.takes_actions()) {
-            let axes = Array2::from_shape_fn((rows, self.space.axes()), |(row, axis)| actions[row].axes()[axis]);
+            let actions = CriticActions::of(self.space, actions)?;
             let means = |outputs: Array2<f32>| outputs.sum_axis(Axis(1)).insert_axis(Axis(1)) / outputs.ncols() as f32;
-            return Ok(self.critic(Some(&axes))?.map(means));
+            return Ok(self.critic(Some(&actions.inputs))?.map(|all| means(actions.pick(all.view(), 1))));
         }
         let pick =
             |all: Array2<f32>| Array2::from_shape_fn((rows, 1), |(row, _)| all[[row, actions[row].choices()[0]]]);

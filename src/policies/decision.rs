@@ -2,7 +2,7 @@ use ndarray::{Array2, aview1};
 use serde::{Deserialize, Serialize};
 
 use super::action_operation::{self, ActionOperation, mean};
-use super::{ColoredNoise, Distribution, Exploration, SquashedSample, Support, best_action, random_action};
+use super::{ChoiceSample, ColoredNoise, Distribution, Exploration, SquashedSample, Support, best_action, random_action};
 use crate::Result;
 use crate::approximation::row_major;
 use crate::environments::{Action, Actions, Space, State, States};
@@ -22,7 +22,7 @@ pub enum Decision {
     Distribution,
     /// The continuous action itself.
     Action,
-    /// The parameters of a [`SquashedSample`].
+    /// The logits of any choices, and then the parameters of a [`SquashedSample`] of any continuous axes.
     Squashed,
     /// For each action, quantiles of its return.
     Quantiles {
@@ -118,8 +118,12 @@ impl Decision {
                 });
             }
             Self::Squashed => {
-                let sample = SquashedSample::with_noise(&outputs, &noise.draw(states, space.axes(), random));
-                (sample.actions, Self::Action.best(space))
+                let of_axes = outputs.slice(ndarray::s![.., space.flags()..]).to_owned();
+                let axes = SquashedSample::with_noise(&of_axes, &noise.draw(states, space.axes(), random)).actions;
+                let choices = ChoiceSample::draw(space, &outputs, |row| states[row].legal_actions.as_deref(), random);
+                let drawn = |row| space.action(choices.of_row(row).iter().copied(), axes.row(row).iter().copied());
+                let rows = states.iter().enumerate();
+                return rows.map(|(row, state)| explore(epsilon, space, state, random).unwrap_or_else(|| drawn(row))).collect();
             }
             _ => (outputs, self.best(space)),
         };
@@ -135,7 +139,7 @@ impl Decision {
         let reduction = match self {
             Self::Returns(support) => Some(ActionOperation::Expectation { support, actions: size }),
             Self::Quantiles { count } => Some(ActionOperation::Mean { count, actions: size }),
-            Self::Squashed => Some(ActionOperation::Tanh { axes: size }),
+            Self::Squashed => (flags < size).then_some(ActionOperation::Tanh { columns: flags..size }),
             Self::Values | Self::Distribution | Self::Action => None,
         };
         let choices =
@@ -167,7 +171,7 @@ impl Decision {
             Self::Quantiles { count } => (size.saturating_mul(count), is_discrete && count > 0),
             Self::Distribution => (Distribution::over(actions).parameters(), true),
             Self::Action => (size, actions.is_continuous()),
-            Self::Squashed => (2 * size, actions.is_continuous()),
+            Self::Squashed => (size + actions.axes(), true),
         };
         ensure!(suits, "an actor that decides by {self:?} cannot choose actions of {actions}");
         ensure!(needed <= available, "an actor for {actions} needs {needed} outputs, and its network has {available}");

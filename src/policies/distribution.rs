@@ -40,7 +40,7 @@ pub struct Score {
 }
 
 /// The log-softmax of the legal actions' logits, and −∞ for an illegal action.
-fn log_probabilities(logits: &[f32], legal: Option<&[bool]>) -> TinyVec<[f32; 18]> {
+pub(super) fn log_probabilities(logits: &[f32], legal: Option<&[bool]>) -> TinyVec<[f32; 18]> {
     let mut logits = TinyVec::from(logits);
     let illegal = logits.iter_mut().zip(legal.unwrap_or_default()).filter(|(_, legal)| !**legal);
     illegal.for_each(|(logit, _)| *logit = f32::NEG_INFINITY);
@@ -48,8 +48,20 @@ fn log_probabilities(logits: &[f32], legal: Option<&[bool]>) -> TinyVec<[f32; 18
     logits
 }
 
+/// Draws one option, given the log-probabilities of all.
+#[inline]
+pub(super) fn draw_option(logs: &[f32], random: &mut Random) -> usize {
+    let mut rest = random.uniform(0.0, 1.0) as f32;
+    let drawn = logs.iter().position(|log| {
+        rest -= log.exp();
+        rest < 0.0
+    });
+    // Rounding can leave the probabilities a little short of one.
+    drawn.unwrap_or_else(|| best_action(aview1(logs), None))
+}
+
 /// The probability-weighted sum of `term`, over the actions that have any probability.
-fn expectation(logs: &[f32], term: impl Fn(usize) -> f32) -> f32 {
+pub(super) fn expectation(logs: &[f32], term: impl Fn(usize) -> f32) -> f32 {
     logs.iter().enumerate().filter(|(_, log)| log.is_finite()).map(|(action, log)| log.exp() * term(action)).sum()
 }
 
@@ -113,13 +125,7 @@ impl Distribution {
         mut normal: impl FnMut(&mut Random) -> f32,
     ) -> Action {
         let choices = TinyVec::<[usize; 4]>::from_iter(self.choices(legal).map(|(columns, legal)| {
-            let (logits, mut rest) = (&row[columns], random.uniform(0.0, 1.0) as f32);
-            let drawn = log_probabilities(logits, legal).iter().position(|log| {
-                rest -= log.exp();
-                rest < 0.0
-            });
-            // Rounding can leave the probabilities a little short of one.
-            drawn.unwrap_or_else(|| best_action(aview1(logits), legal))
+            draw_option(&log_probabilities(&row[columns], legal), random)
         }));
         self.action(&choices, self.axes().map(|(mean, log)| row[mean] + row[log].exp() * normal(random)))
     }

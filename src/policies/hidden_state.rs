@@ -4,6 +4,7 @@ use super::Query;
 use crate::approximation::{Approximation, Inputs, row_major};
 use crate::checkpoint::{Archive, Checkpoint};
 use crate::environments::Observations;
+use crate::error::ensure;
 use crate::{Error, Result};
 
 /// The hidden state of one recurrent network in each parallel environment. It is zeroed at an episode's first state.
@@ -34,14 +35,47 @@ impl HiddenState {
 
     /// The network's outputs for `inputs`, which has a row for each state of the query. The hidden state moves on unless the
     /// query is a peek. A network without recurrent layers just predicts.
-    pub fn step(&mut self, network: &mut Approximation, query: Query, inputs: &Observations) -> Result<Array2<f32>> {
+    pub fn step<'a>(
+        &mut self,
+        network: &mut Approximation,
+        query: Query,
+        inputs: impl Into<Inputs<'a>>,
+    ) -> Result<Array2<f32>> {
+        self.run(network, query, inputs.into(), |network, inputs| network.predict(inputs))
+    }
+
+    /// A [`step`](Self::step) of the trunk alone, which gives its [`features`](Approximation::features).
+    pub fn features(&mut self, network: &mut Approximation, query: Query, inputs: &Observations) -> Result<Observations> {
+        ensure!(
+            network.memory_size() == 0 || network.has_recurrent_trunk(),
+            "a network whose trunk is run alone can have no recurrent layer in its heads"
+        );
+        self.run(network, query, inputs.into(), |network, inputs| network.features(inputs))
+    }
+
+    /// Moves the hidden state on, for a network whose outputs are not needed now, such as a critic.
+    pub fn follow(&mut self, network: &mut Approximation, query: Query) -> Result<()> {
+        match (network.memory_size(), network.has_recurrent_trunk()) {
+            (0, _) => Ok(()),
+            (_, true) => self.features(network, query, &*query.observations()?).map(drop),
+            (_, false) => self.step(network, query, &*query.observations()?).map(drop),
+        }
+    }
+
+    fn run<T>(
+        &mut self,
+        network: &mut Approximation,
+        query: Query,
+        inputs: Inputs,
+        pass: impl FnOnce(&mut Approximation, Inputs) -> Result<T>,
+    ) -> Result<T> {
         let size = network.memory_size();
         if size == 0 {
-            return network.predict(inputs);
+            return pass(network, inputs);
         }
         let (environments, first): (Vec<_>, Vec<_>) = query.rows().map(|(index, state)| (index, state.first)).unzip();
         let start = self.gather(size, environments.iter().copied())?;
-        let outputs = network.predict(Inputs::from(inputs).with_memory(&start, &first))?;
+        let outputs = pass(network, inputs.with_memory(&start, &first))?;
         if !query.is_peek() {
             for (environment, next) in environments.iter().zip(row_major(&network.memory()).chunks_exact(size)) {
                 self.0[environment * size..][..size].copy_from_slice(next);
@@ -62,6 +96,6 @@ impl HiddenState {
 
 impl Checkpoint for HiddenState {
     fn checkpoint(&mut self, archive: &mut Archive) -> Result<()> {
-        archive.vec("values", &mut self.0)
+        if archive.holds("values") { archive.vec("values", &mut self.0) } else { Ok(()) }
     }
 }

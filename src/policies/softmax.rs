@@ -1,9 +1,29 @@
+use multiversion::multiversion;
+
+use crate::approximation::exp_of_negative;
+
 /// Turns logits into probabilities. A logit of −∞ gets 0.
 pub fn softmax(logits: &mut [f32]) {
-    let largest = largest(logits);
-    logits.iter_mut().for_each(|logit| *logit = (*logit - largest).exp());
-    let scale = logits.iter().sum::<f32>().recip();
+    softmax_with_log_sum(logits);
+}
+
+/// A [`softmax`] that returns what a logit must be lowered by to become a log-probability.
+#[multiversion(targets("x86_64+avx512f", "x86_64+avx2+fma"))]
+pub(crate) fn softmax_with_log_sum(logits: &mut [f32]) -> f32 {
+    let largest = fold_in_lanes(logits, f32::NEG_INFINITY, |left, right| if right > left { right } else { left });
+    logits.iter_mut().for_each(|logit| *logit = exp_of_negative(*logit - largest));
+    let sum = fold_in_lanes(logits, 0.0, |left, right| left + right);
+    let scale = sum.recip();
     logits.iter_mut().for_each(|weight| *weight *= scale);
+    largest + sum.ln()
+}
+
+/// The compiler will not reorder a fold of floats by itself, and in order it cannot use vector instructions.
+#[inline(always)]
+fn fold_in_lanes(values: &[f32], start: f32, join: impl Fn(f32, f32) -> f32) -> f32 {
+    let (chunks, rest) = values.as_chunks::<8>();
+    let lanes = chunks.iter().fold([start; 8], |lanes, chunk| std::array::from_fn(|lane| join(lanes[lane], chunk[lane])));
+    lanes.iter().chain(rest).fold(start, |all, &value| join(all, value))
 }
 
 /// Turns logits into the logarithms of probabilities.

@@ -61,6 +61,15 @@ impl Support {
     pub(crate) fn mean(self, logits: &mut [f32]) -> f32 {
         let probabilities = &mut logits[..self.atoms];
         softmax(probabilities);
-        probabilities.iter().enumerate().map(|(atom, probability)| probability * self.value(atom)).sum()
+        self.expectation(probabilities)
+    }
+
+    /// The mean return under these probabilities.
+    pub(crate) fn expectation(self, probabilities: &[f32]) -> f32 {
+        let mut lanes = [0.0; 8];
+        for (chunk, start) in probabilities.chunks(8).zip((0..).step_by(8)) {
+            (0..chunk.len()).for_each(|lane| lanes[lane] += chunk[lane] * (start + lane as i32) as f32);
+        }
+        self.min + self.spacing() * lanes.iter().sum::<f32>()
     }
 }

@@ -1,6 +1,6 @@
 use std::collections::BTreeSet;
 use std::marker::PhantomData;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -9,9 +9,9 @@ use super::erased::RunSettings;
 use super::file::Scope;
 use super::model::{Description, Model, is_run_setting};
 use super::players::{self, Learner};
-use super::preset::{DATASET, INITIAL_MODEL};
+use super::preset::{DATASET, INITIAL_MODEL, INITIAL_REPLAY};
 use super::recipe::Recipe;
-use super::{GameSettings, Preset, PresetFile, borrowed, catalog, contradictions};
+use super::{GameSettings, Preset, PresetFile, borrowed, catalog, contradictions, initial_replay};
 use crate::agents::{ActionSupport, Algorithm, Body, Setup};
 use crate::approximation::{CustomTrunk, Device, MAX_THREADS, Role, available_threads};
 use crate::datasets::DatasetFiles;
@@ -61,6 +61,7 @@ struct Draft {
     ranks: Ranks,
     weights: Option<Model>,
     dataset: Option<DatasetFiles>,
+    replay_from: Option<PathBuf>,
     trunks: Vec<(Role, CustomTrunk)>,
     /// Whether the settings are a stored run's or model's, which opens even if a new run with them would be refused.
     is_stored: bool,
@@ -128,6 +129,7 @@ impl<H> PresetBuilder<H> {
             ranks: Ranks::ALONE,
             weights: None,
             dataset: None,
+            replay_from: None,
             trunks: Vec::new(),
             is_stored: false,
             stated: BTreeSet::new(),
@@ -228,6 +230,8 @@ impl<H> PresetBuilder<H> {
 
     /// Starts from the weights and normalisers of a saved model. Its settings come with it, but for its seed, its budget and any
     /// that you set. From a model of another agent, those are its preprocessing, its layers and its discount.
+    ///
+    /// The agent acts by the model from its first step, and its learning rate rises from 0 over `fine_tuning_steps`.
     pub fn weights_from(self, model: impl AsRef<Path>) -> Self {
         self.change(|draft| {
             let model = Model::read(model.as_ref())?;
@@ -235,6 +239,12 @@ impl<H> PresetBuilder<H> {
             draft.weights = Some(model);
             Ok(())
         })
+    }
+
+    /// Starts an off-policy agent's replay buffer with that of the run in a folder, which must be of the same task. Use it beside
+    /// [`weights_from`](Self::weights_from), which brings the settings that the buffer was kept under.
+    pub fn replay_from(self, run: impl AsRef<Path>) -> Self {
+        self.update(|draft| draft.replay_from = Some(run.as_ref().to_owned()))
     }
 
     /// Starts an off-policy agent's replay buffer with the episodes of a [`Dataset`](crate::experiments::Dataset) of the same task. An
@@ -310,6 +320,7 @@ impl<H> PresetBuilder<H> {
     pub fn build(self) -> Result<Preset> {
         let mut draft = self.draft?;
         let (environment, weights, dataset) = (draft.environment.take(), draft.weights.take(), draft.dataset.take());
+        let replay_from = draft.replay_from.take();
         let builder = PresetBuilder { draft: Ok(draft.clone()), algorithm: PhantomData };
         let Draft { recipe, device, threads, ranks, trunks, is_stored, stated, has_whole_file, .. } = draft;
         let none = || Error::invalid("a preset needs an environment; call `.env(&env)` before `.build()`");
@@ -348,7 +359,7 @@ impl<H> PresetBuilder<H> {
             let frames = Frames::new(&preprocessing, &task.observation_space)?;
             if !is_stored {
                 borrowed::check(&recipe, task, traits.borrowed_settings.as_deref())?;
-                if traits.action_support == ActionSupport::Bounded {
+                if matches!(traits.action_support, ActionSupport::Bounded | ActionSupport::AnyBounded) {
                     scale.ensure_bounded(name)?;
                 }
             }
@@ -366,6 +377,7 @@ impl<H> PresetBuilder<H> {
                 trunks: trunks.clone(),
                 goal_rewards: rewards.of_goals(environment),
                 normalization: (frames.standardizer.is_some() || rewards.return_scale.is_some()).then(Default::default),
+                is_pretrained: Default::default(),
             };
             Ok((Body::new((algorithm.agent)(settings, &setup)?, frames, rewards, scale, &setup), setup, traits))
         };
@@ -383,6 +395,9 @@ impl<H> PresetBuilder<H> {
         if let Some(model) = weights {
             let checksum = model.restore(&description, &mut body)?;
             provenance.insert(INITIAL_MODEL.to_owned(), format!("{checksum:08x}").into());
+        }
+        if let Some(run) = replay_from {
+            provenance.insert(INITIAL_REPLAY.to_owned(), initial_replay::restore(&run, &description, &mut body)?.into());
         }
         if let Some(dataset) = dataset {
             provenance.insert(DATASET.to_owned(), format!("{} steps, {:08x}", dataset.steps, dataset.checksum).into());

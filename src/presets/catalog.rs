@@ -69,6 +69,7 @@ agents! {
     sac: SacHyperparameters, "Soft actor-critic.";
     tqc: SacHyperparameters, "Truncated quantile critics: SAC whose critics learn the distribution of returns.";
     crossq: SacHyperparameters, "CrossQ: SAC with batch normalisation in place of target networks.";
+    xqc: SacHyperparameters, "XQC at a CPU's size: SAC with normalised networks and categorical critics, for the most score from few steps.";
 }
 
 macro_rules! families {
@@ -91,15 +92,16 @@ families! {
     /// Presets for Atari.
     atari: dqn, ddqn, c51, rainbow, qrdqn, iqn, quick, a2c, ppo, ppo_lstm, vpg, vac, vsarsa, vqn, pqn, trpo, iql;
     /// Presets for tasks with vector observations, and discrete or compound actions.
-    classic_control: dqn, ddqn, c51, rainbow, qrdqn, iqn, a2c, ppo, ppo_lstm, vpg, vac, vsarsa, vqn, pqn, trpo, iql;
+    classic_control: dqn, ddqn, c51, rainbow, qrdqn, iqn, a2c, ppo, ppo_lstm, vpg, vac, vsarsa, vqn, pqn, trpo, iql, sac,
+        tqc, crossq, xqc;
     /// Presets for tasks that are seen as images or grids, alone or beside vectors. They keep colours, clip no reward, and
     /// fit the network to each image's size.
     pixels: dqn, ddqn, c51, rainbow, qrdqn, iqn, a2c, ppo, ppo_lstm, vpg, vac, vsarsa, vqn, pqn, trpo, iql, ddpg,
-        td3, sac, tqc, crossq;
+        td3, sac, tqc, crossq, xqc;
     /// Presets for tasks with vector observations and one or two continuous axes.
-    continuous: ddpg, td3, sac, tqc, crossq, ppo, ppo_lstm, trpo, iql, a2c, vpg;
+    continuous: ddpg, td3, sac, tqc, crossq, xqc, ppo, ppo_lstm, trpo, iql, a2c, vpg;
     /// Presets for tasks with vector observations and three continuous axes or more, such as MuJoCo's.
-    robotics: ddpg, td3, sac, tqc, crossq, ppo, ppo_lstm, trpo, iql, a2c, vpg;
+    robotics: ddpg, td3, sac, tqc, crossq, xqc, ppo, ppo_lstm, trpo, iql, a2c, vpg;
 }
 
 pub(super) fn entry(path: &str) -> Result<&'static Entry> {

@@ -19,6 +19,7 @@ mod contradictions;
 mod device_read_tests;
 mod erased;
 mod file;
+mod initial_replay;
 mod model;
 mod players;
 mod preset;

@@ -23,6 +23,17 @@ pub(super) struct Description {
     pub custom_trunks: Vec<String>,
 }
 
+impl Description {
+    /// Lists the settings that matter and are not the same `here`.
+    pub fn differences_from(&self, here: &Self, matters: impl Fn(&str) -> bool) -> String {
+        let differences = self.settings.iter().filter(|(key, _)| matters(key)).filter_map(|(key, there)| {
+            let here = here.settings.get(key).filter(|&here| here != there)?;
+            Some(format!("`{key}` is {there} there and {here} here"))
+        });
+        Vec::from_iter(differences).join(", ")
+    }
+}
+
 #[derive(Clone, Debug)]
 pub(super) struct Model {
     path: PathBuf,
@@ -40,6 +51,10 @@ impl Model {
     pub fn of(mut weights: Snapshot, path: PathBuf) -> Result<Self> {
         let description = weights.take_description(Scope::Model).map_err(|error| error.context(path.display()))?;
         Ok(Self { path, description, weights })
+    }
+
+    pub fn checksum(&self) -> u32 {
+        self.weights.checksum()
     }
 
     /// Puts the model's path in front of an error.
@@ -70,13 +85,9 @@ impl Model {
         );
         let checksum = weights.checksum();
         let mut misfit = format!("{path}, a model of {}, does not fit this agent", saved.preset);
-        let differences =
-            Vec::from_iter(saved.settings.iter().filter(|(key, _)| !is_run_setting(key)).filter_map(|(key, there)| {
-                let here = description.settings.get(key).filter(|&here| here != there)?;
-                Some(format!("`{key}` is {there} there and {here} here"))
-            }));
+        let differences = saved.differences_from(description, |key| !is_run_setting(key));
         if !differences.is_empty() {
-            misfit += &format!(" ({})", differences.join(", "));
+            misfit += &format!(" ({differences})");
         }
         weights.restore(body).map_err(|error| error.context(misfit))?;
         Ok(checksum)

@@ -17,6 +17,7 @@ use crate::policies::{Policy, Preprocessing, TestAgent};
 use crate::{Error, Ranks, Result};
 
 pub(super) const INITIAL_MODEL: &str = "initial_model";
+pub(super) const INITIAL_REPLAY: &str = "initial_replay";
 pub(super) const DATASET: &str = "dataset";
 const EARLIER_TRAINING: &str = "earlier_training";
 
@@ -187,7 +188,7 @@ impl Preset {
 
     /// Takes on what a stored run's identity says of the weights and the dataset that it began with.
     pub(crate) fn inherit(&mut self, identity: &Table) {
-        let known = [INITIAL_MODEL, DATASET, EARLIER_TRAINING].into_iter();
+        let known = [INITIAL_MODEL, INITIAL_REPLAY, DATASET, EARLIER_TRAINING].into_iter();
         let mut provenance =
             Table::from_iter(known.filter_map(|key| Some((key.to_owned(), identity.get(key)?.clone()))));
         // A dataset that has changed since must show as a difference.
@@ -231,6 +232,7 @@ impl Preset {
     /// Makes the present weights part of what tells this run from others, as those of `weights_from` are.
     pub(crate) fn mark_as_pretrained(&mut self) -> Result<()> {
         self.provenance.insert(INITIAL_MODEL.to_owned(), self.weights_checksum()?.into());
+        self.body.get_mut().mark_as_pretrained();
         Ok(())
     }
 

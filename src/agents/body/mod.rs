@@ -1,5 +1,8 @@
 mod demonstrations;
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
 use ndarray::Array2;
 
 use super::{Agent, Setup};
@@ -48,6 +51,7 @@ pub struct Body {
     ranks: Ranks,
     /// It is `None` unless the agent has a replay buffer that keeps raw values.
     normalization: Option<SharedNormalization>,
+    is_pretrained: Arc<AtomicBool>,
     steps: u64,
     averages: Averages,
     /// Demonstrations for the replay buffer. They are read at the first step, so a run that resumes never needs them.
@@ -85,6 +89,7 @@ impl Body {
             scale,
             ranks: setup.ranks,
             normalization: setup.normalization.clone().filter(|shared| lock(shared).is_used),
+            is_pretrained: Arc::clone(&setup.is_pretrained),
             steps: 0,
             averages: Averages::default(),
             dataset: None,
@@ -128,11 +133,26 @@ impl Body {
             self.raw_observations.extend(self.seen.iter().map(|state| state.observation.clone()));
         }
         self.seen.iter_mut().for_each(|state| self.frames.standardize(&mut state.observation));
+        if self.steps == 0 && self.is_pretrained.load(Ordering::Relaxed) {
+            self.warn_of_other_units();
+        }
         let chosen = self.agent.act(&self.seen)?;
         ensure!(chosen.len() == states.len(), "the agent gave {} actions for {} states", chosen.len(), states.len());
         self.averages.add("rollout/action_saturation", self.scale.saturation(&chosen));
         self.chosen = chosen;
         Ok(self.chosen.iter().map(|action| self.scale.to_environment(action)).collect())
+    }
+
+    /// A model keeps its statistics, and spaces do not say what their units are, so only the first observations can show a change.
+    #[cold]
+    fn warn_of_other_units(&self) {
+        let is_clipped = |state: &State| self.frames.standardizer.as_ref().is_some_and(|own| own.has_clipped(state.observation.raw()));
+        if self.seen.iter().all(is_clipped) {
+            crate::error::warn(
+                "the first observation is far outside all that the model has seen; if the task's units have changed, convert them \
+                 back, or train from the start",
+            );
+        }
     }
 
     fn check_batch(&mut self, states: &States) -> Result<()> {
@@ -323,6 +343,11 @@ impl Body {
         Ok(agent)
     }
 
+    /// Makes a run that has not begun a fine-tuning, as loading a model does.
+    pub(crate) fn mark_as_pretrained(&mut self) {
+        self.is_pretrained.fetch_or(self.steps == 0, Ordering::Relaxed);
+    }
+
     /// The body of a player of a game, which is this one where the players share an agent.
     pub(crate) fn of_player(&mut self, player: usize) -> &mut Self {
         if (1..=self.others.len()).contains(&player) { &mut self.others[player - 1] } else { self }
@@ -335,6 +360,9 @@ impl Checkpoint for Body {
         archive.value("steps", &mut self.steps)?;
         archive.unless_default("rows", &mut self.rows)?;
         archive.unless_default("skips_idle", &mut self.skips_idle)?;
+        let mut is_pretrained = self.is_pretrained.load(Ordering::Relaxed) || archive.is_loading() && archive.is_model();
+        archive.unless_default("is_pretrained", &mut is_pretrained)?;
+        self.is_pretrained.store(is_pretrained, Ordering::Relaxed);
         archive.child("averages", &mut self.averages)?;
         archive.child("observations", &mut self.frames)?;
         archive.child("rewards", &mut self.rewards)?;

@@ -115,9 +115,10 @@ fn huber_slope(x: f32, threshold: f32) -> f32 {
     x.min(threshold).max(-threshold)
 }
 
-/// exp x − 1, for x from −20 to 20. It has no branch and no call, so a loop over it uses vector instructions.
+/// A power of two and a series, such that exp x = power · (1 + series), for x from −87 to 87. It has no branch and no call, so a loop
+/// over it uses vector instructions.
 #[inline(always)]
-fn exp_m1(x: f32) -> f32 {
+fn exp_factors(x: f32) -> [f32; 2] {
     // Adding this leaves the nearest whole number in the low bits of the sum.
     const ROUNDER: f32 = 12_582_912.0;
     // x = k ln 2 + r, with k whole and |r| at most ln 2 / 2.
@@ -125,7 +126,21 @@ fn exp_m1(x: f32) -> f32 {
     let r = x - (shifted - ROUNDER) * std::f32::consts::LN_2;
     let power = f32::from_bits(shifted.to_bits().wrapping_add(127) << 23);
     let series = r + r * r * (1.0 / 2.0 + r * (1.0 / 6.0 + r * (1.0 / 24.0 + r * (1.0 / 120.0 + r * (1.0 / 720.0)))));
+    [power, series]
+}
+
+/// exp x − 1, for x from −20 to 20.
+#[inline(always)]
+fn exp_m1(x: f32) -> f32 {
+    let [power, series] = exp_factors(x);
     power * series + (power - 1.0)
+}
+
+/// exp x, for x of at most 0. It is 0 below −60, since products of such small numbers would be denormal, and slow.
+#[inline(always)]
+pub fn exp_of_negative(x: f32) -> f32 {
+    let [power, series] = exp_factors(x);
+    if x < -60.0 { 0.0 } else { power * series + power }
 }
 
 /// tanh x = e / (e + 2), where e = exp 2x − 1.

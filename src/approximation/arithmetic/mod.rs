@@ -9,7 +9,7 @@ mod tape;
 mod variable;
 
 pub use self::expression::{Expression, Origin};
-pub use self::function::{Activation, Function, sigmoid, tanh};
+pub use self::function::{Activation, Function, exp_of_negative, sigmoid, tanh};
 pub use self::loss::MeanLoss;
 pub use self::primitive::{Operator, Primitive, Reduction, Selection};
 pub use self::tape::{Tape, Variable};

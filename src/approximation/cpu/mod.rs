@@ -88,8 +88,8 @@ impl Cpu {
 
 impl Backend for Cpu {
     fn evaluate(&mut self, pass: Pass, batch: PassInput, _: bool) -> Result<Outputs> {
-        let [parameters, noise] =
-            Buffer::weights(pass == Pass::Target).map(|buffer| &self.buffers[buffer as usize][..]);
+        let weights = Buffer::weights(pass == Pass::Target);
+        let [parameters, noise] = weights.map(|buffer| &self.buffers[buffer as usize][..]);
         let slot = if let Pass::Saved(slot) = pass {
             self.saved.resize_with(self.saved.len().max(slot + 1), || Slot::new(&self.plan));
             &mut self.saved[slot]
@@ -102,7 +102,7 @@ impl Backend for Cpu {
         }
         let outputs = slot.forward(Context::new(parameters, noise, pool), pass, batch);
         if batch.is_learning && self.plan.has_statistics {
-            slot.write_statistics(Arc::<Floats>::make_mut(&mut self.buffers[Buffer::Parameters as usize]));
+            slot.write_statistics(Arc::<Floats>::make_mut(&mut self.buffers[weights[0] as usize]));
         }
         Ok(outputs)
     }
@@ -130,6 +130,9 @@ impl Backend for Cpu {
                 parameters[array.range.clone()].iter_mut().for_each(|value| *value *= step.kept);
             }
             optimize::step(pool, step, norm, &mut self.gradients, [parameters, means, squares]);
+            if step.weight_norm {
+                optimize::normalize_weights(pool, &self.plan, parameters);
+            }
         }
         Ok(Some(norm))
     }

@@ -3,9 +3,10 @@
 use multiversion::multiversion;
 
 use super::factors::Gradients;
-use crate::approximation::linalg::vector::dot;
+use crate::approximation::linalg::vector::{add_products, dot, scale_rows};
 use crate::approximation::linalg::{Floats, Pool};
-use crate::approximation::optimizer::{CLIP_EPSILON, OptimizerStep};
+use crate::approximation::optimizer::{CLIP_EPSILON, LEAST_LENGTH, OptimizerStep};
+use crate::approximation::plan::Plan;
 
 /// The fewest values that are worth a thread.
 const SMALLEST_SHARE: usize = 1 << 14;
@@ -77,6 +78,22 @@ fn step_share(
         *square = flush(square_decay * *square + square_rate * clipped * clipped);
         *parameter -= step.size * *mean / ((*square + step.inner_epsilon).sqrt() + step.outer_epsilon);
     }
+}
+
+/// Scales the weights of each unit of each dense layer to a length of 1.
+pub(super) fn normalize_weights(pool: Pool, plan: &Plan, mut parameters: &mut [f32]) {
+    let mut start = 0;
+    let layers = plan.dense_layers().filter_map(|layer| {
+        let own = parameters.split_off_mut(..layer.weights.end - start)?;
+        let skipped = layer.weights.start - std::mem::replace(&mut start, layer.weights.end);
+        Some((&mut own[skipped..], layer.outputs))
+    });
+    pool.run(layers, |(weights, units)| {
+        let mut factors = vec![0.0; units];
+        weights.chunks_exact(units).for_each(|row| add_products(&mut factors, row, row));
+        factors.iter_mut().for_each(|square| *square = square.sqrt().max(LEAST_LENGTH).recip());
+        scale_rows(weights, &factors);
+    });
 }
 
 pub(super) fn move_towards(pool: Pool, target: &mut [f32], parameters: &[f32], rate: f32) {

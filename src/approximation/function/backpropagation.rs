@@ -104,7 +104,8 @@ struct SavedPass {
     sources: Vec<usize>,
 }
 
-/// What a [`Differentiable`] is applied to: `&observations`, a [`Variable`] for a network on vectors, or a pair of either and actions.
+/// What a [`Differentiable`] is applied to: `&observations`, [`Inputs`], a [`Variable`] for a network on vectors, or a pair of one of
+/// those and actions.
 pub trait DifferentiableInputs<'t> {
     /// The outputs of `network`, and the hidden state that it ends with.
     fn give_to(self, network: Differentiable<'t>) -> [Variable<'t>; 2];
@@ -112,13 +113,19 @@ pub trait DifferentiableInputs<'t> {
 
 impl<'t> DifferentiableInputs<'t> for &Observations {
     fn give_to(self, network: Differentiable<'t>) -> [Variable<'t>; 2] {
+        network.run(self.into(), None)
+    }
+}
+
+impl<'t> DifferentiableInputs<'t> for Inputs<'_> {
+    fn give_to(self, network: Differentiable<'t>) -> [Variable<'t>; 2] {
         network.run(self, None)
     }
 }
 
 impl<'t> DifferentiableInputs<'t> for Variable<'t> {
     fn give_to(self, network: Differentiable<'t>) -> [Variable<'t>; 2] {
-        network.run(&Observations::from(&self.to_array()), Some(self))
+        network.run((&Observations::from(&self.to_array())).into(), Some(self))
     }
 }
 
@@ -176,25 +183,25 @@ impl<'t> Differentiable<'t> {
     }
 
     /// `source` is the variable that the observations were made of.
-    fn run(self, observations: &Observations, source: Option<Variable<'t>>) -> [Variable<'t>; 2] {
+    fn run(self, inputs: Inputs, source: Option<Variable<'t>>) -> [Variable<'t>; 2] {
         let mut network = self.network.borrow_mut();
-        self.try_run(&mut network, observations, source).unwrap_or_else(|error| {
+        self.try_run(&mut network, inputs, source).unwrap_or_else(|error| {
             self.tape.fail(error);
             [network.outputs(), network.memory_size()]
-                .map(|width| self.constant(&Array2::zeros((observations.len(), width))))
+                .map(|width| self.constant(&Array2::zeros((inputs.output_rows(), width))))
         })
     }
 
     fn try_run(
         self,
         network: &mut Approximation,
-        observations: &Observations,
+        given: Inputs,
         source: Option<Variable<'t>>,
     ) -> Result<[Variable<'t>; 2]> {
         let arrays = Vec::from_iter(self.named.iter().map(|(name, rows)| (name, rows.to_array())));
         let first = Vec::from_iter(self.first.into_iter().flat_map(Variable::to_array).map(|flag| flag > 0.0));
-        let mut inputs = arrays.iter().fold(Inputs::from(observations), |inputs, (name, rows)| inputs.with(name, rows));
-        inputs.first = self.first.map(|_| &first[..]);
+        let mut inputs = arrays.iter().fold(given, |inputs, (name, rows)| inputs.with(name, rows));
+        inputs.first = self.first.map(|_| &first[..]).or(given.first);
 
         let named = self.named.iter().filter_map(|(name, rows)| Some((Some(network.plan.input(name)?), rows)));
         let mut sources = Vec::from_iter(source.map(|rows| (None, rows)).into_iter().chain(named));
@@ -214,7 +221,7 @@ impl<'t> Differentiable<'t> {
         let ends = [&outputs, &network.hidden_state]
             .map(|rows| self.tape.push(Origin::External, rows.dim(), row_major(rows).into_owned()));
         let (node, rows, sources) =
-            (ends[0].node, outputs.nrows(), sources.iter().map(|(_, rows)| rows.node).collect());
+            (ends[0].node, given.observations.len(), sources.iter().map(|(_, rows)| rows.node).collect());
         self.passes.borrow_mut().push(SavedPass { node, network: self.index, slot, rows, learns, wanted, sources });
         Ok(ends)
     }

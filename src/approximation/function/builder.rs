@@ -47,6 +47,7 @@ pub(super) struct Training {
     pub settings: OptimizerSettings,
     pub target: Option<Target>,
     pub ranks: Ranks,
+    pub statistics_damping: f32,
 }
 
 /// Makes an [`Approximation`].
@@ -70,6 +71,7 @@ impl ApproximationBuilder {
             epsilon: 1e-8,
             adam_beta1: 0.9,
             weight_decay: 0.0,
+            weight_norm: false,
             max_gradient_norm: f64::INFINITY,
         };
         Self {
@@ -79,7 +81,7 @@ impl ApproximationBuilder {
             threads: available_threads(),
             precision: Precision::F32,
             seed: 0,
-            training: Training { settings, target: None, ranks: Ranks::ALONE },
+            training: Training { settings, target: None, ranks: Ranks::ALONE, statistics_damping: 0.0 },
         }
     }
 
@@ -123,6 +125,13 @@ impl ApproximationBuilder {
     /// Each step shrinks every parameter by this times the learning rate, as in AdamW. The default is 0.
     pub fn weight_decay(mut self, weight_decay: f64) -> Self {
         self.training.weight_decay = weight_decay;
+        self
+    }
+
+    /// After each step, scales the weights of each unit of a dense layer to a length of 1. Where a norm follows the layer, growing
+    /// weights would otherwise lower the effective learning rate. The default is off.
+    pub fn weight_norm(mut self, weight_norm: bool) -> Self {
+        self.training.weight_norm = weight_norm;
         self
     }
 

@@ -54,7 +54,7 @@ impl Approximation {
         let replaced_another = self.last_forward.take().is_some_and(|previous| !previous.has_had_gradient);
         let outputs = pass(self, inputs)?;
         self.last_forward =
-            Some(LastForward { rows: inputs.observations.len(), has_had_gradient: false, replaced_another });
+            Some(LastForward { rows: inputs.output_rows(), has_had_gradient: false, replaced_another });
         Ok(outputs)
     }
 

@@ -17,6 +17,9 @@ pub struct Inputs<'a> {
     named: Named<'a, &'a Array2<f32>>,
     /// The rows before which a hidden state is zeroed.
     pub(super) first: Option<&'a [bool]>,
+    /// The number of sequences, if they start from zeros.
+    sequences: Option<usize>,
+    pub(super) selected: Option<&'a [usize]>,
 }
 
 /// Values by name. It has room for one more than a network can take, so that too many still hold a name that is refused.
@@ -43,13 +46,13 @@ impl<'a, T: Copy> Named<'a, T> {
 
 impl<'a> From<&'a Observations> for Inputs<'a> {
     fn from(observations: &'a Observations) -> Self {
-        Self { observations, named: Named::EMPTY, first: None }
+        Self { observations, named: Named::EMPTY, first: None, sequences: None, selected: None }
     }
 }
 
-impl<'a> From<(&'a Observations, &'a Array2<f32>)> for Inputs<'a> {
-    fn from((observations, actions): (&'a Observations, &'a Array2<f32>)) -> Self {
-        Self::from(observations).with(ACTIONS, actions)
+impl<'a, T: Into<Self>> From<(T, &'a Array2<f32>)> for Inputs<'a> {
+    fn from((inputs, actions): (T, &'a Array2<f32>)) -> Self {
+        inputs.into().with(ACTIONS, actions)
     }
 }
 
@@ -90,8 +93,18 @@ impl<'a> Inputs<'a> {
         Self { first: Some(first), ..self.with(HIDDEN_STATE, start) }
     }
 
+    /// Makes the batch into so many sequences, which start from zeros, and asks for the outputs of the `selected` rows alone. The
+    /// trunk, which must hold every recurrent layer, takes all the rows. Any other named input has a row for each that is selected.
+    pub(crate) fn in_sequences(self, sequences: usize, first: &'a [bool], selected: &'a [usize]) -> Self {
+        Self { first: Some(first), sequences: Some(sequences), selected: Some(selected), ..self }
+    }
+
     pub(super) fn sequences(&self) -> usize {
-        self.named.get(HIDDEN_STATE).map_or(self.observations.len(), Array2::nrows)
+        self.named.get(HIDDEN_STATE).map(Array2::nrows).or(self.sequences).unwrap_or(self.observations.len())
+    }
+
+    pub(super) fn output_rows(&self) -> usize {
+        self.selected.map_or(self.observations.len(), <[usize]>::len)
     }
 
     /// Holds them against the plan of the network `name`, and returns the named inputs in the plan's order.
@@ -108,6 +121,10 @@ impl<'a> Inputs<'a> {
             "`{name}` needs the same number of steps in each sequence, and a flag for each; it was given {rows} observations, \
              {sequences} sequences and {flags} flags"
         );
+        ensure!(
+            self.selected.is_none() || plan.can_select_rows,
+            "`{name}` was given sequences from replay, which need recurrent layers in its trunk, and none in its heads"
+        );
         // A network without recurrent layers takes a hidden state of no columns.
         let is_unknown = |(given, rows): &(&str, &Array2<f32>)| plan.input(given).is_none() && rows.ncols() > 0;
         if let Some((unknown, _)) = self.named.iter().find(is_unknown) {
@@ -120,7 +137,7 @@ impl<'a> Inputs<'a> {
             if given.is_none() && (input.is_optional || !needs_all) {
                 continue;
             }
-            let needed = (if input.name == HIDDEN_STATE { sequences } else { rows }, input.width);
+            let needed = (if input.name == HIDDEN_STATE { sequences } else { self.output_rows() }, input.width);
             let Some(given) = given.filter(|given| given.dim() == needed) else {
                 let found = given.map_or("none".to_owned(), |given| format!("{:?}", given.dim()));
                 let takes = format!("`{name}` takes {} of {needed:?} with these observations", input.name);

@@ -135,8 +135,8 @@ impl Approximation {
     }
 
     /// The trunk's features, as observations for another network that uses the trunk without training it.
-    pub fn features(&mut self, observations: &Observations) -> Result<Observations> {
-        Ok(Observations::from(&self.evaluate(Pass::Features, Mode::Acting, observations.into())?))
+    pub fn features<'a>(&mut self, inputs: impl Into<Inputs<'a>>) -> Result<Observations> {
+        Ok(Observations::from(&self.evaluate(Pass::Features, Mode::Acting, inputs.into())?))
     }
 
     /// The values in the hidden state that its recurrent layers carry from step to step. Most networks have none.
@@ -153,7 +153,7 @@ impl Approximation {
 
     fn evaluate(&mut self, pass: Pass, mode: Mode, inputs: Inputs) -> Result<Array2<f32>> {
         let outputs = self.run(pass, mode, inputs, true)?;
-        let shape = (inputs.sequences(), if pass == Pass::Features { 0 } else { self.memory_size() });
+        let shape = (inputs.sequences(), pass.ends(&self.plan).1.map_or(0, |_| self.memory_size()));
         self.hidden_state = Array2::from_shape_vec(shape, outputs.hidden_state).map_err(Error::invalid)?;
         self.checked(pass, outputs.values)
     }
@@ -168,7 +168,9 @@ impl Approximation {
             inputs: named.each_ref().map(|input| &**input),
             sequences: inputs.sequences(),
             first: inputs.first.unwrap_or_default(),
+            selected: inputs.selected.unwrap_or_default(),
             is_learning,
+            statistics_damping: self.training.statistics_damping,
             seed: if is_learning && self.plan.custom_trunk.is_some() { random.next_seed() } else { 0 },
         };
         backend.evaluate(pass, batch, waits)
@@ -230,6 +232,12 @@ impl Approximation {
         self.training.learning_rate = learning_rate;
     }
 
+    /// Lets batch norm's running statistics move at only this share of their usual rate. They are part of what the network computes,
+    /// so on new data they would change it at once, however low the learning rate.
+    pub(crate) fn set_statistics_share(&mut self, share: f64) {
+        self.training.statistics_damping = (1.0 - share) as f32;
+    }
+
     /// The learning rate of the next step.
     pub fn learning_rate(&self) -> f64 {
         self.training.learning_rate
@@ -278,6 +286,11 @@ impl Approximation {
              head's layers in the trunk, or in a network of their own"
         );
         Ok(())
+    }
+
+    /// Whether it has recurrent layers, and [`features`](Self::features) moves them all on.
+    pub(crate) fn has_recurrent_trunk(&self) -> bool {
+        self.plan.can_select_rows
     }
 
     pub(crate) fn takes_actions(&self) -> bool {
@@ -351,7 +364,8 @@ impl Approximation {
 
     /// Starts to make another of the same layers, on the same device.
     pub(crate) fn sibling(&self) -> ApproximationBuilder {
-        Self::builder(Network::clone(&self.network)).name(&self.name).device(self.device)
+        let builder = Self::builder(Network::clone(&self.network)).name(&self.name).device(self.device);
+        builder.weight_norm(self.training.weight_norm)
     }
 
     /// Replaces the parameters, and those of the target.

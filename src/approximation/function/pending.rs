@@ -78,7 +78,12 @@ impl Approximation {
 
     /// Starts a [`target`](Self::target).
     pub fn start_target<'a>(&mut self, inputs: impl Into<Inputs<'a>>) -> Result<Pending> {
-        self.start(self.target_pass(), Mode::Acting, inputs.into())
+        self.start_target_as(Mode::Acting, inputs)
+    }
+
+    /// Starts a [`target`](Self::target) in either mode. In [`Mode::Learning`] the target's batch norm uses the batch's statistics.
+    pub fn start_target_as<'a>(&mut self, mode: Mode, inputs: impl Into<Inputs<'a>>) -> Result<Pending> {
+        self.start(self.target_pass(), mode, inputs.into())
     }
 
     fn start(&mut self, pass: Pass, mode: Mode, inputs: Inputs) -> Result<Pending> {

@@ -42,6 +42,7 @@ impl Checkpoint for Approximation {
             }
         }
         archive.value("learning_rate", &mut self.training.learning_rate)?;
+        archive.unless_default("statistics_damping", &mut self.training.statistics_damping)?;
         archive.value("updates", &mut self.updates)?;
         archive.child("random", &mut self.state.get_mut().get()?.random)
     }

@@ -16,7 +16,9 @@ impl Network {
         self.observation_space.validate_for_observations()?;
         let mut graph = PlanBuilder::new(&self.observation_space);
         let trunk = graph.sequence("trunk", &self.trunk, Flow::Observation { part: None })?;
-        let mut joined = vec![graph.vector(trunk)?.0];
+        let (features, in_trunk) = (graph.vector(trunk)?.0, graph.hidden_states.len());
+        graph.plan.can_select_rows = in_trunk > 0 && graph.plan.input(FRACTIONS).is_none();
+        let mut joined = vec![graph.selected_rows(features)?];
         for (name, size) in &self.inputs {
             let is_taken = graph.plan.input(name).is_some() || [FRACTIONS, HIDDEN_STATE].contains(&name.as_str());
             ensure!(!is_taken, "the name `{name}` is taken by another input of the network");
@@ -28,6 +30,7 @@ impl Network {
         graph.plan.head_widths = heads.iter().map(|&head| graph.shape(head).size()).collect();
         graph.plan.output_node =
             graph.concatenate_vectors(if heads.is_empty() { std::slice::from_ref(&joined) } else { &heads })?;
+        graph.plan.can_select_rows &= graph.hidden_states.len() == in_trunk;
         if !graph.hidden_states.is_empty() {
             graph.plan.hidden_state_node = Some(graph.concatenate(&graph.hidden_states.clone())?);
         }
@@ -94,7 +97,8 @@ impl PlanBuilder<'_> {
             Kind::Constant { outputs, initial } => {
                 let values =
                     self.place(format!("{name}.value"), &[checked_width(outputs)?], Fill::Constant(initial))?;
-                self.add(Operation::Constant(values), &[], Shape::Vector(outputs))
+                let node = self.add(Operation::Constant(values), &[], Shape::Vector(outputs))?;
+                self.selected_rows(node)
             }
             Kind::Activation { function } => {
                 let (input, shape) = self.rows(input)?;
@@ -143,6 +147,14 @@ impl PlanBuilder<'_> {
         }
     }
 
+    /// Once a recurrent trunk has ended, a node that has a row for each observation must keep only the selected ones.
+    fn selected_rows(&mut self, node: usize) -> Result<usize> {
+        if !self.plan.can_select_rows {
+            return Ok(node);
+        }
+        self.add(Operation::SelectRows, &[node], self.plan.nodes[node].shape)
+    }
+
     fn gains_and_biases(&mut self, name: &str, width: usize) -> Result<[std::ops::Range<usize>; 2]> {
         let gains = self.place(format!("{name}.weight"), &[width], Fill::Constant(1.0))?;
         Ok([gains, self.place(format!("{name}.bias"), &[width], Fill::Constant(0.0))?])
@@ -160,6 +172,7 @@ impl PlanBuilder<'_> {
             variances: self.place_statistic(format!("{name}.running_var"), width, 1.0)?,
             count: self.place_statistic(format!("{name}.batches"), 1, 0.0)?,
             renormalize_after: renormalize_after.map_or(f32::INFINITY, |batches| batches as f32),
+            has_relu: false,
         };
         self.add(Operation::BatchNorm(norm), &[input], Shape::Vector(width))
     }

@@ -49,6 +49,7 @@ impl<'a> PlanBuilder<'a> {
             parameters: Vec::new(),
             noise_len: 0,
             has_statistics: false,
+            can_select_rows: false,
         };
         Self { space, plan, depth: 0, hidden_states: Vec::new(), flattened: HashMap::new() }
     }

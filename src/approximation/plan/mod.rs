@@ -43,6 +43,8 @@ pub struct Plan {
     pub noise_len: usize,
     /// Whether some layer has running statistics, and so in learning mixes the rows of a batch.
     pub has_statistics: bool,
+    /// Whether the trunk has all the recurrent layers, so that the heads can take only some rows of its sequences.
+    pub can_select_rows: bool,
 }
 
 /// A matrix that a network takes beside its observations. It has a row for each of them, but a hidden state has one for each sequence.
@@ -119,6 +121,10 @@ impl Plan {
         self.parameters.last().map_or(0, |last| last.range.end)
     }
 
+    pub fn dense_layers(&self) -> impl Iterator<Item = &Affine> {
+        self.nodes.iter().filter_map(|node| if let Operation::Dense(affine) = &node.operation { Some(affine) } else { None })
+    }
+
     /// About how many values a pass holds for each observation.
     pub fn activations(&self) -> usize {
         let size = |node: &Node| match node.shape {
@@ -153,6 +159,7 @@ impl Plan {
             Operation::Flatten => self.ends_in_relu(self.nodes[node].inputs[0]),
             Operation::Dense(affine) | Operation::Convolution(_, affine) => affine.has_relu,
             Operation::LayerNorm(norm) => norm.has_relu,
+            Operation::BatchNorm(norm) => norm.has_relu,
             operation => matches!(operation, Operation::Activation(Activation::Relu)),
         }
     }

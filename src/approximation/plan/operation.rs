@@ -25,6 +25,8 @@ pub enum Operation {
     Constant(Range<usize>),
     Flatten,
     Columns(Range<usize>),
+    /// Keeps the rows that a pass has selected, or all of them if it selects none.
+    SelectRows,
     Concatenate,
     Sum,
     Activation(Activation),
@@ -105,6 +107,7 @@ pub struct BatchNorm {
     /// One value: the batches so far.
     pub count: Range<usize>,
     pub renormalize_after: f32,
+    pub has_relu: bool,
 }
 
 pub struct Recurrent {
@@ -126,6 +129,7 @@ impl Operation {
         match self {
             Self::Dense(affine) | Self::Convolution(_, affine) => affine.has_relu = true,
             Self::LayerNorm(norm) => norm.has_relu = true,
+            Self::BatchNorm(norm) => norm.has_relu = true,
             _ => return false,
         }
         true
@@ -141,10 +145,18 @@ impl Embedding {
 
 impl BatchNorm {
     pub const EPSILON: f32 = 1e-3;
-    /// The share of the way that the running statistics move to those of a batch.
-    pub const MOMENTUM: f32 = 0.01;
     /// How far renormalisation may correct a batch's deviation, as a factor, and its mean, in deviations.
     pub const LIMITS: [f32; 2] = [3.0, 5.0];
+
+    /// The share of the way that the running statistics move to those of a batch.
+    pub fn momentum(damping: f32) -> f32 {
+        0.01 * (1.0 - damping)
+    }
+
+    /// Damped statistics lag behind the batches', so learning must then be corrected to them from the start.
+    pub fn renormalizes_after(&self, damping: f32) -> f32 {
+        if damping > 0.0 { 0.0 } else { self.renormalize_after }
+    }
 }
 
 impl Cell {

@@ -13,12 +13,12 @@ use std::sync::{Arc, MutexGuard};
 
 use tch::{Kind, Tensor};
 
-use self::pass::{TorchPass, Weights};
+use self::pass::{TorchPass, Weights, part};
 use super::backend::{Backend, Backward, Buffer, Outputs, Pass, PassInput};
 use super::device::Device;
 use super::device::runtime::{self, download, download_all, upload};
 use super::linalg::Precision;
-use super::optimizer::{CLIP_EPSILON, OptimizerStep};
+use super::optimizer::{CLIP_EPSILON, LEAST_LENGTH, OptimizerStep};
 use super::plan::Plan;
 use crate::{Error, Result};
 
@@ -194,6 +194,12 @@ impl Backend for Torch {
             }
         }
         let _ = self.buffer(Buffer::Parameters)?.f_addcdiv_(&means, &divisors)?;
+        let parameters = self.buffer(Buffer::Parameters)?;
+        for layer in self.plan.dense_layers().filter(|_| step.weight_norm) {
+            let mut weights = part(&parameters, &layer.weights)?.f_view([-1, layer.outputs as i64])?;
+            let lengths = weights.f_norm_scalaropt_dim(2.0, [0], true)?;
+            let _ = weights.f_div_(&lengths.f_clamp_min(f64::from(LEAST_LENGTH))?)?;
+        }
         let _ = scratch.f_zero_()?;
         Ok(None)
     }

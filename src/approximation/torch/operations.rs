@@ -26,6 +26,11 @@ impl TorchPass<'_> {
             Operation::Constant(values) => self.array(values).f_expand([self.batch.rows as i64, -1], false)?,
             Operation::Flatten => inputs[0].f_flatten(1, -1)?,
             Operation::Columns(columns) => narrow(inputs[0], columns)?,
+            Operation::SelectRows if self.batch.selected.is_empty() => inputs[0].shallow_clone(),
+            Operation::SelectRows => {
+                let rows = Vec::from_iter(self.batch.selected.iter().map(|&row| row as i64));
+                inputs[0].f_index_select(0, &self.upload(&rows, &[rows.len()])?)?
+            }
             Operation::Concatenate => Tensor::f_cat(inputs, -1)?,
             Operation::Sum => inputs[0].f_add(inputs[1])?,
             Operation::Activation(function) => arithmetic::function(Function::Activation(*function), inputs[0])?,
@@ -61,7 +66,7 @@ impl TorchPass<'_> {
                     inputs[0].f_layer_norm([width], Some(gains), Some(biases), LAYER_NORM_EPSILON.into(), true)?;
                 relu_if(*has_relu, normed)?
             }
-            Operation::BatchNorm(layer) => self.batch_norm(layer, inputs[0])?,
+            Operation::BatchNorm(layer) => relu_if(layer.has_relu, self.batch_norm(layer, inputs[0])?)?,
             Operation::Recurrent(layer) => recurrent::unroll(self, layer, inputs[0], inputs[1])?,
             &Operation::Dueling { actions, atoms } => {
                 let streams = inputs[0].f_reshape([-1, actions as i64 + 1, atoms as i64])?;
@@ -76,7 +81,8 @@ impl TorchPass<'_> {
                 inputs[0].f_unsqueeze(1)?.f_mul(&embedded.f_view(by_row)?)?.f_flatten(0, 1)?
             }
             &Operation::QuantileTranspose { count } => {
-                inputs[0].f_reshape([self.batch.rows as i64, count as i64, -1])?.f_transpose(1, 2)?.f_flatten(1, 2)?
+                let by_row = [-1, count as i64, (node.shape.width() / count) as i64];
+                inputs[0].f_reshape(by_row)?.f_transpose(1, 2)?.f_flatten(1, 2)?
             }
             Operation::CustomTrunk => self.custom_trunk(inputs[0])?,
         })
@@ -140,11 +146,12 @@ impl TorchPass<'_> {
             let centred = input.f_sub(&own_means)?;
             let own_variances = centred.f_square()?.f_mean_dim(0, false, Kind::Float)?;
             let (deviations, [factor, reach]) = (deviation_of(&own_variances)?, BatchNorm::LIMITS.map(f64::from));
-            let corrects = count.f_ge(f64::from(layer.renormalize_after))?;
+            let (damping, momentum) = (self.batch.statistics_damping, BatchNorm::momentum(self.batch.statistics_damping));
+            let corrects = count.f_ge(f64::from(layer.renormalizes_after(damping)))?;
             let stretches = deviations.f_detach()?.f_div(&running_deviations)?.f_clamp(factor.recip(), factor)?;
             let shifts = own_means.f_detach()?.f_sub(&means)?.f_div(&running_deviations)?.f_clamp(-reach, reach)?;
-            let _ = means.f_lerp_(&own_means.f_detach()?, f64::from(BatchNorm::MOMENTUM))?;
-            let _ = variances.f_lerp_(&own_variances.f_detach()?, f64::from(BatchNorm::MOMENTUM))?;
+            let _ = means.f_lerp_(&own_means.f_detach()?, f64::from(momentum))?;
+            let _ = variances.f_lerp_(&own_variances.f_detach()?, f64::from(momentum))?;
             let _ = count.f_add_scalar_(1.0)?;
             let stretched = centred.f_div(&deviations)?.f_mul(&stretches.f_where_scalarother(&corrects, 1.0)?)?;
             stretched.f_add(&shifts.f_mul(&corrects)?)?

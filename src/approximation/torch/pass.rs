@@ -21,7 +21,7 @@ pub struct Weights {
     custom_trunk: Option<Box<dyn ModuleT>>,
 }
 
-fn part(flat: &Tensor, range: &Range<usize>) -> Result<Tensor> {
+pub fn part(flat: &Tensor, range: &Range<usize>) -> Result<Tensor> {
     Ok(flat.f_narrow(0, range.start as i64, range.len() as i64)?)
 }
 

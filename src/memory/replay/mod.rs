@@ -1,5 +1,6 @@
 mod columns;
 mod hindsight;
+mod history;
 mod normalization;
 mod sampling;
 
@@ -45,6 +46,8 @@ pub struct ReplayBuffer {
     /// The number of transitions ever stored. The nth has slot n % capacity, and came from environment n % n_envs.
     stored: u64,
     entries: Vec<Entry>,
+    /// The choices of compound actions.
+    choices: Vec<u32>,
     continuous_actions: Vec<f32>,
     /// A flag for each action in each slot's state, and then in its next state. Empty until some action is illegal.
     legal: Vec<u8>,
@@ -70,7 +73,7 @@ struct Entry {
     frame: u64,
     /// How many frames of the same episode lie before that one, as far back as a stack reaches.
     earlier: u32,
-    /// A discrete action, or `IDLE`. It is 0 where actions are continuous.
+    /// A discrete action, or `IDLE`. It is 0 for any other kind of action.
     action: u32,
     reward: f32,
     mask: f32,
@@ -88,8 +91,6 @@ impl ReplayBuffer {
     ) -> Result<Self> {
         ensure_within("replay_buffer_size", capacity, 1..=MAX_CAPACITY)?;
         observation_space.validate_for_observations()?;
-        let is_plain = !action_space.is_compound();
-        ensure!(is_plain, "a replay buffer holds one choice or continuous values, not {action_space}");
         let is_stack = observation_space.shape()[0].is_multiple_of(frame_stack);
         ensure!(is_stack, "observations of {observation_space} are not stacks of {frame_stack} frames");
         Ok(Self {
@@ -101,6 +102,7 @@ impl ReplayBuffer {
             discount_factor: discount_factor as f32,
             stored: 0,
             entries: Vec::new(),
+            choices: Vec::new(),
             continuous_actions: Vec::new(),
             legal: Vec::new(),
             frames: Vec::new(),
@@ -175,8 +177,13 @@ impl ReplayBuffer {
 
     /// The bytes of a transition, without its frame, its action masks and its priority.
     fn entry_bytes(&self) -> usize {
-        let floats = self.action_space.axes() + self.columns.iter().map(|column| column.width).sum::<usize>();
-        size_of::<Entry>() + floats * size_of::<f32>()
+        let numbers = self.action_space.axes() + self.compound_choices() + self.columns.iter().map(|column| column.width).sum::<usize>();
+        size_of::<Entry>() + numbers * size_of::<f32>()
+    }
+
+    /// The choices of an action that are kept beside its entry.
+    fn compound_choices(&self) -> usize {
+        if self.action_space.is_compound() { self.action_space.choice_sizes().count() } else { 0 }
     }
 
     /// Stores one step of each parallel environment. The environments must come in the same order every time. A step from an
@@ -241,14 +248,16 @@ impl ReplayBuffer {
             _ => 0,
         };
         put(&mut self.entries, slot, &[Entry { frame, earlier, action: code, reward: next.reward, mask: next.mask }]);
-        if let Action::Continuous(values) = action {
-            put(&mut self.continuous_actions, slot, values);
+        put(&mut self.continuous_actions, slot, action.axes());
+        if let Action::Compound(_) = action {
+            put(&mut self.choices, slot, &Vec::from_iter(action.choices().iter().map(|&choice| choice as u32)));
         }
         if state.legal_actions.is_some() || next.legal_actions.is_some() || !self.legal.is_empty() {
-            let actions = self.action_space.size();
-            self.legal.resize(2 * self.entries.len() * actions, 1);
-            for (index, flag) in self.legal[2 * slot * actions..][..2 * actions].iter_mut().enumerate() {
-                *flag = self.action_space.allows([state, next][index / actions], &(index % actions).into()).into();
+            let flags = self.action_space.flags();
+            self.legal.resize(2 * self.entries.len() * flags, 1);
+            for (index, flag) in self.legal[2 * slot * flags..][..2 * flags].iter_mut().enumerate() {
+                let mask = &[state, next][index / flags].legal_actions;
+                *flag = mask.as_ref().is_none_or(|legal| legal[index % flags]).into();
             }
         }
         match &mut self.priorities {
@@ -319,6 +328,9 @@ impl Checkpoint for ReplayBuffer {
         }
         archive.array::<u8>("entries", bytemuck::cast_slice_mut(&mut self.entries))?;
         archive.vec("continuous_actions", &mut self.continuous_actions)?;
+        if self.action_space.is_compound() {
+            archive.vec("choices", &mut self.choices)?;
+        }
         archive.vec("legal", &mut self.legal)?;
         self.columns.iter_mut().try_for_each(|column| column.checkpoint(archive, self.entries.len()))?;
         archive.child("frames", self.frames.as_mut_slice())?;

@@ -56,6 +56,7 @@ impl Normalization {
         if let Some(standardizer) = &self.observations {
             standardizer.apply(batch.states.raw_mut());
             standardizer.apply(batch.next_states.raw_mut());
+            batch.history.iter_mut().for_each(|history| standardizer.apply(history.observations.raw_mut()));
         }
         if let Some(scale) = self.rewards {
             let factor = scale.factor_for(&batch.rewards);

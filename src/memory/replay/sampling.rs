@@ -12,22 +12,33 @@ use crate::random::Random;
 use crate::threads::{lock, share_out, threads_at_hand};
 
 /// The most transitions that are drawn at once.
-const MAX_BATCH: usize = 1 << 20;
+pub(super) const MAX_BATCH: usize = 1 << 20;
 /// A batch with fewer bytes of states is copied by one thread.
 const BYTES_FOR_THREADS: usize = 1 << 18;
 
 /// Where a row's state and next state lie. Each is the number of its newest frame, and how many earlier frames its episode has.
-struct Stacks<'a> {
+pub(super) struct Stacks<'a> {
     log: &'a FrameLog,
     state: (u64, u32),
     next: (u64, u32),
 }
 
+impl Stacks<'_> {
+    /// The steps from the state to the next state.
+    pub fn steps(&self) -> usize {
+        (self.next.0 - self.state.0) as usize
+    }
+}
+
 impl ReplayBuffer {
     /// Draws transitions, with replacement. Once the batch is dropped, the next one reuses its memory.
     pub fn sample(&mut self, size: usize, random: &mut Random) -> Result<Arc<Batch>> {
+        self.in_spare_batch(|replay, batch| replay.draw(batch, size, random))
+    }
+
+    pub(super) fn in_spare_batch(&mut self, draw: impl FnOnce(&Self, &mut Batch) -> Result<()>) -> Result<Arc<Batch>> {
         let mut batch = self.spare_batch.take().unwrap_or_else(|| Arc::new(Batch::empty(&self.observation_space)));
-        self.draw(Arc::make_mut(&mut batch), size, random)?;
+        draw(self, Arc::make_mut(&mut batch))?;
         self.spare_batch = Some(Arc::clone(&batch));
         Ok(batch)
     }
@@ -57,7 +68,7 @@ impl ReplayBuffer {
     /// # Ok::<(), autodidact::Error>(())
     /// ```
     pub fn sample_sequences(&mut self, size: usize, length: usize, random: &mut Random) -> Result<Arc<Sequences>> {
-        ensure!(self.hindsight.is_none(), "hindsight cannot relabel the goals of sequences; set hindsight_goals=0");
+        self.ensure_no_hindsight()?;
         ensure_within("the length of a sequence", length, 1..=(MAX_BATCH / size.max(1)).max(1))?;
         let empty = || Batch::empty(&self.observation_space);
         let new = || Arc::new(Sequences { start: empty(), steps: Vec::new(), lengths: Vec::new() });
@@ -88,32 +99,48 @@ impl ReplayBuffer {
         Ok(sequences)
     }
 
+    pub(crate) fn ensure_no_hindsight(&self) -> Result<()> {
+        ensure!(self.hindsight.is_none(), "hindsight cannot relabel the goals of sequences; set hindsight_goals=0");
+        Ok(())
+    }
+
     fn draw(&self, batch: &mut Batch, size: usize, random: &mut Random) -> Result<()> {
         ensure!(!self.is_empty(), "an empty replay buffer cannot be sampled");
         ensure_within("minibatch_size", size, 1..=MAX_BATCH)?;
         batch.prepare(size, &self.action_space);
         let (mut relabelling, mut rows) = (Relabelling::default(), Vec::with_capacity(size));
         for row in 0..size {
-            let slot = match &self.priorities {
-                Some(priorities) => priorities.draw(row, size, random),
-                None => random.below(self.len()),
-            };
-            let slot = if self.entries[slot].action == IDLE { self.draw_in_place_of(slot, random) } else { slot };
+            let slot = self.draw_slot(row, size, random);
             let stacks = self.push_row(batch, slot, self.return_steps);
             if self.hindsight.is_some() {
-                relabelling.consider(self, row, slot, (stacks.next.0 - stacks.state.0) as usize, random);
+                relabelling.consider(self, row, slot, stacks.steps(), random);
             }
             rows.push(stacks);
         }
         self.copy_values(batch, rows);
-        match &self.priorities {
-            Some(priorities) => batch.weights.extend(priorities.weights(&batch.slots, self.importance_exponent)),
-            None => batch.weights.resize(size, 1.0),
-        }
+        self.write_weights(&batch.slots, &mut batch.weights);
         relabelling.apply(self, batch).map(|()| self.normalize(batch))
     }
 
-    fn normalize(&self, batch: &mut Batch) {
+    /// Draws the slot of one row of so many.
+    #[inline]
+    pub(super) fn draw_slot(&self, row: usize, rows: usize, random: &mut Random) -> usize {
+        let slot = match &self.priorities {
+            Some(priorities) => priorities.draw(row, rows, random),
+            None => random.below(self.len()),
+        };
+        if self.entries[slot].action == IDLE { self.draw_in_place_of(slot, random) } else { slot }
+    }
+
+    /// Fills an empty list with the importance weights of the slots that were drawn.
+    pub(super) fn write_weights(&self, drawn: &[usize], weights: &mut Vec<f32>) {
+        match &self.priorities {
+            Some(priorities) => weights.extend(priorities.weights(drawn, self.importance_exponent)),
+            None => weights.resize(drawn.len(), 1.0),
+        }
+    }
+
+    pub(super) fn normalize(&self, batch: &mut Batch) {
         self.normalization.iter().for_each(|shared| lock(shared).apply(batch));
     }
 
@@ -124,7 +151,7 @@ impl ReplayBuffer {
     }
 
     /// The slot of the next step, if it is of the same episode. The slot's environment must have a later transition.
-    fn successor(&self, slot: usize) -> Option<usize> {
+    pub(super) fn successor(&self, slot: usize) -> Option<usize> {
         let next = self.slot_after(slot, 1);
         // A new episode starts with a frame of its own, so the numbers skip one.
         (self.entries[next].frame == self.entries[slot].frame + 1).then_some(next)
@@ -132,7 +159,7 @@ impl ReplayBuffer {
 
     /// Adds a row that sums up to `return_steps` rewards from `slot` on. Its observations, columns and weight come later.
     #[inline]
-    fn push_row(&self, batch: &mut Batch, slot: usize, return_steps: usize) -> Stacks<'_> {
+    pub(super) fn push_row(&self, batch: &mut Batch, slot: usize, return_steps: usize) -> Stacks<'_> {
         let ((later, log), first) = (self.locate(slot), self.entries[slot]);
         let (mut last, mut last_slot) = (first, slot);
         let (mut reward, mut discount) = (first.reward, self.discount_factor * first.mask);
@@ -142,13 +169,18 @@ impl ReplayBuffer {
             reward += discount * last.reward;
             discount *= self.discount_factor * last.mask;
         }
-        let size = self.action_space.size();
-        match self.continuous_actions.get(slot * size..(slot + 1) * size) {
-            Some(values) => batch.continuous_actions.row_mut(batch.slots.len()).assign(&ndarray::aview1(values)),
-            None => batch.actions.push(first.action as usize),
+        let axes = batch.continuous_actions.ncols();
+        if axes > 0 {
+            let values = ndarray::aview1(&self.continuous_actions[slot * axes..][..axes]);
+            batch.continuous_actions.row_mut(batch.slots.len()).assign(&values);
+        }
+        match self.choices.len() / self.len() {
+            0 if axes == 0 => batch.actions.push(first.action as usize),
+            count => batch.actions.extend(self.choices[slot * count..][..count].iter().map(|&choice| choice as usize)),
         }
         if !self.legal.is_empty() {
-            let masks = [2 * slot, 2 * last_slot + 1].map(|index| &self.legal[index * size..][..size]);
+            let flags = self.action_space.flags();
+            let masks = [2 * slot, 2 * last_slot + 1].map(|index| &self.legal[index * flags..][..flags]);
             batch.legal.extend(masks.into_iter().flatten().map(|&flag| flag != 0));
         }
         batch.rewards.push(reward);
@@ -167,7 +199,7 @@ impl ReplayBuffer {
     }
 
     /// Copies the observations and the extra columns of a batch's rows.
-    fn copy_values(&self, batch: &mut Batch, rows: Vec<Stacks>) {
+    pub(super) fn copy_values(&self, batch: &mut Batch, rows: Vec<Stacks>) {
         batch.columns = self.columns.iter().map(|column| column.gather(&batch.slots)).collect();
         let is_large = batch.states.raw().len() >= BYTES_FOR_THREADS;
         let rows = rows.into_iter().zip(batch.states.rows_mut().zip(batch.next_states.rows_mut()));

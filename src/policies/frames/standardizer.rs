@@ -68,6 +68,12 @@ impl Standardizer {
         }
     }
 
+    /// Whether some value of the first of these standardised frames has been clipped.
+    pub fn has_clipped(&self, frames: &[u8]) -> bool {
+        let mut values = self.parts.iter().flat_map(|part| frames[part.place.clone()].as_chunks().0);
+        values.any(|&value| f32::from_ne_bytes(value).abs() >= RunningNormalizer::CLIP)
+    }
+
     /// The inverse of [`apply`](Self::apply), but for what that has clipped.
     pub fn undo(&self, frames: &mut [u8]) {
         for frame in frames.chunks_exact_mut(self.frame_bytes) {

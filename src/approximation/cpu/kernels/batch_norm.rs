@@ -5,6 +5,7 @@ use super::prelude::*;
 pub struct BatchNormKernel {
     layer: BatchNorm,
     pass: Pass,
+    gated: Floats,
 }
 
 /// The output is gain · (stretch · (input − centre) + shift) + bias. Each list has a value for each column.
@@ -24,7 +25,7 @@ struct Pass {
 
 impl BatchNormKernel {
     pub fn new(layer: &BatchNorm) -> Self {
-        Self { layer: layer.clone(), pass: Pass::default() }
+        Self { layer: layer.clone(), pass: Pass::default(), gated: Floats::new() }
     }
 
     fn use_running_statistics(&mut self, parameters: &[f32]) {
@@ -37,7 +38,7 @@ impl BatchNormKernel {
         shifts.resize(centres.len(), 0.0);
     }
 
-    fn use_statistics_of(&mut self, input: &[f32], parameters: &[f32]) {
+    fn use_statistics_of(&mut self, input: &[f32], parameters: &[f32], damping: f32) {
         let (width, Pass { centres, stretches, shifts, variances, statistics, .. }) =
             (self.layer.gains.len(), &mut self.pass);
         let (share, count) = (width as f32 / input.len() as f32, parameters[self.layer.count.start]);
@@ -47,12 +48,13 @@ impl BatchNormKernel {
         [_, *variances] = column_sums(input, &means, input, &means);
         parameters[self.layer.means.start..self.layer.count.end].clone_into(statistics);
         statistics[2 * width] = count + 1.0;
+        let (momentum, corrects) = (BatchNorm::momentum(damping), count >= self.layer.renormalizes_after(damping));
         for column in 0..width {
             let (mean, variance) = (means[column], share * variances[column]);
-            statistics[column] += BatchNorm::MOMENTUM * (mean - statistics[column]);
-            statistics[width + column] += BatchNorm::MOMENTUM * (variance - statistics[width + column]);
+            statistics[column] += momentum * (mean - statistics[column]);
+            statistics[width + column] += momentum * (variance - statistics[width + column]);
             let (deviation, running_inverse) = ((variance + BatchNorm::EPSILON).sqrt(), stretches[column]);
-            let [factor, reach] = if count >= self.layer.renormalize_after { BatchNorm::LIMITS } else { [1.0, 0.0] };
+            let [factor, reach] = if corrects { BatchNorm::LIMITS } else { [1.0, 0.0] };
             shifts[column] = ((mean - centres[column]) * running_inverse).clamp(-reach, reach);
             stretches[column] = (deviation * running_inverse).clamp(factor.recip(), factor) / deviation;
             (centres[column], variances[column]) = (mean, variance + BatchNorm::EPSILON);
@@ -71,12 +73,11 @@ impl BatchNormKernel {
                 constants[column] = -of_rows[column] * share * sums[0][column];
             }
         }
-        stretch(input, [centres, &of_input, &constants], result);
-        add_scaled_rows(result, rows, &of_rows);
+        stretch_and_add(input, [centres, &of_input, &constants, &of_rows], rows, result);
     }
 
-    /// Applies these gains and biases to the standardised input.
-    fn apply(&mut self, parameters: &[f32], input: &[f32], output: &mut [f32]) {
+    /// Applies these gains and biases to the standardised input, and raises the results to `floor`.
+    fn apply(&mut self, parameters: &[f32], input: &[f32], floor: f32, output: &mut [f32]) {
         let Pass { centres, stretches, shifts, factors, .. } = &mut self.pass;
         let (gains, biases) = (&parameters[self.layer.gains.clone()], &parameters[self.layer.biases.clone()]);
         factors.resize(2 * gains.len(), 0.0);
@@ -85,7 +86,7 @@ impl BatchNormKernel {
             (scales[column], offsets[column]) =
                 (gains[column] * stretches[column], gains[column] * shifts[column] + biases[column]);
         }
-        stretch(input, [centres, scales, offsets], output);
+        stretch(input, [centres, scales, offsets], floor, output);
     }
 }
 
@@ -94,12 +95,17 @@ impl Kernel for BatchNormKernel {
         self.use_running_statistics(context.parameters);
         self.pass.is_learning = inputs.batch.is_learning;
         if self.pass.is_learning {
-            self.use_statistics_of(inputs.rows(0), context.parameters);
+            self.use_statistics_of(inputs.rows(0), context.parameters, inputs.batch.statistics_damping);
         }
-        self.apply(context.parameters, inputs.rows(0), output.rows.sized(inputs.rows(0).len()));
+        let floor = if self.layer.has_relu { 0.0 } else { f32::NEG_INFINITY };
+        self.apply(context.parameters, inputs.rows(0), floor, output.rows.sized(inputs.rows(0).len()));
     }
 
     fn backward(&mut self, context: Context, saved: SavedActivations, upstream: &[f32], gradients: GradientOutputs) {
+        if self.layer.has_relu {
+            Function::RELU.times_slope(saved.output, saved.output, upstream, self.gated.sized(upstream.len()));
+        }
+        let upstream = if self.layer.has_relu { &self.gated } else { upstream };
         let Pass { centres, stretches, shifts, .. } = &self.pass;
         let sums = column_sums(upstream, &vec![0.0; centres.len()], saved.input, centres);
         if let Some(gradients) = gradients.parameters {
@@ -119,8 +125,11 @@ impl Kernel for BatchNormKernel {
         let sums = column_sums(tangents.input, &vec![0.0; gains.len()], saved.input, &self.pass.centres);
         let mut from_input = vec![0.0; saved.input.len()];
         self.times_jacobian(gains, tangents.input, &sums, saved.input, &mut from_input);
-        self.apply(tangents.parameters, saved.input, result.sized(from_input.len()));
+        self.apply(tangents.parameters, saved.input, f32::NEG_INFINITY, result.sized(from_input.len()));
         add_rows(result, &from_input);
+        if self.layer.has_relu {
+            gate(result, saved.output);
+        }
     }
 
     fn statistics(&self) -> Option<(Range<usize>, &[f32])> {
@@ -144,18 +153,27 @@ fn column_sums(left: &[f32], left_centres: &[f32], right: &[f32], right_centres:
 }
 
 #[multiversion(targets("x86_64+avx512f", "x86_64+avx2+fma"))]
-fn stretch(rows: &[f32], columns: [&[f32]; 3], output: &mut [f32]) {
+fn stretch(rows: &[f32], columns: [&[f32]; 3], floor: f32, output: &mut [f32]) {
     let width = columns[0].len();
     let [centres, scales, offsets] = columns.map(|values| &values[..width]);
     for (row, output) in rows.chunks_exact(width).zip(output.chunks_exact_mut(width)) {
-        (0..width)
-            .for_each(|column| output[column] = scales[column] * (row[column] - centres[column]) + offsets[column]);
+        for column in 0..width {
+            let value = scales[column] * (row[column] - centres[column]) + offsets[column];
+            // Unlike `max`, this keeps a NaN.
+            output[column] = if value < floor { floor } else { value };
+        }
     }
 }
 
+/// A [`stretch`] of `rows`, plus `terms` times the fourth list.
 #[multiversion(targets("x86_64+avx512f", "x86_64+avx2+fma"))]
-fn add_scaled_rows(sums: &mut [f32], rows: &[f32], scales: &[f32]) {
-    for (sums, row) in sums.chunks_exact_mut(scales.len()).zip(rows.chunks_exact(scales.len())) {
-        sums.iter_mut().zip(row.iter().zip(scales)).for_each(|(sum, (value, scale))| *sum += scale * value);
+fn stretch_and_add(rows: &[f32], columns: [&[f32]; 4], terms: &[f32], output: &mut [f32]) {
+    let width = columns[0].len();
+    let [centres, scales, offsets, weights] = columns.map(|values| &values[..width]);
+    for ((row, terms), output) in rows.chunks_exact(width).zip(terms.chunks_exact(width)).zip(output.chunks_exact_mut(width)) {
+        for column in 0..width {
+            let stretched = scales[column] * (row[column] - centres[column]) + offsets[column];
+            output[column] = stretched + weights[column] * terms[column];
+        }
     }
 }

@@ -90,6 +90,36 @@ impl Kernel for Columns {
     }
 }
 
+pub struct SelectRows {
+    pub width: usize,
+    pub selected: Vec<u32>,
+}
+
+impl SelectRows {
+    fn select(&self, rows: &[f32], result: &mut Floats) {
+        if self.selected.is_empty() { _ = result.copied(rows) } else { gather(rows, self.width, &self.selected, result) }
+    }
+}
+
+impl Kernel for SelectRows {
+    fn forward(&mut self, _: Context, inputs: ForwardInputs, output: &mut Value) {
+        self.selected.clear();
+        self.selected.extend(inputs.batch.selected.iter().map(|&row| row as u32));
+        self.select(inputs.rows(0), &mut output.rows);
+    }
+
+    fn pass_back(&mut self, saved: SavedActivations, upstream: &[f32], downstream: &mut Floats) {
+        match self.selected.is_empty() {
+            true => _ = downstream.copied(upstream),
+            false => scatter(upstream, self.width, &self.selected, downstream.zeroed(saved.input.len())),
+        }
+    }
+
+    fn tangent(&mut self, _: Context, _: SavedActivations, tangents: Tangents, result: &mut Floats) {
+        self.select(tangents.input, result);
+    }
+}
+
 /// Lays an image's table out as (row, column, channel).
 pub struct Flatten {
     pub channels: usize,

@@ -50,6 +50,7 @@ pub fn of(plan: &Arc<Plan>, index: usize) -> Box<dyn Kernel> {
         Operation::Constant(values) => Box::new(input::Constant(values.clone())),
         Operation::Flatten => Box::new(joins::Flatten { channels: width, map: Vec::new() }),
         Operation::Columns(columns) => Box::new(joins::Columns { width, columns: columns.clone() }),
+        Operation::SelectRows => Box::new(joins::SelectRows { width, selected: Vec::new() }),
         Operation::Concatenate => Box::new(joins::Concatenate::new(plan, node)),
         Operation::Sum => Box::new(joins::Sum::new(node.shape)),
         Operation::Activation(function) => Box::new(Function::Activation(*function)),

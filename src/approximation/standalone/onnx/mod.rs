@@ -66,6 +66,7 @@ impl<'a> Export<'a, '_> {
             }
             Operation::Flatten => inputs[0].map("Flatten"),
             Operation::Columns(columns) => inputs[0].columns(columns.clone()),
+            Operation::SelectRows => inputs[0].clone(),
             Operation::Concatenate => inputs[0].beside(&inputs[1..]),
             Operation::Sum => inputs[0].plus(&inputs[1]),
             Operation::Activation(function) => arithmetic::function(Function::Activation(*function), &inputs[0]),
@@ -97,9 +98,10 @@ impl<'a> Export<'a, '_> {
                 let others = [self.vector(gains), self.vector(biases)];
                 relu_if(*has_relu, inputs[0].apply("LayerNormalization", &others, [epsilon]))
             }
-            Operation::BatchNorm(BatchNorm { gains, biases, means, variances, .. }) => {
+            Operation::BatchNorm(BatchNorm { gains, biases, means, variances, has_relu, .. }) => {
                 let others = [gains, biases, means, variances].map(|range| self.vector(range));
-                inputs[0].apply("BatchNormalization", &others, [Attribute::of_float("epsilon", BatchNorm::EPSILON)])
+                let epsilon = Attribute::of_float("epsilon", BatchNorm::EPSILON);
+                relu_if(*has_relu, inputs[0].apply("BatchNormalization", &others, [epsilon]))
             }
             Operation::Recurrent(layer) => self.recurrent(layer, &inputs[0], &inputs[1]),
             &Operation::Dueling { actions, atoms } => {

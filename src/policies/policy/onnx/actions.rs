@@ -31,7 +31,10 @@ pub(super) fn choose<'a>(
             ActionOperation::Mean { count, actions } => {
                 values = groups(actions, count).with("MatMul", &vec![1.0 / count as f32; count]);
             }
-            ActionOperation::Tanh { axes } => values = values.columns(0..axes).map("Tanh"),
+            ActionOperation::Tanh { ref columns } => {
+                let squashed = values.columns(columns.clone()).map("Tanh");
+                values = if columns.start == 0 { squashed } else { values.columns(0..columns.start).beside(&[squashed]) };
+            }
             ActionOperation::MaskCombinations(ref all) => {
                 let flags = (0..all.count).flat_map(|combination| all.flags(combination));
                 let each = mask.map(|mask| mask.select(1, flags).reshape(&[all.count, all.sizes.len()]));
