@@ -1,6 +1,8 @@
 //! Brings a simulator of your own, checks it, and trains PPO on it until it beats a rule written by hand. Its observation
 //! is a dictionary, and its action a choice under a mask beside a continuous value. It holds an `Rc`, so it is not `Send`:
 //! the factory makes each instance on the thread that steps it.
+//!
+//! Arguments choose another agent, budget and seed: `cargo run --release --example custom_simulator -- xqc 20000 1`.
 
 use std::cell::Cell;
 use std::rc::Rc;
@@ -88,17 +90,22 @@ fn mean_by_hand(env: &EnvironmentFactory, price: f32) -> Result<f64> {
     Ok(total / 100.0)
 }
 
-fn main() -> Result<()> {
+fn main() -> Result<(), Box<dyn std::error::Error>> {
     let shop = || Shop { stock: Rc::default(), day: 0, random: Random::new(0) };
     let env = EnvironmentFactory::new("Shop", move || Ok(TimeLimit::new(shop(), 28)))?;
     environments::check(&env)?;
     let rule =
         (20..=45).try_fold(0.0, |best, tenths| mean_by_hand(&env, tenths as f32 / 10.0).map(|mean| mean.max(best)))?;
 
-    let mut experiment = Experiment::builder(presets::named("ppo", &env)?.build()?, &env).without_files().build()?;
+    let argument = |place| std::env::args().nth(place);
+    let mut builder = presets::named(&argument(1).unwrap_or("ppo".into()), &env)?;
+    if let Some(steps) = argument(2) {
+        builder = builder.steps(steps.parse()?).seed(argument(3).map_or(Ok(0), |seed| seed.parse())?);
+    }
+    let mut experiment = Experiment::builder(builder.build()?, &env).without_files().build()?;
     experiment.train(experiment.preset().steps())?;
     let test = experiment.test(100)?;
-    println!("by hand, at its best price: {rule:.2}\nPPO: {test}");
+    println!("by hand, at its best price: {rule:.2}\n{}: {test}", experiment.preset().name());
     assert!(test.mean() > rule);
     Ok(())
 }

@@ -43,7 +43,13 @@ impl<'a> Architecture<'a> {
     pub fn new(settings: &'a CommonHyperparameters, setup: &'a Setup, role: Role) -> Self {
         let serves = |given: Role| given == role || given == Role::Both || role == Role::Both;
         let custom = setup.trunks.iter().rfind(|(given, _)| serves(*given)).map(|(_, trunk)| trunk);
-        Self { settings, observations: &setup.observation_space, custom, style: HiddenStyle::Plain, recurrent: (Recurrent::None, 0) }
+        Self {
+            settings,
+            observations: &setup.observation_space,
+            custom,
+            style: HiddenStyle::Plain,
+            recurrent: (Recurrent::None, 0),
+        }
     }
 
     /// Sets the style of the hidden layers.
@@ -62,7 +68,7 @@ impl<'a> Architecture<'a> {
     /// layer. What that layer reads is also passed on beside it, so the present observation need not be learned through it.
     pub fn encoder(self) -> Vec<Layer> {
         let (kind, width) = self.recurrent;
-        let branch = |cell| Layer::concatenate([Vec::new(), [self.hidden(Layer::dense(width)), vec![cell]].concat()]);
+        let branch = |cell| Layer::concatenate([Vec::new(), vec![cell]]);
         self.stateless_encoder().into_iter().chain(kind.layer(width).map(branch)).collect()
     }
 
@@ -118,8 +124,11 @@ impl<'a> Architecture<'a> {
                 norm().into_iter().chain(plain.flat_map(|layers| [layers, norm()]).flatten()).collect()
             }
             HiddenStyle::PreActivationNorm if !widths.is_empty() => {
-                let activation = Layer::from(self.settings.activation);
-                let block = |&width| [self.output(Layer::dense(width), 1.0), Layer::batch_norm(), activation.clone()];
+                let block = |&width| {
+                    let mut layers = self.hidden(Layer::dense(width));
+                    layers.insert(layers.len() - 1, Layer::batch_norm());
+                    layers
+                };
                 [Layer::batch_norm()].into_iter().chain(widths.iter().flat_map(block)).collect()
             }
             HiddenStyle::Residual if !widths.is_empty() => {

@@ -90,7 +90,9 @@ impl CommonHyperparameters {
 
     /// The learning rate after `steps` steps, for an update on a rollout of the last `gathered`; see [`Setup::scheduled`].
     pub fn learning_rate_for(&self, steps: u64, gathered: usize, setup: &Setup) -> f64 {
-        self.learning_rate * setup.scheduled(&self.learning_rate_schedule, steps, gathered) * self.fine_tuning_share(steps, setup)
+        self.learning_rate
+            * setup.scheduled(&self.learning_rate_schedule, steps, gathered)
+            * self.fine_tuning_share(steps, setup)
     }
 
     /// Whether the run starts from a model, and so takes no random steps to warm up.

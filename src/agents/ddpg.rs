@@ -159,6 +159,8 @@ impl Ddpg {
 
 impl Agent for Ddpg {
     fn act(&mut self, states: &States) -> Result<Actions> {
+        self.core.store_hidden_state(&self.actor, &mut self.actor_state, states)?;
+        self.core.store_hidden_state(&self.critic, &mut self.critic_state, states)?;
         let deviation = self.settings.exploration_at(&self.settings.exploration, self.core.steps(), &self.core.setup);
         let exploration = Exploration::Perturbed(&mut self.noise, deviation);
         self.core.explore(states, Decision::Action, exploration, || {

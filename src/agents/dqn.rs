@@ -306,6 +306,7 @@ impl DqnHyperparameters {
 
 impl Agent for Dqn {
     fn act(&mut self, states: &States) -> Result<Actions> {
+        self.core.store_hidden_state(&self.q, &mut self.hidden_state, states)?;
         self.core.epsilon_greedy(states, &self.exploration(), || {
             self.q.draw_noise()?;
             let outputs = self.hidden_state.step(&mut self.q, Query::act(states), &Observations::of(states)?)?;

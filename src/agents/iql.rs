@@ -176,6 +176,8 @@ fn log_probabilities<'t>(policy: Variable<'t>, batch: &Batch) -> Variable<'t> {
 
 impl Agent for Iql {
     fn act(&mut self, states: &States) -> Result<Actions> {
+        self.core.store_hidden_state(&self.actor, &mut self.actor_state, states)?;
+        self.core.store_hidden_state(&self.critic, &mut self.critic_state, states)?;
         self.core.explore(states, Decision::Distribution, Exploration::Sample, || {
             self.critic_state.follow(&mut self.critic, Query::act(states))?;
             self.actor_state.step(&mut self.actor, Query::act(states), &Observations::of(states)?)

@@ -47,7 +47,7 @@ pub struct OffPolicyHyperparameters {
     /// The transitions in each of those sequences. An update has enough sequences for `minibatch_size`, and at least eight.
     #[serde(default = "sequence_length")]
     pub sequence_length: usize,
-    /// The most steps before a sequence that are read only to prepare the hidden state.
+    /// The most steps before a sequence that are read only to bring its stored hidden state up to date.
     #[serde(default = "burn_in_steps")]
     pub burn_in_steps: usize,
 }
@@ -60,7 +60,7 @@ fn sequence_length() -> usize {
 }
 
 fn burn_in_steps() -> usize {
-    16
+    8
 }
 
 impl OffPolicyHyperparameters {

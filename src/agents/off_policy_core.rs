@@ -11,7 +11,7 @@ use crate::error::{ensure, ensure_within};
 use crate::logging::Averages;
 use crate::losses::{self, Loss};
 use crate::memory::{Batch, ReplayBuffer, Sequences};
-use crate::policies::{Decision, Exploration, epsilon_greedy, random_action};
+use crate::policies::{Decision, Exploration, HiddenState, epsilon_greedy, random_action};
 use crate::random::Random;
 use crate::schedule::Schedule;
 
@@ -70,7 +70,7 @@ impl OffPolicyCore {
     }
 
     /// As [`new`](Self::new), for an agent whose networks may be recurrent. It must give them [`Batch::inputs`] and
-    /// [`Batch::next_inputs`] in its updates, and act through a [`HiddenState`](crate::policies::HiddenState).
+    /// [`Batch::next_inputs`] in its updates, and act through a [`HiddenState`], which it [stores](Self::store_hidden_state).
     pub fn recurrent(settings: &OffPolicyHyperparameters, setup: &Setup) -> Result<Self> {
         let (replay, sequences) = (settings.empty_buffer(setup)?, settings.sequences(setup)?);
         if sequences.is_some() {
@@ -118,6 +118,22 @@ impl OffPolicyCore {
     /// A schedule's present value.
     pub fn scheduled(&self, schedule: &Schedule) -> f64 {
         schedule.at(self.steps, self.setup.schedule_steps)
+    }
+
+    /// Keeps a network's hidden state with the transitions that will follow from these states, so that a replayed sequence can start
+    /// from it. Call it in `act`, before the hidden state moves on. It does nothing for a network that is not recurrent.
+    pub fn store_hidden_state(
+        &mut self,
+        network: &Approximation,
+        hidden_state: &mut HiddenState,
+        states: &States,
+    ) -> Result<()> {
+        if network.memory_size() > 0 {
+            let mut rows = hidden_state.rows(network, states.len())?;
+            rows.outer_iter_mut().zip(states).filter(|(_, state)| state.first).for_each(|(mut row, _)| row.fill(0.0));
+            self.replay.set_hidden_state(network.name(), rows);
+        }
+        Ok(())
     }
 
     fn is_warming_up(&self) -> bool {
@@ -249,6 +265,10 @@ impl Checkpoint for OffPolicyCore {
     fn checkpoint(&mut self, archive: &mut Archive) -> Result<()> {
         let states = self.settings.burn_in_steps + self.settings.sequence_length + self.settings.return_steps;
         archive.note_update_rows(self.sequences.map_or(self.settings.minibatch_size, |count| count * states));
+        if self.sequences.is_some() {
+            // That is the most that an actor's and a critic's LSTM store.
+            archive.estimates_growth(4 * self.settings.recurrent_width * size_of::<f32>(), self.replay.capacity());
+        }
         archive.child("replay", &mut self.replay)?;
         archive.child("exploration", &mut self.exploration)?;
         archive.child("sampling", &mut self.sampling)?;

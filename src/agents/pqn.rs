@@ -100,7 +100,8 @@ impl Pqn {
         ensure_within("test_exploration", settings.test_exploration, 0.0..=1.0)?;
         settings.exploration.ensure_within("exploration", 0.0..=1.0)?;
         ensure_within("recurrent_width", settings.recurrent_width, 1..=4096)?;
-        let parts = Architecture::new(&settings, setup, Role::Both).with_recurrent(settings.recurrent, settings.recurrent_width);
+        let parts = Architecture::new(&settings, setup, Role::Both)
+            .with_recurrent(settings.recurrent, settings.recurrent_width);
         let head = parts.output(Layer::dense(setup.discrete_actions()?), 1.0);
         let network = Network::new(&setup.observation_space, parts.trunk()).head([head]);
         Ok(Self {
@@ -175,7 +176,8 @@ impl Agent for Pqn {
         let mut recurrent_values = None;
         if self.q.memory_size() > 0 {
             self.rollout.remember_hidden_state(&self.hidden_state.rows(&self.q, states.len())?);
-            recurrent_values = Some(self.hidden_state.step(&mut self.q, Query::act(states), &Observations::of(states)?)?);
+            recurrent_values =
+                Some(self.hidden_state.step(&mut self.q, Query::act(states), &Observations::of(states)?)?);
         }
         let predict = || self.q.predict(&Observations::of(states)?).inspect(|values| self.rollout.remember(values));
         let values = || recurrent_values.map_or_else(predict, Ok);

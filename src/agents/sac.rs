@@ -16,7 +16,10 @@ use crate::environments::{Actions, Observations, Space, States, Transitions};
 use crate::logging::Scalars;
 use crate::losses::TwinCritics;
 use crate::memory::{Batch, ReplayBuffer};
-use crate::policies::{Actor, ChoiceSample, ColoredNoise, CriticActions, Decision, Exploration, HiddenState, Query, SquashedSample, Support};
+use crate::policies::{
+    Actor, ChoiceSample, ColoredNoise, CriticActions, Decision, Exploration, HiddenState, Query, SquashedSample,
+    Support,
+};
 use crate::{Device, Error, Result, ensure_within};
 
 /// The hyperparameters of [`Sac`].
@@ -72,14 +75,24 @@ pub struct SacHyperparameters {
     /// XQC: after each update, scale the weights of each unit of a dense layer to a length of 1.
     #[serde(default)]
     pub weight_norm: bool,
-    /// XQC: each critic learns a distribution over so many returns, from −5 to 5, into which `normalize_rewards` scales them. 0 turns
-    /// it off.
+    /// XQC: each critic learns a distribution over so many returns. 0 turns it off.
     #[serde(default)]
     pub atoms: usize,
+    /// The lowest of those returns, in the units of the scaled rewards. `normalize_rewards` scales returns into their range.
+    #[serde(default = "value_min")]
+    pub value_min: f64,
+    /// The highest of those returns.
+    #[serde(default = "value_max")]
+    pub value_max: f64,
 }
 
-/// The highest return of a categorical critic, in the units of the scaled rewards.
-const LARGEST_RETURN: f64 = 5.0;
+fn value_min() -> f64 {
+    -5.0
+}
+
+fn value_max() -> f64 {
+    5.0
+}
 
 fn target_entropy_share() -> f64 {
     0.3
@@ -99,7 +112,7 @@ impl Algorithm for SacHyperparameters {
     }
 
     fn largest_return(&self) -> Option<f64> {
-        (self.atoms > 0).then_some(LARGEST_RETURN)
+        (self.atoms > 0).then(|| self.value_min.abs().max(self.value_max.abs()))
     }
 
     fn steps_before_learning(&self) -> u64 {
@@ -122,7 +135,8 @@ impl SacHyperparameters {
         widths.iter().try_for_each(|&width| ensure_within("critic_hidden_layers", width, 1..=65_536))?;
         ensure_within("quantiles", self.quantiles, 0..=1000)?;
         ensure_within("dropped_quantiles", self.dropped_quantiles, 0..=self.quantiles.checked_sub(1).unwrap_or(1000))?;
-        let norms = [("batch_norm", self.batch_norm), ("pre_activation_norm", self.pre_activation_norm), ("simba", self.simba)];
+        let norms =
+            [("batch_norm", self.batch_norm), ("pre_activation_norm", self.pre_activation_norm), ("simba", self.simba)];
         match Vec::from_iter(norms.iter().filter(|(_, is_on)| *is_on))[..] {
             [(first, _), (second, _), ..] => {
                 Err(Error::invalid(format!("`{first}` and `{second}` are two ways to normalise a network; choose one")))
@@ -136,7 +150,7 @@ impl SacHyperparameters {
         match (self.atoms, self.quantiles) {
             (0, 0) => Ok(TwinCritics::Mean),
             (0, count) => Ok(TwinCritics::Quantiles { count, dropped: self.dropped_quantiles }),
-            (atoms, 0) => Ok(TwinCritics::Categorical(Support::new(-LARGEST_RETURN, LARGEST_RETURN, atoms)?)),
+            (atoms, 0) => Ok(TwinCritics::Categorical(Support::new(self.value_min, self.value_max, atoms)?)),
             _ => Err(Error::invalid("`atoms` and `quantiles` are two forms of a distribution; choose one")),
         }
     }
@@ -217,7 +231,12 @@ impl Sac {
     }
 
     /// Draws from the policy. Its outputs are remembered for a backward pass if they are for learning.
-    fn sample<'a>(&mut self, mode: Mode, inputs: Inputs, legal: impl Fn(usize) -> Option<&'a [bool]>) -> Result<Sample> {
+    fn sample<'a>(
+        &mut self,
+        mode: Mode,
+        inputs: Inputs,
+        legal: impl Fn(usize) -> Option<&'a [bool]>,
+    ) -> Result<Sample> {
         let features = if self.settings.shared_layers { Some(self.critic.features(inputs)?) } else { None };
         let inputs = features.as_ref().map_or(inputs, Inputs::from);
         let outputs = if mode == Mode::Learning { self.actor.forward(inputs) } else { self.actor.predict(inputs) }?;
@@ -320,6 +339,8 @@ fn policy_outputs(
 
 impl Agent for Sac {
     fn act(&mut self, states: &States) -> Result<Actions> {
+        self.core.store_hidden_state(&self.actor, &mut self.actor_state, states)?;
+        self.core.store_hidden_state(&self.critic, &mut self.critic_state, states)?;
         self.core.explore(states, Decision::Squashed, Exploration::Colored(&mut self.noise), || {
             let networks = [(&mut self.actor, &mut self.actor_state), (&mut self.critic, &mut self.critic_state)];
             policy_outputs(networks, self.settings.shared_layers, Query::act(states))
@@ -363,7 +384,8 @@ impl Agent for Sac {
         let (space, query) = (&self.core.setup.action_space, Query::peek(states));
         let networks = [(&mut self.actor, &mut self.actor_state), (&mut self.critic, &mut self.critic_state)];
         let outputs = || policy_outputs(networks, self.settings.shared_layers, query);
-        let best = Decision::Squashed.actions(states, space, Exploration::Greedy, &mut self.core.exploration, outputs)?;
+        let best =
+            Decision::Squashed.actions(states, space, Exploration::Greedy, &mut self.core.exploration, outputs)?;
         let (best, observations) = (CriticActions::of(space, &best)?, Observations::of(states)?);
         let outputs = self.critic_state.step(&mut self.critic, query, (&observations, &best.inputs))?;
         let values = self.twins.decision().action_values(outputs.slice(s![.., ..outputs.ncols() / 2]).to_owned());

@@ -64,8 +64,15 @@ impl Optimizer {
 impl OptimizerStep {
     /// Step `number`, counted from 1.
     pub fn new(settings: OptimizerSettings, number: u64) -> Self {
-        let OptimizerSettings { optimizer, learning_rate, epsilon, max_gradient_norm, adam_beta1, weight_decay, weight_norm } =
-            settings;
+        let OptimizerSettings {
+            optimizer,
+            learning_rate,
+            epsilon,
+            max_gradient_norm,
+            adam_beta1,
+            weight_decay,
+            weight_norm,
+        } = settings;
         let rmsprop = Self {
             max_gradient_norm: max_gradient_norm as f32,
             kept: (1.0 - learning_rate * weight_decay).max(0.0) as f32,

@@ -82,7 +82,8 @@ impl Store {
         if values.is_empty() {
             return Ok(false);
         }
-        let (part, mode) = (Snapshot { values, arrays, ..saved }, Mode::Loading(folder.to_owned(), under(&prefix, index)));
+        let (part, mode) =
+            (Snapshot { values, arrays, ..saved }, Mode::Loading(folder.to_owned(), under(&prefix, index)));
         Archive::walk(part, mode, target).and_then(Archive::ensure_all_loaded).map_err(in_context).map(|()| true)
     }
 

@@ -87,7 +87,8 @@ impl TwinCritics {
     ) -> Result<Loss> {
         self.check(outputs).and(self.check(next_outputs))?;
         let lengths = [("rewards", rewards.len()), ("discounts", discounts.len()), ("bonuses", bonuses.len())];
-        ensure_rows(outputs.nrows(), lengths).and(ensure_rows(outputs.nrows(), [("next rows", next_outputs.nrows())]))?;
+        ensure_rows(outputs.nrows(), lengths)
+            .and(ensure_rows(outputs.nrows(), [("next rows", next_outputs.nrows())]))?;
         let target = |row: usize, value: f32| rewards[row] + discounts[row] * (value + bonuses[row]);
         match self {
             Self::Mean => {
@@ -145,7 +146,9 @@ fn cross_entropy(atoms: &[f32], logits: &Array2<f32>, targets: impl Iterator<Ite
             let expected_logit = dot(own, &target);
             loss.value += weight * (softmax_with_log_sum(own) - expected_logit);
             error += (dot(own, atoms) - mean).abs() / 2.0;
-            own.iter_mut().zip(&target).for_each(|(probability, target)| *probability = weight * (*probability - target));
+            own.iter_mut()
+                .zip(&target)
+                .for_each(|(probability, target)| *probability = weight * (*probability - target));
         }
         loss.errors.push(error);
     }

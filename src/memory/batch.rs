@@ -42,17 +42,19 @@ pub(super) struct History {
     pub observations: Observations,
     pub first: Vec<bool>,
     pub sequences: usize,
+    /// Each network's name, and its hidden state before each sequence.
+    pub starts: Vec<(String, Vec<f32>)>,
     /// The place of each row's state among the observations, and then that of each row's next state.
     pub places: Vec<usize>,
 }
 
 impl History {
     pub fn empty(observations: Observations) -> Self {
-        Self { observations, first: Vec::new(), sequences: 0, places: Vec::new() }
+        Self { observations, first: Vec::new(), sequences: 0, starts: Vec::new(), places: Vec::new() }
     }
 
     fn inputs(&self, rows: std::ops::Range<usize>) -> Inputs<'_> {
-        Inputs::from(&self.observations).in_sequences(self.sequences, &self.first, &self.places[rows])
+        Inputs::from(&self.observations).in_sequences(self.sequences, &self.starts, &self.first, &self.places[rows])
     }
 }
 
@@ -198,9 +200,10 @@ impl Checkpoint for Batch {
         if archive.is_loading() {
             self.history = archive.holds("history").then(|| History::empty(self.states.clone()));
         }
-        let Some(History { observations, first, sequences, places }) = &mut self.history else { return Ok(()) };
+        let Some(History { observations, first, sequences, starts, places }) = &mut self.history else { return Ok(()) };
         archive.value("history.first", first)?;
         archive.value("history.sequences", sequences)?;
+        archive.value("history.starts", starts)?;
         archive.value("history.places", places)?;
         observations.resize(first.len());
         archive.array("history.observations", observations.raw_mut())

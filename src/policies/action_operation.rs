@@ -40,7 +40,9 @@ pub(super) fn run(operations: &[ActionOperation], values: &mut [f32], mut mask: 
             ActionOperation::Mean { count, actions } => {
                 (0..actions).for_each(|index| values[index] = mean(&values[index * count..][..count]));
             }
-            ActionOperation::Tanh { ref columns } => values[columns.clone()].iter_mut().for_each(|value| *value = tanh(*value)),
+            ActionOperation::Tanh { ref columns } => {
+                values[columns.clone()].iter_mut().for_each(|value| *value = tanh(*value))
+            }
             // Masking the values at once needs no buffer for a second mask.
             ActionOperation::MaskCombinations(ref combinations) => {
                 let Some(mask) = mask.take() else { continue };

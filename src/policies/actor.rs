@@ -36,7 +36,16 @@ impl Actor {
     /// An actor that takes the best action by outputs that your own code gives, such as the results of a search.
     pub fn custom(acting: impl Acting, decision: Decision) -> Self {
         let (acting, critic_outputs) = (Box::new(acting), Decision::Values);
-        Self { acting, rule: None, decision, epsilon: 0.0, sampling: false, critic: None, critic_outputs, has_value_output: false }
+        Self {
+            acting,
+            rule: None,
+            decision,
+            epsilon: 0.0,
+            sampling: false,
+            critic: None,
+            critic_outputs,
+            has_value_output: false,
+        }
     }
 
     /// Takes a random action with this probability.

@@ -105,7 +105,9 @@ impl Question<'_> {
     fn action_values(&mut self) -> Answer {
         let values = match (self.space.choices(), self.actor.decision) {
             (None, _) => None,
-            (Some(choices), decision) if decision.is_stochastic() => self.critic(None)?.filter(|all| all.ncols() == choices),
+            (Some(choices), decision) if decision.is_stochastic() => {
+                self.critic(None)?.filter(|all| all.ncols() == choices)
+            }
             (_, decision) => Some(decision.action_values(self.outputs()?)),
         };
         Ok(values.map(|mut values| {

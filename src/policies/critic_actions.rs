@@ -1,6 +1,7 @@
 use ndarray::{Array2, ArrayView2, s};
 
 use crate::Result;
+use crate::approximation::row_major;
 use crate::environments::{Action, Space};
 use crate::error::ensure;
 
@@ -70,27 +71,28 @@ impl CriticActions {
     /// The outputs for the actions taken. A row of `outputs` has those of each of so many `critics` in turn, and each critic has as
     /// many for every option. It panics if there are fewer rows than actions.
     pub fn pick(&self, outputs: ArrayView2<f32>, critics: usize) -> Array2<f32> {
-        if self.options == 1 {
-            return outputs.slice(s![..self.taken.len(), ..]).to_owned();
-        }
-        let group = outputs.ncols() / (critics * self.options);
-        let shape = (self.taken.len(), critics * group);
-        Array2::from_shape_fn(shape, |(row, column)| outputs[[row, self.place(row, column, group)]])
+        let (whole, group) = (outputs.as_standard_layout(), outputs.ncols() / (critics * self.options));
+        let (whole, mut picked) =
+            (whole.as_slice().unwrap_or_default(), Vec::with_capacity(self.taken.len() * critics * group));
+        self.starts(critics, group).for_each(|start| picked.extend_from_slice(&whole[start..][..group]));
+        Array2::from_shape_vec((self.taken.len(), critics * group), picked).unwrap_or_default()
     }
 
     /// Turns a gradient with respect to what [`pick`](Self::pick) gave into one with respect to outputs of so many `rows`.
     pub fn spread(&self, gradient: &Array2<f32>, critics: usize, rows: usize) -> Array2<f32> {
         let (mut whole, group) = (Array2::zeros((rows, gradient.ncols() * self.options)), gradient.ncols() / critics);
-        if self.options == 1 {
-            whole.slice_mut(s![..gradient.nrows(), ..]).assign(gradient);
-        } else {
-            gradient.indexed_iter().for_each(|((row, column), &slope)| whole[[row, self.place(row, column, group)]] = slope);
+        let values = whole.as_slice_mut().unwrap_or_default();
+        for (start, slopes) in self.starts(critics, group).zip(row_major(gradient).chunks(group)) {
+            values[start..][..group].copy_from_slice(slopes);
         }
         whole
     }
 
-    /// Where a picked column lies among all the outputs, if each option has a `group` of them.
-    fn place(&self, row: usize, column: usize, group: usize) -> usize {
-        (column / group * self.options + self.taken[row]) * group + column % group
+    /// Where each row's and each critic's outputs for the action taken start among all the outputs, if an option has a `group` of them.
+    fn starts(&self, critics: usize, group: usize) -> impl Iterator<Item = usize> {
+        let rows = self.taken.iter().enumerate();
+        rows.flat_map(move |(row, taken)| {
+            (0..critics).map(move |critic| ((row * critics + critic) * self.options + taken) * group)
+        })
     }
 }

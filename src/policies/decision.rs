@@ -2,7 +2,9 @@ use ndarray::{Array2, aview1};
 use serde::{Deserialize, Serialize};
 
 use super::action_operation::{self, ActionOperation, mean};
-use super::{ChoiceSample, ColoredNoise, Distribution, Exploration, SquashedSample, Support, best_action, random_action};
+use super::{
+    ChoiceSample, ColoredNoise, Distribution, Exploration, SquashedSample, Support, best_action, random_action,
+};
 use crate::Result;
 use crate::approximation::row_major;
 use crate::environments::{Action, Actions, Space, State, States};
@@ -123,7 +125,9 @@ impl Decision {
                 let choices = ChoiceSample::draw(space, &outputs, |row| states[row].legal_actions.as_deref(), random);
                 let drawn = |row| space.action(choices.of_row(row).iter().copied(), axes.row(row).iter().copied());
                 let rows = states.iter().enumerate();
-                return rows.map(|(row, state)| explore(epsilon, space, state, random).unwrap_or_else(|| drawn(row))).collect();
+                return rows
+                    .map(|(row, state)| explore(epsilon, space, state, random).unwrap_or_else(|| drawn(row)))
+                    .collect();
             }
             _ => (outputs, self.best(space)),
         };

@@ -124,9 +124,9 @@ impl Distribution {
         random: &mut Random,
         mut normal: impl FnMut(&mut Random) -> f32,
     ) -> Action {
-        let choices = TinyVec::<[usize; 4]>::from_iter(self.choices(legal).map(|(columns, legal)| {
-            draw_option(&log_probabilities(&row[columns], legal), random)
-        }));
+        let choices = TinyVec::<[usize; 4]>::from_iter(
+            self.choices(legal).map(|(columns, legal)| draw_option(&log_probabilities(&row[columns], legal), random)),
+        );
         self.action(&choices, self.axes().map(|(mean, log)| row[mean] + row[log].exp() * normal(random)))
     }
 

@@ -45,7 +45,12 @@ impl HiddenState {
     }
 
     /// A [`step`](Self::step) of the trunk alone, which gives its [`features`](Approximation::features).
-    pub fn features(&mut self, network: &mut Approximation, query: Query, inputs: &Observations) -> Result<Observations> {
+    pub fn features(
+        &mut self,
+        network: &mut Approximation,
+        query: Query,
+        inputs: &Observations,
+    ) -> Result<Observations> {
         ensure!(
             network.memory_size() == 0 || network.has_recurrent_trunk(),
             "a network whose trunk is run alone can have no recurrent layer in its heads"

@@ -22,7 +22,8 @@ pub(crate) fn softmax_with_log_sum(logits: &mut [f32]) -> f32 {
 #[inline(always)]
 fn fold_in_lanes(values: &[f32], start: f32, join: impl Fn(f32, f32) -> f32) -> f32 {
     let (chunks, rest) = values.as_chunks::<8>();
-    let lanes = chunks.iter().fold([start; 8], |lanes, chunk| std::array::from_fn(|lane| join(lanes[lane], chunk[lane])));
+    let lanes =
+        chunks.iter().fold([start; 8], |lanes, chunk| std::array::from_fn(|lane| join(lanes[lane], chunk[lane])));
     lanes.iter().chain(rest).fold(start, |all, &value| join(all, value))
 }
 

@@ -397,7 +397,8 @@ impl<H> PresetBuilder<H> {
             provenance.insert(INITIAL_MODEL.to_owned(), format!("{checksum:08x}").into());
         }
         if let Some(run) = replay_from {
-            provenance.insert(INITIAL_REPLAY.to_owned(), initial_replay::restore(&run, &description, &mut body)?.into());
+            provenance
+                .insert(INITIAL_REPLAY.to_owned(), initial_replay::restore(&run, &description, &mut body)?.into());
         }
         if let Some(dataset) = dataset {
             provenance.insert(DATASET.to_owned(), format!("{} steps, {:08x}", dataset.steps, dataset.checksum).into());

@@ -10,6 +10,7 @@ use crate::settings::{normal_key, parse_document, read_text};
 use crate::{Error, Result};
 
 const MAX_BYTES: u64 = 1 << 20;
+const LONG_OBSERVATION: usize = 64;
 
 /// Settings in TOML, to lay over a preset. Whatever the file leaves out keeps the preset's value. A file with every
 /// setting of its release, as a run's `config.toml` has, gives those that were added later the values that it ran under.
@@ -24,6 +25,9 @@ const MAX_BYTES: u64 = 1 << 20;
 ///
 /// [self_play]                         # for zero-sum games of two; `[games]` is for all others
 /// opponent_pool_size = 8
+///
+/// [long_observations]                 # for any other task that shows a vector of 64 values or more
+/// hidden_layers = [256, 256]
 ///
 /// [environments.CartPole-v1]          # for this environment alone
 /// hidden_layers = [64, 64]
@@ -63,12 +67,16 @@ pub(super) enum TaskKind {
     SelfPlay,
     /// Any other game.
     Games,
+    /// Any other task whose observation is a vector of at least `LONG_OBSERVATION` values.
+    LongObservations,
 }
 
 impl TaskKind {
     pub fn of(task: &Task) -> Option<Self> {
         let of_game = task.game.as_ref().map(|game| if game.is_duel() { Self::SelfPlay } else { Self::Games });
-        of_game.or(task.has_goals.then_some(Self::Goals))
+        let space = &task.observation_space;
+        let is_long = !space.has_images() && space.size() >= LONG_OBSERVATION;
+        of_game.or(task.has_goals.then_some(Self::Goals)).or(is_long.then_some(Self::LongObservations))
     }
 }
 

@@ -14,7 +14,8 @@ use crate::{Error, Result};
 /// Where a run's checkpoint has the buffer of an agent with an `OffPolicyCore`.
 const PLACE: &str = "body.agent.replay";
 /// With preprocessing, these settings decide what a buffer holds and where.
-const SETTINGS_OF_REPLAY: [&str; 5] = ["n_envs", "replay_buffer_size", "prioritized", "priority_exponent", "hindsight_goals"];
+const SETTINGS_OF_REPLAY: [&str; 5] =
+    ["n_envs", "replay_buffer_size", "prioritized", "priority_exponent", "hindsight_goals"];
 /// These settings of preprocessing apply only as transitions are drawn.
 const APPLIED_LATER: [&str; 2] = ["return_scale", "max_scaled_reward"];
 
@@ -33,7 +34,9 @@ pub(super) fn restore(folder: &Path, description: &Description, body: &mut Body)
         return Err(Error::invalid(format!("{what} is of another task: {difference}")));
     }
     let preprocessing = to_table(&Preprocessing::default())?;
-    let matters = |key: &str| SETTINGS_OF_REPLAY.contains(&key) || preprocessing.contains_key(key) && !APPLIED_LATER.contains(&key);
+    let matters = |key: &str| {
+        SETTINGS_OF_REPLAY.contains(&key) || preprocessing.contains_key(key) && !APPLIED_LATER.contains(&key)
+    };
     let differences = model.description.differences_from(description, matters);
     ensure!(differences.is_empty(), "{what} was kept under other settings: {differences}");
     let is_there = Store::restore_part(&folder.join(CHECKPOINT_FOLDER), PLACE, buffer)?;

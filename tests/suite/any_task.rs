@@ -50,7 +50,8 @@ const FAST: &[&str] = &["learning_rate=5e-3"];
 
 #[test]
 fn several_choices_are_learned_under_their_mask_apart_or_as_one() {
-    let runs = ["ppo", "a2c", "trpo", "vpg", "vac", "pqn", "dqn", "rainbow"].map(|agent| (agent, 8000, FAST));
+    let runs =
+        ["ppo", "a2c", "trpo", "vpg", "vac", "pqn", "dqn", "rainbow", "sac", "tqc"].map(|agent| (agent, 8000, FAST));
     assert_solved(Challenge::Choices, &runs);
 }
 
@@ -58,6 +59,11 @@ fn several_choices_are_learned_under_their_mask_apart_or_as_one() {
 fn choices_beside_a_continuous_value_are_learned_by_every_policy_gradient() {
     let runs = ["ppo", "a2c", "trpo", "vpg", "vac"].map(|agent| (agent, 80_000, FAST));
     assert_solved(Challenge::Mixed, &runs);
+}
+
+#[test]
+fn choices_beside_a_continuous_value_are_learned_by_every_soft_actor_critic() {
+    assert_solved(Challenge::Mixed, &["sac", "tqc", "crossq", "xqc"].map(|agent| (agent, 5000, &[][..])));
 }
 
 #[test]
@@ -99,6 +105,25 @@ fn a_cue_is_remembered_by_every_recurrent_agent_and_not_by_ppo() {
     assert!(score(&trained("ppo", &environment, 10_000, &[]), &environment) < Challenge::Recall.blind_return() + 0.1);
 }
 
+const SHORT_GRU: &[&str] =
+    &["recurrent=gru", "recurrent_width=16", "sequence_length=6", "burn_in_steps=2", "learning_rate=3e-3"];
+
+#[test]
+fn a_cue_is_remembered_by_off_policy_agents() {
+    let with = |more: &[&'static str]| [SHORT_GRU, more].concat();
+    let runs = [
+        ("dqn", 4000, &with(&[])[..]),
+        ("dqn", 4000, &with(&["recurrent=none", "layers=['lstm(16)']", "background_updates=true"])),
+        ("rainbow", 4000, &with(&["recurrent=lstm"])),
+        ("iqn", 4000, &with(&[])),
+        ("sac", 3000, &with(&[])),
+        ("sac", 3000, &with(&["shared_layers=true"])),
+        ("xqc", 3000, &with(&[])),
+        ("pqn", 30_000, &["recurrent=gru", "recurrent_width=16", "learning_rate=3e-3"]),
+    ];
+    assert_solved(Challenge::Recall, &runs);
+}
+
 #[test]
 fn a_recurrent_critic_values_a_state_by_what_came_before() {
     let environment = Challenge::Recall.environment().unwrap();
@@ -117,8 +142,9 @@ fn a_recurrent_critic_values_a_state_by_what_came_before() {
 
 #[test]
 fn memory_works_together_with_masks_compound_actions_and_dictionaries() {
-    assert_solved(Challenge::Mixed, &[("ppo_lstm", 30_000, &[])]);
-    assert_solved(Challenge::Parts, &[("ppo_lstm", 10_000, &[])]);
+    assert_solved(Challenge::Mixed, &[("ppo_lstm", 30_000, &[]), ("sac", 5000, SHORT_GRU)]);
+    assert_solved(Challenge::Choices, &[("dqn", 6000, SHORT_GRU)]);
+    assert_solved(Challenge::Parts, &[("ppo_lstm", 10_000, &[]), ("dqn", 6000, SHORT_GRU)]);
 }
 
 #[test]
@@ -160,7 +186,7 @@ fn a_compound_action_is_recorded_and_cloned() {
         let mut preset = presets::named(agent, &dataset.environment()).unwrap().build().unwrap();
         Imitation::new().quiet().run(&mut preset, &dataset).map(|_| score(&preset, &environment))
     };
-    assert!(clone("ppo").unwrap() > 0.99);
+    assert!(clone("ppo").unwrap() > 0.99 && clone("xqc").unwrap() > 0.9);
     assert!(clone("ppo_lstm").unwrap_err().to_string().contains("recurrent"));
 }
 
@@ -279,12 +305,13 @@ fn an_agent_that_does_not_fit_is_refused_with_those_that_do() {
     let (mixed, vast) = (Challenge::Mixed.environment().unwrap(), counter(Space::multi_discrete(&[11; 3])));
     for (agent, environment, cause) in [
         ("dqn", &mixed, "`dqn` cannot take choices and continuous values together"),
-        ("sac", &mixed, "`sac` needs continuous actions, and this task's are {door: "),
+        ("td3", &mixed, "`td3` needs continuous actions, and this task's are {door: "),
         ("pqn", &vast, "up to 1024 of them, and this task's multi-discrete [11, 11, 11] has 1331"),
     ] {
         let error = presets::named(agent, environment).map(drop).unwrap_err().to_string();
         assert!(
-            error.contains(cause) && error.ends_with("these agents fit it: a2c, ppo, ppo_lstm, vpg, vac, trpo"),
+            error.contains(cause)
+                && error.ends_with("these agents fit it: a2c, ppo, ppo_lstm, vpg, vac, trpo, sac, tqc, crossq, xqc"),
             "{error}"
         );
     }
@@ -293,7 +320,7 @@ fn an_agent_that_does_not_fit_is_refused_with_those_that_do() {
     );
     let error =
         presets::named("dqn", &counter(Space::discrete(2))).unwrap().set("layers=['gru(4)']").build().unwrap_err();
-    assert!(error.to_string().contains("cannot train the recurrent layer in `layers`; ppo"), "{error}");
+    assert!(error.to_string().contains("a recurrent agent learns from sequences: hindsight cannot"), "{error}");
     let families = Challenge::ALL.iter().map(|challenge| Family::of(&challenge.environment().unwrap()).to_string());
     assert_eq!(Vec::from_iter(families), [["pixels"; 3].as_slice(), &["classic_control"; 4]].concat());
 }

@@ -5,7 +5,7 @@ use autodidact::presets::{AnyAlgorithm, Family, PresetBuilder};
 use autodidact::random::Random;
 use autodidact::{Result, environments::wrappers::TimeLimit};
 
-use crate::support::{NEED_BOUNDS, has_bfloat16, sample_states, silent, with_any};
+use crate::support::{acts_continuously, has_bfloat16, sample_states, silent, with_any};
 
 /// A task with something for every setting to act on: colour or vectors, large rewards that start late, lives, and uneven episodes.
 struct Dice {
@@ -75,7 +75,13 @@ const CHANGES: &[(&str, [&str; 2], &[&str])] = &[
     ("optimizer_epsilon", ["1e-8", "1e-2"], &[]),
     ("adam_beta1", ["0.9", "0.5"], &["optimizer=adam"]),
     ("weight_decay", ["0", "1"], &[]),
-    ("simba", SWITCH, &["batch_norm=false"]),
+    ("simba", SWITCH, &["batch_norm=false", "pre_activation_norm=false"]),
+    ("pre_activation_norm", SWITCH, &["batch_norm=false"]),
+    ("weight_norm", SWITCH, &[]),
+    ("sequence_length", ["3", "4"], &SMALL_MEMORY),
+    ("burn_in_steps", ["0", "2"], &SMALL_MEMORY),
+    ("fine_tuning_steps", ["0", "100"], &[]),
+    ("target_entropy_share", ["0", "0.999"], &["learning_rate=0.01"]),
     ("noise_color", ["0", "1"], &[]),
     ("critic_hidden_layers", ["[]", "[9]"], &[]),
     ("quantiles", ["0", "5"], &["categorical=false", "implicit_quantiles=false"]),
@@ -84,13 +90,13 @@ const CHANGES: &[(&str, [&str; 2], &[&str])] = &[
     ("munchausen_temperature", ["0.03", "1"], &["munchausen=0.9"]),
     ("value_clip_range", ["inf", "1e-5"], &[]),
     ("dropped_quantiles", ["0", "2"], &["quantiles=5"]),
-    ("batch_norm", SWITCH, &["simba=false"]),
+    ("batch_norm", SWITCH, &["simba=false", "pre_activation_norm=false"]),
     ("max_gradient_norm", ["inf", "1e-3"], &[]),
     ("convolutions", ["[[2, 3, 1]]", "[[2, 3, 2]]"], &[]),
     ("fit_convolutions", SWITCH, &["convolutions=[]"]),
     ("layers", ["[]", "['dense(3)']"], &["convolutions=[]"]),
-    ("recurrent", ["lstm", "gru"], &[]),
-    ("recurrent_width", ["4", "5"], &["recurrent=gru"]),
+    ("recurrent", ["lstm", "gru"], &SMALL_MEMORY),
+    ("recurrent_width", ["4", "5"], &SMALL_MEMORY),
     ("hindsight_goals", ["0", "4"], &[]),
     ("max_image_size", ["0", "4"], &[]),
     ("scale_images", SWITCH, &["normalize_observations=false"]),
@@ -172,7 +178,8 @@ const CHANGES: &[(&str, [&str; 2], &[&str])] = &[
     ("episodic_lives", SWITCH, &[]),
     ("open_huge_bounds", SWITCH, &[]),
 ];
-const CATEGORICAL: [&str; 3] = ["categorical=true", "quantiles=0", "implicit_quantiles=false"];
+const CATEGORICAL: [&str; 4] = ["categorical=true", "atoms=11", "quantiles=0", "implicit_quantiles=false"];
+const SMALL_MEMORY: [&str; 4] = ["recurrent=gru", "recurrent_width=4", "sequence_length=3", "burn_in_steps=1"];
 const SWITCH: [&str; 2] = ["false", "true"];
 
 /// What a short run has learned, and how it then acts.
@@ -197,7 +204,7 @@ fn changing_any_setting_of_any_preset_changes_the_run() {
     ];
     let mut ignored = Vec::new();
     for (family, agent) in Family::ALL.iter().flat_map(|&family| family.agents().map(move |agent| (family, agent))) {
-        let is_continuous = [Family::Continuous, Family::Robotics].contains(&family) || NEED_BOUNDS.contains(&agent);
+        let is_continuous = acts_continuously(family, agent);
         let has_images = [Family::Atari, Family::Pixels].contains(&family);
         let dice = move || Ok(TimeLimit::new(Dice { family, is_continuous, random: Random::new(0), steps: 0 }, 12));
         let environment = EnvironmentFactory::new("Dice", dice).unwrap();
@@ -216,11 +223,17 @@ fn changing_any_setting_of_any_preset_changes_the_run() {
                 // This task has no huge bound; `huge_bounds.rs` has one.
                 "open_huge_bounds" => false,
                 "precision" => has_bfloat16(),
-                "initial_log_std" | "noise_color" => is_continuous,
+                "initial_log_std" | "noise_color" | "target_entropy_per_axis" => is_continuous,
+                "target_entropy_share" => !is_continuous,
+                // This run starts from no model; `fine_tuning.rs` has those that do.
+                "fine_tuning_steps" => false,
                 "shared_layers" => agent != "trpo",
                 _ => true,
             };
             let (_, values, needs) = CHANGES.iter().find(|(known, ..)| *known == key).expect(key);
+            // SAC's critics are categorical if they have any atoms.
+            let is_xqc = agent == "xqc" && (key.contains("quantiles") || key.contains("scale"));
+            let builder = if is_xqc { builder.clone().set("atoms=0") } else { builder.clone() };
             let run = |value| outcome(with_any(builder.clone(), needs).set(&format!("{key}={value}")), &environment);
             if applies && run(values[0]) == run(values[1]) {
                 ignored.push(format!("{family}/{agent}: {key}"));

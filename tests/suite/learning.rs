@@ -7,7 +7,7 @@ use autodidact::presets::{AnyAlgorithm, Family, PresetBuilder};
 use autodidact::random::Random;
 
 use crate::exports::Exports;
-use crate::support::{NEED_BOUNDS, silent, with_any};
+use crate::support::{NEED_BOUNDS, acts_continuously, silent, with_any};
 
 /// What fits a preset for images to the probes.
 pub const FOR_VECTORS: [&str; 7] = [
@@ -24,7 +24,7 @@ fn replays(builder: &PresetBuilder<AnyAlgorithm>) -> bool {
     builder.clone().config().unwrap().contains("replay_buffer_size")
 }
 
-/// Batch normalisation cannot follow inputs that never vary, as a probe's may not, so CrossQ sees these values beside them.
+/// Batch normalisation cannot follow inputs that never vary, as a probe's may not, so CrossQ and XQC see these values beside them.
 fn with_noise(observation: &Observation, noise: [f32; 2]) -> Observation {
     [observation.to_vec(), noise.to_vec()].concat().into()
 }
@@ -118,7 +118,7 @@ fn assert_learns(family: Family, probes: impl Iterator<Item = Probe>) {
                 || probe.environment().unwrap().action_space().is_continuous() == NEED_BOUNDS.contains(agent)
         };
         online(family)
-            .filter(move |&agent| agent != "crossq" || family == Family::Continuous)
+            .filter(move |&agent| agent != "xqc" && (agent != "crossq" || family == Family::Continuous))
             .filter(suits)
             .flat_map(move |agent| faults(family, agent, probe, false))
     });
@@ -151,10 +151,15 @@ fn every_pixels_preset_learns_the_probes() {
 }
 
 #[test]
-fn every_crossq_preset_learns_the_probes_among_noise() {
-    let families = Family::ALL.iter().copied().filter(|family| family.agents().any(|agent| agent == "crossq"));
-    let all = families
-        .flat_map(|family| Probe::all_continuous().flat_map(move |probe| faults(family, "crossq", probe, true)));
+fn every_preset_with_batch_norm_learns_the_probes_among_noise() {
+    let families = Family::ALL.iter().copied().filter(|&family| family != Family::Atari);
+    let all = families.flat_map(|family| ["crossq", "xqc"].map(|agent| (family, agent))).flat_map(|(family, agent)| {
+        let probes = Probe::all_discrete().chain(Probe::all_continuous());
+        let suits = move |probe: &Probe| {
+            probe.environment().unwrap().action_space().is_continuous() == acts_continuously(family, agent)
+        };
+        probes.filter(suits).flat_map(move |probe| faults(family, agent, probe, true))
+    });
     assert_eq!(all.collect::<Vec<_>>().join("\n"), "");
 }
 

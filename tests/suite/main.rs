@@ -34,6 +34,7 @@ mod earlier_runs;
 mod endless;
 mod every_preset;
 mod exports;
+mod fine_tuning;
 mod fixtures;
 mod games;
 mod growth;
@@ -61,6 +62,7 @@ mod pettingzoo;
 mod precision;
 mod preset_sources;
 mod probes;
+mod recurrent_replay;
 mod replay;
 #[cfg(feature = "cli")]
 mod reports;

@@ -116,3 +116,18 @@ fn given_biases_change_no_other_weight() {
     let error = parameters(Layer::dense(2).biases([4.0])).unwrap_err();
     assert_eq!(error.to_string(), "layer trunk.0 needs 2 finite biases, and was given [4.0]");
 }
+
+#[test]
+fn weight_norm_gives_each_unit_a_length_of_one_and_leaves_its_bias() {
+    for device in [Device::Cpu, Device::TorchCpu].into_iter().take(1 + usize::from(cfg!(feature = "torch"))) {
+        let network = Network::new(&Space::vector(2), [Layer::dense(2), Layer::dense(1)]);
+        let mut f = Approximation::builder(network).device(device).weight_norm(true).build().unwrap();
+        // A layer's weights have a row for each input, and its biases follow them.
+        f.set_parameters(&[3.0, 0.0, 4.0, 0.0, 7.0, 7.0, -5.0, 12.0, 7.0]).unwrap();
+        f.set_gradients(&[0.0; 9]).and_then(|()| f.step()).unwrap();
+        assert_relative_eq!(
+            &f.parameters().unwrap()[..],
+            &[0.6, 0.0, 0.8, 0.0, 7.0, 7.0, -5.0 / 13.0, 12.0 / 13.0, 7.0][..]
+        );
+    }
+}

@@ -17,7 +17,7 @@ fn preset(agent: &str, settings: &[&str]) -> Preset {
 }
 
 fn every_agent() -> impl Iterator<Item = &'static str> {
-    Family::ClassicControl.agents().chain(["sac", "td3"])
+    Family::ClassicControl.agents().chain(["td3"])
 }
 
 /// The state of one of two endless episodes.

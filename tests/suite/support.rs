@@ -11,8 +11,13 @@ use autodidact::policies::TestAgent;
 use autodidact::presets::{Family, PresetBuilder};
 use autodidact::{Experiment, Preset};
 
-/// The agents that take nothing but continuous actions.
-pub const NEED_BOUNDS: [&str; 5] = ["ddpg", "td3", "sac", "tqc", "crossq"];
+/// The agents whose continuous actions need bounds.
+pub const NEED_BOUNDS: [&str; 6] = ["ddpg", "td3", "sac", "tqc", "crossq", "xqc"];
+
+/// Whether a test that loops over every preset gives this one continuous actions.
+pub fn acts_continuously(family: Family, agent: &str) -> bool {
+    [Family::Continuous, Family::Robotics].contains(&family) || family == Family::Pixels && NEED_BOUNDS.contains(&agent)
+}
 
 /// Says that the calling test cannot run here. In CI, where `scripts/test` has installed everything, that is a failure.
 pub fn skip(reason: &str) {

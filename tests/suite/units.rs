@@ -15,7 +15,7 @@ use autodidact::random::Random;
 use autodidact::{Device, Preset, Result};
 
 use crate::logged_data::record;
-use crate::support::{NEED_BOUNDS, quick, silent, with_any};
+use crate::support::{acts_continuously, quick, silent, with_any};
 
 /// The powers of two that a task's rewards and sensors are multiplied by.
 #[derive(Clone, Copy, Debug)]
@@ -185,8 +185,7 @@ fn presets() -> impl Iterator<Item = (String, PresetBuilder<AnyAlgorithm>, Senso
     let families = Family::ALL.iter().copied().filter(|&family| family != Family::Atari);
     families.flat_map(|family| {
         family.agents().map(move |agent| {
-            let is_continuous =
-                [Family::Continuous, Family::Robotics].contains(&family) || NEED_BOUNDS.contains(&agent);
+            let is_continuous = acts_continuously(family, agent);
             let sensors = if family == Family::Pixels { Sensors::Parts } else { Sensors::Vector };
             (format!("{family}/{agent}"), family.preset(agent).unwrap().threads(1), sensors, is_continuous)
         })

@@ -146,7 +146,9 @@ impl Body {
     /// A model keeps its statistics, and spaces do not say what their units are, so only the first observations can show a change.
     #[cold]
     fn warn_of_other_units(&self) {
-        let is_clipped = |state: &State| self.frames.standardizer.as_ref().is_some_and(|own| own.has_clipped(state.observation.raw()));
+        let is_clipped = |state: &State| {
+            self.frames.standardizer.as_ref().is_some_and(|own| own.has_clipped(state.observation.raw()))
+        };
         if self.seen.iter().all(is_clipped) {
             crate::error::warn(
                 "the first observation is far outside all that the model has seen; if the task's units have changed, convert them \
@@ -360,7 +362,8 @@ impl Checkpoint for Body {
         archive.value("steps", &mut self.steps)?;
         archive.unless_default("rows", &mut self.rows)?;
         archive.unless_default("skips_idle", &mut self.skips_idle)?;
-        let mut is_pretrained = self.is_pretrained.load(Ordering::Relaxed) || archive.is_loading() && archive.is_model();
+        let mut is_pretrained =
+            self.is_pretrained.load(Ordering::Relaxed) || archive.is_loading() && archive.is_model();
         archive.unless_default("is_pretrained", &mut is_pretrained)?;
         self.is_pretrained.store(is_pretrained, Ordering::Relaxed);
         archive.child("averages", &mut self.averages)?;

@@ -53,8 +53,7 @@ impl Approximation {
     pub(super) fn saving<T>(&mut self, inputs: Inputs, pass: impl FnOnce(&mut Self, Inputs) -> Result<T>) -> Result<T> {
         let replaced_another = self.last_forward.take().is_some_and(|previous| !previous.has_had_gradient);
         let outputs = pass(self, inputs)?;
-        self.last_forward =
-            Some(LastForward { rows: inputs.output_rows(), has_had_gradient: false, replaced_another });
+        self.last_forward = Some(LastForward { rows: inputs.output_rows(), has_had_gradient: false, replaced_another });
         Ok(outputs)
     }
 

@@ -17,8 +17,8 @@ pub struct Inputs<'a> {
     named: Named<'a, &'a Array2<f32>>,
     /// The rows before which a hidden state is zeroed.
     pub(super) first: Option<&'a [bool]>,
-    /// The number of sequences, if they start from zeros.
-    sequences: Option<usize>,
+    /// The number of sequences from replay, and the hidden states that they start from, by the name of their network.
+    replayed: Option<(usize, &'a [(String, Vec<f32>)])>,
     pub(super) selected: Option<&'a [usize]>,
 }
 
@@ -46,7 +46,7 @@ impl<'a, T: Copy> Named<'a, T> {
 
 impl<'a> From<&'a Observations> for Inputs<'a> {
     fn from(observations: &'a Observations) -> Self {
-        Self { observations, named: Named::EMPTY, first: None, sequences: None, selected: None }
+        Self { observations, named: Named::EMPTY, first: None, replayed: None, selected: None }
     }
 }
 
@@ -93,14 +93,25 @@ impl<'a> Inputs<'a> {
         Self { first: Some(first), ..self.with(HIDDEN_STATE, start) }
     }
 
-    /// Makes the batch into so many sequences, which start from zeros, and asks for the outputs of the `selected` rows alone. The
-    /// trunk, which must hold every recurrent layer, takes all the rows. Any other named input has a row for each that is selected.
-    pub(crate) fn in_sequences(self, sequences: usize, first: &'a [bool], selected: &'a [usize]) -> Self {
-        Self { first: Some(first), sequences: Some(sequences), selected: Some(selected), ..self }
+    /// Makes the batch into so many sequences, and asks for the outputs of the `selected` rows alone. The trunk, which must hold every
+    /// recurrent layer, takes all the rows. Any other named input has a row for each that is selected. A network that `starts` does
+    /// not name starts from zeros.
+    pub(crate) fn in_sequences(
+        self,
+        sequences: usize,
+        starts: &'a [(String, Vec<f32>)],
+        first: &'a [bool],
+        selected: &'a [usize],
+    ) -> Self {
+        Self { first: Some(first), replayed: Some((sequences, starts)), selected: Some(selected), ..self }
     }
 
     pub(super) fn sequences(&self) -> usize {
-        self.named.get(HIDDEN_STATE).map(Array2::nrows).or(self.sequences).unwrap_or(self.observations.len())
+        self.named
+            .get(HIDDEN_STATE)
+            .map(Array2::nrows)
+            .or(self.replayed.map(|(count, _)| count))
+            .unwrap_or(self.observations.len())
     }
 
     pub(super) fn output_rows(&self) -> usize {
@@ -134,6 +145,14 @@ impl<'a> Inputs<'a> {
         let mut ordered: [Cow<[f32]>; MAX_INPUTS] = std::array::from_fn(|_| Cow::Borrowed(&[][..]));
         for (place, input) in ordered.iter_mut().zip(&plan.inputs) {
             let given = self.named.get(&input.name);
+            let mut starts = self.replayed.iter().flat_map(|(_, starts)| *starts);
+            if given.is_none()
+                && input.name == HIDDEN_STATE
+                && let Some((_, start)) =
+                    starts.find(|(own, start)| own == name && start.len() == sequences * input.width)
+            {
+                *place = Cow::Borrowed(start);
+            }
             if given.is_none() && (input.is_optional || !needs_all) {
                 continue;
             }

@@ -293,6 +293,10 @@ impl Approximation {
         self.plan.can_select_rows
     }
 
+    pub(crate) fn name(&self) -> &str {
+        &self.name
+    }
+
     pub(crate) fn takes_actions(&self) -> bool {
         self.plan.input(ACTIONS).is_some()
     }

@@ -122,7 +122,9 @@ impl Plan {
     }
 
     pub fn dense_layers(&self) -> impl Iterator<Item = &Affine> {
-        self.nodes.iter().filter_map(|node| if let Operation::Dense(affine) = &node.operation { Some(affine) } else { None })
+        self.nodes
+            .iter()
+            .filter_map(|node| if let Operation::Dense(affine) = &node.operation { Some(affine) } else { None })
     }
 
     /// About how many values a pass holds for each observation.

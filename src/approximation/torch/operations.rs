@@ -146,7 +146,8 @@ impl TorchPass<'_> {
             let centred = input.f_sub(&own_means)?;
             let own_variances = centred.f_square()?.f_mean_dim(0, false, Kind::Float)?;
             let (deviations, [factor, reach]) = (deviation_of(&own_variances)?, BatchNorm::LIMITS.map(f64::from));
-            let (damping, momentum) = (self.batch.statistics_damping, BatchNorm::momentum(self.batch.statistics_damping));
+            let (damping, momentum) =
+                (self.batch.statistics_damping, BatchNorm::momentum(self.batch.statistics_damping));
             let corrects = count.f_ge(f64::from(layer.renormalizes_after(damping)))?;
             let stretches = deviations.f_detach()?.f_div(&running_deviations)?.f_clamp(factor.recip(), factor)?;
             let shifts = own_means.f_detach()?.f_sub(&means)?.f_div(&running_deviations)?.f_clamp(-reach, reach)?;

@@ -36,7 +36,7 @@ impl ReplayBuffer {
     pub fn add_column(&mut self, name: &str, width: usize) -> Result<()> {
         ensure_within(&format!("the width of the column `{name}`"), width, 1..=1 << 20)?;
         ensure!(self.columns.iter().all(|column| *column.name != *name), "there is already a column `{name}`");
-        self.columns.push(Column { name: name.into(), width, values: vec![0.0; self.len() * width], pending: None });
+        self.columns.push(Column::zeros(name, width, self.len()));
         Ok(())
     }
 
@@ -54,6 +54,10 @@ impl ReplayBuffer {
 }
 
 impl Column {
+    pub fn zeros(name: &str, width: usize, transitions: usize) -> Self {
+        Self { name: name.into(), width, values: vec![0.0; transitions * width], pending: None }
+    }
+
     /// Moves the pending rows, or zeros, into these slots.
     pub fn store(&mut self, slots: impl ExactSizeIterator<Item = usize>) {
         let rows = self.pending.take().unwrap_or_else(|| Array2::zeros((slots.len(), self.width)));

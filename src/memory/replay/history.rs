@@ -2,9 +2,13 @@
 
 use std::sync::Arc;
 
+use ndarray::Array2;
+
+use super::columns::Column;
 use super::sampling::MAX_BATCH;
 use super::{IDLE, ReplayBuffer};
 use crate::Result;
+use crate::checkpoint::Archive;
 use crate::error::{ensure, ensure_within};
 use crate::memory::Batch;
 use crate::memory::batch::History;
@@ -21,10 +25,12 @@ struct Step {
 
 impl ReplayBuffer {
     /// Draws so many `sequences` of consecutive transitions, as one batch whose [`inputs`](Batch::inputs) a recurrent network reads
-    /// in order, from a hidden state of zeros.
+    /// in order. It starts from the hidden state that it had then, if that was
+    /// [stored](crate::agents::OffPolicyCore::store_hidden_state), and otherwise from zeros.
     ///
     /// Each starts at a transition that is drawn as [`sample`](Self::sample) does, and has about `length` of them. It runs on into
-    /// later episodes, so it has no padding. Up to `burn_in` earlier states of its first episode only prepare the hidden state.
+    /// later episodes, so it has no padding. Up to `burn_in` earlier states of its first episode only bring the hidden state
+    /// up to date with the present weights (Kapturowski et al. 2019).
     ///
     /// ```
     /// use autodidact::approximation::{Approximation, Layer, Network};
@@ -59,6 +65,28 @@ impl ReplayBuffer {
         })
     }
 
+    /// Gives the next [`store`](Self::store) a network's hidden state before each of its states. It is zero at an episode's first.
+    pub(crate) fn set_hidden_state(&mut self, network: &str, rows: Array2<f32>) {
+        let is_own = |column: &Column| *column.name == *network;
+        // A buffer from another run may have been filled by a network of another size.
+        self.hidden_states.retain(|column| !is_own(column) || column.width == rows.ncols());
+        let index = self.hidden_states.iter().position(is_own).unwrap_or_else(|| {
+            self.hidden_states.push(Column::zeros(network, rows.ncols(), self.entries.len()));
+            self.hidden_states.len() - 1
+        });
+        self.hidden_states[index].pending = Some(rows);
+    }
+
+    pub(super) fn checkpoint_hidden_states(&mut self, archive: &mut Archive) -> Result<()> {
+        let mut networks =
+            Vec::from_iter(self.hidden_states.iter().map(|column| (column.name.to_string(), column.width)));
+        archive.unless_default("networks", &mut networks)?;
+        if archive.is_loading() {
+            self.hidden_states = networks.iter().map(|(name, width)| Column::zeros(name, *width, 0)).collect();
+        }
+        self.hidden_states.iter_mut().try_for_each(|column| column.checkpoint(archive, self.entries.len()))
+    }
+
     /// Makes a batch of the sequences, of so many `states` each, around the slots that were drawn.
     fn read_sequences(&self, batch: &mut Batch, drawn: &[usize], burn_in: usize, states: usize) {
         let mut history = batch.history.take().unwrap_or_else(|| History::empty(batch.states.clone()));
@@ -67,7 +95,7 @@ impl ReplayBuffer {
         for (sequence, &slot) in drawn.iter().enumerate() {
             let earlier = std::iter::successors(Some(slot), |&slot| self.predecessor(slot));
             let (start, slot) = earlier.take(burn_in + 1).enumerate().last().unwrap_or((0, slot));
-            let mut step = Step { slot, is_acted_on: true, is_first: true };
+            let mut step = Step { slot, is_acted_on: true, is_first: false };
             for time in 0..states {
                 steps[time * sequences + sequence] = step;
                 let can_learn = step.is_acted_on && self.entries[step.slot].action != IDLE;
@@ -87,6 +115,9 @@ impl ReplayBuffer {
         batch.weights.extend(rows.iter().map(|(place, _)| weights[place % sequences]));
 
         (history.sequences, history.first) = (sequences, steps.iter().map(|step| step.is_first).collect());
+        let slots = Vec::from_iter(steps[..sequences].iter().map(|step| step.slot));
+        let starts = self.hidden_states.iter().map(|column| column.gather(&slots));
+        history.starts = starts.map(|(name, rows)| (name.to_string(), rows.into_iter().collect())).collect();
         history.observations.resize(steps.len());
         for (step, observation) in steps.iter().zip(history.observations.rows_mut()) {
             let (entry, later) = (self.entries[step.slot], u32::from(!step.is_acted_on));
@@ -109,7 +140,8 @@ impl ReplayBuffer {
     /// The slot of the step before, if that is of the same episode and still held.
     fn predecessor(&self, slot: usize) -> Option<usize> {
         let n_envs = self.frames.len();
-        let earlier = (self.age(slot) + n_envs < self.len()).then(|| (slot + self.capacity - n_envs) % self.capacity)?;
+        let earlier =
+            (self.age(slot) + n_envs < self.len()).then(|| (slot + self.capacity - n_envs) % self.capacity)?;
         self.successor(earlier).map(|_| earlier)
     }
 }

@@ -60,6 +60,8 @@ pub struct ReplayBuffer {
     importance_exponent: f64,
     hindsight: Option<Hindsight>,
     columns: Vec<Column>,
+    /// For each recurrent network, by its name, the hidden state that it had before each transition.
+    hidden_states: Vec<Column>,
     normalization: Option<SharedNormalization>,
     /// What was last drawn, whose memory is used again.
     spare_batch: Option<Arc<Batch>>,
@@ -112,6 +114,7 @@ impl ReplayBuffer {
             importance_exponent: 0.0,
             hindsight: None,
             columns: Vec::new(),
+            hidden_states: Vec::new(),
             normalization: None,
             spare_batch: None,
             spare_sequences: None,
@@ -177,7 +180,9 @@ impl ReplayBuffer {
 
     /// The bytes of a transition, without its frame, its action masks and its priority.
     fn entry_bytes(&self) -> usize {
-        let numbers = self.action_space.axes() + self.compound_choices() + self.columns.iter().map(|column| column.width).sum::<usize>();
+        let numbers = self.action_space.axes()
+            + self.compound_choices()
+            + self.columns.iter().chain(&self.hidden_states).map(|column| column.width).sum::<usize>();
         size_of::<Entry>() + numbers * size_of::<f32>()
     }
 
@@ -210,11 +215,11 @@ impl ReplayBuffer {
             self.action_space.check_action(action)?;
             [state, next].into_iter().try_for_each(|state| self.action_space.check_legal_actions(state))?;
         }
-        for Column { name, pending, .. } in &self.columns {
+        for Column { name, pending, .. } in self.columns.iter().chain(&self.hidden_states) {
             let rows = pending.as_ref().map_or(given, ndarray::Array2::nrows);
             ensure!(rows == given, "the column `{name}` was given {rows} rows for {given} transitions");
         }
-        for column in &mut self.columns {
+        for column in self.columns.iter_mut().chain(&mut self.hidden_states) {
             column.store((0..given).map(|env| ((self.stored + env as u64) % self.capacity as u64) as usize));
         }
         transitions.iter().enumerate().for_each(|(env, transition)| self.store_one(env, transition));
@@ -333,6 +338,7 @@ impl Checkpoint for ReplayBuffer {
         }
         archive.vec("legal", &mut self.legal)?;
         self.columns.iter_mut().try_for_each(|column| column.checkpoint(archive, self.entries.len()))?;
+        archive.within("hidden_states", |archive| self.checkpoint_hidden_states(archive))?;
         archive.child("frames", self.frames.as_mut_slice())?;
         archive.child("hindsight", &mut self.hindsight)?;
         archive.child("priorities", &mut self.priorities)

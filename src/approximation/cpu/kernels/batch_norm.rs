@@ -170,7 +170,9 @@ fn stretch(rows: &[f32], columns: [&[f32]; 3], floor: f32, output: &mut [f32]) {
 fn stretch_and_add(rows: &[f32], columns: [&[f32]; 4], terms: &[f32], output: &mut [f32]) {
     let width = columns[0].len();
     let [centres, scales, offsets, weights] = columns.map(|values| &values[..width]);
-    for ((row, terms), output) in rows.chunks_exact(width).zip(terms.chunks_exact(width)).zip(output.chunks_exact_mut(width)) {
+    for ((row, terms), output) in
+        rows.chunks_exact(width).zip(terms.chunks_exact(width)).zip(output.chunks_exact_mut(width))
+    {
         for column in 0..width {
             let stretched = scales[column] * (row[column] - centres[column]) + offsets[column];
             output[column] = stretched + weights[column] * terms[column];

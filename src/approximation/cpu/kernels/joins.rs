@@ -97,7 +97,11 @@ pub struct SelectRows {
 
 impl SelectRows {
     fn select(&self, rows: &[f32], result: &mut Floats) {
-        if self.selected.is_empty() { _ = result.copied(rows) } else { gather(rows, self.width, &self.selected, result) }
+        if self.selected.is_empty() {
+            _ = result.copied(rows)
+        } else {
+            gather(rows, self.width, &self.selected, result)
+        }
     }
 }
 

@@ -33,7 +33,8 @@ pub(super) fn choose<'a>(
             }
             ActionOperation::Tanh { ref columns } => {
                 let squashed = values.columns(columns.clone()).map("Tanh");
-                values = if columns.start == 0 { squashed } else { values.columns(0..columns.start).beside(&[squashed]) };
+                values =
+                    if columns.start == 0 { squashed } else { values.columns(0..columns.start).beside(&[squashed]) };
             }
             ActionOperation::MaskCombinations(ref all) => {
                 let flags = (0..all.count).flat_map(|combination| all.flags(combination));
