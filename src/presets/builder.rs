@@ -25,7 +25,7 @@ const MAX_STEPS: u64 = 1_000_000_000_000_000;
 /// The share of an agent's range of returns that the largest so far takes up. The rest is room for a better policy.
 const SHARE_OF_SUPPORT: f64 = 0.75;
 /// With preprocessing, these settings give weights their meaning, so they come along even with a model of another agent.
-const SETTINGS_OF_WEIGHTS: [&str; 9] = [
+const SETTINGS_OF_WEIGHTS: [&str; 11] = [
     "discount_factor",
     "layers",
     "convolutions",
@@ -33,6 +33,8 @@ const SETTINGS_OF_WEIGHTS: [&str; 9] = [
     "hidden_layers",
     "activation",
     "layer_norm",
+    "recurrent",
+    "recurrent_width",
     "observe_seat",
     "open_huge_bounds",
 ];

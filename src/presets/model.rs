@@ -114,5 +114,5 @@ pub(crate) fn task_of_model(path: &Path) -> Result<Task> {
 
 /// Whether a setting belongs to one run, and so does not come along with its model.
 pub(super) fn is_run_setting(key: &str) -> bool {
-    ["seed", "steps", "schedule_steps"].contains(&key)
+    ["seed", "steps", "schedule_steps", "fine_tuning_steps"].contains(&key)
 }

@@ -56,7 +56,7 @@ const RUNS: [(&str, &str, &[&str]); 8] = [
     ("CartPole-v1", "iqn", &[]),
     ("CartPole-v1", "pqn", &[]),
     ("probe/Mixed", "xqc", &["prioritized=true"]),
-    ("probe/Steering", "sac", &[]),
+    ("probe/Steering", "sac", &["layers=['dense(4)', 'gru(3)']"]),
     ("Pendulum-v1", "td3", &[]),
     ("Pendulum-v1", "crossq", &[]),
     ("Pendulum-v1", "iql", &[]),

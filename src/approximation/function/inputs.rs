@@ -17,10 +17,13 @@ pub struct Inputs<'a> {
     named: Named<'a, &'a Array2<f32>>,
     /// The rows before which a hidden state is zeroed.
     pub(super) first: Option<&'a [bool]>,
-    /// The number of sequences from replay, and the hidden states that they start from, by the name of their network.
-    replayed: Option<(usize, &'a [(String, Vec<f32>)])>,
+    /// The number of sequences from replay, and the hidden states that they start from.
+    replayed: Option<(usize, StartingStates<'a>)>,
     pub(super) selected: Option<&'a [usize]>,
 }
+
+/// Hidden states, each with the name of its network.
+type StartingStates<'a> = &'a [(String, Vec<f32>)];
 
 /// Values by name. It has room for one more than a network can take, so that too many still hold a name that is refused.
 #[derive(Clone, Copy, Debug)]
@@ -99,7 +102,7 @@ impl<'a> Inputs<'a> {
     pub(crate) fn in_sequences(
         self,
         sequences: usize,
-        starts: &'a [(String, Vec<f32>)],
+        starts: StartingStates<'a>,
         first: &'a [bool],
         selected: &'a [usize],
     ) -> Self {

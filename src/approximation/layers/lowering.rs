@@ -18,6 +18,8 @@ impl Network {
         let trunk = graph.sequence("trunk", &self.trunk, Flow::Observation { part: None })?;
         let (features, in_trunk) = (graph.vector(trunk)?.0, graph.hidden_states.len());
         graph.plan.can_select_rows = in_trunk > 0 && graph.plan.input(FRACTIONS).is_none();
+        // A pass that stops after the trunk must not need a later node for its hidden state.
+        graph.join_hidden_states()?;
         let mut joined = vec![graph.selected_rows(features)?];
         for (name, size) in &self.inputs {
             let is_taken = graph.plan.input(name).is_some() || [FRACTIONS, HIDDEN_STATE].contains(&name.as_str());
@@ -30,9 +32,9 @@ impl Network {
         graph.plan.head_widths = heads.iter().map(|&head| graph.shape(head).size()).collect();
         graph.plan.output_node =
             graph.concatenate_vectors(if heads.is_empty() { std::slice::from_ref(&joined) } else { &heads })?;
-        graph.plan.can_select_rows &= graph.hidden_states.len() == in_trunk;
-        if !graph.hidden_states.is_empty() {
-            graph.plan.hidden_state_node = Some(graph.concatenate(&graph.hidden_states.clone())?);
+        if graph.hidden_states.len() > in_trunk {
+            graph.plan.can_select_rows = false;
+            graph.join_hidden_states()?;
         }
         ensure!(!graph.plan.parameters.is_empty(), "a network needs at least one layer with parameters");
         Ok(graph.plan)
@@ -145,6 +147,13 @@ impl PlanBuilder<'_> {
             Kind::Dueling { ref value, ref advantage } => self.dueling(name, input, value, advantage),
             Kind::ImplicitQuantiles { count, ref layers } => self.implicit_quantiles(name, input, count, layers),
         }
+    }
+
+    fn join_hidden_states(&mut self) -> Result<()> {
+        if !self.hidden_states.is_empty() {
+            self.plan.hidden_state_node = Some(self.concatenate(&self.hidden_states.clone())?);
+        }
+        Ok(())
     }
 
     /// Once a recurrent trunk has ended, a node that has a row for each observation must keep only the selected ones.
