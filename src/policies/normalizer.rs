@@ -182,6 +182,17 @@ impl RunningNormalizer {
         self.map(values, |value, centre, factor| ((value - centre) * factor).clamp(-Self::CLIP, Self::CLIP));
     }
 
+    /// Whether some value lies outside the range of the samples, by over a tenth of its width. A range of few samples says nothing.
+    pub(super) fn is_out_of_range(&self, values: &[Float]) -> bool {
+        let is_outside = |(own, channel): (&Statistic, &[Float])| {
+            let margin = (own.highest - own.lowest) / 10.0;
+            channel
+                .iter()
+                .any(|&value| !(own.lowest - margin..=own.highest + margin).contains(&f32::from_ne_bytes(value).into()))
+        };
+        self.count >= 1000.0 && self.statistics.iter().zip(values.chunks_exact(self.area)).any(is_outside)
+    }
+
     /// The inverse of `apply`, but for what that has clipped.
     pub(super) fn undo(&self, values: &mut [Float]) {
         self.map(values, |value, centre, factor| if factor > 0.0 { centre + value / factor } else { centre });
@@ -266,6 +277,14 @@ mod tests {
                 "{outliers:?}: {seen:?}"
             );
         }
+    }
+
+    #[test]
+    fn a_value_in_other_units_is_out_of_range() {
+        let mut normalizer = RunningNormalizer::new(1);
+        (0..1000).for_each(|at| normalizer.update(&[20.0 + (at % 81) as f32]).unwrap());
+        let outside = [0.02_f32, 15.0, 105.0, 293.0].map(|value| normalizer.is_out_of_range(&[value.to_ne_bytes()]));
+        assert_eq!(outside, [true, false, false, true]);
     }
 
     #[test]

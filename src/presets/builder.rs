@@ -394,13 +394,13 @@ impl<H> PresetBuilder<H> {
         let custom_trunks = setup.trunks.iter().map(|(_, trunk)| trunk.name().to_owned()).collect();
         let description = Description { custom_trunks, preset: recipe.path, task, settings };
         let mut provenance = toml::Table::new();
-        if let Some(model) = weights {
-            let checksum = model.restore(&description, &mut body)?;
+        let checksum = weights.map(|model| model.restore(&description, &mut body)).transpose()?;
+        if let Some(checksum) = checksum {
             provenance.insert(INITIAL_MODEL.to_owned(), format!("{checksum:08x}").into());
         }
         if let Some(run) = replay_from {
-            provenance
-                .insert(INITIAL_REPLAY.to_owned(), initial_replay::restore(&run, &description, &mut body)?.into());
+            let replay = initial_replay::restore(&run, &description, checksum, &mut body)?;
+            provenance.insert(INITIAL_REPLAY.to_owned(), replay.into());
         }
         if let Some(dataset) = dataset {
             provenance.insert(DATASET.to_owned(), format!("{} steps, {:08x}", dataset.steps, dataset.checksum).into());

@@ -19,13 +19,23 @@ const SETTINGS_OF_REPLAY: [&str; 5] =
 /// These settings of preprocessing apply only as transitions are drawn.
 const APPLIED_LATER: [&str; 2] = ["return_scale", "max_scaled_reward"];
 
-/// Fills the agent's buffer from the checkpoint in a run's folder. Returns what tells that buffer from others.
-pub(super) fn restore(folder: &Path, description: &Description, body: &mut Body) -> Result<String> {
+/// Fills the agent's buffer from the checkpoint in a run's folder. `weights` is the checksum of the model that the agent
+/// starts from. Returns what tells that buffer from others.
+pub(super) fn restore(
+    folder: &Path,
+    description: &Description,
+    weights: Option<u32>,
+    body: &mut Body,
+) -> Result<String> {
     let (run, what) = (folder.display(), format!("the replay of {}", folder.display()));
     let no_buffer = || Error::invalid(format!("this agent has no replay buffer for {what}; an off-policy one has"));
     let buffer = body.agent.replay().ok_or_else(no_buffer)?;
     ensure!(description.task.game.is_none(), "a game for several players cannot start from another run's replay");
-    ensure!(folder.is_dir(), "{run} is not a run's folder; a replay is in its checkpoint, and not in a model file");
+    let is_run = folder.join(CHECKPOINT_FOLDER).is_dir();
+    ensure!(
+        is_run,
+        "{run} is not a run's folder; to take a replay along, name the folder that holds `{CHECKPOINT_FOLDER}`"
+    );
     let model = Model::read(folder)?;
     let Description { task, settings, preset, .. } = &model.description;
     ensure!(settings.contains_key("replay_buffer_size"), "the run in {run} is of {preset}, which keeps no replay");
@@ -41,5 +51,8 @@ pub(super) fn restore(folder: &Path, description: &Description, body: &mut Body)
     ensure!(differences.is_empty(), "{what} was kept under other settings: {differences}");
     let is_there = Store::restore_part(&folder.join(CHECKPOINT_FOLDER), PLACE, buffer)?;
     ensure!(is_there, "{run} has no checkpoint with a replay buffer");
+    if weights != Some(model.checksum()) {
+        buffer.forget_hidden_states();
+    }
     Ok(format!("{} steps, {:08x}", buffer.len(), model.checksum()))
 }

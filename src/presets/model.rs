@@ -90,6 +90,10 @@ impl Model {
             misfit += &format!(" ({differences})");
         }
         weights.restore(body).map_err(|error| error.context(misfit))?;
+        let activations = saved.differences_from(description, |key| key == "activation");
+        if !activations.is_empty() {
+            crate::error::warn(format!("{path} will not act as it did, since {activations}"));
+        }
         Ok(checksum)
     }
 }

@@ -346,7 +346,7 @@ fn settings_that_do_not_fit_the_players_are_refused() {
         (&game, "share_agent=true", "`b` has observations of f32 (6) and actions of discrete (3)"),
         (&game, "player_agents={c='dqn'}", "the game has no player `c`"),
         (&game, "player_agents={a='dqn'}", "`a` is the first player"),
-        (&game, "player_agents={b='sac'}", "the player `b`: `sac` needs continuous actions"),
+        (&game, "player_agents={b='td3'}", "the player `b`: `td3` needs continuous actions"),
         (&game, "player_agents={b={n_envs=2}}", "`n_envs` is a setting of the whole run"),
         (&alone, "opponent_pool_size=3", "is for games of several players"),
     ] {

@@ -161,7 +161,7 @@ mod commands {
             shell.error("autodidact export clone --out policy.pt", 2).contains("must end in .safetensors or .onnx")
         );
         assert!(shell.error("autodidact imitate teacher ppo --out other", 2).contains("teacher holds no episodes"));
-        assert!(shell.error("autodidact imitate recordings sac --out other", 2).contains("needs continuous actions"));
+        assert!(shell.error("autodidact imitate recordings td3 --out other", 2).contains("needs continuous actions"));
     }
 
     #[test]

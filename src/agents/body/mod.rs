@@ -120,6 +120,9 @@ impl Body {
         if self.steps == 0 {
             // Loaded weights may come from a task with masks, and this task may have none.
             self.frames.masks = Default::default();
+            if self.is_pretrained.load(Ordering::Relaxed) {
+                self.warn_of_other_units(&states[0])?;
+            }
             self.read_dataset(states.len())?;
         }
         self.rows = states.len();
@@ -133,9 +136,6 @@ impl Body {
             self.raw_observations.extend(self.seen.iter().map(|state| state.observation.clone()));
         }
         self.seen.iter_mut().for_each(|state| self.frames.standardize(&mut state.observation));
-        if self.steps == 0 && self.is_pretrained.load(Ordering::Relaxed) {
-            self.warn_of_other_units();
-        }
         let chosen = self.agent.act(&self.seen)?;
         ensure!(chosen.len() == states.len(), "the agent gave {} actions for {} states", chosen.len(), states.len());
         self.averages.add("rollout/action_saturation", self.scale.saturation(&chosen));
@@ -143,18 +143,18 @@ impl Body {
         Ok(self.chosen.iter().map(|action| self.scale.to_environment(action)).collect())
     }
 
-    /// A model keeps its statistics, and spaces do not say what their units are, so only the first observations can show a change.
+    /// A model keeps its statistics, and spaces do not say what their units are, so only the first observation can show a change.
     #[cold]
-    fn warn_of_other_units(&self) {
-        let is_clipped = |state: &State| {
-            self.frames.standardizer.as_ref().is_some_and(|own| own.has_clipped(state.observation.raw()))
-        };
-        if self.seen.iter().all(is_clipped) {
+    fn warn_of_other_units(&self, state: &State) -> Result<()> {
+        let Some(standardizer) = self.frames.standardizer.as_ref().filter(|_| !state.idle) else { return Ok(()) };
+        let raw = self.frames.without_history().process_raw(0, &State { first: true, ..state.clone() }, Visit::Peek)?;
+        if standardizer.is_out_of_range(raw.observation.raw()) {
             crate::error::warn(
-                "the first observation is far outside all that the model has seen; if the task's units have changed, convert them \
+                "the first observation is outside all that the model has seen; if the task's units have changed, convert them \
                  back, or train from the start",
             );
         }
+        Ok(())
     }
 
     fn check_batch(&mut self, states: &States) -> Result<()> {

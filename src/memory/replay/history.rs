@@ -68,13 +68,16 @@ impl ReplayBuffer {
     /// Gives the next [`store`](Self::store) a network's hidden state before each of its states. It is zero at an episode's first.
     pub(crate) fn set_hidden_state(&mut self, network: &str, rows: Array2<f32>) {
         let is_own = |column: &Column| *column.name == *network;
-        // A buffer from another run may have been filled by a network of another size.
-        self.hidden_states.retain(|column| !is_own(column) || column.width == rows.ncols());
         let index = self.hidden_states.iter().position(is_own).unwrap_or_else(|| {
             self.hidden_states.push(Column::zeros(network, rows.ncols(), self.entries.len()));
             self.hidden_states.len() - 1
         });
         self.hidden_states[index].pending = Some(rows);
+    }
+
+    /// Drops the stored hidden states, which mean nothing to another network.
+    pub(crate) fn forget_hidden_states(&mut self) {
+        self.hidden_states.clear();
     }
 
     pub(super) fn checkpoint_hidden_states(&mut self, archive: &mut Archive) -> Result<()> {

@@ -68,10 +68,9 @@ impl Standardizer {
         }
     }
 
-    /// Whether some value of the first of these standardised frames has been clipped.
-    pub fn has_clipped(&self, frames: &[u8]) -> bool {
-        let mut values = self.parts.iter().flat_map(|part| frames[part.place.clone()].as_chunks().0);
-        values.any(|&value| f32::from_ne_bytes(value).abs() >= RunningNormalizer::CLIP)
+    /// Whether some value of the first of these raw frames is well outside all that it has seen.
+    pub fn is_out_of_range(&self, frames: &[u8]) -> bool {
+        self.parts.iter().any(|part| part.normalizer.is_out_of_range(frames[part.place.clone()].as_chunks().0))
     }
 
     /// The inverse of [`apply`](Self::apply), but for what that has clipped.
