@@ -23,10 +23,15 @@ def build(*features: str) -> str:
     return next(str(path) for line in lines if (path := json.loads(line).get("executable")))
 
 
-def last_json(*command: object, folder: str | Path = ROOT) -> Any:
-    """The last line that the command prints. If the command fails, so does the script."""
+def run(*command: object, folder: str | Path = ROOT) -> str:
+    """What the command prints. If the command fails, so does the script."""
     words = [str(word) for word in command]
-    run = subprocess.run(words, cwd=folder, check=False, capture_output=True, text=True)
-    if run.returncode != 0:
-        sys.exit(f"{' '.join(words)} failed:\n{run.stderr}")
-    return json.loads(run.stdout.splitlines()[-1])
+    done = subprocess.run(words, cwd=folder, check=False, capture_output=True, text=True)
+    if done.returncode != 0:
+        sys.exit(f"{' '.join(words)} failed:\n{done.stderr}")
+    return done.stdout
+
+
+def last_json(*command: object, folder: str | Path = ROOT) -> Any:
+    """The last line that the command prints, as JSON."""
+    return json.loads(run(*command, folder=folder).splitlines()[-1])

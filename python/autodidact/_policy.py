@@ -48,8 +48,8 @@ class Policy:
 
     @property
     def observation_space(self) -> gymnasium.Space[Any]:
-        """The observations that it takes. An image's channels may come first or last."""
-        space: gymnasium.Space[Any] = self._codec.observations.space
+        """The observations that it takes. An image's channels may come first or last, and privileged parts are not needed."""
+        space: gymnasium.Space[Any] = self._codec.privileged.deployed_space(self._codec.observations.space)
         return space
 
     @property
@@ -171,6 +171,8 @@ class Policy:
         return state._episodes
 
     def _ask(self, question: str, observation: Any, state: State | None, starts: Any, masks: Any) -> NDArray[Any]:
+        if question != "probabilities" and not self._codec.privileged.are_given(observation):
+            raise ValueError("the critic reads the privileged parts, so values need observations that have them")
         states, rows = self._states(observation, state, starts, masks, self._awaits_state or self._is_acting)
         floats = getattr(self._actor_of(state, rows or 1, self._last_seed), question)(states)
         return self._codec.array(floats, rows, () if question == "values" else (-1,))

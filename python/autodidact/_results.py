@@ -42,6 +42,10 @@ class Evaluation:
     """The mean of each number in the last `info` of an episode."""
     cut: bool
     """Whether an episode that would not end cut the test short."""
+    limits: dict[str, float]
+    """The mean a step of each number that has a limit."""
+    keeps_limits: bool
+    """Whether every limit was kept, as it is if there are none."""
     wins: int | None
     """In a zero-sum game of two, those of the episodes that the agent won against random play."""
     draws: int | None

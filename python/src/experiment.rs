@@ -15,8 +15,17 @@ use crate::task::Task;
 
 /// The fields of the classes in `_results.py`, in their order.
 pub type ProgressFields = (u64, u64, u64, Option<f64>, f64, f64);
-pub type EvaluationFields =
-    (Vec<(f64, u64)>, [f64; 5], Option<f64>, BTreeMap<String, f64>, bool, [Option<u64>; 3], String);
+pub type EvaluationFields = (
+    Vec<(f64, u64)>,
+    [f64; 5],
+    Option<f64>,
+    BTreeMap<String, f64>,
+    bool,
+    BTreeMap<String, f64>,
+    bool,
+    [Option<u64>; 3],
+    String,
+);
 
 pub fn progress_fields(progress: Progress) -> ProgressFields {
     let Progress { steps, updates, episodes, recent_return, seconds, steps_per_second, .. } = progress;
@@ -32,6 +41,8 @@ pub fn evaluation_fields(test: &Evaluation) -> EvaluationFields {
         test.success_rate(),
         test.info().clone(),
         test.is_cut(),
+        test.limits().iter().map(|own| (own.limit.name.clone(), own.mean)).collect(),
+        test.keeps_limits(),
         [test.wins(), test.draws(), test.losses()],
         test.to_string(),
     )

@@ -20,7 +20,7 @@ class Fixed(Corridor):
     def step(self, action):
         return super().step(self.rng.integers(2))
 
-parts = spaces.Dict(jobs=spaces.Sequence(spaces.Discrete(3)), place=spaces.Discrete(2))
+parts = spaces.Dict(jobs=spaces.Graph(spaces.Discrete(3), None), place=spaces.Discrete(2))
 gymnasium.register("Fixed-v0", Fixed)
 gymnasium.register("Jobs-v0", lambda: Noise(parts, spaces.Discrete(2)))
 gymnasium.register("Scaled-v0", lambda: gymnasium.wrappers.NormalizeReward(Corridor()))

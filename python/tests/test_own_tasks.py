@@ -214,10 +214,10 @@ def test_tensors_in_info_are_read():
 
 def test_a_part_that_no_network_takes_is_refused_unless_it_is_text_or_named(capsys):
     def make():
-        parts = {"jobs": spaces.Sequence(spaces.Discrete(3)), "note": spaces.Text(3), "place": spaces.Discrete(2)}
+        parts = {"jobs": spaces.Graph(spaces.Discrete(3), None), "note": spaces.Text(3), "place": spaces.Discrete(2)}
         return Noise(spaces.Dict(parts), spaces.Discrete(2))
 
-    with pytest.raises(ValueError, match=r'`jobs` is a Sequence space.*`env_options=\{"leave_out": \["jobs"\]\}`'):
+    with pytest.raises(ValueError, match=r'`jobs` is a Graph space.*`env_options=\{"leave_out": \["jobs"\]\}`'):
         experiment(make)
     with pytest.raises(ValueError, match="`leave_out` names `place`"):
         experiment(make, env_options={"leave_out": "place"})

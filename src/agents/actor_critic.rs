@@ -77,17 +77,19 @@ impl ActorCritic {
     pub fn new(settings: &OnPolicyHyperparameters, setup: &Setup) -> Result<Self> {
         settings.validate()?;
         let actions = &setup.action_space;
-        let (distribution, logits, axes) = (Distribution::over(actions), actions.flags(), actions.axes());
+        let (distribution, axes) = (Distribution::over(actions), actions.axes());
         let trunk =
             |role| Network::new(&setup.observation_space, settings.trunk(Architecture::new(settings, setup, role)));
         let output = |width, gain| Architecture::new(settings, setup, Role::Both).output(Layer::dense(width), gain);
+        let logits_and_means = Architecture::new(settings, setup, Role::Actor)
+            .action_outputs(1, axes, |outputs| vec![within_bounds(output(outputs.len(), 0.01), outputs, actions)])?;
         let policy = |trunk: Network| {
-            let means = trunk.head([within_bounds(output(logits + axes, 0.01), actions)]);
+            let means = trunk.head(logits_and_means.clone());
             if axes > 0 { means.head([Layer::constant(axes, settings.initial_log_std as f32)]) } else { means }
         };
         let build = |name, network| settings.approximation(setup, name, network).build();
         let value = |trunk: Network| trunk.head([output(1, 1.0)]);
-        let (actor, critic) = match settings.shared_layers {
+        let (actor, critic) = match settings.shared_layers && setup.privileged_parts().is_empty() {
             true => (build("actor", value(policy(trunk(Role::Both))))?, None),
             false => (build("actor", policy(trunk(Role::Actor)))?, Some(build("critic", value(trunk(Role::Critic)))?)),
         };
@@ -142,6 +144,15 @@ impl ActorCritic {
 
     /// Estimates a rollout's values, returns and advantages with the networks as they are now.
     pub fn estimate(&mut self, rollout: &Rollout) -> Result<Estimates> {
+        self.estimate_with(rollout, |_| Ok(()))
+    }
+
+    /// As [`estimate`](Self::estimate), where `adjust` may change the advantages before they are standardised.
+    pub fn estimate_with(
+        &mut self,
+        rollout: &Rollout,
+        adjust: impl FnOnce(&mut [f32]) -> Result<()>,
+    ) -> Result<Estimates> {
         let [of_actor, of_critic] = self.hidden_state_columns();
         let acted = match of_actor.is_empty() {
             true => rollout.recall(|observations| self.actor.predict(observations))?,
@@ -166,6 +177,7 @@ impl ActorCritic {
         let explained = losses::explained_variance(&counted(&values), &counted(&returns));
         self.averages.add("train/explained_variance", explained);
         let mut advantages: Vec<f32> = returns.iter().zip(&values).map(|(target, value)| target - value).collect();
+        adjust(&mut advantages)?;
         let sample = counted(&advantages);
         if self.settings.normalize_advantages && (sample.len() > 1 || self.ranks.count() > 1) {
             let own = if sample.is_empty() { [0.0; 2] } else { losses::mean_and_variance(&sample) };
@@ -329,12 +341,10 @@ fn descend(
 }
 
 /// A mean outside an axis's one bound would have nearly every action clipped to the same, and so learn nothing.
-fn within_bounds(outputs: Layer, actions: &Space) -> Layer {
-    let means = Vec::from_iter(actions.axis_bounds().map(|(low, high)| 0_f32.clamp(low, high)));
-    match means.iter().any(|&mean| mean != 0.0) {
-        true => outputs.biases([vec![0.0; actions.flags()], means].concat()),
-        false => outputs,
-    }
+fn within_bounds(layer: Layer, outputs: Range<usize>, actions: &Space) -> Layer {
+    let means = actions.axis_bounds().map(|(low, high)| 0_f32.clamp(low, high));
+    let biases = &Vec::from_iter(std::iter::repeat_n(0.0, actions.flags()).chain(means))[outputs];
+    if biases.iter().any(|&bias| bias != 0.0) { layer.biases(biases) } else { layer }
 }
 
 fn beside(left: &Array2<f32>, right: &Array2<f32>) -> Result<Array2<f32>> {

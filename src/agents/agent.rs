@@ -118,6 +118,11 @@ pub trait Algorithm: Serialize + DeserializeOwned + 'static {
         ActionSupport::Plain
     }
 
+    /// Whether the agent keeps to [`Setup::limits`]. Otherwise the setting `limits` is refused.
+    fn keeps_limits(&self) -> bool {
+        false
+    }
+
     /// Whether the agent learns from a dataset alone, and never acts in training.
     fn is_offline(&self) -> bool {
         false

@@ -16,8 +16,9 @@ const RENORM_WARM_UP: usize = 100_000;
 /// The layers that the common hyperparameters describe, in parts from which an algorithm makes its networks.
 #[derive(Clone, Copy, Debug)]
 pub struct Architecture<'a> {
-    settings: &'a CommonHyperparameters,
-    observations: &'a Space,
+    pub(super) settings: &'a CommonHyperparameters,
+    pub(super) setup: &'a Setup,
+    role: Role,
     custom: Option<&'a CustomTrunk>,
     style: HiddenStyle,
     recurrent: (Recurrent, usize),
@@ -39,17 +40,11 @@ pub enum HiddenStyle {
 }
 
 impl<'a> Architecture<'a> {
-    /// The architecture of a network in this role.
+    /// The architecture of a network in this role. Only a [`Role::Critic`] reads privileged parts.
     pub fn new(settings: &'a CommonHyperparameters, setup: &'a Setup, role: Role) -> Self {
         let serves = |given: Role| given == role || given == Role::Both || role == Role::Both;
         let custom = setup.trunks.iter().rfind(|(given, _)| serves(*given)).map(|(_, trunk)| trunk);
-        Self {
-            settings,
-            observations: &setup.observation_space,
-            custom,
-            style: HiddenStyle::Plain,
-            recurrent: (Recurrent::None, 0),
-        }
+        Self { settings, setup, role, custom, style: HiddenStyle::Plain, recurrent: (Recurrent::None, 0) }
     }
 
     /// Sets the style of the hidden layers.
@@ -64,7 +59,7 @@ impl<'a> Architecture<'a> {
         Self { recurrent: (kind, width), ..self }
     }
 
-    /// The layers that take the observation: a custom trunk, the `layers`, or the convolutions of each image, and then any recurrent
+    /// The layers that take the observation: a custom trunk, the `layers`, or those of each image and each set, and then any recurrent
     /// layer. What that layer reads is also passed on beside it, so the present observation need not be learned through it.
     pub fn encoder(self) -> Vec<Layer> {
         let (kind, width) = self.recurrent;
@@ -77,20 +72,68 @@ impl<'a> Architecture<'a> {
             return vec![Layer::custom(trunk.clone())];
         }
         if !self.settings.layers.is_empty() {
-            let init = if self.settings.orthogonal_init { Init::Orthogonal(SQRT_2) } else { Init::Uniform };
-            return self.settings.layers.iter().map(|layer| layer.clone().default_init(init)).collect();
+            return self.own_layers();
         }
-        let space = self.observations;
+        let space = &self.setup.observation_space;
         let is_vector = !space.has_images() && !space.has_bytes_among_parts() && self.settings.convolutions.is_empty();
+        let by_parts = Vec::from_iter(self.needs_parts().then(|| Layer::parts(self.encoders())));
         if self.style == HiddenStyle::Residual && is_vector {
             // Unlike preprocessing, this treats old transitions and new ones alike.
-            return vec![Layer::batch_renorm(0)];
+            return [by_parts, vec![Layer::batch_renorm(0)]].concat();
         }
-        if space.parts().is_empty() || !space.has_images() && !space.has_bytes_among_parts() {
+        if !self.needs_parts() && (space.parts().is_empty() || !space.has_images() && !space.has_bytes_among_parts()) {
             return self.convolutions_of(space);
         }
-        let encoder = |part: &Space| if part.is_image() { self.convolutions_of(part) } else { Vec::new() };
-        vec![Layer::parts(space.parts().iter().map(|part| (part.name(), encoder(part.space()))))]
+        vec![Layer::parts(self.encoders())]
+    }
+
+    /// Whether the observation must not be read as one vector, even if it could be.
+    fn needs_parts(self) -> bool {
+        self.setup.observation_space.has_sets() || !self.setup.facts.privileged.is_empty()
+    }
+
+    fn may_read(self, part: &str) -> bool {
+        self.role == Role::Critic || !self.setup.facts.is_privileged(part)
+    }
+
+    /// The default layers of each part that it may read.
+    fn encoders(self) -> Vec<(String, Vec<Layer>)> {
+        let encoder = |space: &Space| match space {
+            _ if space.has_sets() => {
+                self.settings.member_layers.iter().flat_map(|&width| self.of_members(Layer::dense(width))).collect()
+            }
+            _ if space.is_image() => self.convolutions_of(space),
+            _ => Vec::new(),
+        };
+        let parts = self.setup.observation_space.parts().iter().filter(|part| self.may_read(part.name()));
+        parts.map(|part| (part.name().to_owned(), encoder(part.space()))).collect()
+    }
+
+    /// `layer` as a hidden layer on members. A batch has any number of those, so a layer norm stands in for the style's own.
+    pub(super) fn of_members(self, layer: Layer) -> Vec<Layer> {
+        let mut layers = self.hidden(layer);
+        if self.style != HiddenStyle::Plain && !self.settings.layer_norm {
+            layers.insert(1, Layer::norm());
+        }
+        layers
+    }
+
+    /// The `layers`, fitted to the sets and the privileged parts.
+    pub(super) fn own_layers(self) -> Vec<Layer> {
+        let init = if self.settings.orthogonal_init { Init::Orthogonal(SQRT_2) } else { Init::Uniform };
+        let mut layers = Vec::from_iter(self.settings.layers.iter().map(|layer| layer.clone().default_init(init)));
+        match layers.first().and_then(Layer::encoders) {
+            _ if !self.needs_parts() => {}
+            None => layers.insert(0, Layer::parts(self.encoders())),
+            Some(mut encoders) => {
+                let is_unnamed =
+                    |part: &String| self.setup.facts.is_privileged(part) && encoders.iter().all(|(own, _)| own != part);
+                let unnamed = Vec::from_iter(self.encoders().into_iter().filter(|(part, _)| is_unnamed(part)));
+                encoders.retain(|(part, _)| self.may_read(part));
+                layers[0] = Layer::parts([encoders, unnamed].concat());
+            }
+        }
+        layers
     }
 
     fn convolutions_of(self, space: &Space) -> Vec<Layer> {

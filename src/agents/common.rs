@@ -2,9 +2,11 @@ use std::sync::atomic::Ordering;
 
 use serde::{Deserialize, Serialize};
 
-use super::Setup;
+use super::{Architecture, Setup};
 use crate::Result;
-use crate::approximation::{Activation, Approximation, ApproximationBuilder, Layer, Network, Optimizer, Precision};
+use crate::approximation::{
+    Activation, Approximation, ApproximationBuilder, Layer, Network, Optimizer, Precision, Role,
+};
 use crate::environments::VectorEnvironment;
 use crate::error::{ensure, ensure_within};
 use crate::schedule::Schedule;
@@ -41,6 +43,9 @@ pub struct CommonHyperparameters {
     /// If there are no `convolutions`, give each image some that fit its size.
     #[serde(default)]
     pub fit_convolutions: bool,
+    /// The width of each dense layer that the members of a set share. A pick has one more of the last width.
+    #[serde(default = "member_layers")]
+    pub member_layers: Vec<usize>,
     /// The width of each dense layer after them.
     pub hidden_layers: Vec<usize>,
     /// What follows each of those layers.
@@ -60,6 +65,10 @@ pub struct CommonHyperparameters {
 
 fn fine_tuning_steps() -> u64 {
     20_000
+}
+
+fn member_layers() -> Vec<usize> {
+    vec![32, 32]
 }
 
 fn adam_beta1() -> f64 {
@@ -121,7 +130,7 @@ impl CommonHyperparameters {
     }
 
     pub(super) fn has_recurrent_layers(&self, setup: &Setup) -> Result<bool> {
-        let network = Network::new(&setup.observation_space, self.layers.clone());
+        let network = Network::new(&setup.observation_space, Architecture::new(self, setup, Role::Critic).own_layers());
         Ok(!self.layers.is_empty() && network.hidden_state_size()? > 0)
     }
 
@@ -131,6 +140,8 @@ impl CommonHyperparameters {
         self.learning_rate_schedule.ensure_within("learning_rate_schedule", 0.0..=1000.0)?;
         ensure_within("the number of hidden_layers", self.hidden_layers.len(), 0..=100)?;
         ensure_within("the number of convolutions", self.convolutions.len(), 0..=100)?;
+        ensure_within("the number of member_layers", self.member_layers.len(), 1..=100)?;
+        self.member_layers.iter().try_for_each(|&width| ensure_within("member_layers", width, 1..=4096))?;
         self.hidden_layers.iter().try_for_each(|&width| ensure_within("hidden_layers", width, 1..=65_536))?;
         self.convolutions.iter().flatten().try_for_each(|&size| ensure_within("convolutions", size, 1..=4096))
     }

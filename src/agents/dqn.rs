@@ -142,15 +142,17 @@ impl DqnHyperparameters {
         let fixed_quantiles = if self.implicit_quantiles { 1 } else { self.quantiles.max(1) };
         let atoms = if self.categorical { self.atoms } else { fixed_quantiles };
         let parts = self.architecture(setup, Role::Both);
-        let (shared, own) =
-            parts.hidden_widths().split_at(parts.hidden_widths().len().saturating_sub(usize::from(!self.simba)));
+        // A pick has a hidden layer of its own, and another for each member would cost much.
+        let in_streams = usize::from(!self.simba && !setup.has_picks());
+        let (shared, own) = parts.hidden_widths().split_at(parts.hidden_widths().len().saturating_sub(in_streams));
         let linear =
             |width| if self.noisy { Layer::noisy(width, self.noise_sigma as f32) } else { Layer::dense(width) };
         let stream = |outputs| {
             own.iter().flat_map(|&width| parts.hidden(linear(width))).chain([parts.output(linear(outputs), 1.0)])
         };
-        let advantage = stream(setup.discrete_actions()? * atoms);
-        let head = if self.dueling { vec![Layer::dueling(stream(atoms), advantage)] } else { advantage.collect() };
+        setup.discrete_actions()?;
+        let advantage = parts.action_outputs(atoms, 0, |outputs| stream(outputs.len()).collect())?;
+        let head = if self.dueling { vec![Layer::dueling(stream(atoms), advantage)] } else { advantage };
         let head = if self.implicit_quantiles { vec![Layer::implicit_quantiles(self.quantiles, head)] } else { head };
         Ok(Network::new(&setup.observation_space, [parts.encoder(), parts.dense(shared)].concat()).head(head))
     }

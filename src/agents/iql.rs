@@ -84,11 +84,15 @@ impl Iql {
         ensure_within("expectile", settings.expectile, 0.5..=0.999)?;
         ensure_within("inverse_temperature", settings.inverse_temperature, 0.0..=1000.0)?;
         let core = OffPolicyCore::recurrent(&settings, setup)?.with_priorities(&settings.priorities)?;
-        let (space, size, axes) = (&setup.observation_space, setup.action_space.size(), setup.action_space.axes());
+        let (space, axes) = (&setup.observation_space, setup.action_space.axes());
         let [actor_parts, critic_parts] = [Role::Actor, Role::Critic].map(|role| settings.architecture(setup, role));
-        let actor = Network::new(space, actor_parts.trunk()).head([actor_parts.output(Layer::dense(size), 0.01)]);
+        let policy = actor_parts
+            .action_outputs(1, axes, |outputs| vec![actor_parts.output(Layer::dense(outputs.len()), 0.01)])?;
+        let actor = Network::new(space, actor_parts.trunk()).head(policy);
         let actor = if axes > 0 { actor.head([Layer::constant(axes, 0.0)]) } else { actor };
-        let twin = critic_parts.critic_head(&settings.hidden_layers, if axes > 0 { 1 } else { size });
+        let values =
+            critic_parts.action_outputs(1, axes.min(1), |outputs| critic_parts.critic_head(&[], outputs.len()))?;
+        let twin = [critic_parts.dense(&settings.hidden_layers), values].concat();
         let critic = Network::new(space, critic_parts.encoder()).with_actions(axes).head(twin.clone()).head(twin);
         let value = Network::new(space, critic_parts.trunk()).head(critic_parts.critic_head(&[], 1));
         let target = Target::polyak(settings.polyak_rate);

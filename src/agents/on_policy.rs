@@ -27,7 +27,7 @@ pub struct OnPolicyHyperparameters {
     pub entropy_coefficient: f64,
     /// The weight of the critic's mean squared error.
     pub value_coefficient: f64,
-    /// Give the actor and the critic one trunk.
+    /// Give the actor and the critic one trunk, unless some part of the observation is privileged.
     pub shared_layers: bool,
     /// A critic with layers of its own learns this many times as fast as the actor.
     pub critic_learning_rate_factor: f64,

@@ -1,11 +1,12 @@
-//! Proximal policy optimisation (Schulman et al. 2017), with the clipped objective.
+//! Proximal policy optimisation (Schulman et al. 2017), with the clipped objective. Under limits it is PPO-Lagrangian (Ray et al. 2019).
 
 use derive_more::{Deref, DerefMut};
 use ndarray::Array2;
 use serde::{Deserialize, Serialize};
 
 use crate::agents::{
-    ActionSupport, ActorCritic, Agent, Algorithm, CommonHyperparameters, OnPolicyHyperparameters, Setup,
+    ActionSupport, ActorCritic, Agent, Algorithm, CommonHyperparameters, Constraints, CostCritic, Estimates,
+    LimitHyperparameters, OnPolicyHyperparameters, Setup,
 };
 use crate::approximation::Approximation;
 use crate::checkpoint::{Archive, Checkpoint};
@@ -27,6 +28,9 @@ pub struct PpoHyperparameters {
     #[deref]
     #[deref_mut]
     pub on_policy: OnPolicyHyperparameters,
+    /// How limits are kept. A multiplier moves once for each rollout.
+    #[serde(flatten)]
+    pub constraints: LimitHyperparameters,
     /// The passes over each rollout.
     pub epochs: usize,
     /// The transitions in one update.
@@ -51,6 +55,10 @@ impl Algorithm for PpoHyperparameters {
         true
     }
 
+    fn keeps_limits(&self) -> bool {
+        true
+    }
+
     fn action_support(&self) -> ActionSupport {
         ActionSupport::Any
     }
@@ -72,6 +80,8 @@ pub struct Ppo {
     settings: PpoHyperparameters,
     setup: Setup,
     model: ActorCritic,
+    constraints: Constraints,
+    cost_critics: Vec<CostCritic>,
     rollout: Rollout,
     shuffling: Random,
     steps: u64,
@@ -86,14 +96,41 @@ impl Ppo {
         ensure_within("value_clip_range", settings.value_clip_range, 1e-9..=f64::INFINITY)?;
         let model = ActorCritic::new(&settings, setup)?;
         let rollout = Rollout::new(&setup.observation_space, settings.rollout_size());
-        Ok(Self { settings, setup: setup.clone(), model, rollout, shuffling: setup.random("minibatches"), steps: 0 })
+        Ok(Self {
+            constraints: Constraints::new(settings.constraints, settings.discount_factor, setup)?,
+            cost_critics: (0..setup.limits().len())
+                .map(|limit| CostCritic::new(&settings, setup, limit))
+                .collect::<Result<_>>()?,
+            settings,
+            setup: setup.clone(),
+            model,
+            rollout,
+            shuffling: setup.random("minibatches"),
+            steps: 0,
+        })
+    }
+
+    /// The advantages are the weighted sum of the reward's and each limit's.
+    fn estimate(&mut self, rollout: &Rollout) -> Result<Estimates> {
+        self.constraints.update();
+        let weights = self.constraints.weights();
+        let learning_rate = self.model.critic.as_ref().unwrap_or(&self.model.actor).learning_rate();
+        self.model.estimate_with(rollout, |advantages| {
+            advantages.iter_mut().for_each(|advantage| *advantage *= weights[0]);
+            for (critic, weight) in self.cost_critics.iter_mut().zip(&weights[1..]) {
+                critic.network.set_learning_rate(learning_rate);
+                let own = critic.learn(self.settings.epochs, self.settings.minibatch_size)?;
+                advantages.iter_mut().zip(own).for_each(|(advantage, own)| *advantage += weight * own);
+            }
+            Ok(())
+        })
     }
 
     fn update(&mut self, rollout: &Rollout) -> Result<()> {
-        let settings = &self.settings;
+        let (estimates, distribution, settings) =
+            (self.estimate(rollout)?, self.model.distribution.clone(), &self.settings);
         let OnPolicyHyperparameters { entropy_coefficient, value_coefficient, .. } = settings.on_policy;
         let clip_range = self.setup.scheduled(&settings.clip_range, self.steps, rollout.len());
-        let (estimates, distribution) = (self.model.estimate(rollout)?, self.model.distribution.clone());
         let policy_loss = |batch: &Minibatch, policy: &_, averages: &mut Averages| {
             let (advantages, old) = (batch.pick(&estimates.advantages), batch.pick(&estimates.log_probabilities));
             let weights = batch.pick(&estimates.weights);
@@ -115,10 +152,17 @@ impl Ppo {
 
 impl Agent for Ppo {
     fn act(&mut self, states: &States) -> Result<Actions> {
+        self.cost_critics.iter_mut().try_for_each(|critic| critic.follow(states))?;
         self.model.sample(states, &mut self.rollout)
     }
 
     fn observe(&mut self, transitions: &Transitions) -> Result<()> {
+        if !self.cost_critics.is_empty() {
+            let excesses = self.constraints.observe(transitions)?;
+            for (limit, (critic, own)) in self.cost_critics.iter_mut().zip(excesses.columns()).enumerate() {
+                critic.store(transitions, own.iter().map(|&excess| self.constraints.reward(limit, excess)));
+            }
+        }
         self.rollout.store(transitions);
         self.steps += self.setup.steps_in(transitions);
         let Some(rollout) = self.rollout.take_if_full() else { return Ok(()) };
@@ -143,6 +187,7 @@ impl Agent for Ppo {
     }
 
     fn diagnostics(&mut self, scalars: &mut Scalars) -> Result<()> {
+        self.constraints.report(scalars);
         self.model.report(scalars)
     }
 
@@ -157,6 +202,11 @@ impl Checkpoint for Ppo {
         let fewest = if self.model.actor.memory_size() > 0 { self.settings.n_steps } else { 1 };
         archive.note_update_rows(self.settings.minibatch_size.clamp(fewest, self.settings.rollout_size()));
         self.model.checkpoint(archive)?;
+        // A model that had no limits can start a run that has some.
+        if archive.holds("constraints") {
+            archive.child("constraints", &mut self.constraints)?;
+            archive.child("cost_critics", &mut self.cost_critics[..])?;
+        }
         archive.child("rollout", &mut self.rollout)?;
         archive.child("shuffling", &mut self.shuffling)?;
         archive.value("steps", &mut self.steps)

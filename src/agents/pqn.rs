@@ -102,8 +102,9 @@ impl Pqn {
         ensure_within("recurrent_width", settings.recurrent_width, 1..=4096)?;
         let parts = Architecture::new(&settings, setup, Role::Both)
             .with_recurrent(settings.recurrent, settings.recurrent_width);
-        let head = parts.output(Layer::dense(setup.discrete_actions()?), 1.0);
-        let network = Network::new(&setup.observation_space, parts.trunk()).head([head]);
+        setup.discrete_actions()?;
+        let head = parts.action_outputs(1, 0, |outputs| vec![parts.output(Layer::dense(outputs.len()), 1.0)])?;
+        let network = Network::new(&setup.observation_space, parts.trunk()).head(head);
         Ok(Self {
             q: settings.approximation(setup, "q", network).build()?,
             rollout: Rollout::new(&setup.observation_space, settings.n_steps * settings.n_envs),

@@ -7,10 +7,10 @@ use ndarray::{Array2, Axis, concatenate, s};
 use serde::{Deserialize, Serialize};
 
 use crate::agents::{
-    ActionSupport, Agent, Algorithm, CommonHyperparameters, HiddenStyle, OffPolicyCore, OffPolicyHyperparameters,
-    PriorityHyperparameters, Setup,
+    ActionSupport, Agent, Algorithm, CommonHyperparameters, Constraints, HiddenStyle, LimitHyperparameters, NextValues,
+    OffPolicyCore, OffPolicyHyperparameters, PriorityHyperparameters, Setup, SoftCritic,
 };
-use crate::approximation::{Approximation, Inputs, Layer, Mode, Network, Pending, Role, Target};
+use crate::approximation::{Approximation, Inputs, Layer, Mode, Network, Role, Target};
 use crate::checkpoint::{Archive, Checkpoint};
 use crate::environments::{Actions, Observations, Space, States, Transitions};
 use crate::logging::Scalars;
@@ -21,6 +21,11 @@ use crate::policies::{
     Support,
 };
 use crate::{Device, Error, Result, ensure_within};
+
+/// The column of replay that has each step's excess over each limit.
+const EXCESSES: &str = "excesses";
+/// The steps between two moves of the limits' multipliers.
+const MULTIPLIER_PERIOD: u64 = 250;
 
 /// The hyperparameters of [`Sac`].
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, Deref, DerefMut)]
@@ -34,6 +39,9 @@ pub struct SacHyperparameters {
     /// Prioritised experience replay, by the critics' errors.
     #[serde(flatten)]
     pub priorities: PriorityHyperparameters,
+    /// How limits are kept.
+    #[serde(flatten)]
+    pub constraints: LimitHyperparameters,
     /// The share of the way that the target critics move with each update.
     pub polyak_rate: f64,
     /// What entropy is worth at the start, in units of reward.
@@ -46,7 +54,7 @@ pub struct SacHyperparameters {
     #[serde(default = "target_entropy_share")]
     pub target_entropy_share: f64,
     /// Let the actor use the critics' trunk, which only they train. It is the convolutions or the custom trunk, and
-    /// failing those, the first hidden layer.
+    /// failing those, the first hidden layer. It has no effect with picks or privileged parts.
     pub shared_layers: bool,
     /// In tests, draw actions from the policy, and do not take its centre.
     pub test_sampling: bool,
@@ -111,6 +119,10 @@ impl Algorithm for SacHyperparameters {
         ActionSupport::AnyBounded
     }
 
+    fn keeps_limits(&self) -> bool {
+        true
+    }
+
     fn largest_return(&self) -> Option<f64> {
         (self.atoms > 0).then(|| self.value_min.abs().max(self.value_max.abs()))
     }
@@ -172,10 +184,15 @@ impl SacHyperparameters {
             false => Network::new(space, styled(Role::Actor).trunk()),
         };
         let widths = if self.critic_hidden_layers.is_empty() { own } else { &self.critic_hidden_layers };
-        let (inputs, options) = CriticActions::sizes(actions);
-        let head = parts.critic_head(widths, options * self.twin_critics()?.outputs());
-        let critic = trunk.with_actions(inputs).head(head.clone()).head(head);
-        Ok([actor.head([parts.output(Layer::dense(actions.size() + actions.axes()), 0.01)]), critic])
+        let picked = if setup.has_picks() { parts.picked_members(trunk.outputs()?) } else { Vec::new() };
+        let each = self.twin_critics()?.outputs();
+        let more = if actions.is_continuous() { each } else { 0 };
+        let values = parts.action_outputs(each, more, |outputs| parts.critic_head(&[], outputs.len()))?;
+        let head = [picked, parts.dense(widths), values].concat();
+        let critic = trunk.with_actions(CriticActions::sizes(actions).0).head(head.clone()).head(head);
+        let policy = parts
+            .action_outputs(1, 2 * actions.axes(), |outputs| vec![parts.output(Layer::dense(outputs.len()), 0.01)])?;
+        Ok([actor.head(policy), critic])
     }
 }
 
@@ -188,13 +205,13 @@ pub struct Sac {
     settings: SacHyperparameters,
     core: OffPolicyCore,
     actor: Approximation,
-    critic: Approximation,
-    twins: TwinCritics,
+    critic: SoftCritic,
+    constraints: Constraints,
+    cost_critics: Vec<SoftCritic>,
     /// The temperature of the continuous axes and then that of the choices, or one alone if actions are of one kind. They are learned
     /// as logarithms, so that they stay positive.
     log_temperature: Approximation,
     actor_state: HiddenState,
-    critic_state: HiddenState,
     noise: ColoredNoise,
 }
 
@@ -207,23 +224,36 @@ struct Sample {
 
 impl Sac {
     /// An untrained agent.
-    pub fn new(settings: SacHyperparameters, setup: &Setup) -> Result<Self> {
+    pub fn new(mut settings: SacHyperparameters, setup: &Setup) -> Result<Self> {
         settings.validate()?;
-        let core = OffPolicyCore::recurrent(&settings, setup)?.with_priorities(&settings.priorities)?;
-        let builder = |name, network| settings.approximation(setup, name, network).weight_norm(settings.weight_norm);
+        settings.shared_layers &= setup.privileged_parts().is_empty() && !setup.has_picks();
+        let mut core = OffPolicyCore::recurrent(&settings, setup)?.with_priorities(&settings.priorities)?;
+        let limits = setup.limits().len();
+        if limits > 0 {
+            core.replay.add_summed_column(EXCESSES, limits)?;
+        }
+        let builder =
+            |name: &str, network| settings.approximation(setup, name, network).weight_norm(settings.weight_norm);
         let [actor, critic] = settings.networks(setup)?;
-        let critic = builder("critic", critic);
-        let critic = if settings.batch_norm { critic } else { critic.target(Target::polyak(settings.polyak_rate)) };
+        let critic = |name: &str| {
+            let (builder, target) = (builder(name, critic.clone()), Target::polyak(settings.polyak_rate));
+            let (builder, next_values) = match (settings.batch_norm, settings.pre_activation_norm) {
+                (true, _) => (builder, NextValues::SamePass),
+                (false, true) => (builder.target(target), NextValues::JointTarget),
+                (false, false) => (builder.target(target), NextValues::Target),
+            };
+            Ok(SoftCritic::new(builder.build()?, settings.twin_critics()?, next_values))
+        };
         let is_mixed = setup.action_space.is_compound() && setup.action_space.axes() > 0;
         let temperatures = Layer::constant(1 + usize::from(is_mixed), settings.initial_temperature.ln() as f32);
         let temperature = builder("temperature", Network::new(&Space::vector(1), [temperatures])).weight_decay(0.0);
         Ok(Self {
             actor: builder("actor", actor).build()?,
-            critic: critic.build()?,
-            twins: settings.twin_critics()?,
+            critic: critic("critic")?,
+            constraints: Constraints::new(settings.constraints, settings.discount_factor, setup)?,
+            cost_critics: (0..limits).map(|limit| critic(&format!("cost_critic{limit}"))).collect::<Result<_>>()?,
             log_temperature: temperature.device(Device::Cpu).build()?,
             actor_state: HiddenState::default(),
-            critic_state: HiddenState::default(),
             noise: ColoredNoise::new(settings.noise_color)?,
             core,
             settings,
@@ -237,7 +267,7 @@ impl Sac {
         inputs: Inputs,
         legal: impl Fn(usize) -> Option<&'a [bool]>,
     ) -> Result<Sample> {
-        let features = if self.settings.shared_layers { Some(self.critic.features(inputs)?) } else { None };
+        let features = if self.settings.shared_layers { Some(self.critic.network.features(inputs)?) } else { None };
         let inputs = features.as_ref().map_or(inputs, Inputs::from);
         let outputs = if mode == Mode::Learning { self.actor.forward(inputs) } else { self.actor.predict(inputs) }?;
         let (space, random) = (&self.core.setup.action_space, &mut self.core.sampling);
@@ -251,7 +281,7 @@ impl Sac {
         let temperatures = [logs[0].exp(), logs[logs.len() - 1].exp()];
         self.core.averages.add("train/temperature", temperatures[0]);
         self.update_critic(&batch, temperatures)?;
-        if !self.critic.updates().is_multiple_of(self.settings.actor_period_updates) {
+        if !self.critic.network.updates().is_multiple_of(self.settings.actor_period_updates) {
             return Ok(());
         }
         let Sample { axes, choices, .. } = self.update_actor(&batch, temperatures)?;
@@ -269,53 +299,36 @@ impl Sac {
         self.log_temperature.step()
     }
 
-    /// The critics' outputs for the next states, and their remembered outputs, which begin with those for the present ones.
-    fn critic_outputs(&mut self, batch: &Batch, taken: &Array2<f32>, next: &Array2<f32>) -> Result<[Array2<f32>; 2]> {
-        if !self.settings.batch_norm && !self.settings.pre_activation_norm {
-            let next = self.critic.start_target((batch.next_inputs(), next))?;
-            return Pending::read([next, self.critic.start_forward((batch.inputs(), taken))?]);
-        }
-        // Batch norm must see the actions of both policies, or those of the present one would be out of its distribution.
-        let actions = concatenate![Axis(0), *taken, *next];
-        let [targets, outputs] = batch.with_joint_inputs(|inputs| {
-            let outputs = self.critic.start_forward((inputs, &actions))?;
-            match self.settings.batch_norm {
-                true => Pending::read([outputs.clone(), outputs]),
-                false => Pending::read([self.critic.start_target_as(Mode::Learning, (inputs, &actions))?, outputs]),
-            }
-        })?;
-        Ok([targets.slice_move(s![taken.nrows().., ..]), outputs])
-    }
-
     fn update_critic(&mut self, batch: &Batch, [of_axes, of_choices]: [f32; 2]) -> Result<()> {
         let next = self.sample(Mode::Acting, batch.next_inputs(), |row| batch.next_legal_actions(row))?;
         let entropies = next.axes.log_probabilities.iter().zip(&next.choices.entropies);
         let bonuses = Vec::from_iter(entropies.map(|(log, entropy)| of_choices * entropy - of_axes * log));
         let taken = CriticActions::new(&self.core.setup.action_space, &batch.actions, &batch.continuous_actions)?;
-        let [next_outputs, outputs] = self.critic_outputs(batch, &taken.inputs, &next.actions.inputs)?;
-        let (values, next_values) = (taken.pick(outputs.view(), 2), next.actions.pick(next_outputs.view(), 2));
-        let loss = self.twins.loss(&values, &next_values, [&batch.rewards, &batch.discounts, &bonuses])?;
-        let loss = self.core.prioritize(batch, loss)?;
-        self.core.averages.add("train/critic_loss", loss.value);
-        self.critic.backward(&taken.spread(&loss.gradient, 2, outputs.nrows()))?;
-        self.critic.step()
+        let actions = [&taken, &next.actions];
+        for (limit, critic) in self.cost_critics.iter_mut().enumerate() {
+            let rewards = batch.column(EXCESSES)?.column(limit).mapv(|excess| self.constraints.reward(limit, excess));
+            critic.learn(&mut self.core, batch, actions, [&rewards.to_vec(), &bonuses])?;
+        }
+        // The reward's critic comes last, so that the priorities are its errors.
+        let loss = self.critic.learn(&mut self.core, batch, actions, [&batch.rewards, &bonuses])?;
+        self.core.averages.add("train/critic_loss", loss);
+        Ok(())
     }
 
     /// The loss is the mean of −(value + temperature · entropy). Its gradient reaches the continuous axes through the critics, and is
-    /// summed over the options of a choice.
+    /// summed over the options of a choice. Under limits, the value is the weighted sum of the reward's and each limit's.
     fn update_actor(&mut self, batch: &Batch, [of_axes, of_choices]: [f32; 2]) -> Result<Sample> {
         let sample = self.sample(Mode::Learning, batch.inputs(), |row| batch.legal_actions(row))?;
-        let outputs = self.critic.forward_as(Mode::Acting, (batch.inputs(), &sample.actions.inputs))?;
-        let (values, slopes) = self.twins.value(&sample.actions.pick(outputs.view(), 2))?;
-        let ((rows, axes), share) = (sample.axes.actions.dim(), (values.len() as f32).recip());
-        self.core.averages.add("train/q_value", share * values.iter().sum::<f32>());
-        let mut gradient = Array2::zeros((rows, 0));
-        if axes > 0 {
-            let of_actions = self.critic.input_gradient(&sample.actions.spread(&(slopes * -share), 2, rows))?;
-            gradient = sample.axes.gradient(&of_actions, share * of_axes);
+        let (space, weights) = (&self.core.setup.action_space, self.constraints.weights());
+        let (value, [mut slopes, mut values]) = self.critic.judge(batch, &sample.actions, space, weights[0])?;
+        for (critic, &weight) in self.cost_critics.iter_mut().zip(&weights[1..]) {
+            let (_, [own_slopes, own_values]) = critic.judge(batch, &sample.actions, space, weight)?;
+            (slopes, values) = (slopes + own_slopes, values + own_values);
         }
+        self.core.averages.add("train/q_value", value);
+        let mut gradient = sample.axes.gradient(&-slopes, (batch.rewards.len() as f32).recip() * of_axes);
         if !sample.choices.choices.is_empty() {
-            let of_logits = sample.choices.gradient(&self.twins.action_values(outputs), of_choices);
+            let of_logits = sample.choices.gradient(&values, of_choices);
             gradient = concatenate![Axis(1), of_logits, gradient];
         }
         self.actor.backward(&gradient)?;
@@ -340,16 +353,28 @@ fn policy_outputs(
 impl Agent for Sac {
     fn act(&mut self, states: &States) -> Result<Actions> {
         self.core.store_hidden_state(&self.actor, &mut self.actor_state, states)?;
-        self.core.store_hidden_state(&self.critic, &mut self.critic_state, states)?;
+        self.core.store_hidden_state(&self.critic.network, &mut self.critic.hidden_state, states)?;
+        for SoftCritic { network, hidden_state, .. } in &mut self.cost_critics {
+            self.core.store_hidden_state(network, hidden_state, states)?;
+            hidden_state.follow(network, Query::act(states))?;
+        }
         self.core.explore(states, Decision::Squashed, Exploration::Colored(&mut self.noise), || {
-            let networks = [(&mut self.actor, &mut self.actor_state), (&mut self.critic, &mut self.critic_state)];
+            let networks =
+                [(&mut self.actor, &mut self.actor_state), (&mut self.critic.network, &mut self.critic.hidden_state)];
             policy_outputs(networks, self.settings.shared_layers, Query::act(states))
         })
     }
 
     fn observe(&mut self, transitions: &Transitions) -> Result<()> {
-        (0..self.core.observe(transitions, [&mut self.actor, &mut self.critic, &mut self.log_temperature])?)
-            .try_for_each(|_| self.update())
+        if !self.cost_critics.is_empty() {
+            self.core.replay.set_column(EXCESSES, self.constraints.observe(transitions)?)?;
+            if self.core.steps() % MULTIPLIER_PERIOD + transitions.len() as u64 >= MULTIPLIER_PERIOD {
+                self.constraints.update();
+            }
+        }
+        let critics = self.cost_critics.iter_mut().chain([&mut self.critic]).map(|critic| &mut critic.network);
+        let due = self.core.observe(transitions, critics.chain([&mut self.actor, &mut self.log_temperature]))?;
+        (0..due).try_for_each(|_| self.update())
     }
 
     fn acting_network(&mut self) -> Option<&mut Approximation> {
@@ -357,7 +382,7 @@ impl Agent for Sac {
     }
 
     fn critic_network(&mut self) -> Option<&mut Approximation> {
-        (self.core.setup.action_space.is_continuous() && self.settings.atoms == 0).then_some(&mut self.critic)
+        (self.core.setup.action_space.is_continuous() && self.settings.atoms == 0).then_some(&mut self.critic.network)
     }
 
     fn replay(&mut self) -> Option<&mut ReplayBuffer> {
@@ -365,30 +390,33 @@ impl Agent for Sac {
     }
 
     fn updates(&self) -> u64 {
-        self.critic.updates()
+        self.critic.network.updates()
     }
 
     fn diagnostics(&mut self, scalars: &mut Scalars) -> Result<()> {
         self.core.averages.report(scalars);
         self.actor.report("train/actor_", scalars)?;
-        self.critic.report("train/critic_", scalars)
+        self.constraints.report(scalars);
+        self.critic.network.report("train/critic_", scalars)
     }
 
     fn actor(&self) -> Result<Actor> {
         let actor = Actor::new(&self.actor, Decision::Squashed)?.with_sampling(self.settings.test_sampling);
-        let actor = actor.with_critic(&self.critic)?.with_critic_outputs(self.twins.decision());
-        if self.settings.shared_layers { actor.with_encoder(&self.critic) } else { Ok(actor) }
+        let actor = actor.with_critic(&self.critic.network)?.with_critic_outputs(self.critic.twins.decision());
+        if self.settings.shared_layers { actor.with_encoder(&self.critic.network) } else { Ok(actor) }
     }
 
     fn values(&mut self, states: &States) -> Result<Array2<f32>> {
         let (space, query) = (&self.core.setup.action_space, Query::peek(states));
-        let networks = [(&mut self.actor, &mut self.actor_state), (&mut self.critic, &mut self.critic_state)];
+        let networks =
+            [(&mut self.actor, &mut self.actor_state), (&mut self.critic.network, &mut self.critic.hidden_state)];
         let outputs = || policy_outputs(networks, self.settings.shared_layers, query);
         let best =
             Decision::Squashed.actions(states, space, Exploration::Greedy, &mut self.core.exploration, outputs)?;
         let (best, observations) = (CriticActions::of(space, &best)?, Observations::of(states)?);
-        let outputs = self.critic_state.step(&mut self.critic, query, (&observations, &best.inputs))?;
-        let values = self.twins.decision().action_values(outputs.slice(s![.., ..outputs.ncols() / 2]).to_owned());
+        let outputs = self.critic.hidden_state.step(&mut self.critic.network, query, (&observations, &best.inputs))?;
+        let values =
+            self.critic.twins.decision().action_values(outputs.slice(s![.., ..outputs.ncols() / 2]).to_owned());
         Ok(if space.choices().is_some() { values } else { best.pick(values.view(), 1) })
     }
 }
@@ -396,11 +424,16 @@ impl Agent for Sac {
 impl Checkpoint for Sac {
     fn checkpoint(&mut self, archive: &mut Archive) -> Result<()> {
         archive.child("actor", &mut self.actor)?;
-        archive.child("critic", &mut self.critic)?;
+        archive.child("critic", &mut self.critic.network)?;
         archive.child("log_temperature", &mut self.log_temperature)?;
         archive.child("noise", &mut self.noise)?;
         archive.child("actor_state", &mut self.actor_state)?;
-        archive.child("critic_state", &mut self.critic_state)?;
+        archive.child("critic_state", &mut self.critic.hidden_state)?;
+        // A model that had no limits can start a run that has some.
+        if archive.holds("constraints") {
+            archive.child("constraints", &mut self.constraints)?;
+            archive.child("cost_critics", &mut self.cost_critics[..])?;
+        }
         self.core.checkpoint(archive)
     }
 }

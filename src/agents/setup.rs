@@ -5,6 +5,7 @@ use crate::approximation::{CustomTrunk, Device, Role};
 use crate::environments::{GoalRewards, Space, Transitions};
 use crate::error::ensure;
 use crate::memory::SharedNormalization;
+use crate::policies::{Facts, Limit};
 use crate::random::{Random, derive_seed};
 use crate::schedule::Schedule;
 use crate::{Error, Ranks, Result};
@@ -37,6 +38,9 @@ pub struct Setup {
     pub(crate) normalization: Option<SharedNormalization>,
     /// Whether the run starts from trained weights. They are loaded after the agent is made, so its `Body` sets this.
     pub(crate) is_pretrained: Arc<AtomicBool>,
+    pub(crate) facts: Facts,
+    /// The size that the largest return is scaled to.
+    pub(crate) return_scale: f64,
 }
 
 impl Setup {
@@ -56,6 +60,22 @@ impl Setup {
         let at = |steps| schedule.at(steps, self.schedule_steps);
         let value = at(steps);
         if value == 0.0 { at(steps.saturating_sub((gathered * self.ranks.count()) as u64)) } else { value }
+    }
+
+    /// The numbers of `info` that must stay under a limit.
+    pub fn limits(&self) -> &[Limit] {
+        &self.facts.limits
+    }
+
+    /// The parts of the observation that only a critic may read. An [`Architecture`](super::Architecture) sees to that.
+    pub fn privileged_parts(&self) -> &[String] {
+        &self.facts.privileged
+    }
+
+    /// Whether the action picks a member of a set, so that outputs must come from
+    /// [`Architecture::action_outputs`](super::Architecture::action_outputs).
+    pub fn has_picks(&self) -> bool {
+        !self.facts.picks.is_empty()
     }
 
     /// The number of actions, for an algorithm that needs them to be discrete.

@@ -7,9 +7,11 @@ use crate::error::ensure;
 use crate::policies::{ActionScale, Actor, Decision, Frames, Preprocessing, TestAgent};
 use crate::{Error, Policy, Preset, Result};
 
-/// A policy's task, as JSON.
+/// A policy's task, with its privileged parts, as JSON.
 pub fn task(policy: &Policy) -> Result<String> {
-    serde_json::to_string(policy.task()).map_err(Error::invalid)
+    let mut task = serde_json::to_value(policy.task()).map_err(Error::invalid)?;
+    task["privileged"] = policy.privileged_parts().into();
+    Ok(task.to_string())
 }
 
 /// The agent of one player of a game.

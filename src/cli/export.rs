@@ -20,11 +20,18 @@ pub(super) struct Export {
     /// In a game, the player whose policy it is
     #[arg(long, value_name = "NAME")]
     player: Option<String>,
+    /// Export a model for this environment, whose sets may have other limits than it was trained with
+    #[arg(long, value_name = "ENV")]
+    env: Option<String>,
+    /// That environment's options
+    #[arg(long, value_name = "KEY=VALUE", num_args = 1.., requires = "env")]
+    env_options: Vec<String>,
 }
 
 impl Export {
     pub fn run(self, registry: &Registry) -> Result<()> {
-        let policy = registry.policy(&self.model, self.player.as_deref())?.with_conversions()?;
+        let environment = self.env.as_ref().map(|name| registry.environment(name, &self.env_options)).transpose()?;
+        let policy = registry.policy(&self.model, self.player.as_deref(), environment.as_ref())?.with_conversions()?;
         let out = self.out.display();
         match &extension(&self.out)[..] {
             "safetensors" => policy.save(&self.out)?,

@@ -36,6 +36,12 @@ pub(super) fn evaluation_json(evaluation: &Evaluation) -> serde_json::Value {
         "success_rate": evaluation.success_rate(),
         "info": evaluation.info(),
     });
+    if !evaluation.limits().is_empty() {
+        let measured =
+            evaluation.limits().iter().map(|own| (own.limit.name.clone(), serde_json::Value::from(own.mean)));
+        (json["limits"], json["keeps_limits"]) =
+            (serde_json::Map::from_iter(measured).into(), evaluation.keeps_limits().into());
+    }
     for (key, count) in [("wins", evaluation.wins()), ("draws", evaluation.draws()), ("losses", evaluation.losses())] {
         if let Some(count) = count {
             json[key] = count.into();

@@ -110,7 +110,9 @@ impl Registry {
             Ok(policy) => (policy.test_agent(device)?, policy.task().clone()),
             Err(_) => {
                 let preset = Preset::load_among(source, device, &self.agents, with_network)?;
-                (preset.test_agent()?, preset.task().clone())
+                let task = preset.task().clone();
+                let preset = if preset.needs_resizing(environment) { preset.resized(environment)? } else { preset };
+                (preset.test_agent()?, task)
             }
         };
         agent.fitting(environment).map_err(|error| error.context(source.display()))?;
@@ -120,12 +122,20 @@ impl Registry {
         Ok(agent)
     }
 
-    pub fn policy(&self, source: &Path, player: Option<&str>) -> Result<Policy> {
+    /// With an `environment`, the model is resized for that.
+    pub fn policy(
+        &self,
+        source: &Path,
+        player: Option<&str>,
+        environment: Option<&EnvironmentFactory>,
+    ) -> Result<Policy> {
         // A trunk that only the critic has is no obstacle, if this program knows it.
         let with_network = |builder, name: &str| self.with_network(builder, name).map_err(|_| not_exportable(name));
-        let preset = || Preset::load_among(source, Device::Cpu, &self.agents, with_network);
+        let load = || Preset::load_among(source, Device::Cpu, &self.agents, with_network);
+        let preset = || environment.map_or_else(load, |environment| load()?.resized(environment));
         match player {
             Some(player) => preset()?.policy_of(player),
+            None if environment.is_some() => preset()?.policy(),
             None => Policy::load(source).or_else(|_| preset()?.policy()),
         }
     }

@@ -14,6 +14,9 @@ type MakeGames = MakeBatch<Moves, Turn>;
 /// The steps after which an episode is taken to be endless, unless the environment says otherwise.
 pub(crate) const LONGEST_EPISODE: u64 = 100_000;
 
+/// The part that holds a PettingZoo game's `state()`.
+pub(crate) const STATE_PART: &str = "state";
+
 /// Makes instances of an environment, each on the thread that will step it.
 #[derive(Clone, derive_more::Debug)]
 #[debug("EnvironmentFactory {{ name: {:?}, .. }}", task.environment)]
@@ -31,6 +34,8 @@ pub struct EnvironmentFactory {
     /// Makes many of the same environments at once, where that is better than calling `make` for each.
     pub(super) batch: Option<BatchFactory>,
     pub(super) flattened: Option<Arc<Make<Self>>>,
+    /// Makes a PettingZoo game whose observations also have its `state()`.
+    pub(super) with_state: Option<Arc<Make<Self>>>,
     games: Option<Arc<MakeGames>>,
 }
 
@@ -125,6 +130,7 @@ impl EnvironmentFactory {
             make,
             batch: None,
             flattened: None,
+            with_state: None,
             games: None,
         }
     }
@@ -196,14 +202,25 @@ impl EnvironmentFactory {
     /// A Python task with its observations as release 0.1 laid them out: a dictionary, or a stack of colour images, as
     /// one vector. Models from then are tested and resumed on this without asking. Any other environment stays as it is.
     pub fn flattened(&self) -> Result<Self> {
-        let flattened = self.flattened.as_ref().map_or_else(|| Ok(self.clone()), |make| make())?;
-        let task = Task { environment: self.name().to_owned(), ..flattened.task };
-        Ok(Self { task, is_named: self.is_named, longest_episode: self.longest_episode, ..flattened })
+        self.remade(self.flattened.as_deref())
     }
 
-    /// This factory, or its flattened form if only that has observations which `fit`.
+    /// A PettingZoo game with its `state()` as a part of each observation. Any other environment stays as it is.
+    pub(crate) fn showing_state(&self) -> Result<Self> {
+        self.remade(self.with_state.as_deref().filter(|_| self.observation_space().part_named(STATE_PART).is_err()))
+    }
+
+    fn remade(&self, make: Option<&Make<Self>>) -> Result<Self> {
+        let Some(make) = make else { return Ok(self.clone()) };
+        let (other, environment) = (make()?, self.name().to_owned());
+        let task = Task { environment, environment_options: self.options().clone(), ..other.task };
+        Ok(Self { task, is_named: self.is_named, longest_episode: self.longest_episode, ..other })
+    }
+
+    /// This factory, or its other form if only that has observations which `fit`.
     pub(crate) fn in_the_form(&self, fit: impl Fn(&Space) -> bool) -> Self {
-        let other = if fit(self.observation_space()) { None } else { self.flattened().ok() };
+        let make = self.flattened.as_deref().or(self.with_state.as_deref());
+        let other = if fit(self.observation_space()) { None } else { self.remade(make).ok() };
         other.filter(|other| fit(other.observation_space())).unwrap_or_else(|| self.clone())
     }
 
@@ -300,8 +317,11 @@ impl EnvironmentFactory {
 
     /// The layout of this task for an agent of these observations. An agent that knows their parts by name must not be given others as a flat vector.
     pub(crate) fn for_observations(&self, observations: &Space) -> Self {
-        let is_flat = observations.parts().is_empty();
-        if is_flat { self.in_the_form(|own| own.is_shaped_like(observations)) } else { self.clone() }
+        match (observations.parts().is_empty(), &self.with_state) {
+            (true, _) => self.in_the_form(|own| own.is_shaped_like(observations)),
+            (false, Some(_)) => self.in_the_form(|own| own.is_shaped_like(observations) && !own.parts().is_empty()),
+            (false, None) => self.clone(),
+        }
     }
 
     /// How many of the `available` threads are worth using on parallel environments.

@@ -15,6 +15,8 @@ pub struct Info(Option<Box<Entries>>);
 struct Entries {
     named: Vec<(Cow<'static, str>, Entry)>,
     attachment: Option<Arc<[u8]>>,
+    /// The sum and the count of each number over the earlier steps that an action was repeated for.
+    skipped: Vec<(Cow<'static, str>, f64, f64)>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -63,10 +65,28 @@ impl Info {
         self.0.as_ref()?.attachment.as_ref()
     }
 
-    /// Sets every flag that `earlier` has set, so that an event in a skipped step is not lost.
-    pub(super) fn keep_flags_of(&mut self, earlier: Self) {
-        for (name, entry) in earlier.entries().filter(|(_, entry)| *entry == Entry::Flag(true)) {
-            self.insert(name.clone(), *entry);
+    /// The number of this name, averaged over the steps that the action was [repeated](super::wrappers::ActionRepeat) for.
+    pub(crate) fn step_mean(&self, name: &str) -> Option<f64> {
+        let (sum, count) = self.skipped_sum(name);
+        Some((sum + self.get(name)?) / (count + 1.0))
+    }
+
+    fn skipped_sum(&self, name: &str) -> (f64, f64) {
+        let mut sums = self.0.iter().flat_map(|entries| &entries.skipped);
+        sums.find(|(known, ..)| known == name).map_or((0.0, 0.0), |&(_, sum, count)| (sum, count))
+    }
+
+    /// Sets every flag that `earlier` has set and sums its numbers, so that an event or a cost in a skipped step is not lost.
+    pub(super) fn absorb(&mut self, earlier: Self) {
+        for ((name, entry), (_, value)) in earlier.entries().zip(earlier.iter()) {
+            let (sum, count) = earlier.skipped_sum(name);
+            let mut sum = sum + value;
+            if *entry == Entry::Flag(true) {
+                // The flag that is kept is not this step's own, so the sum makes up for it.
+                sum += self.get(name).unwrap_or(0.0) - 1.0;
+                self.insert(name.clone(), *entry);
+            }
+            self.0.get_or_insert_default().skipped.push((name.clone(), sum, count + 1.0));
         }
     }
 

@@ -50,7 +50,7 @@ pub(crate) use batch::{EnvironmentMonitor, EpisodeMonitor, Monitored};
 pub use check::check;
 pub use environment::Environment;
 pub use factory::EnvironmentFactory;
-pub(crate) use factory::LONGEST_EPISODE;
+pub(crate) use factory::{LONGEST_EPISODE, STATE_PART};
 #[cfg(feature = "cli")]
 pub(crate) use games::connect_four;
 pub(crate) use games::{Game, GameBatch, GameMonitor};
@@ -69,7 +69,7 @@ pub(crate) use registry::{atari_game, with_wrappers};
 pub use registry::{game_names, named, named_with, names};
 pub(crate) use resize::{AreaResize, Tap};
 pub use space::{Part, Space};
-pub(crate) use space::{SEAT_PART, is_unbounded};
+pub(crate) use space::{SEAT_PART, WHOLE_OBSERVATION, is_present, is_unbounded};
 pub(crate) use state::StateList;
 pub use state::{State, States, Transition, Transitions};
 pub(crate) use task::Task;

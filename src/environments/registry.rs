@@ -11,7 +11,7 @@ use super::catch::Catch;
 use super::classic_control::{Acrobot, CartPole, MountainCar, Pendulum};
 use super::games::connect_four::{self, ConnectFour};
 use super::lunar_lander::LunarLander;
-use super::probes::Challenge;
+use super::probes::{Challenge, Fact};
 use super::wrappers::{BatchFactory, BatchWrappers, MapObservations, WrapperOptions};
 use super::{Environment, EnvironmentFactory, Space};
 use crate::host::by_interface;
@@ -91,6 +91,9 @@ fn make_factory(name: &str, options: toml::Table) -> Result<EnvironmentFactory> 
     let is_named = |challenge: &&Challenge| name.eq_ignore_ascii_case(&format!("probe/{challenge:?}"));
     if let Some(challenge) = Challenge::ALL.iter().find(is_named) {
         return wrapped(&challenge.environment()?, options);
+    }
+    if let Some(fact) = Fact::ALL.iter().find(|fact| name.eq_ignore_ascii_case(&format!("probe/{fact:?}"))) {
+        return wrapped(&fact.environment()?, options);
     }
     if atari::Id::parse(name).is_some() {
         return atari_factory(name, options);

@@ -22,6 +22,7 @@ pub(super) struct SingleAgentEpisode {
     /// A batch of one, whose only output is the present state.
     env: Monitored<EpisodeMonitor>,
     step_info: InfoSums,
+    costs: Vec<f64>,
 }
 
 pub(super) struct GameEpisode {
@@ -41,6 +42,8 @@ pub(super) struct Outcome {
     pub info: Info,
     /// The sums of every step's `info`. A game has only its last.
     pub step_info: InfoSums,
+    /// The sum of the cost of each of the agent's limits.
+    pub costs: Vec<f64>,
     /// How the agent's return compares with its opponent's.
     pub standing: Option<Ordering>,
 }
@@ -52,7 +55,9 @@ impl EpisodeRunner {
         ensure!(agent.opponent.is_none() || players == 2, "an opponent needs a game of two, and {name} is none");
         let Some(game) = &environment.task().game else {
             let env = Monitored::environments(environment, index..index + 1, 1)?;
-            return Ok(Self::Alone(SingleAgentEpisode { agent, env, step_info: InfoSums::default() }.into()));
+            return Ok(Self::Alone(
+                SingleAgentEpisode { agent, env, step_info: InfoSums::default(), costs: Vec::new() }.into(),
+            ));
         };
         let opponents = match &agent.opponent {
             Some(opponent) => seats(opponent, game)?,
@@ -69,6 +74,7 @@ impl EpisodeRunner {
             Self::Alone(single) => {
                 single.agent.reseed(seed);
                 single.step_info = InfoSums::default();
+                single.costs = vec![0.0; single.agent.frames.settings.facts.limits.len()];
                 single.env.reset(&[(0, seed)])
             }
             Self::Game(multi) => {
@@ -87,7 +93,11 @@ impl EpisodeRunner {
                 let Some(state) = single.env.outputs.first() else { return Ok(()) };
                 let action = single.agent.act_one(state)?;
                 single.env.step(&[0], &[action])?;
-                single.step_info.add(&single.env.outputs[0].info);
+                let info = &single.env.outputs[0].info;
+                single.step_info.add(info);
+                for (sum, limit) in single.costs.iter_mut().zip(&single.agent.frames.settings.facts.limits) {
+                    *sum += limit.cost(info)?;
+                }
                 Ok(())
             }
             Self::Game(multi) => {
@@ -121,7 +131,14 @@ impl EpisodeRunner {
             Self::Alone(single) => {
                 let info = single.env.outputs.first().map(|state| state.info.clone()).unwrap_or_default();
                 let episode = single.env.monitors[0].episode;
-                Outcome { is_over: self.is_over(), episode, info, step_info: single.step_info.clone(), standing: None }
+                Outcome {
+                    is_over: self.is_over(),
+                    episode,
+                    info,
+                    step_info: single.step_info.clone(),
+                    costs: single.costs.clone(),
+                    standing: None,
+                }
             }
             Self::Game(multi) => {
                 let (monitor, game) = (&multi.games[0], &multi.game);
@@ -133,7 +150,7 @@ impl EpisodeRunner {
                 }
                 let mut step_info = InfoSums::default();
                 step_info.add(&info);
-                Outcome { is_over: self.is_over(), episode, info, step_info, standing }
+                Outcome { is_over: self.is_over(), episode, info, step_info, costs: Vec::new(), standing }
             }
         }
     }

@@ -9,7 +9,7 @@ use super::episode_runner::{EpisodeRunner, Outcome};
 use super::metrics::InfoSums;
 use crate::environments::{EnvironmentFactory, Episode, SUCCESS};
 use crate::error::{panic_message, warn};
-use crate::policies::TestAgent;
+use crate::policies::{Limit, TestAgent};
 use crate::{Error, Result, ensure_within};
 
 const MAX_EPISODES: u64 = 10_000_000;
@@ -31,11 +31,38 @@ pub(super) struct Details {
     /// The losses, the draws and the wins against an opponent.
     #[serde(skip_serializing_if = "Option::is_none")]
     standings: Option<[u64; 3]>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    limits: Vec<MeasuredLimit>,
+}
+
+/// A limit, and what a test has measured of it. It prints as a verdict.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct MeasuredLimit {
+    /// The limit.
+    pub limit: Limit,
+    /// The number's mean over all the test's steps.
+    pub mean: f64,
+}
+
+impl MeasuredLimit {
+    /// Whether the mean is at most the limit.
+    pub fn is_kept(&self) -> bool {
+        self.mean <= self.limit.most
+    }
+}
+
+impl fmt::Display for MeasuredLimit {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let verdict = if self.is_kept() { "kept" } else { "BROKEN" };
+        let (name, mean) = (self.limit.label(""), self.mean as f32);
+        write!(formatter, "the limit of {} on `{name}` is {verdict}, at {mean} a step", self.limit.most)
+    }
 }
 
 impl Evaluation {
     /// `played` has each episode's outcome under its number.
-    fn of(played: BTreeMap<u64, Outcome>) -> Self {
+    fn of(played: BTreeMap<u64, Outcome>, limits: &[Limit]) -> Self {
         let mut played = Vec::from_iter(played.into_values());
         let cut = played.iter().position(|outcome| !outcome.is_over);
         played.truncate(cut.map_or(usize::MAX, |cut| cut + 1));
@@ -52,7 +79,13 @@ impl Evaluation {
         let mut step_info = InfoSums::default();
         played.iter().for_each(|outcome| step_info.merge(&outcome.step_info));
         let info = means.filter(|(_, mean)| mean.is_finite()).collect();
-        let details = Details { is_cut: cut.is_some(), info, step_info: step_info.means(), standings };
+        let steps = played.iter().map(|outcome| outcome.episode.length).sum::<u64>() as f64;
+        let measure = |(index, limit): (usize, &Limit)| {
+            let cost: f64 = played.iter().filter_map(|outcome| outcome.costs.get(index)).sum();
+            MeasuredLimit { limit: limit.clone(), mean: cost / steps }
+        };
+        let limits = limits.iter().enumerate().map(measure).collect();
+        let details = Details { is_cut: cut.is_some(), info, step_info: step_info.means(), standings, limits };
         Self { episodes: played.iter().map(|outcome| outcome.episode).collect(), details }
     }
 
@@ -65,6 +98,16 @@ impl Evaluation {
     /// The mean of each number in the last `info` of an episode, over the episodes that have it.
     pub fn info(&self) -> &BTreeMap<String, f64> {
         &self.details.info
+    }
+
+    /// Each of the agent's `limits`, with its measured value.
+    pub fn limits(&self) -> &[MeasuredLimit] {
+        &self.details.limits
+    }
+
+    /// Whether every limit was kept, as it is if there are none.
+    pub fn keeps_limits(&self) -> bool {
+        self.limits().iter().all(MeasuredLimit::is_kept)
     }
 
     /// The share of episodes whose last `info` has `is_success` or `success` set, if the environment reports either.
@@ -137,6 +180,7 @@ impl fmt::Display for Evaluation {
         if let Some([losses, draws, wins]) = self.details.standings {
             write!(formatter, "; won {wins}, drew {draws}, lost {losses}")?;
         }
+        self.limits().iter().try_for_each(|limit| write!(formatter, "; {limit}"))?;
         if self.is_cut() { formatter.write_str("; the last was cut short") } else { Ok(()) }
     }
 }
@@ -196,7 +240,7 @@ pub(super) fn evaluate_until(
         let joined = helpers.into_iter().map(|helper| helper.join().unwrap_or_else(panicked));
         [own].into_iter().chain(joined).collect::<Result<Vec<_>>>()
     })?;
-    let evaluation = Evaluation::of(played.into_iter().flatten().collect());
+    let evaluation = Evaluation::of(played.into_iter().flatten().collect(), &agent.frames.settings.facts.limits);
     if evaluation.is_cut() {
         let number = evaluation.episodes.len();
         warn(format!("the test ends at episode {number} of {episodes}, which {}", environment.describe_cut()));

@@ -1,12 +1,12 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::path::Path;
 
-use super::metrics::{MOST_NAMES, Metrics, RECENT_EPISODES, label};
+use super::metrics::{MOST_NAMES, Metrics, RECENT_EPISODES};
 use super::{Evaluation, Progress, Writer};
 use crate::Result;
 use crate::checkpoint::{Archive, Checkpoint};
 use crate::environments::{Episode, Info, SUCCESS, VectorEnvironment};
-use crate::logging::{CsvLogger, Logger, MONITOR_FILE, Monitor, PROGRESS_FILE, Scalars, TensorBoardLogger};
+use crate::logging::{CsvLogger, Logger, MONITOR_FILE, Monitor, PROGRESS_FILE, Scalars, TensorBoardLogger, label};
 
 /// All the logs of a run, and the recent episodes that they sum up.
 #[derive(Default)]
@@ -113,6 +113,7 @@ impl Logs {
         scalars.set(&format!("{stage}/std_reward"), evaluation.std());
         scalars.set(&format!("{stage}/mean_ep_length"), evaluation.mean_length());
         evaluation.success_rate().iter().for_each(|&rate| scalars.set(&format!("{stage}/success_rate"), rate));
+        evaluation.limits().iter().for_each(|own| scalars.set(&own.limit.label(&format!("{stage}/limits/")), own.mean));
         let info = evaluation.info().iter().take(MOST_NAMES);
         info.for_each(|(name, &mean)| scalars.set(&label(&format!("{stage}/info/"), name), mean));
         for (name, &mean) in &evaluation.details.step_info {

@@ -6,12 +6,11 @@ use serde::{Deserialize, Serialize};
 
 use crate::environments::Info;
 use crate::error::warn;
-use crate::logging::Scalars;
+use crate::logging::{Scalars, label};
 
 pub(super) const RECENT_EPISODES: usize = 100;
 /// The most metrics of one kind, each of which is a column of the CSV files.
 pub(super) const MOST_NAMES: usize = 100;
-const LONGEST_NAME: usize = 200;
 
 #[derive(Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct Metrics {
@@ -57,12 +56,6 @@ impl InfoSums {
         let means = self.0.into_iter().map(|(name, (sum, count))| (name, sum / count));
         means.filter(|(_, mean)| mean.is_finite()).collect()
     }
-}
-
-/// A user's name as the logs have it. After the prefix, no spreadsheet takes it for a formula.
-pub(super) fn label(prefix: &str, name: &str) -> String {
-    let plain = name.chars().take(LONGEST_NAME).map(|letter| if letter.is_control() { ' ' } else { letter });
-    prefix.chars().chain(plain).collect()
 }
 
 impl Metrics {

@@ -33,7 +33,7 @@ pub use crate::datasets::{Dataset, DatasetWriter};
 pub use builder::{DryRun, ExperimentBuilder, Writer};
 pub use callbacks::{Callback, Control};
 pub(crate) use earlier_runs::{EarlierRun, is_requeued};
-pub use evaluation::{Evaluation, evaluate};
+pub use evaluation::{Evaluation, MeasuredLimit, evaluate};
 pub use experiment::Experiment;
 pub(crate) use fingerprint::{Fingerprint, behaviour_of, code_hash};
 pub use imitation::{Imitation, ImitationResult};

@@ -96,6 +96,8 @@ pub(crate) struct TestSummary {
     pub std: f64,
     #[serde(default)]
     pub cut: bool,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub breaks_limits: bool,
 }
 
 impl TestSummary {
@@ -105,7 +107,13 @@ impl TestSummary {
     }
 
     pub(super) fn of(test: &Evaluation) -> Self {
-        Self { episodes: test.episodes().len() as u64, mean: test.mean(), std: test.std(), cut: test.is_cut() }
+        Self {
+            episodes: test.episodes().len() as u64,
+            mean: test.mean(),
+            std: test.std(),
+            cut: test.is_cut(),
+            breaks_limits: !test.keeps_limits(),
+        }
     }
 }
 

@@ -31,9 +31,12 @@ impl Experiment {
             let evaluation = self.evaluate(episodes, derive_seed(self.preset().seed(), "evaluation", 0), signals)?;
             let order = self.compare_with_best(&evaluation, episodes, signals)?;
             let (options, record) = (&self.options.stored, &mut self.run.record);
-            record.stale_evaluations = if order.is_le() { record.stale_evaluations + 1 } else { 0 };
-            self.requests.stop |= options.stop_at_score.is_some_and(|score| evaluation.mean() >= score)
-                || options.stop_without_improvement.is_some_and(|most| record.stale_evaluations >= most);
+            // Until some model has kept the limits, there is none to improve on.
+            let is_stale = order.is_le() && (evaluation.keeps_limits() || record.best_mean.is_some());
+            record.stale_evaluations = if is_stale { record.stale_evaluations + 1 } else { 0 };
+            self.requests.stop |=
+                options.stop_at_score.is_some_and(|score| evaluation.mean() >= score && evaluation.keeps_limits())
+                    || options.stop_without_improvement.is_some_and(|most| record.stale_evaluations >= most);
             if order.is_ge() {
                 self.save_model(BEST_FILE)?;
                 self.run.record.best_mean = Some(evaluation.mean());

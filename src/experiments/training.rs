@@ -11,6 +11,7 @@ use super::signals::Listener;
 use super::time_split::{TimeSplit, timed};
 use super::{Budget, Experiment, Progress};
 use crate::error::ensure;
+use crate::policies::Limit;
 use crate::run_files::{MODEL_FILE, numbered_model};
 use crate::{Error, Result};
 
@@ -181,7 +182,11 @@ impl Experiment {
 
     fn has_training_score(&self, progress: &Progress) -> bool {
         let (score, counts) = (self.options.stored.stop_at_score, progress.episodes >= RECENT_EPISODES as u64);
-        score.is_some() && counts && self.options.stored.eval_every.is_none() && progress.recent_return >= score
+        let is_kept = |limit: &Limit| {
+            self.run.logs.latest.get(&limit.label("rollout/limits/")).is_some_and(|&mean| mean <= limit.most)
+        };
+        let has_score = score.is_some() && counts && progress.recent_return >= score;
+        has_score && self.options.stored.eval_every.is_none() && self.preset().setup.limits().iter().all(is_kept)
     }
 
     fn progress(&mut self, start: Start) -> Progress {

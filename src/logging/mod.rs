@@ -63,3 +63,11 @@ pub trait Logger {
 pub(crate) fn unix_time() -> f64 {
     std::time::UNIX_EPOCH.elapsed().map_or(0.0, |elapsed| elapsed.as_secs_f64())
 }
+
+const LONGEST_NAME: usize = 200;
+
+/// A user's name as the logs have it. After the prefix, no spreadsheet takes it for a formula.
+pub(crate) fn label(prefix: &str, name: &str) -> String {
+    let plain = name.chars().take(LONGEST_NAME).map(|letter| if letter.is_control() { ' ' } else { letter });
+    prefix.chars().chain(plain).collect()
+}

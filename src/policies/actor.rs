@@ -114,6 +114,21 @@ impl Actor {
         Ok(self.decision)
     }
 
+    /// Refuses networks that would ignore what the user has stated. `space` is that of the observations which they take.
+    pub(crate) fn check_facts(&self, facts: &super::Facts, space: &Space) -> Result<()> {
+        let Some(own) = self.network() else { return Ok(()) };
+        let first = own.encoder.as_ref().unwrap_or(&own.network);
+        for name in &facts.privileged {
+            let is_read = first.reads_part(space.part_named(name)?.0);
+            ensure!(!is_read, "its actor would read `{name}`, which is privileged; a custom trunk reads every part");
+        }
+        ensure!(
+            facts.picks.is_empty() || own.network.has_picks(),
+            "it cannot score the members of a set, as `picks` needs"
+        );
+        Ok(())
+    }
+
     pub(super) fn try_clone(&self) -> Result<Self> {
         let critic = self.critic.as_ref().map(|critic| FrozenNetwork::of(&critic.network)).transpose()?;
         Ok(Self { acting: self.acting.try_clone()?, rule: self.rule.clone(), critic, ..*self })

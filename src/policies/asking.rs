@@ -63,6 +63,9 @@ impl TestAgent {
 
     /// Undoes the scaling of rewards in an answer. `kind` names the values, in case the agent learns none.
     fn ask(&mut self, states: &States, kind: &str, answer: impl Fn(&mut Question) -> Answer) -> Result<Array2<f32>> {
+        let has_critic = self.actor.as_ref().is_some_and(|actor| actor.critic.is_some());
+        let lacks_parts = has_critic && states.iter().any(|state| self.frames.is_deployed((&state.observation).into()));
+        ensure!(!lacks_parts, "the critic reads the privileged parts, so values need observations that have them");
         let seen = self.preprocess(Query::peek(states))?;
         let not_learned = || Error::unavailable(format!("this agent learns no {kind}"));
         let actor = self.actor.as_mut().ok_or_else(not_learned)?;

@@ -157,6 +157,16 @@ impl RunningNormalizer {
     }
 
     pub(super) fn add(&mut self, sample: &[Float]) {
+        self.add_each([sample]);
+    }
+
+    pub(super) fn add_each<'a>(&mut self, samples: impl IntoIterator<Item = &'a [Float]>) {
+        samples.into_iter().for_each(|sample| self.count_sample(sample));
+        self.derive_scaling();
+    }
+
+    #[inline]
+    fn count_sample(&mut self, sample: &[Float]) {
         self.count += 1.0;
         let weight = (self.count > UNCOUNTED_SAMPLES).then(|| (self.count - UNCOUNTED_SAMPLES).recip());
         let statistics = self.statistics.iter_mut();
@@ -168,7 +178,6 @@ impl RunningNormalizer {
                 .zip(sample.chunks_exact(self.area))
                 .for_each(|(statistic, channel)| statistic.add(channel, weight));
         }
-        self.derive_scaling();
     }
 
     fn derive_scaling(&mut self) {

@@ -36,8 +36,10 @@ impl TestAgent {
         let agent = player.checked_sub(1).and_then(|index| self.others.get(index)).unwrap_or(self);
         let seat = &game.players[player];
         let (observations, actions) = (&agent.frames.input, &agent.scale.environment_space);
+        let shown = &seat.task.observation_space;
         ensure!(
-            observations.is_shaped_like(&seat.task.observation_space) && actions.acts_like(&seat.task.action_space),
+            (observations.is_shaped_like(shown) || agent.frames.is_deployed_space(shown))
+                && actions.acts_like(&seat.task.action_space),
             "the agent is for observations of {observations} and actions of {actions}, but the player `{}` has {}",
             seat.name,
             seat.task

@@ -1,6 +1,6 @@
 use serde::{Deserialize, Serialize};
 
-use super::Seats;
+use super::{Facts, Seats};
 
 /// What is done to observations and rewards before an agent sees them, in the order of these fields.
 ///
@@ -46,6 +46,9 @@ pub struct Preprocessing {
     /// The players whose seat ends each frame. This is not a setting: a preset derives it from `observe_seat` and the game.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) observed_seats: Option<Seats>,
+    /// This is not a setting either: a preset derives it from `sets`, `picks`, `privileged` and `limits`.
+    #[serde(skip_serializing_if = "Facts::is_empty")]
+    pub(crate) facts: Facts,
 }
 
 impl Preprocessing {
@@ -96,6 +99,7 @@ impl Default for Preprocessing {
             episodic_lives: false,
             unit_free: true,
             observed_seats: None,
+            facts: Facts::default(),
         }
     }
 }

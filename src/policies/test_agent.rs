@@ -90,7 +90,9 @@ impl TestAgent {
     #[cfg(all(feature = "cli", unix))]
     pub(crate) fn takes_stacked(&self) -> bool {
         let is_plain = |actor: &Actor| actor.network().is_some_and(|own| !own.is_recurrent());
-        self.frames.only_copies && self.actor.as_ref().is_some_and(is_plain)
+        self.frames.only_copies
+            && self.frames.settings.facts.picks.is_empty()
+            && self.actor.as_ref().is_some_and(is_plain)
     }
 
     /// Acts as [`act`](Self::act) would on states that have these checked observations and no masks, and standardises them in place.
@@ -187,6 +189,10 @@ impl TestAgent {
 
     /// The environment in the form that the agent was made for, or the reason why it does not fit.
     pub(crate) fn fitting(&self, environment: &EnvironmentFactory) -> Result<EnvironmentFactory> {
+        if self.frames.is_deployed_space(environment.observation_space()) {
+            environment.check_spaces(environment.observation_space(), &self.scale.environment_space)?;
+            return Ok(environment.clone());
+        }
         let fitted = environment.for_observations(&self.frames.input);
         fitted.check_spaces(&self.frames.input, &self.scale.environment_space)?;
         self.task.as_ref().map_or(Ok(()), |task| fitted.check_meaning(task)).map(|()| fitted)

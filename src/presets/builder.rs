@@ -6,6 +6,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::erased::RunSettings;
+use super::facts::FactSettings;
 use super::file::Scope;
 use super::model::{Description, Model, is_run_setting};
 use super::players::{self, Learner};
@@ -15,7 +16,7 @@ use super::{GameSettings, Preset, PresetFile, borrowed, catalog, contradictions,
 use crate::agents::{ActionSupport, Algorithm, Body, Setup};
 use crate::approximation::{CustomTrunk, Device, MAX_THREADS, Role, available_threads};
 use crate::datasets::DatasetFiles;
-use crate::environments::EnvironmentFactory;
+use crate::environments::{EnvironmentFactory, STATE_PART};
 use crate::error::ensure;
 use crate::policies::{Frames, Preprocessing, Rewards};
 use crate::settings::{from_table, normal_key, parse_assignment, to_table};
@@ -25,7 +26,11 @@ const MAX_STEPS: u64 = 1_000_000_000_000_000;
 /// The share of an agent's range of returns that the largest so far takes up. The rest is room for a better policy.
 const SHARE_OF_SUPPORT: f64 = 0.75;
 /// With preprocessing, these settings give weights their meaning, so they come along even with a model of another agent.
-const SETTINGS_OF_WEIGHTS: [&str; 11] = [
+const SETTINGS_OF_WEIGHTS: [&str; 15] = [
+    "sets",
+    "picks",
+    "privileged",
+    "member_layers",
     "discount_factor",
     "layers",
     "convolutions",
@@ -326,7 +331,11 @@ impl<H> PresetBuilder<H> {
         let builder = PresetBuilder { draft: Ok(draft.clone()), algorithm: PhantomData };
         let Draft { recipe, device, threads, ranks, trunks, is_stored, stated, has_whole_file, .. } = draft;
         let none = || Error::invalid("a preset needs an environment; call `.env(&env)` before `.build()`");
-        let environment = environment.ok_or_else(none)?;
+        let mut environment = environment.ok_or_else(none)?;
+        let stated_facts: FactSettings = from_table(recipe.settings(environment.task()))?;
+        if stated_facts.privileged.iter().any(|name| name.eq_ignore_ascii_case(STATE_PART)) {
+            environment = environment.showing_state()?;
+        }
         let task = environment.task().clone();
         let mut settings = (recipe.algorithm.normalize)(recipe.settings(&task))?;
         let mut run: RunSettings = from_table(&settings)?;
@@ -358,6 +367,16 @@ impl<H> PresetBuilder<H> {
             task.action_space.validate_for_actions()?;
             let scale = traits.action_support.scale(&task.action_space);
             let scale = scale.map_err(|cause| catalog::misfit(name, cause, environment))?;
+            preprocessing.facts = stated_facts.of(task)?;
+            let facts = &preprocessing.facts;
+            ensure!(
+                facts.limits.is_empty() || traits.keeps_limits,
+                "`{name}` cannot keep `limits`; ppo can, and so can sac, tqc, crossq, simba and xqc"
+            );
+            ensure!(
+                facts.limits.is_empty() || dataset.is_none(),
+                "a dataset has no `info`, so it cannot go with `limits`"
+            );
             let frames = Frames::new(&preprocessing, &task.observation_space)?;
             if !is_stored {
                 borrowed::check(&recipe, task, traits.borrowed_settings.as_deref())?;
@@ -380,8 +399,17 @@ impl<H> PresetBuilder<H> {
                 goal_rewards: rewards.of_goals(environment),
                 normalization: (frames.standardizer.is_some() || rewards.return_scale.is_some()).then(Default::default),
                 is_pretrained: Default::default(),
+                facts: facts.clone(),
+                return_scale: preprocessing.return_scale,
             };
-            Ok((Body::new((algorithm.agent)(settings, &setup)?, frames, rewards, scale, &setup), setup, traits))
+            let agent = (algorithm.agent)(settings, &setup)?;
+            if !facts.privileged.is_empty() || !facts.picks.is_empty() {
+                agent
+                    .actor()?
+                    .check_facts(facts, &frames.output)
+                    .map_err(|error| error.context(format!("`{name}`")))?;
+            }
+            Ok((Body::new(agent, frames, rewards, scale, &setup), setup, traits))
         };
         let (mut body, setup, traits) = make(&learners[0], &environment)?;
         let mut setups = vec![setup.clone()];

@@ -5,6 +5,7 @@ use toml::Table;
 
 use super::GameSettings;
 use super::bounds::BoundSettings;
+use super::facts::FactSettings;
 use crate::Result;
 use crate::agents::{ActionSupport, Agent, Algorithm, CommonHyperparameters, Setup};
 use crate::error::ensure;
@@ -36,6 +37,7 @@ pub(super) struct Traits {
     pub action_support: ActionSupport,
     pub steps_before_learning: u64,
     pub is_offline: bool,
+    pub keeps_limits: bool,
     pub largest_return: Option<f64>,
     pub borrowed_settings: Option<Vec<String>>,
 }
@@ -53,6 +55,7 @@ impl ErasedAlgorithm {
                     action_support: hyperparameters.action_support(),
                     steps_before_learning: hyperparameters.steps_before_learning(),
                     is_offline: hyperparameters.is_offline(),
+                    keeps_limits: hyperparameters.keeps_limits(),
                     largest_return: hyperparameters.largest_return(),
                     borrowed_settings: borrowed.map(|names| names.iter().map(|&name| name.to_owned()).collect()),
                 })
@@ -84,6 +87,7 @@ pub(super) fn flatten(others: &Table, hyperparameters: &impl Algorithm) -> Resul
         to_table(&from_table::<Preprocessing>(others)?)?,
         to_table(&from_table::<GameSettings>(others)?)?,
         to_table(&from_table::<BoundSettings>(others)?)?,
+        to_table(&from_table::<FactSettings>(others)?)?,
     ];
     for (key, value) in [run, to_table(hyperparameters)?].into_iter().chain(rest).flatten() {
         let is_new = flat.insert(key.clone(), value).is_none();

@@ -4,6 +4,7 @@ use strum::{IntoStaticStr, VariantArray};
 use toml::{Table, Value};
 
 use super::catalog;
+use super::facts::FactSettings;
 use crate::environments::Task;
 use crate::error::ensure;
 use crate::settings::{normal_key, parse_document, read_text};
@@ -67,16 +68,26 @@ pub(super) enum TaskKind {
     SelfPlay,
     /// Any other game.
     Games,
+    /// Any other task whose observation has a set.
+    WithSets,
+    /// Any other task that has limits.
+    WithLimits,
     /// Any other task whose observation is a vector of at least `LONG_OBSERVATION` values.
     LongObservations,
 }
 
 impl TaskKind {
-    pub fn of(task: &Task) -> Option<Self> {
+    pub fn of(task: &Task, facts: &FactSettings) -> Option<Self> {
         let of_game = task.game.as_ref().map(|game| if game.is_duel() { Self::SelfPlay } else { Self::Games });
         let space = &task.observation_space;
         let is_long = !space.has_images() && space.size() >= LONG_OBSERVATION;
-        of_game.or(task.has_goals.then_some(Self::Goals)).or(is_long.then_some(Self::LongObservations))
+        let kinds = [
+            (Self::Goals, task.has_goals),
+            (Self::WithSets, space.has_sets() || facts.names_sets()),
+            (Self::WithLimits, !facts.limits.is_empty()),
+            (Self::LongObservations, is_long),
+        ];
+        of_game.or(kinds.into_iter().find_map(|(kind, applies)| applies.then_some(kind)))
     }
 }
 

@@ -2,12 +2,14 @@
 
 use std::path::Path;
 
+use super::facts::FactSettings;
 use super::model::{Description, Model};
 use crate::agents::Body;
 use crate::checkpoint::Store;
 use crate::error::ensure;
 use crate::policies::Preprocessing;
 use crate::run_files::CHECKPOINT_FOLDER;
+use crate::settings::from_table;
 use crate::settings::to_table;
 use crate::{Error, Result};
 
@@ -49,6 +51,8 @@ pub(super) fn restore(
     };
     let differences = model.description.differences_from(description, matters);
     ensure!(differences.is_empty(), "{what} was kept under other settings: {differences}");
+    let [there, here] = [settings, &description.settings].map(from_table::<FactSettings>);
+    ensure!(there? == here?, "{what} was kept under other `sets`, `picks`, `privileged` or `limits`");
     let is_there = Store::restore_part(&folder.join(CHECKPOINT_FOLDER), PLACE, buffer)?;
     ensure!(is_there, "{run} has no checkpoint with a replay buffer");
     if weights != Some(model.checksum()) {

@@ -18,6 +18,7 @@ mod contradictions;
 #[cfg(all(test, feature = "torch"))]
 mod device_read_tests;
 mod erased;
+mod facts;
 mod file;
 mod initial_replay;
 mod model;

@@ -5,12 +5,14 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 use toml::Table;
 
+use super::facts::FactSettings;
 use crate::agents::Body;
 use crate::checkpoint::{OpenFile, Scope, Snapshot};
-use crate::environments::Task;
+use crate::environments::{Part, Task};
 use crate::error::ensure;
 use crate::host::by_interface;
 use crate::run_files::{CHECKPOINT_FOLDER, MODEL_FILE};
+use crate::settings::from_table;
 use crate::{Error, Result};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -24,6 +26,24 @@ pub(super) struct Description {
 }
 
 impl Description {
+    /// Whether `other` differs from its task in nothing but the most members of sets, and so the options that pick one. No weight
+    /// depends on those.
+    pub fn resizes_to(&self, other: &Task) -> bool {
+        let outline = |task: &Task| {
+            let facts = from_table::<FactSettings>(&self.settings).ok()?.of(task).ok()?;
+            let of_part = |part: &Part| {
+                let member_size = facts.padded_size(part.name()).or(part.space().set_sizes().map(|[_, size]| size));
+                (part.name().to_owned(), member_size.ok_or_else(|| part.space().to_string()))
+            };
+            let (parts, actions) = (task.observation_space.as_dictionary(), &task.action_space);
+            let mut others = Vec::from_iter(actions.choice_sizes());
+            facts.picks.iter().for_each(|pick| others[pick.choice] -= pick.members);
+            let outline = Vec::from_iter(parts.parts().iter().map(of_part));
+            outline.iter().any(|(_, size)| size.is_ok()).then(|| (outline, others, actions.axes()))
+        };
+        outline(&self.task).is_some_and(|own| Some(own) == outline(other))
+    }
+
     /// Lists the settings that matter and are not the same `here`.
     pub fn differences_from(&self, here: &Self, matters: impl Fn(&str) -> bool) -> String {
         let differences = self.settings.iter().filter(|(key, _)| matters(key)).filter_map(|(key, there)| {
@@ -66,7 +86,8 @@ impl Model {
     pub fn restore(self, description: &Description, body: &mut Body) -> Result<u32> {
         let Self { path, description: saved, weights } = self;
         let (path, task) = (path.display(), &description.task);
-        ensure!(saved.task.is_shaped_like(task), "{path} is for {}, but this is {task}", saved.task);
+        let fits = saved.task.is_shaped_like(task) || saved.resizes_to(task);
+        ensure!(fits, "{path} is for {}, but this is {task}", saved.task);
         if let Some(difference) = saved.task.change_of_meaning(task) {
             return Err(Error::invalid(format!(
                 "{path} would act otherwise on this task: {difference}; give the task the spaces that the model had"

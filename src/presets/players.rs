@@ -5,6 +5,7 @@ use toml::{Table, Value};
 
 use super::bounds::{self, OPEN_HUGE_BOUNDS};
 use super::erased::ErasedAlgorithm;
+use super::facts::FACTS;
 use super::recipe::Recipe;
 use super::{catalog, file::Scope};
 use crate::environments::{EnvironmentFactory, Game, Task, VectorEnvironment};
@@ -17,7 +18,8 @@ use crate::{Error, Result, ensure_within};
 /// The key, among a player's settings, that names its preset.
 const AGENT: &str = "agent";
 /// The settings that every player takes from the run.
-const RUN_SETTINGS: [&str; 5] = ["seed", "steps", "schedule_steps", "n_envs", OPEN_HUGE_BOUNDS];
+const RUN_SETTINGS: [&str; 9] =
+    ["seed", "steps", "schedule_steps", "n_envs", OPEN_HUGE_BOUNDS, FACTS[0], FACTS[1], FACTS[2], FACTS[3]];
 const OBSERVE_SEAT: &str = "observe_seat";
 /// A player's stored settings are part of its run's identity. They have always spelt out these, even at their defaults. Any other
 /// setting with a default is left out at that value, so that a new setting changes no stored run's identity.

@@ -165,11 +165,16 @@ impl Recipe {
         self.stock.as_ref().is_some_and(|stock| stock.settings(task).get(key) == self.settings(task).get(key))
     }
 
+    /// The facts that are stated for the task help to say what kind of task it is.
     pub fn settings(&self, task: &Task) -> &Table {
+        let facts = from_table(self.settings_as(task, None)).unwrap_or_default();
+        self.settings_as(task, TaskKind::of(task, &facts))
+    }
+
+    fn settings_as(&self, task: &Task, kind: Option<TaskKind>) -> &Table {
         let own = Scope::Environment(task.environment.clone());
         let applies = |variant: &&Variant| {
-            variant.kind.is_none_or(|kind| TaskKind::of(task) == Some(kind))
-                && (variant.environment.is_none() || variant.is_in(&own))
+            (variant.kind.is_none() || variant.kind == kind) && (variant.environment.is_none() || variant.is_in(&own))
         };
         let narrowness = |variant: &&Variant| (variant.environment.is_some(), variant.kind.is_some());
         let narrowest = self.variants.iter().filter(applies).max_by_key(narrowness);

@@ -5,6 +5,7 @@ use std::path::Path;
 use super::model::Model;
 use super::{AnyAlgorithm, Preset, PresetBuilder, catalog};
 use crate::checkpoint::{Scope, Snapshot, write_atomically};
+use crate::environments::EnvironmentFactory;
 use crate::run_files::check_overwrite;
 use crate::{Device, Error, Ranks, Result};
 
@@ -54,6 +55,18 @@ impl Preset {
     pub(crate) fn from_bytes(bytes: &[u8]) -> Result<Self> {
         let model = Model::of(Snapshot::from_bytes(bytes)?, "the model".into())?;
         builder_of(model, &[], &|builder, _| Ok(builder))?.build()
+    }
+
+    /// A copy of the model for a task whose sets can have more members, or fewer. It is an error if the spaces differ otherwise.
+    pub fn resized(&self, environment: &EnvironmentFactory) -> Result<Self> {
+        let model = self.read_model(|preset| Model::of(preset.present_model()?, "the model".into()));
+        self.builder.clone().ranks(Ranks::ALONE).model(model).env(environment).build()
+    }
+
+    /// Whether the task's spaces differ from the model's, and only so that it can be [resized](Self::resized).
+    #[cfg(feature = "cli")]
+    pub(crate) fn needs_resizing(&self, environment: &EnvironmentFactory) -> bool {
+        !self.task().is_shaped_like(environment.task()) && self.description.resizes_to(environment.task())
     }
 
     /// Calls `read` on the preset as the user's program has trained it so far.

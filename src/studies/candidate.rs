@@ -21,6 +21,8 @@ pub struct Candidate {
     pub scores: Vec<Option<f64>>,
     /// The mean of the scores, unless a run failed.
     pub mean: Option<f64>,
+    /// How many of its runs broke a limit in their tests.
+    pub broken_limits: usize,
     /// The step at which its runs were stopped and tested, if it was pruned.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pruned_at: Option<u64>,
@@ -61,10 +63,11 @@ impl SearchResult {
 }
 
 impl Candidate {
-    /// Sorts the better candidate first. A pruned one comes after all that were not pruned.
+    /// Sorts the better candidate first. A pruned one comes after all that were not pruned, and one that broke limits after all that broke fewer.
     pub(super) fn order(&self, other: &Self) -> Ordering {
         let [own, theirs] = [self, other].map(|candidate| candidate.mean.unwrap_or(f64::NEG_INFINITY));
-        let standing = |candidate: &Self| (candidate.mean.is_none(), candidate.pruned_at.is_some());
+        let standing =
+            |candidate: &Self| (candidate.mean.is_none(), candidate.pruned_at.is_some(), candidate.broken_limits);
         let by_score = theirs.total_cmp(&own).then(other.training_mean.total_cmp(&self.training_mean));
         standing(self).cmp(&standing(other)).then(by_score)
     }

@@ -28,6 +28,8 @@ pub struct Outcome {
     pub recent_return: Option<f64>,
     /// The mean return of its last test.
     pub test_mean: Option<f64>,
+    /// Whether its last test broke one of its `limits`.
+    pub breaks_limits: bool,
     /// Why the run failed, or cannot start.
     pub error: Option<Error>,
 }

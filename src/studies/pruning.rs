@@ -15,9 +15,11 @@ const EARLY_FILE: &str = "early.json";
 /// With fewer early scores than this, their median says little.
 const FEWEST_SCORES: usize = 4;
 
-/// The step at which a run may be pruned, unless it would hardly have learned by then.
+/// The step at which a run may be pruned, unless it would hardly have learned by then. Under limits none is, since an early return
+/// favours the candidates that break them.
 pub(super) fn early_step(preset: &Preset) -> Option<u64> {
-    Some(preset.steps() / 3).filter(|&step| step > 2 * preset.steps_before_learning())
+    Some(preset.steps() / 3)
+        .filter(|&step| step > 2 * preset.steps_before_learning() && preset.setup.limits().is_empty())
 }
 
 /// The mean return of a run's recent training episodes when it had come to `step`.

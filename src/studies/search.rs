@@ -8,7 +8,7 @@ use super::trial::Trial;
 use super::{Candidate, Outcomes, Runner, SearchResult, Values};
 use crate::Result;
 use crate::environments::EnvironmentFactory;
-use crate::error::{ensure, say};
+use crate::error::{ensure, say, warn};
 use crate::experiments::{config, portable};
 use crate::presets::{Preset, PresetBuilder};
 use crate::random::Random;
@@ -108,6 +108,13 @@ impl Search {
         let fresh_seeds = seeds.end..seeds.end + self.settings.check_seeds;
         let mut checked = self.score(finalists, &fresh_seeds, &runner)?;
         let (start, winner) = (checked.remove(1), checked.remove(0));
+        if winner.broken_limits > 0 {
+            warn(format!(
+                "the winner broke a limit in {} of its {} fresh runs",
+                winner.broken_limits,
+                winner.seeds.len()
+            ));
+        }
         Ok(SearchResult { preset: self.preset_file(&winner)?, candidates: tried, winner, start })
     }
 
@@ -210,7 +217,16 @@ impl Search {
             let all: Option<Vec<f64>> = scores.iter().copied().collect();
             let training_mean = mean(runs.iter().map(|run| run.recent_return.unwrap_or(f64::NEG_INFINITY)));
             let error = runs.iter().find_map(|run| run.error.clone());
-            Candidate { seeds: seeds.clone().collect(), scores, mean: all.map(mean), training_mean, error, ..candidate }
+            let broken_limits = runs.iter().filter(|run| run.breaks_limits).count();
+            Candidate {
+                seeds: seeds.clone().collect(),
+                broken_limits,
+                scores,
+                mean: all.map(mean),
+                training_mean,
+                error,
+                ..candidate
+            }
         });
         Ok(scored.collect())
     }

@@ -125,6 +125,7 @@ impl Trial {
             finished: plan.is_some_and(|plan| plan.is_finished),
             recent_return: plan.and_then(|plan| plan.status.recent_return),
             test_mean: plan.and_then(|plan| plan.status.test).map(|test| test.mean),
+            breaks_limits: plan.and_then(|plan| plan.status.test).is_some_and(|test| test.breaks_limits),
             needs: plan.map(|plan| plan.needs),
             error,
         }

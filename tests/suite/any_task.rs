@@ -12,7 +12,7 @@ use crate::exports::Exports;
 use crate::support::{silent, with_any};
 
 /// The preset, with rollouts and warm-ups that suit a task of one step.
-fn trained(agent: &str, environment: &EnvironmentFactory, steps: u64, changes: &[&str]) -> Preset {
+pub fn trained(agent: &str, environment: &EnvironmentFactory, steps: u64, changes: &[&str]) -> Preset {
     let short = [
         "n_steps=16",
         "n_envs=8",
@@ -27,7 +27,7 @@ fn trained(agent: &str, environment: &EnvironmentFactory, steps: u64, changes: &
     experiment.into_preset()
 }
 
-fn score(preset: &Preset, environment: &EnvironmentFactory) -> f64 {
+pub fn score(preset: &Preset, environment: &EnvironmentFactory) -> f64 {
     evaluate(&preset.test_agent().unwrap(), environment, 200, 1, 1).unwrap().mean()
 }
 
@@ -105,7 +105,7 @@ fn a_cue_is_remembered_by_every_recurrent_agent_and_not_by_ppo() {
     assert!(score(&trained("ppo", &environment, 10_000, &[]), &environment) < Challenge::Recall.blind_return() + 0.1);
 }
 
-const SHORT_GRU: &[&str] =
+pub const SHORT_GRU: &[&str] =
     &["recurrent=gru", "recurrent_width=16", "sequence_length=6", "burn_in_steps=2", "learning_rate=3e-3"];
 
 #[test]

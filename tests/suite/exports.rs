@@ -64,7 +64,18 @@ impl Exports {
 
     /// Gives whether the greedy action varies, without which agreement shows little.
     pub fn add(&mut self, name: &str, preset: &Preset, environment: &EnvironmentFactory) -> bool {
-        let (steps, folder) = (play(environment), tempfile::tempdir().unwrap());
+        self.add_with(name, preset, environment, play(environment))
+    }
+
+    /// As `add`, on these steps.
+    pub fn add_with(
+        &mut self,
+        name: &str,
+        preset: &Preset,
+        environment: &EnvironmentFactory,
+        steps: Vec<Transition>,
+    ) -> bool {
+        let folder = tempfile::tempdir().unwrap();
         let (policy, expected) = checked_policy(name, preset, &steps, self.tolerance);
         assert_eq!(policy.needs_mask(), steps.iter().any(|step| step.state.legal_actions.is_some()), "{name}");
         policy.save_onnx(folder.path().join("policy.onnx")).unwrap();

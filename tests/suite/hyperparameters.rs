@@ -178,6 +178,8 @@ const CHANGES: &[(&str, [&str; 2], &[&str])] = &[
     ("episodic_lives", SWITCH, &[]),
     ("open_huge_bounds", SWITCH, &[]),
 ];
+const OF_FACTS: [&str; 7] =
+    ["sets", "picks", "privileged", "[limits]", "member_layers", "multiplier_learning_rate", "limit_margin"];
 const CATEGORICAL: [&str; 4] = ["categorical=true", "atoms=11", "quantiles=0", "implicit_quantiles=false"];
 const SMALL_MEMORY: [&str; 4] = ["recurrent=gru", "recurrent_width=4", "sequence_length=3", "burn_in_steps=1"];
 const SWITCH: [&str; 2] = ["false", "true"];
@@ -213,6 +215,10 @@ fn changing_any_setting_of_any_preset_changes_the_run() {
             builder = builder.set("convolutions=[[2, 3, 1]]");
         }
         for key in builder.clone().config().unwrap().lines().filter_map(|line| line.split(' ').next()) {
+            // This task has no set and no limit; `facts.rs` has those.
+            if OF_FACTS.contains(&key) || key.is_empty() {
+                continue;
+            }
             let applies = match key {
                 "convolutions" | "fit_convolutions" | "grey" | "resize" | "max_image_size" => has_images,
                 "scale_images" => family == Family::Pixels,

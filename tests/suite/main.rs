@@ -34,6 +34,7 @@ mod earlier_runs;
 mod endless;
 mod every_preset;
 mod exports;
+mod facts;
 mod fine_tuning;
 mod fixtures;
 mod games;

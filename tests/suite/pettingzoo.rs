@@ -96,3 +96,23 @@ fn a_game_is_swept_reported_watched_and_played_against_an_opponent() {
     assert!(shell.error("autodidact eval CartPole-v1 random --opponent random", 2).contains("needs a game of two"));
     assert!(shell.error("autodidact rollout ConnectFour", 2).contains("is a game for several players"));
 }
+
+#[test]
+fn a_games_state_gives_a_central_critic_that_no_policy_needs() {
+    let Some(_) = Python::with(&["pettingzoo", "mpe2"]) else { return };
+    let shell = Shell::new();
+    for game in ["pettingzoo:mpe2:mpe/simple_speaker_listener-v4", "pettingzoo:mpe2:mpe/simple_spread-v3"] {
+        let settings =
+            "--threads 1 --test-episodes 2 --hyperparameters n_envs=3 n_steps=20 schedule_steps=720 privileged=state";
+        let train = |steps, folder| {
+            format!("autodidact train {game} ppo --steps {steps} --run-dir {folder} --fresh {settings}")
+        };
+        let whole = shell.json(&train(720, "whole"));
+        shell.output(&train(360, "parts"));
+        assert_eq!(shell.json("autodidact resume parts --steps 720")["test"], whole["test"]);
+        assert_eq!(shell.json(&format!("autodidact eval {game} whole --episodes 2")), whole["test"]);
+    }
+    let mut policy = autodidact::Preset::load(shell.path("whole")).unwrap().policy_of("agent_1").unwrap();
+    assert_eq!(policy.observation_space().to_string(), "{observation: f32 (18), state: f32 (54)}");
+    assert!(policy.act(&[0.5_f32; 18]).is_ok());
+}

@@ -24,7 +24,7 @@ def encode_states(encoder: StateEncoder, batch: Any, masks: Any, starts: NDArray
     rows, columns = len(starts), []
     for path, (space, axes, is_bytes) in encoder.observations.layouts.items():
         array = part_of(batch, path)
-        if not isinstance(array, np.ndarray) or array.shape != (rows, *space.shape):
+        if space.shape is None or not isinstance(array, np.ndarray) or array.shape != (rows, *space.shape):
             return None
         if isinstance(space, (spaces.Discrete, spaces.MultiDiscrete)):
             column = one_hot(array.reshape(rows, -1), space)

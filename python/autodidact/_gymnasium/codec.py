@@ -14,23 +14,30 @@ from numpy.typing import NDArray
 from .._bridge.contract import BridgeError
 from .._bridge.descriptions import space_of, spaces_json
 from .._bridge.envs import StateEncoder
-from .._bridge.spaces import ARRAYS, Actions, Observations, leaves, name_of, part_of, place_of
+from .._bridge.sets import Set, with_sets
+from .._bridge.spaces import ARRAYS, OBSERVED, Actions, Observations, leaves, name_of, part_of, place_of
 from .._native import Task
 from .batches import decode_actions, encode_states
+from .privileged import Privileged, rows_of
 
 # NumPy's calls for a whole batch take as long as a loop over about this many rows.
 FEWEST_BATCHED_ROWS = 3
 
 
 class Codec:
-    def __init__(self, observation_space: Any, action_space: Any, is_laid_out: bool = False) -> None:
+    def __init__(
+        self, observation_space: Any, action_space: Any, is_laid_out: bool = False, privileged: list[str] | None = None
+    ) -> None:
         try:
+            observation_space = with_sets(observation_space, {}, 0)
             kind = LaidOut if is_laid_out else Observations
             self.observations, self.actions = kind(observation_space, False, lambda _: None), Actions(action_space)
         except BridgeError as error:
             raise ValueError(str(error)) from None
         self.encoder = StateEncoder(self.observations, self.actions, None)
         self.arrays: list[Any] = [(path, part) for path, part in leaves(observation_space) if isinstance(part, ARRAYS)]
+        self.parts = [(path, part) for path, part in leaves(observation_space) if isinstance(part, OBSERVED)]
+        self.privileged = Privileged(observation_space, privileged or [])
         self.has_images = any(len(part.shape) == 3 for _, part in self.arrays)
 
     @classmethod
@@ -40,13 +47,21 @@ class Codec:
             space_of(json.loads(observations)) if observations else native_space(task["observation_space"]),
             space_of(json.loads(actions)) if actions else native_actions(task["action_space"]),
             is_laid_out=not observations,
+            privileged=task.get("privileged"),
         )
 
     def stand_in(self, name: str, options: list[str]) -> Task:
         return Task.stand_in(name, json.dumps(spaces_json(self.observations, self.actions), default=int), options)
 
     def unpaired(self, observation: Any, mask: Any) -> tuple[Any, Any]:
-        """PettingZoo pairs a board with its mask, and a player's space is the board alone."""
+        """PettingZoo pairs a board with its mask, and a player's space is the board alone. Privileged parts are filled in."""
+        if self.privileged.names:
+            if isinstance(observation, dict) and set(observation) == {"observation", "action_mask"} and mask is None:
+                mask = observation["action_mask"]
+            try:
+                return self.privileged.completed(observation), mask
+            except BridgeError as error:
+                raise ValueError(str(error)) from None
         if isinstance(observation, dict) and not isinstance(self.observations.space, spaces.Dict):
             return observation.get("observation"), observation.get("action_mask") if mask is None else mask
         return observation, mask
@@ -73,19 +88,20 @@ class Codec:
         """With them comes the number of rows, or None if it is one observation."""
         observation, masks = self.unpaired(observation, masks)
         try:
-            shapes = [np.shape(part_of(observation, path)) for path, _ in self.arrays]
+            lengths = [rows_of(part_of(observation, path), part) for path, part in self.parts]
         except BridgeError as error:
             raise ValueError(str(error)) from None
-        (first_path, first), rows = self.arrays[0], shapes[0][0] if shapes[0] else 0
-        if len(shapes[0]) <= len(first.shape):
+        # An array says more surely than a set does whether it is a batch.
+        first = next((index for index, (_, part) in enumerate(self.parts) if not isinstance(part, Set)), 0)
+        if not lengths[first]:
             return self.state(observation, masks, bool(np.any(starts))), None
-        if not rows:
+        if not (rows := lengths[first][0]):
             raise ValueError("the batch has no observations")
-        for (path, _), shape in zip(self.arrays, shapes, strict=True):
-            if shape[:1] != (rows,):
-                raise ValueError(
-                    f"{place_of('observation', first_path)} has {rows} rows, but `{name_of(path)}` has shape {shape}"
-                )
+        for path, part in self.parts:
+            value = part_of(observation, path)
+            if (shape := (len(value),) if isinstance(part, Set) else np.shape(value))[:1] != (rows,):
+                whole = place_of("observation", self.parts[first][0])
+                raise ValueError(f"{whole} has {rows} rows, but `{name_of(path)}` has shape {shape}")
         starts = np.full(rows, bool(starts)) if np.ndim(starts) == 0 else np.ravel(starts)
         for name, column in (("episode_start", starts), ("action_masks", masks)):
             if column is not None and len(column) != rows:
@@ -176,6 +192,8 @@ def native_space(stored: dict[str, Any]) -> Any:
         return spaces.Dict([(part["name"], native_space(part["space"])) for part in stored["parts"]])
     if stored["kind"] == "discrete":
         return spaces.Discrete(stored["choices"])
+    if stored["kind"] == "set":
+        return Set(spaces.Box(-np.inf, np.inf, (stored["shape"][1] - 1,), np.float32), True, stored["most"])
     if stored["kind"] == "bytes":
         return spaces.Box(0, 255, stored["shape"], np.uint8)
     # JSON has no infinity.

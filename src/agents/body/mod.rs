@@ -184,7 +184,9 @@ impl Body {
     fn check_transitions(&self, transitions: &Transitions) -> Result<()> {
         let (acted, given) = (self.chosen.len(), transitions.len());
         ensure!(given == acted, "`act` chose {acted} actions, and `observe` was given {given} transitions");
-        let check = |Transition { action, next, .. }: &Transition| {
+        let check = |Transition { state, action, next }: &Transition| {
+            let mut limits = self.frames.settings.facts.limits.iter().filter(|_| !state.idle);
+            limits.try_for_each(|limit| limit.cost(&next.info).map(drop))?;
             let State { reward, mask, .. } = next;
             let is_finite = reward.is_finite() && mask.is_finite();
             ensure_kind!(NonFinite, is_finite, "the reward is {reward}, and the mask is {mask}");

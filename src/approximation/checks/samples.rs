@@ -41,7 +41,17 @@ pub fn sample_networks() -> Result<Vec<(&'static str, Network)>> {
     let kinked =
         "arithmetic(add(mul(huber(x, 0.5), is_negative(sub(x, 9))), max(min(abs(add(x, 4)), 7), clamp(x, -6, 6))))";
     let gated = "arithmetic(add(mul(x, sigmoid(x1)), mul(x2, mul(x, [1, 2, 3, 4, 5]))), dense(5), constant(1, 0.5))";
+    let sets = Space::dictionary([("a", Space::set(4, 3)), ("b", Space::set(2, 1)), ("c", Space::vector(2))]);
+    let on_sets = "parts(a=[dense(5), norm, tanh, residual(dense(5)), pool, dense(6)], b=[], c=[])";
+    let pick = "pick([a=3], 7, [tanh, dense(2)])";
     Ok(vec![
+        ("sets", network(&sets, &[on_sets, "dense(3)"])?),
+        ("picks", network(&sets, &[on_sets, &format!("concatenate([{pick}], [dense(2)])")])?),
+        ("picks at quantiles", network(&sets, &[on_sets, &format!("implicit_quantiles(2, {pick})")])?),
+        (
+            "a picked member",
+            network(&sets, &[on_sets])?.with_actions(4).head(layers(&["picked([a=3], 11)", "dense(2)"])?),
+        ),
         ("arithmetic on cells", network(&grid, &["convolution(3, 2, 2)", smooth, "convolution(2, 2, 1)"])?),
         ("arithmetic on groups", network(&vector, &["dense(6)", grouped, kinked, "dense(3)"])?),
         ("arithmetic with branches", network(&vector, &[gated, "dense(3)"])?),
@@ -133,6 +143,10 @@ fn observation(space: &Space, random: &mut Random) -> Result<Observation> {
     if !space.parts().is_empty() {
         let parts = space.parts().iter().map(|part| Ok((part.name(), observation(&part.space().one_hot(), random)?)));
         return space.observation(parts.collect::<Result<Vec<_>>>()?);
+    }
+    if let Some([most, size]) = space.set_sizes() {
+        let count = random.below(most + 1);
+        return Observation::set((0..count).map(|_| Vec::from_iter((0..size).map(|_| random.normal()))));
     }
     // Images are mostly background, as in a game, so that some fields repeat and some do not.
     let detail = match (space.size(), space.is_image()) {

@@ -47,7 +47,7 @@ pub struct Context<'a> {
     pub parameters: &'a [f32],
     pub noise: &'a [f32],
     pub pool: Pool,
-    /// Without this, equal cells and fields of images get a row each, so every buffer comes to its largest size.
+    /// Without this, equal cells and fields of images get a row each, and so do the absent members of sets, so every buffer comes to its largest size.
     pub shares_fields: bool,
     /// Whether a backward pass may keep a large gradient as [`Factors`].
     pub keeps_factors: bool,

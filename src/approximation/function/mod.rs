@@ -297,6 +297,14 @@ impl Approximation {
         &self.name
     }
 
+    pub(crate) fn reads_part(&self, index: usize) -> bool {
+        self.plan.reads(index)
+    }
+
+    pub(crate) fn has_picks(&self) -> bool {
+        self.plan.has_picks()
+    }
+
     pub(crate) fn takes_actions(&self) -> bool {
         self.plan.input(ACTIONS).is_some()
     }

@@ -66,6 +66,20 @@ pub enum Kind {
     Parts {
         encoders: Vec<Encoder>,
     },
+    Pool {},
+    Pick {
+        set: String,
+        members: usize,
+        width: usize,
+        layers: Vec<Kind>,
+        #[serde(skip)]
+        init: Option<Init>,
+    },
+    Picked {
+        set: String,
+        members: usize,
+        start: usize,
+    },
     Dueling {
         value: Vec<Kind>,
         advantage: Vec<Kind>,
@@ -105,7 +119,9 @@ impl Kind {
     pub fn visit(&mut self, visitor: &mut impl FnMut(&mut Self)) {
         visitor(self);
         let sequences = match self {
-            Self::Residual { layers } | Self::ImplicitQuantiles { layers, .. } => vec![layers],
+            Self::Residual { layers } | Self::ImplicitQuantiles { layers, .. } | Self::Pick { layers, .. } => {
+                vec![layers]
+            }
             Self::Concatenate { branches } | Self::Arithmetic { branches, .. } => branches.iter_mut().collect(),
             Self::Parts { encoders } => encoders.iter_mut().map(|encoder| &mut encoder.layers).collect(),
             Self::Dueling { value, advantage } => vec![value, advantage],
@@ -119,6 +135,7 @@ impl Kind {
         match self {
             Self::Dense { init, .. }
             | Self::Noisy { init, .. }
+            | Self::Pick { init, .. }
             | Self::Convolution { init, .. }
             | Self::Lstm { init, .. }
             | Self::Gru { init, .. } => Some(init),

@@ -51,7 +51,7 @@ fn fills(init: Option<Init>, inputs: usize, outputs: usize) -> Result<[Fill; 2]>
 
 impl PlanBuilder<'_> {
     /// Adds layers one after another. Each is named by its index, after the prefix.
-    fn sequence(&mut self, prefix: &str, layers: &[Kind], mut flow: Flow) -> Result<Flow> {
+    pub(super) fn sequence(&mut self, prefix: &str, layers: &[Kind], mut flow: Flow) -> Result<Flow> {
         ensure!(self.depth <= MAX_DEPTH, "layers lie more than {MAX_DEPTH} deep within others, which is the limit");
         self.depth += 1;
         let first_own = self.plan.nodes.len();
@@ -74,10 +74,11 @@ impl PlanBuilder<'_> {
     }
 
     /// Adds a layer's parameters, whose names start with `name`, and its nodes. Returns the last.
-    fn layer(&mut self, layer: &Kind, name: &str, input: Flow) -> Result<usize> {
+    pub(super) fn layer(&mut self, layer: &Kind, name: &str, input: Flow) -> Result<usize> {
         match *layer {
             Kind::Dense { outputs, init, ref biases } => {
-                let (input, inputs) = self.vector(input)?;
+                let (input, shape) = self.vector_or_members(input)?;
+                let inputs = shape.width();
                 let [weight_fill, mut bias_fill] = fills(init, inputs, outputs)?;
                 if let Some(values) = biases.clone() {
                     let fit = values.len() == outputs && values.iter().all(|value| value.is_finite());
@@ -85,16 +86,17 @@ impl PlanBuilder<'_> {
                     bias_fill = Fill::Given { values, in_place_of: bias_fill.into() };
                 }
                 let affine = self.place_affine(name, &[inputs, outputs], [weight_fill, bias_fill])?;
-                self.add(Operation::Dense(affine), &[input], Shape::Vector(outputs))
+                self.add(Operation::Dense(affine), &[input], shape.with_width(outputs))
             }
             Kind::Noisy { outputs, sigma, init } => {
-                let (input, inputs) = self.vector(input)?;
+                let (input, given) = self.vector_or_members(input)?;
+                let inputs = given.width();
                 let (shape, fill) = ([inputs, outputs], Fill::Constant(sigma / (inputs as f32).sqrt()));
                 let mean = self.place_affine(name, &shape, fills(init, inputs, outputs)?)?;
                 let deviation = self.place_affine(&format!("{name}.sigma"), &shape, [fill.clone(), fill])?;
                 let noise = self.plan.noise_len..self.plan.noise_len + inputs + outputs;
                 self.plan.noise_len = noise.end;
-                self.add(Operation::Noisy { mean, deviation, noise }, &[input], Shape::Vector(outputs))
+                self.add(Operation::Noisy { mean, deviation, noise }, &[input], given.with_width(outputs))
             }
             Kind::Constant { outputs, initial } => {
                 let values =
@@ -144,6 +146,11 @@ impl PlanBuilder<'_> {
             Kind::Residual { ref layers } => self.residual(name, input, layers),
             Kind::Concatenate { ref branches } => self.side_by_side(name, input, branches),
             Kind::Parts { ref encoders } => self.parts(name, input, encoders),
+            Kind::Pool {} => self.pool(name, input),
+            Kind::Pick { ref set, members, width, ref layers, init } => {
+                self.pick(name, input, (set, members), &Kind::Dense { outputs: width, init, biases: None }, layers)
+            }
+            Kind::Picked { ref set, members, start } => self.picked(name, input, (set, members), start),
             Kind::Dueling { ref value, ref advantage } => self.dueling(name, input, value, advantage),
             Kind::ImplicitQuantiles { count, ref layers } => self.implicit_quantiles(name, input, count, layers),
         }
@@ -157,7 +164,7 @@ impl PlanBuilder<'_> {
     }
 
     /// Once a recurrent trunk has ended, a node that has a row for each observation must keep only the selected ones.
-    fn selected_rows(&mut self, node: usize) -> Result<usize> {
+    pub(super) fn selected_rows(&mut self, node: usize) -> Result<usize> {
         if !self.plan.can_select_rows {
             return Ok(node);
         }
@@ -238,7 +245,7 @@ impl PlanBuilder<'_> {
         let change = self.sequence(name, layers, Flow::Node(input))?;
         let (shape, found) = (self.shape(Flow::Node(input)), self.shape(change));
         let cure = match shape {
-            Shape::Vector(width) => format!("end them with `dense({width})`"),
+            Shape::Vector(width) | Shape::Members { width, .. } => format!("end them with `dense({width})`"),
             Shape::Image(_) => "keep the channels, with a stride of 1 and a padding of half the kernel".to_owned(),
         };
         ensure!(found == shape, "the residual layer {name} takes {shape}, and its layers give {found}; {cure}");
@@ -267,7 +274,7 @@ impl PlanBuilder<'_> {
         for (number, Encoder { part, layers }) in encoders.iter().enumerate() {
             let input = find(part)
                 .ok_or_else(|| Error::unknown(format!("the observation has no part `{part}`"), part, &names))?;
-            let end = self.sequence(&format!("{name}.part{number}"), layers, input);
+            let end = self.encode_part(&format!("{name}.part{number}"), layers, input);
             ends.push(end.map_err(|error| error.context(format!("the part `{part}`")))?);
         }
         // Preprocessing adds the seat, so no user names it.
@@ -294,8 +301,10 @@ impl PlanBuilder<'_> {
         let embedding = Affine { has_relu: true, ..embedding };
         let first =
             self.add(Operation::QuantileEmbedding { count, embedding, fractions }, &[input], Shape::Vector(width))?;
+        self.repeats = count;
         let rows =
             self.sequence(name, layers, Flow::Node(first)).map_err(|error| error.context(format!("layer {name}")))?;
+        self.repeats = 1;
         // A node without inputs would give a row for each observation, and not one for each fraction.
         let all_follow = self.plan.nodes[first..].iter().all(|node| !node.inputs.is_empty());
         ensure!(all_follow, "layer {name}: implicit quantiles cannot hold a recurrent or a constant layer");

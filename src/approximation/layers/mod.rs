@@ -3,6 +3,7 @@
 mod kind;
 mod lowering;
 mod network;
+mod sets;
 mod text;
 
 use self::kind::Encoder;
@@ -40,7 +41,7 @@ impl From<Activation> for Layer {
 }
 
 impl Layer {
-    /// A fully connected layer.
+    /// A fully connected layer. On a set, it applies to each member.
     pub fn dense(outputs: usize) -> Self {
         Self(Kind::Dense { outputs, init: None, biases: None })
     }
@@ -169,6 +170,12 @@ impl Layer {
     pub fn parts<S: Into<String>, L: IntoIterator<Item = Layer>>(encoders: impl IntoIterator<Item = (S, L)>) -> Self {
         let encoder = |(part, layers): (S, L)| Encoder { part: part.into(), layers: kinds(layers) };
         Self(Kind::Parts { encoders: encoders.into_iter().map(encoder).collect() })
+    }
+
+    /// The encoder of each part, if this layer is [`parts`](Self::parts).
+    pub(crate) fn encoders(&self) -> Option<Vec<(String, Vec<Self>)>> {
+        let Kind::Parts { encoders } = &self.0 else { return None };
+        Some(encoders.iter().map(|own| (own.part.clone(), own.layers.iter().cloned().map(Self).collect())).collect())
     }
 
     /// Two streams, joined as value + advantage − mean advantage (Wang et al. 2016). If the value stream has n

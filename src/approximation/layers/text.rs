@@ -14,7 +14,7 @@ use crate::settings::call::{Argument, Call};
 use crate::{Error, Result};
 
 const NAMES: &str = "dense noisy convolution max_pool average_pool embedding lstm gru norm batch_norm arithmetic residual concatenate \
-                     parts dueling implicit_quantiles constant";
+                     parts pool pick picked dueling implicit_quantiles constant";
 
 impl Kind {
     /// Checks a formula, and keeps it in the one form in which it is written.
@@ -66,6 +66,16 @@ impl Argument for Kind {
                 ensure!(!encoders.is_empty(), "`parts` takes a name for each list of layers, as in `{example}`");
                 Self::Parts { encoders }
             }
+            "pool" => Self::Pool {},
+            "pick" => {
+                let (set, members) = read_members(call.required("members")?)?;
+                let (width, layers) = (call.required("width")?, call.required("layers")?);
+                Self::Pick { set, members, width, layers, init: call.optional("init")? }
+            }
+            "picked" => {
+                let (set, members) = read_members(call.required("members")?)?;
+                Self::Picked { set, members, start: call.required("start")? }
+            }
             "dueling" => Self::Dueling { value: call.required("value")?, advantage: call.required("advantage")? },
             "implicit_quantiles" => {
                 Self::ImplicitQuantiles { count: call.required("count")?, layers: call.required("layers")? }
@@ -87,6 +97,7 @@ impl Argument for Kind {
     }
 
     fn write(&self) -> Call {
+        let of_set = |set: &str, members: &usize| Call::new("").with_key(set, Some(members));
         let padded = |call: Call, padding: &usize| call.with_key("padding", (*padding > 0).then_some(padding));
         match self {
             Self::Dense { outputs, init, biases } => {
@@ -119,12 +130,24 @@ impl Argument for Kind {
             Self::Parts { encoders } => encoders
                 .iter()
                 .fold(Call::new("parts"), |call, encoder| call.with_key(&encoder.part, Some(&encoder.layers))),
+            Self::Pool {} => Call::new("pool"),
+            Self::Pick { set, members, width, layers, init } => {
+                Call::new("pick").with(&of_set(set, members)).with(width).with(layers).with_key("init", init.as_ref())
+            }
+            Self::Picked { set, members, start } => Call::new("picked").with(&of_set(set, members)).with(start),
             Self::Dueling { value, advantage } => Call::new("dueling").with(value).with(advantage),
             Self::ImplicitQuantiles { count, layers } => Call::new("implicit_quantiles").with(count).with(layers),
             Self::Constant { outputs, initial } => Call::new("constant").with(outputs).with(initial),
             Self::Custom(trunk) => Call::new("custom").with(&Call::new(trunk.name())),
         }
     }
+}
+
+/// A set's name is a key, as in `[jobs=30]`, since only a key keeps its letter case and may be any text.
+fn read_members(mut call: Call) -> Result<(String, usize)> {
+    let mut named = call.named()?;
+    ensure!(named.len() == 1, "a pick names one set with its number of members, as in `[jobs=30]`");
+    call.finish().map(|()| named.remove(0))
 }
 
 impl Argument for Init {

@@ -31,6 +31,10 @@ pub struct PlanBuilder<'a> {
     pub depth: usize,
     /// The node of each recurrent layer so far.
     pub hidden_states: Vec<usize>,
+    /// For each part that is a set and has been read, the node of its places and that of its members as they were last pooled.
+    pub sets: HashMap<usize, [usize; 2]>,
+    /// The rows that a vector has for each observation.
+    pub repeats: usize,
     /// The nodes that have made vectors of other things, so that none is made twice.
     flattened: HashMap<Flow, usize>,
 }
@@ -51,7 +55,15 @@ impl<'a> PlanBuilder<'a> {
             has_statistics: false,
             can_select_rows: false,
         };
-        Self { space, plan, depth: 0, hidden_states: Vec::new(), flattened: HashMap::new() }
+        Self {
+            space,
+            plan,
+            depth: 0,
+            hidden_states: Vec::new(),
+            sets: HashMap::new(),
+            repeats: 1,
+            flattened: HashMap::new(),
+        }
     }
 
     /// The new node owns the parameters that have been placed since the last one.
@@ -107,11 +119,11 @@ impl<'a> PlanBuilder<'a> {
 
     /// A node that reads the observation, or a part of it, in this shape.
     pub fn read_observation(&mut self, part: Option<usize>, shape: Shape, scales_bytes: bool) -> Result<usize> {
-        if part.is_none() && self.space.has_bytes_among_parts() {
+        if part.is_none() && (self.space.has_bytes_among_parts() || self.space.has_sets()) {
             let example =
                 Vec::from_iter(self.space.parts().iter().map(|part| format!("{}=[..]", part.name()))).join(", ");
             return Err(Error::invalid(format!(
-                "an observation with bytes among its parts is not one vector; start the layers with `parts({example})`"
+                "an observation with bytes or a set among its parts is not one vector; start the layers with `parts({example})`"
             )));
         }
         self.add(Operation::Observation { part, divisor: if scales_bytes { BYTE_RANGE } else { 1.0 } }, &[], shape)
@@ -131,6 +143,8 @@ impl<'a> PlanBuilder<'a> {
 
     /// A node that gives the flow as a vector, and its width.
     pub fn vector(&mut self, flow: Flow) -> Result<(usize, usize)> {
+        let is_set = matches!(self.shape(flow), Shape::Members { .. });
+        ensure!(!is_set, "a layer that needs one vector is given the members of a set; put `pool` before it");
         let flat = Shape::Vector(self.shape(flow).size());
         let node = match (flow, self.flattened.get(&flow)) {
             (_, Some(&node)) => node,
@@ -154,6 +168,12 @@ impl<'a> PlanBuilder<'a> {
     /// The input of a layer that works on vectors and on cells alike. An observation that no layer has made an image is flat.
     pub fn rows(&mut self, flow: Flow) -> Result<(usize, Shape)> {
         let node = if let Flow::Node(node) = flow { node } else { self.vector(flow)?.0 };
+        Ok((node, self.plan.nodes[node].shape))
+    }
+
+    /// The input of a dense layer, which takes a vector, or each member of a set.
+    pub fn vector_or_members(&mut self, flow: Flow) -> Result<(usize, Shape)> {
+        let node = if let Shape::Members { .. } = self.shape(flow) { self.node(flow)? } else { self.vector(flow)?.0 };
         Ok((node, self.plan.nodes[node].shape))
     }
 

@@ -117,6 +117,16 @@ impl Plan {
         Some(readers)
     }
 
+    /// Whether any node reads this part of the observation.
+    pub fn reads(&self, index: usize) -> bool {
+        let reads = |node: &Node| matches!(node.operation, Operation::Observation { part, .. } if part.is_none_or(|own| own == index));
+        self.nodes.iter().any(reads)
+    }
+
+    pub fn has_picks(&self) -> bool {
+        self.nodes.iter().any(|node| matches!(node.operation, Operation::Set(SetOperation::Place(_))))
+    }
+
     pub fn parameter_count(&self) -> usize {
         self.parameters.last().map_or(0, |last| last.range.end)
     }
@@ -131,7 +141,7 @@ impl Plan {
     pub fn activations(&self) -> usize {
         let size = |node: &Node| match node.shape {
             Shape::Vector(width) => width * self.input_width(FRACTIONS).max(1),
-            image @ Shape::Image(_) => image.size(),
+            other => other.size(),
         };
         // A recurrent layer also keeps its gates, and the state that each step began with.
         self.nodes.iter().map(size).sum::<usize>() + 5 * self.hidden_state_size()

@@ -60,8 +60,34 @@ pub enum Operation {
     QuantileTranspose {
         count: usize,
     },
+    Set(SetOperation),
     /// Runs the plan's `tch` module.
     CustomTrunk,
+}
+
+/// What is done to a set. Its `places` are a vector with a value for each possible member, by which a back end finds that member's row.
+#[derive(Clone, Copy)]
+pub enum SetOperation {
+    /// Takes a set as an observation has it, and gives its members.
+    Members,
+    /// Takes the same, and gives their places.
+    Places,
+    /// Takes members and their places. Gives their means, their maxima and ln(1 + their number), which are all 0 for an empty set.
+    Pool,
+    /// Takes members, their places and vectors, and gives the sum of each vector with each member of its observation.
+    Pair(Pairs),
+    /// Takes the rows of those pairs and the places, and lays each vector's rows side by side, with zeros for absent members.
+    Place(Pairs),
+    /// Takes members, their places and a weight for each of the first places, and gives the weighted sum of those members.
+    Weigh,
+}
+
+#[derive(Clone, Copy)]
+pub struct Pairs {
+    /// The first so many places are paired.
+    pub members: usize,
+    /// The vectors of each observation, which are several within implicit quantiles.
+    pub repeats: usize,
 }
 
 /// x · weights + biases, with the weights as (inputs, outputs) and the biases straight after them.

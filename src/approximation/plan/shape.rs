@@ -12,6 +12,9 @@ pub enum Shape {
     Vector(usize),
     #[display("an image of ({}, {}, {})", _0.channels, _0.height, _0.width)]
     Image(Grid),
+    /// A row for each member of a set that is present. `set` is the index of its part, unless the rows are those of a pick.
+    #[display("members of {width} values each")]
+    Members { set: Option<usize>, most: usize, width: usize },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -22,10 +25,10 @@ pub struct Grid {
 }
 
 impl Shape {
-    /// The values of a vector, or of one cell of an image.
+    /// The values of a vector, of one cell of an image, or of one member of a set.
     pub fn width(self) -> usize {
         match self {
-            Self::Vector(width) => width,
+            Self::Vector(width) | Self::Members { width, .. } => width,
             Self::Image(grid) => grid.channels,
         }
     }
@@ -33,6 +36,7 @@ impl Shape {
     pub fn with_width(self, width: usize) -> Self {
         match self {
             Self::Vector(_) => Self::Vector(width),
+            Self::Members { set, most, .. } => Self::Members { set, most, width },
             Self::Image(grid) => Self::Image(Grid { channels: width, ..grid }),
         }
     }
@@ -40,6 +44,7 @@ impl Shape {
     pub fn size(self) -> usize {
         match self {
             Self::Vector(width) => width,
+            Self::Members { most, width, .. } => most.saturating_mul(width),
             Self::Image(grid) => grid.channels.saturating_mul(grid.height).saturating_mul(grid.width),
         }
     }

@@ -6,6 +6,7 @@ mod arithmetic;
 mod operations;
 mod pass;
 mod recurrent;
+mod sets;
 #[cfg(test)]
 mod tests;
 

@@ -3,7 +3,7 @@
 use tch::{Kind, Tensor};
 
 use super::pass::TorchPass;
-use super::{arithmetic, recurrent};
+use super::{arithmetic, recurrent, sets};
 use crate::Result;
 use crate::approximation::arithmetic::Function;
 use crate::approximation::backend::observation_bytes;
@@ -84,6 +84,7 @@ impl TorchPass<'_> {
                 let by_row = [-1, count as i64, (node.shape.width() / count) as i64];
                 inputs[0].f_reshape(by_row)?.f_transpose(1, 2)?.f_flatten(1, 2)?
             }
+            &Operation::Set(operation) => sets::run(operation, node.shape.width(), inputs)?,
             Operation::CustomTrunk => self.custom_trunk(inputs[0])?,
         })
     }
@@ -94,7 +95,7 @@ impl TorchPass<'_> {
         let raw = observation_bytes(self.plan(), part, &self.batch, &mut buffer);
         let sizes = match shape {
             Shape::Image(Grid { channels, height, width }) => vec![rows, channels, height, width],
-            Shape::Vector(width) => vec![rows, width],
+            _ => vec![rows, shape.size()],
         };
         let values = match element {
             ElementType::F32 => self.upload::<f32>(bytemuck::cast_slice(raw), &sizes),

@@ -17,6 +17,8 @@ use crate::{Result, settings};
 pub(super) const PROCESS_PER_ENV: &str = "process_per_env";
 /// The option that names the parts of an observation which no network takes, to train without them.
 pub(super) const LEAVE_OUT: &str = "leave_out";
+/// The option for the most members of each `Sequence`. With 0 the bridge chooses.
+pub(super) const MAX_MEMBERS: &str = "max_members";
 const LIMIT: &str = "max_episode_steps";
 /// Gymnasium's own value for no time limit. A vector environment records it, since its 0 stands for the limit that it has.
 const NO_LIMIT: i64 = -1;
@@ -37,7 +39,7 @@ pub(crate) fn factory_at(location: Location, name: String, options: Table) -> Re
 }
 
 fn factory_in_layout(location: &Location, name: &str, mut options: Table, flatten: bool) -> Result<EnvironmentFactory> {
-    let leave_out = options.remove(LEAVE_OUT);
+    let (leave_out, max_members) = (options.remove(LEAVE_OUT), options.remove(MAX_MEMBERS));
     let defaults = Options { wrappers: WrapperOptions::with_limit(0), process_per_env: false };
     let our_names = settings::to_table(&defaults)?;
     let (mut ours, keywords): (Table, Table) =
@@ -57,8 +59,9 @@ fn factory_in_layout(location: &Location, name: &str, mut options: Table, flatte
         "keeps_vector_limit": keeps_vector_limit,
         "is_recorded": is_recorded,
         LEAVE_OUT: leave_out,
+        MAX_MEMBERS: max_members,
         "flatten": flatten,
-        "other_options": Vec::from_iter(our_names.keys().map(String::as_str).chain([LEAVE_OUT])),
+        "other_options": Vec::from_iter(our_names.keys().map(String::as_str).chain([LEAVE_OUT, MAX_MEMBERS])),
     });
 
     let launch = Arc::new(Launch::new(location, name, order));
@@ -90,6 +93,11 @@ fn factory_in_layout(location: &Location, name: &str, mut options: Table, flatte
     factory = factory.with_options(keywords).with_wrapper_options(&wrappers)?;
     let recorded = &mut factory.task.environment_options;
     recorded.extend(process_per_env.then(|| (PROCESS_PER_ENV.to_owned(), true.into())));
+    // A record without this option is of a run that left its sequences out.
+    if factory.task.observation_space.has_sets() {
+        recorded.insert(MAX_MEMBERS.to_owned(), max_members.unwrap_or(0.into()));
+        recorded.extend(leave_out.map(|parts| (LEAVE_OUT.to_owned(), parts)));
+    }
     if is_vector && replaces_limit && !keeps_vector_limit && wrappers.max_episode_steps == 0 {
         recorded.insert(LIMIT.to_owned(), NO_LIMIT.into());
     }

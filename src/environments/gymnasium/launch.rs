@@ -13,7 +13,7 @@ macro_rules! modules {
 }
 
 const MODULES: &[(&str, &str)] = &modules!(
-    __init__ channel checks contract descriptions digests envs factories games generators goals server spaces sub_envs
+    __init__ channel checks contract descriptions digests envs factories games generators goals server sets spaces sub_envs
     vectors worker wrappers
 );
 

@@ -95,6 +95,7 @@ enum WrittenSpace {
     Vector { low: Vec<Option<f32>>, high: Vec<Option<f32>> },
     Floats { shape: Vec<usize>, low: Option<f32>, high: Option<f32> },
     Parts(Vec<(String, WrittenSpace)>),
+    Set { most: usize, size: usize },
 }
 
 impl From<WrittenSpace> for Space {
@@ -104,6 +105,7 @@ impl From<WrittenSpace> for Space {
         match written {
             WrittenSpace::Discrete(choices) => Self::discrete(choices),
             WrittenSpace::Parts(parts) => Self::dictionary(parts.into_iter().map(|(name, part)| (name, part.into()))),
+            WrittenSpace::Set { most, size } => Self::set(most, size),
             WrittenSpace::Bytes(shape) => Self::bytes(&shape),
             WrittenSpace::Floats { shape, low, high } => Self::floats(&shape, lower(low), upper(high)),
             WrittenSpace::Vector { low, high } => {

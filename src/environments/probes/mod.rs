@@ -1,6 +1,6 @@
 //! Tiny tasks whose values are known exactly. Each needs one more thing of an agent than those before it, so the
 //! first that an agent fails says where its fault is. Each [`Challenge`] does the same for one kind of task: parts, grids,
-//! compound actions, memory or goals. The [`Lottery`] has a known distribution of returns.
+//! compound actions, memory or goals. Each [`Fact`] tries sets, picks, privileged parts or limits. The [`Lottery`] has a known distribution of returns.
 //!
 //! ```
 //! use autodidact::environments::probes::{Kind, Probe};
@@ -12,9 +12,11 @@
 //! ```
 
 mod challenge;
+mod fact;
 mod lottery;
 
 pub use challenge::Challenge;
+pub use fact::Fact;
 pub use lottery::Lottery;
 use strum::VariantArray;
 

@@ -65,7 +65,7 @@ impl Space {
         match self.0 {
             Kind::Discrete { .. } => Action::Discrete(choices.into_iter().next().unwrap_or_default()),
             Kind::Parts(_) if self.is_compound() => Action::compound(choices, axes),
-            Kind::Floats { .. } | Kind::Bytes { .. } | Kind::Parts(_) => Action::Continuous(axes.into_iter().collect()),
+            _ => Action::Continuous(axes.into_iter().collect()),
         }
     }
 
@@ -172,6 +172,10 @@ impl Space {
     pub(crate) fn validate_for_actions(&self) -> Result<()> {
         let is_bytes = self.element() == ElementType::U8;
         ensure!(!is_bytes, "actions cannot be bytes; use `Space::discrete` or `Space::bounded`");
+        ensure!(
+            !self.has_sets(),
+            "actions cannot be a set; to choose a member of one, use `Space::discrete` and `picks`"
+        );
         self.validate().map_err(|error| error.context("the action space"))
     }
 }

@@ -27,7 +27,7 @@ impl Space {
             Kind::Parts(_) => {
                 Self::dictionary(self.parts().iter().map(|part| (part.name(), part.space().with_huge_bounds_open())))
             }
-            Kind::Discrete { .. } | Kind::Bytes { .. } => self.clone(),
+            Kind::Discrete { .. } | Kind::Bytes { .. } | Kind::Set(_) => self.clone(),
         }
     }
 }

@@ -1,6 +1,7 @@
 mod actions;
 mod huge_bounds;
 mod parts;
+mod sets;
 
 use derive_more::Display;
 use serde::{Deserialize, Serialize};
@@ -8,6 +9,8 @@ use serde::{Deserialize, Serialize};
 pub(crate) use self::huge_bounds::is_unbounded;
 pub use self::parts::Part;
 use self::parts::Parts;
+use self::sets::Set;
+pub(crate) use self::sets::{WHOLE_OBSERVATION, is_present};
 use super::observation::{Shape, shape_of_vector};
 use super::{ElementType, Observation};
 use crate::Result;
@@ -44,6 +47,8 @@ enum Kind {
     Bytes { shape: Shape },
     #[display("{_0}")]
     Parts(Parts),
+    #[display("{_0}")]
+    Set(Set),
 }
 
 impl Space {
@@ -89,6 +94,7 @@ impl Space {
             Kind::Discrete { .. } => &[],
             Kind::Floats { shape, .. } | Kind::Bytes { shape } => shape,
             Kind::Parts(parts) => &parts.shape,
+            Kind::Set(set) => &set.shape,
         }
     }
 
@@ -120,6 +126,7 @@ impl Space {
                 Kind::Discrete { choices } if self.choices().is_some() => (0.0, *choices as f32 - 1.0),
                 Kind::Discrete { .. } | Kind::Parts(_) => (0.0, 1.0),
                 Kind::Bytes { .. } => (0.0, 255.0),
+                Kind::Set(_) => (f32::NEG_INFINITY, f32::INFINITY),
                 Kind::Floats { low, high, .. } => {
                     let pick = |bounds: &[f32]| bounds.get(index).or(bounds.first()).copied().unwrap_or(f32::NAN);
                     (pick(low), pick(high))
@@ -160,7 +167,7 @@ impl Space {
 
     pub(crate) fn element(&self) -> ElementType {
         match &self.0 {
-            Kind::Discrete { .. } | Kind::Floats { .. } => ElementType::F32,
+            Kind::Discrete { .. } | Kind::Floats { .. } | Kind::Set(_) => ElementType::F32,
             Kind::Bytes { .. } => ElementType::U8,
             Kind::Parts(parts) => parts.element,
         }
@@ -181,10 +188,11 @@ impl Space {
 
     /// Whether a network made for observations of one space fits the other.
     pub(crate) fn is_shaped_like(&self, other: &Self) -> bool {
-        let outline = |space: &Self| (space.choices(), space.element(), space.shape().to_vec());
+        let outline = |space: &Self| (space.choices(), space.set_sizes(), space.element(), space.shape().to_vec());
         let of_part = |part: &Part| (part.name().to_owned(), outline(part.space()));
         match (self.parts().is_empty(), other.parts().is_empty()) {
             (false, false) => self.parts().iter().map(of_part).eq(other.parts().iter().map(of_part)),
+            (true, true) => outline(self) == outline(other),
             _ => self.reads_flat() && other.reads_flat() && outline(self) == outline(other),
         }
     }
@@ -204,6 +212,9 @@ impl Space {
         ensure!((1..=MAX_SIZE).contains(&self.size()), "{self} must have a size from 1 to {MAX_SIZE}");
         if let Kind::Parts(parts) = &self.0 {
             parts.validate()?;
+        }
+        if let Kind::Set(set) = &self.0 {
+            set.validate()?;
         }
         if let Kind::Floats { low, high, .. } = &self.0 {
             let fits = low.len() == high.len() && [1, self.size()].contains(&low.len());

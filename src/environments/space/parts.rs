@@ -155,6 +155,15 @@ impl Space {
         if let Kind::Parts(parts) = &self.0 { &parts.parts } else { &[] }
     }
 
+    /// Itself if it has parts, and otherwise a dictionary whose one part it is. An observation has the same bytes in both.
+    pub(crate) fn as_dictionary(&self) -> Self {
+        if self.parts().is_empty() {
+            Self::dictionary([(super::WHOLE_OBSERVATION, self.clone())])
+        } else {
+            self.clone()
+        }
+    }
+
     /// The spaces of its parts, or else itself.
     #[inline]
     pub(crate) fn leaves(&self) -> impl Iterator<Item = &Self> + Clone {
@@ -173,7 +182,8 @@ impl Space {
 
     /// Whether it is plain, or means nothing more than the vector that its parts make.
     pub(super) fn reads_flat(&self) -> bool {
-        !self.has_bytes_among_parts() && self.parts().iter().all(|part| !part.space.is_image() && part.name != MASK)
+        let is_vector = |part: &Part| !part.space.is_image() && part.name != MASK;
+        !self.has_bytes_among_parts() && !self.has_sets() && self.parts().iter().all(is_vector)
     }
 
     pub(crate) fn part_named(&self, name: &str) -> Result<(usize, &Part)> {
@@ -186,8 +196,11 @@ impl Space {
     pub fn observation<'a>(&self, parts: impl IntoIterator<Item = (&'a str, Observation)>) -> Result<Observation> {
         let mut whole = Observation::zeros(self.element(), self.shape());
         let mut is_given = vec![false; self.parts().len()];
-        for (name, values) in parts {
+        for (name, mut values) in parts {
             let (index, Part { space, .. }) = self.part_named(name)?;
+            if space.set_sizes().is_some() && !values.is(ElementType::F32, space.shape()) {
+                values = space.padded(&values).map_err(|error| error.context(format!("the part `{name}`")))?;
+            }
             let size = [space.size()];
             let fits = values.is(space.element(), if space.choices().is_some() { &size } else { space.shape() });
             ensure!(fits, "the part `{name}` is {}, but its space is {space}", values.describe());

@@ -34,7 +34,7 @@ impl Wrapper for Repeat {
     fn finish_step(&mut self, action: &Action, mut state: State) -> Result<Option<State>> {
         if let Some((reward, info)) = self.earlier.take() {
             state.reward += reward;
-            state.info.keep_flags_of(info);
+            state.info.absorb(info);
         }
         self.taken += 1;
         if self.taken == self.steps || state.done || !self.space.allows(&state, action) {

@@ -53,6 +53,9 @@ impl Experiment {
         episodes: u64,
         signals: &Listener,
     ) -> Result<Ordering> {
+        if !evaluation.keeps_limits() {
+            return Ok(Ordering::Less);
+        }
         let gain = self.run.record.best_mean.map_or(f64::INFINITY, |best| evaluation.mean() - best);
         let mut order = gain.partial_cmp(&0.0).unwrap_or(Ordering::Less);
         let Some(best) = self.run.games.as_ref().and_then(|games| games.best.as_ref()) else { return Ok(order) };

@@ -17,10 +17,9 @@ use crate::environments::{
 };
 use crate::error::ensure;
 use crate::experiments::Listener;
-use crate::experiments::metrics::label;
 use crate::experiments::time_split::{TimeSplit, timed};
 use crate::host::by_interface;
-use crate::logging::Scalars;
+use crate::logging::{Scalars, label};
 use crate::presets::Preset;
 use crate::{Error, Result, ensure_within};
 

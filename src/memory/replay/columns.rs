@@ -13,6 +13,8 @@ use crate::{Error, Result};
 pub(super) struct Column {
     pub name: Arc<str>,
     pub width: usize,
+    /// Whether a batch has its discounted sum over a row's steps, as it has that of the rewards.
+    pub is_summed: bool,
     /// A row for each slot.
     pub values: Vec<f32>,
     /// A row for each parallel environment, for the next `store`.
@@ -40,6 +42,32 @@ impl ReplayBuffer {
         Ok(())
     }
 
+    /// Adds a [column](Self::add_column) of further rewards or costs. A batch has their discounted sum over `return_steps`.
+    pub fn add_summed_column(&mut self, name: &str, width: usize) -> Result<()> {
+        self.add_column(name, width)?;
+        self.columns.last_mut().into_iter().for_each(|column| column.is_summed = true);
+        Ok(())
+    }
+
+    /// A column's values for rows that each take so many steps from a slot.
+    pub(super) fn gather_column(
+        &self,
+        column: &Column,
+        slots: &[usize],
+        steps: impl Iterator<Item = usize>,
+    ) -> (Arc<str>, Array2<f32>) {
+        let (name, mut values) = column.gather(slots);
+        for ((mut sums, &first), steps) in values.outer_iter_mut().zip(slots).zip(steps).filter(|_| column.is_summed) {
+            let mut discount = 1.0;
+            for step in 1..steps {
+                discount *= self.discount_factor * self.entries[self.slot_after(first, step - 1)].mask;
+                let later = &column.values[self.slot_after(first, step) * column.width..][..column.width];
+                sums.scaled_add(discount, &ndarray::aview1(later));
+            }
+        }
+        (name, values)
+    }
+
     /// Gives a [column](Self::add_column) its values for the next [`store`](Self::store), with a row for each parallel environment.
     pub fn set_column(&mut self, name: &str, rows: Array2<f32>) -> Result<()> {
         let Some(column) = self.columns.iter_mut().find(|column| *column.name == *name) else {
@@ -55,7 +83,7 @@ impl ReplayBuffer {
 
 impl Column {
     pub fn zeros(name: &str, width: usize, transitions: usize) -> Self {
-        Self { name: name.into(), width, values: vec![0.0; transitions * width], pending: None }
+        Self { name: name.into(), width, is_summed: false, values: vec![0.0; transitions * width], pending: None }
     }
 
     /// Moves the pending rows, or zeros, into these slots.

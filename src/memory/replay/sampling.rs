@@ -200,7 +200,8 @@ impl ReplayBuffer {
 
     /// Copies the observations and the extra columns of a batch's rows.
     pub(super) fn copy_values(&self, batch: &mut Batch, rows: Vec<Stacks>) {
-        batch.columns = self.columns.iter().map(|column| column.gather(&batch.slots)).collect();
+        let gather = |column| self.gather_column(column, &batch.slots, rows.iter().map(Stacks::steps));
+        batch.columns = self.columns.iter().map(gather).collect();
         let is_large = batch.states.raw().len() >= BYTES_FOR_THREADS;
         let rows = rows.into_iter().zip(batch.states.rows_mut().zip(batch.next_states.rows_mut()));
         let copy = |(stacks, (state, next)): (Stacks, (&mut [u8], &mut [u8]))| {

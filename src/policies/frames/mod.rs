@@ -1,3 +1,4 @@
+mod deployed;
 mod mask_use;
 mod pipeline;
 mod seat;
@@ -32,9 +33,13 @@ pub(crate) struct Frames {
     pub settings: Preprocessing,
     /// What the environment gives.
     pub input: Space,
+    /// The same, as a dictionary.
+    pub(super) parts: Space,
+    /// What is left of it without its privileged parts, if it has any.
+    deployed: Option<Space>,
     /// What the agent sees.
     pub output: Space,
-    /// One pipeline for the whole observation, or one for each part if some part is an image or has bytes.
+    /// One pipeline for the whole observation, or one for each part if some part is an image, has bytes, is a set or is privileged.
     pub(super) pipelines: Vec<Pipeline>,
     /// Each such part's input and output. They are copied out because floats beside bytes may not be aligned.
     part_buffers: Vec<[ObservationBuffer; 2]>,
@@ -80,21 +85,19 @@ impl Frames {
         ensure_within("frame_stack", settings.frame_stack, 1..=256)?;
         ensure_within("resize", settings.resize, 0..=2048)?;
         input.validate_for_observations()?;
-        let is_split = input.has_bytes_among_parts() || !input.parts().is_empty() && input.has_images();
+        let (parts, facts) = (input.as_dictionary(), &settings.facts);
+        let has_facts = input.has_sets() || !facts.padded_sets.is_empty() || !facts.privileged.is_empty();
+        let is_split = has_facts || input.has_bytes_among_parts() || !input.parts().is_empty() && input.has_images();
         let pipelines =
-            if is_split { pipelines_of_parts(settings, input)? } else { vec![Pipeline::new(settings, input)?] };
-        let stacked = |frame: &Space| {
-            let mut shape = frame.shape().to_vec();
-            shape[0] *= settings.frame_stack;
-            Space::of(frame.element(), &shape)
-        };
-        let is_plain = input.parts().is_empty() || settings.time_feature && !is_split;
+            if is_split { pipelines_of_parts(settings, &parts)? } else { vec![Pipeline::new(settings, input)?] };
+        let stacked = |frame: &Space| frame.of_frames(settings.frame_stack);
+        let is_plain = !is_split && (input.parts().is_empty() || settings.time_feature);
         let coded = if is_plain { pipelines[0].output.clone() } else { Space::vector(1) };
         let seat_code = settings.observed_seats.map(|seats| SeatCode::new(seats, &coded)).transpose()?;
         let output = if is_plain {
             stacked(&seat_code.map_or(coded.clone(), |code| code.after(&coded)))
         } else {
-            let parts = input.parts().iter().enumerate().map(|(index, part)| {
+            let parts = parts.parts().iter().enumerate().map(|(index, part)| {
                 let frame = if is_split { pipelines[index].output.clone() } else { part.space().one_hot() };
                 (part.name(), frame)
             });
@@ -116,6 +119,8 @@ impl Frames {
                 .filter(|_| settings.standardizes()),
             settings: settings.clone(),
             input: input.clone(),
+            deployed: deployed::space(&parts, facts),
+            parts,
             output,
             part_buffers: buffers.collect(),
             pipelines,
@@ -160,10 +165,28 @@ impl Frames {
         self.seat_code.map(|code| code.values(self.own_seat()).collect())
     }
 
-    /// Refuses a state that `process` would refuse, and otherwise gives the player that it is shown to.
+    /// Refuses a state that `process` would refuse, and one that lacks its privileged parts.
     #[inline]
-    pub fn check(&self, state: &State) -> Result<usize> {
+    pub fn check(&self, state: &State) -> Result<()> {
         self.input.check_observation(&state.observation)?;
+        self.picks_mask(state)?;
+        self.player_of(state).map(drop)
+    }
+
+    /// The state's action mask without the absent members of sets, if the action picks from any.
+    #[inline]
+    fn picks_mask(&self, state: &State) -> Result<Option<Vec<bool>>> {
+        let facts = &self.settings.facts;
+        if facts.picks.is_empty() || state.idle {
+            return Ok(None);
+        }
+        let mut legal = state.legal_actions.clone().unwrap_or_default();
+        legal.resize(facts.choice_sizes.iter().sum(), true);
+        facts.mask_absent(&self.parts, state.observation.raw(), &mut legal, state.done).map(|()| Some(legal))
+    }
+
+    #[inline]
+    fn player_of(&self, state: &State) -> Result<usize> {
         self.settings.observed_seats.map_or(Ok(0), |seats| seats.player_of(state))
     }
 
@@ -176,11 +199,18 @@ impl Frames {
 
     /// All of [`process`](Self::process) but [`standardize`](Self::standardize), which gives the state as replay keeps it.
     pub fn process_raw(&mut self, environment: usize, state: &State, visit: Visit) -> Result<State> {
-        let player = self.check(state)?;
-        let raw = match self.only_copies {
+        if self.is_deployed((&state.observation).into()) {
+            return self.process_raw(environment, &state.with_observation(self.completed(&state.observation)), visit);
+        }
+        self.input.check_observation(&state.observation)?;
+        let (player, legal) = (self.player_of(state)?, self.picks_mask(state)?);
+        let mut raw = match self.only_copies {
             true => state.clone(),
             false => state.with_observation(self.stack(environment, player, state, visit)),
         };
+        if legal.is_some() {
+            raw.legal_actions = legal;
+        }
         if visit == Visit::Training {
             self.masks.note(state);
             self.standardizer.iter_mut().for_each(|standardizer| standardizer.update(raw.observation.raw()));
@@ -238,7 +268,7 @@ impl Frames {
             self.pipelines[0].run(input, observed, previous_frames.next(), visits, visit);
         }
         for (index, (pipeline, [before, after])) in self.pipelines.iter_mut().zip(&mut self.part_buffers).enumerate() {
-            self.input.read_part(index, input, before.raw_mut());
+            self.parts.read_part(index, input, before.raw_mut());
             pipeline.run(before.raw(), after.raw_mut(), previous_frames.next(), visits, visit);
             observed[self.output.parts()[index].place()].copy_from_slice(after.raw());
         }
@@ -262,11 +292,17 @@ impl Frames {
 /// Only images are greyed and resized, only floats are normalised, and the first vector gets the time feature.
 fn pipelines_of_parts(settings: &Preprocessing, input: &Space) -> Result<Vec<Pipeline>> {
     let spaces = Vec::from_iter(input.parts().iter().map(|part| part.space().one_hot()));
+    let (facts, name) = (&settings.facts, |index: usize| input.parts()[index].name());
+    let is_set = |index: usize| spaces[index].has_sets() || facts.padded_size(name(index)).is_some();
     let is_vector = |space: &Space| space.element() == ElementType::F32 && space.shape().len() == 1;
-    let timed_part = spaces.iter().position(is_vector);
+    let timed_part = (0..spaces.len())
+        .find(|&index| is_vector(&spaces[index]) && !is_set(index) && !facts.is_privileged(name(index)));
     let lacks_vector = settings.time_feature && timed_part.is_none();
     ensure!(!lacks_vector, "`time_feature` needs a part that is a vector of floats, and {input} has none");
     let pipeline = |(index, space): (usize, &Space)| {
+        if is_set(index) {
+            return Pipeline::of_set(settings, space, facts.padded_size(name(index)));
+        }
         let mut own = settings.clone();
         (own.grey, own.resize) = if space.is_image() { (own.grey, own.resize) } else { (false, 0) };
         own.normalize_observations &= space.element() == ElementType::F32 && (own.unit_free || !space.is_image());

@@ -8,19 +8,22 @@ use crate::Result;
 use crate::environments::{AreaResize, ElementType, ObservationBuffer, Space};
 use crate::error::ensure;
 use crate::policies::Preprocessing;
+use crate::policies::facts::is_padded_member;
 use crate::policies::moments::Moments;
 
 const TIME_PER_STEP: f32 = 1e-3;
 /// The weights of red, green and blue in a grey level (ITU-R BT.601).
 pub(crate) const LUMA: [f32; 3] = [0.299, 0.587, 0.114];
 
-/// `Resize` or `Copy` fills the frame from the input, and the operations after that work in place.
+/// `Resize`, `Copy` or `MarkMembers` fills the frame from the input, and the operations after that work in place.
 #[derive(Clone, Debug)]
 pub(crate) enum FrameOperation {
     /// Converts RGB to grey, in its own buffer, which then stands for the input.
     Grey(ObservationBuffer),
     Resize(AreaResize),
     Copy,
+    /// Copies a padded box, whose rows have so many values, and ends each with whether it is a member.
+    MarkMembers(usize),
     /// Subtracts `low` from each value, and multiplies by `factor`.
     Rescale {
         low: f32,
@@ -83,6 +86,17 @@ impl Pipeline {
         Ok(Self { input: input.clone(), resized, output: Space::of(element, &shape), operations })
     }
 
+    /// The pipeline of a set, or of a padded box whose members have `padded_size` values.
+    pub fn of_set(settings: &Preprocessing, input: &Space, padded_size: Option<usize>) -> Result<Self> {
+        ensure!(settings.unit_free || !settings.normalize_observations, "a set is normalised only under `unit_free`");
+        let fits =
+            padded_size.is_none_or(|size| input.is_continuous() && size > 0 && input.size().is_multiple_of(size));
+        ensure!(fits, "{input} is not a box of floats with a row for each member");
+        let output = padded_size.map_or_else(|| input.clone(), |size| Space::set(input.size() / size, size));
+        let operations = vec![padded_size.map_or(FrameOperation::Copy, FrameOperation::MarkMembers)];
+        Ok(Self { input: input.clone(), resized: output.clone(), output, operations })
+    }
+
     pub fn normalizer(&mut self) -> Option<&mut Moments> {
         let FrameOperation::Normalize(normalizer) = self.operations.last_mut()? else { return None };
         Some(normalizer)
@@ -110,6 +124,7 @@ impl Pipeline {
                 }
                 FrameOperation::Resize(resize) => resize.image(element, source, image),
                 FrameOperation::Copy => image.copy_from_slice(source),
+                &mut FrameOperation::MarkMembers(size) => mark_members(source, size * size_of::<f32>(), image),
                 &mut FrameOperation::Rescale { low, factor } => {
                     cast_slice_mut::<u8, f32>(image).iter_mut().for_each(|value| *value = (*value - low) * factor);
                 }
@@ -126,6 +141,13 @@ impl Pipeline {
                 }
             }
         }
+    }
+}
+
+fn mark_members(padded: &[u8], member_bytes: usize, rows: &mut [u8]) {
+    for (row, member) in rows.chunks_exact_mut(member_bytes + size_of::<f32>()).zip(padded.chunks_exact(member_bytes)) {
+        row[..member_bytes].copy_from_slice(member);
+        row[member_bytes..].copy_from_slice(&f32::from(is_padded_member(member)).to_ne_bytes());
     }
 }
 

@@ -4,8 +4,9 @@ use std::ops::Range;
 
 use super::{Pipeline, of_pipeline};
 use crate::checkpoint::{Archive, Checkpoint};
-use crate::environments::{ElementType, Space, goal_places, is_unbounded};
+use crate::environments::{ElementType, Space, goal_places, is_present, is_unbounded};
 use crate::policies::RunningNormalizer;
+use crate::policies::normalizer::Float;
 use crate::{Ranks, Result};
 
 /// An array with a side shorter than this, and no bounds, is a table of numbers and not a picture.
@@ -25,7 +26,25 @@ struct StandardizedPart {
     pipeline: usize,
     /// Its bytes within a frame.
     place: Range<usize>,
+    /// The bytes of each row, if it is a set. Its members then share the statistics, and absent ones stay zeros.
+    row_bytes: Option<usize>,
     normalizer: RunningNormalizer,
+}
+
+/// The floats of each of a set's members, and then its flag, which a normaliser does not reach; or else those of the whole part.
+fn samples(part: &[u8], row_bytes: Option<usize>) -> impl Iterator<Item = &[Float]> {
+    let rows = part.chunks_exact(row_bytes.unwrap_or(part.len()));
+    rows.filter(move |row| row_bytes.is_none() || is_present(row)).map(|row| row.as_chunks().0)
+}
+
+impl StandardizedPart {
+    #[inline]
+    fn change(&self, frame: &mut [u8], change: impl Fn(&RunningNormalizer, &mut [Float])) {
+        let part = &mut frame[self.place.clone()];
+        let Some(row_bytes) = self.row_bytes else { return change(&self.normalizer, part.as_chunks_mut().0) };
+        let members = part.chunks_exact_mut(row_bytes).filter(|row| is_present(row));
+        members.for_each(|member| change(&self.normalizer, member.as_chunks_mut().0));
+    }
 }
 
 impl Standardizer {
@@ -40,8 +59,10 @@ impl Standardizer {
                 [_, height, width] if height.min(width) >= LEAST_PICTURE_SIDE || has_bounds(input) => height * width,
                 _ => 1,
             };
-            let normalizer = RunningNormalizer::of_channels(output.size() / area, area);
-            parts.push(StandardizedPart { pipeline: index, place, normalizer });
+            let member_size = output.set_sizes().map(|[_, size]| size);
+            let normalizer = RunningNormalizer::of_channels(member_size.unwrap_or(output.size() / area), area);
+            let row_bytes = member_size.map(|size| (size + 1) * size_of::<f32>());
+            parts.push(StandardizedPart { pipeline: index, place, row_bytes, normalizer });
         }
         let frame_bytes = output.bytes_each() / frame_stack;
         (!parts.is_empty()).then(|| Self { parts, frame_bytes, goals: goal_places(output) })
@@ -57,26 +78,29 @@ impl Standardizer {
             swapped[desired].copy_from_slice(&frame[achieved]);
             frame = &swapped;
         }
-        self.parts.iter_mut().for_each(|part| part.normalizer.add(frame[part.place.clone()].as_chunks().0));
+        self.parts
+            .iter_mut()
+            .for_each(|part| part.normalizer.add_each(samples(&frame[part.place.clone()], part.row_bytes)));
     }
 
     /// Standardises any number of frames.
     pub fn apply(&self, frames: &mut [u8]) {
-        for StandardizedPart { place, normalizer, .. } in &self.parts {
-            let frames = frames.chunks_exact_mut(self.frame_bytes);
-            frames.for_each(|frame| normalizer.apply(frame[place.clone()].as_chunks_mut().0));
+        for part in &self.parts {
+            frames.chunks_exact_mut(self.frame_bytes).for_each(|frame| part.change(frame, RunningNormalizer::apply));
         }
     }
 
     /// Whether some value of the first of these raw frames is well outside all that it has seen.
     pub fn is_out_of_range(&self, frames: &[u8]) -> bool {
-        self.parts.iter().any(|part| part.normalizer.is_out_of_range(frames[part.place.clone()].as_chunks().0))
+        self.parts.iter().any(|part| {
+            samples(&frames[part.place.clone()], part.row_bytes).any(|own| part.normalizer.is_out_of_range(own))
+        })
     }
 
     /// The inverse of [`apply`](Self::apply), but for what that has clipped.
     pub fn undo(&self, frames: &mut [u8]) {
         for frame in frames.chunks_exact_mut(self.frame_bytes) {
-            self.parts.iter().for_each(|part| part.normalizer.undo(frame[part.place.clone()].as_chunks_mut().0));
+            self.parts.iter().for_each(|part| part.change(frame, RunningNormalizer::undo));
         }
     }
 

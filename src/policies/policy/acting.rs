@@ -1,7 +1,7 @@
 //! What a [`Policy`] takes and gives: the task's own values, or an environment's states.
 
 use super::Policy;
-use crate::environments::{Action, ObservationView, State};
+use crate::environments::{Action, ElementType, ObservationView, State};
 use crate::error::ensure;
 use crate::{Error, Result};
 
@@ -10,7 +10,8 @@ impl Policy {
     ///
     /// The observation is flat floats or bytes, as the task gives them. For a Python task, an image keeps the order of its
     /// axes, a `Discrete` is its one number, and the parts of a `Dict` or a `Tuple` come one after another. A choice is then
-    /// counted from its space's `start`, and the values of a `Box` of integers are whole.
+    /// counted from its space's `start`, and the values of a `Box` of integers are whole. Privileged parts may be left out, and a
+    /// [set](crate::environments::Space::set) has a row for every possible member.
     ///
     /// A wrong length or a number that is not finite is an error, and the episode goes on as if it had not been given. A
     /// policy that was trained with action masks needs [`act_among`](Self::act_among).
@@ -24,14 +25,22 @@ impl Policy {
     }
 
     /// As [`act`](Self::act) or [`act_among`](Self::act_among), for an observation whose parts are given by name, in any order.
-    /// A nested part has its whole path, as in `arm.0`.
+    /// A nested part has its whole path, as in `arm.0`. A set is its members' values, one member after another, and an observation that
+    /// is one set is the part `observation`. Privileged parts may be left out.
     pub fn act_on_parts(&mut self, parts: &[(&str, ObservationView)], legal: Option<&[bool]>) -> Result<&Action> {
         self.ensure_mask(legal)?;
-        let (space, out) = (&self.graph.frames.input, self.converted_observation.raw_mut());
+        let (frames, out) = (&self.graph.frames, self.converted_observation.raw_mut());
+        let (space, facts) =
+            (if frames.input.has_sets() { &frames.parts } else { &frames.input }, &frames.settings.facts);
+        space.parts().iter().filter(|part| facts.is_privileged(part.name())).for_each(|part| out[part.place()].fill(0));
         for (place, &(name, values)) in parts.iter().enumerate() {
             let (index, part) = space.part_named(name)?;
             ensure!(parts[..place].iter().all(|&(other, _)| other != name), "the part `{name}` is given twice");
-            if let Some(conversion) = &self.graph.conversions.observations {
+            if part.space().has_sets() {
+                ensure!(values.element() == ElementType::F32, "the part `{name}` is bytes, and a set holds floats");
+                let written = part.space().write_members(values.raw(), &mut out[part.place()]);
+                written.map_err(|error| error.context(format!("the part `{name}`")))?;
+            } else if let Some(conversion) = &self.graph.conversions.observations {
                 conversion.write_part(index, values, out)?;
             } else {
                 let own = part.space();
@@ -40,7 +49,8 @@ impl Policy {
             }
         }
         ensure!(!space.parts().is_empty(), "observations of {space} have no parts; use `act`");
-        if let Some(missing) = space.parts().iter().find(|part| parts.iter().all(|&(name, _)| name != part.name())) {
+        let mut needed = space.parts().iter().filter(|part| !facts.is_privileged(part.name()));
+        if let Some(missing) = needed.find(|part| parts.iter().all(|&(name, _)| name != part.name())) {
             return Err(Error::invalid(format!("the part `{}` is missing", missing.name())));
         }
         self.interpreter.run(&self.graph, (&*self.converted_observation).into(), legal, false)?;
@@ -56,7 +66,8 @@ impl Policy {
             "this policy was trained with an action mask in every state, and this state has none; give it one with \
              `State::with_legal_actions`"
         );
-        if self.graph.conversions.observations.as_ref().is_some_and(|own| !own.changes_nothing) {
+        let converts = self.graph.conversions.observations.as_ref().is_some_and(|own| !own.changes_nothing);
+        if converts && !self.graph.frames.is_deployed((&state.observation).into()) {
             self.graph.frames.input.check_observation(&state.observation)?;
         }
         self.interpreter.run(&self.graph, (&state.observation).into(), legal, state.first)?;
@@ -89,7 +100,7 @@ impl Policy {
         let conversion = self.graph.conversions.observations.as_ref();
         let mut observation = observation;
         if let Some(conversion) = conversion.filter(|own| !own.changes_nothing && !is_laid_out) {
-            conversion.write(observation, self.converted_observation.raw_mut())?;
+            conversion.write(observation, &self.graph.frames.settings.facts, self.converted_observation.raw_mut())?;
             observation = (&*self.converted_observation).into();
         }
         self.interpreter.run(&self.graph, observation, legal, false)?;

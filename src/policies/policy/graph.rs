@@ -35,6 +35,7 @@ impl Graph {
     /// A graph without conversions, or the reason why the network cannot choose the task's actions.
     pub fn new(task: Task, frames: &Frames, network: Network, decision: Decision, scale: ActionScale) -> Result<Self> {
         network.check_takes(&frames.output)?;
+        frames.settings.facts.check(&frames.output, &task.action_space)?;
         decision.width(&scale.agent_space, network.outputs())?;
         let action_operations = scale.lower(decision);
         let (conversions, frames) = (Conversions::default(), frames.without_history());

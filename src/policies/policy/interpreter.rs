@@ -16,6 +16,10 @@ pub(super) struct Interpreter {
     pub hidden_state: Vec<f32>,
     /// It replaces `hidden_state` only once a step has succeeded.
     next_hidden_state: Vec<f32>,
+    /// An observation that came without its privileged parts, with zeros for those.
+    completed: ObservationBuffer,
+    /// The action mask without the absent members of sets. It is empty unless the action picks one.
+    legal: Vec<bool>,
     preprocessed: ObservationBuffer,
     network: Buffers,
     /// The last action, as an `Environment` takes it.
@@ -30,6 +34,8 @@ impl Interpreter {
             starts_episode: true,
             next_hidden_state: hidden_state.clone(),
             hidden_state,
+            completed: ObservationBuffer::of(&graph.frames.input),
+            legal: vec![true; graph.frames.settings.facts.choice_sizes.iter().sum()],
             preprocessed: ObservationBuffer::of(&graph.frames.output),
             network: Buffers::default(),
             action: blank_action(&graph.task.action_space),
@@ -41,10 +47,20 @@ impl Interpreter {
 
     /// Sets `action` for an observation as an `Environment` gives it. With `first`, an episode starts there.
     pub fn run(&mut self, graph: &Graph, input: ObservationView, legal: Option<&[bool]>, first: bool) -> Result<()> {
+        let (mut input, mut legal) = (input, legal);
+        if graph.frames.is_deployed(input) {
+            graph.frames.write_completed(input.raw(), self.completed.raw_mut());
+            input = (&*self.completed).into();
+        }
         input.check(&self.frames.input)?;
         if let Some(legal) = legal {
             graph.task.action_space.check_flags(legal)?;
             graph.task.action_space.check_some_legal(legal)?;
+        }
+        if !self.legal.is_empty() {
+            self.legal.iter_mut().enumerate().for_each(|(flag, own)| *own = legal.is_none_or(|given| given[flag]));
+            graph.frames.settings.facts.mask_absent(&graph.frames.parts, input.raw(), &mut self.legal, false)?;
+            legal = Some(&self.legal);
         }
         let first = std::mem::take(&mut self.starts_episode) || first;
         self.frames.process_into(input.raw(), first, &mut self.preprocessed);

@@ -74,6 +74,11 @@ impl Policy {
         &self.task().environment
     }
 
+    /// The parts of the observation that only a critic has read. The policy ignores them, and they may be left out.
+    pub fn privileged_parts(&self) -> &[String] {
+        &self.graph.frames.settings.facts.privileged
+    }
+
     pub(crate) fn task(&self) -> &Task {
         &self.graph.task
     }

@@ -22,7 +22,7 @@ impl Reader {
     pub fn new(plan: &Arc<Plan>, node: usize, part: Option<usize>, divisor: f32) -> Self {
         let cells = match plan.nodes[node].shape {
             Shape::Image(grid) => Some(Cells::new(grid, cell_side(plan, node), divisor)),
-            Shape::Vector(_) => None,
+            _ => None,
         };
         let element = plan.space_of(part).element();
         Self { plan: Arc::clone(plan), part, element, divisor, cells, buffer: Vec::new() }

@@ -19,6 +19,7 @@ mod norm;
 mod pooling;
 mod recurrent;
 mod repeats;
+mod sets;
 mod winograd;
 
 use std::sync::Arc;
@@ -75,6 +76,7 @@ pub fn of(plan: &Arc<Plan>, index: usize) -> Box<dyn Kernel> {
             Box::new(implicit_quantiles::QuantileEmbedding::new(*count, embedding, *fractions))
         }
         &Operation::QuantileTranspose { count } => Box::new(implicit_quantiles::Transpose { count, width }),
+        &Operation::Set(operation) => sets::of(plan, node, operation),
         Operation::CustomTrunk => unreachable!("a network with a custom trunk is refused on this back end"),
     }
 }

@@ -1,6 +1,7 @@
 //! Each of a plan's operations as ONNX's. An image is (batch, row, column, channel).
 
 mod arithmetic;
+mod sets;
 
 use std::ops::Range;
 
@@ -71,7 +72,7 @@ impl<'a> Export<'a, '_> {
             Operation::Sum => inputs[0].plus(&inputs[1]),
             Operation::Activation(function) => arithmetic::function(Function::Activation(*function), &inputs[0]),
             Operation::Arithmetic(expression) => match node.shape {
-                Shape::Vector(_) => arithmetic::run(expression, &inputs[0])?,
+                Shape::Vector(_) | Shape::Members { .. } => arithmetic::run(expression, &inputs[0])?,
                 Shape::Image(Grid { channels, height, width }) => {
                     arithmetic::run(expression, &inputs[0].regroup(&[self.plan.width(node.inputs[0])]))?
                         .regroup(&[height, width, channels])
@@ -119,6 +120,7 @@ impl<'a> Export<'a, '_> {
             &Operation::QuantileTranspose { count } => {
                 inputs[0].regroup(&[count, node.shape.width() / count]).transpose(&[0, 2, 1]).map("Flatten")
             }
+            &Operation::Set(operation) => sets::translate(self.plan, node, operation, inputs),
             Operation::CustomTrunk => unreachable!("a standalone network has no custom trunk"),
         })
     }

@@ -13,7 +13,8 @@ from gymnasium import spaces
 from .contract import InputError, TaskError, as_option
 from .digests import value_digest
 from .generators import Generators
-from .spaces import ARRAYS, Actions, leaves, name_of, place_of
+from .sets import names_left_out
+from .spaces import OBSERVED, Actions, leaves, name_of, place_of
 from .wrappers import NORMALIZERS, wrapper_chain
 
 # How far the search for generators goes into an environment's attributes, and into each container.
@@ -32,9 +33,10 @@ def check_normalizer(name: str | None) -> None:
 
 def left_out(observation_spaces: list[Any], config: dict[str, Any]) -> list[str]:
     """Refuses a part that no network takes, unless it is text or the user has named it. Gives a line for each that is text."""
-    given = config.get("leave_out") or []
-    named = [str(name).strip() for name in (given if isinstance(given, list) else str(given).split(","))]
-    parts = {path: part for space in observation_spaces for path, part in leaves(space) if not isinstance(part, ARRAYS)}
+    named = names_left_out(config)
+    parts = {
+        path: part for space in observation_spaces for path, part in leaves(space) if not isinstance(part, OBSERVED)
+    }
 
     def is_within(path: tuple[Any, ...], name: str) -> bool:
         return f"{name_of(path)}.".startswith(f"{name}.")

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from .sets import Set
 from .spaces import MOST_BOUNDS, Actions, Observations
 
 
@@ -20,6 +21,8 @@ def describe(space: Any) -> list[Any]:
         return ["Dict", [[key, describe(part)] for key, part in space.spaces.items()]]
     if isinstance(space, spaces.Tuple):
         return ["Tuple", [describe(part) for part in space.spaces]]
+    if isinstance(space, Set):
+        return ["Sequence", describe(space.feature_space), space.stack, space.most, space.size]
     if isinstance(space, spaces.Box):
         low, high = space.low, space.high
         if low.size and (low.size > MOST_BOUNDS or (low == low.min()).all() and (high == high.max()).all()):
@@ -38,6 +41,8 @@ def space_of(description: list[Any]) -> Any:
         return spaces.Dict([(key, space_of(part)) for key, part in fields[0]])
     if kind == "Tuple":
         return spaces.Tuple(map(space_of, fields[0]))
+    if kind == "Sequence":
+        return Set(space_of(fields[0]), fields[1], fields[2])
     if kind == "Box":
         low, high, shape, dtype = fields
         return spaces.Box(np.full(shape, low, dtype), np.full(shape, high, dtype), shape, dtype)

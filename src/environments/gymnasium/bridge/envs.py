@@ -12,7 +12,7 @@ from .checks import check_generators, check_normalizer, random_action
 from .contract import NUMBERS, BridgeError, TaskError, UnavailableError, as_numpy, check_contract, check_old_api
 from .generators import Generators
 from .goals import Goals, write_info
-from .spaces import Actions, Observations, Pieces, Warn, flat_mask
+from .spaces import Actions, Observations, Pieces, Warn, codecs_of, flat_mask
 from .sub_envs import METHOD_MASK
 from .wrappers import method_of, normalizer_of, set_parameter
 
@@ -155,8 +155,7 @@ class SeparateEnvs(EnvList):
     def __init__(self, factory: Any, generators: list[Generators], active_env: Any, warn: Warn) -> None:
         super().__init__(factory, generators, active_env)
         first = self.env
-        self.observations = Observations(first.observation_space, factory.config["flatten"], warn)
-        self.actions = Actions(first.action_space)
+        self.observations, self.actions = codecs_of(first.observation_space, first.action_space, factory.config, warn)
         self.goals = Goals.of(first.observation_space, first)
         keeps_info = bool(self.goals and self.goals.reads_info)
         self.encoders = [

@@ -14,7 +14,7 @@ from .descriptions import spaces_json
 from .envs import EnvList, StateEncoder, render
 from .factories import copy_keywords, import_module, keywords_of, registered_digest
 from .generators import Generators
-from .spaces import Actions, Observations, Pieces, Warn
+from .spaces import Pieces, Warn, codecs_of
 
 COUNT = struct.Struct("=I")
 # To see whether a game is zero-sum, at least so many are played at random, and more until so many have had a winner.
@@ -56,13 +56,27 @@ class GameFactory:
         return registered_digest(env, self.module, [self.spec.entry_point])
 
 
+def state_space(env: Any) -> Any:
+    if space := getattr(env, "state_space", None):
+        return space
+    try:
+        env.reset(seed=0)
+        return spaces.Box(-np.inf, np.inf, np.shape(env.state()), np.float32)
+    except (AttributeError, NotImplementedError):
+        raise InputError("`privileged` names `state`, and this game has neither such a part nor a `state()`") from None
+
+
 class Player:
-    def __init__(self, env: Any, name: Any, warn: Warn) -> None:
+    def __init__(self, env: Any, name: Any, config: dict[str, Any], warn: Warn) -> None:
         space = env.observation_space(name)
         # PettingZoo pairs an observation with a mask, and networks need only the first.
         self.is_board = isinstance(space, spaces.Dict) and set(space.spaces) == {"observation", "action_mask"}
-        self.observations = Observations(space["observation"] if self.is_board else space, False, warn)
-        self.actions = Actions(env.action_space(name))
+        space = space["observation"] if self.is_board else space
+        self.is_dictionary = isinstance(space, spaces.Dict)
+        if config["shows_state"]:
+            own = space.spaces.items() if self.is_dictionary else [("observation", space)]
+            space = spaces.Dict([*own, ("state", state_space(env))])
+        self.observations, self.actions = codecs_of(space, env.action_space(name), config, warn)
         self.encoder = StateEncoder(self.observations, self.actions, None)
 
     def unpaired(self, observation: Any, info: Any) -> tuple[Any, Any]:
@@ -125,7 +139,7 @@ class Games(EnvList):
         if not self.names:
             raise InputError("its `possible_agents` is empty")
         self.places = {name: place for place, name in enumerate(self.names)}
-        self.players = [Player(self.env, name, warn) for name in self.names]
+        self.players = [Player(self.env, name, self.config, warn) for name in self.names]
         self.observations, self.actions = self.players[0].observations, self.players[0].actions
         self.movers: list[list[int]] = [[] for _ in self.envs]
 
@@ -188,9 +202,13 @@ class Games(EnvList):
 
     def turn(self, index: int, player_states: Iterable[PlayerState]) -> Pieces:
         states, movers = [], []
+        shared: dict[str, Any] = {}
         for name, observation, reward, terminated, truncated, info in player_states:
             player = self.players[place := self.place_of(name)]
             observation, info = player.unpaired(observation, info)
+            if self.config["shows_state"]:
+                shared = shared or {"state": self.envs[index].state()}
+                observation = {**(observation if player.is_dictionary else {"observation": observation}), **shared}
             state = player.encoder.state(observation, reward, terminated, truncated, info)
             # The game may write over one player's observation as it shows the next.
             states.append(b"".join([COUNT.pack(place), *state]))

@@ -10,6 +10,7 @@ import numpy as np
 from gymnasium import spaces
 
 from .contract import InputError, TaskError
+from .sets import Set, with_sets
 
 MOST_VALUES, MOST_PARTS = 1 << 26, 4096
 # Beyond this many values, an observation's bounds are sent as their lowest and their highest.
@@ -17,6 +18,7 @@ MOST_BOUNDS = 1 << 16
 # An array of fewer values is quicker to copy than to view.
 LEAST_VIEWED = 1024
 ARRAYS = (spaces.Box, spaces.Discrete, spaces.MultiBinary, spaces.MultiDiscrete)
+OBSERVED = (*ARRAYS, Set)
 
 Path = tuple[Any, ...]
 SpaceJson = dict[str, Any]
@@ -66,13 +68,13 @@ class Observations:
         self.encode: Callable[[Any], Pieces]
         # Each part's space, the order in which its axes are sent, and whether it is sent as bytes.
         self.layouts: dict[Path, tuple[Any, list[int] | None, bool]] = {}
-        parts = [(path, part) for path, part in leaves(space) if isinstance(part, ARRAYS)]
+        parts = [(path, part) for path, part in leaves(space) if isinstance(part, OBSERVED)]
         if not parts:
             path, part = next(leaves(space), ((), None))
             cause = f"{place_of('observation', path)} is a {type(part).__name__} space, which no network takes"
             raise InputError(
                 f"{'the observation has no parts' if part is None else cause}; wrap the environment to give "
-                "Box, Discrete, MultiBinary or MultiDiscrete observations, or a Dict or Tuple of those"
+                "Box, Discrete, MultiBinary or MultiDiscrete observations, or a Dict, Tuple or Sequence of those"
             )
         codecs = [(path, *self.codec(path, part)) for path, part in parts]
         self.spaces = {} if flatten else dict(parts)
@@ -88,6 +90,9 @@ class Observations:
 
     def codec(self, path: Path, space: Any) -> tuple[SpaceJson, Encode]:
         place = place_of("observation", path)
+        if isinstance(space, Set):
+            self.layouts[path] = space, None, False
+            return {"set": {"most": space.most, "size": space.size}}, space.encoder(place)
         check_size(space, place, MOST_VALUES)
         if isinstance(space, (spaces.Discrete, spaces.MultiDiscrete)):
             size = spaces.flatdim(space)
@@ -241,6 +246,13 @@ class Actions:
             return action if is_exact else np.where(values == low, box.low, np.where(values == high, box.high, action))
 
         return build
+
+
+def codecs_of(observed: Any, acted: Any, config: dict[str, Any], warn: Warn) -> tuple[Observations, Actions]:
+    """How a task's two spaces cross the bridge."""
+    choices = [np.max(getattr(part, "nvec", getattr(part, "n", 0))) for _, part in leaves(acted)]
+    space = with_sets(observed, config, int(max(choices, default=0)))
+    return Observations(space, config.get("flatten", False), warn), Actions(acted)
 
 
 def flat_mask(mask: Any, space: Any) -> Any:

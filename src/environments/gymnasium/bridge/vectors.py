@@ -14,7 +14,7 @@ from .envs import StateEncoder, render, unknown_parameter
 from .factories import EnvFactory
 from .generators import Generators
 from .goals import Goals, goal_space
-from .spaces import Actions, Observations, Pieces, Warn, leaves, part_of
+from .spaces import Pieces, Warn, codecs_of, leaves, part_of
 from .sub_envs import SubEnvs, has_sub_envs
 from .wrappers import NO_LIMIT, method_of, normalizer_of, set_parameter, wrapper_chain
 
@@ -90,8 +90,8 @@ class VectorEnvs:
         self.env = factory.make_vector(count)
         if self.env.num_envs != count:
             raise TaskError(f"it was asked for a batch of {count}, and has {self.env.num_envs} as its `num_envs`")
-        self.observations = Observations(self.env.single_observation_space, factory.config["flatten"], warn)
-        self.actions = Actions(self.env.single_action_space)
+        single_spaces = self.env.single_observation_space, self.env.single_action_space
+        self.observations, self.actions = codecs_of(*single_spaces, factory.config, warn)
         self.batch_space = gymnasium.vector.utils.batch_space(self.env.single_observation_space, count)
         self.sub_envs = SubEnvs(self.env) if has_sub_envs(self.env) else None
         self.example: Any = None

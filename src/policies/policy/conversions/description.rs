@@ -66,6 +66,12 @@ fn gather(space: &Value, path: &[&str], arrays: &mut Vec<Array>) -> Option<()> {
             return parts.try_for_each(|(index, part)| gather(part, &[path, &[&index.to_string()]].concat(), arrays));
         }
         "Box" => (sizes(&space[3])?, data_type_of(&space[4])?, Kind::Box),
+        // An export takes a set as an agent does, with a row for each possible member and a flag at its end.
+        "Sequence" => (
+            vec![*sizes(&space[3])?.first()?, sizes(&space[4])?.first()?.checked_add(1)?],
+            DataType::Float32,
+            Kind::Box,
+        ),
         "MultiBinary" => (sizes(&space[1])?, DataType::Int8, Kind::MultiBinary),
         "Discrete" => (Vec::new(), DataType::Int64, choices(&space[1], &space[2])?),
         "MultiDiscrete" => (shape_of(&space[1]), data_type_of(&space[3])?, choices(&space[1], &space[2])?),

@@ -36,6 +36,14 @@ impl Conversions {
     }
 }
 
+impl Task {
+    /// The shape of a part of the observation, or of the whole, as the task gives it. The bridge sends a box of two axes flat.
+    pub(crate) fn original_shape(&self, index: usize) -> Result<Vec<usize>> {
+        let of_python = Conversions::of(self)?.observations.map(|own| own.parts[index].array.shape.clone());
+        Ok(of_python.unwrap_or_else(|| self.observation_space.as_dictionary().parts()[index].space().shape().to_vec()))
+    }
+}
+
 /// One array, or several in braces.
 fn describe<'a>(arrays: impl Iterator<Item = &'a Array>) -> String {
     let arrays = Vec::from_iter(arrays);

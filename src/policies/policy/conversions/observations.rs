@@ -6,6 +6,7 @@ use super::description::{Array, Kind, Options};
 use crate::environments::{ElementType, ObservationView, Space};
 use crate::error::{ensure, ensure_kind};
 use crate::onnx::DataType;
+use crate::policies::Facts;
 use crate::{Error, Result};
 
 /// From here on an `f32` cannot tell one whole number from the next.
@@ -55,13 +56,18 @@ impl ObservationConversion {
         Ok(Self { changes_nothing: parts.iter().all(ObservationPart::changes_nothing), parts })
     }
 
-    /// Converts the values of all the task's arrays, one after another.
-    pub fn write(&self, mut observation: ObservationView, out: &mut [u8]) -> Result<()> {
-        let size: usize = self.parts.iter().map(|part| part.array.size()).sum();
-        let fits = observation.count() == size && self.parts.iter().all(|part| part.takes(observation.element()));
+    /// Converts the values of all the task's arrays, one after another, or those of all that are not privileged.
+    pub fn write(&self, mut observation: ObservationView, facts: &Facts, out: &mut [u8]) -> Result<()> {
+        let is_whole = observation.count() == self.parts.iter().map(|part| part.array.size()).sum::<usize>();
+        let mut given = self.parts.iter().filter(|part| is_whole || !facts.is_privileged(&part.array.name));
+        let size: usize = given.clone().map(|part| part.array.size()).sum();
+        let fits = observation.count() == size && given.clone().all(|part| part.takes(observation.element()));
         let remedy = if self.parts.len() > 1 { "; `act_on_parts` takes each part by its name" } else { "" };
         ensure!(fits, "the observation is {}, but the task gives {self}{remedy}", observation.describe());
-        self.parts.iter().try_for_each(|part| part.write(observation.take(part.array.size()), out))
+        if !is_whole {
+            out.fill(0);
+        }
+        given.try_for_each(|part| part.write(observation.take(part.array.size()), out))
     }
 
     /// Converts the values of the array with this index.

@@ -21,6 +21,9 @@ impl Policy {
     /// is `observation.NAME` or `action.NAME`. Floats are `float32`. The caller stacks frames along the axis after the batch,
     /// oldest first. A compound action also comes as `choices` and, if it has any, `axes`.
     ///
+    /// A privileged part has no input. A [set](crate::environments::Space::set) has a row for each possible member, which ends in 1
+    /// if that is present.
+    ///
     /// A policy that was trained with action masks also takes `action_mask`: a row of `bool` for each observation, as
     /// [`act_among`](Self::act_among) takes it. A recurrent one also takes `memory`, which is zeros at an episode's start and
     /// after that the last step's `next_memory`.
@@ -46,7 +49,18 @@ fn translate(graph: &Graph, takes_mask: bool) -> Result<Vec<u8>> {
     let inputs = observations::preprocessed(&model, &graph.frames, graph.conversions.observations.as_ref())?;
     let hidden_state = (hidden_shape != [0]).then(|| model.input("memory", DataType::Float32, &hidden_shape));
     let (outputs, next_hidden_state) = graph.network.to_onnx(&inputs, hidden_state)?;
-    let mask = takes_mask.then(|| model.input("action_mask", DataType::Bool, &[space.flags()]).cast(DataType::Float32));
+    let mut mask =
+        takes_mask.then(|| model.input("action_mask", DataType::Bool, &[space.flags()]).cast(DataType::Float32));
+    let (facts, parts) = (&graph.frames.settings.facts, &graph.frames.output);
+    for pick in &facts.picks {
+        let ((index, part), flags) = (parts.part_named(&pick.set)?, facts.flags_of(pick));
+        let [most, size] = part.space().set_sizes().unwrap_or_default();
+        let newest = part.space().shape()[0] - most;
+        let present = inputs[index].columns(newest..newest + pick.members).select(2, [size]).map("Flatten");
+        let pads = present.integers(&[0, flags.start, 0, space.flags() - flags.end]);
+        let own = present.apply("Pad", &[pads, present.floats(&[], &[1.0])], []);
+        mask = Some(mask.map_or(own.clone(), |mask| mask.times(&own)));
+    }
     let chosen = actions::choose(&graph.action_operations, outputs, mask);
     actions::output(chosen, space, graph.conversions.actions.as_ref());
     if let Some(next) = next_hidden_state {
@@ -57,5 +71,5 @@ fn translate(graph: &Graph, takes_mask: bool) -> Result<Vec<u8>> {
 
 /// The name of the input or the output that holds one part.
 fn port(whole: &str, part: &str) -> String {
-    if part.is_empty() { whole.to_owned() } else { format!("{whole}.{part}") }
+    if part.is_empty() || part == whole { whole.to_owned() } else { format!("{whole}.{part}") }
 }

@@ -1,8 +1,8 @@
 //! The ONNX inputs, and a graph's conversions and preprocessing.
 
 use super::port;
-use crate::environments::{ElementType, Space, Tap};
-use crate::onnx::{self, DataType, Tensor};
+use crate::environments::{ElementType, Tap};
+use crate::onnx::{self, Attribute, DataType, Tensor};
 use crate::policies::frames::{FrameOperation, LUMA, Pipeline};
 use crate::policies::policy::conversions::{Encoding, ObservationConversion, ObservationPart, Options};
 use crate::policies::{Frames, RunningNormalizer};
@@ -19,6 +19,13 @@ pub(super) fn preprocessed<'a>(
     let mut parts = inputs.map(|(input, pipeline)| translate(pipeline, input, stack)).collect::<Result<Vec<_>>>()?;
     for (index, (part, pipeline)) in parts.iter_mut().zip(pipelines).enumerate() {
         if let Some(normalizer) = frames.standardizer.as_ref().and_then(|all| all.normalizer(index)) {
+            if let Some([most, size]) = pipeline.output.set_sizes() {
+                let rows = part.reshape(&[stack * most, size + 1]);
+                let flags = rows.select(2, [size]);
+                let values = rows.select(2, 0..size).with("Sub", &normalizer.centres).with("Mul", &normalizer.factors);
+                *part = clipped(&values.times(&flags).beside(&[flags]), pipeline, stack);
+                continue;
+            }
             let shape = [normalizer.centres.len(), 1];
             let channels = part.reshape(&[stack, shape[0], normalizer.area]);
             let centred = channels.apply("Sub", &[part.floats(&shape, &normalizer.centres)], []);
@@ -40,15 +47,24 @@ pub(super) fn preprocessed<'a>(
 /// Makes the inputs, and gives for each pipeline of `frames` the floats that it takes, with their frames stacked.
 fn inputs<'a>(graph: &'a onnx::Graph, frames: &Frames, conversion: Option<&ObservationConversion>) -> Vec<Tensor<'a>> {
     let (stack, pipelines) = (frames.settings.frame_stack, &frames.pipelines);
-    let Some(conversion) = conversion else {
-        let input = |(index, space): (usize, &Space)| {
-            let name = if frames.is_split() { frames.input.parts()[index].name() } else { "" };
+    let name = |index: usize| if frames.is_split() { frames.parts.parts()[index].name() } else { "" };
+    let input = |index: usize| match conversion {
+        _ if frames.settings.facts.is_privileged(name(index)) => None,
+        Some(conversion) => Some(encoded(graph, &conversion.parts[index], stack)),
+        None => {
+            let space = &pipelines[index].input;
             let data_type = if space.element() == ElementType::U8 { DataType::Uint8 } else { DataType::Float32 };
-            graph.input(&port("observation", name), data_type, &stacked(space.shape(), stack)).cast(DataType::Float32)
-        };
-        return pipelines.iter().map(|pipeline| &pipeline.input).enumerate().map(input).collect();
+            let shape = stacked(space.shape(), stack);
+            Some(graph.input(&port("observation", name(index)), data_type, &shape).cast(DataType::Float32))
+        }
     };
-    let mut rows = Vec::from_iter(conversion.parts.iter().map(|part| encoded(graph, part, stack)));
+    let given = Vec::from_iter((0..conversion.map_or(pipelines.len(), |own| own.parts.len())).map(input));
+    // A privileged part has no input. The network does not read it, so zeros keep its place.
+    let zeros = |index: usize| {
+        let column = given.iter().flatten().next()?.map("Flatten").columns(0..1);
+        Some(column.with("Mul", &vec![0.0; stack * pipelines[index].input.size()]))
+    };
+    let mut rows = Vec::from_iter((0..given.len()).filter_map(|index| given[index].clone().or_else(|| zeros(index))));
     if !frames.is_split() {
         rows = vec![rows[0].beside(&rows[1..])];
     }
@@ -103,6 +119,11 @@ fn translate<'a>(pipeline: &Pipeline, input: Tensor<'a>, frames: usize) -> Resul
             Ok(if is_bytes { resized.map("Round") } else { resized })
         }
         FrameOperation::Copy => Ok(x),
+        &FrameOperation::MarkMembers(size) => {
+            let rows = x.reshape(&[frames * pipeline.input.size() / size, size]);
+            let flags = rows.map("Abs").apply("ReduceMax", &[], [Attribute::of_integers("axes", &[2])]).map("Sign");
+            Ok(rows.beside(&[flags]))
+        }
         &FrameOperation::Rescale { low, factor } => Ok(x.with("Sub", &[low]).with("Mul", &[factor])),
         FrameOperation::Difference | FrameOperation::AppendTime => Err(Error::invalid(
             "`frame_difference` and `time_feature` depend on the episode so far, which an ONNX graph does not keep; \
