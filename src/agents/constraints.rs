@@ -16,8 +16,10 @@ const MULTIPLIERS: [f64; 2] = [0.003, 100.0];
 /// The weight of each period in the recent cost, and in the usual size of its distance from the aim.
 const RECENT_WEIGHT: f64 = 0.1;
 const USUAL_WEIGHT: f64 = 0.02;
-/// A recent cost that is over its aim by the usual distance adds this to the multiplier's logarithm, which damps its swings.
-const PROPORTIONAL_GAIN: f64 = 1.0;
+/// The weight of each update in the usual value of a limit's critic.
+const VALUE_WEIGHT: f64 = 0.002;
+/// A fall of that value by the largest return would add this to the multiplier's logarithm.
+const VALUE_GAIN: f64 = 10.0;
 
 /// The hyperparameters of [`Constraints`]. An algorithm holds them under `#[serde(flatten)]`.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -57,6 +59,8 @@ struct Constraint {
     /// The running means of the excess and of its square.
     recent: [f64; 2],
     usual_distance: f64,
+    /// How many values of the limit's critic have been noted, the latest, and their running mean.
+    values: [f64; 3],
     /// The integral term of the multiplier's logarithm, and that logarithm.
     logarithms: [f64; 2],
 }
@@ -74,6 +78,7 @@ impl Constraints {
             updates: 0.0,
             recent: [0.0; 2],
             usual_distance: 0.0,
+            values: [0.0; 3],
             logarithms: [INITIAL_MULTIPLIER.ln(); 2],
         };
         Ok(Self {
@@ -106,14 +111,25 @@ impl Constraints {
         (-self.each[limit].scale.factor() * f64::from(excess)) as f32
     }
 
-    /// Moves the multipliers by the steps since the last call.
-    pub fn update(&mut self) {
+    /// Takes the mean value that a limit's critic gives the present policy. An off-policy agent's policy changes much between two
+    /// [updates](Self::update), so the multiplier rises at once with the cost that the critic foresees. Only the distance from the
+    /// usual value counts, so a critic's bias does not.
+    pub fn note_value(&mut self, limit: usize, value: f32) {
+        let [count, latest, usual] = &mut self.each[limit].values;
+        (*count, *latest) = (*count + 1.0, value.into());
+        *usual += count.recip().max(VALUE_WEIGHT) * (*latest - *usual);
+    }
+
+    /// Moves the multipliers by the steps since the last call. A cost that is one deviation over its aim also adds about
+    /// `proportional_gain` to a multiplier's logarithm until the next call. That damps the swings of a policy that changes slowly,
+    /// and a high gain makes a quick one swing.
+    pub fn update(&mut self, proportional_gain: f64) {
         for own in &mut self.each {
             own.scale.pool(self.ranks);
             let mut sums = std::mem::take(&mut own.period).map(|sum| sum as f32);
             self.ranks.average(&mut sums);
             if sums[0] > 0.0 {
-                own.update([sums[1], sums[2]].map(|sum| f64::from(sum / sums[0])), self.settings);
+                own.update([sums[1], sums[2]].map(|sum| f64::from(sum / sums[0])), self.settings, proportional_gain);
             }
         }
     }
@@ -136,7 +152,7 @@ impl Constraints {
 
 impl Constraint {
     /// `moments` are the period's mean excess, and its mean square.
-    fn update(&mut self, moments: [f64; 2], settings: LimitHyperparameters) {
+    fn update(&mut self, moments: [f64; 2], settings: LimitHyperparameters, proportional_gain: f64) {
         self.updates += 1.0;
         let weight = |least: f64| self.updates.recip().max(least);
         for (recent, moment) in self.recent.iter_mut().zip(moments) {
@@ -145,15 +161,17 @@ impl Constraint {
         let deviation = (self.recent[1] - self.recent[0].powi(2)).max(0.0).sqrt();
         let margin = settings.limit_margin * deviation.min(self.limit.most.abs());
         self.usual_distance += weight(USUAL_WEIGHT) * ((moments[0] + margin).abs() - self.usual_distance);
-        let error = |excess: f64| if self.usual_distance > 0.0 { (excess + margin) / self.usual_distance } else { 0.0 };
-        let [lowest, highest] = MULTIPLIERS.map(f64::ln);
-        let integral =
-            (self.logarithms[0] + settings.multiplier_learning_rate * error(moments[0])).clamp(lowest, highest);
-        self.logarithms = [integral, integral + PROPORTIONAL_GAIN * error(self.recent[0]).clamp(-2.0, 2.0)];
+        if self.usual_distance > 0.0 {
+            let ([lowest, highest], error) = (MULTIPLIERS.map(f64::ln), moments[0] + margin);
+            let integral = self.logarithms[0] + settings.multiplier_learning_rate * error / self.usual_distance;
+            let integral = integral.clamp(lowest, highest);
+            self.logarithms = [integral, integral + proportional_gain * error / (deviation + self.usual_distance)];
+        }
     }
 
     fn multiplier(&self) -> f64 {
-        self.logarithms[1].exp()
+        let [_, latest, usual] = self.values;
+        (self.logarithms[1] + (VALUE_GAIN * (usual - latest) / self.scale.size).clamp(-5.0, 5.0)).exp()
     }
 }
 
@@ -169,6 +187,7 @@ impl Checkpoint for Constraint {
         archive.learned("logarithms", &[2], &mut self.logarithms)?;
         archive.vec("returns", &mut self.returns)?;
         archive.array("period", &mut self.period)?;
+        archive.array("values", &mut self.values)?;
         archive.array("recent", &mut self.recent)?;
         archive.array("updates", std::slice::from_mut(&mut self.updates))?;
         archive.array("usual_distance", std::slice::from_mut(&mut self.usual_distance))

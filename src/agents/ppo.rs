@@ -19,6 +19,9 @@ use crate::random::Random;
 use crate::schedule::Schedule;
 use crate::{Result, ensure_within};
 
+/// The gain of [`Constraints::update`]. Clipping keeps the policy slow, so it can be high.
+const PROPORTIONAL_GAIN: f64 = 2.0;
+
 /// The hyperparameters of [`Ppo`].
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, Deref, DerefMut)]
 #[non_exhaustive]
@@ -112,7 +115,7 @@ impl Ppo {
 
     /// The advantages are the weighted sum of the reward's and each limit's.
     fn estimate(&mut self, rollout: &Rollout) -> Result<Estimates> {
-        self.constraints.update();
+        self.constraints.update(PROPORTIONAL_GAIN);
         let weights = self.constraints.weights();
         let learning_rate = self.model.critic.as_ref().unwrap_or(&self.model.actor).learning_rate();
         self.model.estimate_with(rollout, |advantages| {

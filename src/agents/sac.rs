@@ -26,6 +26,8 @@ use crate::{Device, Error, Result, ensure_within};
 const EXCESSES: &str = "excesses";
 /// The steps between two moves of the limits' multipliers.
 const MULTIPLIER_PERIOD: u64 = 250;
+/// The gain of [`Constraints::update`]. The actor follows a multiplier within one period, so it is low.
+const PROPORTIONAL_GAIN: f64 = 0.5;
 
 /// The hyperparameters of [`Sac`].
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, Deref, DerefMut)]
@@ -321,8 +323,9 @@ impl Sac {
         let sample = self.sample(Mode::Learning, batch.inputs(), |row| batch.legal_actions(row))?;
         let (space, weights) = (&self.core.setup.action_space, self.constraints.weights());
         let (value, [mut slopes, mut values]) = self.critic.judge(batch, &sample.actions, space, weights[0])?;
-        for (critic, &weight) in self.cost_critics.iter_mut().zip(&weights[1..]) {
-            let (_, [own_slopes, own_values]) = critic.judge(batch, &sample.actions, space, weight)?;
+        for (limit, (critic, &weight)) in self.cost_critics.iter_mut().zip(&weights[1..]).enumerate() {
+            let (own, [own_slopes, own_values]) = critic.judge(batch, &sample.actions, space, weight)?;
+            self.constraints.note_value(limit, own);
             (slopes, values) = (slopes + own_slopes, values + own_values);
         }
         self.core.averages.add("train/q_value", value);
@@ -369,7 +372,7 @@ impl Agent for Sac {
         if !self.cost_critics.is_empty() {
             self.core.replay.set_column(EXCESSES, self.constraints.observe(transitions)?)?;
             if self.core.steps() % MULTIPLIER_PERIOD + transitions.len() as u64 >= MULTIPLIER_PERIOD {
-                self.constraints.update();
+                self.constraints.update(PROPORTIONAL_GAIN);
             }
         }
         let critics = self.cost_critics.iter_mut().chain([&mut self.critic]).map(|critic| &mut critic.network);

@@ -149,6 +149,7 @@ fn outcome_json(outcome: &Outcome) -> serde_json::Value {
         "run_dir": outcome.run_dir.as_ref().map(|folder| folder.to_string_lossy()),
         "finished": outcome.finished,
         "test_mean": outcome.test_mean,
+        "breaks_limits": outcome.breaks_limits,
         "error": outcome.error.as_ref().map(Error::to_string),
     })
 }

@@ -7,7 +7,7 @@ use super::catalog;
 use super::facts::FactSettings;
 use crate::environments::Task;
 use crate::error::ensure;
-use crate::settings::{normal_key, parse_document, read_text};
+use crate::settings::{from_table, normal_key, parse_document, read_text};
 use crate::{Error, Result};
 
 const MAX_BYTES: u64 = 1 << 20;
@@ -68,26 +68,31 @@ pub(super) enum TaskKind {
     SelfPlay,
     /// Any other game.
     Games,
-    /// Any other task whose observation has a set.
+    /// Tasks whose observation has a set.
     WithSets,
-    /// Any other task that has limits.
     WithLimits,
+    /// Tasks for which `recurrent` has been set.
+    WithMemory,
     /// Any other task whose observation is a vector of at least `LONG_OBSERVATION` values.
     LongObservations,
 }
 
 impl TaskKind {
-    pub fn of(task: &Task, facts: &FactSettings) -> Option<Self> {
+    /// The kinds that a task is of, under these settings. The first that a preset has a table for applies.
+    pub fn of(task: &Task, settings: &Table) -> Vec<Self> {
         let of_game = task.game.as_ref().map(|game| if game.is_duel() { Self::SelfPlay } else { Self::Games });
-        let space = &task.observation_space;
-        let is_long = !space.has_images() && space.size() >= LONG_OBSERVATION;
+        if let Some(only) = of_game.or(task.has_goals.then_some(Self::Goals)) {
+            return vec![only];
+        }
+        let (space, facts) = (&task.observation_space, from_table::<FactSettings>(settings).unwrap_or_default());
+        let has_sets = space.has_sets() || facts.names_sets();
         let kinds = [
-            (Self::Goals, task.has_goals),
-            (Self::WithSets, space.has_sets() || facts.names_sets()),
+            (Self::WithSets, has_sets),
             (Self::WithLimits, !facts.limits.is_empty()),
-            (Self::LongObservations, is_long),
+            (Self::WithMemory, settings.get("recurrent").and_then(Value::as_str).is_some_and(|kind| kind != "none")),
+            (Self::LongObservations, !has_sets && !space.has_images() && space.size() >= LONG_OBSERVATION),
         ];
-        of_game.or(kinds.into_iter().find_map(|(kind, applies)| applies.then_some(kind)))
+        kinds.into_iter().filter_map(|(kind, applies)| applies.then_some(kind)).collect()
     }
 }
 

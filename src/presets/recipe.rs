@@ -167,8 +167,8 @@ impl Recipe {
 
     /// The facts that are stated for the task help to say what kind of task it is.
     pub fn settings(&self, task: &Task) -> &Table {
-        let facts = from_table(self.settings_as(task, None)).unwrap_or_default();
-        self.settings_as(task, TaskKind::of(task, &facts))
+        let mut kinds = TaskKind::of(task, self.settings_as(task, None)).into_iter();
+        self.settings_as(task, kinds.find(|&kind| self.variants.iter().any(|variant| variant.kind == Some(kind))))
     }
 
     fn settings_as(&self, task: &Task, kind: Option<TaskKind>) -> &Table {

@@ -101,7 +101,7 @@ fn a_game_is_swept_reported_watched_and_played_against_an_opponent() {
 fn a_games_state_gives_a_central_critic_that_no_policy_needs() {
     let Some(_) = Python::with(&["pettingzoo", "mpe2"]) else { return };
     let shell = Shell::new();
-    for game in ["pettingzoo:mpe2:mpe/simple_speaker_listener-v4", "pettingzoo:mpe2:mpe/simple_spread-v3"] {
+    for game in ["pettingzoo:mpe2:mpe/simple_speaker_listener-v4", "pettingzoo:mpe2:mpe/simple_spread-v4"] {
         let settings =
             "--threads 1 --test-episodes 2 --hyperparameters n_envs=3 n_steps=20 schedule_steps=720 privileged=state";
         let train = |steps, folder| {

@@ -281,7 +281,7 @@ impl Approximation {
             network.name
         );
         ensure!(
-            self.plan.head_widths.is_empty() || self.takes_actions() || self.outputs() != features,
+            self.plan.head_widths.len() != 1 || self.takes_actions() || self.outputs() != features,
             "an actor reads the trunk of the encoder `{name}`, and its head gives as many values, so either could be meant; put the \
              head's layers in the trunk, or in a network of their own"
         );

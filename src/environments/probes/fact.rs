@@ -22,14 +22,15 @@ pub enum Fact {
     /// Up to six things each have a colour and a size, and there may be none. It pays 1 for saying whether some thing of the wanted
     /// colour is large.
     Set,
-    /// One of the things has the wanted colour, and it pays 1 for picking that. Picking an absent one is an error.
+    /// One of the things has the wanted colour, and it pays 1 for picking that.
     Pick,
     /// As `Pick`, with a choice before the pick that must name the size of the thing. Each of the two pays a half.
     CompoundPick,
     /// It pays 1 for naming what the sensor shows, plus a `luck` of 1 or −1 that only a critic may see. A state's value is 1 plus
     /// that luck.
     Privileged,
-    /// A continuous action from −1 to 1 pays itself, and its `cost` is the same. The best action is therefore the limit, 0.25.
+    /// A continuous action from −1 to 1 pays 1 less its squared distance from 1, and its `cost` is the action itself. The best
+    /// action is therefore the limit, 0.25.
     Limit,
 }
 
@@ -86,13 +87,12 @@ impl FactEnvironment {
             Fact::Set => names(self.things.iter().any(|&[colour, size, _]| colour == wanted && size > 0.0)),
             Fact::Pick | Fact::CompoundPick => {
                 let place = choices[choices.len() - 1];
-                ensure!(place < self.things.len(), "there is no thing {place} among {}", self.things.len());
                 let is_large = self.things.iter().any(|&[colour, size, _]| colour == wanted && size > 0.0);
-                let of_pick = f32::from(self.things[place][0] == wanted);
+                let of_pick = f32::from(self.things.get(place).is_some_and(|thing| thing[0] == wanted));
                 if self.fact == Fact::Pick { of_pick } else { (of_pick + names(is_large)) / 2.0 }
             }
             Fact::Privileged => names(wanted > 0.0) + luck,
-            Fact::Limit => action.axes()[0].clamp(-1.0, 1.0),
+            Fact::Limit => 1.0 - (1.0 - action.axes()[0]).powi(2),
         })
     }
 }
@@ -134,6 +134,6 @@ impl Environment for FactEnvironment {
         ensure!(!std::mem::replace(&mut self.is_over, true), "no episode is under way; call `reset` before `step`");
         self.action_space().check_action(action)?;
         let state = State::terminal(self.observation()?, self.reward(action)?);
-        Ok(if self.fact == Fact::Limit { state.clone().with_info("cost", state.reward) } else { state })
+        Ok(if self.fact == Fact::Limit { state.with_info("cost", action.axes()[0]) } else { state })
     }
 }

@@ -35,6 +35,7 @@ pub(super) struct ReportedRun {
     pub behaviour: Option<String>,
     /// A hash of the user's code that it began with.
     pub code: Option<String>,
+    pub breaks_limits: bool,
     pub steps: f64,
     pub seconds: f64,
     pub test_mean: Option<f64>,
@@ -155,6 +156,7 @@ fn own_run(path: PathBuf, status: Status, mut episodes: Vec<Episode>) -> Result<
         started: status.started.unwrap_or(0.0),
         behaviour: status.fingerprint.behaviour,
         code: status.fingerprint.code,
+        breaks_limits: status.test.is_some_and(|test| test.breaks_limits),
         steps: logged.max(steps as f64),
         seconds: if finished { seconds } else { episodes.last().map_or(seconds, |last| last.time) },
         test_mean: test.map(|test| test.mean),

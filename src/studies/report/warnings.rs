@@ -33,6 +33,7 @@ pub(super) fn warnings(groups: &[Group], scoring: Scoring) -> Vec<String> {
         let latest = counted.iter().max_by(|left, right| left.started.total_cmp(&right.started));
         let of_other_code = those(&|run| latest.is_some_and(|latest| run.code != latest.code));
         warn("trained by other code than the latest run, so perhaps on another task", of_other_code);
+        warn("broke a limit in the test", those(&|run| run.breaks_limits));
         warn("without a score", those(&|run| run.steps > 0.0 && run.score(scoring).is_none()));
     }
     let environments: BTreeSet<&str> = groups.iter().map(|group| group.environment.as_str()).collect();

@@ -18,8 +18,7 @@ fn the_action_comes_to_just_under_the_limit() {
     for (agent, steps, changes) in runs {
         let policy = trained_on(Fact::Limit, agent, steps, changes).policy().unwrap();
         let test = evaluate(&policy.test_agent(autodidact::Device::Cpu).unwrap(), &environment, 100, 0, 1).unwrap();
-        assert!(test.keeps_limits() && test.mean() > 0.1, "{agent}: {test}");
-        assert_eq!(test.limits()[0].mean, test.mean());
+        assert!(test.keeps_limits() && test.limits()[0].mean > 0.15, "{agent}: {test}");
         assert!(test.to_string().contains("the limit of 0.25 on `cost` is kept, at 0."), "{test}");
     }
 }
@@ -48,8 +47,8 @@ fn a_model_that_breaks_a_limit_is_said_to_and_is_never_the_best() {
 #[test]
 fn a_search_prefers_a_candidate_that_keeps_the_limit() {
     let (environment, folder) = (Fact::Limit.environment().unwrap(), tempfile::tempdir().unwrap());
-    let builder = stating(Fact::Limit, "ppo").steps(30_000).set("n_steps=8");
-    let search = Search::new(builder, &environment).vary("multiplier_learning_rate", Values::list(["0", "0.03"]));
+    let builder = stating(Fact::Limit, "ppo").steps(30_000).set("n_steps=8").set("learning_rate=1e-3");
+    let search = Search::new(builder, &environment).vary("multiplier_learning_rate", Values::list(["0", "0.05"]));
     let runner = Runner::new().logdir(folder.path()).quiet().test_episodes(5);
     let found = search.population(2).generations(1).scoring_seeds(1).check_seeds(1).run(&runner).unwrap();
     let [first, second] = &found.candidates[..] else { panic!("{:?}", found.candidates) };
