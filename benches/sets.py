@@ -59,7 +59,7 @@ class SetTrunk(nn.Module):
         self.hidden = layers(2 * settings["member_layers"][-1] + 4, settings["hidden_layers"], settings)
 
     def forward(self, features: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        shop, jobs = features[:, :3], features[:, 3:].unflatten(1, (-1, 5))
+        shop, jobs = features[:, :3], features[:, 3:].reshape(len(features), -1, 5)
         is_present = jobs.abs().sum(2, keepdim=True) > 0
         members, count = self.of_members(jobs / 100), is_present.sum(1)
         pooled = [(members * is_present).sum(1) / count, members.masked_fill(~is_present, -1e9).amax(1), count.log1p()]
