@@ -118,7 +118,8 @@ impl Error {
 
     /// `subject` is, for instance, "unknown game `Brekout`". It offers a name that is near, or else all of them.
     pub(crate) fn unknown(subject: impl Display, name: &str, known: impl IntoIterator<Item: AsRef<str>>) -> Self {
-        let known = Vec::from_iter(known);
+        let mut seen = std::collections::BTreeSet::new();
+        let known = Vec::from_iter(known.into_iter().filter(|name| seen.insert(name.as_ref().to_owned())));
         let listed = Vec::from_iter(known.iter().take(MOST_LISTED).map(AsRef::as_ref)).join(", ");
         let choices = match known.len() {
             0 => "there are none to choose from".to_owned(),
@@ -184,7 +185,8 @@ pub(crate) fn nearest<S: AsRef<str>>(name: &str, known: impl IntoIterator<Item =
         let candidate = candidate.as_ref().to_lowercase();
         // Edits find slips of the finger; Jaro-Winkler finds a name that was cut short.
         let likeness = 2.0 * strsim::normalized_damerau_levenshtein(&name, &candidate);
-        -likeness - strsim::jaro_winkler(&name, &candidate) - f64::from(candidate.starts_with(&format!("{name}_")))
+        let is_cut_short = candidate.strip_prefix(&name).is_some_and(|rest| rest == "s" || rest.starts_with('_'));
+        -likeness - strsim::jaro_winkler(&name, &candidate) - f64::from(is_cut_short)
     };
     let near = known.into_iter().filter(|candidate| is_near(&name, &candidate.as_ref().to_lowercase()));
     near.min_by(|a, b| distance(a).total_cmp(&distance(b)))
@@ -241,6 +243,7 @@ mod tests {
         assert_eq!(nearest("learning_rates_schedul", known), Some("learning_rate_schedule"));
         assert_eq!(nearest("minibatch", known), Some("minibatch_size"));
         assert_eq!(nearest("actor_learning_rate", known), Some("learning_rate"));
+        assert_eq!(nearest("limit", ["limit_margin", "limits"]), Some("limits"));
         assert_eq!(nearest("dnq", ["ddpg", "ddqn", "dqn", "pqn"]), Some("dqn"));
     }
 
@@ -250,7 +253,12 @@ mod tests {
         assert_eq!(error("sigmoid", &["lstm", "relu"]), "unknown; choose from lstm, relu");
         assert_eq!(error("--json", &["--out", "--"]), "unknown; choose from --out, --");
         assert_eq!(error("", &["gae_lambda"]), "unknown; choose from gae_lambda");
-        assert!(error("gamma", &["gae_lambda"; 83]).ends_with("gae_lambda and 3 more"));
+        assert_eq!(error("gamma", &["gae_lambda"; 83]), "unknown; choose from gae_lambda");
+        assert!(
+            Error::unknown("unknown", "gamma", (0..83).map(|index| format!("x{index}")))
+                .to_string()
+                .ends_with("x79 and 3 more")
+        );
     }
 
     #[test]

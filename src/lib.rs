@@ -81,6 +81,7 @@ mod manual {
         deployment: "deployment.md",
         environments: "environments.md",
         experiments: "experiments.md",
+        facts: "facts.md",
         networks: "networks.md",
         presets: "presets.md",
         studies: "studies.md",

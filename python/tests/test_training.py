@@ -214,3 +214,18 @@ def test_a_runs_config_repeats_it():
     first = Experiment("ppo", lambda: Corridor(3), learning_rate=0.01, **SMALL)
     again = Experiment("ppo", lambda: Corridor(3), preset=first.run_dir / "config.toml", logdir=None, quiet=True)
     assert again.settings == first.settings
+
+
+def test_a_run_from_a_model_takes_the_replay_along_and_learns_from_it():
+    small = {"replay_start_size": 200, "threads": 1, "quiet": True}
+    first = Experiment("sac", "Pendulum-v1", steps=300, **small)
+    first.train()
+    with pytest.raises(ValueError, match="`n_envs` is 1 there and 2 here"):
+        Experiment("sac", "Pendulum-v1", weights_from=first.run_dir, replay_from=first.run_dir, n_envs=2, **small)
+    runs = [
+        Experiment("sac", "Pendulum-v1", weights_from=first.run_dir, replay_from=replay, steps=250, **small)
+        for replay in (first.run_dir, None)
+    ]
+    assert [run.train().updates > 0 for run in runs] == [True, True]
+    seen = np.float32([1, 0, 0])
+    assert not np.array_equal(*(run.policy().values(seen) for run in runs))

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::Architecture;
 use crate::Result;
-use crate::approximation::Layer;
+use crate::approximation::{Activation, Layer};
 use crate::error::ensure;
 use crate::policies::Pick;
 
@@ -58,8 +58,12 @@ impl Architecture<'_> {
 
     fn pick(self, pick: &Pick, output: Vec<Layer>) -> Layer {
         let width = self.settings.member_layers.last().copied().unwrap_or(1);
-        let after_dense = self.of_members(Layer::dense(width)).into_iter().skip(1);
-        self.output(Layer::pick(&pick.set, pick.members, width, after_dense.chain(output)), 1.0)
+        let mut layers = self.of_members(Layer::dense(width)).split_off(1);
+        // The summary can push a ReLU to one side for every member. A softmax over the members then gives it no gradient to come back.
+        if layers.len() == 1 && self.settings.activation != Activation::Tanh {
+            layers.insert(0, Layer::norm());
+        }
+        self.output(Layer::pick(&pick.set, pick.members, width, layers.into_iter().chain(output)), 1.0)
     }
 
     /// The layers with which a critic of [`CriticActions`](crate::policies::CriticActions) begins its head, after so many `features`.

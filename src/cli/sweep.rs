@@ -141,7 +141,7 @@ fn sizing(outcomes: &Outcomes) -> String {
 }
 
 fn outcome_json(outcome: &Outcome) -> serde_json::Value {
-    json!({
+    let mut json = json!({
         "environment": outcome.environment,
         "agent": outcome.agent,
         "settings": outcome.settings,
@@ -149,7 +149,10 @@ fn outcome_json(outcome: &Outcome) -> serde_json::Value {
         "run_dir": outcome.run_dir.as_ref().map(|folder| folder.to_string_lossy()),
         "finished": outcome.finished,
         "test_mean": outcome.test_mean,
-        "breaks_limits": outcome.breaks_limits,
         "error": outcome.error.as_ref().map(Error::to_string),
-    })
+    });
+    if outcome.breaks_limits {
+        json["breaks_limits"] = true.into();
+    }
+    json
 }

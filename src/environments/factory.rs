@@ -299,9 +299,10 @@ impl EnvironmentFactory {
     /// Refuses an agent that was made for other spaces.
     pub(crate) fn check_spaces(&self, observations: &Space, actions: &Space) -> Result<()> {
         let Task { environment: name, observation_space: gives, action_space: takes, .. } = &self.task;
+        let hint = super::limit_hint(observations, gives);
         ensure!(
             observations.is_shaped_like(gives) && actions.acts_like(takes),
-            "the agent is for observations of {observations} and actions of {actions}, but {name} has {gives} and {takes}"
+            "the agent is for observations of {observations} and actions of {actions}, but {name} has {gives} and {takes}{hint}"
         );
         Ok(())
     }

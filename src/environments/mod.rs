@@ -69,7 +69,7 @@ pub(crate) use registry::{atari_game, with_wrappers};
 pub use registry::{game_names, named, named_with, names};
 pub(crate) use resize::{AreaResize, Tap};
 pub use space::{Part, Space};
-pub(crate) use space::{SEAT_PART, WHOLE_OBSERVATION, is_present, is_unbounded};
+pub(crate) use space::{SEAT_PART, WHOLE_OBSERVATION, is_present, is_unbounded, limit_hint};
 pub(crate) use state::StateList;
 pub use state::{State, States, Transition, Transitions};
 pub(crate) use task::Task;

@@ -1,12 +1,14 @@
 use std::ops::Range;
 
-use ndarray::Array2;
+use ndarray::{Array2, s};
 
 use super::CriticActions;
 use super::distribution::{draw_option, expectation, log_probabilities};
 use crate::approximation::row_major;
 use crate::environments::Space;
 use crate::random::Random;
+
+const LEAST_TEMPERATURE: f32 = 1e-20;
 
 /// The discrete choices of a batch of actions, each drawn from the softmax of its legal options' logits. It is to SAC's choices what
 /// a [`SquashedSample`](super::SquashedSample) is to its continuous axes.
@@ -55,7 +57,9 @@ impl ChoiceSample {
         &self.choices[row * self.ranges.len()..][..self.ranges.len()]
     }
 
-    /// The gradient, with respect to the logits, of the mean over the rows of −(expected value + `temperature` · entropy).
+    /// The gradient, with respect to the logits, of the mean over the rows of −(expected value + `temperature` · entropy), plus
+    /// `temperature` times the cross-entropy from the softmax of value / `temperature`. Both terms are least at that softmax. The first
+    /// alone has no slope where the best option has become unlikely, so a policy that is sure and wrong would stay so.
     ///
     /// `values` has a column for each option, as a critic of [`CriticActions`] gives them. A row therefore tells only of the
     /// choice that is open in it, and counts for as many rows as there are choices.
@@ -65,11 +69,23 @@ impl ChoiceSample {
         for row in (0..rows).filter(|_| flags > 0) {
             let options = self.ranges[CriticActions::open_choice(row, self.ranges.len())].clone();
             let logs = &self.log_probabilities[row * flags..][options.clone()];
-            let cost = |option: usize| temperature * logs[option] - values[[row, options.start + option]];
+            let start = options.start;
+            let cost = |option: usize| temperature * logs[option] - values[[row, start + option]];
             let mean = expectation(logs, cost);
-            for (option, log) in logs.iter().enumerate().filter(|(_, log)| log.is_finite()) {
-                gradient[[row, options.start + option]] = weight * log.exp() * (cost(option) - mean);
+            let legal = Vec::from_iter(logs.iter().map(|log| log.is_finite()));
+            let scaled =
+                values.slice(s![row, options.clone()]).mapv(|value| value / temperature.max(LEAST_TEMPERATURE));
+            let wanted = log_probabilities(&scaled.to_vec(), Some(&legal));
+            let mut slopes = gradient.slice_mut(s![row, options]);
+            for (option, log) in logs.iter().enumerate().filter(|&(option, _)| legal[option]) {
+                let chance = log.exp();
+                slopes[option] =
+                    weight * (chance * (cost(option) - mean) + temperature * (chance - wanted[option].exp()));
             }
+            // The slopes sum to 0. Adam would magnify a steady rounding error in that sum, and all the logits would drift together.
+            let likeliest = (0..logs.len()).max_by(|&a, &b| logs[a].total_cmp(&logs[b])).unwrap_or(0);
+            slopes[likeliest] = 0.0;
+            slopes[likeliest] = -slopes.sum();
         }
         gradient
     }
@@ -93,8 +109,17 @@ mod tests {
         assert_relative_eq!(sample.largest_entropy, 4.0_f32.ln(), epsilon = 1e-5);
         let values = array![[4.0, 99.0, 0.0, 7.0, 7.0], [7.0, 7.0, 7.0, 0.0, 2.0]];
         // With two options the slope of the first is p₀ · p₁ · (temperature · ln(p₀ / p₁) − v₀ + v₁).
-        let slope = 3.0 / 16.0 * (-0.5 * 3.0_f32.ln() - 4.0);
-        let expected = [slope, 0.0, -slope, 0.0, 0.0, 0.0, 0.0, 0.0, 0.5, -0.5];
+        // The cross-entropy adds temperature · (p₀ − σ((v₀ − v₁) / temperature)).
+        let sigmoid = |number: f32| (1.0 + (-number).exp()).recip();
+        let slope = 3.0 / 16.0 * (-0.5 * 3.0_f32.ln() - 4.0) + 0.5 * (0.25 - sigmoid(8.0));
+        let second = 0.5 + 0.5 * (0.5 - sigmoid(-4.0));
+        let expected = [slope, 0.0, -slope, 0.0, 0.0, 0.0, 0.0, 0.0, second, -second];
         assert_relative_eq!(sample.gradient(&values, 0.5).as_slice().unwrap(), &expected[..], epsilon = 1e-5);
+    }
+
+    #[test]
+    fn a_policy_that_is_sure_and_wrong_has_a_slope_and_the_slopes_sum_to_zero() {
+        let sample = ChoiceSample::draw(&Space::discrete(2), &array![[0.0, -60.0]], |_| None, &mut Random::new(0));
+        assert_eq!(sample.gradient(&array![[0.0, 10.0]], 0.125), array![[0.125, -0.125]]);
     }
 }

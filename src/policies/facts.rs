@@ -103,9 +103,10 @@ impl Facts {
             if !has_ended && !options.contains(&true) {
                 let state = if present.clone().any(|is_there| is_there) { "has no legal member" } else { "is empty" };
                 return Err(Error::invalid(format!(
-                    "the action picks from `{}`, which {state}; give the action one more option than the set's limit, \
-                     for doing nothing",
-                    pick.set
+                    "the action picks from `{}`, which {state}; to let it do nothing, give the action more options than \
+                     the set's limit, which is {}; for a Python task's `Sequence`, the option `max_members` states that",
+                    pick.set,
+                    present.count()
                 )));
             }
         }

@@ -371,7 +371,7 @@ impl<H> PresetBuilder<H> {
             let facts = &preprocessing.facts;
             ensure!(
                 facts.limits.is_empty() || traits.keeps_limits,
-                "`{name}` cannot keep `limits`; ppo can, and so can sac, tqc, crossq, simba and xqc"
+                "`{name}` cannot keep `limits`; ppo, ppo_lstm, sac, tqc, crossq and xqc can"
             );
             ensure!(
                 facts.limits.is_empty() || dataset.is_none(),

@@ -40,7 +40,11 @@ fn names<'de, D: Deserializer<'de>>(given: D) -> Result<Vec<String>, D::Error> {
     match Value::deserialize(given)? {
         Value::Array(items) => items.iter().map(name).collect(),
         Value::Table(table) => table.iter().map(|(key, value)| Ok(format!("{key}:{}", name(value)?))).collect(),
-        Value::String(text) => Ok(split_list(text.trim_matches(['[', ']'])).into_iter().map(str::to_owned).collect()),
+        Value::String(text) => {
+            // A shell strips the quotes from a table, which is then no longer TOML.
+            let items = split_list(text.trim_matches(['[', ']', '{', '}'])).into_iter();
+            Ok(items.map(|item| Vec::from_iter(item.split('=').map(str::trim)).join(":")).collect())
+        }
         other => Ok(vec![name(&other)?]),
     }
 }
@@ -143,7 +147,8 @@ fn pick(facts: &Facts, part: &Part, name: &str, actions: &Space) -> Result<Pick>
     }
     let [(choice, (own, options))] = found[..] else {
         return Err(Error::invalid(format!(
-            "the action has several choices, so say which picks from `{set}`, as in picks={{CHOICE=\"{set}\"}}; they are {actions}"
+            "the action has several choices, so say which picks from `{set}`, as in picks=CHOICE:{set}; their names are {}",
+            Vec::from_iter(choices.map(|(own, _)| own)).join(", ")
         )));
     };
     ensure!(facts.picks.iter().all(|pick| pick.choice != choice), "the choice `{own}` cannot pick from two sets");

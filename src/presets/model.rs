@@ -8,7 +8,7 @@ use toml::Table;
 use super::facts::FactSettings;
 use crate::agents::Body;
 use crate::checkpoint::{OpenFile, Scope, Snapshot};
-use crate::environments::{Part, Task};
+use crate::environments::{Part, Task, limit_hint};
 use crate::error::ensure;
 use crate::host::by_interface;
 use crate::run_files::{CHECKPOINT_FOLDER, MODEL_FILE};
@@ -87,7 +87,8 @@ impl Model {
         let Self { path, description: saved, weights } = self;
         let (path, task) = (path.display(), &description.task);
         let fits = saved.task.is_shaped_like(task) || saved.resizes_to(task);
-        ensure!(fits, "{path} is for {}, but this is {task}", saved.task);
+        let hint = limit_hint(&saved.task.observation_space, &task.observation_space);
+        ensure!(fits, "{path} is for {}, but this is {task}{hint}", saved.task);
         if let Some(difference) = saved.task.change_of_meaning(task) {
             return Err(Error::invalid(format!(
                 "{path} would act otherwise on this task: {difference}; give the task the spaces that the model had"

@@ -152,6 +152,14 @@ impl Preset {
         let steps = if steps.is_empty() { "none".to_owned() } else { steps.join(" ") };
         let network = self.body.borrow().agent.actor().map(|actor| format!("network: {}", actor.acting.describe()));
         let mut lines = Vec::from_iter([format!("preprocessing: {steps}")].into_iter().chain(network));
+        let facts = &self.setup.facts;
+        for pick in &facts.picks {
+            let others = facts.choice_sizes[pick.choice] - pick.members;
+            lines.push(format!(
+                "picks: {} options pick a member of `{}`, and {others} do something else",
+                pick.members, pick.set
+            ));
+        }
         if let Some(game) = &self.task().game {
             let agents = match &Vec::from_iter(self.learners.iter().map(|(learner, _)| learner.name.as_str()))[..] {
                 [_] => "one agent".to_owned(),

@@ -22,6 +22,7 @@ pub struct Candidate {
     /// The mean of the scores, unless a run failed.
     pub mean: Option<f64>,
     /// How many of its runs broke a limit in their tests.
+    #[serde(skip_serializing_if = "is_zero")]
     pub broken_limits: usize,
     /// The step at which its runs were stopped and tested, if it was pruned.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -60,6 +61,10 @@ impl SearchResult {
         check_overwrite(path.as_ref(), None)?;
         write_atomically(path.as_ref(), self.preset.as_bytes())
     }
+}
+
+fn is_zero(count: &usize) -> bool {
+    *count == 0
 }
 
 impl Candidate {

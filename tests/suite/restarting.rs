@@ -188,7 +188,7 @@ fn with_nobody_reading_files_are_finished_and_the_status_is_true() {
     assert_eq!(unread("autodidact rollout CartPole-v1 --steps 500 --trace --out set"), Some(0));
     assert_eq!(autodidact::experiments::Dataset::load(shell.path("set")).unwrap().steps(), 500);
     assert_eq!(unread("autodidact rollout CartPole-v1 --steps 1e15 --trace"), Some(0));
-    assert_eq!(unread("autodidact sweep --envs CartPole-v1 --agents ppo sac --steps 100 --test-episodes 1"), Some(1));
+    assert_eq!(unread("autodidact sweep --envs CartPole-v1 --agents ppo td3 --steps 100 --test-episodes 1"), Some(1));
 }
 
 #[test]
@@ -219,9 +219,9 @@ fn a_file_of_actions_may_end_its_lines_in_any_way() {
 #[test]
 fn an_agent_that_does_not_fit_says_what_it_needs_and_which_do() {
     let shell = Shell::new();
-    let message = shell.error("autodidact train CartPole-v1 sac", 2);
+    let message = shell.error("autodidact train CartPole-v1 td3", 2);
     assert!(
-        message.contains("`sac` needs continuous actions") && message.contains("these agents fit it: dqn, "),
+        message.contains("`td3` needs continuous actions") && message.contains("these agents fit it: dqn, "),
         "{message}"
     );
     let message = shell.error("autodidact train Pendulum-v1 dqn", 2);

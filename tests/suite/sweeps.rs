@@ -102,12 +102,12 @@ fn a_search_at_another_budget_is_as_in_an_empty_folder() {
 fn a_failed_run_is_listed_and_stops_no_other() {
     let shell = Shell::new();
     let output = shell
-        .run("autodidact sweep --envs CartPole-v1 --agents sac a2c --grid learning_rate=1e-3,-1 --steps 500 --json");
+        .run("autodidact sweep --envs CartPole-v1 --agents td3 a2c --grid learning_rate=1e-3,-1 --steps 500 --json");
     let (summary, errors) = (last_json(&output.stdout), String::from_utf8(output.stderr).unwrap());
     assert_eq!((output.status.code(), &summary["finished"], &summary["failed"]), (Some(1), &json!(1), &json!(3)));
     let listed = errors.split_once("error: 3 of 4 runs failed:\n").unwrap().1;
     assert!(listed.contains("CartPole-v1 a2c learning_rate=-1 seed 0: `learning_rate` is -1"), "{listed}");
-    assert!(listed.contains("CartPole-v1 sac learning_rate=1e-3 seed 0: `sac` needs continuous actions"), "{listed}");
+    assert!(listed.contains("CartPole-v1 td3 learning_rate=1e-3 seed 0: `td3` needs continuous actions"), "{listed}");
 
     for (options, cause) in [
         ("--agents dqm", "did you mean `dqn`"),

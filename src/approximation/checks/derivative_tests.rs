@@ -58,8 +58,10 @@ fn the_gradient_of_every_parameter_matches_finite_differences() {
         let (start, gradients, plan) = (f.parameters().unwrap(), f.gradients().unwrap(), f.plan.clone());
         for array in plan.parameters.iter().filter(|array| !array.is_statistic) {
             let slope = |index: usize| {
-                let direction: Vec<f32> = (0..start.len()).map(|other| f32::from(other == index)).collect();
-                inner(&moved_outputs(&mut f, &sample, &start, &direction), &sample.upstream) as f32
+                // A batch norm magnifies a step in one weight, and a step that crosses a ReLU's kink measures neither slope.
+                let length = if name.contains("batch norm and ReLU") { 0.25 } else { 1.0 };
+                let direction: Vec<f32> = (0..start.len()).map(|other| length * f32::from(other == index)).collect();
+                inner(&moved_outputs(&mut f, &sample, &start, &direction), &sample.upstream) as f32 / length
             };
             let what = format!("{name}, {}", array.name);
             assert_close(gradients[array.range.clone()].to_vec(), array.range.clone().map(slope), 1e-2, &what);

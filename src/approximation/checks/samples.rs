@@ -62,7 +62,7 @@ pub fn sample_networks() -> Result<Vec<(&'static str, Network)>> {
         ("layer norm", network(&vector, &["dense(19)", "norm", "tanh", "dense(3)"])?),
         ("layer norm and ReLU", network(&vector, &["dense(37)", "norm", "relu", "dense(3)"])?),
         ("batch norm", network(&vector, &["dense(19)", "tanh", "batch_norm", "dense(3)"])?),
-        ("batch norm and ReLU", network(&vector, &["dense(37)", "batch_norm", "relu", "dense(3)"])?),
+        ("batch norm and ReLU", network(&vector, &["dense(37)", "tanh", "batch_norm", "relu", "dense(3)"])?),
         ("noisy", network(&vector, &["noisy(19, 0.5)", "tanh", "noisy(3, 0.5)"])?),
         ("dueling", network(&vector, &["dense(19)", "tanh", dueling])?),
         ("implicit quantiles", network(&vector, &["dense(7)", "tanh", &format!("implicit_quantiles(3, {dueling})")])?),

@@ -10,7 +10,7 @@ pub(crate) use self::huge_bounds::is_unbounded;
 pub use self::parts::Part;
 use self::parts::Parts;
 use self::sets::Set;
-pub(crate) use self::sets::{WHOLE_OBSERVATION, is_present};
+pub(crate) use self::sets::{WHOLE_OBSERVATION, is_present, limit_hint};
 use super::observation::{Shape, shape_of_vector};
 use super::{ElementType, Observation};
 use crate::Result;

@@ -19,6 +19,12 @@ pub(super) struct Set {
     pub most: usize,
 }
 
+/// What to add to the error of two spaces that differ, since a limit that was not stated is easy to overlook.
+pub(crate) fn limit_hint(left: &Space, right: &Space) -> &'static str {
+    let has_sets = left.has_sets() && right.has_sets();
+    if has_sets { "; the limit of a Python task's `Sequence` is its option `max_members`" } else { "" }
+}
+
 impl Set {
     pub fn validate(&self) -> Result<()> {
         let [rows, width] = self.shape;

@@ -105,7 +105,18 @@ impl Policy {
         let Conversions { observations, actions } = &self.graph.conversions;
         let takes = observations.as_ref().map_or_else(|| self.observation_space().to_string(), ToString::to_string);
         let gives = actions.as_ref().map_or_else(|| self.action_space().to_string(), ToString::to_string);
-        format!("observations of {takes}, actions of {gives}")
+        let mut text = format!("observations of {takes}, actions of {gives}");
+        for part in self.observation_space().as_dictionary().parts() {
+            if self.graph.frames.settings.facts.is_privileged(part.name()) {
+                text += &format!("; it does not take `{}`, which is privileged", part.name());
+            } else if part.space().has_sets() {
+                text += &format!(
+                    "; each member of `{}` is a row that ends in 1, and the other rows are zeros",
+                    part.name()
+                );
+            }
+        }
+        text
     }
 
     /// The observations of the `Environment` that it was trained on, in which an image has its channels first and a choice is

@@ -116,7 +116,7 @@ fn limits_that_cannot_be_kept_are_refused() {
     }
     for agent in ["a2c", "trpo", "td3"] {
         let error = refusal(stating(Fact::Limit, agent));
-        assert!(error.contains(&format!("`{agent}` cannot keep `limits`; ppo can, and so can sac")), "{error}");
+        assert!(error.contains(&format!("`{agent}` cannot keep `limits`; ppo, ppo_lstm, sac")), "{error}");
     }
     assert!(refusal(stating(Fact::Limit, "ppo").set("limits={cost=nan}")).contains("must be a finite number"));
 }

@@ -134,6 +134,7 @@ fn what_does_not_fit_a_set_is_refused_with_its_name() {
         (stating(Fact::Set, "ppo").set("sets=wanted"), "`sets` names `wanted`, which is f32 (1); a set is a box"),
         (stating(Fact::Pick, "ppo").set("privileged=things"), "cannot pick from `things`, which is privileged"),
         (stating(Fact::CompoundPick, "ppo").set("picks={thign='things'}"), "did you mean `thing`"),
+        (stating(Fact::CompoundPick, "ppo").set("picks={thign=things}"), "did you mean `thing`"),
         (
             stating(Fact::Pick, "ppo").set("layers=['parts(wanted=[])']"),
             "needs `things` to be a set that `parts` has read",
