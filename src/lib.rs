@@ -77,6 +77,7 @@ mod manual {
         ($($name:ident: $file:literal,)*) => {$(#[doc = include_str!(concat!("../docs/", $file))] mod $name {})*};
     }
     pages! {
+        auto: "auto.md",
         callbacks: "callbacks.md",
         deployment: "deployment.md",
         environments: "environments.md",

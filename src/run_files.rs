@@ -11,6 +11,8 @@ use crate::{Error, Result};
 pub(crate) const MODEL_FILE: &str = "model.safetensors";
 pub(crate) const BEST_FILE: &str = "best.safetensors";
 pub(crate) const CONFIG_FILE: &str = "config.toml";
+/// The settings of the agent that `auto` has chosen.
+pub(crate) const WINNER_FILE: &str = "winner.toml";
 pub(crate) const MANIFEST_FILE: &str = "manifest.json";
 pub(crate) const STATUS_FILE: &str = "status.json";
 pub(crate) const CHECKPOINT_FOLDER: &str = "checkpoint";
@@ -42,7 +44,8 @@ fn is_record_of_a_run(path: &Path) -> bool {
     let folder = path.parent().and_then(|folder| folder.canonicalize().ok()).unwrap_or_default();
     let name = path.file_name().unwrap_or_default().to_string_lossy();
     let number = name.strip_prefix("model-").and_then(|rest| rest.strip_suffix(".safetensors"));
-    let is_ours = [CONFIG_FILE, MANIFEST_FILE, MODEL_FILE, PROGRESS_FILE, BEST_FILE, STATUS_FILE].contains(&&*name)
+    let is_ours = [CONFIG_FILE, MANIFEST_FILE, MODEL_FILE, PROGRESS_FILE, BEST_FILE, STATUS_FILE, WINNER_FILE]
+        .contains(&&*name)
         || number.is_some_and(|number| number.parse::<u64>().is_ok())
         || is_event_file(&name);
     is_ours && (folder.join(STATUS_FILE).exists() || holds_a_checkpoint(&folder))

@@ -40,7 +40,8 @@ class Experiment:
     `train` that it has finished.
 
     Args:
-        agent: Such as "ppo", "dqn" or "sac". Its family of presets follows from the environment's spaces.
+        agent: Such as "ppo", "dqn" or "sac", whose family of presets follows from the environment's spaces. Or "auto", which
+            chooses an agent and its numbers for a budget of `steps` or `minutes`.
         env: A name, built in or Gymnasium's; a function or a class that makes a Gymnasium environment; an environment, which
             is copied for each use; or a vector environment, which training steps itself. Or a PettingZoo game, in any of
             the first three ways. With "dataset", "iql" learns from `dataset` and needs no environment.
@@ -218,6 +219,10 @@ class Experiment:
         with _console.interruptible():
             return evaluation_of(self._native.test(count("episodes", episodes)))
 
+    def diagnose(self) -> dict[str, str]:
+        """The known faults that the run's logs and its last test match: each one's name, and what was seen and what to try."""
+        return dict(self._native.diagnose())
+
     def save(self, path: AnyPath) -> None:
         """Writes the model, for `load`, Rust or the command line. It refuses to replace one of a run's own files."""
         self._native.save(path)
@@ -225,6 +230,11 @@ class Experiment:
     def policy(self, player: str | None = None) -> Policy:
         """A copy of the agent as it is now, which acts and does not learn. In a game, name the player."""
         return Policy(self._native.policy(player))
+
+    @property
+    def explanation(self) -> str | None:
+        """For "auto", which agent it has chosen, and how that compares with random play and with the others."""
+        return self._native.explanation()
 
     @property
     def settings(self) -> dict[str, Any]:

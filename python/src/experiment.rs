@@ -266,12 +266,20 @@ impl Experiment {
         self.open(py, |run| Ok(evaluation_fields(&run.test(episodes)?)))
     }
 
+    fn diagnose(&self, py: Python) -> PyResult<Vec<(&'static str, String)>> {
+        self.open(py, |run| Ok(run.diagnose()?.iter().map(|finding| (finding.symptom, finding.to_string())).collect()))
+    }
+
     fn save(&self, py: Python, path: PathBuf) -> PyResult<()> {
         self.preset(py, |preset| preset.save(path))
     }
 
     fn policy(&self, py: Python, player: Option<&str>) -> PyResult<Policy> {
         self.preset(py, |preset| Policy::of_player(preset, player))
+    }
+
+    fn explanation(&self, py: Python) -> PyResult<Option<String>> {
+        self.preset(py, |preset| Ok(preset.explanation()))
     }
 
     fn config(&self, py: Python) -> PyResult<String> {

@@ -229,3 +229,19 @@ def test_a_run_from_a_model_takes_the_replay_along_and_learns_from_it():
     assert [run.train().updates > 0 for run in runs] == [True, True]
     seen = np.float32([1, 0, 0])
     assert not np.array_equal(*(run.policy().values(seen) for run in runs))
+
+
+def test_auto_takes_a_budget_of_steps_and_explains_its_choice():
+    experiment = Experiment("auto", "CartPole-v1", steps=20_000, threads=1, quiet=True)
+    assert experiment.train().steps == 20_000
+    assert experiment.test(10).mean > 100
+    assert "random play's was" in experiment.explanation
+    assert autodidact.load(experiment.run_dir).act(np.zeros(4, np.float32)) in (0, 1)
+
+
+def test_a_run_that_is_never_rewarded_says_so(capsys):
+    experiment = Experiment("ppo", "MountainCar-v0", env_options={"max_episode_steps": 50}, steps=20_000, threads=1)
+    experiment.train()
+    assert list(experiment.diagnose()) == ["constant_return"]
+    assert experiment.diagnose()["constant_return"] in capsys.readouterr().err
+    assert experiment.explanation is None

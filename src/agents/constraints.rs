@@ -21,6 +21,9 @@ const VALUE_WEIGHT: f64 = 0.002;
 /// A fall of that value by the largest return would add this to the multiplier's logarithm.
 const VALUE_GAIN: f64 = 10.0;
 
+/// A learning rate counts as slow under this share of the full one.
+const SLOW_LEARNING: f64 = 0.4;
+
 /// The hyperparameters of [`Constraints`]. An algorithm holds them under `#[serde(flatten)]`.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -45,6 +48,8 @@ pub struct Constraints {
     each: Vec<Constraint>,
     discount_factor: f64,
     ranks: Ranks,
+    /// The share of its usual speed at which a multiplier may fall.
+    falling_speed: f64,
 }
 
 #[derive(Debug)]
@@ -86,6 +91,7 @@ impl Constraints {
             each: setup.limits().iter().map(constraint).collect(),
             discount_factor,
             ranks: setup.ranks,
+            falling_speed: 1.0,
         })
     }
 
@@ -120,6 +126,12 @@ impl Constraints {
         *usual += count.recip().max(VALUE_WEIGHT) * (*latest - *usual);
     }
 
+    /// Takes the policy's learning rate, as a share of its full one. A policy that learns slowly cannot come back from over a limit
+    /// before the run ends, so its multipliers then fall slowly too, and rise as quickly as ever.
+    pub fn note_learning_rate(&mut self, share: f64) {
+        self.falling_speed = (share / SLOW_LEARNING).min(1.0);
+    }
+
     /// Moves the multipliers by the steps since the last call. A cost that is one deviation over its aim also adds about
     /// `proportional_gain` to a multiplier's logarithm until the next call. That damps the swings of a policy that changes slowly,
     /// and a high gain makes a quick one swing.
@@ -129,7 +141,8 @@ impl Constraints {
             let mut sums = std::mem::take(&mut own.period).map(|sum| sum as f32);
             self.ranks.average(&mut sums);
             if sums[0] > 0.0 {
-                own.update([sums[1], sums[2]].map(|sum| f64::from(sum / sums[0])), self.settings, proportional_gain);
+                let moments = [sums[1], sums[2]].map(|sum| f64::from(sum / sums[0]));
+                own.update(moments, self.settings, proportional_gain, self.falling_speed);
             }
         }
     }
@@ -152,7 +165,13 @@ impl Constraints {
 
 impl Constraint {
     /// `moments` are the period's mean excess, and its mean square.
-    fn update(&mut self, moments: [f64; 2], settings: LimitHyperparameters, proportional_gain: f64) {
+    fn update(
+        &mut self,
+        moments: [f64; 2],
+        settings: LimitHyperparameters,
+        proportional_gain: f64,
+        falling_speed: f64,
+    ) {
         self.updates += 1.0;
         let weight = |least: f64| self.updates.recip().max(least);
         for (recent, moment) in self.recent.iter_mut().zip(moments) {
@@ -163,6 +182,7 @@ impl Constraint {
         self.usual_distance += weight(USUAL_WEIGHT) * ((moments[0] + margin).abs() - self.usual_distance);
         if self.usual_distance > 0.0 {
             let ([lowest, highest], error) = (MULTIPLIERS.map(f64::ln), moments[0] + margin);
+            let error = error.max(falling_speed * error);
             let integral = self.logarithms[0] + settings.multiplier_learning_rate * error / self.usual_distance;
             let integral = integral.clamp(lowest, highest);
             self.logarithms = [integral, integral + proportional_gain * error / (deviation + self.usual_distance)];

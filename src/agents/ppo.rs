@@ -115,6 +115,7 @@ impl Ppo {
 
     /// The advantages are the weighted sum of the reward's and each limit's.
     fn estimate(&mut self, rollout: &Rollout) -> Result<Estimates> {
+        self.constraints.note_learning_rate(self.model.actor.learning_rate() / self.settings.learning_rate);
         self.constraints.update(PROPORTIONAL_GAIN);
         let weights = self.constraints.weights();
         let learning_rate = self.model.critic.as_ref().unwrap_or(&self.model.actor).learning_rate();

@@ -3,6 +3,7 @@
 mod action_file;
 mod arguments;
 mod completions;
+mod diagnose;
 mod doctor;
 mod eval;
 mod export;
@@ -67,6 +68,9 @@ enum Command {
     /// Sum up runs as a table with intervals, and draw their learning curves
     #[command(after_help = example("report runs --out curves.png"))]
     Report(report::Report),
+    /// Say which known faults a run's logs show, and what to try
+    #[command(after_help = example("diagnose runs/CartPole-v1_dqn_seed0_1a2b3c4d"))]
+    Diagnose(diagnose::Diagnose),
     /// Teach an agent to do what was done in a dataset
     #[command(after_help = example("imitate recordings ppo --out cloned.safetensors"))]
     Imitate(imitate::Imitate),
@@ -158,6 +162,7 @@ impl CommandLine {
             Command::Sweep(sweep) => sweep.run(registry),
             Command::Tune(tune) => tune.run(registry),
             Command::Report(report) => report.run(),
+            Command::Diagnose(diagnose) => diagnose.run(),
             Command::Watch(watch) => watch.run(registry),
             Command::Imitate(imitate) => imitate.run(registry),
             Command::Export(export) => export.run(registry),

@@ -46,6 +46,9 @@ pub(super) struct TrainOptions {
     /// The budget in emulator frames, of which an Atari step has 4
     #[arg(long, value_name = "N", value_parser = count, conflicts_with = "steps")]
     frames: Option<u64>,
+    /// The budget in minutes, for `auto`
+    #[arg(long, value_name = "N", conflicts_with_all = ["steps", "frames"])]
+    minutes: Option<f64>,
     #[command(flatten)]
     pub agent_options: AgentOptions,
     /// Give players of a game agents of their own, such as listener_0=dqn
@@ -140,6 +143,8 @@ impl TrainOptions {
         let steps = self.steps.or(self.frames.map(|frames| frames.div_ceil(environment.frames_per_step())));
         let builder = self.agent_options.preset(registry, agent, environment, steps)?;
         let builder = self.player.iter().fold(builder, |builder, (name, agent)| builder.player(name, agent));
+        let builder =
+            if let Some(minutes) = self.minutes { builder.set(&format!("minutes={minutes}")) } else { builder };
         let builder = if let Some(run) = &self.replay_from { builder.replay_from(run) } else { builder };
         Ok(if let Some(dataset) = &self.dataset { builder.dataset(dataset) } else { builder })
     }

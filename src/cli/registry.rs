@@ -87,7 +87,7 @@ impl Registry {
     /// The name of every agent, once for each family that has it.
     pub fn agent_names(&self) -> impl Iterator<Item = &str> {
         let built_in = Family::ALL.iter().flat_map(|family| family.agents()).map(|name| name as &str);
-        built_in.chain(self.agents.iter().map(PresetBuilder::name))
+        built_in.chain([presets::AUTO]).chain(self.agents.iter().map(PresetBuilder::name))
     }
 
     pub fn with_network(&self, builder: AnyBuilder, name: &str) -> Result<AnyBuilder> {

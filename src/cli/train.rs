@@ -10,6 +10,7 @@ use super::watch::default_fps;
 use crate::datasets::DatasetFiles;
 use crate::environments::EnvironmentFactory;
 use crate::experiments::{DryRun, Experiment, Needs};
+use crate::presets::AUTO;
 use crate::settings::{parse_document, to_json};
 use crate::{Ranks, Result};
 
@@ -17,8 +18,8 @@ use crate::{Ranks, Result};
 pub(super) struct Train {
     #[command(flatten)]
     environment: EnvironmentArguments,
-    /// An agent, such as dqn. Its family follows from the environment's spaces
-    #[arg(index = 2)]
+    /// An agent, such as dqn. Its family follows from the environment's spaces. `auto` chooses an agent and its numbers
+    #[arg(index = 2, default_value = AUTO)]
     agent: String,
     /// The seed of the whole run [default: 0]
     #[arg(long, value_name = "N", value_parser = count)]
@@ -95,7 +96,7 @@ impl Train {
 pub(super) fn train_and_test(mut experiment: Experiment, test_episodes: u64, json: bool) -> Result<Option<String>> {
     let progress = experiment.train(experiment.preset().steps())?;
     let test = if test_episodes > 0 { Some(experiment.test(test_episodes)?) } else { None };
-    let summary = serde_json::json!({
+    let mut summary = serde_json::json!({
         "run_dir": experiment.run_dir().map(|folder| folder.to_string_lossy()),
         "steps": progress.steps,
         "updates": progress.updates,
@@ -103,5 +104,8 @@ pub(super) fn train_and_test(mut experiment: Experiment, test_episodes: u64, jso
         "steps_per_second": progress.steps_per_second,
         "test": test.as_ref().map(evaluation_json),
     });
+    if let findings @ [_, ..] = &experiment.diagnose()?[..] {
+        summary["diagnosis"] = serde_json::json!(findings);
+    }
     Ok(if json { Some(summary.to_string()) } else { test.map(|test| test.to_string()) })
 }

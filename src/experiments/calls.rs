@@ -64,6 +64,7 @@ impl Experiment {
             }
         }
         if let Some(last) = last_step {
+            self.plan_race(last)?;
             self.extend_to(last)?;
             self.warn_if_nothing_is_learned(last);
         }

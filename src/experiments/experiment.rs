@@ -1,3 +1,4 @@
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
@@ -41,6 +42,7 @@ pub struct Experiment {
     pub(super) last_checkpoint: Instant,
     /// False from when a step begins until it has ended, and so for good after one that failed.
     pub(super) is_consistent: bool,
+    pub(super) said_symptoms: BTreeSet<&'static str>,
     #[cfg(feature = "cli")]
     viewer: Option<Viewer>,
 }
@@ -103,6 +105,7 @@ impl Experiment {
             options,
             last_checkpoint: Instant::now(),
             is_consistent: true,
+            said_symptoms: BTreeSet::new(),
             #[cfg(feature = "cli")]
             viewer,
         };

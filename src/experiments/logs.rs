@@ -1,6 +1,7 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::path::Path;
 
+use super::diagnosis::History;
 use super::metrics::{MOST_NAMES, Metrics, RECENT_EPISODES};
 use super::{Evaluation, Progress, Writer};
 use crate::Result;
@@ -26,6 +27,8 @@ pub(super) struct Logs {
     pub custom: Metrics,
     /// The last finite value under each name that is not a time.
     pub latest: BTreeMap<String, f64>,
+    /// A checkpoint lacks this, and a resumed run reads it from `progress.csv`.
+    pub history: History,
 }
 
 impl Logs {
@@ -45,6 +48,7 @@ impl Logs {
             self.loggers.push(Box::new(TensorBoardLogger::new(folder)));
         }
         if writers.contains(&Writer::Csv) {
+            self.history = History::read(folder)?;
             self.loggers.push(Box::new(CsvLogger::open(folder.join(PROGRESS_FILE))?));
             self.monitor = Some(Monitor::open(folder.join(MONITOR_FILE), environment)?);
         }
@@ -125,6 +129,7 @@ impl Logs {
     fn scalars(&mut self, step: u64, scalars: &Scalars) -> Result<()> {
         let kept = scalars.iter().filter(|(name, value)| value.is_finite() && !name.starts_with("time/"));
         self.latest.extend(kept.map(|(name, value)| (name.to_owned(), value)));
+        self.history.add(step, scalars);
         self.flush()?;
         self.loggers.iter_mut().try_for_each(|logger| logger.scalars(step, scalars))
     }

@@ -20,6 +20,7 @@ impl Experiment {
             (self.run.record.test, self.run.record.test_details) = (test.episodes.clone(), test.details.clone());
             self.save_state()?;
             self.save_status()?;
+            self.say_findings()?;
         }
         signals.check_all(self.preset().ranks()).map_err(|error| self.stopped(error))?;
         Ok(test)

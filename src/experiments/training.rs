@@ -79,6 +79,10 @@ impl Experiment {
         }
         self.checkpoint()?;
         let trained = self.requests.failure.take().map_or(trained, Err);
+        if trained.is_ok() {
+            self.explain_race()?;
+            self.say_findings()?;
+        }
         let ranks = self.preset().ranks();
         trained.and_then(|progress| signals.check_all(ranks).map(|()| progress)).map_err(|error| self.stopped(error))
     }
@@ -104,7 +108,7 @@ impl Experiment {
         mut callback: impl FnMut(&Progress) -> ControlFlow<()>,
     ) -> Result<Progress> {
         let (ranks, log_period) = (self.preset().ranks(), (self.preset().schedule_steps() / 1000).clamp(1000, 10_000));
-        let mut display = (!self.options.quiet).then(|| ProgressDisplay::new(start.steps, self.run.budget.last_step()));
+        let mut display = (!self.options.quiet).then(|| ProgressDisplay::new(start.steps, self.known_last_step()));
         let (mut progress, mut times, mut turn) = (self.progress(start), TimeSplit::default(), 0);
         self.call_at_start(progress);
         self.keep_if_best(progress, signals)?;
@@ -124,6 +128,7 @@ impl Experiment {
             let now = start.time + Duration::from_secs_f64(progress.seconds);
             let is_late = now.saturating_duration_since(self.last_checkpoint) >= self.options.checkpoint_period;
             self.call_after_step(&before, progress);
+            self.follow_race();
             self.requests.stop |= self.has_training_score(&progress);
             let Requests { stop, checkpoint, failure } = &self.requests;
             let [breaks, is_late, has_requests] =

@@ -64,6 +64,11 @@ pub(crate) fn unix_time() -> f64 {
     std::time::UNIX_EPOCH.elapsed().map_or(0.0, |elapsed| elapsed.as_secs_f64())
 }
 
+/// A number with three significant digits, for a message.
+pub(crate) fn significant(number: f64) -> f64 {
+    format!("{number:.2e}").parse().unwrap_or(number)
+}
+
 const LONGEST_NAME: usize = 200;
 
 /// A user's name as the logs have it. After the prefix, no spreadsheet takes it for a formula.

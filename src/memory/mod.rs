@@ -8,5 +8,5 @@ mod rollout;
 
 pub use batch::{Batch, Sequences};
 pub use replay::ReplayBuffer;
-pub(crate) use replay::{RawStep, SharedNormalization};
+pub(crate) use replay::{Bonuses, Normalization, RawStep, SharedNormalization};
 pub use rollout::{Minibatch, Rollout};

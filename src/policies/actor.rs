@@ -169,7 +169,6 @@ impl Actor {
     }
 
     /// Walks the hidden states of the actor and its critic. A custom actor's walk has its weights too.
-    #[cfg(all(feature = "cli", unix))]
     pub(super) fn checkpoint_episodes(&mut self, archive: &mut Archive) -> Result<()> {
         if let Some(critic) = &mut self.critic {
             archive.child("critic", &mut critic.hidden_state)?;

@@ -17,6 +17,7 @@ mod hidden_state;
 mod moments;
 mod noise;
 mod normalizer;
+mod novelty;
 mod players;
 mod policy;
 mod preprocessing;
@@ -44,6 +45,7 @@ pub(crate) use frames::{Frames, Seats, Standardizer, Visit};
 pub use hidden_state::HiddenState;
 pub use noise::{ActionNoise, smoothed};
 pub use normalizer::RunningNormalizer;
+pub(crate) use novelty::{Novelty, NoveltySettings};
 #[cfg(feature = "cli")]
 pub(crate) use policy::Conversions;
 pub use policy::Policy;

@@ -77,7 +77,9 @@ impl TestAgent {
                 Some(script) => script(state, &mut self.random),
                 None => random_action(space, state, &mut self.random),
             };
-            return Ok(query.states().iter().map(act).collect());
+            // Preprocessing masks the picks of members that are absent.
+            let states = if self.frames.settings.facts.picks.is_empty() { query.states() } else { seen };
+            return Ok(states.iter().map(act).collect());
         };
         let mut actions = actor.act(Query { states: seen, ..query }, &self.scale.agent_space, &mut self.random)?;
         if self.scale.environment_space.choices().is_none() {
@@ -161,7 +163,6 @@ impl TestAgent {
     }
 
     /// Walks the frame stacks, hidden states and random state, so that a copy in another process can go on with the episodes.
-    #[cfg(all(feature = "cli", unix))]
     pub(crate) fn checkpoint_episodes(&mut self, archive: &mut crate::checkpoint::Archive) -> Result<()> {
         archive.child("observations", &mut self.frames)?;
         archive.child("random", &mut self.random)?;

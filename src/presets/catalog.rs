@@ -104,9 +104,12 @@ families! {
     robotics: ddpg, td3, sac, tqc, crossq, xqc, ppo, ppo_lstm, trpo, iql, a2c, vpg;
 }
 
+/// `auto` is of no one family, and has no numbers of its own.
+static AUTO_ENTRY: Entry = Entry { path: super::AUTO, text: "", builder: super::auto };
+
 pub(super) fn entry(path: &str) -> Result<&'static Entry> {
     let unknown = || Error::unknown(format!("unknown preset `{path}`"), path, ENTRIES.iter().map(|entry| entry.path));
-    ENTRIES.iter().find(|entry| entry.path.eq_ignore_ascii_case(path)).ok_or_else(unknown)
+    ENTRIES.iter().chain([&AUTO_ENTRY]).find(|entry| entry.path.eq_ignore_ascii_case(path)).ok_or_else(unknown)
 }
 
 impl Family {
@@ -132,6 +135,9 @@ impl Family {
 
     /// One of the family's presets, by name. Letter case does not matter.
     pub fn preset(self, agent: &str) -> Result<PresetBuilder<AnyAlgorithm>> {
+        if agent.eq_ignore_ascii_case(super::AUTO) {
+            return Ok(super::auto());
+        }
         if let Ok(entry) = entry(&format!("{self}/{agent}")) {
             return Ok((entry.builder)());
         }
@@ -139,7 +145,7 @@ impl Family {
             let agents = Vec::from_iter(self.agents()).join(", ");
             return Err(Error::invalid(format!("the family {self} has no `{agent}`; choose from {agents}")));
         }
-        Err(Error::unknown(format!("unknown agent `{agent}`"), agent, self.agents()))
+        Err(Error::unknown(format!("unknown agent `{agent}`"), agent, self.agents().chain([super::AUTO])))
     }
 }
 

@@ -9,7 +9,7 @@ use super::facts::FactSettings;
 use crate::Result;
 use crate::agents::{ActionSupport, Agent, Algorithm, CommonHyperparameters, Setup};
 use crate::error::ensure;
-use crate::policies::Preprocessing;
+use crate::policies::{NoveltySettings, Preprocessing};
 use crate::settings::{from_table, to_table};
 
 /// The settings that belong to the run, and to no algorithm.
@@ -85,6 +85,7 @@ pub(super) fn flatten(others: &Table, hyperparameters: &impl Algorithm) -> Resul
     let (run, mut flat) = (to_table(&from_table::<RunSettings>(others)?)?, Table::new());
     let rest = [
         to_table(&from_table::<Preprocessing>(others)?)?,
+        to_table(&from_table::<NoveltySettings>(others)?)?,
         to_table(&from_table::<GameSettings>(others)?)?,
         to_table(&from_table::<BoundSettings>(others)?)?,
         to_table(&from_table::<FactSettings>(others)?)?,

@@ -7,7 +7,7 @@ use super::model::{Description, Model};
 use crate::agents::Body;
 use crate::checkpoint::Store;
 use crate::error::ensure;
-use crate::policies::Preprocessing;
+use crate::policies::{NoveltySettings, Preprocessing};
 use crate::run_files::CHECKPOINT_FOLDER;
 use crate::settings::from_table;
 use crate::settings::to_table;
@@ -53,6 +53,12 @@ pub(super) fn restore(
     ensure!(differences.is_empty(), "{what} was kept under other settings: {differences}");
     let [there, here] = [settings, &description.settings].map(from_table::<FactSettings>);
     ensure!(there? == here?, "{what} was kept under other `sets`, `picks`, `privileged` or `limits`");
+    let [there, here] = [settings, &description.settings].map(from_table::<NoveltySettings>);
+    let keeps_bonuses = there? == NoveltySettings::default() || here? != NoveltySettings::default();
+    ensure!(
+        keeps_bonuses,
+        "{what} has bonuses for novelty, so this run needs `novelty` too; `linear(1, 0, 1)` gives them no weight"
+    );
     let is_there = Store::restore_part(&folder.join(CHECKPOINT_FOLDER), PLACE, buffer)?;
     ensure!(is_there, "{run} has no checkpoint with a replay buffer");
     if weights != Some(model.checksum()) {

@@ -10,6 +10,7 @@
 //! # Ok::<(), autodidact::Error>(())
 //! ```
 
+mod auto;
 mod borrowed;
 mod bounds;
 mod builder;
@@ -28,10 +29,13 @@ mod recipe;
 mod saving;
 mod schedules;
 
+pub(crate) use auto::NAME as AUTO;
+pub use auto::auto;
 pub use builder::{AnyAlgorithm, PresetBuilder};
 pub use catalog::{Family, atari, classic_control, continuous, named, pixels, robotics};
 pub use file::PresetFile;
 pub(crate) use model::task_of_model;
 pub(crate) use players::GameSettings;
+pub(crate) use preset::INITIAL_MODEL;
 pub use preset::Preset;
 pub(crate) use saving::{AnyBuilder, find_builder};

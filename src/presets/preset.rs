@@ -1,8 +1,10 @@
 use std::cell::{Cell, RefCell};
 use std::path::PathBuf;
+use std::sync::MutexGuard;
 
 use toml::Table;
 
+use super::auto::{Race, SharedRace};
 use super::erased::Traits;
 use super::model::Description;
 use super::players::Learner;
@@ -14,9 +16,10 @@ use crate::environments::{EnvironmentFactory, Task};
 use crate::error::ensure;
 use crate::host::by_interface;
 use crate::policies::{Policy, Preprocessing, TestAgent};
+use crate::threads::lock;
 use crate::{Error, Ranks, Result};
 
-pub(super) const INITIAL_MODEL: &str = "initial_model";
+pub(crate) const INITIAL_MODEL: &str = "initial_model";
 pub(super) const INITIAL_REPLAY: &str = "initial_replay";
 pub(super) const DATASET: &str = "dataset";
 const EARLIER_TRAINING: &str = "earlier_training";
@@ -37,6 +40,8 @@ pub struct Preset {
     pub(super) provenance: Table,
     /// Saving shares its walk with loading, so it needs `&mut` even though it changes nothing.
     pub(crate) body: RefCell<Body>,
+    /// The agent within `body`, if the preset is `auto`.
+    pub(super) race: Option<SharedRace>,
     /// Loads a model of the same algorithm and trunks.
     pub(super) builder: PresetBuilder<AnyAlgorithm>,
     /// While a resumed program is behind its run, the file of the model that it had at that point, or why there is none.
@@ -56,7 +61,7 @@ impl Preset {
 
     /// A copy of the agent as it is now, which acts and does not learn.
     pub fn test_agent(&self) -> Result<TestAgent> {
-        self.read_model(|preset| Ok(preset.body.borrow().test_agent()?.trained_on(self.task())))
+        self.read_model(|preset| Ok(preset.body.borrow().test_agent()?.trained_on(preset.task())))
     }
 
     /// The actor as it is now, alone, to ship. One that has a custom trunk cannot be. A shared agent that is told its
@@ -70,6 +75,15 @@ impl Preset {
         let none = || Error::invalid(format!("{} is not a game for several players", self.task().environment));
         let player = self.task().game.as_ref().ok_or_else(none)?.place_of(player)?;
         self.read_model(|preset| preset.body.borrow_mut().of_player(player).policy(&self.task().of_player(player)))
+    }
+
+    /// For [`auto`](super::auto), a few lines on which agent it has chosen, and how that compares with random play and with the others.
+    pub fn explanation(&self) -> Option<String> {
+        self.race().map(|race| race.explanation())
+    }
+
+    pub(crate) fn race(&self) -> Option<MutexGuard<'_, Race>> {
+        self.race.as_ref().map(|race| lock(&race.0))
     }
 
     pub(crate) fn game_settings(&self) -> Result<GameSettings> {
@@ -174,6 +188,10 @@ impl Preset {
     /// The agent first updates when its run has more steps than this.
     pub(crate) fn steps_before_learning(&self) -> u64 {
         self.traits.steps_before_learning * self.ranks().count() as u64
+    }
+
+    pub(crate) fn has_initial_model(&self) -> bool {
+        self.provenance.contains_key(INITIAL_MODEL)
     }
 
     pub(crate) fn is_built_in(&self) -> bool {

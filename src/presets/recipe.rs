@@ -9,12 +9,13 @@ use toml::{Table, Value};
 use super::bounds::BoundSettings;
 use super::erased::{ErasedAlgorithm, RunSettings, flatten};
 use super::file::{Scope, TaskKind, same_name};
-use super::{Family, GameSettings, PresetFile, borrowed};
+use super::{Family, GameSettings, PresetFile, auto, borrowed};
 use crate::Result;
 use crate::agents::Algorithm;
 use crate::environments::Task;
+use crate::error::ensure;
 use crate::policies::Preprocessing;
-use crate::settings::{assign, from_table, to_table};
+use crate::settings::{assign, from_table, normal_key, to_table};
 
 /// Every setting in one flat table, and another such table for each kind of task that has values of its own. An
 /// edit goes to all of them, so it wins whether it comes before or after the choice of environment.
@@ -106,7 +107,10 @@ impl Recipe {
 
     /// Sets one value, for some tasks or for all.
     pub fn set(&mut self, scope: &Scope, key: &str, value: &Value) -> Result<()> {
-        let algorithm = self.algorithm;
+        let (algorithm, is_known) = (self.algorithm, self.general.contains_key(&normal_key(key)));
+        ensure!(is_known || self.path != auto::NAME, "{}", auto::not_a_setting(key));
+        let is_misplaced = !is_known && auto::OWN_SETTINGS.contains(&key);
+        ensure!(!is_misplaced, "`{key}` is a setting of `auto` alone, and this agent is `{}`", self.agent_name());
         let (check, agent) = (|table: &Table| (algorithm.normalize)(table).map(drop), self.agent_name().to_owned());
         let set = |table: &mut Table| {
             assign(table, (key, value), || format!("unknown hyperparameter `{key}` for {agent}"), check)

@@ -42,6 +42,9 @@ impl Preset {
 
     /// The present model, whatever point a resumed program has come to.
     pub(crate) fn present_model(&self) -> Result<Snapshot> {
+        if let Some(race) = self.race() {
+            return race.model().present_model();
+        }
         Snapshot::within(Scope::Model, &mut *self.body.borrow_mut())?.described(&self.description)
     }
 
@@ -59,8 +62,10 @@ impl Preset {
 
     /// A copy of the model for a task whose sets can have more members, or fewer. It is an error if the spaces differ otherwise.
     pub fn resized(&self, environment: &EnvironmentFactory) -> Result<Self> {
-        let model = self.read_model(|preset| Model::of(preset.present_model()?, "the model".into()));
-        self.builder.clone().ranks(Ranks::ALONE).model(model).env(environment).build()
+        self.read_model(|preset| {
+            let model = Model::of(preset.present_model()?, "the model".into());
+            preset.builder.clone().ranks(Ranks::ALONE).model(model).env(environment).build()
+        })
     }
 
     /// Whether the task's spaces differ from the model's, and only so that it can be [resized](Self::resized).
@@ -75,11 +80,17 @@ impl Preset {
             return read(&earlier?);
         }
         self.model_was_read.set(true);
-        read(self)
+        match self.race() {
+            Some(race) => read(race.model()),
+            None => read(self),
+        }
     }
 
     pub(crate) fn load_earlier_model(&self) -> Option<Result<Self>> {
-        let load = |path| self.builder.clone().ranks(Ranks::ALONE).saved(path).build();
+        let load = |path| match self.race {
+            Some(_) => Self::load_on(path, self.device()),
+            None => self.builder.clone().ranks(Ranks::ALONE).saved(path).build(),
+        };
         self.earlier_model.clone().map(|path| path.and_then(load))
     }
 

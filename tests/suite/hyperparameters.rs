@@ -82,6 +82,7 @@ const CHANGES: &[(&str, [&str; 2], &[&str])] = &[
     ("burn_in_steps", ["0", "2"], &SMALL_MEMORY),
     ("fine_tuning_steps", ["0", "100"], &[]),
     ("target_entropy_share", ["0", "0.999"], &["learning_rate=0.01"]),
+    ("novelty", ["0", "1"], &[]),
     ("noise_color", ["0", "1"], &[]),
     ("critic_hidden_layers", ["[]", "[9]"], &[]),
     ("quantiles", ["0", "5"], &["categorical=false", "implicit_quantiles=false"]),

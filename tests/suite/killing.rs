@@ -231,3 +231,10 @@ fn self_play_survives_sigkill_with_its_pool() {
     let line = format!("autodidact train ConnectFour {} opponent_pool_size=4", small(Family::Pixels, "ppo"));
     assert_survives(&format!("{line} --test-episodes 3"), 12_000, &mut Random::new(5));
 }
+
+#[test]
+fn auto_survives_sigkill_in_its_race_too() {
+    let shell =
+        assert_survives("autodidact train CartPoleNoVel-v1 auto --test-episodes 3", 12_000, &mut Random::new(0));
+    assert!(shell.read("broken/winner.toml") == shell.read("whole/winner.toml"));
+}

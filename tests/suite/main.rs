@@ -9,6 +9,7 @@ mod arithmetic;
 mod asking;
 #[cfg(feature = "atari")]
 mod atari;
+mod auto;
 #[cfg(feature = "torch")]
 mod back_ends;
 mod batches;
@@ -28,6 +29,8 @@ mod command_line;
 #[cfg(feature = "torch")]
 mod custom_trunks;
 mod damaged_files;
+#[cfg(feature = "cli")]
+mod diagnosis;
 mod each_agent;
 #[cfg(all(unix, feature = "cli"))]
 mod earlier_runs;
@@ -54,6 +57,7 @@ mod memory_use;
 mod mpi;
 mod native_tasks;
 #[cfg(all(unix, feature = "cli"))]
+mod novelty;
 mod odd_tasks;
 mod optimizers;
 mod own_agent;
@@ -85,6 +89,7 @@ mod surface;
 #[cfg(all(unix, feature = "cli"))]
 mod sweeps;
 mod task_values;
+mod toy_tasks;
 mod training;
 mod units;
 mod vector;

@@ -33,7 +33,7 @@ impl Body {
     pub(super) fn read_dataset(&mut self, n_envs: usize) -> Result<()> {
         let Some(dataset) = self.dataset.clone() else { return Ok(()) };
         self.learn_statistics(&dataset)?;
-        self.share_normalization(Vec::new());
+        self.share_normalization();
         let (mut episodes, task) = (dataset.episodes(), &dataset.task);
         let (mut playing, mut row) = (Vec::from_iter((0..n_envs).map(|_| None)), Vec::<Option<Transition>>::new());
         loop {

@@ -16,7 +16,7 @@ use crate::error::{ensure, ensure_kind};
 use crate::host::by_interface;
 use crate::logging::{Averages, Scalars};
 use crate::memory::{RawStep, ReplayBuffer, SharedNormalization};
-use crate::policies::{ActionScale, Frames, Policy, Rewards, TestAgent, Visit};
+use crate::policies::{ActionScale, Frames, Novelty, Policy, Rewards, TestAgent, Visit};
 use crate::threads::lock;
 use crate::{Error, Ranks, Result};
 
@@ -48,6 +48,11 @@ pub struct Body {
     pub(crate) frames: Frames,
     pub(crate) rewards: Rewards,
     pub(crate) scale: ActionScale,
+    pub(crate) novelty: Option<Novelty>,
+    /// Whether the agent takes raw states and gives the environment's actions, since it holds bodies of its own.
+    pub(crate) is_transparent: bool,
+    /// Whether `fine_tuning_steps` is on.
+    pub(crate) explores_less_if_pretrained: bool,
     ranks: Ranks,
     /// It is `None` unless the agent has a replay buffer that keeps raw values.
     normalization: Option<SharedNormalization>,
@@ -87,6 +92,9 @@ impl Body {
             frames,
             rewards,
             scale,
+            novelty: None,
+            is_transparent: false,
+            explores_less_if_pretrained: true,
             ranks: setup.ranks,
             normalization: setup.normalization.clone().filter(|shared| lock(shared).is_used),
             is_pretrained: Arc::clone(&setup.is_pretrained),
@@ -127,6 +135,11 @@ impl Body {
         }
         self.rows = states.len();
         self.seen.clear();
+        if self.is_transparent {
+            self.chosen = self.agent.act(states)?;
+            self.seen.extend_from_slice(states);
+            return Ok(self.chosen.clone());
+        }
         for (row, state) in states.iter().enumerate() {
             let visit = if state.idle && self.skips_idle { Visit::Testing } else { Visit::Training };
             self.seen.push(self.scale.masked(self.frames.process_raw(row, state, visit)?));
@@ -216,8 +229,15 @@ impl Body {
 
     /// As [`observe`](Self::observe), for the transitions of a vector environment, which has checked them.
     pub(crate) fn observe_checked(&mut self, transitions: &Transitions) -> Result<()> {
+        if self.is_transparent {
+            (self.was_refused, self.steps) = (false, self.steps + transitions.len() as u64);
+            self.chosen.clear();
+            return self.agent.observe(transitions);
+        }
         self.transitions.clear();
+        let novelty_weight = self.novelty_weight();
         let (pending, mut raw_steps) = (self.seen.drain(..).zip(self.chosen.drain(..)), Vec::new());
+        let mut bonuses = Vec::new();
         for (row, ((state, chosen), raw)) in pending.zip(transitions).enumerate() {
             let mut next = self.scale.masked(self.frames.process_raw(row, &raw.next, Visit::Peek)?);
             let raw_observations = self.raw_observations.get(row).map(|own| (own.clone(), next.observation.clone()));
@@ -226,6 +246,11 @@ impl Body {
             next.legal_actions.take_if(|legal| self.scale.agent_space.check_some_legal(legal).is_err());
             self.rewards.count(row, &next);
             let raw_reward = self.rewards.apply(&mut next);
+            if let Some(novelty) = &mut self.novelty {
+                let bonus = if raw.state.idle { 0.0 } else { novelty.bonus(row, raw) };
+                next.reward += novelty_weight * bonus;
+                bonuses.push(bonus);
+            }
             raw_steps.extend(raw_observations.map(|(raw_state, raw_next)| RawStep {
                 observations: [[state.observation.clone(), raw_state], [next.observation.clone(), raw_next]],
                 reward: [next.reward, raw_reward],
@@ -234,15 +259,28 @@ impl Body {
             let action = if self.scale.gives(&chosen, &raw.action) { chosen } else { self.scale.to_agent(&raw.action) };
             self.transitions.push(Transition::new(state, action, next));
         }
-        self.share_normalization(raw_steps);
+        self.share_steps(raw_steps, bonuses);
         self.learn()
     }
 
-    /// Gives the agent's replay buffer the present statistics, and the raw form of the steps that it is about to store.
-    fn share_normalization(&self, latest: Vec<RawStep>) {
+    fn novelty_weight(&self) -> f32 {
+        let is_fine_tuning = || self.explores_less_if_pretrained && self.is_pretrained.load(Ordering::Relaxed);
+        self.novelty.as_ref().map_or(0.0, |novelty| novelty.weight(self.steps, is_fine_tuning()))
+    }
+
+    /// Gives the agent's replay buffer the present statistics.
+    fn share_normalization(&self) {
+        self.share_steps(Vec::new(), Vec::new());
+    }
+
+    /// Also gives it the raw form of the steps that it is about to store, and their bonuses.
+    fn share_steps(&self, latest: Vec<RawStep>, bonuses: Vec<f32>) {
         if let Some(mut shared) = self.normalization.as_deref().map(lock) {
             (shared.observations, shared.rewards) = (self.frames.standardizer.clone(), self.rewards.return_scale);
             shared.latest = latest;
+            if let Some(shared) = &mut shared.bonuses {
+                (shared.weight, shared.latest) = (self.novelty_weight(), bonuses);
+            }
         }
     }
 
@@ -259,7 +297,7 @@ impl Body {
         }
         let pending = self.seen.drain(..).zip(self.chosen.drain(..));
         self.transitions = pending.map(|(state, action)| Transition::idle(state, action)).collect();
-        self.share_normalization(Vec::new());
+        self.share_normalization();
         self.learn()
     }
 
@@ -286,7 +324,7 @@ impl Body {
 
     /// The agent's replay buffer, if it has one. It takes and gives states as the agent sees them.
     pub fn replay(&mut self) -> Option<&mut ReplayBuffer> {
-        self.share_normalization(Vec::new());
+        self.share_normalization();
         self.agent.replay()
     }
 
@@ -298,6 +336,9 @@ impl Body {
     /// The discounted return that the agent expects from each state, were it the next to be acted on: a column for
     /// each action from a Q-learner, and otherwise one. Any scaling of rewards is undone; clipping is not.
     pub fn values(&mut self, states: &States) -> Result<Array2<f32>> {
+        if self.is_transparent {
+            return self.agent.values(states);
+        }
         let see = |(row, state)| Ok(self.scale.masked(self.frames.process(row, state, Visit::Peek)?));
         let seen = states.iter().enumerate().map(see).collect::<Result<Vec<_>>>()?;
         Ok(self.agent.values(&seen)? / self.rewards.scale() as f32)
@@ -316,6 +357,9 @@ impl Body {
     /// Reports how learning has gone since the last call.
     pub fn diagnostics(&mut self, scalars: &mut Scalars) -> Result<()> {
         self.averages.report(scalars);
+        if self.novelty.is_some() {
+            scalars.set("rollout/novelty_weight", self.novelty_weight());
+        }
         self.agent.diagnostics(scalars)
     }
 
@@ -371,8 +415,9 @@ impl Checkpoint for Body {
         archive.child("averages", &mut self.averages)?;
         archive.child("observations", &mut self.frames)?;
         archive.child("rewards", &mut self.rewards)?;
+        archive.child("novelty", &mut self.novelty)?;
         archive.child("actions", &mut self.scale)?;
-        self.share_normalization(Vec::new());
+        self.share_normalization();
         for (other, player) in self.others.iter_mut().zip(1..) {
             archive.child(format!("player{player}"), other)?;
         }

@@ -10,7 +10,8 @@ use bytemuck::{Pod, Zeroable};
 
 use self::columns::Column;
 use self::hindsight::Hindsight;
-pub(crate) use self::normalization::{RawStep, SharedNormalization};
+use self::normalization::BONUS_COLUMN;
+pub(crate) use self::normalization::{Bonuses, Normalization, RawStep, SharedNormalization};
 use super::frame_log::FrameLog;
 use super::priorities::Priorities;
 use super::{Batch, Sequences};
@@ -128,8 +129,12 @@ impl ReplayBuffer {
         Self { return_steps, ..self }
     }
 
-    pub(crate) fn with_normalization(self, normalization: Option<SharedNormalization>) -> Self {
-        normalization.iter().for_each(|shared| lock(shared).is_used = true);
+    pub(crate) fn with_normalization(mut self, normalization: Option<SharedNormalization>) -> Self {
+        if let Some(mut shared) = normalization.as_deref().map(lock) {
+            shared.is_used = true;
+            let column = || Column { is_summed: true, ..Column::zeros(BONUS_COLUMN, 1, 0) };
+            self.columns.extend(shared.bonuses.is_some().then(column));
+        }
         Self { normalization, ..self }
     }
 
@@ -194,6 +199,11 @@ impl ReplayBuffer {
     /// Stores one step of each parallel environment. The environments must come in the same order every time. A step from an
     /// [`idle`](crate::environments::State::idle) state is never drawn.
     pub fn store(&mut self, transitions: &Transitions) -> Result<()> {
+        if let Some(bonuses) =
+            self.normalization.as_ref().and_then(|shared| lock(shared).latest_bonuses(transitions.len()))
+        {
+            self.set_column(BONUS_COLUMN, bonuses)?;
+        }
         match self.normalization.as_ref().map(|shared| lock(shared).raw(transitions)) {
             Some(raw) => self.store_raw(&raw),
             None => self.store_raw(transitions),

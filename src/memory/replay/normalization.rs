@@ -3,9 +3,13 @@
 
 use std::sync::{Arc, Mutex};
 
+use ndarray::Array2;
+
 use crate::environments::{Observation, State, Transition, Transitions};
 use crate::memory::Batch;
 use crate::policies::{ReturnScale, Standardizer};
+
+pub(super) const BONUS_COLUMN: &str = "novelty_bonus";
 
 /// What a `Body` and its agent's replay buffers have in common.
 pub(crate) type SharedNormalization = Arc<Mutex<Normalization>>;
@@ -18,6 +22,15 @@ pub(crate) struct Normalization {
     pub rewards: Option<ReturnScale>,
     /// The step of each parallel environment that the agent is observing.
     pub latest: Vec<RawStep>,
+    pub bonuses: Option<Bonuses>,
+}
+
+/// Bonuses for novelty are stored beside the rewards, and get the present weight as they are drawn.
+#[derive(Debug, Default)]
+pub(crate) struct Bonuses {
+    pub weight: f32,
+    /// Those of the `latest` steps.
+    pub latest: Vec<f32>,
 }
 
 /// The observations of a transition's two states and its reward, each first as the agent was given it and then raw.
@@ -28,6 +41,11 @@ pub(crate) struct RawStep {
 }
 
 impl Normalization {
+    pub(super) fn latest_bonuses(&self, rows: usize) -> Option<Array2<f32>> {
+        let latest = &self.bonuses.as_ref()?.latest;
+        Some(Array2::from_shape_fn((rows, 1), |(row, _)| latest.get(row).copied().unwrap_or(0.0)))
+    }
+
     /// The raw form of the transitions that an agent stores. What it has changed, as by a bonus, is scaled back.
     pub(super) fn raw(&self, transitions: &Transitions) -> Vec<Transition> {
         let raw_of = |(env, Transition { state, action, next }): (usize, &Transition)| {
@@ -61,6 +79,10 @@ impl Normalization {
         if let Some(scale) = self.rewards {
             let factor = scale.factor_for(&batch.rewards);
             batch.rewards.iter_mut().for_each(|reward| *reward = (factor * f64::from(*reward)) as f32);
+        }
+        let column = batch.columns.iter().find(|(name, _)| **name == *BONUS_COLUMN);
+        if let Some((Bonuses { weight, .. }, (_, column))) = self.bonuses.as_ref().zip(column) {
+            batch.rewards.iter_mut().zip(column).for_each(|(reward, bonus)| *reward += weight * bonus);
         }
     }
 }

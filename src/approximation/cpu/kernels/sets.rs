@@ -234,7 +234,7 @@ struct Weigh {
 impl Weigh {
     fn write_sums(&self, members: &[f32], weights: &[f32], output: &mut Floats) {
         let output = output.zeroed(weights.len() / self.count * self.width);
-        for (weight, member, sum) in self.terms.iter().cloned().filter(|&(weight, ..)| weights[weight] != 0.0) {
+        for (weight, member, sum) in self.terms.iter().filter(|&&(weight, ..)| weights[weight] != 0.0).cloned() {
             add_scaled(&mut output[sum], weights[weight], &members[member]);
         }
     }

@@ -1,6 +1,9 @@
+mod of_auto;
+
 use std::collections::BTreeSet;
 use std::marker::PhantomData;
 use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -12,13 +15,14 @@ use super::model::{Description, Model, is_run_setting};
 use super::players::{self, Learner};
 use super::preset::{DATASET, INITIAL_MODEL, INITIAL_REPLAY};
 use super::recipe::Recipe;
-use super::{GameSettings, Preset, PresetFile, borrowed, catalog, contradictions, initial_replay};
+use super::{AUTO, GameSettings, Preset, PresetFile, borrowed, catalog, contradictions, initial_replay};
 use crate::agents::{ActionSupport, Algorithm, Body, Setup};
 use crate::approximation::{CustomTrunk, Device, MAX_THREADS, Role, available_threads};
 use crate::datasets::DatasetFiles;
 use crate::environments::{EnvironmentFactory, STATE_PART};
 use crate::error::ensure;
-use crate::policies::{Frames, Preprocessing, Rewards};
+use crate::memory::{Bonuses, Normalization};
+use crate::policies::{Frames, Novelty, Preprocessing, Rewards};
 use crate::settings::{from_table, normal_key, parse_assignment, to_table};
 use crate::{Error, Ranks, Result, ensure_within};
 
@@ -326,6 +330,7 @@ impl<H> PresetBuilder<H> {
     /// Checks the settings, and makes the agent.
     pub fn build(self) -> Result<Preset> {
         let mut draft = self.draft?;
+        draft.settle_auto()?;
         let (environment, weights, dataset) = (draft.environment.take(), draft.weights.take(), draft.dataset.take());
         let replay_from = draft.replay_from.take();
         let builder = PresetBuilder { draft: Ok(draft.clone()), algorithm: PhantomData };
@@ -386,36 +391,50 @@ impl<H> PresetBuilder<H> {
             }
             ensure!(!is_game || !traits.is_offline, "`{name}` learns from a dataset, which a game cannot have");
             let rewards = Rewards::new(&preprocessing, traits.common.discount_factor)?;
+            let seed = from_table::<RunSettings>(settings)?.seed;
+            let novelty = Novelty::new(from_table(settings)?, &task.observation_space, seed, run.schedule_steps)?;
+            ensure!(novelty.is_none() || !traits.is_offline, "`{name}` never explores, so it cannot have `novelty`");
+            // A bonus has no units, so it cannot be stored among rewards that are scaled as they are drawn.
+            let bonuses = (novelty.is_some() && rewards.return_scale.is_some()).then(Bonuses::default);
+            let normalization = (frames.standardizer.is_some() || rewards.return_scale.is_some())
+                .then(|| Arc::new(Mutex::new(Normalization { bonuses, ..Normalization::default() })));
             let setup = Setup {
                 observation_space: frames.output.clone(),
                 action_space: scale.agent_space.clone(),
                 frame_stack: preprocessing.frame_stack,
                 device,
                 threads,
-                seed: from_table::<RunSettings>(settings)?.seed,
+                seed,
                 schedule_steps: run.schedule_steps,
                 ranks,
                 trunks: trunks.clone(),
                 goal_rewards: rewards.of_goals(environment),
-                normalization: (frames.standardizer.is_some() || rewards.return_scale.is_some()).then(Default::default),
+                normalization,
                 is_pretrained: Default::default(),
                 facts: facts.clone(),
                 return_scale: preprocessing.return_scale,
             };
-            let agent = (algorithm.agent)(settings, &setup)?;
-            if !facts.privileged.is_empty() || !facts.picks.is_empty() {
+            let race = (recipe.path == AUTO).then(|| of_auto::race(settings, environment, &setup)).transpose()?;
+            let agent = match &race {
+                Some(race) => Box::new(race.clone()),
+                None => (algorithm.agent)(settings, &setup)?,
+            };
+            if race.is_none() && (!facts.privileged.is_empty() || !facts.picks.is_empty()) {
                 agent
                     .actor()?
                     .check_facts(facts, &frames.output)
                     .map_err(|error| error.context(format!("`{name}`")))?;
             }
-            Ok((Body::new(agent, frames, rewards, scale, &setup), setup, traits))
+            let mut body = Body::new(agent, frames, rewards, scale, &setup);
+            (body.novelty, body.explores_less_if_pretrained) = (novelty, traits.common.fine_tuning_steps > 0);
+            body.is_transparent = race.is_some();
+            Ok((body, setup, traits, race))
         };
-        let (mut body, setup, traits) = make(&learners[0], &environment)?;
+        let (mut body, setup, traits, race) = make(&learners[0], &environment)?;
         let mut setups = vec![setup.clone()];
         for (learner, name) in learners.iter().zip(environment.players()).skip(1) {
             let made = make(learner, &EnvironmentFactory::stand_in(learner.task.clone()));
-            let (other, setup, _) = made.map_err(|error| error.context(format!("the player `{name}`")))?;
+            let (other, setup, ..) = made.map_err(|error| error.context(format!("the player `{name}`")))?;
             body.others.push(other);
             setups.push(setup);
         }
@@ -447,6 +466,7 @@ impl<H> PresetBuilder<H> {
             traits,
             provenance,
             body: body.into(),
+            race,
             builder,
             earlier_model: None,
             model_was_read: false.into(),
