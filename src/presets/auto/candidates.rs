@@ -7,6 +7,8 @@ use crate::presets::{self, Family};
 
 /// With fewer steps than this, continuous actions are learned from replay.
 const STEPS_FOR_CONTINUOUS_ROLLOUTS: u64 = 400_000;
+/// With fewer steps than this, replay is still tried first for continuous actions.
+const STEPS_FOR_CONTINUOUS_ROLLOUTS_FIRST: u64 = 750_000;
 /// With fewer steps than this, discrete actions are learned from replay.
 const STEPS_FOR_DISCRETE_ROLLOUTS: u64 = 1_500_000;
 /// With fewer steps than this, a share of the run is too little for any on-policy agent.
@@ -93,14 +95,18 @@ impl Context<'_> {
             // A privileged part says that the policy does not see the whole state.
             return if facts.privileged.is_empty() { vec![off_policy, recurrent] } else { vec![recurrent] };
         }
+        let has_long_episodes = random.longest >= LONG_EPISODE;
         match () {
             () if is_sparse && (has_images || !has_few_steps) => vec![curious, off_policy, recurrent],
             () if has_few_steps => vec![off_policy, curious, recurrent],
             () if learns_q => vec![ppo, curious, recurrent],
-            () if random.longest >= LONG_EPISODE => {
-                vec![ppo, self.far_sighted(random.longest), off_policy, curious, recurrent]
+            () => {
+                let far_sighted = Vec::from_iter(has_long_episodes.then(|| self.far_sighted(random.longest)));
+                match steps < STEPS_FOR_CONTINUOUS_ROLLOUTS_FIRST {
+                    true => [vec![off_policy], far_sighted, vec![curious, recurrent]].concat(),
+                    false => [vec![ppo], far_sighted, vec![off_policy, curious, recurrent]].concat(),
+                }
             }
-            () => vec![ppo, off_policy, curious, recurrent],
         }
     }
 
@@ -150,8 +156,8 @@ impl Context<'_> {
             text += &format!(" update_frequency={frequency} gradient_steps=1 minibatch_size=256");
             text += " discount_factor=0.995 polyak_rate=0.01 learning_rate=1e-3";
         }
-        // Long episodes tend to have short steps, over which a reward is slow to travel.
-        if random.longest >= LONG_EPISODE {
+        // A reward is slow to travel over the short steps that long episodes tend to have, and where updates are few.
+        if random.longest >= LONG_EPISODE || frequency > 1 {
             text += " return_steps=3";
         }
         if random.is_uninformative() {

@@ -96,7 +96,9 @@ impl Standings<'_> {
             return Some(present);
         }
         let mut untried = self.alive().filter(|&index| self.records[index].turns.is_empty());
-        let newcomer = untried.clone().next().filter(|_| turns_left >= TURNS_FOR_A_NEWCOMER);
+        // A newcomer starts from nothing, so it needs as many turns as the best has had, before the last ones.
+        let to_catch_up = best.map_or(0.0, |best| self.records[best].turns.len() as f64 + LAST_TURNS);
+        let newcomer = untried.clone().next().filter(|_| turns_left >= TURNS_FOR_A_NEWCOMER.max(to_catch_up));
         // While none has learned anything, the steps go to the last, which has memory and may need long to show it.
         newcomer.or(best).or_else(|| self.tried().next_back()).or_else(|| untried.next())
     }
@@ -130,6 +132,12 @@ mod tests {
     fn after_a_plateau_the_others_are_tried_and_the_best_goes_on() {
         assert_eq!(players(&[|_| 10.0, |_| 5.0, |turns| 0.5 * turns]), format!("000111222{}", "0".repeat(16)));
         assert_eq!(players(&[|_| 10.0, |turns| 2.0 * turns, |_| 0.0]), format!("000{}", "1".repeat(22)));
+    }
+
+    #[test]
+    fn a_newcomer_is_not_tried_once_it_could_not_have_as_many_turns_as_the_best() {
+        assert_eq!(players(&[|turns| turns.min(6.0), |_| 0.0]), format!("{}111{}", "0".repeat(9), "0".repeat(13)));
+        assert_eq!(players(&[|turns| turns.min(8.0), |_| 0.0]), "0".repeat(25));
     }
 
     #[test]
