@@ -17,7 +17,6 @@ impl<'a> ObservationView<'a> {
         self.bytes
     }
 
-    #[cfg(feature = "cli")]
     pub(crate) fn of_raw(element: ElementType, bytes: &'a [u8]) -> Self {
         Self { element, bytes, shape: None }
     }

@@ -36,7 +36,7 @@ fn the_command_line_prints_the_findings_once_and_reads_them_again_from_the_folde
     let said = String::from_utf8(output.stderr).unwrap();
     assert_eq!(said.matches("diagnosis, constant_return: every episode has returned -50").count(), 1, "{said}");
     let findings = &crate::support::last_json(&output.stdout)["diagnosis"];
-    assert_eq!(findings, &shell.json("autodidact diagnose run --json")["diagnosis"]);
+    assert_eq!(findings, &shell.json("autodidact diagnose run")["diagnosis"]);
     assert!(shell.output("autodidact diagnose run").contains("Try `novelty`"));
     assert!(shell.error("autodidact diagnose .", 2).contains("is not a run's folder"));
     shell.output("autodidact train CartPole-v1 ppo --steps 100 --test-episodes 0 --run-dir bare --writer none");

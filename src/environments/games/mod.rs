@@ -10,7 +10,9 @@ mod single;
 pub(crate) use self::batch::GameBatch;
 pub(super) use self::batch::Moves;
 pub(super) use self::check::check;
-pub(crate) use self::game::{Game, Seat};
+pub(crate) use self::game::Game;
+#[cfg(unix)]
+pub(crate) use self::game::Seat;
 pub(crate) use self::monitor::GameMonitor;
 pub(super) use self::single::SingleGame;
 use super::environment::no_pictures;
