@@ -85,6 +85,7 @@ mod manual {
         facts: "facts.md",
         networks: "networks.md",
         presets: "presets.md",
+        search: "search.md",
         studies: "studies.md",
         tasks: "tasks.md",
         watching: "watching.md",

@@ -35,12 +35,19 @@ impl Policy {
             None => (preset.policy()?, preset.test_agent()?),
         };
         let model = Some((bindings::model_bytes(preset)?, player.map(str::to_owned)));
+        Self::new(policy, agent, model)
+    }
+
+    fn new(policy: autodidact::Policy, mut agent: TestAgent, model: Option<(Vec<u8>, Option<String>)>) -> Result<Self> {
+        // An observation from Python comes with no game to search.
+        agent.set_simulations(0)?;
         Ok(Self { policy: policy.into(), agent: agent.into(), model })
     }
 
     fn exported(policy: autodidact::Policy) -> Result<Self> {
         let policy = bindings::with_conversions(policy)?;
-        Ok(Self { agent: policy.test_agent(Device::Cpu)?.into(), policy: policy.into(), model: None })
+        let agent = policy.test_agent(Device::Cpu)?;
+        Self::new(policy, agent, None)
     }
 }
 

@@ -1,4 +1,6 @@
 import autodidact
+import numpy as np
+import onnxruntime
 import pettingzoo
 import pytest
 from autodidact import Experiment
@@ -41,3 +43,19 @@ def test_each_player_has_its_own_policy():
     assert autodidact.load(experiment.run_dir, "listener_0").action_values([0.0] * 11).shape == (5,)
     with pytest.raises(ValueError, match="has no player `nobody`"):
         experiment.policy("nobody")
+
+
+def test_alphazero_trains_on_a_game_in_rust_and_its_network_plays_alone_from_python():
+    options = {"steps": 3000, "simulations": 4, "hidden_layers": [16], "quiet": True}
+    experiment = Experiment("alphazero", "ConnectFour", **options)
+    experiment.train()
+    assert experiment.test(20).wins >= 18
+    policy, random = experiment.policy(), np.random.default_rng(0)
+    boards, masks = (random.random((50, 2, 6, 7)) < 0.2).astype(np.float32), random.random((50, 7)) < 0.8
+    actions = policy.predict(boards, action_masks=masks, deterministic=True)[0].tolist()
+    assert len(set(actions)) > 1 and actions == list(map(policy.act, boards, masks))
+    policy.export("policy.onnx")
+    inputs = {"observation": boards, "action_mask": masks}
+    assert onnxruntime.InferenceSession("policy.onnx").run(["action"], inputs)[0].tolist() == actions
+    with pytest.raises(ValueError, match="cannot be cloned.*`ppo` fits"):
+        Experiment("alphazero", f"pettingzoo:{GAME}")

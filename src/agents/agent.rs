@@ -123,6 +123,12 @@ pub trait Algorithm: Serialize + DeserializeOwned + 'static {
         false
     }
 
+    /// Whether the agent searches [clones of a game](crate::environments::State::game), and makes both players' moves. Each row of
+    /// a batch is then one game, whose state is that of the player who is to move, and there is no pool of opponents.
+    fn searches(&self) -> bool {
+        false
+    }
+
     /// Whether the agent learns from a dataset alone, and never acts in training.
     fn is_offline(&self) -> bool {
         false

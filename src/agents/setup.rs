@@ -5,7 +5,7 @@ use crate::approximation::{CustomTrunk, Device, Role};
 use crate::environments::{GoalRewards, Space, Transitions};
 use crate::error::ensure;
 use crate::memory::SharedNormalization;
-use crate::policies::{Facts, Limit};
+use crate::policies::{Facts, Frames, Limit};
 use crate::random::{Random, derive_seed};
 use crate::schedule::Schedule;
 use crate::{Error, Ranks, Result};
@@ -39,6 +39,8 @@ pub struct Setup {
     /// Whether the run starts from trained weights. They are loaded after the agent is made, so its `Body` sets this.
     pub(crate) is_pretrained: Arc<AtomicBool>,
     pub(crate) facts: Facts,
+    /// The preprocessing as it is at first, for the positions that a search meets.
+    pub(crate) frames: Arc<Frames>,
     /// The size that the largest return is scaled to.
     pub(crate) return_scale: f64,
 }

@@ -37,12 +37,18 @@ impl Eval {
 pub(super) struct PlayerArguments {
     #[command(flatten)]
     environment: EnvironmentArguments,
-    /// A model file, a run's folder, an exported policy, or `random`
+    /// A model file, a run's folder, an exported policy, `random`, or a name that --opponent takes
     #[arg(index = 2)]
     model: PathBuf,
-    /// In a game of two, the other player: a model, `random`, or for ConnectFour `lookahead` [default: random, if it is zero-sum]
+    /// In a game of two, the other player: a model, `random`, `uct:N` for a tree search with N rollouts, or a script of the game, such as ConnectFour's `lookahead` [default: random, if it is zero-sum]
     #[arg(long, value_name = "MODEL")]
     opponent: Option<PathBuf>,
+    /// The simulations of search for each move of an alphazero model, or 0 for its network alone [default: its test_simulations]
+    #[arg(long, value_name = "N", value_parser = count)]
+    simulations: Option<u64>,
+    /// In a game, begin with this many random turns. Each opening is played from both seats
+    #[arg(long, value_name = "N", default_value = "0", value_parser = count)]
+    opening_moves: u64,
     /// The seed of the episodes
     #[arg(long, value_name = "N", default_value = "0", value_parser = count)]
     pub seed: u64,
@@ -71,7 +77,10 @@ impl PlayerArguments {
     pub fn open(&self, registry: &Registry) -> Result<(TestAgent, EnvironmentFactory)> {
         let environment = registry.environment(&self.environment.env, &self.environment.env_options)?;
         let open = |model: &PathBuf| self.selection.apply(registry.test_agent(model, &environment, self.device)?);
-        let mut agent = open(&self.model)?;
+        let mut agent = open(&self.model)?.with_opening_moves(self.opening_moves);
+        if let Some(simulations) = self.simulations {
+            agent.set_simulations(simulations as usize)?;
+        }
         if let Some(opponent) = &self.opponent {
             agent = agent.against(open(opponent)?);
         }

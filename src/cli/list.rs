@@ -6,13 +6,14 @@ use serde_json::json;
 use super::output::print;
 use super::registry::Registry;
 use crate::environments::{self, EnvironmentFactory, atari_games};
-use crate::presets::{Family, PresetBuilder};
+use crate::presets::{Family, PresetBuilder, agents_of_no_family};
 use crate::settings::{parse_document, to_json};
 use crate::{Error, Result};
 
 const LINE_WIDTH: usize = 100;
 /// The group of what a user's binary has registered.
 const OWN: &str = "registered";
+const ANY_FAMILY: &str = "any_family";
 
 #[derive(Args)]
 pub(super) struct List {
@@ -36,6 +37,7 @@ impl List {
         ]);
         let mut agents: Groups =
             Family::ALL.iter().map(|family| (family.to_string(), family.agents().collect())).collect();
+        agents.insert(ANY_FAMILY.to_owned(), agents_of_no_family().collect());
         agents.insert(OWN.to_owned(), registry.agents.iter().map(PresetBuilder::name).collect());
         let mut lists = BTreeMap::from([("environments", environments), ("agents", agents)]);
         lists.values_mut().for_each(|groups| groups.retain(|_, names| !names.is_empty()));
@@ -55,8 +57,9 @@ impl List {
     }
 
     fn settings(&self, registry: &Registry, agent: &str) -> Result<()> {
-        let found =
-            Family::ALL.iter().filter_map(|family| Some((family.to_string(), family.preset(agent).ok()?.config())));
+        let is_of_none = agents_of_no_family().any(|name| name.eq_ignore_ascii_case(agent));
+        let group = |family: &Family| if is_of_none { ANY_FAMILY.to_owned() } else { family.to_string() };
+        let found = Family::ALL.iter().filter_map(|family| Some((group(family), family.preset(agent).ok()?.config())));
         let own = registry.agents.iter().filter(|own| own.name().eq_ignore_ascii_case(agent));
         let presets = found
             .chain(own.map(|own| (OWN.to_owned(), own.clone().config())))

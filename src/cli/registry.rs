@@ -4,7 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use crate::approximation::{CustomTrunk, Role, not_exportable};
-use crate::environments::{self, EnvironmentFactory, connect_four};
+use crate::environments::{self, EnvironmentFactory};
 use crate::error::{nearest, warn};
 use crate::experiments::{Callback, ExperimentBuilder};
 use crate::policies::{Policy, TestAgent};
@@ -87,7 +87,7 @@ impl Registry {
     /// The name of every agent, once for each family that has it.
     pub fn agent_names(&self) -> impl Iterator<Item = &str> {
         let built_in = Family::ALL.iter().flat_map(|family| family.agents()).map(|name| name as &str);
-        built_in.chain([presets::AUTO]).chain(self.agents.iter().map(PresetBuilder::name))
+        built_in.chain(presets::agents_of_no_family()).chain(self.agents.iter().map(PresetBuilder::name))
     }
 
     pub fn with_network(&self, builder: AnyBuilder, name: &str) -> Result<AnyBuilder> {
@@ -97,13 +97,10 @@ impl Registry {
         Ok(builder.trunk(*role, trunk.clone()))
     }
 
-    /// `source` is a model, a run's folder, an exported policy or `random`.
+    /// `source` is a model, a run's folder, an exported policy, or a name that `TestAgent::named` takes.
     pub fn test_agent(&self, source: &Path, environment: &EnvironmentFactory, device: Device) -> Result<TestAgent> {
-        if source.as_os_str().eq_ignore_ascii_case("random") {
-            return TestAgent::random(environment);
-        }
-        if source.as_os_str().eq_ignore_ascii_case("lookahead") && environment.name() == connect_four::NAME {
-            return TestAgent::scripted(environment, connect_four::lookahead);
+        if let Some(named) = TestAgent::find(&source.to_string_lossy(), environment) {
+            return named;
         }
         let with_network = |builder, name: &str| self.with_network(builder, name);
         let (agent, task) = match Policy::load(source) {

@@ -1,12 +1,13 @@
 use std::sync::Arc;
 
 use super::batch::{BatchResult, EnvBatch, Lockstep, Make, Simulator, Single, Workers, without_panic};
-use super::games::{Moves, SingleGame};
+use super::games::{Moves, Script, SingleGame};
 use super::goals::rewards_goals;
 use super::wrappers::{BatchFactory, BatchWrappers, MakeBatch, TimeLimit, Wrap, WrapperOptions};
-use super::{BatchEnvironment, Environment, Game, MultiAgentEnvironment, Space, Task, Turn};
+use super::{Action, BatchEnvironment, Environment, Game, MultiAgentEnvironment, Space, State, Task, Turn};
 use crate::error::ensure;
 use crate::host::by_interface;
+use crate::random::Random;
 use crate::{Error, Result};
 
 type MakeGames = MakeBatch<Moves, Turn>;
@@ -37,6 +38,8 @@ pub struct EnvironmentFactory {
     /// Makes a PettingZoo game whose observations also have its `state()`.
     pub(super) with_state: Option<Arc<Make<Self>>>,
     games: Option<Arc<MakeGames>>,
+    /// The game's scripted players, by name.
+    pub(crate) opponents: Vec<(String, Arc<Script>)>,
 }
 
 impl EnvironmentFactory {
@@ -97,6 +100,20 @@ impl EnvironmentFactory {
         Ok(Box::new(SingleGame::new(self)?))
     }
 
+    /// Gives a game of two a scripted player. Self-play is then rated against it, and its name can stand in the settings `ladder` and
+    /// `pool_opponents`, and after `--opponent`. A script that looks ahead can use [`State::game`].
+    #[must_use]
+    pub fn with_opponent(
+        mut self,
+        name: impl Into<String>,
+        choose: impl Fn(&State, &mut Random) -> Action + Send + Sync + 'static,
+    ) -> Self {
+        let name = name.into();
+        self.opponents.retain(|(other, _)| !other.eq_ignore_ascii_case(&name));
+        self.opponents.push((name, Arc::new(move |state, random| Ok(choose(state, random)))));
+        self
+    }
+
     /// The names of a game's players. An environment for one has none.
     pub fn players(&self) -> impl Iterator<Item = &str> {
         self.task.game.iter().flat_map(|game| &game.players).map(|seat| seat.name.as_str())
@@ -132,6 +149,7 @@ impl EnvironmentFactory {
             flattened: None,
             with_state: None,
             games: None,
+            opponents: Vec::new(),
         }
     }
 
@@ -214,7 +232,8 @@ impl EnvironmentFactory {
         let Some(make) = make else { return Ok(self.clone()) };
         let (other, environment) = (make()?, self.name().to_owned());
         let task = Task { environment, environment_options: self.options().clone(), ..other.task };
-        Ok(Self { task, is_named: self.is_named, longest_episode: self.longest_episode, ..other })
+        let opponents = self.opponents.clone();
+        Ok(Self { task, is_named: self.is_named, longest_episode: self.longest_episode, opponents, ..other })
     }
 
     /// This factory, or its other form if only that has observations which `fit`.

@@ -51,10 +51,8 @@ pub use check::check;
 pub use environment::Environment;
 pub use factory::EnvironmentFactory;
 pub(crate) use factory::{LONGEST_EPISODE, STATE_PART};
-#[cfg(feature = "cli")]
-pub(crate) use games::connect_four;
-pub(crate) use games::{Game, GameBatch, GameMonitor};
-pub use games::{MultiAgentEnvironment, Turn};
+pub use games::{ClonedGame, MultiAgentEnvironment, Symmetry, Turn};
+pub(crate) use games::{Game, GameBatch, GameMonitor, Position, Script};
 pub use goals::{GoalOutcome, GoalRewards};
 pub(crate) use goals::{Goals, goal_places};
 pub use image::Image;

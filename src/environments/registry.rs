@@ -80,6 +80,9 @@ fn make_factory(name: &str, options: toml::Table) -> Result<EnvironmentFactory> 
     }
     if name.eq_ignore_ascii_case(connect_four::NAME) {
         let game = EnvironmentFactory::game(connect_four::NAME, || Ok(ConnectFour::default()))?;
+        let game = game
+            .with_opponent("lookahead", connect_four::lookahead)
+            .with_opponent("alpha_beta", connect_four::alpha_beta);
         return wrapped(&game.threaded(false), options);
     }
     if let Some(&(id, limit, is_threaded, make)) = TASKS.iter().find(|(id, ..)| id.eq_ignore_ascii_case(name)) {

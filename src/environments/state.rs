@@ -1,3 +1,4 @@
+use super::games::SharedPosition;
 use super::{Action, Info, Observation};
 use crate::Result;
 use crate::checkpoint::{Archive, Checkpoint};
@@ -34,6 +35,7 @@ pub struct State {
     pub idle: bool,
     /// The player that it is shown to, in 16 bits, which fit in what would be padding.
     pub(crate) player: Option<u16>,
+    pub(crate) position: SharedPosition,
 }
 
 /// A state for each parallel environment. One state is a batch of one.
@@ -57,6 +59,7 @@ impl State {
             legal_actions: None,
             idle: false,
             player: None,
+            position: SharedPosition::default(),
         }
     }
 
@@ -105,7 +108,8 @@ impl State {
     }
 
     pub(crate) fn with_observation(&self, observation: Observation) -> Self {
-        Self { observation, info: self.info.clone(), legal_actions: self.legal_actions.clone(), ..*self }
+        let (info, legal_actions, position) = (self.info.clone(), self.legal_actions.clone(), self.position.clone());
+        Self { observation, info, legal_actions, position, ..*self }
     }
 }
 

@@ -9,8 +9,8 @@ use crate::environments::{
     EnvironmentFactory, EnvironmentMonitor, Episode, EpisodeMonitor, Game, GameBatch, Image, Info, Monitored, State,
 };
 use crate::error::ensure;
-use crate::policies::TestAgent;
-use crate::random::derive_seed;
+use crate::policies::{TestAgent, random_action};
+use crate::random::{Random, derive_seed};
 
 pub(super) enum EpisodeRunner {
     Alone(Box<SingleAgentEpisode>),
@@ -33,6 +33,8 @@ pub(super) struct GameEpisode {
     opponents: Vec<TestAgent>,
     /// The agent's player, if it has an opponent.
     own: Option<usize>,
+    opening_moves: u64,
+    opening: Random,
 }
 
 /// An episode as far as it has come.
@@ -53,6 +55,7 @@ impl EpisodeRunner {
     pub fn new(agent: TestAgent, environment: &EnvironmentFactory, index: usize) -> Result<Self> {
         let (name, players) = (environment.name(), environment.players().count());
         ensure!(agent.opponent.is_none() || players == 2, "an opponent needs a game of two, and {name} is none");
+        ensure!(agent.opening_moves == 0 || players > 0, "opening moves are for games, and {name} is none");
         let Some(game) = &environment.task().game else {
             let env = Monitored::environments(environment, index..index + 1, 1)?;
             return Ok(Self::Alone(
@@ -65,11 +68,12 @@ impl EpisodeRunner {
             None => Vec::new(),
         };
         let (agents, games) = (seats(&agent, game)?, GameBatch::new(environment, 1, 0, 1)?);
-        Ok(Self::Game(GameEpisode { games, game: game.clone(), agents, opponents, own: None }.into()))
+        let (game, opening_moves, opening) = (game.clone(), agent.opening_moves, Random::new(0));
+        Ok(Self::Game(GameEpisode { games, game, agents, opponents, own: None, opening_moves, opening }.into()))
     }
 
     pub fn begin(&mut self, seed: u64, number: u64) -> Result<()> {
-        let seed = derive_seed(seed, "test", number);
+        let (seed, of_pair) = (derive_seed(seed, "test", number), derive_seed(seed, "opening", number / 2));
         match self {
             Self::Alone(single) => {
                 single.agent.reseed(seed);
@@ -81,6 +85,7 @@ impl EpisodeRunner {
                 let all = multi.agents.iter_mut().chain(&mut multi.opponents);
                 all.zip(0..).for_each(|(agent, place)| agent.reseed(derive_seed(seed, "player", place)));
                 multi.own = (!multi.opponents.is_empty()).then_some(number as usize % 2);
+                multi.opening = Random::new(if multi.own.is_some() { of_pair } else { seed });
                 multi.games.reset(&[(0, seed)])
             }
         }
@@ -102,8 +107,14 @@ impl EpisodeRunner {
             }
             Self::Game(multi) => {
                 for player in Vec::from_iter(multi.games[0].undecided()) {
+                    let is_opening = multi.games[0].turns < multi.opening_moves;
                     let Some((agent, state)) = multi.view_of(player) else { continue };
-                    let action = agent.act_one(state)?;
+                    // An agent with a history must see the opening too.
+                    let mut action = agent.act_one(state)?;
+                    if let Some(state) = multi.games[0].state(player).filter(|_| is_opening) {
+                        action =
+                            random_action(&multi.game.players[player].task.action_space, state, &mut multi.opening);
+                    }
                     multi.games[0].choose(player, action)?;
                 }
                 multi.games.step(&[0])

@@ -33,6 +33,9 @@ pub(super) struct Details {
     standings: Option<[u64; 3]>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     limits: Vec<MeasuredLimit>,
+    /// The score against each opponent of a ladder.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub ladder: Vec<(String, f64)>,
 }
 
 /// A limit, and what a test has measured of it. It prints as a verdict.
@@ -85,8 +88,40 @@ impl Evaluation {
             MeasuredLimit { limit: limit.clone(), mean: cost / steps }
         };
         let limits = limits.iter().enumerate().map(measure).collect();
-        let details = Details { is_cut: cut.is_some(), info, step_info: step_info.means(), standings, limits };
+        let details = Details {
+            is_cut: cut.is_some(),
+            info,
+            step_info: step_info.means(),
+            standings,
+            limits,
+            ladder: Vec::new(),
+        };
         Self { episodes: played.iter().map(|outcome| outcome.episode).collect(), details }
+    }
+
+    /// All the games against each opponent of a ladder, by name.
+    pub(super) fn of_ladder(results: Vec<(String, Self)>) -> Self {
+        let (mut all, share) = (Self { episodes: Vec::new(), details: Details::default() }, 1.0 / results.len() as f64);
+        for (name, own) in results {
+            all.details.ladder.push((name, own.score().unwrap_or(0.0)));
+            let standings = all.details.standings.get_or_insert_default();
+            standings.iter_mut().zip(own.details.standings.unwrap_or_default()).for_each(|(sum, count)| *sum += count);
+            for (means, own) in
+                [(&mut all.details.info, own.details.info), (&mut all.details.step_info, own.details.step_info)]
+            {
+                own.into_iter().for_each(|(name, mean)| *means.entry(name).or_default() += share * mean);
+            }
+            all.details.is_cut |= own.details.is_cut;
+            all.episodes.extend(own.episodes);
+        }
+        all
+    }
+
+    /// The share of the games against an opponent that were won, with a draw as half.
+    pub fn score(&self) -> Option<f64> {
+        self.details
+            .standings
+            .map(|[losses, draws, wins]| (wins as f64 + draws as f64 / 2.0) / (losses + draws + wins) as f64)
     }
 
     /// Whether its last episode was cut at the [longest](EnvironmentFactory::with_longest_episode) that is played,
@@ -211,7 +246,9 @@ pub(super) fn evaluate_until(
 ) -> Result<Evaluation> {
     ensure_within("episodes", episodes, 1..=MAX_EPISODES)?;
     let environment = &agent.fitting(environment)?;
-    let threads = environment.useful_threads(threads).clamp(1, episodes as usize);
+    // A search takes far longer than a step of its game, whatever the environment says of itself.
+    let may_search = environment.ensure_searchable().is_ok();
+    let threads = if may_search { threads } else { environment.useful_threads(threads) }.clamp(1, episodes as usize);
     // Episodes from the number `end` on are not wanted, once one has failed or has been cut.
     let (next, end) = (AtomicU64::new(0), AtomicU64::new(episodes));
     let is_wanted = |number: &u64| *number < end.load(Ordering::Relaxed);

@@ -118,6 +118,12 @@ impl Logs {
         scalars.set(&format!("{stage}/mean_ep_length"), evaluation.mean_length());
         evaluation.success_rate().iter().for_each(|&rate| scalars.set(&format!("{stage}/success_rate"), rate));
         evaluation.limits().iter().for_each(|own| scalars.set(&own.limit.label(&format!("{stage}/limits/")), own.mean));
+        if let Some(score) = evaluation.score().filter(|_| !evaluation.details.ladder.is_empty()) {
+            scalars.set(&format!("{stage}/rating"), 100.0 * score);
+        }
+        for (name, score) in &evaluation.details.ladder {
+            scalars.set(&label(&format!("{stage}/score_against/"), name), 100.0 * score);
+        }
         let info = evaluation.info().iter().take(MOST_NAMES);
         info.for_each(|(name, &mean)| scalars.set(&label(&format!("{stage}/info/"), name), mean));
         for (name, &mean) in &evaluation.details.step_info {

@@ -77,7 +77,8 @@ impl Needs {
             return Self { memory: 0, disk: 0 };
         };
         // Besides the pool there is the copy that is about to join it, and in self-play the best model.
-        let kept = preset.game_settings().map_or(1, |settings| settings.opponent_pool_size);
+        let pooled = preset.game_settings().map_or(1, |settings| settings.opponent_pool_size);
+        let kept = if preset.searches() { 0 } else { pooled };
         let members = if game.is_duel() { kept as u64 + 2 } else { 2 };
         let seats = games * game.players.len() as u64;
         let episodes = seats * (footprint.episode + SEAT_BYTES);

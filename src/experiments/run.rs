@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::budget::BudgetTracker;
 use super::callbacks::Callbacks;
 use super::evaluation::Details;
-use super::games::MultiAgentRunner;
+use super::games::{MultiAgentRunner, ladder};
 use super::length::Length;
 use super::logs::Logs;
 use super::signals::Listener;
@@ -39,6 +39,9 @@ pub(super) struct RunRecord {
     pub seconds: f64,
     /// The highest mean of the evaluations during training.
     pub best_mean: Option<f64>,
+    /// The opponents of self-play that `best_mean` is against.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub ladder: Vec<String>,
     /// True from when such an evaluation falls due until it has been played to its end.
     pub evaluation_is_due: bool,
     /// The episodes of the last test, unless there has been training since.
@@ -235,6 +238,8 @@ fn make_environments(
     preset: &mut Preset,
     environment: &EnvironmentFactory,
 ) -> Result<(Option<VectorEnvironment>, Option<MultiAgentRunner>)> {
+    // A mistake in the ladder must show now, and not at the first evaluation.
+    ladder(preset, environment)?;
     let seed = derive_seed(preset.seed(), "training", preset.ranks().rank() as u64);
     let threads = environment.useful_threads(preset.threads());
     Ok(match &environment.task().game {

@@ -29,7 +29,11 @@ impl Experiment {
     /// Plays an evaluation if one is due, and keeps the best model. Its episodes are not the test's, so that choosing the best model does not flatter that.
     pub(super) fn keep_if_best(&mut self, progress: Progress, signals: &Listener) -> Result<()> {
         if let Some((_, episodes)) = self.options.stored.eval_every.filter(|_| self.run.record.evaluation_is_due) {
-            let evaluation = self.evaluate(episodes, derive_seed(self.preset().seed(), "evaluation", 0), signals)?;
+            let seed = derive_seed(self.preset().seed(), "evaluation", 0);
+            let evaluation = match self.play_ladder(episodes, seed, signals)? {
+                Some(on_ladder) => on_ladder,
+                None => self.evaluate(episodes, seed, signals)?,
+            };
             let order = self.compare_with_best(&evaluation, episodes, signals)?;
             let (options, record) = (&self.options.stored, &mut self.run.record);
             // Until some model has kept the limits, there is none to improve on.

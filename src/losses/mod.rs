@@ -15,6 +15,7 @@ mod imitation;
 mod policy_gradient;
 mod quantiles;
 mod returns;
+mod search;
 mod temporal_difference;
 mod twin_critics;
 
@@ -29,6 +30,7 @@ use ndarray::Array2;
 pub use policy_gradient::{Experience, PolicyLoss, clipped_surrogate, policy_gradient};
 pub use quantiles::{quantile_q_learning, quantile_regression, truncated_quantiles};
 pub use returns::{explained_variance, lambda_returns, mean_and_variance, standardize_by};
+pub(crate) use search::policy_and_value;
 pub use temporal_difference::{bootstrap, clipped_regression, lowest, q_learning, regression};
 pub use twin_critics::TwinCritics;
 

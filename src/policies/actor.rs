@@ -3,10 +3,10 @@ use std::any::Any;
 use ndarray::Array2;
 
 use super::acting::FrozenNetwork;
-use super::{Acting, Decision, Exploration, Query, Rule};
+use super::{Acting, Decision, Exploration, Frames, Query, Rule, Search, random_action};
 use crate::approximation::{Approximation, all_finite, row_major};
 use crate::checkpoint::{Archive, Checkpoint};
-use crate::environments::{Actions, Space};
+use crate::environments::{Action, Actions, Space, States};
 use crate::error::{ensure, ensure_kind};
 use crate::random::Random;
 use crate::{Error, Result};
@@ -25,6 +25,8 @@ pub struct Actor {
     /// What the critic's outputs for each action are.
     pub(super) critic_outputs: Decision,
     pub(crate) has_value_output: bool,
+    /// How it searches, if its network was trained by search.
+    pub(crate) search: Option<Search>,
 }
 
 impl Actor {
@@ -45,6 +47,7 @@ impl Actor {
             critic: None,
             critic_outputs,
             has_value_output: false,
+            search: None,
         }
     }
 
@@ -168,6 +171,25 @@ impl Actor {
         self.decision.actions(query.states(), space, exploration, random, || Ok(outputs))
     }
 
+    /// The moves that a search finds, if the actor has any simulations. `frames` preprocesses the positions that it meets.
+    pub(super) fn act_by_search(
+        &mut self,
+        states: &States,
+        frames: &mut Frames,
+        space: &Space,
+        random: &mut Random,
+    ) -> Result<Option<Actions>> {
+        let (epsilon, sampling, search) = (self.epsilon, self.sampling, self.search.filter(|own| own.simulations > 0));
+        let (Some(search), Some(own)) = (search, self.network_mut()) else { return Ok(None) };
+        let roots = states.iter().map(|state| state.position()).collect::<Result<Vec<_>>>()?;
+        let results = search.run_with((frames, &mut own.network), &roots, sampling.then_some(&mut *random))?;
+        let act = |(state, result): (_, &super::SearchResult)| match random.chance(epsilon) {
+            true => random_action(space, state, random),
+            false => Action::Discrete(result.action),
+        };
+        Ok(Some(states.iter().zip(&results).map(act).collect()))
+    }
+
     /// Walks the hidden states of the actor and its critic. A custom actor's walk has its weights too.
     pub(super) fn checkpoint_episodes(&mut self, archive: &mut Archive) -> Result<()> {
         if let Some(critic) = &mut self.critic {
@@ -184,6 +206,7 @@ impl Actor {
 
     /// Walks the weights and the hidden state, without the critic's.
     pub(super) fn checkpoint(&mut self, archive: &mut Archive) -> Result<()> {
+        self.search.iter_mut().try_for_each(|search| archive.value("search", search))?;
         match self.network_mut() {
             Some(own) => own.checkpoint(archive),
             // The prefix keeps an author's names apart from the test agent's own, such as `random`.

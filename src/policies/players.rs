@@ -2,14 +2,13 @@
 
 use std::sync::Arc;
 
-use super::{Query, Standardizer, TestAgent};
-use crate::Result;
+use super::search::uct;
+use super::{Query, Standardizer, TestAgent, ensure_simulations};
 use crate::checkpoint::Archive;
-use crate::environments::{Action, Actions, EnvironmentFactory, Game, State, States};
+use crate::environments::{Action, Actions, EnvironmentFactory, Game, Script, State, States};
 use crate::error::ensure;
 use crate::random::{Random, derive_seed};
-
-pub(super) type Script = dyn Fn(&State, &mut Random) -> Action + Send + Sync;
+use crate::{Error, Result};
 
 impl TestAgent {
     /// An agent that acts by a function of your own, as a baseline or an opponent.
@@ -17,10 +16,56 @@ impl TestAgent {
         environment: &EnvironmentFactory,
         choose: impl Fn(&State, &mut Random) -> Action + Send + Sync + 'static,
     ) -> Result<Self> {
-        let (mut agent, script) = (Self::random(environment)?, Arc::new(choose));
+        Self::of_script(environment, Arc::new(move |state, random| Ok(choose(state, random))))
+    }
+
+    fn of_script(environment: &EnvironmentFactory, script: Arc<Script>) -> Result<Self> {
+        let mut agent = Self::random(environment)?;
         agent.others.iter_mut().for_each(|other| other.script = Some(script.clone()));
         agent.script = Some(script);
         Ok(agent)
+    }
+
+    /// A player of a game that needs no training: `random`; `uct:N`, a tree search with N random rollouts for each move, if the game
+    /// can be cloned; or one of the game's [own](EnvironmentFactory::with_opponent). Letter case does not matter.
+    pub fn named(name: &str, environment: &EnvironmentFactory) -> Result<Self> {
+        Self::find(name, environment).unwrap_or_else(|| {
+            let known = ["random", "uct:N"].into_iter().chain(environment.opponents.iter().map(|(name, _)| &**name));
+            Err(Error::unknown(format!("{} has no opponent `{name}`", environment.name()), name, known))
+        })
+    }
+
+    /// As [`named`](Self::named), but `None` for a name that is no player's.
+    pub(crate) fn find(name: &str, environment: &EnvironmentFactory) -> Option<Result<Self>> {
+        if let Some((_, script)) = environment.opponents.iter().find(|(own, _)| own.eq_ignore_ascii_case(name)) {
+            return Some(Self::of_script(environment, Arc::clone(script)));
+        }
+        match name.to_ascii_lowercase().split_once(':') {
+            Some(("uct", rollouts)) => {
+                Some(Self::uct(rollouts, environment).map_err(|error| error.context(format!("`{name}`"))))
+            }
+            _ => name.eq_ignore_ascii_case("random").then(|| Self::random(environment)),
+        }
+    }
+
+    fn uct(rollouts: &str, environment: &EnvironmentFactory) -> Result<Self> {
+        let rollouts =
+            rollouts.trim().parse().map_err(|_| Error::invalid("a number of rollouts must follow, as in `uct:200`"))?;
+        ensure_simulations("the number of rollouts", rollouts, 1)?;
+        environment.ensure_searchable()?;
+        let actions = environment.action_space().size();
+        let choose = move |state: &State, random: &mut Random| {
+            uct(state.position()?, actions, rollouts, random).map(Action::Discrete)
+        };
+        Self::of_script(environment, Arc::new(choose))
+    }
+
+    /// Lets each game that it is evaluated or watched in begin with so many random turns, since two greedy players would repeat one
+    /// game. Against an opponent, each opening is played from both seats.
+    #[must_use]
+    pub fn with_opening_moves(mut self, opening_moves: u64) -> Self {
+        self.opening_moves = opening_moves;
+        self
     }
 
     /// Sets the opponent to be [evaluated](crate::experiments::evaluate) or watched against in a game of two. The two take

@@ -2,10 +2,9 @@ use std::sync::Arc;
 
 use ndarray::Array2;
 
-use super::players::Script;
-use super::{ActionScale, Actor, Frames, Preprocessing, Query, Visit, random_action};
+use super::{ActionScale, Actor, Frames, Preprocessing, Query, Visit, ensure_simulations, random_action};
 use crate::Result;
-use crate::environments::{Action, Actions, EnvironmentFactory, Observation, State, States, Task};
+use crate::environments::{Action, Actions, EnvironmentFactory, Observation, Script, State, States, Task};
 use crate::error::{ensure, ensure_within};
 use crate::random::Random;
 
@@ -28,6 +27,8 @@ pub struct TestAgent {
     /// In a game whose players have an agent each, those of the players after the first.
     pub(crate) others: Vec<Self>,
     pub(crate) opponent: Option<Box<Self>>,
+    /// The turns that a game begins with, in which all move at random.
+    pub(crate) opening_moves: u64,
 }
 
 impl TestAgent {
@@ -42,6 +43,7 @@ impl TestAgent {
             script: None,
             others: Vec::new(),
             opponent: None,
+            opening_moves: 0,
         }
     }
 
@@ -75,12 +77,15 @@ impl TestAgent {
             let space = &self.scale.environment_space;
             let act = |state| match &self.script {
                 Some(script) => script(state, &mut self.random),
-                None => random_action(space, state, &mut self.random),
+                None => Ok(random_action(space, state, &mut self.random)),
             };
             // Preprocessing masks the picks of members that are absent.
             let states = if self.frames.settings.facts.picks.is_empty() { query.states() } else { seen };
-            return Ok(states.iter().map(act).collect());
+            return states.iter().map(act).collect();
         };
+        if let Some(actions) = actor.act_by_search(seen, &mut self.frames, &self.scale.agent_space, &mut self.random)? {
+            return Ok(actions);
+        }
         let mut actions = actor.act(Query { states: seen, ..query }, &self.scale.agent_space, &mut self.random)?;
         if self.scale.environment_space.choices().is_none() {
             actions.iter_mut().for_each(|action| *action = self.scale.to_environment(action));
@@ -156,6 +161,18 @@ impl TestAgent {
         self.others.iter_mut().try_for_each(|other| other.set_sampling(sampling))
     }
 
+    /// Sets the simulations of search for each move of `alphazero`, in place of the preset's `test_simulations`. With 0 its network
+    /// plays alone, as every other agent's does.
+    pub fn set_simulations(&mut self, simulations: usize) -> Result<()> {
+        ensure_simulations("simulations", simulations, 0)?;
+        match self.actor.as_mut().and_then(|actor| actor.search.as_mut()) {
+            Some(search) => search.simulations = simulations,
+            None if simulations == 0 => {}
+            None => return Err(crate::Error::invalid("only `alphazero` can search, and this is another agent")),
+        }
+        Ok(())
+    }
+
     /// Whether the agent has a distribution to sample, and its ε.
     #[cfg(all(feature = "cli", unix))]
     pub(crate) fn exploration(&self) -> (bool, f64) {
@@ -178,7 +195,7 @@ impl TestAgent {
     pub fn try_clone(&self) -> Result<Self> {
         let others = self.others.iter().map(Self::try_clone).collect::<Result<_>>()?;
         let opponent = self.opponent.as_ref().map(|opponent| opponent.try_clone().map(Box::new)).transpose()?;
-        Ok(Self { others, opponent, ..self.clone_own_player()? })
+        Ok(Self { others, opponent, opening_moves: self.opening_moves, ..self.clone_own_player()? })
     }
 
     /// A copy without the other players' agents or the opponent.

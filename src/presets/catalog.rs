@@ -104,12 +104,23 @@ families! {
     robotics: ddpg, td3, sac, tqc, crossq, xqc, ppo, ppo_lstm, trpo, iql, a2c, vpg;
 }
 
-/// `auto` is of no one family, and has no numbers of its own.
-static AUTO_ENTRY: Entry = Entry { path: super::AUTO, text: "", builder: super::auto };
+static OF_NO_FAMILY: [Entry; 2] = [
+    Entry { path: super::AUTO, text: "", builder: super::auto },
+    Entry {
+        path: super::search::ALPHAZERO,
+        text: include_str!("../../presets/alphazero.toml"),
+        builder: || super::alphazero().erase(),
+    },
+];
+
+/// The names of the agents that fit their numbers to a task by themselves.
+pub(crate) fn agents_of_no_family<'a>() -> impl Iterator<Item = &'a str> {
+    OF_NO_FAMILY.iter().map(|entry| entry.path)
+}
 
 pub(super) fn entry(path: &str) -> Result<&'static Entry> {
     let unknown = || Error::unknown(format!("unknown preset `{path}`"), path, ENTRIES.iter().map(|entry| entry.path));
-    ENTRIES.iter().chain([&AUTO_ENTRY]).find(|entry| entry.path.eq_ignore_ascii_case(path)).ok_or_else(unknown)
+    ENTRIES.iter().chain(&OF_NO_FAMILY).find(|entry| entry.path.eq_ignore_ascii_case(path)).ok_or_else(unknown)
 }
 
 impl Family {
@@ -135,8 +146,8 @@ impl Family {
 
     /// One of the family's presets, by name. Letter case does not matter.
     pub fn preset(self, agent: &str) -> Result<PresetBuilder<AnyAlgorithm>> {
-        if agent.eq_ignore_ascii_case(super::AUTO) {
-            return Ok(super::auto());
+        if let Some(entry) = OF_NO_FAMILY.iter().find(|entry| entry.path.eq_ignore_ascii_case(agent)) {
+            return Ok((entry.builder)());
         }
         if let Ok(entry) = entry(&format!("{self}/{agent}")) {
             return Ok((entry.builder)());
@@ -145,7 +156,7 @@ impl Family {
             let agents = Vec::from_iter(self.agents()).join(", ");
             return Err(Error::invalid(format!("the family {self} has no `{agent}`; choose from {agents}")));
         }
-        Err(Error::unknown(format!("unknown agent `{agent}`"), agent, self.agents().chain([super::AUTO])))
+        Err(Error::unknown(format!("unknown agent `{agent}`"), agent, self.agents().chain(agents_of_no_family())))
     }
 }
 

@@ -28,10 +28,12 @@ mod preset;
 mod recipe;
 mod saving;
 mod schedules;
+mod search;
 
 pub(crate) use auto::NAME as AUTO;
 pub use auto::auto;
 pub use builder::{AnyAlgorithm, PresetBuilder};
+pub(crate) use catalog::agents_of_no_family;
 pub use catalog::{Family, atari, classic_control, continuous, named, pixels, robotics};
 pub use file::PresetFile;
 pub(crate) use model::task_of_model;
@@ -39,3 +41,4 @@ pub(crate) use players::GameSettings;
 pub(crate) use preset::INITIAL_MODEL;
 pub use preset::Preset;
 pub(crate) use saving::{AnyBuilder, find_builder};
+pub use search::alphazero;

@@ -12,7 +12,7 @@ use crate::environments::{EnvironmentFactory, Game, Task, VectorEnvironment};
 use crate::error::ensure;
 use crate::policies::Seats;
 use crate::random::derive_seed;
-use crate::settings::{from_table, to_table};
+use crate::settings::{from_table, texts, to_table};
 use crate::{Error, Result, ensure_within};
 
 /// The key, among a player's settings, that names its preset.
@@ -41,6 +41,12 @@ pub(crate) struct GameSettings {
     pub opponent_pool_period: u64,
     pub latest_opponent_chance: f64,
     pub opponent_exploration: f64,
+    /// Fixed opponents that are always in the pool, by the names that `TestAgent::named` takes.
+    #[serde(deserialize_with = "texts")]
+    pub pool_opponents: Vec<String>,
+    /// The opponents that an evaluation of self-play is against. With none, they follow from the game.
+    #[serde(deserialize_with = "texts")]
+    pub ladder: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -62,6 +68,8 @@ impl Default for GameSettings {
             opponent_pool_period: 0,
             latest_opponent_chance: 0.5,
             opponent_exploration: 0.05,
+            pool_opponents: Vec::new(),
+            ladder: Vec::new(),
         }
     }
 }
@@ -152,6 +160,10 @@ impl GameSettings {
         ensure_within("opponent_pool_size", self.opponent_pool_size, 1..=1000)?;
         ensure_within("latest_opponent_chance", self.latest_opponent_chance, 0.0..=1.0)?;
         ensure_within("opponent_exploration", self.opponent_exploration, 0.0..=1.0)?;
+        for (key, names) in [("pool_opponents", &self.pool_opponents), ("ladder", &self.ladder)] {
+            ensure!(names.is_empty() || game.is_duel(), "`{key}` is for zero-sum games of two");
+            ensure_within(&format!("the length of {key}"), names.len(), 0..=32)?;
+        }
         self.player_agents.keys().try_for_each(|name| {
             ensure!(game.place_of(name)? > 0, "`{name}` is the first player, whose agent is the run's own");
             Ok(())

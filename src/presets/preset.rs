@@ -140,6 +140,10 @@ impl Preset {
         self.traits.is_offline
     }
 
+    pub(crate) fn searches(&self) -> bool {
+        self.traits.searches
+    }
+
     /// Refuses to take a run's first step without the dataset that it needs.
     pub(crate) fn ensure_dataset(&self) -> Result<()> {
         let (name, has_one) = (self.name(), self.body.borrow().dataset.is_some());

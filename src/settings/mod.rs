@@ -55,6 +55,17 @@ pub(crate) fn split_list(text: &str) -> Vec<&str> {
     text.split(is_separator).map(str::trim).filter(|value| !value.is_empty()).collect()
 }
 
+/// Reads a list, or text that has its items between commas, which is what a shell leaves of a list.
+pub(crate) fn texts<'de, D: serde::Deserializer<'de>>(given: D) -> Result<Vec<String>, D::Error> {
+    match serde::Deserialize::deserialize(given)? {
+        Value::String(text) => {
+            let items = text.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')).unwrap_or(&text);
+            Ok(split_list(items).into_iter().map(str::to_owned).collect())
+        }
+        list => list.try_into().map_err(serde::de::Error::custom),
+    }
+}
+
 /// The variant of this name, in any letter case. `what` completes "unknown …".
 pub(crate) fn variant<T: strum::IntoEnumIterator + Copy + Into<&'static str>>(what: &str, name: &str) -> Result<T> {
     let found = T::iter().find(|&variant| variant.into().eq_ignore_ascii_case(name.trim()));

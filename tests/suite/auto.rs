@@ -89,7 +89,7 @@ fn it_takes_every_kind_of_task_on_every_back_end() {
             assert!(fact == Fact::Limit || score > 0.8, "{fact:?} scores {score}: {explanation}");
         }
     }
-    for (task, agent) in [("ConnectFour", "ppo"), ("BitFlipping", "dqn"), ("Catch", "auto")] {
+    for (task, agent) in [("ConnectFour", "alphazero"), ("BitFlipping", "dqn"), ("Catch", "auto")] {
         assert_eq!(auto(5000).env(&environments::named(task).unwrap()).build().unwrap().name(), agent);
     }
 }

@@ -297,9 +297,13 @@ fn each_setting_of_the_pool_changes_the_run() {
         let state = State::first(Observation::from_floats(&[2, 6, 7], vec![0.0; 84]).unwrap());
         trained(small.clone().set(setting), &game, 1000).preset().test_agent().unwrap().outputs(&[state]).unwrap()
     };
-    for setting in
-        ["opponent_pool_size=2", "opponent_pool_period=500", "latest_opponent_chance=1", "opponent_exploration=1"]
-    {
+    for setting in [
+        "pool_opponents=lookahead",
+        "opponent_pool_size=2",
+        "opponent_pool_period=500",
+        "latest_opponent_chance=1",
+        "opponent_exploration=1",
+    ] {
         assert_ne!(outputs(setting), outputs("seed=0"), "{setting}");
     }
 }

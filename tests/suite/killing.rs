@@ -233,6 +233,14 @@ fn self_play_survives_sigkill_with_its_pool() {
 }
 
 #[test]
+fn alphazero_survives_sigkill_with_its_games_under_way() {
+    let settings =
+        "n_envs=70 simulations=4 test_simulations=4 hidden_layers=16 replay_start_size=500 replay_buffer_size=3000";
+    let line = format!("autodidact train ConnectFour alphazero --test-episodes 3 --hyperparameters {settings}");
+    assert_survives(&line, 14_000, &mut Random::new(5));
+}
+
+#[test]
 fn auto_survives_sigkill_in_its_race_too() {
     let shell =
         assert_survives("autodidact train CartPoleNoVel-v1 auto --test-episodes 3", 12_000, &mut Random::new(0));

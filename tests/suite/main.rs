@@ -77,6 +77,7 @@ mod resuming;
 #[cfg(all(unix, feature = "cli"))]
 mod run_folders;
 mod saving;
+mod search;
 mod seats;
 #[cfg(feature = "cli")]
 mod shell;

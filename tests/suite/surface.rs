@@ -87,6 +87,9 @@ fn working_lines() -> Vec<(String, Vec<(&'static str, &'static str)>)> {
             vec![("", "cut draws episodes info losses max mean mean_length min reward_per_step std success_rate wins")],
         ),
         ("watch ConnectFour game --opponent random --record film.gif --steps 2".into(), vec![]),
+        ("train ConnectFour alphazero --steps 10 --test-episodes 1 --run-dir searched".into(), vec![]),
+        ("eval ConnectFour searched --opponent uct:5 --simulations 4 --opening-moves 2 --episodes 2".into(), vec![]),
+        ("watch ConnectFour searched --opponent uct:5 --simulations 0 --opening-moves 2 --record film.gif --show-values".into(), vec![]),
         ("export game --player player_1 --out policy.onnx".into(), vec![]),
         ("export run --out policy.onnx".into(), vec![]),
         ("export run --out policy.onnx --action-mask".into(), vec![]),
@@ -101,7 +104,7 @@ fn working_lines() -> Vec<(String, Vec<(&'static str, &'static str)>)> {
         ("train CartPole-v1 a2c --steps 10000 --test-episodes 1 --run-dir diagnosed".into(), vec![]),
         ("diagnose diagnosed --json".into(), vec![("", "diagnosis")]),
         ("completions bash --atari-benchmark".into(), vec![]),
-        ("list --json".into(), vec![("", "agents environments"), ("/agents", "atari classic_control continuous pixels robotics")]),
+        ("list --json".into(), vec![("", "agents environments"), ("/agents", "any_family atari classic_control continuous pixels robotics")]),
         ("doctor --device cpu".into(), vec![]),
     ]
 }

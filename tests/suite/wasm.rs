@@ -3,11 +3,14 @@
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use autodidact::environments::{self, Action};
+use autodidact::environments::{self, Action, EnvironmentFactory};
 use autodidact::presets;
 
 use crate::exports::assert_close;
 use crate::support::{quick, sample_states, silent, skip};
+
+#[path = "../../examples/othello/game.rs"]
+mod othello;
 
 const TARGET: &str = "wasm32-unknown-unknown";
 
@@ -16,23 +19,25 @@ fn tool(name: &str) -> PathBuf {
     std::env::var_os("AUTODIDACT_WASM_RUST").map_or(name.into(), |root| Path::new(&root).join("bin").join(name))
 }
 
-fn module() -> Option<PathBuf> {
+fn module(example: &str) -> Option<PathBuf> {
     let library = Command::new(tool("rustc")).args(["--print", "target-libdir", "--target", TARGET]).output().ok()?;
     Path::new(String::from_utf8_lossy(&library.stdout).trim()).read_dir().ok()?;
     Command::new("node").arg("--version").output().ok()?;
     let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join("wasm");
     let mut cargo = Command::new(tool("cargo"));
-    cargo.args(["build", "--locked", "--example", "wasm_policy", "--no-default-features", "--target", TARGET]);
+    cargo.args(["build", "--locked", "--example", example, "--no-default-features", "--target", TARGET]);
     // Optimising would take three times as long.
     cargo.env("CARGO_PROFILE_DEV_OPT_LEVEL", "0").env("RUSTC", tool("rustc")).arg("--target-dir").arg(&folder);
     let built = cargo.current_dir(env!("CARGO_MANIFEST_DIR")).output().unwrap();
     assert!(built.status.success(), "{}", String::from_utf8_lossy(&built.stderr));
-    Some(folder.join(TARGET).join("debug/examples/wasm_policy.wasm"))
+    Some(folder.join(TARGET).join(format!("debug/examples/{example}.wasm")))
 }
 
 #[test]
 fn a_policy_acts_the_same_under_node() {
-    let Some(module) = module() else { return skip("it needs Node, and Rust's wasm32-unknown-unknown target") };
+    let Some(module) = module("wasm_policy") else {
+        return skip("it needs Node, and Rust's wasm32-unknown-unknown target");
+    };
     let folder = tempfile::tempdir().unwrap();
     let [file, trace] = ["policy", "trace"].map(|name| folder.path().join(name));
     let run = |lines: String| {
@@ -68,4 +73,29 @@ fn a_policy_acts_the_same_under_node() {
         String::from_utf8_lossy(&refused.stderr)
             .contains("the observation is f32 (1), but the observation space is f32 (8)")
     );
+}
+
+#[test]
+fn a_search_plays_the_same_game_under_node() {
+    let Some(module) = module("wasm_search") else {
+        return skip("it needs Node, and Rust's wasm32-unknown-unknown target");
+    };
+    let factory = EnvironmentFactory::game("Othello", || Ok(othello::Othello::default())).unwrap();
+    let factory = factory.with_opponent("alpha_beta", othello::alpha_beta);
+    let mut experiment =
+        silent(presets::alphazero().set("hidden_layers=16").set("simulations=4").steps(12_000), &factory);
+    experiment.train(12_000).unwrap();
+    let (mut policy, file) = (experiment.preset().policy().unwrap(), tempfile::NamedTempFile::new().unwrap());
+    std::fs::write(&file, policy.to_bytes().unwrap()).unwrap();
+    let (mut game, mut expected) = (factory.make_game().unwrap(), Vec::new());
+    let (mut player, mut state) = game.reset(0).unwrap().states.remove(0);
+    while !state.done {
+        let action = policy.search(&state, 16).unwrap();
+        expected.push(action.discrete().unwrap());
+        (player, state) = game.step(&[(player, action)]).unwrap().states.remove(0);
+    }
+    let script = Path::new(env!("CARGO_MANIFEST_DIR")).join("examples/wasm/search.mjs");
+    let output = Command::new("node").args([&script, &module, file.path()]).arg("16").output().unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    assert_eq!(serde_json::from_slice::<Vec<usize>>(&output.stdout).unwrap(), expected);
 }

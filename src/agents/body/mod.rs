@@ -385,8 +385,10 @@ impl Body {
     }
 
     pub(crate) fn test_agent(&self) -> Result<TestAgent> {
-        let mut agent = TestAgent::new(&self.frames, Some(self.agent.actor()?), self.scale.clone());
-        agent.reward_scale = Some(self.rewards.scale());
+        let actor = self.agent.actor()?;
+        let reward_scale = actor.search.map_or(self.rewards.scale(), |search| f64::from(search.return_scale).recip());
+        let mut agent = TestAgent::new(&self.frames, Some(actor), self.scale.clone());
+        agent.reward_scale = Some(reward_scale);
         agent.others = self.others.iter().map(Self::test_agent).collect::<Result<_>>()?;
         Ok(agent)
     }

@@ -39,11 +39,15 @@ impl<E: Environment + 'static, P: ThreadPool<Item = E>> EnvBatch for P {
 
 impl<G: MultiAgentEnvironment + 'static> EnvBatch<Moves, Turn> for Workers<G> {
     fn reset(&mut self, seeds: &[(usize, u64)], turns: &mut Vec<Turn>) -> BatchResult<()> {
-        self.each(seeds.iter().map(|(index, seed)| (*index, seed)), |game, &seed| game.reset(seed), turns)
+        self.each(
+            seeds.iter().map(|(index, seed)| (*index, seed)),
+            |game, &seed| Ok(game.reset(seed)?.with_game(game)),
+            turns,
+        )
     }
 
     fn step(&mut self, indices: &[usize], moves: &[Moves], turns: &mut Vec<Turn>) -> BatchResult<()> {
-        self.each(indices.iter().copied().zip(moves), |game, moves| game.step(moves), turns)
+        self.each(indices.iter().copied().zip(moves), |game, moves| Ok(game.step(moves)?.with_game(game)), turns)
     }
 
     fn render(&mut self, index: usize) -> BatchResult<Image> {

@@ -18,7 +18,7 @@ pub(crate) fn check(factory: &EnvironmentFactory, game: &Game) -> Result<()> {
         ensure!(play(0, seed)? == *first, "{fault} when it is played again; {RESET_ADVICE}");
         ensure!(play(1, seed)? == *first, "{fault} on another instance; {INSTANCE_ADVICE}");
     }
-    Ok(())
+    if factory.ensure_searchable().is_ok() { factory.check_clones() } else { Ok(()) }
 }
 
 fn play_at_random(games: &mut GameBatch, slot: usize, game: &Game, seed: u64) -> Result<Played> {

@@ -1,6 +1,6 @@
 //! Connect Four, with the observations and the rewards of PettingZoo's.
 
-use super::{MultiAgentEnvironment, Turn};
+use super::{ClonedGame, MultiAgentEnvironment, Symmetry, Turn};
 use crate::Result;
 use crate::environments::{Action, Image, Observation, Space, State};
 use crate::random::Random;
@@ -28,7 +28,48 @@ fn has_four(discs: u64) -> bool {
     })
 }
 
+/// The sum, over the lines of four in which the `other` has no disc, of the square of one's `own` discs there.
+fn open_lines(own: u64, other: u64) -> i32 {
+    let board = (0..COLUMNS).fold(0, |board, column| board | ((1 << ROWS) - 1) << (column * STRIDE));
+    let lines = [1, STRIDE - 1, STRIDE, STRIDE + 1].into_iter().flat_map(|step| {
+        (0..COLUMNS * STRIDE - 3 * step)
+            .map(move |start| (0..4).fold(0, |line, place| line | 1 << (start + place * step)))
+    });
+    lines.filter(|line: &u64| line & (other | !board) == 0).map(|line| (line & own).count_ones().pow(2) as i32).sum()
+}
+
 impl ConnectFour {
+    /// The board of a state, with the mover's discs first.
+    fn of(state: &State) -> Self {
+        let (mut board, cells) = (Self::default(), state.observation.as_floats().unwrap_or_default());
+        for (place, _) in cells.iter().enumerate().filter(|&(_, &cell)| cell != 0.0) {
+            board.0[place / (ROWS * COLUMNS)] |= bit(place / COLUMNS % ROWS, place % COLUMNS);
+        }
+        board
+    }
+
+    /// What a move is worth to the first of the two, by alpha-beta search of so many more plies, within the window from `low` to `high`.
+    fn worth(self, cell: u64, plies: i32, (low, mut high): (i32, i32)) -> i32 {
+        const WIN: i32 = 10_000;
+        let next = Self([self.0[1], self.0[0] | cell]);
+        if has_four(next.0[1]) {
+            return WIN + plies;
+        }
+        if plies == 0 {
+            return open_lines(next.0[1], next.0[0]) - open_lines(next.0[0], next.0[1]);
+        }
+        if !next.legal().contains(&true) {
+            return 0;
+        }
+        for reply in (0..COLUMNS).filter_map(|column| next.landing(column)) {
+            high = high.min(-next.worth(reply, plies - 1, (-high, -low)));
+            if high <= low {
+                break;
+            }
+        }
+        high
+    }
+
     /// Where a disc would land.
     fn landing(&self, column: usize) -> Option<u64> {
         (0..ROWS).rev().map(|row| bit(row, column)).find(|cell| (self.0[0] | self.0[1]) & cell == 0)
@@ -77,6 +118,15 @@ impl MultiAgentEnvironment for ConnectFour {
         true
     }
 
+    fn try_clone(&self) -> Option<ClonedGame> {
+        Some(Box::new(*self))
+    }
+
+    fn symmetries(&self) -> Vec<Symmetry> {
+        let mirrored = |value: usize| value - value % COLUMNS + (COLUMNS - 1 - value % COLUMNS);
+        vec![Symmetry::new((0..2 * ROWS * COLUMNS).map(mirrored), (0..COLUMNS).rev())]
+    }
+
     fn reset(&mut self, _: u64) -> Result<Turn> {
         *self = Self::default();
         self.to_move(0)
@@ -108,31 +158,46 @@ impl MultiAgentEnvironment for ConnectFour {
 }
 
 /// A player who wins if it can, otherwise blocks a win, and otherwise moves at random.
-#[cfg_attr(not(feature = "cli"), expect(dead_code, reason = "it is the command line's `lookahead`"))]
 pub fn lookahead(state: &State, random: &mut Random) -> Action {
-    let (mut board, cells) = (ConnectFour::default(), state.observation.as_floats().unwrap_or_default());
-    for (place, _) in cells.iter().enumerate().filter(|&(_, &cell)| cell != 0.0) {
-        board.0[place / (ROWS * COLUMNS)] |= bit(place / COLUMNS % ROWS, place % COLUMNS);
-    }
+    let board = ConnectFour::of(state);
     let winning =
         |discs: u64| (0..COLUMNS).find(|&column| board.landing(column).is_some_and(|cell| has_four(discs | cell)));
     let forced = board.0.into_iter().find_map(winning);
     forced.map_or_else(|| Space::discrete(COLUMNS).sample_legal(Some(&board.legal()), random), Action::Discrete)
 }
 
-#[cfg(all(test, feature = "cli"))]
+/// A player who looks four plies ahead, and values a board by its open lines. It chooses at random among the best moves.
+pub fn alpha_beta(state: &State, random: &mut Random) -> Action {
+    let board = ConnectFour::of(state);
+    let worth = |column| board.landing(column).map(|cell| board.worth(cell, 3, (-i32::MAX, i32::MAX)));
+    let worths: [_; COLUMNS] = std::array::from_fn(worth);
+    let is_best = worths.map(|worth| Some(&worth) == worths.iter().max());
+    Space::discrete(COLUMNS).sample_legal(Some(&is_best), random)
+}
+
+#[cfg(test)]
 mod tests {
     use super::*;
 
+    fn state_after(columns: &[usize]) -> State {
+        let mut game = ConnectFour::default();
+        let turns = columns.iter().enumerate().map(|(turn, &column)| game.step(&[(turn % 2, column.into())]).unwrap());
+        turns.last().unwrap().states.remove(0).1
+    }
+
     #[test]
-    fn the_lookahead_player_takes_a_win_before_it_blocks_one() {
-        let after = |columns: &[usize]| {
-            let mut game = ConnectFour::default();
-            let turns =
-                columns.iter().enumerate().map(|(turn, &column)| game.step(&[(turn % 2, column.into())]).unwrap());
-            lookahead(&turns.last().unwrap().states[0].1, &mut Random::new(0))
-        };
-        assert_eq!(after(&[6, 2, 6, 3, 6]), 6.into());
-        assert_eq!(after(&[6, 0, 6, 1, 5, 2, 6]), 3.into());
+    fn the_scripts_take_a_win_before_they_block_one() {
+        for script in [lookahead, alpha_beta] {
+            assert_eq!(script(&state_after(&[6, 2, 6, 3, 6]), &mut Random::new(0)), 6.into());
+            assert_eq!(script(&state_after(&[6, 0, 6, 1, 5, 2, 6]), &mut Random::new(0)), 3.into());
+        }
+    }
+
+    #[test]
+    fn alpha_beta_counts_lines_and_sees_a_double_threat_coming() {
+        // The board has 69 lines, of which 7 pass through the foot of the middle column.
+        assert_eq!([open_lines(u64::MAX, 0), open_lines(bit(ROWS - 1, 3), 0)], [69 * 16, 7]);
+        let reply = alpha_beta(&state_after(&[2, 2, 3]), &mut Random::new(0));
+        assert!([1.into(), 4.into()].contains(&reply));
     }
 }

@@ -13,6 +13,9 @@ pub(crate) struct Game {
     pub players: Vec<Seat>,
     pub is_simultaneous: bool,
     pub is_zero_sum: bool,
+    /// No file has this, since only the game's own code can clone it.
+    #[serde(skip)]
+    pub can_be_cloned: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -39,6 +42,7 @@ impl Game {
             players: names.into_iter().enumerate().map(seat).collect::<Result<_>>()?,
             is_simultaneous: sample.is_simultaneous(),
             is_zero_sum: sample.is_zero_sum(),
+            can_be_cloned: sample.try_clone().is_some(),
         })
     }
 

@@ -2,10 +2,13 @@
 
 mod batch;
 mod check;
+mod clone_check;
 pub(crate) mod connect_four;
 mod game;
 mod monitor;
+mod position;
 mod single;
+mod symmetry;
 
 pub(crate) use self::batch::GameBatch;
 pub(super) use self::batch::Moves;
@@ -14,10 +17,19 @@ pub(crate) use self::game::Game;
 #[cfg(unix)]
 pub(crate) use self::game::Seat;
 pub(crate) use self::monitor::GameMonitor;
+pub(crate) use self::position::{Position, SharedPosition};
 pub(super) use self::single::SingleGame;
+pub use self::symmetry::Symmetry;
 use super::environment::no_pictures;
 use super::{Action, Image, Space, State};
 use crate::Result;
+use crate::random::Random;
+
+/// What [`MultiAgentEnvironment::try_clone`] gives.
+pub type ClonedGame = Box<dyn MultiAgentEnvironment + Send + Sync>;
+
+/// A player that chooses its moves by code.
+pub(crate) type Script = dyn Fn(&State, &mut Random) -> Result<Action> + Send + Sync;
 
 /// A game for several players, who move in turn or at once. [`EnvironmentFactory::game`] makes a task of it.
 ///
@@ -88,6 +100,18 @@ pub trait MultiAgentEnvironment {
     /// the mover does. Otherwise an agent that the players share is told its seat, and each player has a policy of its own.
     fn observations_show_seat(&self) -> bool {
         false
+    }
+
+    /// A copy of the game as it stands, which is `Some(Box::new(self.clone()))` as a rule. With it, `alphazero` and `uct` can search
+    /// a zero-sum game of two who move in turn. A search sees all that the copy holds, so leave this out if the game hides anything
+    /// from a player, or draws by chance after its reset.
+    fn try_clone(&self) -> Option<ClonedGame> {
+        None
+    }
+
+    /// The ways to turn or mirror the game that leave its rules as they are, but for the one that changes nothing.
+    fn symmetries(&self) -> Vec<Symmetry> {
+        Vec::new()
     }
 
     /// Starts a game.

@@ -51,7 +51,12 @@ fn factory_showing(
         Ok(Seat { name: player, task: Task { gymnasium_observations, gymnasium_actions, ..task } })
     };
     let players = written.players.into_iter().map(seat).collect::<Result<_>>()?;
-    let game = Game { players, is_simultaneous: written.is_simultaneous, is_zero_sum: written.is_zero_sum };
+    let game = Game {
+        players,
+        is_simultaneous: written.is_simultaneous,
+        is_zero_sum: written.is_zero_sum,
+        can_be_cloned: false,
+    };
     let launch = launch(Some(game.is_zero_sum));
     keywords.insert(ZERO_SUM.to_owned(), game.is_zero_sum.into());
     keywords.extend(leave_out.map(|parts| (LEAVE_OUT.to_owned(), parts)));

@@ -1,4 +1,4 @@
-//! Choosing the best model of a run. In self-play, random play is soon always beaten, so each candidate also plays the best so far.
+//! Choosing the best model of a run. In self-play, the whole ladder may come to be beaten, so each candidate also plays the best so far.
 
 use std::cmp::Ordering;
 
@@ -56,7 +56,11 @@ impl Experiment {
         if !evaluation.keeps_limits() {
             return Ok(Ordering::Less);
         }
-        let gain = self.run.record.best_mean.map_or(f64::INFINITY, |best| evaluation.mean() - best);
+        let ladder = Vec::from_iter(evaluation.details.ladder.iter().map(|(name, _)| name.clone()));
+        let record = &self.run.record;
+        // Means against other opponents cannot be compared, so the match alone decides.
+        let best_mean = record.best_mean.map(|best| if record.ladder == ladder { best } else { evaluation.mean() });
+        let gain = best_mean.map_or(f64::INFINITY, |best| evaluation.mean() - best);
         let mut order = gain.partial_cmp(&0.0).unwrap_or(Ordering::Less);
         let Some(best) = self.run.games.as_ref().and_then(|games| games.best.as_ref()) else { return Ok(order) };
         let (candidate, steps) = (contestant(&self.preset().body.borrow())?, self.run.steps());
@@ -73,6 +77,7 @@ impl Experiment {
         }
         if let Some(games) = self.run.games.as_mut().filter(|_| order.is_ge()) {
             games.best = Some(BestAgent { agent: candidate, is_chosen: true });
+            self.run.record.ladder = ladder;
         }
         Ok(order)
     }

@@ -1,9 +1,11 @@
 //! Training on games for several players.
 
 mod best;
+mod ladder;
 mod pool;
 mod runner;
 
+pub(super) use self::ladder::ladder;
 pub(super) use self::pool::MEMBER_BATCH;
 pub(super) use self::runner::MultiAgentRunner;
 use crate::environments::{Episode, Game, GameMonitor, Info};

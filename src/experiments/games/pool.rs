@@ -19,7 +19,8 @@ const PARTNER_PERIOD: u64 = 256;
 /// The most states that a member acts on at once. Each keeps the buffers of its largest batch for as long as it is in the pool.
 pub(in crate::experiments) const MEMBER_BATCH: usize = 512;
 
-/// The pool's first member is the random player, whose rating of 0 anchors the others. The rest are replaced oldest first.
+/// The pool's first member is the random player, whose rating of 0 anchors the others. The `pool_opponents` follow it. The rest are
+/// snapshots, which are replaced oldest first.
 pub(super) struct OpponentPool {
     pub members: Vec<TestAgent>,
     /// The agent's Elo rating at the time when each member was copied.
@@ -38,9 +39,12 @@ impl OpponentPool {
         if !is_self_play {
             settings = GameSettings { opponent_pool_size: 1, latest_opponent_chance: 1.0, ..settings };
         }
+        let fixed = settings.pool_opponents.iter().map(|name| TestAgent::named(name, environment));
+        let members = [TestAgent::random(environment)].into_iter().chain(fixed).collect::<Result<Vec<_>>>();
+        let members = members.map_err(|error| error.context("`pool_opponents`"))?;
         let mut pool = Self {
-            members: vec![TestAgent::random(environment)?],
-            ratings: vec![0.0],
+            ratings: vec![0.0; members.len()],
+            members,
             rating: 0.0,
             settings,
             is_self_play,
@@ -48,12 +52,16 @@ impl OpponentPool {
             random: Random::named(seed, "pool"),
             averages: Averages::default(),
         };
-        pool.members[0].explore(0.0, pool.random.next_seed());
+        pool.members.iter_mut().for_each(|member| member.explore(0.0, pool.random.next_seed()));
         pool.add(agent).map(|()| pool)
     }
 
+    fn first_snapshot(&self) -> usize {
+        1 + self.settings.pool_opponents.len()
+    }
+
     fn latest(&self) -> usize {
-        1 + ((self.copies_made - 1) % self.settings.opponent_pool_size as u64) as usize
+        self.first_snapshot() + ((self.copies_made - 1) % self.settings.opponent_pool_size as u64) as usize
     }
 
     fn add(&mut self, agent: &Body) -> Result<()> {
@@ -86,7 +94,11 @@ impl OpponentPool {
     pub fn rate(&mut self, member: usize, standing: Ordering) {
         let score = 0.5 + 0.5 * f64::from(standing as i8);
         let expected = (1.0 + 10_f64.powf((self.ratings[member] - self.rating) / 400.0)).recip();
-        self.rating += RATING_STEP * (score - expected);
+        // A fixed opponent's strength is not known, so its own rating takes up the surprise.
+        match (1..self.first_snapshot()).contains(&member) {
+            true => self.ratings[member] -= RATING_STEP * (score - expected),
+            false => self.rating += RATING_STEP * (score - expected),
+        }
         self.averages.add("self_play/win_rate", f32::from(standing.is_gt()));
         self.averages.add("self_play/loss_rate", f32::from(standing.is_lt()));
     }
@@ -95,7 +107,7 @@ impl OpponentPool {
         if self.is_self_play {
             self.averages.report(scalars);
             scalars.set("self_play/rating", self.rating);
-            scalars.set("self_play/pool_size", (self.members.len() - 1) as f64);
+            scalars.set("self_play/pool_size", (self.members.len() - self.first_snapshot()) as f64);
         }
     }
 }
@@ -103,8 +115,9 @@ impl OpponentPool {
 impl Checkpoint for OpponentPool {
     fn checkpoint(&mut self, archive: &mut Archive) -> Result<()> {
         archive.value("copies_made", &mut self.copies_made)?;
-        while (self.members.len() as u64) <= self.copies_made.min(self.settings.opponent_pool_size as u64) {
-            self.members.push(self.members[1].try_clone()?);
+        let snapshots = self.copies_made.min(self.settings.opponent_pool_size as u64) as usize;
+        while self.members.len() < self.first_snapshot() + snapshots {
+            self.members.push(self.members[self.first_snapshot()].try_clone()?);
             self.ratings.push(0.0);
         }
         for (place, member) in self.members.iter_mut().enumerate() {

@@ -2,7 +2,7 @@
 //!
 //! Where all move at once, each player of each game is a row, which is idle while that player is out of the game. Otherwise a
 //! player's next state waits for others' moves, which one `act` cannot give. So one player of each game is a row, and members
-//! of the pool play the rest.
+//! of the pool play the rest. An agent that searches needs no next state, so each game is a row, with the state of whoever is to move.
 
 use std::collections::BTreeMap;
 
@@ -32,8 +32,9 @@ pub(in crate::experiments) struct MultiAgentRunner {
     longest_game: u64,
     /// The states of each agent's rows.
     states: Vec<Vec<State>>,
-    /// Absent if every player is a row.
+    /// Absent if every player is a row, or if the agent makes every move.
     pool: Option<OpponentPool>,
+    makes_every_move: bool,
     /// Present in self-play.
     pub(super) best: Option<BestAgent>,
     /// The member of the pool in each slot.
@@ -53,11 +54,14 @@ impl MultiAgentRunner {
         seed: u64,
         threads: usize,
     ) -> Result<Self> {
-        let (rows, settings) = (preset.n_envs(), preset.game_settings()?);
+        let (rows, settings, makes_every_move) = (preset.n_envs(), preset.game_settings()?, preset.searches());
+        if makes_every_move {
+            environment.ensure_searchable()?;
+        }
         let agent = preset.agent_mut();
         let agents = 1 + agent.others.len();
-        let has_pool = !game.has_rows_for_all();
-        let count = if has_pool { rows * agents } else { rows * agents / game.players.len() };
+        let has_pool = !game.has_rows_for_all() && !makes_every_move;
+        let count = if has_pool || makes_every_move { rows * agents } else { rows * agents / game.players.len() };
         ensure_within("n_envs", count, 1..=VectorEnvironment::MAX_ENVS)?;
         let mut runner = Self {
             games: GameBatch::new(environment, count, seed, threads)?,
@@ -65,6 +69,7 @@ impl MultiAgentRunner {
             longest_game: environment.longest_episode,
             states: vec![Vec::new(); agents],
             pool: if has_pool { Some(OpponentPool::new(settings, environment, agent, seed)?) } else { None },
+            makes_every_move,
             best: if game.is_duel() { Some(BestAgent { agent: contestant(agent)?, is_chosen: false }) } else { None },
             members: vec![0; count],
             transitions: Vec::new(),
@@ -77,7 +82,7 @@ impl MultiAgentRunner {
     }
 
     fn rows(&self) -> usize {
-        let players = if self.pool.is_none() { self.game.players.len() } else { 1 };
+        let players = if self.game.has_rows_for_all() { self.game.players.len() } else { 1 };
         self.members.len() * players / self.states.len()
     }
 
@@ -93,6 +98,10 @@ impl MultiAgentRunner {
     fn seat_of(&self, agent: usize, row: usize) -> (usize, usize) {
         let slot = agent * self.rows() + row;
         match (&self.pool, self.states.len()) {
+            _ if self.makes_every_move => {
+                let has_left = |&player: &usize| self.games[slot].state(player).is_some();
+                (slot, self.games[slot].undecided().next().or((0..2).find(has_left)).unwrap_or(0))
+            }
             (Some(_), _) => (slot, self.learner_in(slot).unwrap_or(0)),
             (None, 1) => (row / self.game.players.len(), row % self.game.players.len()),
             (None, _) => (row, agent),
@@ -236,6 +245,9 @@ impl MultiAgentRunner {
                 })
             };
             self.states[agent] = (0..self.rows()).map(state).collect();
+        }
+        if self.makes_every_move {
+            self.states[0].iter_mut().enumerate().for_each(|(slot, state)| state.first = self.games[slot].turns == 0);
         }
     }
 

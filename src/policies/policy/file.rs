@@ -13,6 +13,7 @@ use crate::policies::{ActionScale, Decision, Frames, Preprocessing};
 use crate::run_files::check_overwrite;
 
 const RULE: &str = "rule";
+const SEARCH: &str = "search";
 /// Whether the network gives continuous actions in the task's units, and not from −1 to 1.
 const UNSCALED: &str = "unscaled";
 /// Whether the policy takes and gives the values of the task's Gymnasium spaces. Without it they are the agent's.
@@ -64,7 +65,7 @@ impl Policy {
 
     fn snapshot(&self) -> Result<Snapshot> {
         let Graph { task, conversions, frames, network, decision, scale, .. } = &*self.graph;
-        let Network { standalone, rule } = &**network;
+        let Network { standalone, rule, search } = &**network;
         let description = Description {
             task: task.clone(),
             preprocessing: frames.settings.clone(),
@@ -77,6 +78,9 @@ impl Policy {
         // These values stand outside the description so that an older release refuses them, and does not act wrongly.
         if let Some(rule) = rule {
             snapshot.insert(RULE.to_owned(), rule)?;
+        }
+        if let Some(search) = search {
+            snapshot.insert(SEARCH.to_owned(), search)?;
         }
         let converts = conversions.observations.is_some() || conversions.actions.is_some();
         for (name, is_set) in [(UNSCALED, scale.is_unscaled), (CONVERTS, converts)] {
@@ -94,6 +98,7 @@ impl Policy {
         let frames = Frames::new(&preprocessing, &task.observation_space)?;
         let network = Standalone::new(network, &frames.output)?;
         let rule = if snapshot.has(RULE) { Some(snapshot.take(RULE)?) } else { None };
+        let search = if snapshot.has(SEARCH) { Some(snapshot.take(SEARCH)?) } else { None };
         let is_unscaled = snapshot.has(UNSCALED) && snapshot.take(UNSCALED)?;
         let converts = snapshot.has(CONVERTS) && snapshot.take(CONVERTS)?;
         let actions = &task.action_space;
@@ -104,7 +109,7 @@ impl Policy {
         };
         let mut arrays = Arrays(frames, network, scale);
         snapshot.restore(&mut arrays)?;
-        let graph = Graph::new(task, &arrays.0, Network::new(arrays.1, rule)?, decision, arrays.2)?;
+        let graph = Graph::new(task, &arrays.0, Network::new(arrays.1, rule, search)?, decision, arrays.2)?;
         Ok(Self::new(if converts { graph.with_conversions()? } else { graph }))
     }
 }

@@ -6,6 +6,7 @@ use super::Conversions;
 use super::network::Network;
 use crate::Result;
 use crate::environments::Task;
+use crate::error::ensure;
 use crate::policies::action_operation::ActionOperation;
 use crate::policies::{ActionScale, Decision, Frames};
 
@@ -37,6 +38,11 @@ impl Graph {
         network.check_takes(&frames.output)?;
         frames.settings.facts.check(&frames.output, &task.action_space)?;
         decision.width(&scale.agent_space, network.outputs())?;
+        let has_value = scale.agent_space.choices().is_some_and(|actions| network.outputs() == actions + 1);
+        ensure!(
+            network.search.is_none() || has_value,
+            "a network that searches needs a logit for each action, and a value"
+        );
         let action_operations = scale.lower(decision);
         let (conversions, frames) = (Conversions::default(), frames.without_history());
         Ok(Self { task, conversions, frames, network: network.into(), action_operations, decision, scale })

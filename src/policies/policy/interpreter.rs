@@ -21,7 +21,7 @@ pub(super) struct Interpreter {
     /// The action mask without the absent members of sets. It is empty unless the action picks one.
     legal: Vec<bool>,
     preprocessed: ObservationBuffer,
-    network: Buffers,
+    pub network: Buffers,
     /// The last action, as an `Environment` takes it.
     pub action: Action,
 }

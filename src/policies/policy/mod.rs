@@ -5,6 +5,7 @@ mod graph;
 mod interpreter;
 mod network;
 mod onnx;
+mod searching;
 
 use std::sync::Arc;
 
@@ -133,7 +134,8 @@ impl Policy {
     /// An agent with the same weights, to [`evaluate`](crate::experiments::evaluate) or to watch.
     pub fn test_agent(&self, device: Device) -> Result<TestAgent> {
         let Graph { task, frames, network, decision, scale, .. } = &*self.graph;
-        let actor = Actor { rule: network.rule.clone(), ..Actor::new(&network.approximation(device)?, *decision)? };
+        let (rule, search) = (network.rule.clone(), network.search);
+        let actor = Actor { rule, search, ..Actor::new(&network.approximation(device)?, *decision)? };
         Ok(TestAgent::new(frames, Some(actor), scale.clone()).trained_on(task))
     }
 }

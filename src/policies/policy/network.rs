@@ -2,7 +2,7 @@
 
 use crate::approximation::Standalone;
 use crate::environments::Space;
-use crate::policies::{Actor, Decision, Rule};
+use crate::policies::{Actor, Decision, Rule, Search};
 use crate::{Error, Result};
 
 #[derive(derive_more::Deref)]
@@ -11,15 +11,17 @@ pub(super) struct Network {
     #[deref]
     pub standalone: Standalone,
     pub rule: Option<Rule>,
+    /// With this, the last output is a value.
+    pub search: Option<Search>,
 }
 
 impl Network {
-    pub fn new(mut standalone: Standalone, rule: Option<Rule>) -> Result<Self> {
+    pub fn new(mut standalone: Standalone, rule: Option<Rule>, search: Option<Search>) -> Result<Self> {
         if let Some(rule) = &rule {
             let expression = rule.expression(standalone.outputs())?;
             standalone = standalone.followed_by(expression)?;
         }
-        Ok(Self { standalone, rule })
+        Ok(Self { standalone, rule, search })
     }
 
     /// As much of an actor as its best actions need, and the decision that gives them.
@@ -31,8 +33,9 @@ impl Network {
         // A Gaussian's mode needs no deviations.
         let is_gaussian = actor.decision == Decision::Distribution && actions.is_continuous();
         let (decision, all) = (if is_gaussian { Decision::Action } else { actor.decision }, own.network.outputs());
-        let outputs = if actor.rule.is_some() { all } else { decision.width(actions, all)? };
+        let outputs =
+            if actor.rule.is_some() || actor.search.is_some() { all } else { decision.width(actions, all)? };
         let standalone = Standalone::of(own.encoder.as_ref(), &own.network, outputs)?;
-        Ok((Self::new(standalone, actor.rule.clone())?, decision))
+        Ok((Self::new(standalone, actor.rule.clone(), actor.search)?, decision))
     }
 }

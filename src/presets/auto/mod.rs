@@ -9,8 +9,7 @@ mod tally;
 use std::sync::{Arc, Mutex};
 
 use ndarray::Array2;
-use serde::{Deserialize, Deserializer, Serialize};
-use toml::Value;
+use serde::{Deserialize, Serialize};
 
 use self::candidates::Context;
 pub(super) use self::candidates::{only_agent, parallel_environments};
@@ -23,7 +22,7 @@ use crate::environments::{Actions, States, Transitions};
 use crate::error::ensure;
 use crate::logging::Scalars;
 use crate::policies::Actor;
-use crate::settings::{from_table, parse_document, split_list};
+use crate::settings::{from_table, parse_document, texts};
 use crate::threads::lock;
 use crate::{Error, Result, ensure_within};
 
@@ -83,17 +82,6 @@ pub(super) fn not_a_setting(key: &str) -> String {
         "`auto` chooses its own numbers, and has no setting `{key}`; to set one, name an agent such as `ppo`. Its settings are steps, \
          minutes, seed, n_envs, candidates, sets, picks, privileged and limits"
     )
-}
-
-/// Reads a list, or text that has its items between commas, which is what a shell leaves of a list.
-fn texts<'de, D: Deserializer<'de>>(given: D) -> Result<Vec<String>, D::Error> {
-    match Value::deserialize(given)? {
-        Value::String(text) => {
-            let items = text.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')).unwrap_or(&text);
-            Ok(split_list(items).into_iter().map(str::to_owned).collect())
-        }
-        list => list.try_into().map_err(serde::de::Error::custom),
-    }
 }
 
 impl AutoSettings {

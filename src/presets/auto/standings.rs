@@ -11,6 +11,9 @@ const FIRST_TURNS: usize = 3;
 const RECENT_TURNS: usize = 2;
 /// A gain under this share of a candidate's lead over random play is not worth waiting for.
 const LEAST_GAIN: f64 = 0.03;
+/// Fewer episodes than this cannot show that a gain is more than chance, so one that is at least `LARGE_GAIN` of the lead is believed.
+const FEW_EPISODES: u64 = 20;
+const LARGE_GAIN: f64 = 0.1;
 /// No candidate is started with fewer turns than this left.
 const TURNS_FOR_A_NEWCOMER: f64 = 9.0;
 /// The best candidate has at least the last so many turns, in which its learning rate falls to 0.
@@ -42,9 +45,9 @@ impl Record {
     /// What the return has gained in a turn lately, if that is clear.
     fn slope(&self, random: &Tally) -> Option<f64> {
         let [recent, earlier] = self.halves(random);
-        let gain = recent.mean - earlier.mean;
-        (recent.beats(&earlier) && gain > LEAST_GAIN * (recent.mean - random.mean))
-            .then_some(gain / RECENT_TURNS as f64)
+        let (gain, lead) = (recent.mean - earlier.mean, recent.mean - random.mean);
+        let is_believed = recent.episodes < FEW_EPISODES && recent.beats(random) && gain > LARGE_GAIN * lead;
+        (is_believed || recent.beats(&earlier) && gain > LEAST_GAIN * lead).then_some(gain / RECENT_TURNS as f64)
     }
 }
 
@@ -99,8 +102,10 @@ impl Standings<'_> {
         // A newcomer starts from nothing, so it needs as many turns as the best has had, before the last ones.
         let to_catch_up = best.map_or(0.0, |best| self.records[best].turns.len() as f64 + LAST_TURNS);
         let newcomer = untried.clone().next().filter(|_| turns_left >= TURNS_FOR_A_NEWCOMER.max(to_catch_up));
-        // While none has learned anything, the steps go to the last, which has memory and may need long to show it.
-        newcomer.or(best).or_else(|| self.tried().next_back()).or_else(|| untried.next())
+        // While none has learned anything, the steps go to the one that may need long to show it. Where rewards are rare that is the
+        // first, which seeks novelty, and otherwise it is the last, which has memory.
+        let slowest = if self.random.is_uninformative() { self.tried().next() } else { self.tried().next_back() };
+        newcomer.or(best).or(slowest).or_else(|| untried.next())
     }
 }
 
@@ -136,12 +141,28 @@ mod tests {
 
     #[test]
     fn a_newcomer_is_not_tried_once_it_could_not_have_as_many_turns_as_the_best() {
-        assert_eq!(players(&[|turns| turns.min(6.0), |_| 0.0]), format!("{}111{}", "0".repeat(9), "0".repeat(13)));
-        assert_eq!(players(&[|turns| turns.min(8.0), |_| 0.0]), "0".repeat(25));
+        assert_eq!(players(&[|turns| turns.min(6.0), |_| 0.0]), format!("{}111{}", "0".repeat(8), "0".repeat(14)));
+        assert_eq!(players(&[|turns| turns.min(9.0), |_| 0.0]), "0".repeat(25));
+    }
+
+    #[test]
+    fn a_large_gain_over_few_noisy_episodes_is_believed() {
+        let noisy = |means: [f64; 4], pairs: usize| {
+            let turns = means.map(|mean| Tally::of([mean - 50.0, mean + 50.0].repeat(pairs))).to_vec();
+            Record { turns, failure: None }.slope(&Tally::of([0.0, 0.0]))
+        };
+        assert_eq!(noisy([170.0, 170.0, 200.0, 200.0], 2).map(f64::round), Some(15.0));
+        assert_eq!([noisy([190.0, 190.0, 200.0, 200.0], 2), noisy([170.0, 170.0, 200.0, 200.0], 5)], [None, None]);
     }
 
     #[test]
     fn while_none_beats_random_play_the_last_has_the_steps() {
         assert_eq!(players(&[|_| 0.0, |_| -1.0, |_| 0.0]), format!("000111{}", "2".repeat(19)));
+    }
+
+    #[test]
+    fn if_random_play_had_only_one_return_the_first_has_them() {
+        let (random, flat) = (Tally::of([0.0; 9]), Record { turns: vec![Tally::of([0.0; 9]); 3], failure: None });
+        assert_eq!(Standings { random: &random, records: vec![&flat; 3] }.next(2, 15.0), Some(0));
     }
 }

@@ -15,7 +15,7 @@ use super::model::{Description, Model, is_run_setting};
 use super::players::{self, Learner};
 use super::preset::{DATASET, INITIAL_MODEL, INITIAL_REPLAY};
 use super::recipe::Recipe;
-use super::{AUTO, GameSettings, Preset, PresetFile, borrowed, catalog, contradictions, initial_replay};
+use super::{AUTO, GameSettings, Preset, PresetFile, borrowed, catalog, contradictions, initial_replay, search};
 use crate::agents::{ActionSupport, Algorithm, Body, Setup};
 use crate::approximation::{CustomTrunk, Device, MAX_THREADS, Role, available_threads};
 use crate::datasets::DatasetFiles;
@@ -356,6 +356,9 @@ impl<H> PresetBuilder<H> {
             let is_chosen = |key: &str| stated.contains(key) && !recipe.is_unedited(&task, key);
             contradictions::check(&settings, &trunks, is_chosen)?;
         }
+        if (recipe.algorithm.traits)(&settings)?.searches {
+            search::check(recipe.agent_name(), &environment, &settings)?;
+        }
         let learners = players::learners(&recipe, &mut settings, &task)?;
         let is_game = task.game.is_some();
         ensure!(!is_game || ranks.count() == 1, "a game for several players cannot be learned over several processes");
@@ -389,6 +392,10 @@ impl<H> PresetBuilder<H> {
                     scale.ensure_bounded(name)?;
                 }
             }
+            ensure!(
+                !traits.searches || task.player.is_none(),
+                "`{name}` plays both sides, so it cannot be one player's agent"
+            );
             ensure!(!is_game || !traits.is_offline, "`{name}` learns from a dataset, which a game cannot have");
             let rewards = Rewards::new(&preprocessing, traits.common.discount_factor)?;
             let seed = from_table::<RunSettings>(settings)?.seed;
@@ -412,6 +419,7 @@ impl<H> PresetBuilder<H> {
                 normalization,
                 is_pretrained: Default::default(),
                 facts: facts.clone(),
+                frames: frames.clone().into(),
                 return_scale: preprocessing.return_scale,
             };
             let race = (recipe.path == AUTO).then(|| of_auto::race(settings, environment, &setup)).transpose()?;
