@@ -136,7 +136,7 @@ class Misspelt(Callback):
     [
         ("pop", "CartPole-v1", {}, ValueError, "did you mean `ppo`"),
         ("ppo", "CartPol-v1", {}, ValueError, "did you mean `CartPole-v1`"),
-        ("sac", "CartPole-v1", {}, ValueError, "these agents fit it"),
+        ("td3", "CartPole-v1", {}, ValueError, "these agents fit it"),
         ("ppo", "CartPole-v1", {"learning_rat": 1}, ValueError, "did you mean `learning_rate`"),
         ("ppo", "CartPole-v1", {"learning_rate": print}, TypeError, "`learning_rate` cannot be"),
         ("ppo", "CartPole-v1", {"seed": -1}, ValueError, "`seed` must be a whole number"),

@@ -20,6 +20,7 @@ OUR_OPTIONS = {
     "clip_actions",
     "process_per_env",
     "leave_out",
+    "max_members",
     "zero_sum",
 }
 # An object whose text would be longer is recorded by its hash alone.
