@@ -5,6 +5,7 @@ cache=${XDG_CACHE_HOME:-$HOME/.cache}/autodidact
 venv=$cache/venv
 oldest_rust_version=$(sed -n 's/^rust-version = "\(.*\)"/\1.0/p' "$root/Cargo.toml")
 oldest_rust=$cache/rust-$oldest_rust_version
+other_systems=(x86_64-pc-windows-msvc aarch64-apple-darwin)
 # ALE and libtorch's bindings take minutes to compile, so the tests and the linters keep to one profile.
 test_profile=(--locked --release --config profile.release.package.autodidact.overflow-checks=true)
 every_feature=("${test_profile[@]}" --features atari,torch,mpi)
@@ -20,18 +21,24 @@ install_requirements() {
   cp "$root/$1" "$stamp"
 }
 
-# With micromamba, installs the oldest Rust that we support, for wasm32 too. Otherwise adds that target to rustup's Rust.
-install_wasm_rust() {
-  local target=wasm32-unknown-unknown
-  if [ -d "$oldest_rust/lib/rustlib/$target" ]; then
-    return
-  elif command -v micromamba >/dev/null; then
+# With micromamba, installs the oldest Rust that we support, with its source and the other targets. Otherwise adds those to rustup's Rust.
+install_other_targets() {
+  local target missing=() verb=create
+  for target in wasm32-unknown-unknown "${other_systems[@]}"; do
+    [ -d "$oldest_rust/lib/rustlib/$target" ] || missing+=("$target")
+  done
+  [ ${#missing[@]} -eq 0 ] && return
+  if command -v micromamba >/dev/null; then
     echo "Installing Rust $oldest_rust_version into $oldest_rust" >&2
-    micromamba create --quiet --yes --prefix "$oldest_rust" --channel conda-forge \
-      "rust=$oldest_rust_version" "rust-std-$target=$oldest_rust_version" >&2
-  elif [ ! -d "$(rustc --print target-libdir --target $target)" ]; then
-    rustup target add $target >&2 || echo "This Rust needs the target $target" >&2
+    [ ! -d "$oldest_rust" ] || verb=install
+    local packages=(rust rust-src "${missing[@]/#/rust-std-}")
+    micromamba $verb --quiet --yes --prefix "$oldest_rust" --channel conda-forge "${packages[@]/%/=$oldest_rust_version}" >&2
+    return
   fi
+  for target in "${missing[@]}"; do
+    [ -d "$(rustc --print target-libdir --target "$target")" ] || rustup target add "$target" >&2 ||
+      echo "This Rust needs the target $target" >&2
+  done
 }
 
 # Installs whichever of these Debian packages are missing. On another system it says what they are.

@@ -31,12 +31,13 @@
 
 pub mod agents;
 pub mod approximation;
-#[cfg(all(feature = "cli", unix))]
+#[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod bindings;
 pub mod checkpoint;
 #[cfg(feature = "cli")]
 pub mod cli;
+mod compiler;
 mod datasets;
 pub mod environments;
 mod error;
@@ -62,7 +63,7 @@ mod threads;
 
 pub use approximation::Device;
 pub use error::{Error, ErrorKind, Result, ensure_within};
-pub use experiments::Experiment;
+pub use experiments::{Experiment, Trainer};
 pub use ndarray;
 pub use policies::Policy;
 pub use presets::Preset;
@@ -83,6 +84,7 @@ mod manual {
         environments: "environments.md",
         experiments: "experiments.md",
         facts: "facts.md",
+        game_loop: "game-loop.md",
         networks: "networks.md",
         presets: "presets.md",
         search: "search.md",

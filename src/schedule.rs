@@ -76,6 +76,12 @@ impl Schedule {
         Self { curve, points: vec![(Time::Steps(0), start), (until, end)] }
     }
 
+    /// As [`at`](Self::at), for a schedule of exploration. A run that starts from a model explores no more than it will at its end.
+    pub(crate) fn exploration_at(&self, step: u64, schedule_steps: u64, is_fine_tuning: bool) -> f64 {
+        let now = self.at(step, schedule_steps);
+        if is_fine_tuning { now.min(self.at(u64::MAX, schedule_steps)) } else { now }
+    }
+
     /// The value after `step` steps of a run whose schedules span `schedule_steps`.
     pub fn at(&self, step: u64, schedule_steps: u64) -> f64 {
         let now = step as f64;

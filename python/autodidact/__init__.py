@@ -15,6 +15,7 @@ from ._experiment import Experiment
 from ._native import VERSION
 from ._policy import Policy, State, load
 from ._results import Episode, Evaluation, Progress
+from ._trainer import TimeStep, Trainer
 
 __version__ = VERSION
 __all__ = [
@@ -26,6 +27,8 @@ __all__ = [
     "Policy",
     "Progress",
     "State",
+    "TimeStep",
+    "Trainer",
     "from_minari",
     "from_sb3",
     "load",

@@ -18,7 +18,7 @@ BAR_WIDTH = 20
 PATIENCE_SECONDS = 5.0
 # Each signal that stops a run, with the handler that it has unless the program has chosen another.
 DEFAULT_HANDLERS = {signal.SIGINT: signal.default_int_handler} | dict.fromkeys(
-    (signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1), signal.SIG_DFL
+    () if sys.platform == "win32" else (signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1), signal.SIG_DFL
 )
 
 
@@ -66,6 +66,14 @@ def embed() -> None:
     _native.embed(CONSOLE, sys.executable)
 
 
+def interrupt(thread: int) -> None:
+    """On Unix a signal must go to the thread itself, to wake it from a call that blocks."""
+    if sys.platform == "win32":
+        signal.raise_signal(signal.SIGINT)
+    else:
+        signal.pthread_kill(thread, signal.SIGINT)
+
+
 @contextmanager
 def interruptible() -> Iterator[None]:
     """A signal would end the process, or raise `KeyboardInterrupt` within an environment's step. So the first asks for a stop at
@@ -74,7 +82,7 @@ def interruptible() -> Iterator[None]:
     if threading.current_thread() is not threading.main_thread():
         yield
         return
-    impatience = threading.Timer(PATIENCE_SECONDS, signal.pthread_kill, (threading.get_ident(), signal.SIGINT))
+    impatience = threading.Timer(PATIENCE_SECONDS, interrupt, (threading.get_ident(),))
     process, received = os.getpid(), list[int]()
 
     def request_stop(number: int, _: object) -> None:

@@ -109,7 +109,7 @@ class Experiment:
     ) -> None:
         if not isinstance(agent, str):
             raise TypeError(f'the first argument is the agent\'s name, such as "ppo", not {agent!r:.80}')
-        refuse_misnamed_arguments(settings)
+        refuse_misnamed_arguments(Experiment, settings)
         if str(settings.pop("device", "cpu")) not in ("cpu", "auto"):
             raise ValueError(
                 "the Python package trains on the CPU; a GPU needs the Rust crate, with its `torch` feature"
@@ -252,12 +252,12 @@ class Experiment:
         self.close()
 
 
-def refuse_misnamed_arguments(settings: Iterable[str]) -> None:
-    """A keyword that `Experiment` lacks is taken for a setting, whose errors cannot offer the arguments' names."""
-    arguments = inspect.signature(Experiment).parameters.keys() - {"settings"}
+def refuse_misnamed_arguments(kind: type, settings: Iterable[str]) -> None:
+    """A keyword that a class lacks is taken for a setting, whose errors cannot offer the arguments' names."""
+    arguments = inspect.signature(kind).parameters.keys() - {"settings"}
     of_stable_baselines3 = {"verbose": "quiet", "tensorboard_log": "logdir", "env_kwargs": "env_options"}
     for key in settings:
-        if ours := of_stable_baselines3.get(key):
+        if (ours := of_stable_baselines3.get(key)) in arguments:
             raise TypeError(f"unknown argument `{key}`; here it is `{ours}`")
         if near := difflib.get_close_matches(key, arguments, 1, 0.85):
             raise TypeError(f"unknown argument `{key}`; did you mean `{near[0]}`?")

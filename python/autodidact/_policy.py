@@ -3,7 +3,6 @@ from __future__ import annotations
 import json
 import zlib
 from functools import cached_property
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from . import _console, _native
@@ -126,12 +125,10 @@ class Policy:
         return self._ask("values", observation, state, episode_start, action_masks)
 
     def export(self, path: AnyPath, action_mask: bool = False) -> None:
-        """Writes the actor alone: as .safetensors for Rust's `Policy` and WebAssembly, or as .onnx. It takes and gives the
-        task's own values. The ONNX graph has an input for the mask if training had masks, or with `action_mask`."""
-        suffix = Path(path).suffix.lower()
-        if suffix not in (".safetensors", ".onnx"):
-            raise ValueError(f"{path} must end in .safetensors or .onnx")
-        self._native.export(path, suffix == ".onnx", bool(action_mask))
+        """Writes the actor alone, as .safetensors for Rust's `Policy` and WebAssembly, as .onnx, as .c with its header, or as .bin
+        for `autodidact-runtime`. It takes and gives the task's own values. The ONNX graph has an input for the mask if training had
+        masks, or with `action_mask`."""
+        self._native.export(path, bool(action_mask))
 
     def _check_mask(self, argument: str, observation: Any, mask: Any) -> None:
         if self._needs_mask and not self._codec.has_mask(observation, mask):

@@ -99,7 +99,7 @@ impl<T> Exclusive<T> {
             Ok(mut value) => work(&mut value.0),
             Err(TryLockError::Poisoned(_)) => Err(Error::invalid("this experiment has failed; make it again")),
             Err(TryLockError::WouldBlock) => {
-                Err(Error::invalid("this experiment is at work; a callback reaches it through its `run` argument"))
+                Err(Error::invalid("this run is at work; a callback reaches it through its `run` argument"))
             }
         }
     }

@@ -20,7 +20,11 @@ pub struct PythonCallback {
 }
 
 impl PythonCallback {
-    pub fn new(adapter: Bound<PyAny>) -> PyResult<Self> {
+    pub fn of_each(adapters: Vec<(String, Bound<PyAny>)>) -> PyResult<Vec<(String, Self)>> {
+        adapters.into_iter().map(|(name, adapter)| Ok((name, Self::new(adapter)?))).collect()
+    }
+
+    fn new(adapter: Bound<PyAny>) -> PyResult<Self> {
         Ok(Self { methods: adapter.getattr("methods")?.extract()?, adapter: adapter.unbind() })
     }
 

@@ -51,7 +51,7 @@ pub fn evaluation_fields(test: &Evaluation) -> EvaluationFields {
 /// What makes an agent.
 #[derive(FromPyObject)]
 #[pyo3(from_item_all)]
-struct Agent {
+pub struct Agent {
     agent: String,
     family: Option<String>,
     preset: Option<PathBuf>,
@@ -66,7 +66,7 @@ struct Agent {
 }
 
 impl Agent {
-    fn build(self, environment: &EnvironmentFactory) -> Result<Preset> {
+    pub fn build(self, environment: &EnvironmentFactory) -> Result<Preset> {
         let mut builder = match self.family {
             Some(family) => family.parse::<Family>()?.preset(&self.agent)?.env(environment),
             None => presets::named(&self.agent, environment)?,
@@ -201,8 +201,7 @@ impl Builder {
         adapters: Vec<(String, Bound<PyAny>)>,
         quiet: bool,
     ) -> PyResult<Experiment> {
-        let callbacks = adapters.into_iter().map(|(name, adapter)| Ok((name, PythonCallback::new(adapter)?)));
-        let callbacks = callbacks.collect::<PyResult<Vec<_>>>()?;
+        let callbacks = PythonCallback::of_each(adapters)?;
         call(py, || {
             let mut builder =
                 self.0.with(|builder| builder.take().ok_or_else(|| Error::invalid("it is built already")))?;

@@ -9,6 +9,7 @@ mod host;
 mod link;
 mod policy;
 mod task;
+mod trainer;
 
 #[pyo3::pymodule]
 mod _native {
@@ -26,6 +27,7 @@ mod _native {
         host::{embed, listen, request_stop},
         policy::{Actor, Policy},
         task::{Task, preset_environment_options},
+        trainer::Trainer,
     };
 
     #[pymodule_export]

@@ -139,15 +139,8 @@ impl Policy {
         })
     }
 
-    fn export(&self, py: Python, path: PathBuf, is_onnx: bool, takes_mask: bool) -> PyResult<()> {
-        call(py, || {
-            let policy = lock(&self.policy);
-            match (is_onnx, takes_mask) {
-                (true, true) => policy.save_onnx_with_mask(&path),
-                (true, false) => policy.save_onnx(&path),
-                (false, _) => policy.save(&path),
-            }
-        })
+    fn export(&self, py: Python, path: PathBuf, takes_mask: bool) -> PyResult<()> {
+        call(py, || bindings::export(&lock(&self.policy), &path, takes_mask))
     }
 }
 

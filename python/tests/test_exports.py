@@ -1,7 +1,8 @@
-"""The agent, the Python policy, Rust's `Policy` and onnxruntime take the task's own values, and give the same actions."""
+"""The agent, the Python policy, Rust's `Policy`, onnxruntime and C take the task's own values, and give the same actions."""
 
 import json
 import os
+import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -18,6 +19,7 @@ from gymnasium.vector.utils import batch_space, concatenate, create_empty_array,
 from test_fixtures import FIXTURES, stored_tasks
 
 ROOT = Path(__file__).parents[2]
+C_POLICY = runpy.run_path(ROOT / "tests/suite/python/c_policy.py")
 DRAWS, EPISODES, LENGTH = 40, 4, 5
 INTEGERS = [np.int8, np.uint8, np.int16, np.uint16, np.int32, np.uint32, np.int64]
 
@@ -185,16 +187,26 @@ def actions_of_onnx(path, observations, actions, frames, episodes):
     return np.stack(found, 1).reshape(-1, found[0].shape[1])
 
 
+def actions_of_c(path, space, episodes):
+    def inputs(observation, mask, *_):
+        return {f"observation{name}": value for name, _, value in leaves(space, observation)} | {"action_mask": mask}
+
+    found = C_POLICY["actions"](path, [[inputs(*step) for step in episode] for episode in episodes])
+    return [action["choices"] + action["axes"] for action in found]
+
+
 def assert_exports_act(expected, model, episodes, program, frames=1):
     policy = autodidact.load(model)
     policy.export("policy.safetensors")
     policy.export("policy.onnx")
+    policy.export("policy.c")
     found = {
         "Python": list(actions_of_python(policy, episodes)),
         "Python, in a batch": actions_of_predict(policy, episodes),
         "Python, exported": list(actions_of_python(autodidact.load("policy.safetensors"), episodes)),
         "Rust": actions_of_rust(program, "policy.safetensors", policy.observation_space, episodes),
         "ONNX": actions_of_onnx("policy.onnx", policy.observation_space, policy.action_space, frames, episodes),
+        "C": actions_of_c("policy.c", policy.observation_space, episodes),
     }
     for name, actions in found.items():
         np.testing.assert_allclose(actions, expected, rtol=0, atol=1e-4, err_msg=name)

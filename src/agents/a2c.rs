@@ -105,6 +105,10 @@ impl Agent for A2c {
         self.model.test_actor()
     }
 
+    fn exploring_actor(&self) -> Result<Actor> {
+        self.model.exploring_actor()
+    }
+
     fn acting_network(&mut self) -> Option<&mut Approximation> {
         Some(&mut self.model.actor)
     }

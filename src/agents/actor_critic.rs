@@ -52,7 +52,7 @@ pub struct ActorCritic {
 pub struct Estimates {
     /// The policy's outputs.
     pub policy: Array2<f32>,
-    /// The log-probability of the action taken.
+    /// The log-probability of the action taken, under the policy that took it.
     pub log_probabilities: Vec<f32>,
     /// The critic's value.
     pub values: Vec<f32>,
@@ -193,7 +193,8 @@ impl ActorCritic {
         }
         let mut scorer = self.distribution.scorer();
         let score = |(step, row): (&Transition, _)| {
-            scorer.score(row, step.state.legal_actions.as_deref(), &step.action).log_probability
+            let own = || scorer.score(row, step.state.legal_actions.as_deref(), &step.action).log_probability;
+            step.behavior_log_probability.unwrap_or_else(own)
         };
         let log_probabilities =
             rollout.transitions().iter().zip(row_major(&outputs).chunks_exact(outputs.ncols())).map(score).collect();
@@ -310,6 +311,11 @@ impl ActorCritic {
             Some(critic) => actor.with_critic(critic),
             None => Ok(actor.with_value_output()),
         }
+    }
+
+    /// The policy, as it [explores](super::Agent::exploring_actor).
+    pub fn exploring_actor(&self) -> Result<Actor> {
+        Ok(Actor::new(&self.actor, Decision::Distribution)?.with_colored_noise(self.noise.clone()))
     }
 
     /// Reports the diagnostics gathered since the last call.

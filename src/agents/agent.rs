@@ -16,7 +16,8 @@ use crate::{Error, Result};
 ///
 /// An agent sits inside a [`Body`](super::Body). It therefore sees preprocessed states, acts from −1 to 1 on each
 /// continuous axis, and can count on each `act` being followed by one `observe`. Its [`Checkpoint`] walk is what
-/// saves both its models and its checkpoints.
+/// saves both its models and its checkpoints. A [`Trainer`](crate::Trainer) may save it between `act` and `observe`, so the walk must list
+/// whatever the one keeps for the other.
 pub trait Agent: Checkpoint + Send {
     /// Chooses an action for each state, with any exploration. [`Decision::actions`](crate::policies::Decision::actions) does
     /// that for a network's outputs.
@@ -27,6 +28,12 @@ pub trait Agent: Checkpoint + Send {
 
     /// A copy of the part that chooses actions, as it should be tested. One that searches comes from [`Actor::custom`].
     fn actor(&self) -> Result<Actor>;
+
+    /// A copy of the part that chooses actions, as it now explores. A [`Trainer`](crate::Trainer) that learns in the background acts by
+    /// that, and later gives the agent those steps through `act` and `observe`, with the copy's actions in place of its own.
+    fn exploring_actor(&self) -> Result<Actor> {
+        Err(Error::unavailable("this agent has no `Agent::exploring_actor`"))
+    }
 
     /// The network that [`actor`](Self::actor) copies, for [imitation](crate::experiments::Imitation) to train.
     fn acting_network(&mut self) -> Option<&mut Approximation> {

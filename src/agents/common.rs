@@ -116,8 +116,7 @@ impl CommonHyperparameters {
 
     /// The value of a schedule of exploration after `steps` steps. A run that starts from a model explores no more than it will at its end.
     pub fn exploration_at(&self, schedule: &Schedule, steps: u64, setup: &Setup) -> f64 {
-        let at = |steps| schedule.at(steps, setup.schedule_steps);
-        if self.is_fine_tuning(setup) { at(steps).min(at(u64::MAX)) } else { at(steps) }
+        schedule.exploration_at(steps, setup.schedule_steps, self.is_fine_tuning(setup))
     }
 
     /// Refuses a recurrent layer in `layers`, for an agent that would train it on single transitions, without its hidden state.

@@ -114,6 +114,11 @@ impl Ddpg {
         })
     }
 
+    /// The standard deviation of the action noise.
+    fn deviation(&self) -> f64 {
+        self.settings.exploration_at(&self.settings.exploration, self.core.steps(), &self.core.setup)
+    }
+
     fn update(&mut self) -> Result<()> {
         let batch = self.core.sample()?;
         self.update_critic(&batch)?;
@@ -161,7 +166,7 @@ impl Agent for Ddpg {
     fn act(&mut self, states: &States) -> Result<Actions> {
         self.core.store_hidden_state(&self.actor, &mut self.actor_state, states)?;
         self.core.store_hidden_state(&self.critic, &mut self.critic_state, states)?;
-        let deviation = self.settings.exploration_at(&self.settings.exploration, self.core.steps(), &self.core.setup);
+        let deviation = self.deviation();
         let exploration = Exploration::Perturbed(&mut self.noise, deviation);
         self.core.explore(states, Decision::Action, exploration, || {
             self.critic_state.follow(&mut self.critic, Query::act(states))?;
@@ -193,6 +198,12 @@ impl Agent for Ddpg {
         self.core.averages.report(scalars);
         self.actor.report("train/actor_", scalars)?;
         self.critic.report("train/critic_", scalars)
+    }
+
+    fn exploring_actor(&self) -> Result<Actor> {
+        Ok(self
+            .core
+            .unless_warming_up(self.actor()?, |actor| actor.with_action_noise(self.noise.clone(), self.deviation())))
     }
 
     fn actor(&self) -> Result<Actor> {

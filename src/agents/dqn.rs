@@ -323,6 +323,10 @@ impl Agent for Dqn {
         (0..self.core.observe(transitions, [&mut self.q])?).try_for_each(|_| self.update())
     }
 
+    fn exploring_actor(&self) -> Result<Actor> {
+        Ok(self.actor()?.with_epsilon(self.core.epsilon(&self.exploration())).with_noisy_layers())
+    }
+
     fn actor(&self) -> Result<Actor> {
         Ok(Actor::new(&self.q, self.decision)?.with_epsilon(self.settings.test_exploration))
     }

@@ -202,6 +202,10 @@ impl Agent for Iql {
         Some(&mut self.core.replay)
     }
 
+    fn exploring_actor(&self) -> Result<Actor> {
+        Ok(self.core.unless_warming_up(self.actor()?, |actor| actor.with_sampling(true)))
+    }
+
     fn actor(&self) -> Result<Actor> {
         Actor::new(&self.actor, Decision::Distribution)?
             .with_sampling(self.settings.test_sampling)

@@ -11,7 +11,7 @@ use crate::error::{ensure, ensure_within};
 use crate::logging::Averages;
 use crate::losses::{self, Loss};
 use crate::memory::{Batch, ReplayBuffer, Sequences};
-use crate::policies::{Decision, Exploration, HiddenState, epsilon_greedy, random_action};
+use crate::policies::{Actor, Decision, Exploration, HiddenState, epsilon_greedy, random_action};
 use crate::random::Random;
 use crate::schedule::Schedule;
 
@@ -157,6 +157,11 @@ impl OffPolicyCore {
         decision.actions(states, space, exploration, &mut self.exploration, outputs)
     }
 
+    /// An [exploring actor](super::Agent::exploring_actor): one that acts at random in the warm-up, and after it what `explore` makes.
+    pub fn unless_warming_up(&self, actor: Actor, explore: impl FnOnce(Actor) -> Actor) -> Actor {
+        if self.is_warming_up() { actor.with_epsilon(1.0) } else { explore(actor) }
+    }
+
     /// Calls `outputs` at once if the networks are recurrent, and otherwise leaves that to whoever needs them.
     fn early_if_recurrent<F>(&self, outputs: F) -> Result<impl FnOnce() -> Result<Array2<f32>> + use<F>>
     where
@@ -191,7 +196,7 @@ impl OffPolicyCore {
     ) -> Result<u64> {
         self.replay.store(transitions)?;
         let before = self.steps;
-        self.advance(transitions.len() as u64, networks);
+        self.advance(self.setup.steps_in(transitions), networks);
         Ok(self.settings.updates_due(before, self.steps))
     }
 

@@ -200,6 +200,10 @@ impl Agent for Pqn {
         self.update(&rollout, transitions.len())
     }
 
+    fn exploring_actor(&self) -> Result<Actor> {
+        Ok(self.actor()?.with_epsilon(self.epsilon()))
+    }
+
     fn actor(&self) -> Result<Actor> {
         Ok(Actor::new(&self.q, Decision::Values)?.with_epsilon(self.settings.test_exploration))
     }

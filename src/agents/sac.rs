@@ -371,7 +371,7 @@ impl Agent for Sac {
     fn observe(&mut self, transitions: &Transitions) -> Result<()> {
         if !self.cost_critics.is_empty() {
             self.core.replay.set_column(EXCESSES, self.constraints.observe(transitions)?)?;
-            if self.core.steps() % MULTIPLIER_PERIOD + transitions.len() as u64 >= MULTIPLIER_PERIOD {
+            if self.core.steps() % MULTIPLIER_PERIOD + self.core.setup.steps_in(transitions) >= MULTIPLIER_PERIOD {
                 self.constraints.update(PROPORTIONAL_GAIN);
             }
         }
@@ -401,6 +401,10 @@ impl Agent for Sac {
         self.actor.report("train/actor_", scalars)?;
         self.constraints.report(scalars);
         self.critic.network.report("train/critic_", scalars)
+    }
+
+    fn exploring_actor(&self) -> Result<Actor> {
+        Ok(self.core.unless_warming_up(self.actor()?, |actor| actor.with_colored_noise(self.noise.clone())))
     }
 
     fn actor(&self) -> Result<Actor> {

@@ -2,7 +2,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use crate::approximation::{CustomTrunk, Device, Role};
-use crate::environments::{GoalRewards, Space, Transitions};
+use crate::environments::{GoalRewards, Space, Transition, Transitions};
 use crate::error::ensure;
 use crate::memory::SharedNormalization;
 use crate::policies::{Facts, Frames, Limit};
@@ -51,9 +51,10 @@ impl Setup {
         Random::new(derive_seed(self.seed, purpose, self.ranks.rank() as u64))
     }
 
-    /// The steps that the whole run has taken while this rank took those of `transitions`.
+    /// The steps that the whole run has taken while this rank took those of `transitions`. A row of a
+    /// [`Trainer`](crate::Trainer) that has no creature takes none.
     pub fn steps_in(&self, transitions: &Transitions) -> u64 {
-        (transitions.len() * self.ranks.count()) as u64
+        Transition::count(transitions) * self.ranks.count() as u64
     }
 
     /// A schedule's value for an update after `steps` steps, on the last `gathered` steps of each rank. Where the schedule has

@@ -166,6 +166,10 @@ impl Agent for Trpo {
         self.model.test_actor()
     }
 
+    fn exploring_actor(&self) -> Result<Actor> {
+        self.model.exploring_actor()
+    }
+
     fn acting_network(&mut self) -> Option<&mut Approximation> {
         Some(&mut self.model.actor)
     }

@@ -35,6 +35,11 @@ pub fn with_conversions(policy: Policy) -> Result<Policy> {
     policy.with_conversions()
 }
 
+/// Writes a policy in the form that the file's extension names.
+pub fn export(policy: &Policy, path: &std::path::Path, takes_mask: bool) -> Result<()> {
+    policy.export(path, takes_mask)
+}
+
 /// The bytes of a model's file.
 pub fn model_bytes(preset: &Preset) -> Result<Vec<u8>> {
     preset.to_bytes()

@@ -4,7 +4,7 @@ use crate::approximation::all_finite;
 use crate::environments::gymnasium::environment::factory_at;
 use crate::environments::gymnasium::protocol::{self, Body, Spaces};
 pub use crate::environments::gymnasium::{
-    environment::Location, process::PickledException, protocol::Link, protocol::Reader,
+    environment::Location, protocol::Link, protocol::PickledException, protocol::Reader,
 };
 use crate::environments::{Action, ElementType, EnvironmentFactory, ObservationView, Observations, Space, State, Task};
 use crate::policies::TestAgent;
@@ -32,6 +32,11 @@ pub fn stand_in(name: String, spaces: &str, options: &[String]) -> Result<Enviro
     let [gymnasium_observations, gymnasium_actions] = descriptions.map(Some);
     let task = Task { gymnasium_observations, gymnasium_actions, ..Task::new(name, observations, actions)? };
     Ok(EnvironmentFactory::stand_in(task).with_options(parse_assignments(options)?))
+}
+
+/// The spaces of a stand-in, as a task for a trainer.
+pub fn for_trainer(stand_in: &EnvironmentFactory) -> EnvironmentFactory {
+    EnvironmentFactory::of_spaces(stand_in.task().clone())
 }
 
 /// States, from the bytes that a worker would send.

@@ -2,16 +2,15 @@ use std::path::PathBuf;
 
 use clap::Args;
 
-use super::arguments::extension;
 use super::registry::Registry;
+use crate::Result;
 use crate::error::say;
-use crate::{Error, Result};
 
 #[derive(Args)]
 pub(super) struct Export {
     /// A model file, a run's folder, or an exported policy
     model: PathBuf,
-    /// The file to write: .safetensors for `Policy`, or .onnx
+    /// The file to write: .safetensors for `Policy`, .onnx, .c with its header, or .bin for `autodidact-runtime`
     #[arg(long, value_name = "FILE")]
     out: PathBuf,
     /// Give the ONNX graph an input for the action mask, even if training had none
@@ -32,13 +31,8 @@ impl Export {
     pub fn run(self, registry: &Registry) -> Result<()> {
         let environment = self.env.as_ref().map(|name| registry.environment(name, &self.env_options)).transpose()?;
         let policy = registry.policy(&self.model, self.player.as_deref(), environment.as_ref())?.with_conversions()?;
+        policy.export(&self.out, self.action_mask)?;
         let out = self.out.display();
-        match &extension(&self.out)[..] {
-            "safetensors" => policy.save(&self.out)?,
-            "onnx" if self.action_mask => policy.save_onnx_with_mask(&self.out)?,
-            "onnx" => policy.save_onnx(&self.out)?,
-            _ => return Err(Error::invalid(format!("{out} must end in .safetensors or .onnx"))),
-        }
         let mask = if policy.needs_mask() { "; it needs the action mask" } else { "" };
         say(format!("wrote {out}: {}{mask}", policy.describe_values()));
         Ok(())

@@ -32,7 +32,7 @@ impl RecordedEpisode {
         arrays.into_iter().map(Vec::len).sum()
     }
 
-    pub fn push(&mut self, Transition { state, action, next }: &Transition) {
+    pub fn push(&mut self, Transition { state, action, next, .. }: &Transition) {
         if let Some(legal) = &state.legal_actions {
             self.legal_actions.resize(self.len() * legal.len(), 1);
             self.legal_actions.extend(legal.iter().map(|&flag| u8::from(flag)));

@@ -29,6 +29,8 @@ pub struct EnvironmentFactory {
     /// Whether its name and its options make it again.
     pub(crate) is_named: bool,
     pub(crate) is_stand_in: bool,
+    /// Whether a `Trainer`'s caller steps the task, so that a run makes no environments.
+    pub(crate) is_stepped_by_caller: bool,
     /// A hash of the source of a task that runs in Python.
     pub(crate) source_digest: Option<String>,
     make: Arc<Make<Box<dyn Environment>>>,
@@ -128,6 +130,16 @@ impl EnvironmentFactory {
         Ok(Self::of(Task { has_goals: rewards_goals(sample), ..task }, Arc::new(move || Ok(Box::new(make()?)))))
     }
 
+    /// A task that your own program steps, for a preset that a [`Trainer`](crate::Trainer) will train. It makes no instances.
+    pub fn from_spaces(name: impl Into<String>, observations: Space, actions: Space) -> Result<Self> {
+        Task::new(name.into(), observations, actions).map(Self::of_spaces)
+    }
+
+    pub(crate) fn of_spaces(task: Task) -> Self {
+        let absent = Error::invalid("it has only spaces and no environment, so only a `Trainer` can train on it");
+        Self::of(task, Arc::new(move || Err(absent.clone())))
+    }
+
     /// A factory that has a name and spaces, and makes no instances.
     pub(crate) fn stand_in(task: Task) -> Self {
         let name = &task.environment;
@@ -143,6 +155,7 @@ impl EnvironmentFactory {
             longest_episode: LONGEST_EPISODE,
             is_named: false,
             is_stand_in: false,
+            is_stepped_by_caller: false,
             source_digest: None,
             make,
             batch: None,

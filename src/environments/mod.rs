@@ -25,7 +25,6 @@ mod environment;
 mod factory;
 mod games;
 mod goals;
-#[cfg(unix)]
 pub(crate) mod gymnasium;
 mod image;
 mod info;
@@ -74,7 +73,7 @@ pub(crate) use task::Task;
 pub use vector::VectorEnvironment;
 
 /// The interpreter that runs the bridge's workers.
-#[cfg(any(unix, feature = "cli"))]
+#[cfg(any(unix, test, feature = "cli"))]
 pub(crate) fn python() -> std::path::PathBuf {
     let chosen = std::env::var_os("AUTODIDACT_PYTHON").filter(|path| !path.is_empty());
     chosen.map(Into::into).or_else(|| crate::host::PYTHON.get().cloned()).unwrap_or("python3".into())

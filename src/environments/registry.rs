@@ -70,13 +70,7 @@ fn make_factory(name: &str, options: toml::Table) -> Result<EnvironmentFactory> 
     if let Some((library, id)) = name.split_once(':')
         && let Some(library) = ["gymnasium", "pettingzoo"].into_iter().find(|known| known.eq_ignore_ascii_case(library))
     {
-        #[cfg(unix)]
         return super::gymnasium::environment::factory(library, id, options);
-        #[cfg(not(unix))]
-        return Err(Error::new(
-            ErrorKind::Unavailable,
-            format!("`{library}:{id}` needs Linux, macOS or another Unix; on Windows, use WSL"),
-        ));
     }
     if name.eq_ignore_ascii_case(connect_four::NAME) {
         let game = EnvironmentFactory::game(connect_four::NAME, || Ok(ConnectFour::default()))?;

@@ -33,6 +33,8 @@ pub struct State {
     /// Whether the environment is between episodes, and ignores its action, as under next-step autoreset. That step looks like an
     /// episode of one step with no reward. It is not logged, and nothing should be learned from it.
     pub idle: bool,
+    /// Whether it is idle in a row of a `Trainer` that no creature has. A step from it is no step of the run.
+    pub(crate) is_vacant: bool,
     /// The player that it is shown to, in 16 bits, which fit in what would be padding.
     pub(crate) player: Option<u16>,
     pub(crate) position: SharedPosition,
@@ -58,6 +60,7 @@ impl State {
             info: Info::default(),
             legal_actions: None,
             idle: false,
+            is_vacant: false,
             player: None,
             position: SharedPosition::default(),
         }
@@ -155,6 +158,8 @@ pub struct Transition {
     pub action: Action,
     /// The state that followed, with the reward. At an episode's end it is the true final state.
     pub next: State,
+    /// The log-probability of the action, if an older copy of the policy drew it.
+    pub(crate) behavior_log_probability: Option<f32>,
 }
 
 /// A transition for each parallel environment.
@@ -163,7 +168,12 @@ pub type Transitions = [Transition];
 impl Transition {
     /// The step from `state` to `next`.
     pub fn new(state: State, action: Action, next: State) -> Self {
-        Self { state, action, next }
+        Self { state, action, next, behavior_log_probability: None }
+    }
+
+    /// How many of these count as steps of the run.
+    pub(crate) fn count(transitions: &Transitions) -> u64 {
+        transitions.iter().filter(|step| !step.state.is_vacant).count() as u64
     }
 
     /// A step that keeps the place of an environment in a batch, and teaches nothing.

@@ -207,7 +207,7 @@ impl ExperimentBuilder {
         Self { options: Options { checkpoint_period, ..self.options }, ..self }
     }
 
-    /// On Unix, lets SIGINT, SIGTERM, SIGHUP and SIGUSR1 stop training and testing with a checkpoint and an error of
+    /// Lets SIGINT (Ctrl-C), and on Unix SIGTERM, SIGHUP and SIGUSR1, stop training and testing with a checkpoint and an error of
     /// kind [`Interrupted`](crate::ErrorKind::Interrupted). A second SIGINT ends the process at once, and so does an
     /// environment that has not answered five seconds after the signal. At any other time they end it as they always
     /// do, and without this call no handler is installed. With it, passing a limit on the size of files is an error.
@@ -223,7 +223,7 @@ impl ExperimentBuilder {
     }
 
     /// The folder that it would take.
-    #[cfg(all(feature = "cli", unix))]
+    #[cfg(feature = "cli")]
     pub(crate) fn folder(&mut self) -> Result<Option<PathBuf>> {
         Ok(self.request()?.choose_folder()?.map(|choice| choice.folder))
     }

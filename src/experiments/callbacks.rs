@@ -138,7 +138,10 @@ impl Control<'_> {
     pub fn set_parameter(&mut self, name: &str, value: impl Into<f64>) -> Result<()> {
         let (value, Experiment { run, environment, .. }) = (value.into(), &mut *self.experiment);
         ensure!(environment.task().game.is_none(), "a game for several players takes no parameters");
-        let envs = run.envs.as_mut().ok_or_else(|| Error::invalid("an offline run has no training environment"))?;
+        let envs = run
+            .envs
+            .as_mut()
+            .ok_or_else(|| Error::invalid("an offline run, or a trainer's, has no training environment"))?;
         if envs.parameter(name).is_none() {
             // A wrong name would otherwise show only at the next reset, and by then it may be in a checkpoint.
             environment.make()?.set_parameter(name, value).map_err(|error| error.context(environment.name()))?;

@@ -12,7 +12,7 @@ use super::watching::Viewer;
 use super::{ExperimentBuilder, Needs, SavedRun, survive_file_size_limit};
 use crate::checkpoint::Footprint;
 use crate::environments::EnvironmentFactory;
-use crate::error::{say, warn};
+use crate::error::{ensure, say, warn};
 use crate::host::by_interface;
 use crate::presets::Preset;
 use crate::run_files::MODEL_FILE;
@@ -79,7 +79,11 @@ impl Experiment {
         if options.handles_signals {
             survive_file_size_limit()?;
         }
-        if let Ok(rewards) = &preset.setup.goal_rewards {
+        ensure!(
+            !preset.body.borrow().awaits_transitions(),
+            "the agent has acted, and `observe` must follow before a run"
+        );
+        if let (Ok(rewards), false) = (&preset.setup.goal_rewards, environment.is_stepped_by_caller) {
             // A preset that was loaded from a model has had no environment that hindsight could ask for rewards.
             rewards.ask(&environment);
         }
@@ -158,7 +162,7 @@ impl Experiment {
     }
 
     /// What its calls of `train` have left of the preset's budget.
-    #[cfg(all(feature = "cli", unix))]
+    #[cfg(feature = "cli")]
     pub(crate) fn budget_left(&self) -> u64 {
         self.preset().steps().saturating_sub(self.run.budget.last_step().unwrap_or(0))
     }

@@ -28,6 +28,7 @@ mod signals;
 mod status;
 mod testing;
 mod time_split;
+mod trainer;
 mod training;
 mod watching;
 
@@ -49,6 +50,7 @@ pub(crate) use run_folder::config;
 pub use saved_run::SavedRun;
 pub(crate) use signals::{Listener, survive_file_size_limit};
 pub(crate) use status::{EvalEnvironment, Status};
+pub use trainer::{Trainer, TrainerBuilder};
 pub use watching::Playback;
 #[cfg(feature = "cli")]
 pub use watching::{Recording, Window};

@@ -110,9 +110,10 @@ impl ProgressDisplay {
         self.status.show(progress.steps, self.line(progress, speed) + &left.unwrap_or_default());
     }
 
-    pub fn finish(self, progress: &Progress, times: TimeSplit) {
+    pub fn finish(self, progress: &Progress, times: Option<TimeSplit>) {
         let line = self.line(progress, progress.steps_per_second);
-        self.status.say(format!("{line}, took {}: {times}", Clock(progress.seconds)));
+        let times = times.map(|times| format!(": {times}")).unwrap_or_default();
+        self.status.say(format!("{line}, took {}{times}", Clock(progress.seconds)));
     }
 
     fn line(&self, progress: &Progress, speed: f64) -> String {

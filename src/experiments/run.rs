@@ -11,6 +11,7 @@ use super::logs::Logs;
 use super::signals::Listener;
 use super::status::{EvalEnvironment, RunOptions};
 use super::time_split::{SAMPLING_PERIOD, TimeSplit, timed};
+use super::trainer::Frame;
 use super::{Evaluation, Progress};
 use crate::checkpoint::{Archive, Checkpoint, Snapshot};
 use crate::environments::{EnvironmentFactory, Episode, Info, VectorEnvironment};
@@ -23,6 +24,10 @@ pub(super) struct Run {
     /// Absent for an offline agent, and for a game, which has `games` instead.
     pub envs: Option<VectorEnvironment>,
     pub games: Option<MultiAgentRunner>,
+    /// The episodes of a trainer's creatures that ended in the last step, each with its last `info`.
+    finished: Vec<(Episode, Info)>,
+    /// A snapshot of a trainer's creatures. It is empty unless the trainer's caller has asked for this checkpoint.
+    pub creatures: Vec<u8>,
     pub callbacks: Callbacks,
     pub logs: Logs,
     pub budget: BudgetTracker,
@@ -80,6 +85,8 @@ impl Run {
         Ok(Self {
             envs,
             games,
+            finished: Vec::new(),
+            creatures: Vec::new(),
             callbacks,
             logs,
             budget: BudgetTracker::new(preset.agent_mut().steps(), preset.steps()),
@@ -107,6 +114,7 @@ impl Run {
         (self.envs, self.games) = (None, None);
         (self.envs, self.games) = make_environments(&mut self.preset, environment)?;
         self.logs.start_over();
+        self.creatures.clear();
         (self.budget, self.record) = (BudgetTracker::new(self.steps(), length.budget), RunRecord::default());
         Ok(())
     }
@@ -177,10 +185,24 @@ impl Run {
         ended(envs).try_for_each(|(episode, info)| self.logs.episode(episode, info))
     }
 
+    /// Learns from a step that a trainer's creatures have taken.
+    pub fn learn_from(&mut self, Frame { transitions, unscaled, finished }: Frame) -> Result<()> {
+        let (steps, agent) = (self.steps(), self.preset.agent_mut());
+        let learned = match unscaled.is_empty() {
+            true => agent.observe_checked(&transitions),
+            false => agent.follow(&transitions, unscaled),
+        };
+        learned.map_err(|error| error.context(format!("after {steps} steps of training")))?;
+        let active = transitions.iter().filter(|step| !step.state.idle);
+        active.for_each(|step| self.logs.step(&step.next.info, step.next.done));
+        self.finished = finished;
+        self.finished.iter().try_for_each(|(episode, info)| self.logs.episode(*episode, info))
+    }
+
     /// This rank's episodes that ended in the last step, each with its last `info`.
     pub fn ended(&self) -> impl Iterator<Item = (Episode, &Info)> {
-        let games = self.games.iter().flat_map(|games| &games.finished).map(|(episode, info)| (*episode, info));
-        self.envs.iter().flat_map(ended).chain(games)
+        let others = self.games.iter().flat_map(|games| &games.finished).chain(&self.finished);
+        self.envs.iter().flat_map(ended).chain(others.map(|(episode, info)| (*episode, info)))
     }
 
     /// How many environments could not be brought back to the middle of their episodes.
@@ -244,7 +266,7 @@ fn make_environments(
     let threads = environment.useful_threads(preset.threads());
     Ok(match &environment.task().game {
         Some(game) => (None, Some(MultiAgentRunner::new(preset, environment, game, seed, threads)?)),
-        None if preset.is_offline() => (None, None),
+        None if preset.is_offline() || environment.is_stepped_by_caller => (None, None),
         None => (Some(VectorEnvironment::with_threads(environment, preset.n_envs(), seed, threads)?), None),
     })
 }
@@ -260,6 +282,9 @@ impl Checkpoint for Run {
         archive.child("body", self.preset.agent_mut())?;
         archive.child("environments", &mut self.envs)?;
         archive.child("arena", &mut self.games)?;
+        if !self.creatures.is_empty() || archive.is_loading() && archive.holds("creatures") {
+            archive.vec("creatures", &mut self.creatures)?;
+        }
         archive.child("logs", &mut self.logs)?;
         archive.child("goal", &mut self.budget)?;
         for (state, rank) in self.other_ranks.iter_mut().zip(1..) {

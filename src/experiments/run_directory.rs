@@ -61,7 +61,9 @@ pub(super) fn move_aside(folder: &Path) -> Result<Option<PathBuf>> {
     );
     // A run that is going on keeps its folder.
     let checkpoint = real.join(CHECKPOINT_FOLDER);
-    let _lock = if checkpoint.exists() { Some(Store::open(&checkpoint)?) } else { None };
+    let lock = if checkpoint.exists() { Some(Store::open(&checkpoint)?) } else { None };
+    // Windows renames no folder that has an open file, so there the system itself keeps a run that is going on in place.
+    let _lock = lock.filter(|_| cfg!(unix));
     let mut names = (1_u64..).map(|number| real.with_added_extension(format!("replaced-{number}")));
     let aside = names.find(|name| name.symlink_metadata().is_err()).unwrap_or_default();
     // The folder is made again, for the sake of any link to it.

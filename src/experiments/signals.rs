@@ -31,6 +31,8 @@ impl Listener {
         if is_on {
             #[cfg(unix)]
             unix::install()?;
+            #[cfg(windows)]
+            windows::install()?;
             listeners().push(Arc::clone(&patience));
         }
         Ok(Self { is_on, patience })
@@ -84,6 +86,30 @@ pub(crate) fn survive_file_size_limit() -> Result<()> {
     #[cfg(unix)]
     signal_hook::flag::register(signal_hook::consts::SIGXFSZ, Arc::default())?;
     Ok(())
+}
+
+#[cfg(windows)]
+mod windows {
+    use std::sync::LazyLock;
+    use std::sync::atomic::Ordering::SeqCst;
+
+    use super::{PENDING, listeners};
+    use crate::{Error, Result};
+
+    const SIGINT: i32 = 2;
+
+    /// Windows has Ctrl-C alone. A second one ends the process, as does one that no experiment is listening for.
+    pub fn install() -> Result<()> {
+        static INSTALLED: LazyLock<Result<()>> = LazyLock::new(|| {
+            let stop = || {
+                if listeners().is_empty() || PENDING.swap(SIGINT, SeqCst) != 0 {
+                    std::process::exit(128 + SIGINT);
+                }
+            };
+            ctrlc::set_handler(stop).map_err(|cause| Error::unavailable(format!("cannot listen for Ctrl-C: {cause}")))
+        });
+        INSTALLED.clone()
+    }
 }
 
 #[cfg(unix)]

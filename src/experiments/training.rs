@@ -24,6 +24,17 @@ struct Start {
     seconds: f64,
 }
 
+/// A call of `train` that is under way.
+pub(super) struct Call {
+    start: Start,
+    signals: Listener,
+    display: Option<ProgressDisplay>,
+    /// The steps between two rows of the logs.
+    log_period: u64,
+    pub progress: Progress,
+    times: TimeSplit,
+}
+
 /// What is to be written after a step.
 #[derive(Clone, Copy, Default, PartialEq)]
 struct Due {
@@ -48,6 +59,16 @@ impl Experiment {
         budget: Budget,
         callback: impl FnMut(&Progress) -> ControlFlow<()>,
     ) -> Result<Progress> {
+        let mut call = match self.open_call(budget)? {
+            ControlFlow::Break(progress) => return Ok(progress),
+            ControlFlow::Continue(call) => call,
+        };
+        let trained = self.start_call(&mut call).and_then(|()| self.train_through_budget(&mut call, callback));
+        self.close_call(call, trained)
+    }
+
+    /// A call that has nothing to train ends at once, with the progress that it had.
+    pub(super) fn open_call(&mut self, budget: Budget) -> Result<ControlFlow<Progress, Call>> {
         ensure!(self.is_consistent, "training has failed; make the experiment again, to go on from its checkpoint");
         let is_endless = self.preset().is_offline() && matches!(budget, Budget::Episodes(_));
         ensure!(!is_endless, "an offline agent plays no episodes in training; give it a budget of steps");
@@ -58,19 +79,35 @@ impl Experiment {
         let start = Start { time: Instant::now(), steps: self.run.steps(), seconds: self.run.record.seconds };
         if budget == CallBudget::Steps(0) && self.run.is_ahead_of_program() {
             self.run.preset.earlier_model = shown;
-            return Ok(self.run.budget.earlier_end(self.run.steps_at_once()).unwrap_or(self.progress(start)));
+            let end = self.run.budget.earlier_end(self.run.steps_at_once());
+            return Ok(ControlFlow::Break(end.unwrap_or(self.progress(start))));
         }
         if self.run.has_spent_budget() && (self.run.is_ahead_of_program() || !self.run.record.evaluation_is_due) {
             self.raise_budget(self.run.budget.asked_end().unwrap_or(0));
             let present = self.progress(start);
-            return self.pass_over(present).inspect_err(|_| {
+            return self.pass_over(present).map(ControlFlow::Break).inspect_err(|_| {
                 self.run.budget.stop_at(before.unwrap_or(start.steps));
                 self.run.preset.earlier_model = shown;
             });
         }
         self.begin_call(budget).inspect_err(|_| self.run.budget.stop_at(start.steps))?;
-        let signals = Listener::new(self.options.handles_signals)?;
-        let trained = self.train_through_budget(start, &signals, callback);
+        Ok(ControlFlow::Continue(Call {
+            start,
+            signals: Listener::new(self.options.handles_signals)?,
+            display: (!self.options.quiet).then(|| ProgressDisplay::new(start.steps, self.known_last_step())),
+            log_period: (self.preset().schedule_steps() / 1000).clamp(1000, 10_000),
+            progress: self.progress(start),
+            times: TimeSplit::default(),
+        }))
+    }
+
+    /// Saves the run, unless `trained` is a failure of the agent or of the disk.
+    pub(super) fn close_call(&mut self, call: Call, trained: Result<()>) -> Result<Progress> {
+        let Call { signals, display, progress, times, .. } = call;
+        if let Some(display) = display.filter(|_| trained.is_ok()) {
+            display.finish(&progress, (!self.environment.is_stepped_by_caller).then_some(times));
+        }
+        let trained = trained.map(|()| progress);
         self.preset().model_was_read.set(false);
         match &trained {
             Ok(progress) if self.run.has_spent_budget() => self.run.budget.record_end(progress),
@@ -101,57 +138,72 @@ impl Experiment {
         failure
     }
 
+    pub(super) fn start_call(&mut self, call: &mut Call) -> Result<()> {
+        self.call_at_start(call.progress);
+        self.keep_if_best(call.progress, &call.signals)?;
+        self.requests.checkpoint = self.grant_requests(call.progress.steps);
+        Ok(())
+    }
+
+    pub(super) fn is_call_over(&mut self) -> bool {
+        self.run.has_spent_budget() || self.requests.failure.is_some()
+    }
+
     fn train_through_budget(
         &mut self,
-        start: Start,
-        signals: &Listener,
+        call: &mut Call,
         mut callback: impl FnMut(&Progress) -> ControlFlow<()>,
-    ) -> Result<Progress> {
-        let (ranks, log_period) = (self.preset().ranks(), (self.preset().schedule_steps() / 1000).clamp(1000, 10_000));
-        let mut display = (!self.options.quiet).then(|| ProgressDisplay::new(start.steps, self.known_last_step()));
-        let (mut progress, mut times, mut turn) = (self.progress(start), TimeSplit::default(), 0);
-        self.call_at_start(progress);
-        self.keep_if_best(progress, signals)?;
-        self.requests.checkpoint = self.grant_requests(progress.steps);
-        while !self.run.has_spent_budget() && self.requests.failure.is_none() {
-            signals.check_all(ranks)?;
-            if progress.steps >= self.run.budget.run_budget {
+    ) -> Result<()> {
+        let mut turn = 0;
+        while !self.is_call_over() {
+            call.signals.check_all(self.preset().ranks())?;
+            if call.progress.steps >= self.run.budget.run_budget {
                 // A budget of episodes does not say at which step it will end.
-                self.extend_to(progress.steps.saturating_mul(2))?;
+                self.extend_to(call.progress.steps.saturating_mul(2))?;
             }
             self.is_consistent = false;
             turn += 1;
-            self.run.step(turn, &mut times, signals)?;
-            let before = std::mem::replace(&mut progress, self.progress(start));
-            let has_reached = |period: u64| progress.steps / period > before.steps / period;
-            (self.run.record.seconds, times.total) = (start.seconds + progress.seconds, progress.seconds);
-            let now = start.time + Duration::from_secs_f64(progress.seconds);
-            let is_late = now.saturating_duration_since(self.last_checkpoint) >= self.options.checkpoint_period;
-            self.call_after_step(&before, progress);
-            self.follow_race();
-            self.requests.stop |= self.has_training_score(&progress);
-            let Requests { stop, checkpoint, failure } = &self.requests;
-            let [breaks, is_late, has_requests] =
-                ranks.any([callback(&progress).is_break(), is_late, *stop || *checkpoint || failure.is_some()]);
-            if breaks {
-                self.run.budget.stop_at(progress.steps);
-            }
-            let due = Due {
-                log: self.run.has_spent_budget() || has_reached(log_period),
-                model: self.options.stored.save_every.is_some_and(has_reached),
-                evaluation: self.options.stored.eval_every.is_some_and(|(period, _)| has_reached(period)),
-                checkpoint: is_late || self.options.stored.checkpoint_every.is_some_and(has_reached),
-                requests: has_requests,
-            };
-            timed(&mut times.files, u64::from(due != Due::default()), || self.end_step(due, &progress, signals))?;
-            #[cfg(feature = "cli")]
-            self.refresh_window(now);
-            display.iter_mut().for_each(|display| display.show_if_due(&progress, now));
+            self.run.step(turn, &mut call.times, &call.signals)?;
+            self.after_step(call, &mut callback)?;
         }
-        if let Some(display) = display {
-            display.finish(&progress, times);
+        Ok(())
+    }
+
+    /// Calls the callbacks, and writes whatever is due.
+    pub(super) fn after_step(
+        &mut self,
+        call: &mut Call,
+        callback: impl FnOnce(&Progress) -> ControlFlow<()>,
+    ) -> Result<()> {
+        let (start, progress) = (call.start, self.progress(call.start));
+        let before = std::mem::replace(&mut call.progress, progress);
+        let has_reached = |period: u64| progress.steps / period > before.steps / period;
+        (self.run.record.seconds, call.times.total) = (start.seconds + progress.seconds, progress.seconds);
+        let now = start.time + Duration::from_secs_f64(progress.seconds);
+        let is_late = now.saturating_duration_since(self.last_checkpoint) >= self.options.checkpoint_period;
+        self.call_after_step(&before, progress);
+        self.follow_race();
+        self.requests.stop |= self.has_training_score(&progress);
+        let (Requests { stop, checkpoint, failure }, ranks) = (&self.requests, self.preset().ranks());
+        let [breaks, is_late, has_requests] =
+            ranks.any([callback(&progress).is_break(), is_late, *stop || *checkpoint || failure.is_some()]);
+        if breaks {
+            self.run.budget.stop_at(progress.steps);
         }
-        Ok(progress)
+        let due = Due {
+            log: self.run.has_spent_budget() || has_reached(call.log_period),
+            model: self.options.stored.save_every.is_some_and(has_reached),
+            evaluation: self.options.stored.eval_every.is_some_and(|(period, _)| has_reached(period)),
+            checkpoint: is_late || self.options.stored.checkpoint_every.is_some_and(has_reached),
+            requests: has_requests,
+        };
+        timed(&mut call.times.files, u64::from(due != Due::default()), || {
+            self.end_step(due, &progress, &call.signals)
+        })?;
+        #[cfg(feature = "cli")]
+        self.refresh_window(now);
+        call.display.iter_mut().for_each(|display| display.show_if_due(&progress, now));
+        Ok(())
     }
 
     fn end_step(&mut self, due: Due, progress: &Progress, signals: &Listener) -> Result<()> {

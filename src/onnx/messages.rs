@@ -2,6 +2,8 @@
 
 use prost::Message;
 
+use super::DataType;
+
 #[derive(Message)]
 pub(super) struct Model {
     #[prost(int64, tag = 1)]
@@ -25,7 +27,7 @@ pub(super) struct OperatorSet {
 }
 
 #[derive(Message)]
-pub(super) struct Graph {
+pub(crate) struct Graph {
     #[prost(message, repeated, tag = 1)]
     pub nodes: Vec<NodeProto>,
     #[prost(string, tag = 2)]
@@ -39,7 +41,7 @@ pub(super) struct Graph {
 }
 
 #[derive(Message)]
-pub(super) struct NodeProto {
+pub(crate) struct NodeProto {
     #[prost(string, repeated, tag = 1)]
     pub inputs: Vec<String>,
     #[prost(string, tag = 2)]
@@ -48,6 +50,24 @@ pub(super) struct NodeProto {
     pub operator: String,
     #[prost(message, repeated, tag = 5)]
     pub attributes: Vec<Attribute>,
+}
+
+impl NodeProto {
+    fn attribute(&self, name: &str) -> Option<&Attribute> {
+        self.attributes.iter().find(|attribute| attribute.name == name)
+    }
+
+    pub fn float(&self, name: &str) -> f32 {
+        self.attribute(name).and_then(|attribute| attribute.float).unwrap_or_default()
+    }
+
+    pub fn integer(&self, name: &str) -> Option<i64> {
+        self.attribute(name)?.integer
+    }
+
+    pub fn sizes(&self, name: &str) -> Vec<usize> {
+        self.attribute(name).map(|attribute| unsigned(&attribute.integers)).unwrap_or_default()
+    }
 }
 
 #[derive(Message)]
@@ -82,8 +102,12 @@ pub(super) fn signed(values: &[usize]) -> Vec<i64> {
     values.iter().map(|&value| value as i64).collect()
 }
 
+fn unsigned(values: &[i64]) -> Vec<usize> {
+    values.iter().map(|&value| value as usize).collect()
+}
+
 #[derive(Message)]
-pub(super) struct Constant {
+pub(crate) struct Constant {
     #[prost(int64, repeated, packed = false, tag = 1)]
     pub shape: Vec<i64>,
     #[prost(int32, tag = 2)]
@@ -94,11 +118,32 @@ pub(super) struct Constant {
     pub bytes: Vec<u8>,
 }
 
+pub(crate) enum Numbers {
+    Floats(Vec<f32>),
+    Integers(Vec<i64>),
+}
+
+impl Constant {
+    pub fn sizes(&self) -> Vec<usize> {
+        unsigned(&self.shape)
+    }
+
+    pub fn numbers(&self) -> Numbers {
+        if self.data_type == DataType::Float32 as i32 {
+            Numbers::Floats(self.bytes.as_chunks().0.iter().copied().map(f32::from_le_bytes).collect())
+        } else if self.data_type == DataType::Int64 as i32 {
+            Numbers::Integers(self.bytes.as_chunks().0.iter().copied().map(i64::from_le_bytes).collect())
+        } else {
+            Numbers::Integers(self.bytes.iter().map(|&flag| flag.into()).collect())
+        }
+    }
+}
+
 /// An input or an output.
 #[derive(Message)]
-pub(super) struct Port {
+pub(crate) struct Port {
     #[prost(string, tag = 1)]
-    name: String,
+    pub name: String,
     #[prost(message, required, tag = 2)]
     kind: Type,
 }
@@ -110,6 +155,15 @@ impl Port {
         let axes = [batch].into_iter().chain(shape.iter().map(|&size| Axis { size: Some(size as i64), name: None }));
         let tensor = TensorType { data_type, shape: Shape { axes: axes.collect() } };
         Self { name: name.to_owned(), kind: Type { tensor } }
+    }
+
+    /// The shape of a batch of one.
+    pub fn sizes(&self) -> Vec<usize> {
+        self.kind.tensor.shape.axes.iter().map(|axis| axis.size.map_or(1, |size| size as usize)).collect()
+    }
+
+    pub fn has_bytes(&self) -> bool {
+        [DataType::Uint8 as i32, DataType::Bool as i32].contains(&self.kind.tensor.data_type)
     }
 }
 

@@ -2,11 +2,11 @@
 
 mod messages;
 
-use std::cell::RefCell;
+use std::cell::{Ref, RefCell};
 use std::ops::Range;
 
-pub(crate) use messages::Attribute;
-use messages::{Constant, Model, NodeProto, OperatorSet, Port, signed};
+pub(crate) use messages::{Attribute, NodeProto, Numbers};
+use messages::{Constant, Model, OperatorSet, Port, signed};
 use prost::Message;
 
 use crate::Result;
@@ -38,13 +38,17 @@ pub(crate) struct Graph(RefCell<messages::Graph>);
 #[derive(Clone)]
 pub(crate) struct Tensor<'a> {
     graph: &'a Graph,
-    name: String,
+    pub name: String,
 }
 
 impl Graph {
     pub fn input(&self, name: &str, data_type: DataType, shape: &[usize]) -> Tensor<'_> {
         self.0.borrow_mut().inputs.push(Port::batch(name, data_type as i32, shape));
         Tensor { graph: self, name: name.to_owned() }
+    }
+
+    pub fn contents(&self) -> Ref<'_, messages::Graph> {
+        self.0.borrow()
     }
 
     /// The bytes of a file.

@@ -1,9 +1,10 @@
 use std::any::Any;
 
 use ndarray::Array2;
+use serde::{Deserialize, Serialize};
 
 use super::acting::FrozenNetwork;
-use super::{Acting, Decision, Exploration, Frames, Query, Rule, Search, random_action};
+use super::{Acting, ActionNoise, ColoredNoise, Decision, Exploration, Frames, Query, Rule, Search, random_action};
 use crate::approximation::{Approximation, all_finite, row_major};
 use crate::checkpoint::{Archive, Checkpoint};
 use crate::environments::{Action, Actions, Space, States};
@@ -27,6 +28,15 @@ pub struct Actor {
     pub(crate) has_value_output: bool,
     /// How it searches, if its network was trained by search.
     pub(crate) search: Option<Search>,
+    pub(super) noise: Option<Noise>,
+}
+
+/// How an actor explores, if not by ε or plain sampling.
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) enum Noise {
+    Colored(ColoredNoise),
+    Action(ActionNoise, f64),
+    OfLayers,
 }
 
 impl Actor {
@@ -48,6 +58,7 @@ impl Actor {
             critic_outputs,
             has_value_output: false,
             search: None,
+            noise: None,
         }
     }
 
@@ -61,6 +72,24 @@ impl Actor {
     #[must_use]
     pub fn with_sampling(self, sampling: bool) -> Self {
         Self { sampling, ..self }
+    }
+
+    /// Samples from the policy's distribution with this noise, as [`Exploration::Colored`] does.
+    #[must_use]
+    pub fn with_colored_noise(self, noise: ColoredNoise) -> Self {
+        Self { noise: Some(Noise::Colored(noise)), ..self }
+    }
+
+    /// Adds this noise to its actions, as [`Exploration::Perturbed`] does.
+    #[must_use]
+    pub fn with_action_noise(self, noise: ActionNoise, deviation: f64) -> Self {
+        Self { noise: Some(Noise::Action(noise, deviation)), ..self }
+    }
+
+    /// Draws new noise for the network's noisy layers before each step.
+    #[must_use]
+    pub fn with_noisy_layers(self) -> Self {
+        Self { noise: Some(Noise::OfLayers), ..self }
     }
 
     /// Gives the network the [`features`](Approximation::features) of `encoder` in place of observations.
@@ -103,7 +132,7 @@ impl Actor {
         (&*self.acting as &dyn Any).downcast_ref()
     }
 
-    fn network_mut(&mut self) -> Option<&mut FrozenNetwork> {
+    pub(super) fn network_mut(&mut self) -> Option<&mut FrozenNetwork> {
         (&mut *self.acting as &mut dyn Any).downcast_mut()
     }
 
@@ -134,7 +163,13 @@ impl Actor {
 
     pub(super) fn try_clone(&self) -> Result<Self> {
         let critic = self.critic.as_ref().map(|critic| FrozenNetwork::of(&critic.network)).transpose()?;
-        Ok(Self { acting: self.acting.try_clone()?, rule: self.rule.clone(), critic, ..*self })
+        Ok(Self {
+            acting: self.acting.try_clone()?,
+            rule: self.rule.clone(),
+            critic,
+            noise: self.noise.clone(),
+            ..*self
+        })
     }
 
     /// The outputs before any rule.
@@ -158,17 +193,38 @@ impl Actor {
     }
 
     pub(super) fn act(&mut self, query: Query, space: &Space, random: &mut Random) -> Result<Actions> {
+        let outputs = self.step(query, space, random)?;
+        self.decide(query.states(), outputs, space, random)
+    }
+
+    /// The outputs for states that are acted on.
+    pub(super) fn step(&mut self, query: Query, space: &Space, random: &mut Random) -> Result<Array2<f32>> {
+        if let (true, Some(own)) = (matches!(self.noise, Some(Noise::OfLayers)), self.network_mut()) {
+            own.network.draw_noise_from(random)?;
+        }
         let outputs = self.outputs(query, space, random)?;
         // A recurrent critic must see every state of an episode to value a later one.
         if let Some(critic) = &mut self.critic {
             critic.hidden_state.follow(&mut critic.network, query)?;
         }
-        let exploration = match self.sampling {
-            true => Exploration::EpsilonSample(self.epsilon),
-            false if self.epsilon == 0.0 => Exploration::Greedy,
-            false => Exploration::EpsilonGreedy(self.epsilon),
+        Ok(outputs)
+    }
+
+    pub(super) fn decide(
+        &mut self,
+        states: &States,
+        outputs: Array2<f32>,
+        space: &Space,
+        random: &mut Random,
+    ) -> Result<Actions> {
+        let exploration = match &mut self.noise {
+            Some(Noise::Colored(noise)) => Exploration::Colored(noise),
+            Some(Noise::Action(noise, deviation)) => Exploration::Perturbed(noise, *deviation),
+            _ if self.sampling => Exploration::EpsilonSample(self.epsilon),
+            _ if self.epsilon == 0.0 => Exploration::Greedy,
+            _ => Exploration::EpsilonGreedy(self.epsilon),
         };
-        self.decision.actions(query.states(), space, exploration, random, || Ok(outputs))
+        self.decision.actions(states, space, exploration, random, || Ok(outputs))
     }
 
     /// The moves that a search finds, if the actor has any simulations. `frames` preprocesses the positions that it meets.

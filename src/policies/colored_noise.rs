@@ -1,4 +1,5 @@
 use ndarray::Array2;
+use serde::{Deserialize, Serialize};
 
 use crate::checkpoint::{Archive, Checkpoint};
 use crate::environments::States;
@@ -13,7 +14,7 @@ const TIME_CONSTANTS: [f32; 6] = [0.35, 1.4, 5.6, 22.4, 89.6, 358.4];
 /// follow each other are alike, which explores further and is gentler on motors.
 ///
 /// It is a sum of Ornstein-Uhlenbeck processes, so unlike a filtered sequence it need not know an episode's length.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[doc(alias("gSDE", "pink noise"))]
 pub struct ColoredNoise {
     /// The standard deviation of each process. White noise has no processes.

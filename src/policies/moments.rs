@@ -38,7 +38,7 @@ impl Moments {
     }
 
     /// Takes the means and the standard deviations of another library's normaliser.
-    #[cfg(all(feature = "cli", unix))]
+    #[cfg(feature = "cli")]
     pub fn set(&mut self, statistics: &mut impl Iterator<Item = (f64, f64)>) {
         for ((mean, variance), (to, deviation)) in self.means.iter_mut().zip(&mut self.variances).zip(statistics) {
             (*mean, *variance) = (to, deviation.powi(2) - Self::EPSILON);

@@ -1,4 +1,5 @@
 use ndarray::Array2;
+use serde::{Deserialize, Serialize};
 
 use crate::Result;
 use crate::checkpoint::{Archive, Checkpoint};
@@ -7,7 +8,7 @@ use crate::random::Random;
 
 /// Temporally correlated noise for [`Exploration::Perturbed`](super::Exploration::Perturbed): an Ornstein-Uhlenbeck process for each axis of each
 /// environment, which starts from zero with every episode. If all of it decays at each step, it is plain Gaussian noise.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ActionNoise {
     decay: f32,
     levels: Vec<f32>,

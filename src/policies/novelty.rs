@@ -84,10 +84,9 @@ impl Novelty {
         }))
     }
 
-    /// What a [`bonus`](Self::bonus) is multiplied by. A run that starts from a model explores no more than it will at its end.
+    /// What a [`bonus`](Self::bonus) is multiplied by.
     pub fn weight(&self, steps: u64, is_fine_tuning: bool) -> f32 {
-        let at = |steps| self.schedule.at(steps, self.schedule_steps) as f32;
-        if is_fine_tuning { at(steps).min(at(u64::MAX)) } else { at(steps) }
+        self.schedule.exploration_at(steps, self.schedule_steps, is_fine_tuning) as f32
     }
 
     /// Counts the raw step of one parallel environment, and gives its standardised bonus. Since the mean is 0, the bonus pays neither

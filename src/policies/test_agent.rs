@@ -94,7 +94,7 @@ impl TestAgent {
     }
 
     /// Whether the agent can [`act_on_stacked`](Self::act_on_stacked): it needs nothing of a state but the observation as it is.
-    #[cfg(all(feature = "cli", unix))]
+    #[cfg(feature = "cli")]
     pub(crate) fn takes_stacked(&self) -> bool {
         let is_plain = |actor: &Actor| actor.network().is_some_and(|own| !own.is_recurrent());
         self.frames.only_copies
@@ -104,7 +104,7 @@ impl TestAgent {
 
     /// Acts as [`act`](Self::act) would on states that have these checked observations and no masks, and standardises them in place.
     /// `placeholders` are as many states with no masks.
-    #[cfg(all(feature = "cli", unix))]
+    #[cfg(feature = "cli")]
     pub(crate) fn act_on_stacked(
         &mut self,
         observations: &mut crate::environments::Observations,
@@ -174,7 +174,7 @@ impl TestAgent {
     }
 
     /// Whether the agent has a distribution to sample, and its ε.
-    #[cfg(all(feature = "cli", unix))]
+    #[cfg(feature = "cli")]
     pub(crate) fn exploration(&self) -> (bool, f64) {
         self.actor.as_ref().map_or((false, 0.0), |actor| (actor.decision.is_stochastic(), actor.epsilon))
     }

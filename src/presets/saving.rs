@@ -49,12 +49,12 @@ impl Preset {
     }
 
     /// The bytes that [`save`](Self::save) writes.
-    #[cfg(all(feature = "cli", unix))]
+    #[cfg(feature = "cli")]
     pub(crate) fn to_bytes(&self) -> Result<Vec<u8>> {
         self.read_model(|preset| preset.present_model()?.to_bytes())
     }
 
-    #[cfg(all(feature = "cli", unix))]
+    #[cfg(feature = "cli")]
     pub(crate) fn from_bytes(bytes: &[u8]) -> Result<Self> {
         let model = Model::of(Snapshot::from_bytes(bytes)?, "the model".into())?;
         builder_of(model, &[], &|builder, _| Ok(builder))?.build()

@@ -43,7 +43,7 @@ fn assert_solved(challenge: Challenge, runs: &[(&str, u64, &[&str])]) {
         exports.add(&name, &preset, &environment);
     }
     assert_eq!(short.join("\n"), "");
-    exports.assert_onnx_agrees();
+    exports.assert_all_agree();
 }
 
 const FAST: &[&str] = &["learning_rate=5e-3"];

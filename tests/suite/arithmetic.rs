@@ -333,7 +333,7 @@ fn assert_resumes_and_exports<H: Clone>(builder: PresetBuilder<H>) -> Preset {
     let mut preset = train(broken.path(), 0);
     assert!(preset.agent_mut().updates() > 0 && model_bytes(&preset) == model_bytes(&train(whole.path(), 0)));
     exports.add("own", &preset, &cartpole);
-    exports.assert_onnx_agrees();
+    exports.assert_all_agree();
     preset
 }
 

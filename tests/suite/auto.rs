@@ -72,7 +72,7 @@ fn its_model_is_an_ordinary_one_and_its_preset_file_makes_the_winner() {
     experiment.train(5000).unwrap();
     let mut exports = Exports::default();
     assert!(exports.add("auto", experiment.preset(), &environment));
-    exports.assert_onnx_agrees();
+    exports.assert_all_agree();
     let (model, file) =
         (Preset::load(folder.path()).unwrap(), PresetFile::load(folder.path().join("winner.toml")).unwrap());
     assert_eq!(model.name(), "xqc");

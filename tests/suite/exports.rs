@@ -1,5 +1,6 @@
-//! An exported `Policy`, and its ONNX file under onnxruntime, act as the trained agent does.
+//! An exported `Policy`, its ONNX file under onnxruntime, its C and its compiled form act as the trained agent does.
 
+mod compiled;
 mod searching;
 
 use autodidact::environments::probes::{Kind, Probe};
@@ -44,9 +45,10 @@ fn assert_within(epsilon: f32, name: &str, found: &[Action], expected: &[Action]
     );
 }
 
-/// Holds each preset's `Policy` against it at once, and gathers the ONNX files for one run of Python.
+/// Holds each preset's `Policy` and its compiled form against it at once, and gathers the ONNX and C files for one run of Python.
 pub struct Exports {
-    files: Vec<(String, TempDir, Vec<Action>)>,
+    /// Each has its name, its folder, the agent's actions, and the number of those that its C is held to.
+    files: Vec<(String, TempDir, Vec<Action>, usize)>,
     tolerance: f32,
 }
 
@@ -79,21 +81,38 @@ impl Exports {
         let (policy, expected) = checked_policy(name, preset, &steps, self.tolerance);
         assert_eq!(policy.needs_mask(), steps.iter().any(|step| step.state.legal_actions.is_some()), "{name}");
         policy.save_onnx(folder.path().join("policy.onnx")).unwrap();
+        policy.save_compiled(folder.path().join("policy.bin")).unwrap();
+        // Under the sanitiser a network for Atari takes seconds to compile, and a tenth of a second to act.
+        let bytes = folder.path().join("policy.bin").metadata().unwrap().len();
+        let count = steps.len().min(if bytes > 1_000_000 {
+            20
+        } else if bytes > 100_000 {
+            200
+        } else {
+            1000
+        });
+        let found = compiled::actions(&folder.path().join("policy.bin"), environment, &steps[..count]);
+        assert_within(self.tolerance, &format!("the compiled {name}"), &found, &expected[..count]);
+        let count = if bytes > 1_000_000 && self.files.iter().any(|file| file.3 == count) { 0 } else { count };
+        if count > 0 {
+            policy.save_c(folder.path().join("policy.c")).unwrap();
+        }
         let mut writer = DatasetWriter::create(folder.path().join("dataset"), environment).unwrap();
         steps.chunks(1).try_for_each(|step| writer.add(step)).and_then(|()| writer.finish()).unwrap();
         let varies = expected.iter().any(|action| *action != expected[0]);
-        self.files.push((name.to_owned(), folder, expected));
+        self.files.push((name.to_owned(), folder, expected, count));
         varies
     }
 
-    pub fn assert_onnx_agrees(self) {
+    pub fn assert_all_agree(self) {
         let Some(python) = Python::with(&["onnx", "onnxruntime", "safetensors"]) else { return };
-        let folders = self.files.iter().map(|(_, folder, _)| folder.path().to_str()).collect();
-        let found: Vec<Vec<Action>> = serde_json::from_value(python.run("onnx_actions.py", &folders)).unwrap();
+        let jobs = self.files.iter().map(|(_, folder, _, count)| serde_json::json!([folder.path(), count])).collect();
+        let found: Vec<[Vec<Action>; 2]> = serde_json::from_value(python.run("exported_actions.py", &jobs)).unwrap();
         assert_eq!(found.len(), self.files.len());
-        self.files.iter().zip(found).for_each(|((name, _, expected), found)| {
-            assert_within(self.tolerance, &format!("ONNX of {name}"), &found, expected)
-        });
+        for ((name, _, expected, count), [of_onnx, of_c]) in self.files.iter().zip(found) {
+            assert_within(self.tolerance, &format!("ONNX of {name}"), &of_onnx, expected);
+            assert_within(self.tolerance, &format!("C of {name}"), &of_c, &expected[..*count]);
+        }
     }
 }
 
@@ -138,7 +157,7 @@ fn every_vector_preset_exports_with_and_without_normalisation() {
             [plain, normalizing].map(|builder| exports.add(&name, &trained(builder, &environment, 1500), &environment));
         assert!(varies.contains(&true), "{name} always does the same");
     }
-    exports.assert_onnx_agrees();
+    exports.assert_all_agree();
 }
 
 /// `learning` holds them all to this too, scaled down and trained to a score.
@@ -148,7 +167,7 @@ fn every_atari_preset_exports_at_its_full_size() {
     for (name, builder, environment) in presets().filter(|(name, ..)| name.starts_with("atari")) {
         exports.add(&name, &trained(quick(builder), &environment, 48), &environment);
     }
-    exports.assert_onnx_agrees();
+    exports.assert_all_agree();
 }
 
 /// Pendulum's actions, with noise in colour to look at.
@@ -190,7 +209,7 @@ fn so_do_colour_images_shared_layers_and_far_off_means() {
         let preset = trained(quick(with_any(builder, settings)), environment, 100);
         assert!(exports.add(&format!("{agent} with {settings:?}"), &preset, environment));
     }
-    exports.assert_onnx_agrees();
+    exports.assert_all_agree();
 }
 
 #[test]

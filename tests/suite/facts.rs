@@ -37,7 +37,7 @@ fn assert_solved(fact: Fact, runs: &[(&str, u64, &[&str])]) {
         assert!(exports.add_with(&name, &preset, &environment, random_steps(fact)), "{name} always does the same");
     }
     assert_eq!(short.join("\n"), "");
-    exports.assert_onnx_agrees();
+    exports.assert_all_agree();
 }
 
 /// The first member is always there to pick.

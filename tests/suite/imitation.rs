@@ -158,7 +158,9 @@ mod commands {
                 .contains("is part of a run's record")
         );
         assert!(
-            shell.error("autodidact export clone --out policy.pt", 2).contains("must end in .safetensors or .onnx")
+            shell
+                .error("autodidact export clone --out policy.pt", 2)
+                .contains("must end in .safetensors, .onnx, .c or .bin")
         );
         assert!(shell.error("autodidact imitate teacher ppo --out other", 2).contains("teacher holds no episodes"));
         assert!(shell.error("autodidact imitate recordings td3 --out other", 2).contains("needs continuous actions"));

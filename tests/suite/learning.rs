@@ -192,5 +192,5 @@ fn every_atari_preset_scaled_down_learns_catch_and_exports() {
         assert!(exports.add(agent, experiment.preset(), &catch));
     }
     assert_eq!(failures.join("\n"), "");
-    exports.assert_onnx_agrees();
+    exports.assert_all_agree();
 }

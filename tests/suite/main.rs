@@ -91,6 +91,7 @@ mod surface;
 mod sweeps;
 mod task_values;
 mod toy_tasks;
+mod trainer;
 mod training;
 mod units;
 mod vector;

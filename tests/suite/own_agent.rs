@@ -151,7 +151,7 @@ fn it_learns_known_values_by_its_own_loss_and_its_policy_acts_by_its_rule() {
         let own: Actions = values.outer_iter().map(|values| best_action(values, None).into()).collect();
         assert!(agent.act(&states).unwrap() == own && through_policy.act(&states).unwrap() == own);
     }
-    exports.assert_onnx_agrees();
+    exports.assert_all_agree();
 }
 
 #[test]

@@ -72,9 +72,13 @@ class Codec:
     def all_set(self, flags: Any) -> bool:
         return bool(np.all(flags))
 
-    def state(self, observation: Any, mask: Any, is_first: bool, outcome: Any = (0.0, False, False)) -> bytes:
+    def state(
+        self, observation: Any, mask: Any, is_first: bool, outcome: Any = (0.0, False, False), info: Any = None
+    ) -> bytes:
         observation, mask = self.unpaired(observation, mask)
-        info = {} if mask is None else {"action_mask": mask}
+        info = {**(info or {})} if mask is None else {**(info or {}), "action_mask": mask}
+        # One state after another may be of different episodes.
+        self.encoder.lives = None
         try:
             observation = turned(observation, self.observations.space) if self.has_images else observation
             for path, part in self.arrays:

@@ -74,7 +74,7 @@ impl Body {
         Ok(())
     }
 
-    fn preprocess(&mut self, env: usize, Transition { state, action, next }: Transition) -> Result<Transition> {
+    fn preprocess(&mut self, env: usize, Transition { state, action, next, .. }: Transition) -> Result<Transition> {
         self.frames.masks.note(&state);
         let keeps_raw = self.normalization.is_some();
         let process = if keeps_raw { Frames::process_raw } else { Frames::process };

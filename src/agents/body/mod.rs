@@ -1,4 +1,5 @@
 mod demonstrations;
+mod saving;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -7,16 +8,13 @@ use ndarray::Array2;
 
 use super::{Agent, Setup};
 use crate::approximation::Approximation;
-use crate::checkpoint::{Archive, Checkpoint};
 use crate::datasets::DatasetFiles;
-use crate::environments::{
-    Action, Actions, Observation, ObservationView, State, States, Task, Transition, Transitions,
-};
-use crate::error::{ensure, ensure_kind};
+use crate::environments::{Action, Actions, Observation, State, States, Task, Transition, Transitions};
+use crate::error::ensure;
 use crate::host::by_interface;
 use crate::logging::{Averages, Scalars};
 use crate::memory::{RawStep, ReplayBuffer, SharedNormalization};
-use crate::policies::{ActionScale, Frames, Novelty, Policy, Rewards, TestAgent, Visit};
+use crate::policies::{ActionScale, Explorer, Frames, Novelty, Policy, Rewards, TestAgent, Visit};
 use crate::threads::lock;
 use crate::{Error, Ranks, Result};
 
@@ -182,29 +180,20 @@ impl Body {
              batch, and mark the state of one that has finished as `idle`"
         );
         for (row, state) in states.iter().enumerate() {
-            self.check_state(state).map_err(|error| error.context(format!("state {row} of `act`")))?;
+            let checked = self.frames.check_state(state, &self.scale.environment_space);
+            checked.map_err(|error| error.context(format!("state {row} of `act`")))?;
         }
         Ok(())
-    }
-
-    #[inline]
-    fn check_state(&self, state: &State) -> Result<()> {
-        self.frames.check(state)?;
-        ObservationView::from(&state.observation).check_finite(&self.frames.input)?;
-        self.scale.environment_space.check_legal_actions(state)
     }
 
     fn check_transitions(&self, transitions: &Transitions) -> Result<()> {
         let (acted, given) = (self.chosen.len(), transitions.len());
         ensure!(given == acted, "`act` chose {acted} actions, and `observe` was given {given} transitions");
-        let check = |Transition { state, action, next }: &Transition| {
-            let mut limits = self.frames.settings.facts.limits.iter().filter(|_| !state.idle);
-            limits.try_for_each(|limit| limit.cost(&next.info).map(drop))?;
-            let State { reward, mask, .. } = next;
-            let is_finite = reward.is_finite() && mask.is_finite();
-            ensure_kind!(NonFinite, is_finite, "the reward is {reward}, and the mask is {mask}");
-            self.scale.environment_space.check_action(action)?;
-            self.check_state(next)
+        let (frames, actions) = (&self.frames, &self.scale.environment_space);
+        let check = |Transition { state, action, next, .. }: &Transition| {
+            frames.check_outcome(next, state.idle)?;
+            actions.check_action(action)?;
+            frames.check_state(next, actions)
         };
         for (row, transition) in transitions.iter().enumerate() {
             check(transition).map_err(|error| error.context(format!("transition {row} of `observe`")))?;
@@ -230,7 +219,7 @@ impl Body {
     /// As [`observe`](Self::observe), for the transitions of a vector environment, which has checked them.
     pub(crate) fn observe_checked(&mut self, transitions: &Transitions) -> Result<()> {
         if self.is_transparent {
-            (self.was_refused, self.steps) = (false, self.steps + transitions.len() as u64);
+            (self.was_refused, self.steps) = (false, self.steps + Transition::count(transitions));
             self.chosen.clear();
             return self.agent.observe(transitions);
         }
@@ -238,7 +227,11 @@ impl Body {
         let novelty_weight = self.novelty_weight();
         let (pending, mut raw_steps) = (self.seen.drain(..).zip(self.chosen.drain(..)), Vec::new());
         let mut bonuses = Vec::new();
-        for (row, ((state, chosen), raw)) in pending.zip(transitions).enumerate() {
+        for (row, ((mut state, chosen), raw)) in pending.zip(transitions).enumerate() {
+            if raw.state.idle {
+                // A step that was acted on may have been given up since.
+                (state.first, state.idle, state.is_vacant) = (true, true, raw.state.is_vacant);
+            }
             let mut next = self.scale.masked(self.frames.process_raw(row, &raw.next, Visit::Peek)?);
             let raw_observations = self.raw_observations.get(row).map(|own| (own.clone(), next.observation.clone()));
             self.frames.standardize(&mut next.observation);
@@ -257,10 +250,28 @@ impl Body {
             }));
             // Scaling clips, so the agent's own action is kept unless the caller took another.
             let action = if self.scale.gives(&chosen, &raw.action) { chosen } else { self.scale.to_agent(&raw.action) };
-            self.transitions.push(Transition::new(state, action, next));
+            self.transitions.push(Transition { state, action, next, ..*raw });
         }
         self.share_steps(raw_steps, bonuses);
         self.learn()
+    }
+
+    /// Takes in a step whose actions an [`Explorer`] chose. `chosen` has those as the agent gives them.
+    pub(crate) fn follow(&mut self, transitions: &Transitions, chosen: Actions) -> Result<()> {
+        self.act_on_checked(&Vec::from_iter(transitions.iter().map(|step| step.state.clone())))?;
+        self.chosen = chosen;
+        self.observe_checked(transitions)
+    }
+
+    /// A copy that acts with the agent's present exploration, and does not learn.
+    pub(crate) fn explorer(&self) -> Result<Explorer> {
+        let actor = self.agent.exploring_actor()?;
+        Explorer::new(TestAgent::new(&self.frames, Some(actor), self.scale.clone()))
+    }
+
+    /// Whether `act` has been called, and `observe` has not followed yet.
+    pub(crate) fn awaits_transitions(&self) -> bool {
+        !self.chosen.is_empty()
     }
 
     fn novelty_weight(&self) -> f32 {
@@ -303,7 +314,7 @@ impl Body {
 
     fn learn(&mut self) -> Result<()> {
         self.was_refused = false;
-        self.steps += (self.transitions.len() * self.ranks.count()) as u64;
+        self.steps += Transition::count(&self.transitions) * self.ranks.count() as u64;
         let updates = self.agent.updates();
         self.agent.observe(&self.transitions)?;
         if self.ranks.count() > 1 && self.agent.updates() > updates {
@@ -401,28 +412,5 @@ impl Body {
     /// The body of a player of a game, which is this one where the players share an agent.
     pub(crate) fn of_player(&mut self, player: usize) -> &mut Self {
         if (1..=self.others.len()).contains(&player) { &mut self.others[player - 1] } else { self }
-    }
-}
-
-impl Checkpoint for Body {
-    fn checkpoint(&mut self, archive: &mut Archive) -> Result<()> {
-        ensure!(self.chosen.is_empty() || archive.is_model(), "a checkpoint cannot come between `act` and `observe`");
-        archive.value("steps", &mut self.steps)?;
-        archive.unless_default("rows", &mut self.rows)?;
-        archive.unless_default("skips_idle", &mut self.skips_idle)?;
-        let mut is_pretrained =
-            self.is_pretrained.load(Ordering::Relaxed) || archive.is_loading() && archive.is_model();
-        archive.unless_default("is_pretrained", &mut is_pretrained)?;
-        self.is_pretrained.store(is_pretrained, Ordering::Relaxed);
-        archive.child("averages", &mut self.averages)?;
-        archive.child("observations", &mut self.frames)?;
-        archive.child("rewards", &mut self.rewards)?;
-        archive.child("novelty", &mut self.novelty)?;
-        archive.child("actions", &mut self.scale)?;
-        self.share_normalization();
-        for (other, player) in self.others.iter_mut().zip(1..) {
-            archive.child(format!("player{player}"), other)?;
-        }
-        archive.child("agent", self.agent.as_mut())
     }
 }

@@ -1,16 +1,19 @@
-//! Every kind of layer, in a policy's file, alone and in onnxruntime, against the `cpu` back end.
+//! Every kind of layer, in a policy's file, alone, compiled, in C and in onnxruntime, against the `cpu` back end.
 
+use std::collections::{BTreeMap, HashMap};
 use std::io::Write;
 use std::process::{Command, Stdio};
 
 use approx::assert_relative_eq;
+use autodidact_runtime::program::{InputKind, Program};
 use ndarray::Array2;
 use serde_json::json;
 
 use super::{Buffers, Layers, Standalone};
 use crate::approximation::checks::samples::{Sample, sample_networks};
 use crate::approximation::{Approximation, Inputs};
-use crate::environments::{Observation, Space};
+use crate::compiler::{Builder, c, operators};
+use crate::environments::{Action, Observation, Space};
 use crate::onnx::{DataType, Graph};
 use crate::random::Random;
 
@@ -102,13 +105,85 @@ for path, steps in json.load(sys.stdin):
 print(json.dumps(results))
 ";
 
-#[test]
-fn onnxruntime_gives_what_a_batch_gives() {
+/// What a Python script prints for this input. It is `None`, after saying that the test is skipped, unless Python has onnxruntime.
+fn run_python<T: serde::de::DeserializeOwned>(arguments: &[&str], input: &[serde_json::Value]) -> Option<T> {
     let python = || Command::new(crate::environments::python());
     if !python().args(["-c", "import onnx, onnxruntime"]).output().is_ok_and(|output| output.status.success()) {
         assert!(std::env::var_os("CI").is_none(), "CI lacks onnxruntime");
-        return crate::error::say("SKIPPED onnxruntime_gives_what_a_batch_gives: it needs Python with onnxruntime");
+        crate::error::say(format!("SKIPPED {}: it needs Python with onnxruntime", std::thread::current().name()?));
+        return None;
     }
+    let mut child = python().args(arguments).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+    child.stdin.take().unwrap().write_all(&serde_json::to_vec(input).unwrap()).unwrap();
+    Some(serde_json::from_slice(&child.wait_with_output().unwrap().stdout).unwrap())
+}
+
+/// A program whose axes are a network's outputs, and then its hidden state. It takes each part by its index.
+fn compile(network: &Standalone, parts: &[Observation]) -> Program {
+    let (graph, mut builder, mut arrays, size) =
+        (Graph::default(), Builder::default(), HashMap::new(), network.hidden_state_size());
+    let port = |(index, part): (usize, &Observation)| graph.input(&index.to_string(), DataType::Float32, part.shape());
+    let (ports, state) = (Vec::from_iter(parts.iter().enumerate().map(port)), builder.state(&[1, size]));
+    for port in &graph.contents().inputs {
+        let input = builder.input(&port.name, InputKind::Floats, port.sizes().iter().product());
+        arrays.insert(port.name.clone(), builder.reshape(&input, &port.sizes()));
+    }
+    arrays.insert("state".to_owned(), state.clone());
+    let (outputs, next) =
+        network.to_onnx(&ports, (size > 0).then(|| graph.input("state", DataType::Float32, &[size]))).unwrap();
+    let both = outputs.beside(next.as_slice());
+    operators::compile(&graph, &mut builder, &mut arrays).unwrap();
+    next.inspect(|next| builder.copy(&arrays[&next.name], &state));
+    builder.finish(None, Some(&arrays[&both.name])).unwrap()
+}
+
+#[test]
+fn a_compiled_network_and_its_c_give_what_a_batch_gives() {
+    let (folder, cases, mut jobs) = (tempfile::tempdir().unwrap(), Vec::from_iter(cases()), Vec::new());
+    let check = |case: &Case, rows: Vec<Vec<f32>>| {
+        let split = case.network.outputs();
+        case.assert_gives(
+            &Vec::from_iter(rows.iter().flat_map(|row| row[..split].to_vec())),
+            &rows[rows.len() - 1][split..],
+        );
+    };
+    for (index, case) in cases.iter().enumerate() {
+        let space = &case.network.plan.observation_space;
+        let split = |seen: &Observation| match space.parts().len() {
+            0 => vec![seen.clone()],
+            count => Vec::from_iter((0..count).map(|index| space.part_at(index, seen))),
+        };
+        let program = compile(&case.network, &split(&case.episode[0]));
+        let named = |seen| {
+            BTreeMap::from_iter(
+                (0..).map(|index: usize| index.to_string()).zip(split(seen).iter().map(Observation::to_vec)),
+            )
+        };
+        let steps = Vec::from_iter(case.episode.iter().map(named));
+        let mut policy = autodidact_runtime::Policy::from_bytes(&program.to_bytes().unwrap()).unwrap();
+        let act = |step: &BTreeMap<String, Vec<f32>>| {
+            let parts = Vec::from_iter(step.iter().map(|(name, values)| (name.as_str(), values.into())));
+            policy.act_on_parts(&parts, None).unwrap().axes().to_vec()
+        };
+        check(case, steps.iter().map(act).collect());
+        let (source, printer) = (folder.path().join(format!("{index}/policy.c")), c::Printer::new(&program, "policy"));
+        std::fs::create_dir(folder.path().join(index.to_string())).unwrap();
+        std::fs::write(&source, printer.source(""))
+            .and_then(|()| std::fs::write(source.with_extension("h"), printer.header("")))
+            .unwrap();
+        jobs.push(json!([source, [steps]]));
+    }
+    let script = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/suite/python/c_policy.py");
+    let Some(results) = run_python::<Vec<Vec<Action>>>(&[script], &jobs) else { return };
+    assert_eq!(results.len(), cases.len());
+    cases
+        .iter()
+        .zip(results)
+        .for_each(|(case, actions)| check(case, actions.iter().map(|own| own.axes().to_vec()).collect()));
+}
+
+#[test]
+fn onnxruntime_gives_what_a_batch_gives() {
     let (folder, cases) = (tempfile::tempdir().unwrap(), Vec::from_iter(cases()));
     // A dictionary of floats can be given whole, as well as part by part.
     let has_parts = |case: &Case| !case.network.plan.observation_space.parts().is_empty();
@@ -133,10 +208,7 @@ fn onnxruntime_gives_what_a_batch_gives() {
         std::fs::write(&path, graph.finish(name).unwrap()).unwrap();
         json!([path, Vec::from_iter(steps.iter().map(|parts| Vec::from_iter(parts.iter().map(Observation::to_vec))))])
     });
-    let jobs = serde_json::to_vec(&Vec::from_iter(jobs)).unwrap();
-    let mut child = python().args(["-c", RUN_ONNX]).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
-    child.stdin.take().unwrap().write_all(&jobs).unwrap();
-    let results: Vec<[Vec<f32>; 2]> = serde_json::from_slice(&child.wait_with_output().unwrap().stdout).unwrap();
+    let Some(results) = run_python::<Vec<[Vec<f32>; 2]>>(&["-c", RUN_ONNX], &Vec::from_iter(jobs)) else { return };
     assert_eq!(results.len(), cases.len());
     for ((case, _), [outputs, hidden_state]) in cases.iter().zip(results) {
         case.assert_gives(&outputs, &hidden_state);

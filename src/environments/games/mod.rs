@@ -13,9 +13,7 @@ mod symmetry;
 pub(crate) use self::batch::GameBatch;
 pub(super) use self::batch::Moves;
 pub(super) use self::check::check;
-pub(crate) use self::game::Game;
-#[cfg(unix)]
-pub(crate) use self::game::Seat;
+pub(crate) use self::game::{Game, Seat};
 pub(crate) use self::monitor::GameMonitor;
 pub(crate) use self::position::{Position, SharedPosition};
 pub(super) use self::single::SingleGame;

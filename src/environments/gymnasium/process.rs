@@ -15,7 +15,7 @@ use tempfile::{NamedTempFile, TempPath};
 
 use super::busy_wait::BusyWait;
 use super::launch;
-use super::protocol::{Link, Reader};
+use super::protocol::{Link, PickledException, Reader};
 use crate::host::{Host, host};
 use crate::{Error, ErrorKind, Result};
 
@@ -28,12 +28,6 @@ const TIMEOUT: (&str, f64) = ("AUTODIDACT_PYTHON_TIMEOUT", 600.0);
 /// On the socket, a message starts with its letter and the length of its body, as a `u32`.
 const HEADER: usize = 5;
 const EXCEPTION_START: u64 = 4;
-
-/// The source of an error that a worker has reported, which the Python package raises again.
-#[derive(Debug, thiserror::Error)]
-#[error("an exception in a Python worker")]
-#[cfg_attr(not(feature = "cli"), allow(dead_code, reason = "only `bindings` reads one"))]
-pub struct PickledException(pub Vec<u8>);
 
 pub(super) struct Worker {
     socket: BufReader<UnixStream>,

@@ -28,6 +28,12 @@ use serde::{Deserialize, Deserializer};
 use crate::environments::{Action, Observation, Space, State};
 use crate::{Error, Result};
 
+/// The source of an error that a worker has reported, which the Python package raises again.
+#[derive(Debug, thiserror::Error)]
+#[error("an exception in a Python worker")]
+#[cfg_attr(not(feature = "cli"), allow(dead_code, reason = "only `bindings` reads one"))]
+pub struct PickledException(pub Vec<u8>);
+
 /// Takes a reply's letter, and some of its body in pieces.
 pub type Reader<'a> = dyn FnMut(u8, &[&[u8]]) -> Result<()> + 'a;
 

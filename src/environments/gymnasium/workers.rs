@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use super::connection::{BoundsWarning, Connection, Output};
-use super::process::Worker;
 use super::protocol::{Inspection, Link};
 use crate::Result;
 use crate::environments::Image;
@@ -22,6 +21,18 @@ pub enum Location {
     /// In the interpreter that has loaded us.
     #[cfg_attr(not(feature = "cli"), expect(dead_code, reason = "only `bindings` makes one"))]
     Here(#[debug(skip)] Arc<Open>),
+}
+
+#[cfg(unix)]
+fn start_worker(arguments: &[&str]) -> Result<Box<dyn Link>> {
+    Ok(Box::new(super::process::Worker::start(arguments)?))
+}
+
+#[cfg(not(unix))]
+fn start_worker(_: &[&str]) -> Result<Box<dyn Link>> {
+    let remedy = "use the Python package, which runs it in its own interpreter, or WSL";
+    let remedy = by_interface(remedy, remedy, "leave out `processes` and `process_per_env`");
+    Err(crate::Error::unavailable(format!("a Python task runs in worker processes only on Unix; {remedy}")))
 }
 
 /// What starts a worker.
@@ -45,7 +56,7 @@ impl Launch {
         let shares = (0..processes).map(|index| index * count / processes..(index + 1) * count / processes);
         let total = count.to_string();
         let start = |own: usize| match &self.location {
-            Location::Workers(_) => Ok(Box::new(Worker::start(&[&self.order, &own.to_string(), &total])?) as _),
+            Location::Workers(_) => start_worker(&[&self.order, &own.to_string(), &total]),
             Location::Here(open) => open(&self.order, own),
         };
         let links = shares.clone().map(|share| start(share.len())).collect::<Result<Vec<_>>>()?;

@@ -27,7 +27,6 @@ pub(crate) enum BatchWrappers {
     None,
     /// A repeat can end early in one environment, which must then wait while the others step.
     WithoutRepeats,
-    #[cfg_attr(not(unix), expect(dead_code, reason = "only the bridge takes them all"))]
     All,
 }
 

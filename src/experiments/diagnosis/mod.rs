@@ -12,6 +12,7 @@ pub(super) use self::history::History;
 use self::symptoms::Evidence;
 use super::status::TestSummary;
 use super::{Experiment, Status};
+use crate::environments::Task;
 use crate::error::ensure;
 use crate::logging::PROGRESS_FILE;
 use crate::presets::{AUTO, task_of_model};
@@ -47,6 +48,10 @@ impl fmt::Display for Finding {
     }
 }
 
+fn has_one_learning_curve(agent: &str, task: &Task) -> bool {
+    agent != AUTO && task.game.as_ref().is_none_or(|game| !game.is_duel())
+}
+
 /// The findings of the run in a folder, as [`Experiment::diagnose`] gives them. It is an error if the run is too short to have
 /// any, or is of `auto` or of self-play.
 pub fn diagnose(folder: impl AsRef<Path>) -> Result<Vec<Finding>> {
@@ -59,7 +64,7 @@ pub fn diagnose(folder: impl AsRef<Path>) -> Result<Vec<Finding>> {
         settings: &parse_document(&read_text(&folder.join(CONFIG_FILE), 1 << 20)?)?,
         test: status.test.filter(|_| status.options.is_none_or(|options| options.eval_environment.is_none())),
         is_fine_tuning: status.settings.contains_key(crate::presets::INITIAL_MODEL),
-        has_one_learning_curve: status.agent != AUTO && task_of_model(folder)?.game.is_none_or(|game| !game.is_duel()),
+        has_one_learning_curve: has_one_learning_curve(&status.agent, &task_of_model(folder)?),
     };
     ensure!(
         evidence.has_one_learning_curve,
@@ -83,8 +88,7 @@ impl Experiment {
             settings: &parse_document(&preset.config())?,
             test: test.filter(|_| self.options.stored.eval_environment.is_none()).as_ref().map(TestSummary::of),
             is_fine_tuning: preset.has_initial_model(),
-            has_one_learning_curve: preset.race().is_none()
-                && preset.task().game.as_ref().is_none_or(|game| !game.is_duel()),
+            has_one_learning_curve: has_one_learning_curve(preset.name(), preset.task()),
         };
         Ok(evidence.findings())
     }

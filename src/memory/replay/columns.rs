@@ -102,6 +102,12 @@ impl Column {
         if archive.is_loading() {
             (self.values, self.pending) = (vec![0.0; transitions * self.width], None);
         }
+        let (name, mut pending) =
+            (format!("pending.{}", self.name), Vec::from_iter(self.pending.iter().flatten().copied()));
+        if !pending.is_empty() || archive.is_loading() && archive.holds(&name) {
+            archive.vec(&name, &mut pending)?;
+            self.pending = Array2::from_shape_vec((pending.len() / self.width.max(1), self.width), pending).ok();
+        }
         let name = format!("columns.{}", self.name);
         if archive.holds(&name) { archive.array(&name, &mut self.values) } else { Ok(()) }
     }

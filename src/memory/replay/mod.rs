@@ -219,7 +219,7 @@ impl ReplayBuffer {
         }
         let (n_envs, given) = (self.frames.len(), transitions.len());
         ensure!(given == n_envs, "this replay buffer takes {n_envs} transitions at a time, and was given {given}");
-        for Transition { state, action, next } in transitions {
+        for Transition { state, action, next, .. } in transitions {
             self.observation_space.check_observation(&state.observation)?;
             self.observation_space.check_observation(&next.observation)?;
             self.action_space.check_action(action)?;
@@ -240,7 +240,7 @@ impl ReplayBuffer {
         self.frames = self.open_episodes.iter().map(|_| FrameLog::new(self.frame_bytes(), self.block_shift)).collect();
     }
 
-    fn store_one(&mut self, env: usize, Transition { state, action, next }: &Transition) {
+    fn store_one(&mut self, env: usize, Transition { state, action, next, .. }: &Transition) {
         let frame_bytes = self.frame_bytes();
         let log = &mut self.frames[env];
         let (frame, earlier) = self.open_episodes[env].filter(|_| !state.first).unwrap_or_else(|| {

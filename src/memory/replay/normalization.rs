@@ -48,7 +48,7 @@ impl Normalization {
 
     /// The raw form of the transitions that an agent stores. What it has changed, as by a bonus, is scaled back.
     pub(super) fn raw(&self, transitions: &Transitions) -> Vec<Transition> {
-        let raw_of = |(env, Transition { state, action, next }): (usize, &Transition)| {
+        let raw_of = |(env, Transition { state, action, next, .. }): (usize, &Transition)| {
             let latest = self.latest.get(env);
             let raw_state = |index: usize, state: &State| match latest.map(|step| &step.observations[index]) {
                 Some([given, raw]) if *given == state.observation => state.with_observation(raw.clone()),

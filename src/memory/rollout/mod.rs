@@ -67,6 +67,10 @@ impl Rollout {
     /// Adds one step of each parallel environment.
     pub fn store(&mut self, transitions: &Transitions) {
         append(&mut self.transitions, transitions, self.size);
+        // Only a search needs a state's clone of its game, which may be large.
+        for step in self.transitions.iter_mut().rev().take(transitions.len()) {
+            (step.state.position, step.next.position) = Default::default();
+        }
         (self.common_length, self.stacked) = Default::default();
         (0..transitions.len()).for_each(|env| self.link(env));
     }
@@ -229,14 +233,28 @@ impl Checkpoint for Rollout {
         archive.vec("remembered", &mut self.remembered)?;
         archive.value("remembered_width", &mut self.remembered_width)?;
         if !self.hidden_states.is_empty() || archive.is_loading() && archive.holds("memories") {
+            let mut width = self.hidden_width;
             archive.vec("memories", &mut self.hidden_states)?;
             self.hidden_width = self.hidden_states.len() / envs.len().max(1);
+            // Between `act` and `observe` there are hidden states for one step more than there are transitions.
+            if archive.holds("memory_width") {
+                archive.value("memory_width", &mut width)?;
+                self.hidden_width = width;
+            }
         }
         if archive.is_loading() {
             ensure_kind!(Format, actions.len() == envs.len(), "the parts of its rollout differ in length");
             let blank = State::first(Observation::zeros(space.element(), space.shape()));
             self.transitions =
                 actions.into_iter().map(|action| Transition::new(blank.clone(), action, blank.clone())).collect();
+        }
+        let mut behavior =
+            Vec::from_iter(self.transitions.iter().map(|step| step.behavior_log_probability.unwrap_or(f32::NAN)));
+        if behavior.iter().any(|value| !value.is_nan()) || archive.is_loading() && archive.holds("behavior") {
+            archive.array("behavior", &mut behavior)?;
+            for (step, value) in self.transitions.iter_mut().zip(behavior) {
+                step.behavior_log_probability = (!value.is_nan()).then_some(value);
+            }
         }
         let states = self.transitions.iter_mut().flat_map(|step| [&mut step.state, &mut step.next]);
         let saved = archive.child("states", &mut StateList(states.collect()));

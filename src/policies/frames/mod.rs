@@ -1,3 +1,4 @@
+mod checks;
 mod deployed;
 mod mask_use;
 mod pipeline;
@@ -141,7 +142,7 @@ impl Frames {
     }
 
     /// Sets the mean and the deviation of each value that is normalised.
-    #[cfg(all(feature = "cli", unix))]
+    #[cfg(feature = "cli")]
     pub fn set_statistics(&mut self, mut statistics: impl Iterator<Item = (f64, f64)>) {
         self.pipelines.iter_mut().filter_map(Pipeline::normalizer).for_each(|own| own.set(&mut statistics));
     }
@@ -149,6 +150,11 @@ impl Frames {
     /// A copy with the statistics and no episode under way.
     pub fn without_history(&self) -> Self {
         Self { histories: Vec::new(), ..self.clone() }
+    }
+
+    /// Goes on with the episodes of an earlier copy.
+    pub(super) fn take_histories(&mut self, earlier: &mut Self) {
+        self.histories = std::mem::take(&mut earlier.histories);
     }
 
     /// Sets the player that a state belongs to when it does not say.
@@ -163,14 +169,6 @@ impl Frames {
     /// The values that end each frame to say whose it is, if players share the agent.
     pub(super) fn seat_values(&self) -> Option<Vec<f32>> {
         self.seat_code.map(|code| code.values(self.own_seat()).collect())
-    }
-
-    /// Refuses a state that `process` would refuse, and one that lacks its privileged parts.
-    #[inline]
-    pub fn check(&self, state: &State) -> Result<()> {
-        self.input.check_observation(&state.observation)?;
-        self.picks_mask(state)?;
-        self.player_of(state).map(drop)
     }
 
     /// The state's action mask without the absent members of sets, if the action picks from any.

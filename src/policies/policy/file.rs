@@ -58,6 +58,19 @@ impl Policy {
         self.snapshot()?.save(path)
     }
 
+    /// Writes the form that a file's extension names. With `takes_mask`, ONNX has an input for the action mask in any case.
+    #[cfg(feature = "cli")]
+    pub(crate) fn export(&self, path: &Path, takes_mask: bool) -> Result<()> {
+        match path.extension().unwrap_or_default().to_ascii_lowercase().to_str() {
+            Some("safetensors") => self.save(path),
+            Some("onnx") if takes_mask => self.save_onnx_with_mask(path),
+            Some("onnx") => self.save_onnx(path),
+            Some("c") => self.save_c(path),
+            Some("bin") => self.save_compiled(path),
+            _ => Err(crate::Error::invalid(format!("{} must end in .safetensors, .onnx, .c or .bin", path.display()))),
+        }
+    }
+
     /// The bytes that [`save`](Self::save) writes.
     pub fn to_bytes(&self) -> Result<Vec<u8>> {
         self.snapshot()?.to_bytes()

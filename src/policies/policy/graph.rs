@@ -18,7 +18,7 @@ use crate::policies::{ActionScale, Decision, Frames};
 /// 4. `action_operations`
 /// 5. `conversions.actions`
 ///
-/// A back end runs or translates each step, and decides nothing: `interpreter` is one, and `onnx` another.
+/// A back end runs or translates each step, and decides nothing: `interpreter` is one, and `onnx` another, which `compiled` goes on from.
 #[derive(Clone)]
 pub(super) struct Graph {
     pub task: Task,

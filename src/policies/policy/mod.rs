@@ -1,4 +1,5 @@
 mod acting;
+mod compiled;
 mod conversions;
 mod file;
 mod graph;
@@ -85,7 +86,7 @@ impl Policy {
     }
 
     /// Whether an action depends on the episode's earlier steps.
-    #[cfg(all(feature = "cli", unix))]
+    #[cfg(feature = "cli")]
     pub(crate) fn is_stateful(&self) -> bool {
         let settings = &self.graph.frames.settings;
         let has_history = settings.frame_stack > 1 || settings.frame_difference || settings.time_feature;
@@ -93,7 +94,7 @@ impl Policy {
     }
 
     /// Walks the frame stack and the hidden state, so that a copy in another process can go on with the episode.
-    #[cfg(all(feature = "cli", unix))]
+    #[cfg(feature = "cli")]
     pub(crate) fn checkpoint_episode(&mut self, archive: &mut crate::checkpoint::Archive) -> Result<()> {
         archive.child("observations", &mut self.interpreter.frames)?;
         archive.value("starts_episode", &mut self.interpreter.starts_episode)?;
@@ -101,7 +102,6 @@ impl Policy {
     }
 
     /// What the policy takes and gives, as in "observations of uint8 (96, 96, 3), actions of int64 ()".
-    #[cfg(feature = "cli")]
     pub(crate) fn describe_values(&self) -> String {
         let Conversions { observations, actions } = &self.graph.conversions;
         let takes = observations.as_ref().map_or_else(|| self.observation_space().to_string(), ToString::to_string);

@@ -153,6 +153,10 @@ impl Agent for SharedRace {
         Err(Error::unavailable("`auto` has no actor of its own; its preset gives that of its best candidate"))
     }
 
+    fn exploring_actor(&self) -> Result<Actor> {
+        Err(Error::unavailable("`auto` compares its candidates by their own play; name an agent, such as `ppo`"))
+    }
+
     fn updates(&self) -> u64 {
         lock(&self.0).updates()
     }

@@ -272,7 +272,7 @@ impl Race {
     }
 
     pub(super) fn observe(&mut self, transitions: &Transitions) -> Result<()> {
-        self.course.steps += transitions.len() as u64;
+        self.course.steps += Transition::count(transitions);
         let is_learning = self.course.phase == Phase::Learning;
         if transitions.iter().all(|step| step.state.idle) {
             self.course.episodes.fill(None);

@@ -248,7 +248,7 @@ fn a_searching_actor_is_evaluated_asked_watched_and_exported() {
     assert_eq!(score(&policy.test_agent(Device::Cpu).unwrap()), 1.0);
     let mut exports = super::Exports::default();
     assert!(exports.add("the search's student", &preset, &lock));
-    exports.assert_onnx_agrees();
+    exports.assert_all_agree();
 }
 
 #[test]

@@ -27,7 +27,7 @@ fn a_critic_values_what_no_actor_reads() {
         assert!(is_known || agent == "dqn", "{name}: {values:?}");
         assert!(exports.add_with(&name, &preset, &environment, random_steps(Fact::Privileged)));
     }
-    exports.assert_onnx_agrees();
+    exports.assert_all_agree();
 }
 
 #[test]

@@ -93,7 +93,7 @@ fn a_padded_box_is_learned_as_the_set_is_in_any_units_and_exports() {
         (step.state, step.next) = (instance.reset(seed).unwrap(), instance.step(&step.action).unwrap());
     }
     assert!(exports.add_with("padded", &trained("ppo", &environment, 2000, &["picks=things"]), &environment, steps));
-    exports.assert_onnx_agrees();
+    exports.assert_all_agree();
 }
 
 #[test]

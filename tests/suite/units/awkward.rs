@@ -302,7 +302,7 @@ fn actions_without_bounds_take_their_units_from_the_dataset_in_models_and_export
         }
         assert!(exports.add(agent, &preset, &heater));
     }
-    exports.assert_onnx_agrees();
+    exports.assert_all_agree();
 }
 
 /// An actor that has been driven far into its tanh has no gradient from its critic.

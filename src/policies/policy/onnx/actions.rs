@@ -7,11 +7,11 @@ use crate::policies::action_operation::ActionOperation;
 use crate::policies::policy::conversions::{ActionConversion, Kind};
 
 /// A batch of actions.
-pub(super) struct Actions<'a> {
+pub struct Actions<'a> {
     /// A column of integers for each choice, if there are any.
-    choices: Option<Tensor<'a>>,
+    pub choices: Option<Tensor<'a>>,
     /// A column of floats for each continuous axis, if there are any.
-    axes: Option<Tensor<'a>>,
+    pub axes: Option<Tensor<'a>>,
 }
 
 /// Translates the operations. A `mask` has a 1 for each legal option, and otherwise a 0.

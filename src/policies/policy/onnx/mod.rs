@@ -5,12 +5,13 @@ mod observations;
 
 use std::path::Path;
 
+use self::actions::Actions;
 use super::Policy;
 use super::graph::Graph;
 use crate::Result;
 use crate::checkpoint::write_atomically;
 use crate::error::ensure;
-use crate::onnx::{self, DataType};
+use crate::onnx::{self, DataType, Tensor};
 use crate::run_files::check_overwrite;
 
 impl Policy {
@@ -43,14 +44,36 @@ impl Policy {
     }
 }
 
+/// The names of the inputs that are not observations.
+pub(super) const HIDDEN_STATE: &str = "memory";
+pub(super) const MASK: &str = "action_mask";
+
+/// What a graph's steps come to, before its actions are converted.
+pub(super) struct Results<'a> {
+    pub outputs: Tensor<'a>,
+    pub next_hidden_state: Option<Tensor<'a>>,
+    /// The action mask without the absent members of sets.
+    pub mask: Option<Tensor<'a>>,
+    pub actions: Actions<'a>,
+}
+
 fn translate(graph: &Graph, takes_mask: bool) -> Result<Vec<u8>> {
-    let (model, space, hidden_shape) =
-        (onnx::Graph::default(), &graph.task.action_space, [graph.network.hidden_state_size()]);
-    let inputs = observations::preprocessed(&model, &graph.frames, graph.conversions.observations.as_ref())?;
-    let hidden_state = (hidden_shape != [0]).then(|| model.input("memory", DataType::Float32, &hidden_shape));
+    let model = onnx::Graph::default();
+    let Results { actions, next_hidden_state, .. } = add_steps(&model, graph, takes_mask)?;
+    actions::output(actions, &graph.task.action_space, graph.conversions.actions.as_ref());
+    if let Some(next) = next_hidden_state {
+        next.output("next_memory", DataType::Float32, &[graph.network.hidden_state_size()]);
+    }
+    model.finish("policy")
+}
+
+/// Adds the inputs and the nodes to an ONNX graph, and no outputs.
+pub(super) fn add_steps<'a>(model: &'a onnx::Graph, graph: &Graph, takes_mask: bool) -> Result<Results<'a>> {
+    let (space, hidden_shape) = (&graph.task.action_space, [graph.network.hidden_state_size()]);
+    let inputs = observations::preprocessed(model, &graph.frames, graph.conversions.observations.as_ref())?;
+    let hidden_state = (hidden_shape != [0]).then(|| model.input(HIDDEN_STATE, DataType::Float32, &hidden_shape));
     let (outputs, next_hidden_state) = graph.network.to_onnx(&inputs, hidden_state)?;
-    let mut mask =
-        takes_mask.then(|| model.input("action_mask", DataType::Bool, &[space.flags()]).cast(DataType::Float32));
+    let mut mask = takes_mask.then(|| model.input(MASK, DataType::Bool, &[space.flags()]).cast(DataType::Float32));
     let (facts, parts) = (&graph.frames.settings.facts, &graph.frames.output);
     for pick in &facts.picks {
         let ((index, part), flags) = (parts.part_named(&pick.set)?, facts.flags_of(pick));
@@ -61,12 +84,8 @@ fn translate(graph: &Graph, takes_mask: bool) -> Result<Vec<u8>> {
         let own = present.apply("Pad", &[pads, present.floats(&[], &[1.0])], []);
         mask = Some(mask.map_or(own.clone(), |mask| mask.times(&own)));
     }
-    let chosen = actions::choose(&graph.action_operations, outputs, mask);
-    actions::output(chosen, space, graph.conversions.actions.as_ref());
-    if let Some(next) = next_hidden_state {
-        next.output("next_memory", DataType::Float32, &hidden_shape);
-    }
-    model.finish("policy")
+    let actions = actions::choose(&graph.action_operations, outputs.clone(), mask.clone());
+    Ok(Results { outputs, next_hidden_state, mask, actions })
 }
 
 /// The name of the input or the output that holds one part.

@@ -126,8 +126,8 @@ fn translate<'a>(pipeline: &Pipeline, input: Tensor<'a>, frames: usize) -> Resul
         }
         &FrameOperation::Rescale { low, factor } => Ok(x.with("Sub", &[low]).with("Mul", &[factor])),
         FrameOperation::Difference | FrameOperation::AppendTime => Err(Error::invalid(
-            "`frame_difference` and `time_feature` depend on the episode so far, which an ONNX graph does not keep; \
-             export this policy as .safetensors",
+            "`frame_difference` and `time_feature` depend on the episode so far, which ONNX, C and a compiled \
+             policy do not keep; export this policy as .safetensors",
         )),
         FrameOperation::Normalize(normalizer) => {
             // One float has too few digits for a mean that is far larger than its deviation, so it is subtracted in two parts.

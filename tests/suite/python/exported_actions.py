@@ -1,9 +1,11 @@
-"""Runs the ONNX file in each of some folders on the dataset beside it, and prints its actions."""
+"""Runs the ONNX file and the C file in each of some folders on the dataset beside them, and prints the actions of each."""
 
 import json
 import math
 import sys
+from pathlib import Path
 
+import c_policy
 import numpy as np
 import onnx
 import onnxruntime
@@ -40,30 +42,43 @@ def run(session, inputs):
     return {name: np.concatenate([step[name] for step in steps[1:]]) for name in names}
 
 
-def actions(folder):
+def episodes(folder):
+    """Each episode's parts, and any masks, with a row for each step."""
+    file = f"{folder}/dataset/episodes-000000.safetensors"
+    data, metadata = load_file(file), json.loads(safe_open(file, "numpy").metadata()["autodidact"])
+    for rows in np.split(np.arange(len(data["rewards"])), np.cumsum(data["episode_lengths"])[:-1]):
+        seen = parts(data["observations"][rows], metadata["values"]["description"]["observation_space"])
+        yield seen | ({"action_mask": data["legal_actions"][rows]} if "legal_actions" in data else {})
+
+
+def actions_of_onnx(folder):
     onnx.checker.check_model(f"{folder}/policy.onnx", full_check=True)
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     session = onnxruntime.InferenceSession(f"{folder}/policy.onnx", options)
-    ports, file = session.get_inputs(), f"{folder}/dataset/episodes-000000.safetensors"
+    ports = session.get_inputs()
     assert all(port.shape[0] == "batch" for port in ports)
-    data, description = (
-        load_file(file),
-        json.loads(safe_open(file, "numpy").metadata()["autodidact"])["values"]["description"],
-    )
-    for rows in np.split(np.arange(len(data["rewards"])), np.cumsum(data["episode_lengths"])[:-1]):
-        seen = parts(data["observations"][rows], description["observation_space"])
+    for seen in episodes(folder):
         inputs = {port.name: stacked(seen[port.name], port) for port in ports if port.name.startswith("observation")}
-        outputs = run(
-            session, inputs | ({"action_mask": data["legal_actions"][rows]} if "legal_actions" in data else {})
-        )
+        outputs = run(session, inputs | ({"action_mask": seen["action_mask"]} if "action_mask" in seen else {}))
         if "action" in outputs:
             yield from outputs["action"].tolist()
         else:
-            axes = outputs.get("axes", np.zeros((len(rows), 0))).tolist()
+            axes = outputs.get("axes", np.zeros((len(seen["observation"]), 0))).tolist()
             yield from (
                 {"choices": own, "axes": values} for own, values in zip(outputs["choices"].tolist(), axes, strict=True)
             )
 
 
-print(json.dumps([list(actions(folder)) for folder in json.loads(sys.argv[1])]))
+def actions_of_c(folder, count):
+    if not count:
+        return []
+    played = []
+    for seen in episodes(folder):
+        steps = range(min(len(seen["observation"]), count - sum(map(len, played))))
+        played.append([{name: rows[step] for name, rows in seen.items()} for step in steps])
+    return c_policy.actions(Path(folder, "policy.c"), played)
+
+
+jobs = json.loads(sys.argv[1])
+print(json.dumps([[list(actions_of_onnx(folder)), actions_of_c(folder, count)] for folder, count in jobs]))

@@ -1,0 +1,152 @@
+from __future__ import annotations
+
+import weakref
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
+
+from . import _console, _native
+from ._callbacks import Callback, adapters
+from ._experiment import counts, refuse_misnamed_arguments
+from ._policy import Policy
+from ._results import Progress
+from ._values import AnyPath, assignments, count
+
+if TYPE_CHECKING:
+    import gymnasium
+
+
+class TimeStep(NamedTuple):
+    """Where one creature stands, in the order of what Gymnasium's `step` returns. One without a reward starts an episode."""
+
+    observation: Any
+    reward: float | None = None
+    terminated: bool = False
+    truncated: bool = False
+    info: Mapping[str, Any] | None = None
+    """Numbers to log or to keep under a limit, and any `action_mask`."""
+
+
+class Trainer:
+    """Trains an agent from a loop of your own, with a run's folder, logs and callbacks. Closing it writes a checkpoint.
+
+    Args:
+        agent: Such as "ppo" or "dqn".
+        observation_space: That of one creature.
+        action_space: That of one creature.
+        name: What to file the run under.
+        background: Learn on another thread, from this many frames at a time, so that `step` only acts. Callbacks then run there.
+        **settings: Any hyperparameter. `n_envs` is the most creatures that can be alive at once.
+
+    The other arguments are those of `Experiment`.
+    """
+
+    def __init__(
+        self,
+        agent: str,
+        observation_space: gymnasium.Space[Any],
+        action_space: gymnasium.Space[Any],
+        *,
+        name: str = "Creatures",
+        background: int | None = None,
+        seed: int | None = None,
+        steps: float | None = None,
+        threads: int | None = None,
+        family: str | None = None,
+        preset: AnyPath | None = None,
+        weights_from: AnyPath | None = None,
+        logdir: AnyPath | None = "runs",
+        run_dir: AnyPath | None = None,
+        resume: bool = False,
+        fresh: bool = False,
+        stop_at_score: float | None = None,
+        save_every: float | None = None,
+        checkpoint_every: float | None = None,
+        callbacks: Callback | Iterable[Callback] = (),
+        quiet: bool = False,
+        **settings: Any,
+    ) -> None:
+        import gymnasium
+
+        from ._gymnasium.codec import Codec
+
+        for space in (observation_space, action_space):
+            if not isinstance(space, gymnasium.Space):
+                raise TypeError(f"a trainer takes an observation space and an action space, not {space!r:.80}")
+        refuse_misnamed_arguments(Trainer, settings)
+        _console.embed()
+        self._codec = Codec(observation_space, action_space)
+        chosen = counts(seed=seed, steps=steps, threads=threads) | {"agent": agent, "family": family, "preset": preset}
+        chosen |= {
+            "weights_from": weights_from,
+            "replay_from": None,
+            "dataset": None,
+            "settings": assignments(settings),
+        }
+        options = counts(background=background, save_every=save_every, checkpoint_every=checkpoint_every)
+        folders = {"logdir": logdir, "run_dir": run_dir}
+        options |= {key: None if path is None else Path(path).absolute() for key, path in folders.items()}
+        options |= {"resume": bool(resume), "fresh": bool(fresh), "quiet": bool(quiet), "stop_at_score": stop_at_score}
+        own = list(callbacks) if isinstance(callbacks, Iterable) else [callbacks]
+        self._native = _native.Trainer(self._codec.stand_in(name, []), chosen, options, adapters(own))
+        # The last checkpoint needs the callbacks, and waits for a thread that may need the interpreter, which `close` lets go of.
+        self._close = weakref.finalize(self, lambda native, _: native.close(), self._native, own)
+
+    def step(self, creatures: Mapping[int, TimeStep]) -> dict[int, Any]:
+        """Takes a time step for each creature, by its id, and gives the action of each whose episode goes on.
+
+        A creature is born with a time step that has no reward. It is then in every frame, up to one that is terminated or
+        truncated. A frame that is refused changes nothing.
+        """
+        ids, states = [count("a creature's id", key) for key in creatures], []
+        for key, step in creatures.items():
+            if not isinstance(step, tuple) or len(step) != len(TimeStep._fields):
+                raise TypeError(f"creature {key} needs a `TimeStep`, not {step!r:.80}")
+            observation, reward, terminated, truncated, info = step
+            try:
+                outcome = (0.0 if reward is None else reward, bool(terminated), bool(truncated))
+                states.append(self._codec.state(observation, None, reward is None, outcome, info))
+            except ValueError as error:
+                raise ValueError(f"creature {key}: {error}") from None
+        acting, actions = self._native.step(ids, b"".join(states))
+        return dict(zip(acting, self._codec.actions.decode(actions) if acting else [], strict=True))
+
+    def checkpoint(self) -> None:
+        """Writes the model and a checkpoint that has the creatures too. In the first frame after a resume, any creature may be
+        left out or born anew."""
+        self._native.checkpoint()
+
+    @property
+    def progress(self) -> Progress:
+        """How far learning has come. In the background that is a little behind the frames."""
+        return Progress(*self._native.status()[0])
+
+    @property
+    def is_finished(self) -> bool:
+        """Whether the budget is spent, or a callback has stopped the run. Creatures then act as in a test."""
+        return self._native.status()[1]
+
+    @property
+    def late_frames(self) -> int:
+        """The frames that have had to wait for learning in the background."""
+        return self._native.status()[2]
+
+    @property
+    def run_dir(self) -> Path | None:
+        """The run's folder, unless it has none."""
+        return self._native.run_dir
+
+    def policy(self) -> Policy:
+        """A copy of the agent as it is now, which acts and does not learn."""
+        return Policy(self._native.policy())
+
+    def close(self) -> None:
+        """Writes a checkpoint, and frees the folder."""
+        self._close()
+        _console.CONSOLE.clear()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
