@@ -10,6 +10,7 @@ import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 from . import _native
 
@@ -17,9 +18,9 @@ BAR_WIDTH = 20
 # How long an environment may take over its step after a signal.
 PATIENCE_SECONDS = 5.0
 # Each signal that stops a run, with the handler that it has unless the program has chosen another.
-DEFAULT_HANDLERS = {signal.SIGINT: signal.default_int_handler} | dict.fromkeys(
-    () if sys.platform == "win32" else (signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1), signal.SIG_DFL
-)
+DEFAULT_HANDLERS: dict[int, Any] = {signal.SIGINT: signal.default_int_handler}
+if sys.platform != "win32":
+    DEFAULT_HANDLERS |= dict.fromkeys((signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1), signal.SIG_DFL)
 
 
 class Console:

@@ -128,7 +128,7 @@ impl Tensor<'_> {
     }
 
     pub fn flags(&self, values: &[bool]) -> Self {
-        self.constant(DataType::Bool, &[values.len()], values.iter().map(|&flag| flag.into()).collect())
+        self.constant(DataType::Bool, &[values.len()], values.iter().map(|&flag| u8::from(flag)).collect())
     }
 
     fn constant(&self, data_type: DataType, shape: &[usize], bytes: Vec<u8>) -> Self {

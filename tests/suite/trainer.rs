@@ -115,8 +115,8 @@ fn with_every_row_filled_it_learns_as_a_loop_of_act_and_observe_does() {
                 frame.push((*id, envs.states()[row].clone()));
             }
             let actions = Vec::from_iter(trainer.step(&frame).unwrap().into_iter().map(|(_, action)| action));
+            assert_eq!(own.agent_mut().act(envs.states()).unwrap(), actions);
             if step < 200 {
-                assert_eq!(own.agent_mut().act(envs.states()).unwrap(), actions);
                 own.agent_mut().observe(envs.step(actions).unwrap()).unwrap();
             }
         }
