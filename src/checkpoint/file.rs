@@ -138,9 +138,10 @@ pub(crate) fn unfinished_file(path: &Path) -> std::io::Result<NamedTempFile> {
     tempfile::Builder::new().prefix(UNFINISHED).make_in(folder, |name| std::fs::File::create_new(name))
 }
 
-pub(crate) fn put_in_place(file: NamedTempFile, path: &Path) -> std::io::Result<()> {
+pub(crate) fn put_in_place(mut file: NamedTempFile, path: &Path) -> std::io::Result<()> {
     file.as_file().sync_all()?;
-    Ok(file.persist(path).map(drop)?)
+    // Unlike `persist`, this can replace a file that a reader has open on Windows.
+    std::fs::rename(file.path(), path).map(|()| file.disable_cleanup(true))
 }
 
 /// Removes what [`write_atomically`] left in a folder when its process was killed. The caller must hold its lock.

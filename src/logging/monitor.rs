@@ -1,5 +1,5 @@
 use std::fs::File;
-use std::io::{BufRead, BufReader, BufWriter, Write};
+use std::io::{BufRead, BufReader, Write};
 use std::path::{Path, PathBuf};
 
 use super::progress_csv::cell;
@@ -11,10 +11,13 @@ const COLUMNS: [&str; 3] = ["r", "l", "t"];
 
 /// Writes a row for each episode to a `monitor.csv`, which Stable-Baselines3's `load_results` reads. A column for each metric follows
 /// the return, the length and the time.
+const BUFFER_BYTES: usize = 8192;
+
 #[derive(Debug)]
 pub(crate) struct Monitor {
     path: PathBuf,
-    file: BufWriter<File>,
+    /// The rows that have not been written. The file is not kept open, since Windows could then not replace it for a new column.
+    rows: String,
     start: f64,
     metrics: Vec<String>,
 }
@@ -27,7 +30,7 @@ impl Monitor {
         let last_line = BufReader::new(&file).lines().try_fold(None, |_, line| line.map(Some)).map_err(unopened)?;
         let elapsed = last_line.as_ref().and_then(|row| row.split(',').nth(2)?.parse().ok()).unwrap_or(0.0);
         let mut monitor =
-            Self { metrics: metrics_in(&path)?, path, file: BufWriter::new(file), start: unix_time() - elapsed };
+            Self { metrics: metrics_in(&path)?, path, rows: String::new(), start: unix_time() - elapsed };
         if last_line.is_none() {
             let header = serde_json::json!({ "t_start": monitor.start, "env_id": environment });
             // The comment ends in LF and the rows in CRLF, as in Stable-Baselines3's own files.
@@ -48,8 +51,6 @@ impl Monitor {
         if self.metrics.len() > known {
             self.flush()?;
             set_metrics(&self.path, &self.metrics)?;
-            let file = File::options().append(true).open(&self.path);
-            self.file = BufWriter::new(file.map_err(|cause| Error::io("open", &self.path, cause))?);
         }
         let value = |column: &String| metrics.iter().find(|(name, _)| name == column).map(|&(_, value)| cell(value));
         let cells =
@@ -60,12 +61,20 @@ impl Monitor {
 
     /// Hands the rows so far to the operating system.
     pub fn flush(&mut self) -> Result<()> {
-        self.file.flush().map_err(|cause| Error::io("write", &self.path, cause))
+        let rows = std::mem::take(&mut self.rows);
+        let append = || File::options().append(true).open(&self.path)?.write_all(rows.as_bytes());
+        if rows.is_empty() { Ok(()) } else { append().map_err(|cause| Error::io("write", &self.path, cause)) }
     }
 
     fn write(&mut self, text: String) -> Result<()> {
-        // One call for the whole row, so that the buffer never spills half of one.
-        self.file.write_all(text.as_bytes()).map_err(|cause| Error::io("write", &self.path, cause))
+        self.rows += &text;
+        if self.rows.len() >= BUFFER_BYTES { self.flush() } else { Ok(()) }
+    }
+}
+
+impl Drop for Monitor {
+    fn drop(&mut self) {
+        self.flush().ok();
     }
 }
 

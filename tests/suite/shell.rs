@@ -33,6 +33,7 @@ impl Shell {
     }
 
     /// Runs a command after a line of the shell's, such as a `ulimit`.
+    #[cfg(unix)]
     pub fn run_after(&self, setting: &str, line: &str) -> Output {
         let command = self.command(line);
         let mut shell = Command::new("bash");
