@@ -76,11 +76,11 @@ fn a_damaged_model_or_checkpoint_is_an_error_that_names_the_file_and_nothing_is_
     assert_damage_is_caught(&model, 1000, || Ok(model_bytes(&Preset::load(&model)?)));
     let parts = before.keys().filter(|path| path.parent().unwrap().ends_with("checkpoint") && !path.ends_with("lock"));
     assert!(parts.clone().count() >= 2);
-    let copy = tempfile::NamedTempFile::new().unwrap();
+    let copy = tempfile::NamedTempFile::new().unwrap().into_temp_path();
     for path in parts {
         assert_damage_is_caught(path, 200, || {
-            Snapshot::of(experiment("rainbow", folder.path())?.into_preset().agent_mut())?.save(copy.path())?;
-            Ok(std::fs::read(copy.path()).unwrap())
+            Snapshot::of(experiment("rainbow", folder.path())?.into_preset().agent_mut())?.save(&copy)?;
+            Ok(std::fs::read(&copy).unwrap())
         });
     }
     assert!(files_under(folder.path()) == before);
