@@ -36,6 +36,8 @@ class Trainer:
         action_space: That of one creature.
         name: What to file the run under.
         background: Learn on another thread, from this many frames at a time, so that `step` only acts. Callbacks then run there.
+        extend: Train for this many steps beyond `steps`, which is how to go on with a run that has finished.
+        max_members: The most members of a `Sequence`, or of each by its name. The default is 64.
         **settings: Any hyperparameter. `n_envs` is the most creatures that can be alive at once.
 
     The other arguments are those of `Experiment`.
@@ -49,6 +51,8 @@ class Trainer:
         *,
         name: str = "Creatures",
         background: int | None = None,
+        extend: float = 0,
+        max_members: int | dict[str, int] | None = None,
         seed: int | None = None,
         steps: float | None = None,
         threads: int | None = None,
@@ -75,7 +79,7 @@ class Trainer:
                 raise TypeError(f"a trainer takes an observation space and an action space, not {space!r:.80}")
         refuse_misnamed_arguments(Trainer, settings)
         _console.embed()
-        self._codec = Codec(observation_space, action_space)
+        self._codec = Codec(observation_space, action_space, max_members=max_members)
         chosen = counts(seed=seed, steps=steps, threads=threads) | {"agent": agent, "family": family, "preset": preset}
         chosen |= {
             "weights_from": weights_from,
@@ -83,7 +87,7 @@ class Trainer:
             "dataset": None,
             "settings": assignments(settings),
         }
-        options = counts(background=background, save_every=save_every, checkpoint_every=checkpoint_every)
+        options = counts(background=background, extend=extend, save_every=save_every, checkpoint_every=checkpoint_every)
         folders = {"logdir": logdir, "run_dir": run_dir}
         options |= {key: None if path is None else Path(path).absolute() for key, path in folders.items()}
         options |= {"resume": bool(resume), "fresh": bool(fresh), "quiet": bool(quiet), "stop_at_score": stop_at_score}
@@ -103,6 +107,8 @@ class Trainer:
             if not isinstance(step, tuple) or len(step) != len(TimeStep._fields):
                 raise TypeError(f"creature {key} needs a `TimeStep`, not {step!r:.80}")
             observation, reward, terminated, truncated, info = step
+            if isinstance(reward, Mapping) or isinstance(truncated, Mapping):
+                raise TypeError(f"creature {key} has its `info` in the place of another field; give it as `info=`")
             try:
                 outcome = (0.0 if reward is None else reward, bool(terminated), bool(truncated))
                 states.append(self._codec.state(observation, None, reward is None, outcome, info))

@@ -20,6 +20,7 @@ struct Options {
     fresh: bool,
     quiet: bool,
     background: Option<usize>,
+    extend: u64,
     stop_at_score: Option<f64>,
     save_every: Option<u64>,
     checkpoint_every: Option<u64>,
@@ -32,6 +33,7 @@ impl Options {
             (None, Some(parent)) => builder.logdir(parent),
             (None, None) => builder.without_files(),
         };
+        builder = builder.extend(self.extend);
         if let Some(frames) = self.background {
             builder = builder.background(frames);
         }

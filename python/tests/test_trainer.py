@@ -67,3 +67,11 @@ def test_the_manuals_loop_learns_cartpole():
     for _ in range(300):
         observation, _, terminated, *_ = env.step(policy.act(observation))
         assert not terminated
+
+
+def test_a_sequence_may_have_more_members_and_a_misplaced_info_is_refused():
+    observations = spaces.Sequence(spaces.Box(-1, 1, (2,)), stack=True)
+    with Trainer("ppo", observations, SPACES[1], max_members=100, logdir=None, quiet=True) as trainer:
+        assert list(trainer.step({4: TimeStep(np.zeros((100, 2), "f"))})) == [4]
+        with pytest.raises(TypeError, match="creature 4 has its `info`"):
+            trainer.step({4: TimeStep(np.zeros((1, 2), "f"), 0, False, {"score": 1})})

@@ -65,6 +65,23 @@ macro_rules! values_from {
 }
 values_from!(Floats: f32, Bytes: u8);
 
+impl Values<'_> {
+    fn len(self) -> usize {
+        match self {
+            Self::Floats(floats) => floats.len(),
+            Self::Bytes(bytes) => bytes.len(),
+        }
+    }
+
+    /// Splits off the first so many.
+    fn take(&mut self, count: usize) -> Self {
+        match self {
+            Self::Floats(floats) => Self::Floats(floats.split_off(..count).unwrap_or_default()),
+            Self::Bytes(bytes) => Self::Bytes(bytes.split_off(..count).unwrap_or_default()),
+        }
+    }
+}
+
 impl Input {
     fn part(&self) -> Option<&str> {
         let is_mask = matches!(self.kind, InputKind::Mask { .. });
@@ -96,7 +113,7 @@ impl Policy {
         self.program.inputs.iter().filter_map(|input| Some((input.part()?, input.size)))
     }
 
-    /// The action for the episode's next observation. After an error the episode goes on as if that had not been given.
+    /// The action for the episode's next observation, with any parts one after another. After an error the episode goes on as if that had not been given.
     pub fn act<'a>(&mut self, observation: impl Into<Values<'a>>) -> Result<&Action, Error> {
         self.act_on_whole(observation.into(), None)
     }
@@ -116,7 +133,7 @@ impl Policy {
                 self.names()
             )));
         }
-        self.run(|part| parts.iter().find(|(name, _)| *name == part).map_or(Values::Floats(&[]), |own| own.1), legal)
+        self.run(|part, _| parts.iter().find(|(name, _)| *name == part).map_or(Values::Floats(&[]), |own| own.1), legal)
     }
 
     fn names(&self) -> Vec<&str> {
@@ -124,15 +141,23 @@ impl Policy {
     }
 
     fn act_on_whole(&mut self, observation: Values, legal: Option<&[bool]>) -> Result<&Action, Error> {
-        if self.parts().count() > 1 {
-            return Err(Error::Input(format!("the observation has the parts {:?}; use `act_on_parts`", self.names())));
+        let (given, needed) = (observation.len(), self.parts().map(|(_, size)| size).sum::<usize>());
+        if self.parts().count() == 1 {
+            return self.run(|_, _| observation, legal);
         }
-        self.run(|_| observation, legal)
+        if given != needed {
+            return Err(Error::Input(format!(
+                "the observation has {given} values, and its parts {:?} have {needed}",
+                self.names()
+            )));
+        }
+        let mut rest = observation;
+        self.run(|_, size| rest.take(size), legal)
     }
 
     fn run<'a>(
         &mut self,
-        values_of: impl Fn(&str) -> Values<'a>,
+        mut values_of: impl FnMut(&str, usize) -> Values<'a>,
         mut legal: Option<&[bool]>,
     ) -> Result<&Action, Error> {
         for input @ &Input { kind, size, offset, .. } in &self.program.inputs {
@@ -141,7 +166,7 @@ impl Policy {
                 write_mask(legal.take(), kind, place)?;
                 continue;
             };
-            match (values_of(part), kind) {
+            match (values_of(part, size), kind) {
                 (Values::Floats(floats), InputKind::Floats) if floats.len() == size => place.copy_from_slice(floats),
                 (Values::Bytes(bytes), InputKind::Bytes) if bytes.len() == size => {
                     place.iter_mut().zip(bytes).for_each(|(value, &byte)| *value = byte.into());
@@ -182,7 +207,7 @@ fn write_mask(legal: Option<&[bool]>, kind: InputKind, flags: &mut [f32]) -> Res
         }
         None if kind == (InputKind::Mask { is_needed: true }) => {
             return Err(Error::Input(
-                "this policy was trained with action masks; give the mask to `act_among`".to_owned(),
+                "this policy was trained with action masks; give one to `act_among` or `act_on_parts`".to_owned(),
             ));
         }
         None => flags.fill(1.0),

@@ -53,10 +53,13 @@ impl Snapshot {
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
         ensure_readable(path)?;
-        let is_onnx = path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("onnx"));
-        let advice = "ONNX is for other runtimes; use a .safetensors file here";
+        let advice = match path.extension().unwrap_or_default().to_ascii_lowercase().to_str() {
+            Some("onnx") => Some("ONNX is for other runtimes; use a .safetensors file here"),
+            Some("bin") => Some("a compiled policy is for `autodidact-runtime`; use a .safetensors file here"),
+            _ => None,
+        };
         let snapshot = Self::from_bytes(&std::fs::read(path).map_err(|cause| Error::io("read", path, cause))?);
-        let explain = |error| if is_onnx { Error::format(advice) } else { error };
+        let explain = |error| advice.map_or(error, Error::format);
         snapshot.map_err(|error| explain(error).context(path.display()))
     }
 

@@ -1,7 +1,7 @@
 //! What comes before a call of `train` trains: passing over one that is finished, or extending the run for it.
 
 use super::budget::{CallBudget, FirstCall};
-use super::run_folder::{fresh_option, resume_command};
+use super::run_folder::{extending_option, fresh_option, resume_command};
 use super::{Experiment, Length, Needs, Progress};
 use crate::run_files::{MODEL_FILE, numbered_model};
 use crate::{Error, Result};
@@ -11,11 +11,15 @@ impl Experiment {
     pub(super) fn pass_over(&mut self, present: Progress) -> Result<Progress> {
         let (steps, last_step) = (present.steps, self.run.budget.last_step().unwrap_or(0));
         if !self.run.is_ahead_of_program() {
+            let task = &self.environment;
+            let more = if task.is_stepped_by_caller {
+                extending_option(task).to_owned()
+            } else {
+                format!("{} with more steps", resume_command(task))
+            };
             self.say(format!(
-                "the run is at step {steps} already, so nothing was trained now; {} starts it again, and {} with more steps \
-                 extends it",
-                fresh_option(),
-                resume_command()
+                "the run is at step {steps} already, so nothing was trained now; {} starts it again, and {more} extends it",
+                fresh_option(task),
             ));
             if self.run_dir().is_some_and(|folder| !folder.join(MODEL_FILE).exists()) {
                 self.save_model(MODEL_FILE)?;
@@ -28,7 +32,7 @@ impl Experiment {
             "the run in {} has come to step {steps}, and kept no model from step {last_step}. Budgets count from the start of \
              a run, so ask for more than {steps} steps in all to train on, or start again with {}",
             folder.display(),
-            fresh_option()
+            fresh_option(&self.environment)
         ));
         if end.is_none() && self.run.budget.first_call.is_some() {
             return Err(refusal);

@@ -246,6 +246,9 @@ pub(super) fn evaluate_until(
 ) -> Result<Evaluation> {
     ensure_within("episodes", episodes, 1..=MAX_EPISODES)?;
     let environment = &agent.fitting(environment)?;
+    if agent.searches() && environment.ensure_searchable().is_ok() {
+        environment.check_search()?;
+    }
     // A search takes far longer than a step of its game, whatever the environment says of itself.
     let may_search = environment.ensure_searchable().is_ok();
     let threads = if may_search { threads } else { environment.useful_threads(threads) }.clamp(1, episodes as usize);

@@ -69,7 +69,12 @@ impl Experiment {
             self.say(format!("the earlier run is now in {}", aside.display()));
         }
         if let Some(unfinished) = unfinished {
-            let option = by_interface("`--resume`", "`ExperimentBuilder::resume`", "`resume=True`");
+            let rust = if environment.is_stepped_by_caller {
+                "`TrainerBuilder::resume`"
+            } else {
+                "`ExperimentBuilder::resume`"
+            };
+            let option = by_interface("`--resume`", rust, "`resume=True`");
             let cause = match options.is_resumed {
                 true => "its task played otherwise".to_owned(),
                 false => format!("the code may have changed. {option} goes on with the latest run"),
@@ -77,7 +82,7 @@ impl Experiment {
             self.say(format!(
                 "{} holds an unfinished run with the same settings, which {} goes on with; this run is new, since {cause}",
                 unfinished.display(),
-                resume_command()
+                resume_command(environment)
             ));
         }
         let (folder, saved) = RunFolder::open(folder, &request)?;
@@ -148,7 +153,7 @@ impl Experiment {
             self.warn(format!(
                 "the code has changed since this run began, and it goes on with what it learned before; if the task has \
                  changed too, start again with {}",
-                fresh_option()
+                fresh_option(&self.environment)
             ));
         }
         if std::mem::take(&mut self.run.record.follows_failure) {

@@ -53,14 +53,23 @@ pub(super) fn read_checkpoint(folder: &Path) -> Result<Option<(Snapshot, Identit
     Ok(Some((saved, identity)))
 }
 
-/// How messages name the way to start a run again.
-pub(super) fn fresh_option() -> &'static str {
-    by_interface("`--fresh`", "`ExperimentBuilder::fresh`", "`fresh=True`")
+/// How messages name the way to start a run on this task again.
+pub(super) fn fresh_option(task: &EnvironmentFactory) -> &'static str {
+    let rust = if task.is_stepped_by_caller { "`TrainerBuilder::fresh`" } else { "`ExperimentBuilder::fresh`" };
+    by_interface("`--fresh`", rust, "`fresh=True`")
 }
 
 /// How messages name the way to go on with the run in a folder.
-pub(super) fn resume_command() -> &'static str {
-    by_interface("`autodidact resume`", "`SavedRun`", "`Experiment.resume`")
+pub(super) fn resume_command(task: &EnvironmentFactory) -> &'static str {
+    match task.is_stepped_by_caller {
+        true => "a trainer that has the run's own settings and its `run_dir`",
+        false => by_interface("`autodidact resume`", "`SavedRun`", "`Experiment.resume`"),
+    }
+}
+
+/// How messages name the option of that which extends the run.
+pub(super) fn extending_option(task: &EnvironmentFactory) -> &'static str {
+    if task.is_stepped_by_caller { "`extend`" } else { by_interface("`--steps`", "`steps`", "`steps`") }
 }
 
 /// The checkpoint in a folder, with its identity, if it has one and that is of this run.
@@ -87,18 +96,18 @@ pub(super) fn saved_run(folder: &Path, request: &RunRequest) -> Result<Option<(S
         "the run in {name} was on another task: {}; give it the same environment, with the same options and spaces",
         differences.join(", ")
     );
-    let mut resume = resume_command().to_owned();
+    let mut resume = resume_command(environment).to_owned();
     if differences.is_empty() && !options.has_stored_settings && !has_length_of(preset, folder, &theirs) {
         let key = if preset.schedule_follows_budget { "steps" } else { "schedule_steps" };
         differences.push(format!("`{key}` is {} there and {} here", theirs.schedule_steps, preset.schedule_steps()));
-        resume += &format!(", whose `{}` extends it", by_interface("--steps", "steps", "steps"));
+        resume += &format!(", whose {} extends it", extending_option(environment));
     }
     ensure!(
         differences.is_empty(),
         "{name} holds a run with other settings: {}; choose another folder, start again with {}, or go on with that run by \
          {resume}",
         differences.join(", "),
-        fresh_option()
+        fresh_option(environment)
     );
     Ok(Some((saved, theirs)))
 }

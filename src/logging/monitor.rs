@@ -29,8 +29,7 @@ impl Monitor {
         let file = File::options().create(true).read(true).append(true).open(&path).map_err(unopened)?;
         let last_line = BufReader::new(&file).lines().try_fold(None, |_, line| line.map(Some)).map_err(unopened)?;
         let elapsed = last_line.as_ref().and_then(|row| row.split(',').nth(2)?.parse().ok()).unwrap_or(0.0);
-        let mut monitor =
-            Self { metrics: metrics_in(&path)?, path, rows: String::new(), start: unix_time() - elapsed };
+        let mut monitor = Self { metrics: metrics_in(&path)?, path, rows: String::new(), start: unix_time() - elapsed };
         if last_line.is_none() {
             let header = serde_json::json!({ "t_start": monitor.start, "env_id": environment });
             // The comment ends in LF and the rows in CRLF, as in Stable-Baselines3's own files.

@@ -52,7 +52,7 @@ impl TestAgent {
         let rollouts =
             rollouts.trim().parse().map_err(|_| Error::invalid("a number of rollouts must follow, as in `uct:200`"))?;
         ensure_simulations("the number of rollouts", rollouts, 1)?;
-        environment.ensure_searchable()?;
+        environment.check_search()?;
         let actions = environment.action_space().size();
         let choose = move |state: &State, random: &mut Random| {
             uct(state.position()?, actions, rollouts, random).map(Action::Discrete)

@@ -173,6 +173,12 @@ impl TestAgent {
         Ok(())
     }
 
+    /// Whether its network, or its opponent's, plays with a search.
+    pub(crate) fn searches(&self) -> bool {
+        let search = self.actor.as_ref().and_then(|actor| actor.search);
+        search.is_some_and(|own| own.simulations > 0) || self.opponent.as_ref().is_some_and(|other| other.searches())
+    }
+
     /// Whether the agent has a distribution to sample, and its ε.
     #[cfg(feature = "cli")]
     pub(crate) fn exploration(&self) -> (bool, f64) {

@@ -33,6 +33,7 @@ mod search;
 pub(crate) use auto::NAME as AUTO;
 pub use auto::auto;
 pub use builder::{AnyAlgorithm, PresetBuilder};
+#[cfg(feature = "cli")]
 pub(crate) use catalog::agents_of_no_family;
 pub use catalog::{Family, atari, classic_control, continuous, named, pixels, robotics};
 pub use file::PresetFile;

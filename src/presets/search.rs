@@ -25,11 +25,7 @@ pub fn alphazero() -> PresetBuilder<AlphaZeroHyperparameters> {
 pub(super) fn check(name: &str, environment: &EnvironmentFactory, settings: &Table) -> Result<()> {
     let advice = |cause| Error::invalid(format!("`{name}` cannot search here, since {cause}; `ppo` fits"));
     environment.ensure_searchable().map_err(advice)?;
-    if !environment.is_stand_in {
-        environment
-            .check_clones()
-            .map_err(|error| Error::environment(error).context(format!("{} cannot be searched", environment.name())))?;
-    }
+    environment.check_search()?;
     let none = Table::new();
     let defaults = [
         to_table(&Preprocessing::default())?,

@@ -16,7 +16,10 @@ fn train_fills_a_folder_whose_config_repeats_the_run_and_whose_model_repeats_the
     assert!(result["updates"].as_u64() > Some(0) && result["steps_per_second"].as_f64() > Some(0.0));
     let folder = result["run_dir"].as_str().unwrap();
     let mut files = shell.files(folder);
-    assert!(folder.replace('\\', "/").starts_with("runs/CartPole-v1_dqn_seed3_") && files.remove(2).starts_with("events.out.tfevents."));
+    assert!(
+        folder.replace('\\', "/").starts_with("runs/CartPole-v1_dqn_seed3_")
+            && files.remove(2).starts_with("events.out.tfevents.")
+    );
     assert_eq!(
         files,
         [

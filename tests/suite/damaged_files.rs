@@ -112,7 +112,8 @@ fn a_file_of_another_kind_agent_task_or_version_says_so() {
         experiment(agent, folder.path()).unwrap().train(100).unwrap();
         folder
     });
-    let [model, state] = [dqn.path().join("model.safetensors"), dqn.path().join("checkpoint").join("state.safetensors")];
+    let [model, state] =
+        [dqn.path().join("model.safetensors"), dqn.path().join("checkpoint").join("state.safetensors")];
     let assert_says = |result: Result<()>, path: &Path, cause: &str| {
         let message = result.unwrap_err().to_string();
         assert!(message.contains(path.to_str().unwrap()) && message.contains(cause), "{message}");

@@ -383,3 +383,15 @@ fn what_cannot_be_searched_is_refused_with_the_cause() {
         assert!(error.contains(cause), "{error}");
     }
 }
+
+#[test]
+fn no_search_plays_on_faulty_clones_and_auto_takes_ppo_for_chance() {
+    let sound = Coins::factory(1.0, Fault::None);
+    let searching = presets::alphazero().env(&sound).build().unwrap().test_agent().unwrap();
+    for (fault, cause) in [(Fault::SharedCount, "a clone plays on differently"), (Fault::Chance, "it has chance")] {
+        let game = Coins::factory(1.0, fault);
+        assert!(TestAgent::named("uct:5", &game).unwrap_err().to_string().contains(cause));
+        assert!(evaluate(&searching, &game, 1, 0, 1).unwrap_err().to_string().contains(cause));
+    }
+    assert_eq!(presets::auto().env(&Coins::factory(1.0, Fault::Chance)).build().unwrap().name(), "ppo");
+}

@@ -215,6 +215,40 @@ fn a_killed_run_goes_on_from_its_last_checkpoint_in_the_same_world_or_a_new_one(
 }
 
 #[test]
+fn a_finished_run_is_extended_as_if_it_had_been_asked_for_at_first() {
+    let (task, preset) = cartpole("ppo");
+    let preset = quick(preset).steps(200);
+    let play = |drops: &[u64]| {
+        let (folder, mut world) = (tempfile::tempdir().unwrap(), World::new(&task, 2));
+        let open = |more| builder(&preset, None).logdir(folder.path()).resume().extend(more).build().unwrap();
+        let mut trainer = open(150);
+        for frame in 0.. {
+            if drops.contains(&frame) {
+                drop(trainer);
+                trainer = open(150);
+            }
+            if trainer.is_finished() {
+                break;
+            }
+            world.play(&mut trainer);
+        }
+        let (steps, learned) = (trainer.progress().steps, model(&trainer));
+        drop(trainer);
+        let mut longer = open(300);
+        while !longer.is_finished() {
+            world.play(&mut longer);
+        }
+        assert_eq!(
+            ([steps, longer.progress().steps].map(|steps| steps / 2), folder.path().read_dir().unwrap().count()),
+            ([175, 250], 1)
+        );
+        assert!(model(&longer) != learned);
+        learned
+    };
+    assert!(play(&[50, 150]) == play(&[]));
+}
+
+#[test]
 fn a_frame_that_is_refused_changes_nothing() {
     for lag in [None, Some(2)] {
         let (task, preset) = cartpole("dqn");
@@ -235,6 +269,7 @@ fn a_frame_that_is_refused_changes_nothing() {
                 (vec![(id, State::running([0.0; 3], 1.0))], "the observation is f32 (3)"),
                 (vec![(id, State::running([f32::NAN; 4], 1.0))], "value 0 of the observation is NaN"),
                 (vec![(id, State::running([0.0; 4], f32::NAN))], "the reward is NaN"),
+                (vec![(id, running.clone().with_legal_actions([true; 2]))], "give one always"),
                 (vec![(id, running.clone().with_legal_actions([false; 2]))], "no action is legal"),
                 ((1..=4).map(|id| (id, first.clone())).chain([own.clone()]).collect(), "and `n_envs` is 3"),
             ] {
@@ -287,7 +322,7 @@ fn it_is_send_and_sync_and_refuses_what_it_cannot_train() {
     is_send_and_sync(&builder(&cartpole("ppo").1, None).build().unwrap());
     let refusal = |builder: TrainerBuilder| builder.build().unwrap_err().to_string();
     assert!(refusal(builder(&cartpole("auto").1, Some(4))).contains("`auto` cannot learn in the background"));
-    assert!(refusal(builder(&cartpole("ppo").1, Some(0))).contains("the frames of `background`"));
+    assert!(refusal(builder(&cartpole("ppo").1, Some(0))).contains("`background` is 0"));
     assert!(refusal(builder(&cartpole("iql").1, None)).contains("needs an `Experiment`"));
     let game = presets::named("ppo", &environments::named("ConnectFour").unwrap()).unwrap();
     assert!(refusal(builder(&game, None)).contains("each player as a creature"));

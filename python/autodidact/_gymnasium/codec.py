@@ -26,10 +26,15 @@ FEWEST_BATCHED_ROWS = 3
 
 class Codec:
     def __init__(
-        self, observation_space: Any, action_space: Any, is_laid_out: bool = False, privileged: list[str] | None = None
+        self,
+        observation_space: Any,
+        action_space: Any,
+        is_laid_out: bool = False,
+        privileged: list[str] | None = None,
+        max_members: Any = None,
     ) -> None:
         try:
-            observation_space = with_sets(observation_space, {}, 0)
+            observation_space = with_sets(observation_space, {"max_members": max_members}, 0)
             kind = LaidOut if is_laid_out else Observations
             self.observations, self.actions = kind(observation_space, False, lambda _: None), Actions(action_space)
         except BridgeError as error:

@@ -3,9 +3,9 @@
 use super::{GameBatch, Position, Symmetry};
 use crate::environments::check::{MAX_STEPS, SEEDS};
 use crate::environments::{EnvironmentFactory, EnvironmentMonitor, Observation, State};
-use crate::error::ensure;
+use crate::error::{ensure, ensure_kind};
 use crate::random::Random;
-use crate::{Error, Result};
+use crate::{Error, ErrorKind, Result};
 
 /// What a player who is to move is shown.
 type View = (Option<usize>, Observation, Option<Vec<bool>>);
@@ -37,17 +37,35 @@ impl EnvironmentFactory {
         Ok(())
     }
 
-    /// Plays some games at random, and holds their clones and their symmetries against them.
+    /// Refuses a game that a search would not tell the truth about.
+    pub(crate) fn check_search(&self) -> Result<()> {
+        self.ensure_searchable()?;
+        self.check_clones()
+            .map_err(|error| Error::environment(error).context(format!("{} cannot be searched", self.name())))
+    }
+
+    /// Whether it is a game of the kind that a search can play, even if its clones are at fault.
+    pub(crate) fn suits_search(&self) -> bool {
+        self.ensure_searchable().is_ok()
+            && !self.check_clones().is_err_and(|error| error.kind() == ErrorKind::Unavailable)
+    }
+
+    /// Plays some games at random, and holds their clones and their symmetries against them. A game that shows chance or moves at once
+    /// gives an error of kind `Unavailable`.
     pub(crate) fn check_clones(&self) -> Result<()> {
+        if self.is_stand_in {
+            return Ok(());
+        }
         let (mut games, actions) = (GameBatch::new(self, 1, 0, 1)?, self.action_space().size());
         let played = SEEDS.iter().map(|&seed| play(&mut games, seed, actions)).collect::<Result<Vec<_>>>()?;
         for (index, own) in played.iter().enumerate() {
             let alike = played[..index].iter().filter(|other| view(&other.start.state) == view(&own.start.state));
             for other in alike {
-                ensure!(
+                ensure_kind!(
+                    Unavailable,
                     repeats(own, &other.start, None)?,
                     "two games that start alike go otherwise after the same moves, so it has chance or hidden state, which a search \
-                     of its clones would foresee; leave out `try_clone`"
+                     of its clones would foresee; leave out `try_clone`, and take `ppo`"
                 );
             }
             for (place, symmetry) in own.start.symmetries().iter().enumerate() {
@@ -68,9 +86,19 @@ fn play(games: &mut GameBatch, seed: u64, actions: usize) -> Result<Played> {
     let mover = |games: &GameBatch| games[0].state(games[0].undecided().next()?).cloned();
     let first = |games: &GameBatch| mover(games).ok_or_else(|| Error::invalid("nobody is to move after a reset"));
     games.reset(&[(0, seed)])?;
+    let ensure_one_mover = |games: &GameBatch| {
+        let (movers, turn) = (games[0].undecided().count(), games[0].turns);
+        ensure_kind!(
+            Unavailable,
+            movers < 2,
+            "both players are to move at once in turn {turn}; leave out `try_clone`, and take `ppo`"
+        );
+        Ok(())
+    };
+    ensure_one_mover(games)?;
     let start = first(games)?.position()?.try_clone()?;
     while let Some(state) = mover(games).filter(|_| games[0].turns < MAX_STEPS) {
-        ensure!(games[0].undecided().count() == 1, "both players are to move at once in turn {}", games[0].turns);
+        ensure_one_mover(games)?;
         let (position, lead) = (state.position()?, |games: &GameBatch| lead_of(games, state.player().unwrap_or(0)));
         let (action, before) = (position.random_move(actions, &mut random)?, lead(games));
         position.after(position.random_move(actions, &mut random)?)?;

@@ -59,7 +59,7 @@ impl State {
         ensure_kind!(
             InvalidInput,
             position.state.player().is_some(),
-            "a search needs a state that `Turn::show` has given its player"
+            "a search needs a state that says whose it is, by `Turn::show` or `State::with_player`"
         );
         Ok(position)
     }

@@ -20,7 +20,8 @@ pub(in crate::experiments) fn ladder(
     }
     let mut names = preset.game_settings()?.ladder;
     if names.is_empty() {
-        let searches = SEARCHES.into_iter().filter(|_| environment.ensure_searchable().is_ok());
+        let can_search = environment.check_search().is_ok();
+        let searches = SEARCHES.into_iter().filter(|_| can_search);
         let own = environment.opponents.iter().map(|(name, _)| name.as_str());
         names.extend(["random"].into_iter().chain(searches).chain(own).map(str::to_owned));
     }

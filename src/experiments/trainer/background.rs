@@ -57,7 +57,7 @@ impl Background {
             if is_due && self.late_frames == 1 {
                 warn(format!(
                     "learning from {} frames takes longer than playing them, so some frames wait for it. If only a few do, give \
-                     `background` more frames; otherwise play more slowly, or take a cheaper agent such as `ppo`",
+                     `background` more frames; otherwise play more slowly, with fewer creatures, or with an agent that updates less",
                     self.lag
                 ));
             }

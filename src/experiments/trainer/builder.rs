@@ -16,6 +16,7 @@ use crate::{Preset, Result, ensure_within};
 pub struct TrainerBuilder {
     experiment: ExperimentBuilder,
     lag: Option<usize>,
+    extension: u64,
 }
 
 macro_rules! as_for_an_experiment {
@@ -31,14 +32,20 @@ impl TrainerBuilder {
     pub(super) fn new(preset: Preset) -> Self {
         let mut task = EnvironmentFactory::of_spaces(preset.task().clone());
         task.is_stepped_by_caller = true;
-        Self { experiment: Experiment::builder(preset, &task), lag: None }
+        Self { experiment: Experiment::builder(preset, &task), lag: None, extension: 0 }
     }
 
-    /// Learns on another thread, so that `step` only acts. Every so many `frames` the trainer hands those to that thread, and takes the
+    /// Learns on another thread, so that `step` only acts. Every so many `frames`, up to 10,000, the trainer hands those to that thread, and takes the
     /// weights that it has learned from the ones before. A run therefore repeats whatever the timing. If the thread has not finished
     /// by then, that frame waits, and the first time the trainer warns of it.
     pub fn background(self, frames: usize) -> Self {
         Self { lag: Some(frames), ..self }
+    }
+
+    /// Trains for this many steps beyond the preset's budget, as a second call of [`Experiment::train`] would. This is how to go on with
+    /// a run that has finished: its model is kept, and its schedules stretch to the new end.
+    pub fn extend(self, steps: u64) -> Self {
+        Self { extension: steps, ..self }
     }
 
     as_for_an_experiment! {
@@ -67,7 +74,7 @@ impl TrainerBuilder {
             "a trainer takes no game for several players; give it one player's spaces, and each player as a creature"
         );
         if let Some(lag) = self.lag {
-            ensure_within("the frames of `background`", lag, 1..=10_000)?;
+            ensure_within("background", lag, 1..=10_000)?;
             let explorer = preset.body.borrow().explorer();
             let explorer =
                 explorer.map_err(|error| error.context(format!("`{name}` cannot learn in the background")))?;
@@ -78,6 +85,6 @@ impl TrainerBuilder {
         }
         let experiment = self.experiment.build()?;
         let run_dir = experiment.run_dir().map(Into::into);
-        Ok(Trainer { session: Session::start(Learner::start(experiment)?, self.lag)?.into(), run_dir })
+        Ok(Trainer { session: Session::start(Learner::start(experiment, self.extension)?, self.lag)?.into(), run_dir })
     }
 }

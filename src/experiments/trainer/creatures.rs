@@ -39,6 +39,8 @@ pub(super) struct Creatures {
     pub choices: Vec<Choice>,
     /// Whether the caller's world may not be the one that the checkpoint saw, which holds until the first frame with a creature.
     is_resumed: bool,
+    /// Whether states have action masks, once one has been seen.
+    has_masks: Option<bool>,
     vacant: State,
     /// They serve only to check states.
     frames: Frames,
@@ -69,6 +71,7 @@ impl Creatures {
             states: vec![vacant.clone(); count],
             choices: Vec::new(),
             is_resumed,
+            has_masks: (is_resumed && body.frames.masks.some_had_one).then_some(true),
             vacant,
             frames: body.frames.without_history(),
             action_space: body.scale.environment_space.clone(),
@@ -85,7 +88,8 @@ impl Creatures {
     /// The row of a creature whose episode this state goes on with. One that has just been born has none.
     fn row_of(&self, id: u64, state: &State) -> Result<Option<usize>> {
         self.frames.check_state(state, &self.action_space)?;
-        ensure!(!state.idle && !(state.first && state.done), "a state cannot be idle, or both first and final");
+        ensure!(!state.idle, "a creature cannot be idle");
+        ensure!(!(state.first && state.done), "{} starts an episode, and cannot also end it", first_state());
         let row = match self.row_of_id.get(&id) {
             Some(&row) if !state.first => Some(row),
             _ if self.is_resumed => None,
@@ -135,6 +139,21 @@ impl Creatures {
             alive <= most,
             "{alive} creatures are alive, and `n_envs` is {most}; set that to the most that there will be"
         );
+        // A mask that is forgotten in one branch of a program would allow every action there.
+        let mut masks =
+            given.iter().filter(|(_, state)| !state.done).map(|(id, state)| (id, state.legal_actions.is_some()));
+        let has_masks = self.has_masks.or(masks.clone().next().map(|(_, has_one)| has_one));
+        if let Some((id, has_one)) = masks.find(|&(_, has_one)| Some(has_one) != has_masks) {
+            let difference = if has_one {
+                "an action mask, and other states had none"
+            } else {
+                "no action mask, and other states had one"
+            };
+            return Err(Error::invalid(format!(
+                "creature {id} has {difference}; give one always, with every flag true if all is legal"
+            )));
+        }
+        self.has_masks = has_masks;
         newborn.retain(|&place| !given[place].1.done);
         newborn.sort();
         Ok(newborn)

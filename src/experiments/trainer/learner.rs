@@ -1,4 +1,4 @@
-//! An experiment whose one call of `train` is given its steps from outside.
+//! An experiment whose calls of `train` are given their steps from outside.
 
 use std::ops::ControlFlow;
 
@@ -15,6 +15,8 @@ pub(super) struct Learner {
     experiment: WithoutEnvironments,
     /// It is `None` once the run has ended.
     call: Option<Call>,
+    /// The steps of a second call that is yet to be made, or 0.
+    extension: u64,
     pub progress: Progress,
 }
 
@@ -26,15 +28,29 @@ struct WithoutEnvironments(Experiment);
 #[allow(unsafe_code)]
 unsafe impl Send for WithoutEnvironments {}
 
+/// There is no call if the run has come that far already.
+fn open(steps: u64, experiment: &mut Experiment) -> Result<(Progress, Option<Call>)> {
+    Ok(match experiment.open_call(Budget::Steps(steps))? {
+        ControlFlow::Break(progress) => (progress, None),
+        ControlFlow::Continue(call) => (call.progress, Some(call)),
+    })
+}
+
 impl Learner {
     /// The experiment must come from a `TrainerBuilder`.
-    pub fn start(mut experiment: Experiment) -> Result<Box<Self>> {
-        let (progress, call) = match experiment.open_call(Budget::Steps(experiment.preset().steps()))? {
-            ControlFlow::Break(progress) => (progress, None),
-            ControlFlow::Continue(call) => (call.progress, Some(call)),
-        };
-        let mut learner = Box::new(Self { experiment: WithoutEnvironments(experiment), call, progress });
-        learner.within_call(Experiment::start_call).map(|()| learner)
+    pub fn start(mut experiment: Experiment, extension: u64) -> Result<Box<Self>> {
+        let (progress, call) = open(experiment.preset().steps(), &mut experiment)?;
+        let mut learner = Box::new(Self { experiment: WithoutEnvironments(experiment), call, extension, progress });
+        learner.within_call(Experiment::start_call)?;
+        learner.extend_if_due().map(|()| learner)
+    }
+
+    fn extend_if_due(&mut self) -> Result<()> {
+        if self.call.is_some() || self.extension == 0 {
+            return Ok(());
+        }
+        (self.progress, self.call) = open(std::mem::take(&mut self.extension), &mut self.experiment)?;
+        self.within_call(Experiment::start_call)
     }
 
     pub fn preset(&self) -> &Preset {
@@ -65,7 +81,8 @@ impl Learner {
             experiment.is_consistent = false;
             experiment.run.learn_from(frame)?;
             experiment.after_step(call, |_| ControlFlow::Continue(()))
-        })
+        })?;
+        self.extend_if_due()
     }
 
     /// A copy of the actor as it now explores, or as it is tested if the run has ended.

@@ -21,12 +21,8 @@ impl Frames {
     pub fn check_outcome(&self, next: &State, is_idle: bool) -> Result<()> {
         let mut limits = self.settings.facts.limits.iter().filter(|_| !is_idle);
         limits.try_for_each(|limit| limit.cost(&next.info).map(drop))?;
-        let State { reward, mask, .. } = next;
-        ensure_kind!(
-            NonFinite,
-            reward.is_finite() && mask.is_finite(),
-            "the reward is {reward}, and the mask is {mask}"
-        );
+        ensure_kind!(NonFinite, next.reward.is_finite(), "the reward is {}", next.reward);
+        ensure_kind!(NonFinite, next.mask.is_finite(), "the state's `mask` is {}", next.mask);
         Ok(())
     }
 }

@@ -37,7 +37,7 @@ pub(in crate::presets) fn only_agent(
     let off_policy = if fits("dqn", environment) { "dqn" } else { "sac" };
     match () {
         () if has_data && environment.is_stand_in => Some("iql"),
-        () if environment.ensure_searchable().is_ok() => Some("alphazero"),
+        () if environment.suits_search() => Some("alphazero"),
         () if task.game.is_some() || ranks > 1 => Some("ppo"),
         () if Family::of(environment) == Family::Atari => Some("quick"),
         () if task.has_goals && is_bounded(actions) => Some(off_policy),

@@ -28,7 +28,10 @@ pub fn actions(file: &Path, environment: &EnvironmentFactory, steps: &[Transitio
         }
         let (mut twin, legal) = (policy.clone(), state.legal_actions.as_deref());
         assert_eq!(allocation_counter::measure(|| _ = twin.act_on_parts(&parts, legal).unwrap()).count_total, 0);
+        let flat = Vec::from_iter(observations.iter().map_while(Observation::as_floats).flatten().copied());
+        let (is_flat, mut twin) = (flat.len() == policy.parts().map(|(_, size)| size).sum::<usize>(), policy.clone());
         let action = policy.act_on_parts(&parts, legal).unwrap();
+        assert!(!is_flat || legal.is_some() || twin.act(&flat).unwrap() == action);
         Action::compound(action.choices().iter().map(|&choice| choice as usize), action.axes().iter().copied())
     };
     steps.iter().map(act).collect()
