@@ -59,15 +59,19 @@ impl Machine<'_> {
             Operation::Map(function) => {
                 instruction.for_each(0, &outer[..outer.len() - 1], start, &mut |at| self.map_row(function, at))
             }
+            // With a width that is known here, the sums stay in registers.
+            Operation::Product { width: WIDEST_PRODUCT } => {
+                instruction.for_each(0, outer, start, &mut |at| self.multiply(WIDEST_PRODUCT, at))
+            }
+            Operation::Product { width: 32 } => instruction.for_each(0, outer, start, &mut |at| self.multiply(32, at)),
             Operation::Product { width } => instruction.for_each(0, outer, start, &mut |at| self.multiply(width, at)),
             Operation::Reduce(function) => instruction.for_each(0, outer, start, &mut |at| {
-                let mut total = None;
-                self.for_each_inner(at, |value| {
-                    let mut result = [value];
-                    total.inspect(|&total| apply(function, [&[total], &[value], &[0.0]], &mut result));
-                    total = Some(result[0]);
+                let mut total = if function == Function::Add { 0.0 } else { self.values(0)[at[0]] };
+                self.for_each_inner(at, |value| match function {
+                    Function::Add => total += value,
+                    _ => apply(function, [&[total], &[value], &[0.0]], std::slice::from_mut(&mut total)),
                 })?;
-                self.write(at, total.unwrap_or_default())
+                self.write(at, total)
             }),
             Operation::ArgMax => instruction.for_each(0, outer, start, &mut |at| {
                 let (mut index, mut best) = (0, (0, f32::NEG_INFINITY));
@@ -128,17 +132,29 @@ impl Machine<'_> {
         Ok(())
     }
 
+    #[inline(always)]
     fn multiply(&mut self, width: usize, at: Offsets) -> Result<(), Fault> {
-        let Instruction { outer, inner, .. } = self.instruction;
+        let Instruction { outer, inner, operands, .. } = self.instruction;
         let (mut sums, values, weights) = ([0.0; WIDEST_PRODUCT], self.values(0), self.values(1));
-        let sums = &mut sums[..width];
-        sums.copy_from_slice(&self.values(2)[at[2]..][..width]);
-        self.instruction.for_each(outer.len(), inner, at, &mut |at| {
-            let value = values[at[0]];
-            sums.iter_mut().zip(&weights[at[1]..][..width]).for_each(|(sum, weight)| *sum += value * weight);
-            Ok(())
-        })?;
-        self.memory[at[MOST_OPERANDS]..][..width].copy_from_slice(sums);
+        sums[..width].copy_from_slice(&self.values(2)[at[2]..][..width]);
+        let (last, [value_step, weight_step]) =
+            (inner.len() - 1, [0, 1].map(|at| operands[at].strides[outer.len() + inner.len() - 1]));
+        // A closure would not be compiled for each width, so the points of the other inner loops are counted off here.
+        for mut point in 0..inner[..last].iter().product::<usize>() {
+            let mut first = [at[0], at[1]];
+            for (index, size) in inner[..last].iter().enumerate().rev() {
+                (0..2).for_each(|operand| {
+                    first[operand] += point % size * operands[operand].strides[outer.len() + index]
+                });
+                point /= size;
+            }
+            for index in 0..inner[last] {
+                let (value, row) =
+                    (values[first[0] + index * value_step], &weights[first[1] + index * weight_step..][..width]);
+                sums[..width].iter_mut().zip(row).for_each(|(sum, weight)| *sum += value * weight);
+            }
+        }
+        self.memory[at[MOST_OPERANDS]..][..width].copy_from_slice(&sums[..width]);
         Ok(())
     }
 }

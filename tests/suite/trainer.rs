@@ -330,3 +330,24 @@ fn it_is_send_and_sync_and_refuses_what_it_cannot_train() {
     let experiment = Experiment::builder(presets::named("ppo", &task).unwrap().build().unwrap(), &task).without_files();
     assert!(experiment.build().unwrap_err().to_string().contains("only a `Trainer` can train on it"));
 }
+
+/// In the stored runs, creature 7 has had 30 steps with a reward of 1 each, and has acted again.
+fn stored_trainer(folder: &Path, lag: Option<usize>) -> Trainer {
+    let config = presets::PresetFile::load(stored(lag).join("config.toml")).unwrap();
+    builder(&cartpole("ppo").1.file(&config), lag).run_dir(folder).build().unwrap()
+}
+
+fn stored(lag: Option<usize>) -> std::path::PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("tests/fixtures/version-1-trainer/lag-{}", lag.unwrap_or(0)))
+}
+
+#[test]
+fn a_stored_run_goes_on_with_its_creature() {
+    for lag in [None, Some(4)] {
+        let folder = tempfile::tempdir().unwrap();
+        crate::fixtures::copy_run(&stored(lag), folder.path());
+        let mut trainer = stored_trainer(folder.path(), lag);
+        trainer.step(&[(7, State::terminal([0.0; 4], 1.0))]).and_then(|_| trainer.checkpoint()).unwrap();
+        assert_eq!((trainer.progress().steps, trainer.progress().recent_return), (31, Some(31.0)));
+    }
+}

@@ -113,3 +113,22 @@ fn any_names_give_valid_c_and_no_other_file_is_replaced() {
     }
     assert!(Command::new("sh").args(["-c", script]).current_dir(folder.path()).status().unwrap().success());
 }
+
+#[test]
+fn a_stored_compiled_policy_acts_as_the_policy_that_it_was_made_from() {
+    let fixtures = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures");
+    for (name, task) in
+        [("a2c-gru", "probe/Recall"), ("ppo-masked-mixed-actions", "probe/Mixed"), ("tqc", "Pendulum-v1")]
+    {
+        let mut policy =
+            autodidact::Policy::load(fixtures.join(format!("version-1/{name}/policy.safetensors"))).unwrap();
+        let task = environments::named(task).unwrap();
+        let steps = &super::play(&task)[..100];
+        let expected = Vec::from_iter(steps.iter().map(|step| policy.act_on(&step.state).unwrap().clone()));
+        super::assert_close(
+            name,
+            &actions(&fixtures.join(format!("version-1-compiled/{name}.bin")), &task, steps),
+            &expected,
+        );
+    }
+}
