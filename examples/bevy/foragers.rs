@@ -1,7 +1,7 @@
 //! Foragers learn to find food within a headless Bevy app, whose loop owns the frames. Each is an entity that is born, and that eats,
 //! falls off the field or starves.
 //!
-//!     cargo run --release --manifest-path examples/bevy/Cargo.toml
+//!     cargo run --release --manifest-path examples/bevy/Cargo.toml --example foragers
 
 use autodidact::environments::{EnvironmentFactory, Space, State};
 use autodidact::random::Random;
