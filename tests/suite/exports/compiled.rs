@@ -19,8 +19,11 @@ pub fn actions(file: &Path, environment: &EnvironmentFactory, steps: &[Transitio
     let (mut policy, space) = (Policy::load(file).unwrap(), environment.observation_space());
     let names = Vec::from_iter(policy.parts().map(|(name, _)| name.to_owned()));
     let act = |Transition { state, .. }: &Transition| {
-        let part =
-            |name: &String| space.observation_part(&state.observation, name).unwrap_or(state.observation.clone());
+        // A sole input is the whole observation, even where one of its parts is also called `observation`.
+        let part = |name: &String| match &names[..] {
+            [only] if only == "observation" => state.observation.clone(),
+            _ => space.observation_part(&state.observation, name).unwrap(),
+        };
         let observations = Vec::from_iter(names.iter().map(part));
         let parts = Vec::from_iter(names.iter().map(String::as_str).zip(observations.iter().map(values)));
         if state.first {
