@@ -73,7 +73,8 @@ impl Snapshot {
         ensure_checksum(snapshot.checksum(), checksum).map(|()| snapshot)
     }
 
-    /// The CRC-32C of the values and then the arrays, each in the order of their names.
+    /// The CRC-32C of the values and then the arrays, each in the order of their names. A value gives its name and its JSON text. An array
+    /// gives its name, its type's name, its shape as little-endian 64-bit numbers, and its bytes.
     pub(crate) fn checksum(&self) -> u32 {
         let mut checksum = 0;
         for (name, value) in &self.values {

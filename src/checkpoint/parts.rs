@@ -1,5 +1,7 @@
 //! The large arrays of a checkpoint on disk. They go straight between their owners and part files, in pieces, and a
-//! piece that has not changed stays where the last checkpoint put it.
+//! piece that has not changed stays where the last checkpoint put it, unless its file is more than half stale. The main file holds each
+//! piece's hash, so its checksum covers the part files too. A replay buffer's extra column is the array `replay.columns.NAME` under its
+//! agent, with the floats of one transition after another.
 
 use std::collections::BTreeMap;
 use std::fs::File;

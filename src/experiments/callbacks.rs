@@ -13,7 +13,8 @@ use crate::{Error, Result};
 
 /// Sees a run as it goes, and steers it. [`ExperimentBuilder::callback`](super::ExperimentBuilder::callback) adds one.
 ///
-/// An error from any method stops the run at the end of that step, with a checkpoint.
+/// An error from any method stops the run at the end of that step, with a checkpoint. Under MPI each rank calls its own callbacks, on
+/// its own episodes.
 ///
 /// ```
 /// use autodidact::environments::{Episode, Info};
@@ -31,7 +32,8 @@ use crate::{Error, Result};
 /// ```
 #[expect(unused_variables, reason = "the names are for the documentation")]
 pub trait Callback {
-    /// Before the first step that it sees of a run. A run that is resumed does not call it again.
+    /// Before the first step that it sees of a run. A run that is resumed does not call it again. Parameters that are sent here hold
+    /// from the first episode.
     fn on_start(&mut self, run: &mut Control) -> Result<()> {
         Ok(())
     }
@@ -132,7 +134,7 @@ impl Control<'_> {
     }
 
     /// Sends a value to the training environments, as [`VectorEnvironment::set_parameter`] does. It is logged as `parameters/NAME`, and
-    /// kept in checkpoints. Evaluations and tests never get it.
+    /// kept in checkpoints. Evaluations and tests never get it. A Python attribute that was an `int` stays one if the value is whole.
     ///
     /// [`VectorEnvironment::set_parameter`]: crate::environments::VectorEnvironment::set_parameter
     pub fn set_parameter(&mut self, name: &str, value: impl Into<f64>) -> Result<()> {

@@ -100,6 +100,7 @@ impl Experiment {
     }
 
     /// In a loop of short calls, a schedule that ended with each would keep the learning rate near 0, so there it doubles.
+    /// A call is short if it adds under a quarter of the run's steps.
     fn end_of_extension(&self, last_step: u64) -> u64 {
         let (steps, preset) = (self.run.steps(), self.preset());
         let was_stretched =

@@ -32,6 +32,10 @@ pub struct TrunkShape {
 }
 
 /// Where networks run. What is saved on one device loads on any other.
+///
+/// Losses are computed on the host, so each read of a network's outputs waits for a GPU. A step of acting waits once, or twice with a
+/// recurrent critic of its own. A gradient step of a Q-learner, `ppo` or `a2c` waits once, and an update of `ddpg`, `td3` or `sac` up to
+/// five times, since actions are drawn on the host. libtorch's errors, such as running out of memory, are errors of kind `Device`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, derive_more::Display)]
 #[non_exhaustive]
 pub enum Device {
@@ -45,7 +49,8 @@ pub enum Device {
     /// `cuda` or `cuda:N`: libtorch, on an NVIDIA GPU.
     #[display("cuda:{_0}")]
     Cuda(usize),
-    /// `mps`: libtorch, on an Apple GPU.
+    /// `mps`: libtorch, on an Apple GPU. MPS is not thread-safe, so networks on it take turns, and your own `tch` calls on it must not
+    /// overlap with theirs.
     #[display("mps")]
     Mps,
     /// `auto`: a GPU if there is one, and otherwise `cpu`, with the reason on standard error.

@@ -18,7 +18,8 @@ type Make = dyn Fn(&Path, &[i64]) -> Box<dyn ModuleT> + Send + Sync;
 /// The module is given a batch of floats, with bytes divided by 255 and images as (batch, channels, height, width).
 /// Its output is flattened. `train` is true only in [`Mode::Learning`](crate::approximation::Mode::Learning), and
 /// without it the module should draw nothing. Its initial weights and its dropout follow from the network's seed, and
-/// leave your own libtorch stream where it was.
+/// leave your own libtorch stream where it was. They borrow libtorch's global generator, so do not draw from that on another thread
+/// meanwhile. The trunk takes the place of the settings `convolutions` and `hidden_layers`.
 ///
 /// ```
 /// use autodidact::approximation::{CustomTrunk, Role};

@@ -38,6 +38,9 @@ impl TrainerBuilder {
     /// Learns on another thread, so that `step` only acts. Every so many `frames`, up to 10,000, the trainer hands those to that thread, and takes the
     /// weights that it has learned from the ones before. A run therefore repeats whatever the timing. If the thread has not finished
     /// by then, that frame waits, and the first time the trainer warns of it.
+    ///
+    /// Callbacks and loggers run on that thread. On-policy agents learn with the probabilities that the older weights gave. An agent of
+    /// your own needs `Agent::exploring_actor`, and its checkpoint must list whatever it keeps from `act` for `observe`.
     pub fn background(self, frames: usize) -> Self {
         Self { lag: Some(frames), ..self }
     }

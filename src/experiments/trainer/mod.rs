@@ -21,7 +21,8 @@ use crate::{Policy, Preset, Result};
 ///
 /// Each frame, give [`step`](Self::step) the state of every creature that is alive, under an id of your choice. All of them share the
 /// agent, and up to the preset's `n_envs` can be alive at once. When the preset's budget is spent, they play on and learn no more.
-/// Dropping a trainer writes a checkpoint.
+/// Only their actions count as steps. Dropping a trainer writes a checkpoint. One is also written every five minutes, without the
+/// creatures.
 ///
 /// ```
 /// use autodidact::environments::{EnvironmentFactory, Space, State};
@@ -63,7 +64,8 @@ impl Trainer {
     ///
     /// A creature is born with a [`State::first`]. It is then in every frame, with the reward of its last action, up to a
     /// [`State::terminal`] or a [`State::truncated`]. From the next frame on its id is free. A frame with an id that is unknown, repeated
-    /// or missing, or with a state that does not fit the spaces, is refused and changes nothing.
+    /// or missing, or with a state that does not fit the spaces, is refused and changes nothing. Give an action mask in every state
+    /// or in none.
     pub fn step(&mut self, creatures: &[(u64, State)]) -> Result<Vec<(u64, Action)>> {
         self.session().step(creatures)
     }

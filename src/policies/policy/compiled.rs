@@ -18,7 +18,8 @@ impl Policy {
     /// Writes the policy as C99, and beside it a header whose name ends in `.h`. Their public names begin with the file's, so
     /// `policy.c` has `policy_act`. The code keeps its own frame stack and hidden state, allocates nothing and needs only `math.h`.
     ///
-    /// Its inputs are those of [`save_onnx`](Self::save_onnx) for one frame, as bytes or as floats.
+    /// Its inputs are those of [`save_onnx`](Self::save_onnx) for one frame, as bytes or as floats. Discrete observations must
+    /// therefore lie within ±16,777,216. A `.c` or `.h` file that is not an export is never replaced.
     pub fn save_c(&self, path: impl AsRef<Path>) -> Result<()> {
         let (path, header) = (path.as_ref(), path.as_ref().with_extension("h"));
         ensure!(

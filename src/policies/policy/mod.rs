@@ -24,6 +24,8 @@ use crate::{Device, Result};
 /// Acting allocates nothing. A clone shares the weights and has an episode of its own, so give one to each thread or
 /// creature. It needs none of the crate's features, and builds for `wasm32`.
 ///
+/// An actor that searches is exported as the network that its `Acting::export` names. If it names none, exporting is an error.
+///
 /// ```
 /// use autodidact::{Policy, environments, presets::classic_control};
 ///

@@ -39,6 +39,13 @@ pub(super) const OWN_SETTINGS: [&str; 3] = ["minutes", "stops_by_itself", "candi
 
 /// The agent that chooses its own learner and numbers, from a task's spaces, its facts, the budget and what it observes.
 ///
+/// It plays at random for a hundredth of the budget, or up to a twentieth if episodes are long. The budget is cut into 25 turns. Each
+/// candidate has three, and then plays on while its training return rises. The best has the rest, and at least the last five. If it
+/// samples its discrete actions, half a turn of greedy play settles whether tests sample too.
+///
+/// All those steps count against the budget, and evaluations and tests do not. Where no episode ends, the first candidate has them all.
+/// If no budget is stated, a first call of `train` for other than 2,000,000 steps makes that the budget.
+///
 /// ```
 /// use autodidact::{Experiment, environments, presets};
 ///
