@@ -23,6 +23,9 @@ use crate::{Error, Result, settings};
 /// | `piecewise(0: 1, 1e6: 0.1, 100%: 0.01)` | straight lines through these points |
 /// | `constant`, `linear`, `cosine` | `1`, `linear(1, 0)` and `cosine(1, 0)`, for schedules that scale a value |
 ///
+/// If a learning rate or `clip_range` comes to 0 during a rollout, that rollout's update takes the value from its start, so it
+/// still learns.
+///
 /// ```
 /// use autodidact::schedule::{Schedule, Time};
 ///

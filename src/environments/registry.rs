@@ -62,6 +62,24 @@ pub fn named(name: &str) -> Result<EnvironmentFactory> {
 ///
 /// Every environment takes `max_episode_steps`, `action_repeat`, `random_action_chance`, `action_bounds`, `rescale_actions`
 /// and `clip_actions`, which add [`wrappers`](super::wrappers). Gymnasium's get any others as keyword arguments.
+///
+/// # Python environments
+/// The options `process_per_env`, `leave_out` and `max_members` belong to the bridge. Any other keeps its letter case, and its value is
+/// TOML or plain text. `None` is Python's, and a list becomes a tuple where the parameter's annotation or default is one. The ids of
+/// ALE, MiniGrid, POPGym, MinAtar, highway-env and Gymnasium-Robotics need no module.
+///
+/// - An image's channels are the axis beside a square, or else the shorter end. A `Box` with four axes is a stack of images, whose
+///   channels are joined.
+/// - An image, or a vector outside a dictionary, stays bytes if it is `uint8` with an upper bound of 255. All else becomes `f32`.
+/// - A `Discrete` action counts from 0, whatever its `start`. A `Box` action is rounded if its space holds integers.
+/// - An action mask may be nested as the action is, or be flat in the order of the space's keys. A fall in `info["lives"]` sets
+///   `life_lost`.
+/// - `max_members` is one number, or a table by part such as `{jobs=200}`. It defaults to 64, or to the options of the largest discrete
+///   action if those are more.
+/// - `compute_reward` gets the step's `info` with its numbers, text, lists, dictionaries and arrays of up to 1,024 values. It gets batches
+///   if it takes them. A dataset keeps no `info`.
+/// - Seeds are passed modulo 2³². Environments that share a process each have the global generators to themselves, which needs NumPy 1.24.
+/// - What a task prints goes to standard error. A worker and its process group end with the environment or with this program.
 pub fn named_with<S: AsRef<str>>(name: &str, options: impl IntoIterator<Item = S>) -> Result<EnvironmentFactory> {
     make_factory(name, settings::parse_assignments(options)?).map(EnvironmentFactory::by_name)
 }

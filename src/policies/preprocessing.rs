@@ -23,7 +23,8 @@ pub struct Preprocessing {
     /// Append a thousandth of the episode's steps so far to a vector observation.
     pub time_feature: bool,
     /// Standardise floats by their running mean and deviation, as a [`RunningNormalizer`](super::RunningNormalizer) does. Test agents
-    /// hold these fixed.
+    /// hold these fixed. The cells of each channel of an image share their statistics. An array of three axes with no bounds and a side
+    /// under 16 is taken for a table, and each cell has its own. Replay keeps raw values, and normalises them as it draws them.
     pub normalize_observations: bool,
     /// Stack this many observations along the first axis, oldest first. An episode's first is repeated to fill the stack.
     pub frame_stack: usize,
@@ -31,7 +32,7 @@ pub struct Preprocessing {
     pub reward_scale: f64,
     /// Scale rewards so that the largest discounted return so far is `return_scale`.
     pub normalize_rewards: bool,
-    /// The size that `normalize_rewards` gives the largest return. A categorical Q-learner takes it from its support.
+    /// The size that `normalize_rewards` gives the largest return. A categorical Q-learner uses three quarters of its support instead.
     pub return_scale: f64,
     /// `normalize_rewards` scales all rewards down further if the largest would be more than this. A categorical Q-learner ignores it.
     pub max_scaled_reward: f64,
@@ -41,6 +42,7 @@ pub struct Preprocessing {
     pub episodic_lives: bool,
     /// Normalise so that the units of observations and rewards make no difference. Runs from before this setting, which have it off,
     /// add 1e-8 to each variance, divide rewards by the deviation of the return, and replay values as they were normalised at the time.
+    /// With it on, multiplying the rewards or a sensor by a power of two leaves every action the same to the bit.
     #[serde(default)]
     pub unit_free: bool,
     /// The players whose seat ends each frame. This is not a setting: a preset derives it from `observe_seat` and the game.

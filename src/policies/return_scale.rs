@@ -10,6 +10,8 @@ const MOST_GROWTH: f64 = 3.0;
 ///
 /// The largest reward so far is counted as the next largest, so one outlier leaves the scale as it was. A large reward that
 /// comes again is soon counted in full.
+/// The agent still learns from an outlier, by a clipped gradient. An off-policy agent does so for as long as the outlier is in replay,
+/// which costs some of its score.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct ReturnScale {
     pub size: f64,

@@ -22,9 +22,11 @@ pub(super) struct FactSettings {
     /// The boxes whose rows are members, and whose rows of zeros are absent.
     #[serde(deserialize_with = "names")]
     sets: Vec<String>,
-    /// The sets that the action picks from, each as `SET` or as `CHOICE:SET`.
+    /// The sets that the action picks from, each as `SET` or as `CHOICE:SET`. The choices of a `MultiDiscrete` are named by their
+    /// places, from 0. A box that is picked from needs no entry in `sets`.
     #[serde(deserialize_with = "names")]
     picks: Vec<String>,
+    /// The parts that only critics read. With any, the actor shares no layers with the critic, whatever `shared_layers` says.
     #[serde(deserialize_with = "names")]
     pub privileged: Vec<String>,
     pub limits: BTreeMap<String, f64>,

@@ -27,6 +27,9 @@ const LONG_OBSERVATION: usize = 64;
 /// [self_play]                         # for zero-sum games of two; `[games]` is for all others
 /// opponent_pool_size = 8
 ///
+/// [with_sets]                         # for any other task that has a set
+/// member_layers = [64, 64]
+///
 /// [long_observations]                 # for any other task that shows a vector of 64 values or more
 /// hidden_layers = [256, 256]
 ///
@@ -36,6 +39,9 @@ const LONG_OBSERVATION: usize = 64;
 /// [environments.Breakout.options]     # what `--env-options` would say
 /// sticky = 0.25
 /// ```
+///
+/// `[with_limits]` is for tasks with `limits`, and `[with_memory]` for runs with `recurrent`. A game takes only its own table, and so
+/// does a task with goals. Any other task takes the first that fits of sets, limits, memory and long observations.
 #[derive(Clone, Debug)]
 pub struct PresetFile {
     /// What errors call the file.

@@ -18,6 +18,9 @@ use crate::settings::call::Argument;
 /// One step of a [`Network`]. Its number of inputs follows from the layers before it.
 ///
 /// As text, which is also its serde form, a layer is written as its constructor is called.
+/// Any argument can be given by name, as in `max_pool(kernel=3, stride=2)`. Case and spaces do not matter, and a list of one needs no
+/// brackets. A part's name goes in quotes if it has more than letters, digits and `_.+-/`. Batch renormalisation is written
+/// `batch_norm(renormalize_after=n)`, and a pick is written `pick([set=count], width, [layer, ..])`.
 ///
 /// ```
 /// use autodidact::approximation::Layer;
@@ -71,6 +74,16 @@ impl Layer {
     ///
     /// The closure is called once, and what it does is kept as a formula. So the layer needs no derivative, runs on every device,
     /// and is saved and exported like any other. It must treat each row alone, and its constants are numbers or single rows.
+    /// It cannot look at shapes or values, or call `map`. A formula has at most 1,000 terms, 24 deep. As text, its terms are:
+    ///
+    /// | Kind | Terms |
+    /// |---|---|
+    /// | inputs and constants | `x`; `x1`, `x2` and so on for the branches; a number; one row, as `[1, 2, 3]` |
+    /// | two operands | `add`, `sub`, `mul`, `div`, `min`, `max`, `concatenate` |
+    /// | each value | the activations, `neg`, `exp`, `ln`, `sqrt`, `square`, `abs`, `softplus`, `sin`, `cos`, `is_negative`, `detach` |
+    /// | each value, with numbers | `powf(x, power)`, `clamp(x, low, high)`, `huber(x, threshold)` |
+    /// | each row, or each group of columns | `sums`, `means`, `minima` and `maxima`, as `sums(x)` or `sums(x, group)` |
+    /// | columns | `columns(x, start, end)`, `select(x, [place, ..])`, `tile(x, times)`, `repeat(x, times)` |
     ///
     /// ```
     /// use autodidact::approximation::Layer;
@@ -188,6 +201,7 @@ impl Layer {
     /// by a learned embedding of the fraction, and runs `layers` on that. Each of their outputs comes `count` times, side by side.
     ///
     /// The ith fraction is (i + ½) / `count`, unless a pass is [given others](super::Inputs::with_fractions).
+    /// A network has at most one such head, with no recurrent or constant layer in it.
     pub fn implicit_quantiles(count: usize, layers: impl IntoIterator<Item = Layer>) -> Self {
         Self(Kind::ImplicitQuantiles { count, layers: kinds(layers) })
     }
@@ -229,6 +243,7 @@ impl Layer {
     }
 
     /// Gives the image of a convolution or a pooling a border of so many cells. Other layers have no border.
+    /// The border must be narrower than a convolution's kernel, and at most half of a pooling's.
     #[must_use]
     pub fn padding(mut self, cells: usize) -> Self {
         if let Kind::Convolution { padding, .. } | Kind::Pooling { padding, .. } = &mut self.0 {

@@ -8,6 +8,7 @@ use crate::environments::Space;
 /// A network, as data: a trunk of layers, and any number of heads that each take the trunk's features.
 ///
 /// Its outputs are those of its heads, side by side, or the trunk's own if it has no head.
+/// A network has at most 2³⁰ parameters in 4,096 arrays, and its layers lie at most 16 deep within others.
 ///
 /// ```
 /// use autodidact::approximation::{Layer, Network};

@@ -2,6 +2,13 @@ use super::{AtariProtocol, FrameSkip};
 use crate::{Error, Result};
 
 /// The 104 single-player Atari games, spelt as Gymnasium spells them.
+///
+/// Letter case and separators do not matter in a name. Gymnasium's suffixes choose a protocol, and those that end in `-v0` have sticky
+/// actions. `NoFrameskip` and `Deterministic` names hold an action for four frames, except that `SpaceInvadersDeterministic` holds it
+/// for three. The option `frame_skip=1` gives every frame.
+///
+/// With `noop_max=0 fire_reset=false sticky=0`, rewards, lives and ends equal those of Gymnasium's `AtariPreprocessing`, and frames agree
+/// within one grey level. A game's last frame differs, since Gymnasium shows a stale one there.
 pub fn atari_games() -> impl Iterator<Item = &'static str> + Clone {
     include_str!("games.txt").lines()
 }

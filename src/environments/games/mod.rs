@@ -103,6 +103,9 @@ pub trait MultiAgentEnvironment {
     /// A copy of the game as it stands, which is `Some(Box::new(self.clone()))` as a rule. With it, `alphazero` and `uct` can search
     /// a zero-sum game of two who move in turn. A search sees all that the copy holds, so leave this out if the game hides anything
     /// from a player, or draws by chance after its reset.
+    ///
+    /// Checks, training and tests first play five games at random, and refuse a clone that plays on differently from its original. They
+    /// find chance only where two of those games start alike, and a wrong symmetry only where the start is its own image.
     fn try_clone(&self) -> Option<ClonedGame> {
         None
     }

@@ -47,6 +47,9 @@ fn paired(own: &Evaluation, mirrored: &Evaluation) -> Evaluation {
 impl Experiment {
     /// How the agent, which has just had this `evaluation` of so many `episodes`, compares with the run's best model. Unless
     /// it is `Less`, the caller keeps the agent as the best model. An error changes nothing.
+    ///
+    /// In self-play, the agent's lead is its mean return in a match against the best model, plus what it has gained or lost on the ladder.
+    /// The lead must exceed the match's standard error. The match has a pair of games for each of the episodes.
     pub(in crate::experiments) fn compare_with_best(
         &mut self,
         evaluation: &Evaluation,
