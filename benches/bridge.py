@@ -1,7 +1,7 @@
 """Prints the time that the Gymnasium bridge adds to a step: a rollout's time, less what its tasks spend in `step` and `reset`.
 
 Run it with a Python that has MuJoCo, on a machine that is doing nothing else, and name a binary of the command line. The workers
-import this file too, and so time their tasks in the very same run.
+import this file too, and so time their tasks in the very same run. The added time includes the wait for the slower of two processes.
 """
 
 import argparse

@@ -1,7 +1,13 @@
 #!/usr/bin/env python3
-"""Installs the peers, times each workload in turn with them, and prints the tables of docs/performance.md.
+"""Installs the peers, times each workload in turn with them, and prints the table of "Speed" in docs/performance.md.
 
 Run it on a machine that is doing nothing else. It takes about half an hour.
+
+Both programs do the same work in 32-bit floats, and only the loop is timed. The peer with an LSTM is SB3-Contrib's RecurrentPPO. Each
+training workload is a preset file in benches/workloads, whose first line is its command. A second table has variants of the workloads.
+
+The "limit" is libtorch's rate on matrices of 512 by 512. A workload's share of it counts every product as if it were done in full,
+although repeated fields and zeros are skipped and Winograd's convolution takes fewer, so a share can pass 100%.
 """
 
 import argparse

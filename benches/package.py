@@ -1,5 +1,6 @@
 """Times the Python package: against Stable-Baselines3 on Gymnasium's CartPole, and against the command line on the built-in one.
 It also times `predict` on a large batch, against onnxruntime on the same policy's export.
+Against Stable-Baselines3, both have its default settings and one thread, and step the same Python environment.
 
 Run it with the Python that has the package, on a machine that is doing nothing else, and name a binary of the command line.
 """

@@ -1,6 +1,9 @@
 """Times default runs on two threads against one, and a rollout of 16 Hoppers through the bridge against a bare Python loop.
 
 Run it with a Python that has MuJoCo, on a machine that is doing nothing else, and name a binary of the command line with `atari`.
+
+The gain depends on whether the two cores are on one die: `sac` on HalfCheetah gains less across two. The speed of `dqn` and `pqn` on
+CartPole varies from one process to the next, so give them many `--rounds`.
 """
 
 import argparse

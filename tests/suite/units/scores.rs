@@ -59,7 +59,7 @@ pub fn score(agent: &str, environment: &EnvironmentFactory, seed: u64, steps: Op
     experiment.test(100).unwrap().mean()
 }
 
-/// With `--nocapture` it prints the rows of docs/units.md.
+/// With `--nocapture` it prints each seed's score for "Units" in docs/results.md.
 fn assert_reach(task: &str, needed: f64, agents: &[&str]) {
     let is_short = |agent: &&&str| {
         let of_seed = |(units, seed): (Units, u64)| {
