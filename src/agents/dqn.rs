@@ -166,6 +166,9 @@ impl DqnHyperparameters {
 /// | `c51` | `categorical` |
 /// | `rainbow` | all four, `noisy`, and three `return_steps` |
 /// | `qrdqn`, `iqn` | `quantiles`; and `implicit_quantiles` |
+///
+/// Unlike its paper, IQN draws one fraction from each of `quantiles` equal parts of the range, chooses the next action by the same draws
+/// that value it, and acts on the parts' midpoints. The quantile loss is not divided by `huber_threshold`.
 #[derive(Debug)]
 #[doc(alias("DDQN", "double DQN", "dueling DQN", "C51", "Rainbow", "QR-DQN", "QRDQN", "IQN"))]
 #[doc(alias("Munchausen", "NoisyNet"))]

@@ -125,6 +125,9 @@ impl OffPolicyHyperparameters {
 /// The hyperparameters of prioritised experience replay (PER; Schaul et al. 2016), for
 /// [`OffPolicyCore::with_priorities`](super::OffPolicyCore::with_priorities). An algorithm holds them under `#[serde(flatten)]`. They are
 /// off by default.
+///
+/// A transition's error is its absolute temporal-difference error, averaged over twin critics. In TQC, and in a DQN that learns a
+/// distribution, it is the loss instead. Importance weights scale the critics' loss, and in IQL also the value's and the policy's.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 #[non_exhaustive]

@@ -95,6 +95,7 @@ impl OffPolicyCore {
 
     /// Prioritises replay if `prioritized` is on. The agent must then weight its loss by [`Batch::weights`] and call
     /// [`update_priorities`](Self::update_priorities), or let [`prioritize`](Self::prioritize) do both.
+    /// If it has [`borrowed_settings`](super::Algorithm::borrowed_settings), those must name the three settings of priorities.
     pub fn with_priorities(mut self, settings: &PriorityHyperparameters) -> Result<Self> {
         ensure_within("priority_exponent", settings.priority_exponent, 0.0..=2.0)?;
         settings.importance_exponent.ensure_within("importance_exponent", 0.0..=1.0)?;

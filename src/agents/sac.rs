@@ -201,6 +201,11 @@ impl SacHyperparameters {
 /// Soft actor-critic (SAC), and as its settings TQC, CrossQ and XQC. It is off-policy, and maximises the return plus the policy's entropy.
 ///
 /// The preset `tqc` has `quantiles`, `crossq` has `batch_norm`, and `xqc` has `pre_activation_norm`, `weight_norm` and `atoms`.
+/// A step of `xqc` takes 0.04 GFLOP on Pendulum, 1.1 on Ant and 1.6 on Humanoid, counting two operations for each multiplication
+/// in a dense layer.
+///
+/// With discrete or mixed actions, the actor draws each choice from a softmax of its legal options. The critics take the continuous axes
+/// as inputs and have outputs for every option, so their cost grows with the number of options, and not with that of their combinations.
 #[derive(Debug)]
 #[doc(alias("TQC", "CrossQ", "XQC", "FlashSAC", "SimBa"))]
 pub struct Sac {

@@ -1,5 +1,8 @@
 //! A bonus for novelty, from counts of hashed observations (Tang et al. 2017). A cell pays once an episode, and less the more
 //! episodes have reached it (Henaff et al. 2023).
+//!
+//! Observations are projected at random into four grids, so no network is trained. A cell pays one over the square root of the episodes
+//! that have reached it. The counts take 4 MB, and are saved in checkpoints but not in models.
 
 use std::collections::BTreeSet;
 use std::ops::Range;

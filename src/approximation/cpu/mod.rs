@@ -1,4 +1,18 @@
 //! The `cpu` back end: it runs a plan by our own kernels, on flat buffers.
+//!
+//! Convolutions compute each distinct receptive field once, as `fields.rs` explains. Sizes and data choose among the further fast paths
+//! below, and `checks/fast_path_tests.rs` compares each with one row on one thread.
+//!
+//! | File | Is used for |
+//! |---|---|
+//! | `kernels/by_cell.rs` | a first convolution with few distinct cells |
+//! | `kernels/winograd/` | a convolution whose fields seldom repeat |
+//! | `kernels/repeats.rs` | a dense layer on many flattened images |
+//! | `kernels/bands.rs`, `factors.rs` | a large layer on a small batch, and its gradient |
+//!
+//! Threads take the largest independent pieces of work. Twin critics take a thread each. Otherwise each thread takes some rows of a batch
+//! through all the layers on images, or through a whole network on vectors. The large layers after an image, and recurrent networks,
+//! share out each product instead. A small pass stays on one thread.
 
 mod alignment;
 mod cells;

@@ -20,6 +20,9 @@ use crate::environments::Observations;
 /// `loss` is given the networks in the same order. It gives one number, or a column with each row's loss, whose mean is then the loss.
 /// A shape that does not fit is an error that names both shapes, and then no gradient has changed.
 ///
+/// The result's `errors` include any weights in the loss, so for priorities keep the unweighted errors with [`Variable::to_array`].
+/// The networks may be on any devices. The arithmetic between them runs on the CPU, so on a GPU each `apply` waits for the device.
+///
 /// ```
 /// use autodidact::approximation::{Approximation, Layer, Network};
 /// use autodidact::environments::{Observations, Space};

@@ -37,6 +37,7 @@ pub struct Rollout {
     remembered: Vec<f32>,
     remembered_width: usize,
     /// A row for each transition: the hidden state that recurrent networks had before its state.
+    /// An update can therefore start a sequence anywhere, and value the state after a time limit, with no second pass through the episode.
     hidden_states: Vec<f32>,
     hidden_width: usize,
     /// The length of each environment's sequence, if they are all alike. It is cached, since each minibatch needs it.

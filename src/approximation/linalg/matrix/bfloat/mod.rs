@@ -1,4 +1,5 @@
 //! Products whose factors are rounded to bfloat16, and whose sums keep 32 bits.
+//! Both operands are rounded and packed as they are used, so no second copy of the weights is kept.
 #![allow(unsafe_code)]
 
 mod packing;
