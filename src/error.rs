@@ -89,6 +89,11 @@ impl Error {
         Self { source: Some(Arc::new(source)), ..self }
     }
 
+    /// Keeps the first source that any of these errors has.
+    pub(crate) fn with_source_of<'a>(self, mut errors: impl Iterator<Item = &'a Self>) -> Self {
+        Self { source: errors.find_map(|error| error.source.clone()), ..self }
+    }
+
     pub(crate) fn is_interrupt(&self) -> bool {
         matches!(self.kind, ErrorKind::Interrupted { .. })
     }

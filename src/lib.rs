@@ -79,18 +79,14 @@ mod manual {
     }
     pages! {
         auto: "auto.md",
-        callbacks: "callbacks.md",
         deployment: "deployment.md",
         environments: "environments.md",
         experiments: "experiments.md",
-        facts: "facts.md",
         game_loop: "game-loop.md",
         networks: "networks.md",
         presets: "presets.md",
-        search: "search.md",
         studies: "studies.md",
         tasks: "tasks.md",
-        watching: "watching.md",
         writing_an_agent: "writing-an-agent.md",
     }
 }

@@ -15,7 +15,19 @@ METHODS = ("on_start", "on_episode", "on_update", "on_evaluation", "state_dict",
 
 
 class Control:
-    """What a callback can read of a run, and do to it. It can be used until that callback returns."""
+    """What a callback can read of a run, and do to it. It can be used until that callback returns.
+
+    >>> class Steering(autodidact.Callback):
+    ...     def on_update(self, run):
+    ...         run.set_parameter("gravity", (run.parameter("gravity") or 5.0) + 0.1)
+    ...         run.log("known", run.logged("train/loss") is not None or run.metric("is_success") is not None)
+    ...         if run.progress.steps > 2000:
+    ...             self.policy = run.policy()
+    ...             run.save_model("early"), run.checkpoint(), run.stop()
+    >>> experiment = autodidact.Experiment("ppo", "gymnasium:CartPole-v1", callbacks=Steering(), quiet=True)
+    >>> experiment.train().steps < 5000, (experiment.run_dir / "early.safetensors").exists()
+    (True, True)
+    """
 
     def __init__(self, native: _native.Control) -> None:
         self._native = native
@@ -67,6 +79,16 @@ class Callback:
     """Sees a run as it goes, and steers it. Write the methods that you need.
 
     An exception stops the run at the end of that step, with a checkpoint, and is then raised by `train`.
+
+    >>> class Counter(autodidact.Callback):
+    ...     episodes = 0
+    ...     def on_episode(self, run, episode, info):
+    ...         self.episodes += 1
+    ...     def state_dict(self):
+    ...         return {"episodes": self.episodes}
+    >>> counter = Counter()
+    >>> autodidact.Experiment("ppo", "CartPole-v1", callbacks=counter, quiet=True).train(2000).episodes == counter.episodes
+    True
     """
 
     def on_start(self, run: Control) -> None:

@@ -20,6 +20,9 @@ def from_sb3(model: Any, vec_normalize: Any = None) -> Policy:
         vec_normalize: Its `VecNormalize`, so that the policy takes raw observations. The default is the one that the model
             has. A model's file keeps none, so a loaded model that may have had one is refused until it is given that, or
             False if its observations were not normalised.
+
+    >>> from stable_baselines3 import PPO
+    >>> autodidact.from_sb3(PPO("MlpPolicy", "CartPole-v1")).export("converted.safetensors")
     """
     if not any(kind.__module__.startswith("stable_baselines3") for kind in type(model).__mro__) or not hasattr(
         model, "policy"
@@ -38,6 +41,14 @@ def from_minari(dataset: Any, folder: AnyPath, name: str | None = None) -> Path:
         dataset: As `minari.load_dataset` gives it.
         folder: One that is empty or not yet there.
         name: That of the environment that it is of. The default is the id that the dataset has recorded.
+
+    >>> import minari
+    >>> steps = minari.data_collector.EpisodeBuffer(
+    ...     observations=numpy.zeros((2, 4), "f"), actions=[1], rewards=[1.0], terminations=[True], truncations=[False]
+    ... )
+    >>> dataset = minari.create_dataset_from_buffers("pole/one-v0", [steps], "CartPole-v1")
+    >>> autodidact.from_minari(dataset, "episodes").name
+    'episodes'
     """
     if not hasattr(dataset, "iterate_episodes"):
         raise TypeError(f"`from_minari` takes what `minari.load_dataset` gives, not a {type(dataset).__name__}")

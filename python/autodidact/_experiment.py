@@ -1,7 +1,5 @@
 from __future__ import annotations
 
-import difflib
-import inspect
 import tomllib
 import weakref
 from collections.abc import Callable, Iterable
@@ -9,11 +7,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, Self, TypeAlias
 
 from . import _console, _native
+from ._arguments import Logger, agent_arguments, logger_references, monitoring_arguments
 from ._callbacks import Callback, adapters
 from ._policy import Policy
-from ._results import Evaluation, Progress, evaluation_of
+from ._reports import history
+from ._results import Evaluation, Progress, Table, evaluation_of
 from ._source import Sources
-from ._values import AnyPath, assignments, count
+from ._values import AnyPath, count
 
 if TYPE_CHECKING:
     import gymnasium
@@ -70,8 +70,22 @@ class Experiment:
         save_every: Keep a numbered model every so many steps.
         checkpoint_every: Write a checkpoint every so many steps, as well as every five minutes and at the end.
         callbacks: One `Callback`, or several.
+        logger: A function that is given each row of the logs, as a dictionary, and its step. `mlflow.log_metrics` and `wandb.log` are such.
         quiet: Print no progress, which otherwise goes to `sys.stderr`. Warnings go through `warnings.warn` either way.
         **settings: Any hyperparameter or preprocessing setting, such as `learning_rate=3e-4`. `autodidact list AGENT` has them.
+
+    >>> with autodidact.Experiment("ppo", "CartPole-v1", steps=20_000, learning_rate=1e-3, quiet=True) as experiment:
+    ...     progress = experiment.train()
+    ...     test, faults, curve = experiment.test(10), experiment.diagnose(), experiment.history()
+    >>> test.mean > 100, experiment.settings["learning_rate"], experiment.explanation
+    (True, 0.001, None)
+    >>> experiment.save("cartpole.safetensors")
+    >>> experiment.policy().action_space
+    Discrete(2)
+    >>> longer = autodidact.Experiment.resume(experiment.run_dir, steps=30_000, quiet=True)
+    >>> longer.train().steps >= 30_000
+    True
+    >>> longer.close()
     """
 
     def __init__(
@@ -104,16 +118,23 @@ class Experiment:
         save_every: float | None = None,
         checkpoint_every: float | None = None,
         callbacks: Callback | Iterable[Callback] = (),
+        logger: Logger | None = None,
         quiet: bool = False,
         **settings: Any,
     ) -> None:
-        if not isinstance(agent, str):
-            raise TypeError(f'the first argument is the agent\'s name, such as "ppo", not {agent!r:.80}')
-        refuse_misnamed_arguments(Experiment, settings)
-        if str(settings.pop("device", "cpu")) not in ("cpu", "auto"):
-            raise ValueError(
-                "the Python package trains on the CPU; a GPU needs the Rust crate, with its `torch` feature"
-            )
+        chosen = agent_arguments(
+            Experiment,
+            agent,
+            settings,
+            seed=seed,
+            steps=steps,
+            threads=threads,
+            family=family,
+            preset=preset,
+            weights_from=weights_from,
+            replay_from=replay_from,
+            dataset=dataset,
+        )
         self._sources = Sources()
         if isinstance(env, str) and env.lower() == "dataset":
             if dataset is None or env_options:
@@ -123,27 +144,23 @@ class Experiment:
         else:
             task = self._sources.task(env, env_options or {}, name, processes, preset)
             n_envs = self._sources.n_envs
-        if eval_env is None and eval_env_options:
-            eval_env, eval_env_options = env, (env_options or {}) | eval_env_options
-        own_name = name if eval_env is env else None
-        eval_task = (
-            None
-            if eval_env is None
-            else self._sources.task(eval_env, eval_env_options or {}, own_name, processes, preset)
+        eval_task = self._sources.eval_task((env, env_options, name), eval_env, eval_env_options, processes, preset)
+        if n_envs and "n_envs" not in settings:
+            chosen["settings"].append(f"n_envs={n_envs}")
+        monitoring = monitoring_arguments(
+            stop_at_score,
+            eval_every=eval_every,
+            eval_episodes=eval_episodes,
+            stop_without_improvement=stop_without_improvement,
+            save_every=save_every,
+            checkpoint_every=checkpoint_every,
         )
-        if n_envs:
-            settings.setdefault("n_envs", n_envs)
-        chosen = counts(seed=seed, steps=steps, threads=threads) | {"agent": agent, "family": family, "preset": preset}
-        chosen |= {"weights_from": weights_from, "replay_from": replay_from, "dataset": dataset}
-        chosen |= {"settings": assignments(settings)}
-        options = counts(eval_every=eval_every, eval_episodes=eval_episodes, save_every=save_every)
-        options |= counts(checkpoint_every=checkpoint_every, stop_without_improvement=stop_without_improvement)
+        options: dict[str, Any] = {"resume": bool(resume), "fresh": bool(fresh), "monitoring": monitoring}
         # The program may change its working folder while the run goes on.
         folders = {"logdir": logdir, "run_dir": run_dir}
         options |= {key: None if path is None else Path(path).absolute() for key, path in folders.items()}
-        options |= {"resume": bool(resume), "fresh": bool(fresh), "stop_at_score": stop_at_score}
         options["writers"] = [writers] if isinstance(writers, str) else list(writers)
-        self._build(_native.Builder(task, chosen, options), eval_task, callbacks, quiet)
+        self._build(_native.Builder(task, chosen, options), eval_task, callbacks, logger, quiet)
 
     @classmethod
     def resume(
@@ -158,12 +175,13 @@ class Experiment:
         eval_env: Environment | None = None,
         eval_env_options: dict[str, Any] | None = None,
         callbacks: Callback | Iterable[Callback] = (),
+        logger: Logger | None = None,
         quiet: bool = False,
     ) -> Self:
         """Goes on with the run in a folder, under the settings that it stored. `train()` then finishes its budget, or `steps`.
 
         A larger `steps` extends the run: its finished model is kept, and its schedules stretch to the new end.
-        An environment that was not given by its name must be given again, and so must callbacks.
+        An environment that was not given by its name must be given again, and so must callbacks and a logger.
         """
         self = cls.__new__(cls)
         self._sources = Sources()
@@ -182,7 +200,7 @@ class Experiment:
                 "`env_options`"
             )
         eval_task = None if eval_env is None else self._sources.task(eval_env, eval_env_options or {}, None, processes)
-        self._build(run.resume(task), eval_task, callbacks, quiet)
+        self._build(run.resume(task), eval_task, callbacks, logger, quiet)
         return self
 
     def _build(
@@ -190,14 +208,16 @@ class Experiment:
         builder: _native.Builder,
         eval_task: _native.Task | None,
         callbacks: Callback | Iterable[Callback],
+        logger: Logger | None,
         quiet: bool,
     ) -> None:
         self._callbacks = list(callbacks) if isinstance(callbacks, Iterable) else [callbacks]
         named, folder = adapters(self._callbacks), builder.folder()
+        self._logger, weak_logger = logger_references(logger)
         for earlier in list(OPEN):
             if folder and earlier.run_dir and earlier.run_dir.resolve() == folder.resolve():
                 earlier.close()
-        self._native = builder.build(eval_task, named, bool(quiet))
+        self._native = builder.build(eval_task, named, weak_logger, bool(quiet))
         OPEN.add(self)
 
     @property
@@ -218,6 +238,12 @@ class Experiment:
         """Plays whole episodes with the agent as it is now, on environments of their own. Training is not disturbed."""
         with _console.interruptible():
             return evaluation_of(self._native.test(count("episodes", episodes)))
+
+    def history(self, episodes: bool = False) -> Table:
+        """The run's logs as a table, as `autodidact.history` gives them."""
+        if self.run_dir is None:
+            raise ValueError("a run with `logdir=None` keeps no history; a `logger` is given its rows")
+        return history(self.run_dir, episodes)
 
     def diagnose(self) -> dict[str, str]:
         """The known faults that the run's logs and its last test match: each one's name, and what was seen and what to try."""
@@ -250,18 +276,3 @@ class Experiment:
 
     def __exit__(self, *_: object) -> None:
         self.close()
-
-
-def refuse_misnamed_arguments(kind: type, settings: Iterable[str]) -> None:
-    """A keyword that a class lacks is taken for a setting, whose errors cannot offer the arguments' names."""
-    arguments = inspect.signature(kind).parameters.keys() - {"settings"}
-    of_stable_baselines3 = {"verbose": "quiet", "tensorboard_log": "logdir", "env_kwargs": "env_options"}
-    for key in settings:
-        if (ours := of_stable_baselines3.get(key)) in arguments:
-            raise TypeError(f"unknown argument `{key}`; here it is `{ours}`")
-        if near := difflib.get_close_matches(key, arguments, 1, 0.85):
-            raise TypeError(f"unknown argument `{key}`; did you mean `{near[0]}`?")
-
-
-def counts(**values: Any) -> dict[str, Any]:
-    return {name: count(name, value) for name, value in values.items()}

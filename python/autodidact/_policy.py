@@ -30,7 +30,20 @@ class Policy:
     """A trained agent that only acts. It takes observations as the environment gives them, does all its own preprocessing,
     and gives actions as the environment takes them. `load`, `Experiment.policy` and `from_sb3` make one.
 
-    A copy or a pickle has the same weights, random state and episode of `act`, and goes on by itself."""
+    A copy or a pickle has the same weights, random state and episode of `act`, and goes on by itself.
+
+    >>> policy = autodidact.Experiment("dqn", "CartPole-v1", logdir=None, quiet=True).policy()
+    >>> policy.environment_name, policy.observation_space.shape
+    ('CartPole-v1', (4,))
+    >>> policy.reset(), policy.act([0.0, 0.1, 0.02, -0.3]) in policy.action_space
+    (None, True)
+    >>> policy.seed(1)
+    >>> batch = numpy.zeros((5, 4), numpy.float32)
+    >>> actions, state = policy.predict(batch, deterministic=True)
+    >>> actions.shape, policy.probabilities(batch).shape, policy.action_values(batch).shape, policy.values(batch).shape
+    ((5,), (5, 2), (5, 2), (5,))
+    >>> policy.export("policy.onnx")
+    """
 
     def __init__(self, native: _native.Policy) -> None:
         from ._gymnasium.codec import Codec
@@ -203,6 +216,10 @@ def load(path: AnyPath, player: str | None = None) -> Policy:
     """Reads a model, a run's folder or an exported policy, whether Python, Rust or the command line wrote it.
 
     In a game, `player` is the player whose policy it is.
+
+    >>> autodidact.Experiment("sac", "Pendulum-v1", logdir=None, quiet=True).save("pendulum.safetensors")
+    >>> autodidact.load("pendulum.safetensors").act([1.0, 0.0, 0.0]).shape
+    (1,)
     """
     _console.embed()
     return Policy(_native.Policy.load(path, player))

@@ -6,11 +6,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from . import _console, _native
+from ._arguments import Logger, agent_arguments, logger_references
 from ._callbacks import Callback, adapters
-from ._experiment import counts, refuse_misnamed_arguments
 from ._policy import Policy
 from ._results import Progress
-from ._values import AnyPath, assignments, count
+from ._values import AnyPath, count, counts
 
 if TYPE_CHECKING:
     import gymnasium
@@ -41,6 +41,17 @@ class Trainer:
         **settings: Any hyperparameter. `n_envs` is the most creatures that can be alive at once.
 
     The other arguments are those of `Experiment`.
+
+    >>> env = gymnasium.make("CartPole-v1")
+    >>> trainer = autodidact.Trainer("ppo", env.observation_space, env.action_space, n_envs=1, steps=500, quiet=True)
+    >>> step = autodidact.TimeStep(env.reset(seed=0)[0])
+    >>> while not trainer.is_finished:
+    ...     actions = trainer.step({7: step})
+    ...     step = autodidact.TimeStep(*env.step(actions[7])) if actions else autodidact.TimeStep(env.reset()[0])
+    >>> trainer.checkpoint()
+    >>> trainer.progress.steps, trainer.late_frames, trainer.run_dir.is_dir(), trainer.policy().action_space
+    (500, 0, True, Discrete(2))
+    >>> trainer.close()
     """
 
     def __init__(
@@ -67,6 +78,7 @@ class Trainer:
         save_every: float | None = None,
         checkpoint_every: float | None = None,
         callbacks: Callback | Iterable[Callback] = (),
+        logger: Logger | None = None,
         quiet: bool = False,
         **settings: Any,
     ) -> None:
@@ -77,24 +89,28 @@ class Trainer:
         for space in (observation_space, action_space):
             if not isinstance(space, gymnasium.Space):
                 raise TypeError(f"a trainer takes an observation space and an action space, not {space!r:.80}")
-        refuse_misnamed_arguments(Trainer, settings)
         _console.embed()
         self._codec = Codec(observation_space, action_space, max_members=max_members)
-        chosen = counts(seed=seed, steps=steps, threads=threads) | {"agent": agent, "family": family, "preset": preset}
-        chosen |= {
-            "weights_from": weights_from,
-            "replay_from": None,
-            "dataset": None,
-            "settings": assignments(settings),
-        }
+        chosen = agent_arguments(
+            Trainer,
+            agent,
+            settings,
+            seed=seed,
+            steps=steps,
+            threads=threads,
+            family=family,
+            preset=preset,
+            weights_from=weights_from,
+        )
         options = counts(background=background, extend=extend, save_every=save_every, checkpoint_every=checkpoint_every)
         folders = {"logdir": logdir, "run_dir": run_dir}
         options |= {key: None if path is None else Path(path).absolute() for key, path in folders.items()}
         options |= {"resume": bool(resume), "fresh": bool(fresh), "quiet": bool(quiet), "stop_at_score": stop_at_score}
         own = list(callbacks) if isinstance(callbacks, Iterable) else [callbacks]
-        self._native = _native.Trainer(self._codec.stand_in(name, []), chosen, options, adapters(own))
+        kept_logger, weak_logger = logger_references(logger)
+        self._native = _native.Trainer(self._codec.stand_in(name, []), chosen, options, adapters(own), weak_logger)
         # The last checkpoint needs the callbacks, and waits for a thread that may need the interpreter, which `close` lets go of.
-        self._close = weakref.finalize(self, lambda native, _: native.close(), self._native, own)
+        self._close = weakref.finalize(self, lambda native, *_: native.close(), self._native, own, kept_logger)
 
     def step(self, creatures: Mapping[int, TimeStep]) -> dict[int, Any]:
         """Takes a time step for each creature, by its id, and gives the action of each whose episode goes on.

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import itertools
 import json
 import numbers
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from os import PathLike, fspath
 from typing import Any
 
 AnyPath = str | PathLike[str]
+MOST_SEEDS = 10_000_000
 
 
 def as_toml(value: Any) -> str:
@@ -45,3 +47,20 @@ def count(name: str, value: Any) -> Any:
     if not 0 <= float(value) < 2**63 or value % 1:
         raise ValueError(f"`{name}` must be a whole number from 0 to 2**63, not {value}")
     return int(value)  # type: ignore[call-overload]
+
+
+def counts(**values: Any) -> dict[str, Any]:
+    return {name: count(name, value) for name, value in values.items()}
+
+
+def seed_list(seeds: Any) -> list[int]:
+    """The seeds of a table may have all 64 bits, and a float would have lost some of those."""
+    if isinstance(seeds, (str, bytes)) or not isinstance(seeds, Iterable):
+        raise TypeError(f"`seeds` takes several, as in `seeds=range(5)`, not {seeds!r:.80}")
+    each = list(itertools.islice(seeds, MOST_SEEDS + 1))
+    if not 0 < len(each) <= MOST_SEEDS:
+        raise ValueError(f"`seeds` must have from 1 to {MOST_SEEDS} seeds")
+    return [
+        int(seed) if isinstance(seed, numbers.Integral) and 0 <= int(seed) < 2**64 else count("seeds", seed)
+        for seed in each
+    ]

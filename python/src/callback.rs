@@ -10,7 +10,8 @@ use autodidact::{Error, Result};
 use pyo3::prelude::*;
 
 use crate::boundary::{call, in_python};
-use crate::experiment::{ProgressFields, evaluation_fields, progress_fields};
+use crate::evaluation::evaluation_fields;
+use crate::experiment::{ProgressFields, progress_fields};
 use crate::policy::Policy;
 
 pub struct PythonCallback {

@@ -1,58 +1,31 @@
-use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::{Mutex, PoisonError};
 
 use autodidact::environments::EnvironmentFactory;
-use autodidact::experiments::{self, Evaluation, ExperimentBuilder, Progress, Writer};
-use autodidact::presets::{self, Family, PresetFile};
+use autodidact::experiments::{self, ExperimentBuilder, Progress, Writer};
+use autodidact::presets::{self, AnyAlgorithm, Family, PresetBuilder, PresetFile};
 use autodidact::{Error, Preset, Result, bindings};
 use pyo3::prelude::*;
 
 use crate::boundary::{Exclusive, call};
 use crate::callback::PythonCallback;
+use crate::evaluation::{EvaluationFields, evaluation_fields};
+use crate::logger::PythonLogger;
 use crate::policy::Policy;
 use crate::task::Task;
 
-/// The fields of the classes in `_results.py`, in their order.
+/// The fields of `Progress` in `_results.py`, in their order.
 pub type ProgressFields = (u64, u64, u64, Option<f64>, f64, f64);
-pub type EvaluationFields = (
-    Vec<(f64, u64)>,
-    [f64; 5],
-    Option<f64>,
-    BTreeMap<String, f64>,
-    bool,
-    BTreeMap<String, f64>,
-    bool,
-    [Option<u64>; 3],
-    String,
-);
-
 pub fn progress_fields(progress: Progress) -> ProgressFields {
     let Progress { steps, updates, episodes, recent_return, seconds, steps_per_second, .. } = progress;
     (steps, updates, episodes, recent_return, seconds, steps_per_second)
 }
 
-pub fn evaluation_fields(test: &Evaluation) -> EvaluationFields {
-    let episodes = test.episodes().iter().map(|episode| (episode.total_reward, episode.length)).collect();
-    let numbers = [test.mean(), test.std(), test.min(), test.max(), test.mean_length()];
-    (
-        episodes,
-        numbers,
-        test.success_rate(),
-        test.info().clone(),
-        test.is_cut(),
-        test.limits().iter().map(|own| (own.limit.name.clone(), own.mean)).collect(),
-        test.keeps_limits(),
-        [test.wins(), test.draws(), test.losses()],
-        test.to_string(),
-    )
-}
-
 /// What makes an agent.
-#[derive(FromPyObject)]
+#[derive(Clone, FromPyObject)]
 #[pyo3(from_item_all)]
 pub struct Agent {
-    agent: String,
+    pub agent: String,
     family: Option<String>,
     preset: Option<PathBuf>,
     seed: Option<u64>,
@@ -66,12 +39,18 @@ pub struct Agent {
 }
 
 impl Agent {
-    pub fn build(self, environment: &EnvironmentFactory) -> Result<Preset> {
-        let mut builder = match self.family {
+    /// The agent for an environment that fixes the number of parallel ones. The user's own setting comes later, and so is checked against that.
+    pub fn with_n_envs(&self, n_envs: Option<usize>) -> Self {
+        let fixed = n_envs.map(|count| format!("n_envs={count}"));
+        Self { settings: fixed.into_iter().chain(self.settings.iter().cloned()).collect(), ..self.clone() }
+    }
+
+    pub fn builder(&self, environment: &EnvironmentFactory) -> Result<PresetBuilder<AnyAlgorithm>> {
+        let mut builder = match &self.family {
             Some(family) => family.parse::<Family>()?.preset(&self.agent)?.env(environment),
             None => presets::named(&self.agent, environment)?,
         };
-        if let Some(path) = self.preset {
+        if let Some(path) = &self.preset {
             builder = builder.file(&PresetFile::load(path)?);
         }
         if let Some(seed) = self.seed {
@@ -92,7 +71,7 @@ impl Agent {
         if let Some(dataset) = &self.dataset {
             builder = builder.dataset(dataset);
         }
-        self.settings.iter().fold(builder, |builder, setting| builder.set(setting)).build()
+        Ok(self.settings.iter().fold(builder, |builder, setting| builder.set(setting)))
     }
 }
 
@@ -105,6 +84,13 @@ struct Options {
     resume: bool,
     fresh: bool,
     writers: Vec<String>,
+    monitoring: Monitoring,
+}
+
+/// When a run is evaluated, saved and stopped.
+#[derive(Clone, Copy, FromPyObject)]
+#[pyo3(from_item_all)]
+pub struct Monitoring {
     eval_every: Option<u64>,
     eval_episodes: u64,
     stop_at_score: Option<f64>,
@@ -121,6 +107,13 @@ impl Options {
             (None, None) => builder.without_files(),
         };
         builder = builder.writers(self.writers.iter().map(|name| name.parse()).collect::<Result<Vec<Writer>>>()?);
+        builder = self.monitoring.apply(if self.resume { builder.resume() } else { builder });
+        Ok(if self.fresh { builder.fresh() } else { builder })
+    }
+}
+
+impl Monitoring {
+    pub fn apply(self, mut builder: ExperimentBuilder) -> ExperimentBuilder {
         if let Some(steps) = self.eval_every {
             builder = builder.eval_every(steps, self.eval_episodes);
         }
@@ -136,8 +129,7 @@ impl Options {
         if let Some(steps) = self.checkpoint_every {
             builder = builder.checkpoint_every(steps);
         }
-        builder = if self.resume { builder.resume() } else { builder };
-        Ok(if self.fresh { builder.fresh() } else { builder })
+        builder
     }
 }
 
@@ -187,7 +179,9 @@ impl Builder {
 impl Builder {
     #[new]
     fn new(py: Python, task: &Task, agent: Agent, options: Options) -> PyResult<Self> {
-        call(py, || options.apply(experiments::Experiment::builder(agent.build(&task.0)?, &task.0)).map(Self::of))
+        call(py, || {
+            options.apply(experiments::Experiment::builder(agent.builder(&task.0)?.build()?, &task.0)).map(Self::of)
+        })
     }
 
     fn folder(&self, py: Python) -> PyResult<Option<PathBuf>> {
@@ -199,6 +193,7 @@ impl Builder {
         py: Python,
         eval_task: Option<&Task>,
         adapters: Vec<(String, Bound<PyAny>)>,
+        logger: Option<Py<PyAny>>,
         quiet: bool,
     ) -> PyResult<Experiment> {
         let callbacks = PythonCallback::of_each(adapters)?;
@@ -206,6 +201,9 @@ impl Builder {
             let mut builder =
                 self.0.with(|builder| builder.take().ok_or_else(|| Error::invalid("it is built already")))?;
             builder = callbacks.into_iter().fold(builder, |builder, (name, callback)| builder.callback(name, callback));
+            if let Some(function) = logger {
+                builder = builder.logger(PythonLogger(function));
+            }
             if let Some(task) = eval_task {
                 builder = builder.eval_env(&task.0);
             }

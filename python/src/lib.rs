@@ -4,10 +4,13 @@
 mod boundary;
 mod callback;
 mod dataset;
+mod evaluation;
 mod experiment;
 mod host;
 mod link;
+mod logger;
 mod policy;
+mod study;
 mod task;
 mod trainer;
 
@@ -22,10 +25,12 @@ mod _native {
     #[pymodule_export]
     use crate::{
         callback::Control,
-        dataset::DatasetWriter,
+        dataset::{DatasetWriter, dataset_summary, imitate, import_log},
+        evaluation::{compare, episode_table, evaluate},
         experiment::{Builder, Experiment, SavedRun, dataset_task},
         host::{embed, listen, request_stop},
         policy::{Actor, Policy},
+        study::{Report, sweep, tune},
         task::{Task, preset_environment_options},
         trainer::Trainer,
     };

@@ -1,9 +1,9 @@
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use autodidact::approximation::Layer;
 use autodidact::bindings::Episodes;
-use autodidact::environments::State;
+use autodidact::environments::{EnvironmentFactory, State};
 use autodidact::policies::TestAgent;
 use autodidact::{Device, Preset, Result, bindings};
 use pyo3::prelude::*;
@@ -38,6 +38,21 @@ impl Policy {
         Self::new(policy, agent, model)
     }
 
+    pub fn read(path: &Path, player: Option<&str>) -> Result<Self> {
+        match autodidact::Policy::load(path) {
+            Ok(policy) if player.is_none() => Self::exported(policy),
+            _ => Self::of_player(&Preset::load(path)?, player),
+        }
+    }
+
+    /// The agent as a test of its run would have it, with any search.
+    pub fn test_agent(&self, environment: &EnvironmentFactory) -> Result<TestAgent> {
+        match &self.model {
+            Some((bytes, None)) => bindings::agent_of_model(bindings::read_model(bytes)?, environment),
+            _ => lock(&self.agent).try_clone(),
+        }
+    }
+
     fn new(policy: autodidact::Policy, mut agent: TestAgent, model: Option<(Vec<u8>, Option<String>)>) -> Result<Self> {
         // An observation from Python comes with no game to search.
         agent.set_simulations(0)?;
@@ -55,10 +70,7 @@ impl Policy {
 impl Policy {
     #[staticmethod]
     fn load(py: Python, path: PathBuf, player: Option<&str>) -> PyResult<Self> {
-        call(py, || match autodidact::Policy::load(&path) {
-            Ok(policy) if player.is_none() => Self::exported(policy),
-            _ => Self::of_player(&Preset::load(&path)?, player),
-        })
+        call(py, || Self::read(&path, player))
     }
 
     /// The bytes of the model or of the exported policy, and the player's name.
@@ -67,10 +79,10 @@ impl Policy {
     }
 
     #[staticmethod]
-    fn of_file(py: Python, bytes: &[u8], player: Option<&str>) -> PyResult<Self> {
-        call(py, || match autodidact::Policy::from_bytes(bytes) {
+    fn of_file(py: Python, file: &[u8], player: Option<&str>) -> PyResult<Self> {
+        call(py, || match autodidact::Policy::from_bytes(file) {
             Ok(policy) => Self::exported(policy),
-            Err(_) => Self::of_player(&bindings::read_model(bytes)?, player),
+            Err(_) => Self::of_player(&bindings::read_model(file)?, player),
         })
     }
 
@@ -78,8 +90,8 @@ impl Policy {
         call(py, || Episodes::OfPolicy(&mut lock(&self.policy)).save())
     }
 
-    fn restore_episode(&self, py: Python, bytes: &[u8]) -> PyResult<()> {
-        call(py, || Episodes::OfPolicy(&mut lock(&self.policy)).restore(bytes))
+    fn restore_episode(&self, py: Python, episode: &[u8]) -> PyResult<()> {
+        call(py, || Episodes::OfPolicy(&mut lock(&self.policy)).restore(episode))
     }
 
     /// `parameters` are floats, in the order of the layers.
@@ -190,8 +202,8 @@ impl Actor {
         call(py, || Episodes::OfAgent(&mut lock(&self.agent)).save())
     }
 
-    fn restore_episodes(&self, py: Python, bytes: &[u8]) -> PyResult<()> {
-        call(py, || Episodes::OfAgent(&mut lock(&self.agent)).restore(bytes))
+    fn restore_episodes(&self, py: Python, episodes: &[u8]) -> PyResult<()> {
+        call(py, || Episodes::OfAgent(&mut lock(&self.agent)).restore(episodes))
     }
 
     fn probabilities(&self, py: Python, states: &[u8]) -> PyResult<Vec<u8>> {

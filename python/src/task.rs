@@ -60,6 +60,10 @@ impl Task {
         call(py, || bindings::stand_in(name, spaces, &options).map(Self))
     }
 
+    fn players(&self, py: Python) -> PyResult<String> {
+        call(py, || bindings::task_json(&self.0))
+    }
+
     #[getter]
     fn name(&self) -> &str {
         self.0.name()

@@ -8,6 +8,7 @@ use pyo3::prelude::*;
 use crate::boundary::{Exclusive, call};
 use crate::callback::PythonCallback;
 use crate::experiment::{Agent, ProgressFields, progress_fields};
+use crate::logger::PythonLogger;
 use crate::policy::Policy;
 use crate::task::Task;
 
@@ -83,10 +84,15 @@ impl Trainer {
         agent: Agent,
         options: Options,
         adapters: Vec<(String, Bound<PyAny>)>,
+        logger: Option<Py<PyAny>>,
     ) -> PyResult<Self> {
         let callbacks = PythonCallback::of_each(adapters)?;
         call(py, || {
-            let builder = options.apply(autodidact::Trainer::builder(agent.build(&bindings::for_trainer(&task.0))?));
+            let preset = agent.builder(&bindings::for_trainer(&task.0))?.build()?;
+            let mut builder = options.apply(autodidact::Trainer::builder(preset));
+            if let Some(function) = logger {
+                builder = builder.logger(PythonLogger(function));
+            }
             let trainer =
                 callbacks.into_iter().fold(builder, |builder, (name, own)| builder.callback(name, own)).build()?;
             let spaces = [task.0.observation_space(), task.0.action_space()].map(Clone::clone);

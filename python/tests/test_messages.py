@@ -52,7 +52,7 @@ def test_no_other_name_of_stable_baselines3_gets_a_guess(agent):
 
 
 def test_every_name_in_the_manuals_table_gets_the_setting_of_its_row():
-    page = (Path(__file__).parents[2] / "docs/migrating.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/python.md").read_text()
     rows = [
         row.split("|")[1:4]
         for row in page.split("## Settings")[1].split("\n## ")[0].splitlines()

@@ -14,7 +14,7 @@ from gymnasium import spaces
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 from gymnasium.wrappers.vector import TransformReward
 from small_runs import Draws, experiment
-from toys import Corridor
+from toys import Corridor, Noise
 
 KINDS = [SyncVectorEnv, AsyncVectorEnv]
 
@@ -167,12 +167,12 @@ def test_ctrl_c_leaves_the_processes_of_an_asynchronous_one_to_end_their_step():
 @pytest.mark.filterwarnings("error:EnvPool seeds", "ignore:.*precision lowered")
 @pytest.mark.parametrize("wrap", [lambda pool: pool, doubled])
 def test_an_envpool_trains_and_is_tested_on_episodes_of_its_own(wrap):
-    pool = envpool.make("CartPole-v1", env_type="gymnasium", num_envs=2, num_threads=1, max_episode_steps=30)
+    pool = envpool.make("CartPole-v1", env_type="gymnasium", num_envs=2, num_threads=1)
     run = experiment(wrap(pool), steps=256)
     assert run.train().episodes > 4
     test = run.test(8)
     assert test.mean == test.mean_length * (2 if wrap is doubled else 1)
-    assert test.std > 0 and test.max <= 60
+    assert test.std > 0
     assert run.test(8) == test
 
 
@@ -183,3 +183,30 @@ def test_ales_vector_environment_takes_any_seed_and_its_older_ids_are_found():
     assert by_name.test(1).mean_length == 3
     gymnasium.register_envs(ale_py)
     assert experiment(gymnasium.make_vec("ALE/Pong-v5", 2, **short), **small).test(4).mean_length == 15
+
+
+class Reporter(Noise):
+    def step(self, action):
+        *outcome, _ = super().step(action)
+        info = {"größe": self.steps / 3, "odd": self.steps % 2 == 1, "count": 2**40, "more": {"deep": 1}}
+        return *outcome[:2], self.observation_space.np_random.random() < 0.2, self.steps == 6, info
+
+
+@pytest.mark.parametrize("mode", AutoresetMode)
+def test_a_step_that_is_encoded_whole_gives_the_run_of_one_that_is_encoded_by_rows(mode, monkeypatch):
+    from autodidact._bridge.batch_encoder import BatchEncoder
+
+    view = spaces.Box(0, 255, (8, 9, 3), np.uint8)
+    observations = spaces.Dict(a=spaces.Box(-1, 1, (2, 3), np.float64), b=view, c=spaces.Box(0, 9, (), np.int64))
+    wholes, encode = [], BatchEncoder.encode
+
+    def run(folder, encoder):
+        monkeypatch.setattr(BatchEncoder, "encode", encoder)
+        make = [lambda: Reporter(observations, spaces.MultiDiscrete([2, 3], start=[4, -1]))] * 2
+        with experiment(gymnasium.vector.SyncVectorEnv(make, autoreset_mode=mode), run_dir=folder, steps=256) as own:
+            own.train()
+            episodes = own.history(episodes=True) | {"seconds": None}
+            return episodes, (own.run_dir / "model.safetensors").read_bytes()
+
+    assert run("whole", lambda *step: wholes.append(encode(*step)) or wholes[-1]) == run("rows", lambda *_: None)
+    assert sum(map(bool, wholes)) > 5

@@ -136,7 +136,6 @@ impl Machine<'_> {
     fn multiply(&mut self, width: usize, at: Offsets) -> Result<(), Fault> {
         let Instruction { outer, inner, operands, .. } = self.instruction;
         let (mut sums, values, weights) = ([0.0; WIDEST_PRODUCT], self.values(0), self.values(1));
-        sums[..width].copy_from_slice(&self.values(2)[at[2]..][..width]);
         let (last, [value_step, weight_step]) =
             (inner.len() - 1, [0, 1].map(|at| operands[at].strides[outer.len() + inner.len() - 1]));
         // A closure would not be compiled for each width, so the points of the other inner loops are counted off here.
@@ -154,6 +153,8 @@ impl Machine<'_> {
                 sums[..width].iter_mut().zip(row).for_each(|(sum, weight)| *sum += value * weight);
             }
         }
+        // A large bias would round away each product, were it added first.
+        sums[..width].iter_mut().zip(&self.values(2)[at[2]..][..width]).for_each(|(sum, bias)| *sum += bias);
         self.memory[at[MOST_OPERANDS]..][..width].copy_from_slice(&sums[..width]);
         Ok(())
     }

@@ -1,14 +1,18 @@
 //! What the Python package needs beyond the public API. The two are released together, so none of this is stable.
 
+mod evaluating;
 mod policies;
 mod runs;
+mod studies;
 mod tasks;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
 
+pub use self::evaluating::*;
 pub use self::policies::*;
 pub use self::runs::*;
+pub use self::studies::*;
 pub use self::tasks::*;
 use crate::cli::CommandLine;
 pub use crate::host::Host;

@@ -34,6 +34,13 @@ pub fn stand_in(name: String, spaces: &str, options: &[String]) -> Result<Enviro
     Ok(EnvironmentFactory::stand_in(task).with_options(parse_assignments(options)?))
 }
 
+/// A JSON list of the task, or of the task of each of its players.
+pub fn task_json(environment: &EnvironmentFactory) -> Result<String> {
+    let task = environment.task();
+    let players = Vec::from_iter(task.game.iter().flat_map(|game| &game.players).map(|seat| &seat.task));
+    serde_json::to_string(&if players.is_empty() { vec![task] } else { players }).map_err(Error::invalid)
+}
+
 /// The spaces of a stand-in, as a task for a trainer.
 pub fn for_trainer(stand_in: &EnvironmentFactory) -> EnvironmentFactory {
     EnvironmentFactory::of_spaces(stand_in.task().clone())

@@ -1,11 +1,12 @@
 //! Snapshots on disk: safetensors, with everything else as JSON in its metadata.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap};
 use std::io::Write;
 use std::path::Path;
 
 use crc32c::crc32c_append;
-use safetensors::tensor::TensorView;
+use safetensors::tensor::TensorInfo;
 use safetensors::{Dtype, SafeTensors};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
@@ -21,6 +22,8 @@ const FORMAT_VERSION: u64 = 1;
 const METADATA_KEY: &str = "autodidact";
 /// What the name of a file starts with until it is whole.
 const UNFINISHED: &str = ".autodidact-unfinished-";
+/// Safetensors reads no longer header.
+const MAX_HEADER_BYTES: usize = 100_000_000;
 const MAX_FILE_BYTES: u64 = 16 << 30;
 
 #[derive(Serialize, Deserialize)]
@@ -35,18 +38,45 @@ impl Snapshot {
     /// Writes the snapshot to `path`. If that fails, what was there before stays whole.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
         let path = path.as_ref();
-        write_atomically(path, &self.to_bytes().map_err(|cause| Error::io("write", path, cause))?)
+        let header = self.header().map_err(|cause| Error::io("write", path, cause))?;
+        let write = |mut file: NamedTempFile| {
+            file.write_all(&header)?;
+            self.arrays_in_order().try_for_each(|(_, array)| file.write_all(&array.bytes))?;
+            put_in_place(file, path)
+        };
+        unfinished_file(path).and_then(write).map_err(|cause| Error::io("write", path, cause))
     }
 
     pub(crate) fn to_bytes(&self) -> Result<Vec<u8>> {
+        let mut bytes = self.header()?;
+        bytes.reserve_exact(self.arrays.values().map(|array| array.bytes.len()).sum());
+        self.arrays_in_order().for_each(|(_, array)| bytes.extend_from_slice(&array.bytes));
+        Ok(bytes)
+    }
+
+    /// The widest numbers come first, as safetensors has them, so that every array is aligned.
+    fn arrays_in_order(&self) -> impl Iterator<Item = (&String, &Array)> {
+        let mut arrays = Vec::from_iter(&self.arrays);
+        arrays.sort_by_key(|(_, array)| Reverse(array.dtype));
+        arrays.into_iter()
+    }
+
+    /// What comes before the arrays. The library's own writers would copy them all, or make the file private.
+    fn header(&self) -> Result<Vec<u8>> {
         let checksum = self.checksum();
         let metadata = Metadata { version: FORMAT_VERSION, kind: self.scope, checksum, values: self.values.clone() };
-        let json = serde_json::to_string(&metadata).map_err(Error::invalid)?;
-        let mut views = Vec::new();
-        for (name, Array { dtype, shape, bytes }) in &self.arrays {
-            views.push((name, TensorView::new(*dtype, shape.clone(), bytes).map_err(Error::invalid)?));
-        }
-        safetensors::serialize(views, Some(HashMap::from([(METADATA_KEY.to_owned(), json)]))).map_err(Error::invalid)
+        let entries =
+            HashMap::from([(METADATA_KEY.to_owned(), serde_json::to_string(&metadata).map_err(Error::invalid)?)]);
+        let mut end = 0;
+        let tensors = self.arrays_in_order().map(|(name, Array { dtype, shape, bytes })| {
+            end += bytes.len();
+            (name.clone(), TensorInfo { dtype: *dtype, shape: shape.clone(), data_offsets: (end - bytes.len(), end) })
+        });
+        let header = safetensors::tensor::Metadata::new(Some(entries), tensors.collect()).map_err(Error::invalid)?;
+        let mut json = serde_json::to_vec(&header).map_err(Error::invalid)?;
+        ensure_kind!(Format, json.len() <= MAX_HEADER_BYTES, "its values are over the limit of 100 MB");
+        json.resize(json.len().next_multiple_of(size_of::<u64>()), b' ');
+        Ok([&(json.len() as u64).to_le_bytes()[..], &json].concat())
     }
 
     /// Reads what [`save`](Self::save) wrote, and checks that it is undamaged.

@@ -104,8 +104,14 @@ impl Snapshot {
         serde_json::from_str(text.get()).map_err(|cause| Error::format(format!("`{name}` cannot be read: {cause}")))
     }
 
-    pub(crate) fn insert_array(&mut self, name: String, dtype: Dtype, shape: &[usize], bytes: &[u8]) -> Result<()> {
-        insert_once(&mut self.arrays, name, Array { dtype, shape: shape.to_vec(), bytes: bytes.to_vec() })
+    pub(crate) fn insert_array(
+        &mut self,
+        name: String,
+        dtype: Dtype,
+        shape: &[usize],
+        bytes: impl Into<Vec<u8>>,
+    ) -> Result<()> {
+        insert_once(&mut self.arrays, name, Array { dtype, shape: shape.to_vec(), bytes: bytes.into() })
     }
 }
 

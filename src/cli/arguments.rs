@@ -1,5 +1,6 @@
 //! What several commands' arguments have in common.
 
+use std::ops::RangeInclusive;
 use std::path::Path;
 
 use clap::error::{ContextKind, ErrorKind};
@@ -26,6 +27,12 @@ pub(super) fn key_and_values(text: &str) -> Result<(String, String)> {
 
 pub(super) fn player_and_agent(text: &str) -> Result<(String, String)> {
     key_and_values(text).map_err(|_| Error::invalid("write it as PLAYER=AGENT"))
+}
+
+pub(super) fn seeds(text: &str) -> Result<RangeInclusive<u64>> {
+    let (first, last) = text.split_once('-').unwrap_or((text, text));
+    let seeds = count(first).and_then(|first| Ok(first..=count(last)?));
+    seeds.ok().filter(|seeds| !seeds.is_empty()).ok_or_else(|| Error::invalid("write a seed as 7, and several as 1-5"))
 }
 
 pub(super) fn extension(path: &Path) -> String {

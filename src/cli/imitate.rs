@@ -1,21 +1,17 @@
-use std::ops::ControlFlow;
 use std::path::PathBuf;
 
 use clap::Args;
 
-use super::arguments::{count, extension};
+use super::arguments::count;
 use super::options::AgentOptions;
 use super::output::print;
 use super::registry::Registry;
-use crate::checkpoint::Scope;
-use crate::error::ensure;
-use crate::experiments::{Dataset, Imitation, Listener};
-use crate::run_files::check_overwrite;
-use crate::{Error, Result};
+use crate::Result;
+use crate::experiments::{Dataset, Imitation};
 
 #[derive(Args)]
 pub(super) struct Imitate {
-    /// A folder from `rollout --out`, or one that holds several
+    /// A folder from `rollout --out` or `import`, or one that holds several
     dataset: PathBuf,
     /// The agent whose networks learn, and that `train --from` can go on with, such as ppo
     agent: String,
@@ -52,20 +48,13 @@ impl Imitate {
         let dataset = Dataset::load(&self.dataset)?;
         let builder = self.options.preset(registry, &self.agent, &dataset.environment(), None)?;
         let mut preset = if let Some(seed) = self.seed { builder.seed(seed) } else { builder }.build()?;
-        ensure!(extension(&self.out) != "onnx", "`imitate` writes a model; `export` makes ONNX from that");
-        check_overwrite(&self.out, Some(Scope::Model))?;
-        let signals = Listener::new(true)?;
-        let watch = |_: &_| signals.check().map_or(ControlFlow::Break(()), ControlFlow::Continue);
         let result = Imitation::new()
             .epochs(self.epochs as usize)
             .patience(self.patience as usize)
             .validation_share(self.validation_share)
             .learning_rate(self.learning_rate)
             .minibatch_size(self.minibatch_size as usize)
-            .run_with(&mut preset, &dataset, watch)?;
-        preset.save(&self.out)?;
-        let saved = |error: Error| Error::new(error.kind(), format!("{error}, and saved the best epoch: {result}"));
-        signals.check().map_err(saved)?;
+            .run_and_save(&mut preset, &dataset, &self.out, true)?;
         if self.json { print(serde_json::json!(result)) } else { print(result) }
     }
 }

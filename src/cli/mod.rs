@@ -8,6 +8,7 @@ mod doctor;
 mod eval;
 mod export;
 mod imitate;
+mod import;
 mod list;
 mod options;
 mod output;
@@ -50,7 +51,7 @@ enum Command {
     /// Go on with a run, under the settings that it stored
     #[command(after_help = example("resume runs/CartPole-v1_dqn_seed0_1a2b3c4d"))]
     Resume(resume::Resume),
-    /// Test a saved model
+    /// Test a saved model, alone or against a baseline
     #[command(after_help = example("eval CartPole-v1 cartpole.safetensors --episodes 20"))]
     Eval(eval::Eval),
     /// See a saved model play, in a window or as a recording
@@ -71,6 +72,9 @@ enum Command {
     /// Say which known faults a run's logs show, and what to try
     #[command(after_help = example("diagnose runs/CartPole-v1_dqn_seed0_1a2b3c4d"))]
     Diagnose(diagnose::Diagnose),
+    /// Make a dataset of a plant's log
+    #[command(after_help = example("import log.csv --observations level,flow --actions valve --rewards profit --action-bounds 0,100 --out data"))]
+    Import(Box<import::Import>),
     /// Teach an agent to do what was done in a dataset
     #[command(after_help = example("imitate recordings ppo --out cloned.safetensors"))]
     Imitate(imitate::Imitate),
@@ -164,6 +168,7 @@ impl CommandLine {
             Command::Report(report) => report.run(),
             Command::Diagnose(diagnose) => diagnose.run(),
             Command::Watch(watch) => watch.run(registry),
+            Command::Import(import) => import.run(registry),
             Command::Imitate(imitate) => imitate.run(registry),
             Command::Export(export) => export.run(registry),
             Command::Completions(completions) => completions.run(registry),

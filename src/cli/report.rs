@@ -28,9 +28,18 @@ pub(super) struct Report {
     /// Count the lowest score as the best
     #[arg(long)]
     lowest: bool,
+    /// Draw a score as a line, and compare the runs with it, as in rule=-12.9. Among several environments, write rule@ENV=-12.9
+    #[arg(long, value_name = "LABEL=SCORE", value_parser = baseline)]
+    baseline: Vec<(String, f64)>,
     /// Print the table as one JSON object
     #[arg(long)]
     json: bool,
+}
+
+fn baseline(text: &str) -> Result<(String, f64)> {
+    let parts =
+        text.rsplit_once('=').and_then(|(label, score)| Some((label.trim().to_owned(), score.trim().parse().ok()?)));
+    parts.ok_or_else(|| Error::invalid("write it as LABEL=SCORE"))
 }
 
 impl Report {
@@ -43,6 +52,11 @@ impl Report {
         }
         if let Some(scoring) = self.score {
             report = report.scored_by(scoring);
+        }
+        for (name, score) in &self.baseline {
+            let (label, environment) =
+                name.split_once('@').map_or((&name[..], None), |(label, own)| (label, Some(own)));
+            report = report.with_baseline_score(label, environment, *score)?;
         }
         let report = if self.lowest { report.lowest_first() } else { report };
         self.out.iter().try_for_each(|path| report.save(path))?;

@@ -3,7 +3,7 @@ use std::ops::RangeInclusive;
 use clap::Args;
 use serde_json::json;
 
-use super::arguments::{count, key_and_values};
+use super::arguments::{key_and_values, seeds};
 use super::options::TrainOptions;
 use super::output::print;
 use super::registry::Registry;
@@ -41,12 +41,6 @@ pub(super) struct Sweep {
     sbatch: Vec<String>,
     #[command(flatten)]
     options: TrainOptions,
-}
-
-fn seeds(text: &str) -> Result<RangeInclusive<u64>> {
-    let (first, last) = text.split_once('-').unwrap_or((text, text));
-    let seeds = count(first).and_then(|first| Ok(first..=count(last)?));
-    seeds.ok().filter(|seeds| !seeds.is_empty()).ok_or_else(|| Error::invalid("write a seed as 7, and several as 1-5"))
 }
 
 impl Sweep {

@@ -9,7 +9,7 @@ use super::registry::Registry;
 use crate::error::{ensure, say, warn};
 use crate::run_files::check_overwrite;
 use crate::settings::variant;
-use crate::studies::{Candidate, Method, Search, SearchSettings};
+use crate::studies::{Candidate, Method, Score, Search, SearchSettings};
 use crate::{Error, Result};
 
 const DEFAULT: SearchSettings = SearchSettings::DEFAULT;
@@ -24,6 +24,12 @@ pub(super) struct Tune {
     /// What to search: a list (epochs=2,4,8), a range ('gae_lambda=uniform(0.8,1)') or a logarithmic one ('learning_rate=log(1e-5,1e-2)')
     #[arg(long, value_name = "KEY=VALUES", num_args = 1.., required = true, value_parser = key_and_values)]
     space: Vec<(String, String)>,
+    /// Aim at a number of the environment's info, or any column of progress.csv, in place of the return
+    #[arg(long, value_name = "NAME")]
+    metric: Option<String>,
+    /// Count the lowest score as the best
+    #[arg(long)]
+    lowest: bool,
     /// genetic or random
     #[arg(long, default_value = "genetic", value_parser = |name: &str| variant::<Method>("method", name))]
     method: Method,
@@ -118,11 +124,14 @@ impl Tune {
         for (key, values) in &self.space {
             search = search.vary(key, values.parse()?);
         }
-        Ok(search.seed(self.seed))
+        if let Some(metric) = &self.metric {
+            search = search.metric(metric);
+        }
+        Ok(if self.lowest { search.lowest_first() } else { search }.seed(self.seed))
     }
 }
 
 fn scores(candidate: &Candidate) -> String {
-    let show = |score: &Option<f64>| score.map_or("failed".to_owned(), |score| format!("{score:.2}"));
+    let show = |score: &Option<f64>| score.map_or("failed".to_owned(), |score| Score(score).to_string());
     format!("{} ({})", show(&candidate.mean), candidate.scores.iter().map(show).collect::<Vec<_>>().join(", "))
 }

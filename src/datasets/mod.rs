@@ -64,6 +64,16 @@ impl Dataset {
         self.episodes.iter().map(|steps| steps.len() as u64).sum()
     }
 
+    /// The same steps, with each episode cut into pieces of at most this length.
+    pub(crate) fn cut(&self, length: usize) -> Self {
+        let mut episodes = Vec::<RecordedEpisode>::new();
+        for (index, step) in (0..self.episodes.len()).flat_map(|episode| self.transitions(episode).enumerate()) {
+            episodes.extend((index % length == 0).then(RecordedEpisode::default));
+            episodes.last_mut().into_iter().for_each(|piece| piece.push(&step));
+        }
+        Self { task: self.task.clone(), episodes }
+    }
+
     /// The steps of the episode with this index, or none if there is no such episode. Their states have no `info`.
     pub fn transitions(&self, episode: usize) -> impl Iterator<Item = Transition> {
         self.episodes.get(episode).into_iter().flat_map(|steps| steps.clone().into_transitions(&self.task))

@@ -104,28 +104,33 @@ fn row_bytes((_, dtype, shape): &Column) -> usize {
     shape.iter().product::<usize>() * dtype.bitsize() / 8
 }
 
-pub(super) fn write(path: &Path, task: &Task, episodes: &[RecordedEpisode]) -> Result<()> {
-    let join = |part: &dyn Fn(&RecordedEpisode) -> Vec<u8>| episodes.iter().map(part).collect::<Vec<_>>().concat();
-    let padded = |start: &[u8], len: usize, fill: u8| [start, &vec![fill; len - start.len()]].concat();
-    let ends = |is_terminal| {
-        join(&|steps| [vec![0; steps.len() - 1], vec![(steps.is_terminal == is_terminal).into()]].concat())
-    };
+/// Each episode's arrays are moved into the file's, so that a long episode is never held twice.
+pub(super) fn write(path: &Path, task: &Task, episodes: Vec<RecordedEpisode>) -> Result<()> {
     let flags = if episodes.iter().all(|steps| steps.legal_actions.is_empty()) { 0 } else { task.action_space.flags() };
-    let arrays = [
-        join(&|steps| steps.observations.clone()),
-        join(&|steps| steps.choices.clone()),
-        join(&|steps| steps.rewards.clone()),
-        join(&|steps| padded(&steps.legal_actions, steps.len() * flags, 1)),
-        ends(true),
-        ends(false),
-        join(&|steps| steps.final_observation.clone()),
-        join(&|steps| (steps.len() as i64).to_le_bytes().to_vec()),
-        join(&|steps| steps.axes.clone()),
-    ];
+    let mut arrays: [Vec<u8>; 9] = Default::default();
+    for mut steps in episodes {
+        let len = steps.len();
+        let ends = |is_terminal| [vec![0; len - 1], vec![(steps.is_terminal == is_terminal).into()]].concat();
+        steps.legal_actions.resize(len * flags, 1);
+        let parts = [
+            steps.observations,
+            steps.choices,
+            steps.rewards,
+            steps.legal_actions,
+            ends(true),
+            ends(false),
+            steps.final_observation,
+            (len as i64).to_le_bytes().to_vec(),
+            steps.axes,
+        ];
+        for (array, part) in arrays.iter_mut().zip(parts) {
+            if array.is_empty() { *array = part } else { array.extend(part) }
+        }
+    }
     let mut snapshot = Snapshot::empty(Scope::Dataset).described(task)?;
     for (column, bytes) in columns(task).iter().zip(arrays).filter(|(_, bytes)| !bytes.is_empty()) {
         let shape = [&[bytes.len() / row_bytes(column)], &column.2[..]].concat();
-        snapshot.insert_array(column.0.to_owned(), column.1, &shape, &bytes)?;
+        snapshot.insert_array(column.0.to_owned(), column.1, &shape, bytes)?;
     }
     snapshot.save(path)
 }

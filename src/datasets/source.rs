@@ -23,9 +23,9 @@ impl DatasetFiles {
     pub fn open(path: &Path) -> Result<Self> {
         let files = files(path)?;
         let remedy = by_interface(
-            "`autodidact rollout --out` records some",
+            "`autodidact rollout --out` records some, and `autodidact import` reads a log",
             "a `DatasetWriter` records some",
-            "`from_minari` converts some, and the command `autodidact rollout --out` records some",
+            "`record`, `dataset_from_arrays` and `from_minari` make some",
         );
         let none = || Error::invalid(format!("{} holds no episodes; {remedy}", path.display()));
         let task = Shard::open(files.first().ok_or_else(none)?)?.task;

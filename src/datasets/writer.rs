@@ -1,7 +1,7 @@
 use std::path::{Path, PathBuf};
 
 use super::shard::{self, RecordedEpisode};
-use crate::environments::{EnvironmentFactory, Task, Transitions};
+use crate::environments::{EnvironmentFactory, Task, Transition, Transitions};
 use crate::error::ensure;
 use crate::{Error, Result};
 
@@ -37,23 +37,32 @@ impl DatasetWriter {
 
     /// Adds a raw transition of each parallel environment. Each environment must keep its place in the batch.
     pub fn add(&mut self, transitions: &Transitions) -> Result<()> {
+        transitions.iter().try_for_each(|step| self.check(step))?;
+        transitions.iter().enumerate().try_for_each(|(env, step)| self.push(env, step))
+    }
+
+    /// Adds a raw transition of one parallel environment.
+    pub(crate) fn add_to(&mut self, env: usize, step: &Transition) -> Result<()> {
+        self.check(step).and_then(|()| self.push(env, step))
+    }
+
+    fn check(&self, step: &Transition) -> Result<()> {
         let Task { observation_space, action_space, .. } = &self.task;
-        for step in transitions {
-            observation_space.check_observation(&step.state.observation)?;
-            observation_space.check_observation(&step.next.observation)?;
-            action_space.check_action(&step.action).and_then(|()| action_space.check_legal_actions(&step.state))?;
+        observation_space.check_observation(&step.state.observation)?;
+        observation_space.check_observation(&step.next.observation)?;
+        action_space.check_action(&step.action).and_then(|()| action_space.check_legal_actions(&step.state))
+    }
+
+    fn push(&mut self, env: usize, step: &Transition) -> Result<()> {
+        self.under_way.resize_with(self.under_way.len().max(env + 1), RecordedEpisode::default);
+        if step.state.idle {
+            return Ok(());
         }
-        self.under_way.resize_with(self.under_way.len().max(transitions.len()), RecordedEpisode::default);
-        for (env, step) in transitions.iter().enumerate().filter(|(_, step)| !step.state.idle) {
-            if step.state.first {
-                self.end_episode(env)?;
-            }
-            self.under_way[env].push(step);
-            if step.next.done || self.under_way[env].bytes() > EPISODE_BYTES {
-                self.end_episode(env)?;
-            }
+        if step.state.first {
+            self.end_episode(env)?;
         }
-        Ok(())
+        self.under_way[env].push(step);
+        if step.next.done || self.under_way[env].bytes() > EPISODE_BYTES { self.end_episode(env) } else { Ok(()) }
     }
 
     /// Keeps a picture of each environment's state as a PNG, before the transitions from those states are added.
@@ -70,8 +79,22 @@ impl DatasetWriter {
 
     /// Writes the rest, with the episodes that are under way as truncated, and gives the number of episodes.
     pub fn finish(mut self) -> Result<u64> {
+        self.flush()
+    }
+
+    pub(crate) fn flush(&mut self) -> Result<u64> {
         (0..self.under_way.len()).try_for_each(|env| self.end_episode(env))?;
         self.write().map(|()| self.episodes)
+    }
+
+    /// Removes the files that it has written, and its folder if that leaves it empty.
+    pub(crate) fn discard(&self) {
+        (0..self.files).for_each(|file| _ = std::fs::remove_file(self.path_of(file)));
+        std::fs::remove_dir(&self.folder).ok();
+    }
+
+    fn path_of(&self, file: usize) -> PathBuf {
+        self.folder.join(format!("episodes-{file:06}.safetensors"))
     }
 
     /// The folder for the pictures of an unfinished episode, whose number is known only when it ends.
@@ -96,9 +119,8 @@ impl DatasetWriter {
 
     fn write(&mut self) -> Result<()> {
         if !self.unwritten.is_empty() {
-            let path = self.folder.join(format!("episodes-{:06}.safetensors", self.files));
-            shard::write(&path, &self.task, &self.unwritten)?;
-            (self.unwritten, self.unwritten_bytes, self.files) = (Vec::new(), 0, self.files + 1);
+            shard::write(&self.path_of(self.files), &self.task, std::mem::take(&mut self.unwritten))?;
+            (self.unwritten_bytes, self.files) = (0, self.files + 1);
         }
         Ok(())
     }

@@ -3,7 +3,7 @@ use std::sync::Arc;
 use super::batch::{BatchResult, EnvBatch, Lockstep, Make, Simulator, Single, Workers, without_panic};
 use super::games::{Moves, Script, SingleGame};
 use super::goals::rewards_goals;
-use super::wrappers::{BatchFactory, BatchWrappers, MakeBatch, TimeLimit, Wrap, WrapperOptions};
+use super::wrappers::{BatchFactory, BatchKind, BatchWrappers, MakeBatch, TimeLimit, Wrap, WrapperOptions};
 use super::{Action, BatchEnvironment, Environment, Game, MultiAgentEnvironment, Space, State, Task, Turn};
 use crate::error::ensure;
 use crate::host::by_interface;
@@ -68,7 +68,7 @@ impl EnvironmentFactory {
         let make_one = move || Ok(TimeLimit::new(Single(make_one(1)?), u64::MAX));
         let make_all =
             move |count, _| Ok(Lockstep::boxed(Simulator(without_panic(|| make(count))?), count, actions.clone()));
-        let batch = Some(BatchFactory { make: Arc::new(make_all), takes });
+        let batch = Some(BatchFactory { make: Arc::new(make_all), takes, kind: BatchKind::Vector });
         Ok(Self { batch, ..Self::from_sample(name.into(), &mut sample, make_one)? })
     }
 
@@ -293,6 +293,16 @@ impl EnvironmentFactory {
             Some(batch) if count > 1 => (batch.make)(count, threads),
             _ => Ok(Box::new(Workers::start(count, threads, Arc::clone(&self.make))?)),
         }
+    }
+
+    /// Whether its parallel environments are one simulator, which steps them all at once.
+    pub(crate) fn is_vectorised(&self) -> bool {
+        self.batch.as_ref().is_some_and(|batch| batch.kind != BatchKind::Separate)
+    }
+
+    /// Whether its parallel environments are all reset from the first one's seed.
+    pub(crate) fn has_one_seed(&self) -> bool {
+        self.batch.as_ref().is_some_and(|batch| batch.kind == BatchKind::VectorWithOneSeed)
     }
 
     /// A new instance.

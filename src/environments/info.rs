@@ -71,7 +71,7 @@ impl Info {
         Some((sum + self.get(name)?) / (count + 1.0))
     }
 
-    fn skipped_sum(&self, name: &str) -> (f64, f64) {
+    pub(crate) fn skipped_sum(&self, name: &str) -> (f64, f64) {
         let mut sums = self.0.iter().flat_map(|entries| &entries.skipped);
         sums.find(|(known, ..)| known == name).map_or((0.0, 0.0), |&(_, sum, count)| (sum, count))
     }

@@ -12,7 +12,7 @@ use super::classic_control::{Acrobot, CartPole, MountainCar, Pendulum};
 use super::games::connect_four::{self, ConnectFour};
 use super::lunar_lander::LunarLander;
 use super::probes::{Challenge, Fact};
-use super::wrappers::{BatchFactory, BatchWrappers, MapObservations, WrapperOptions};
+use super::wrappers::{BatchFactory, BatchKind, BatchWrappers, MapObservations, WrapperOptions};
 use super::{Environment, EnvironmentFactory, Space};
 use crate::host::by_interface;
 use crate::{Error, ErrorKind, Result, settings};
@@ -162,7 +162,8 @@ fn atari_factory(name: &str, options: toml::Table) -> Result<EnvironmentFactory>
     factory.frames_per_step = fewest_frames.midpoint(most_frames).into();
     if wrappers == defaults.wrappers {
         let queue = move |count, threads| Ok(Box::new(Queue::start(count, threads, make)?) as _);
-        factory.batch = Some(BatchFactory { make: Arc::new(queue), takes: BatchWrappers::None });
+        factory.batch =
+            Some(BatchFactory { make: Arc::new(queue), takes: BatchWrappers::None, kind: BatchKind::Separate });
     }
     factory.with_options(recorded).with_wrapper_options(&wrappers)
 }

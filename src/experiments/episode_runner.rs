@@ -9,7 +9,7 @@ use crate::environments::{
     EnvironmentFactory, EnvironmentMonitor, Episode, EpisodeMonitor, Game, GameBatch, Image, Info, Monitored, State,
 };
 use crate::error::ensure;
-use crate::policies::{TestAgent, random_action};
+use crate::policies::{Limit, TestAgent, random_action};
 use crate::random::{Random, derive_seed};
 
 pub(super) enum EpisodeRunner {
@@ -21,11 +21,12 @@ pub(super) struct SingleAgentEpisode {
     agent: TestAgent,
     /// A batch of one, whose only output is the present state.
     env: Monitored<EpisodeMonitor>,
-    step_info: InfoSums,
-    costs: Vec<f64>,
+    seed: u64,
+    tally: Tally,
 }
 
 pub(super) struct GameEpisode {
+    seed: u64,
     games: GameBatch,
     game: Game,
     /// For each player, the agent; and the opponent, if there is one.
@@ -37,30 +38,80 @@ pub(super) struct GameEpisode {
     opening: Random,
 }
 
+/// What an episode of a test starts from.
+#[derive(Clone, Copy)]
+pub(super) struct EpisodeSeeds {
+    pub episode: u64,
+    /// The seed of the opening moves, which two games in a row share when they are played against an opponent.
+    opening: u64,
+    /// The agent's player in such a game.
+    seat: usize,
+}
+
+impl EpisodeSeeds {
+    pub fn derived(seed: u64, number: u64) -> Self {
+        let (episode, opening) = (derive_seed(seed, "test", number), derive_seed(seed, "opening", number / 2));
+        Self { episode, opening, seat: number as usize % 2 }
+    }
+
+    pub fn given(seeds: &[u64], number: u64) -> Self {
+        let (number, seat) = (number as usize, number as usize % 2);
+        Self { episode: seeds[number], opening: derive_seed(seeds[number - seat], "opening", 0), seat }
+    }
+}
+
 /// An episode as far as it has come.
+#[derive(Default)]
 pub(super) struct Outcome {
+    pub seed: u64,
     pub is_over: bool,
     pub episode: Episode,
     pub info: Info,
-    /// The sums of every step's `info`. A game has only its last.
-    pub step_info: InfoSums,
-    /// The sum of the cost of each of the agent's limits.
-    pub costs: Vec<f64>,
+    pub tally: Tally,
     /// How the agent's return compares with its opponent's.
     pub standing: Option<Ordering>,
+}
+
+/// The sums over an episode's steps.
+#[derive(Clone, Default)]
+pub(super) struct Tally {
+    /// A game has only its last `info`.
+    pub info: InfoSums,
+    /// The cost of each of the agent's limits.
+    pub costs: Vec<f64>,
+}
+
+impl Tally {
+    pub fn new(limits: &[Limit]) -> Self {
+        Self { info: InfoSums::default(), costs: vec![0.0; limits.len()] }
+    }
+
+    pub fn add(&mut self, info: &Info, limits: &[Limit]) -> Result<()> {
+        self.info.add(info);
+        self.costs.iter_mut().zip(limits).try_for_each(|(sum, limit)| limit.cost(info).map(|cost| *sum += cost))
+    }
+}
+
+/// Refuses an agent that has what only a game can use.
+pub(super) fn ensure_plays_alone(agent: &TestAgent, environment: &EnvironmentFactory) -> Result<()> {
+    let name = environment.name();
+    ensure!(agent.opponent.is_none(), "an opponent needs a game of two, and {name} is none");
+    ensure!(
+        agent.opening_moves == 0 || environment.players().count() > 0,
+        "opening moves are for games, and {name} is none"
+    );
+    Ok(())
 }
 
 impl EpisodeRunner {
     /// Errors name its environment by `index`.
     pub fn new(agent: TestAgent, environment: &EnvironmentFactory, index: usize) -> Result<Self> {
-        let (name, players) = (environment.name(), environment.players().count());
-        ensure!(agent.opponent.is_none() || players == 2, "an opponent needs a game of two, and {name} is none");
-        ensure!(agent.opening_moves == 0 || players > 0, "opening moves are for games, and {name} is none");
+        if environment.players().count() != 2 {
+            ensure_plays_alone(&agent, environment)?;
+        }
         let Some(game) = &environment.task().game else {
             let env = Monitored::environments(environment, index..index + 1, 1)?;
-            return Ok(Self::Alone(
-                SingleAgentEpisode { agent, env, step_info: InfoSums::default(), costs: Vec::new() }.into(),
-            ));
+            return Ok(Self::Alone(SingleAgentEpisode { agent, env, seed: 0, tally: Tally::default() }.into()));
         };
         let opponents = match &agent.opponent {
             Some(opponent) => seats(opponent, game)?,
@@ -69,23 +120,23 @@ impl EpisodeRunner {
         };
         let (agents, games) = (seats(&agent, game)?, GameBatch::new(environment, 1, 0, 1)?);
         let (game, opening_moves, opening) = (game.clone(), agent.opening_moves, Random::new(0));
-        Ok(Self::Game(GameEpisode { games, game, agents, opponents, own: None, opening_moves, opening }.into()))
+        Ok(Self::Game(
+            GameEpisode { seed: 0, games, game, agents, opponents, own: None, opening_moves, opening }.into(),
+        ))
     }
 
-    pub fn begin(&mut self, seed: u64, number: u64) -> Result<()> {
-        let (seed, of_pair) = (derive_seed(seed, "test", number), derive_seed(seed, "opening", number / 2));
+    pub fn begin(&mut self, EpisodeSeeds { episode: seed, opening, seat }: EpisodeSeeds) -> Result<()> {
         match self {
             Self::Alone(single) => {
                 single.agent.reseed(seed);
-                single.step_info = InfoSums::default();
-                single.costs = vec![0.0; single.agent.frames.settings.facts.limits.len()];
+                (single.seed, single.tally) = (seed, Tally::new(&single.agent.frames.settings.facts.limits));
                 single.env.reset(&[(0, seed)])
             }
             Self::Game(multi) => {
                 let all = multi.agents.iter_mut().chain(&mut multi.opponents);
                 all.zip(0..).for_each(|(agent, place)| agent.reseed(derive_seed(seed, "player", place)));
-                multi.own = (!multi.opponents.is_empty()).then_some(number as usize % 2);
-                multi.opening = Random::new(if multi.own.is_some() { of_pair } else { seed });
+                (multi.seed, multi.own) = (seed, (!multi.opponents.is_empty()).then_some(seat));
+                multi.opening = Random::new(if multi.own.is_some() { opening } else { seed });
                 multi.games.reset(&[(0, seed)])
             }
         }
@@ -98,12 +149,7 @@ impl EpisodeRunner {
                 let Some(state) = single.env.outputs.first() else { return Ok(()) };
                 let action = single.agent.act_one(state)?;
                 single.env.step(&[0], &[action])?;
-                let info = &single.env.outputs[0].info;
-                single.step_info.add(info);
-                for (sum, limit) in single.costs.iter_mut().zip(&single.agent.frames.settings.facts.limits) {
-                    *sum += limit.cost(info)?;
-                }
-                Ok(())
+                single.tally.add(&single.env.outputs[0].info, &single.agent.frames.settings.facts.limits)
             }
             Self::Game(multi) => {
                 for player in Vec::from_iter(multi.games[0].undecided()) {
@@ -142,14 +188,8 @@ impl EpisodeRunner {
             Self::Alone(single) => {
                 let info = single.env.outputs.first().map(|state| state.info.clone()).unwrap_or_default();
                 let episode = single.env.monitors[0].episode;
-                Outcome {
-                    is_over: self.is_over(),
-                    episode,
-                    info,
-                    step_info: single.step_info.clone(),
-                    costs: single.costs.clone(),
-                    standing: None,
-                }
+                let (seed, tally) = (single.seed, single.tally.clone());
+                Outcome { seed, is_over: self.is_over(), episode, info, tally, standing: None }
             }
             Self::Game(multi) => {
                 let (monitor, game) = (&multi.games[0], &multi.game);
@@ -159,9 +199,9 @@ impl EpisodeRunner {
                     info.set_flag(format!("won_as/{}", game.players[player].name), standing.is_gt());
                     info.set_flag(format!("lost_as/{}", game.players[player].name), standing.is_lt());
                 }
-                let mut step_info = InfoSums::default();
-                step_info.add(&info);
-                Outcome { is_over: self.is_over(), episode, info, step_info, costs: Vec::new(), standing }
+                let mut tally = Tally::default();
+                tally.info.add(&info);
+                Outcome { seed: multi.seed, is_over: self.is_over(), episode, info, tally, standing }
             }
         }
     }

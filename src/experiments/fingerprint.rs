@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use serde::{Deserialize, Serialize};
 
-use super::episode_runner::EpisodeRunner;
+use super::episode_runner::{EpisodeRunner, EpisodeSeeds};
 use crate::Result;
 use crate::environments::EnvironmentFactory;
 use crate::host::host;
@@ -64,7 +64,7 @@ fn play_at_random(environment: &EnvironmentFactory) -> Result<String> {
             break;
         }
         if step == 0 || runner.is_over() {
-            runner.begin(0, step)?;
+            runner.begin(EpisodeSeeds::derived(0, step))?;
         }
         runner.step()?;
         rewards += runner.outcome().episode.total_reward;

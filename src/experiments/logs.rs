@@ -2,7 +2,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::path::Path;
 
 use super::diagnosis::History;
-use super::metrics::{MOST_NAMES, Metrics, RECENT_EPISODES};
+use super::metrics::{Metrics, RECENT_EPISODES};
 use super::{Evaluation, Progress, Writer};
 use crate::Result;
 use crate::checkpoint::{Archive, Checkpoint};
@@ -112,24 +112,7 @@ impl Logs {
     }
 
     pub fn evaluation(&mut self, step: u64, stage: &str, evaluation: &Evaluation) -> Result<()> {
-        let mut scalars = Scalars::default();
-        scalars.set(&format!("{stage}/mean_reward"), evaluation.mean());
-        scalars.set(&format!("{stage}/std_reward"), evaluation.std());
-        scalars.set(&format!("{stage}/mean_ep_length"), evaluation.mean_length());
-        evaluation.success_rate().iter().for_each(|&rate| scalars.set(&format!("{stage}/success_rate"), rate));
-        evaluation.limits().iter().for_each(|own| scalars.set(&own.limit.label(&format!("{stage}/limits/")), own.mean));
-        if let Some(score) = evaluation.score().filter(|_| !evaluation.details.ladder.is_empty()) {
-            scalars.set(&format!("{stage}/rating"), 100.0 * score);
-        }
-        for (name, score) in &evaluation.details.ladder {
-            scalars.set(&label(&format!("{stage}/score_against/"), name), 100.0 * score);
-        }
-        let info = evaluation.info().iter().take(MOST_NAMES);
-        info.for_each(|(name, &mean)| scalars.set(&label(&format!("{stage}/info/"), name), mean));
-        for (name, &mean) in &evaluation.details.step_info {
-            scalars.set(&label(&format!("{stage}/step_info/"), name), mean);
-        }
-        self.scalars(step, &scalars)
+        self.scalars(step, &evaluation.scalars(stage))
     }
 
     fn scalars(&mut self, step: u64, scalars: &Scalars) -> Result<()> {

@@ -28,33 +28,41 @@ struct Metric {
     count: u64,
 }
 
-/// The sum and the count of the values under each name of some steps' `info`.
+/// The values under each name of some steps' `info`: their sum, their count, and their sum with the steps that an action was repeated for.
 #[derive(Clone, Default)]
-pub(super) struct InfoSums(BTreeMap<String, (f64, f64)>);
+pub(super) struct InfoSums(BTreeMap<String, [f64; 3]>);
 
 impl InfoSums {
     /// A value that is not finite is passed over.
     pub fn add(&mut self, info: &Info) {
         for (name, value) in info.iter().filter(|(_, value)| value.is_finite()) {
-            self.add_sum(name, (value, 1.0));
+            self.add_sums(name, [value, 1.0, value + info.skipped_sum(name).0]);
         }
     }
 
     pub fn merge(&mut self, other: &Self) {
-        other.0.iter().for_each(|(name, &sum)| self.add_sum(name, sum));
+        other.0.iter().for_each(|(name, &sums)| self.add_sums(name, sums));
     }
 
-    fn add_sum(&mut self, name: &str, (sum, count): (f64, f64)) {
-        if let Some(total) = self.0.get_mut(name) {
-            *total = (total.0 + sum, total.1 + count);
+    fn add_sums(&mut self, name: &str, sums: [f64; 3]) {
+        if let Some(totals) = self.0.get_mut(name) {
+            totals.iter_mut().zip(sums).for_each(|(total, sum)| *total += sum);
         } else if self.0.len() < MOST_NAMES {
-            self.0.insert(name.to_owned(), (sum, count));
+            self.0.insert(name.to_owned(), sums);
         }
     }
 
-    pub fn means(self) -> BTreeMap<String, f64> {
-        let means = self.0.into_iter().map(|(name, (sum, count))| (name, sum / count));
-        means.filter(|(_, mean)| mean.is_finite()).collect()
+    pub fn means(&self) -> BTreeMap<String, f64> {
+        self.finite(|[sum, count, _]| sum / count)
+    }
+
+    pub fn totals(&self) -> BTreeMap<String, f64> {
+        self.finite(|[.., total]| total)
+    }
+
+    fn finite(&self, number: impl Fn([f64; 3]) -> f64) -> BTreeMap<String, f64> {
+        let numbers = self.0.iter().map(|(name, &sums)| (name.clone(), number(sums)));
+        numbers.filter(|(_, number)| number.is_finite()).collect()
     }
 }
 

@@ -75,7 +75,7 @@ pub(super) struct InitialState {
 
 impl RunRecord {
     pub fn test(&self) -> Option<Evaluation> {
-        (!self.test.is_empty()).then(|| Evaluation { episodes: self.test.clone(), details: self.test_details.clone() })
+        (!self.test.is_empty()).then(|| Evaluation::of_summary(self.test.clone(), self.test_details.clone()))
     }
 }
 

@@ -1,10 +1,11 @@
 //! Turns SIGINT, SIGTERM, SIGHUP and SIGUSR1 into a request to stop, for as long as some experiment is listening.
 
+use std::cell::OnceCell;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicI32, AtomicU32};
 use std::sync::{Arc, Mutex, MutexGuard};
 
-use crate::host::{Host, host};
+use crate::host::host;
 use crate::{Error, ErrorKind, Ranks, Result};
 
 /// How long after a signal an environment may stay silent, beyond the time that its steps usually take.
@@ -12,6 +13,26 @@ const PATIENCE_SECONDS: u32 = 5;
 
 /// The signal that has come, or 0.
 static PENDING: AtomicI32 = AtomicI32::new(0);
+
+thread_local! {
+    /// The [`Relay`] that this thread has joined.
+    static RELAY: OnceCell<Arc<AtomicI32>> = const { OnceCell::new() };
+}
+
+/// Passes a signal on to other threads. A program that embeds the library tells only the thread that has called it.
+#[derive(Default)]
+pub(crate) struct Relay(Arc<AtomicI32>);
+
+impl Relay {
+    /// From now on, every listener on this thread hears what is passed on.
+    pub fn join(&self) {
+        RELAY.with(|own| own.set(Arc::clone(&self.0)).ok());
+    }
+
+    pub fn pass_on(&self, listener: &Listener) {
+        self.0.store(listener.signal().unwrap_or(0), Relaxed);
+    }
+}
 
 /// For each listener that is on, the seconds for which it may go on [waiting](Listener::waiting), or 0 if it is not.
 fn listeners() -> MutexGuard<'static, Vec<Arc<AtomicU32>>> {
@@ -50,8 +71,13 @@ impl Listener {
 
     /// An error of kind [`ErrorKind::Interrupted`], once a signal has come.
     pub fn check(&self) -> Result<()> {
+        self.signal().map_or(Ok(()), |signal| Err(interrupt(signal)))
+    }
+
+    fn signal(&self) -> Option<i32> {
         let own = Some(PENDING.load(SeqCst)).filter(|&signal| signal != 0 && self.is_on);
-        host().and_then(Host::stopping_signal).or(own).map_or(Ok(()), |signal| Err(interrupt(signal)))
+        let relayed = || RELAY.with(|relay| Some(relay.get()?.load(Relaxed))).filter(|&signal| signal != 0);
+        host().and_then(|host| host.stopping_signal().or_else(relayed)).or(own)
     }
 
     /// An error of kind [`ErrorKind::Interrupted`] at the same moment in every rank, once a signal has come to any of them.

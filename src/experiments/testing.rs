@@ -1,8 +1,7 @@
 //! An experiment's tests, and its evaluations during training.
 
-use super::evaluation::evaluate_until;
 use super::signals::{Listener, interrupt};
-use super::{Evaluation, Experiment, Progress};
+use super::{Evaluation, Evaluator, Experiment, Progress};
 use crate::policies::TestAgent;
 use crate::random::derive_seed;
 use crate::run_files::BEST_FILE;
@@ -15,7 +14,8 @@ impl Experiment {
             (Listener::new(self.options.handles_signals)?, self.run.steps(), self.preset().seed());
         let test = self.evaluate(episodes, seed, &signals).map_err(|error| self.stopped(error))?;
         // A program that is passing over what it has done before has logged its tests of those steps already.
-        if self.is_consistent && !self.run.is_ahead_of_program() && self.run.record.test().as_ref() != Some(&test) {
+        let is_new = (&self.run.record.test, &self.run.record.test_details) != (&test.episodes, &test.details);
+        if self.is_consistent && !self.run.is_ahead_of_program() && is_new {
             self.run.logs.evaluation(steps, "test", &test)?;
             (self.run.record.test, self.run.record.test_details) = (test.episodes.clone(), test.details.clone());
             self.save_state()?;
@@ -56,18 +56,17 @@ impl Experiment {
     /// The first rank plays, and tells the others its episodes or the signal that stopped it.
     fn evaluate(&self, episodes: u64, seed: u64, signals: &Listener) -> Result<Evaluation> {
         let play = || match self.play(&self.preset().test_agent()?, episodes, seed, signals) {
-            Ok(Evaluation { episodes, details }) => Ok(Ok((episodes, details))),
+            Ok(evaluation) => Ok(Ok(evaluation)),
             Err(error) => match error.kind() {
                 ErrorKind::Interrupted { signal } => Ok(Err(signal)),
                 _ => Err(error),
             },
         };
-        let (episodes, details) = self.preset().ranks().announce(play)?.map_err(interrupt)?;
-        Ok(Evaluation { episodes, details })
+        self.preset().ranks().announce(play)?.map_err(interrupt)
     }
 
     pub(super) fn play(&self, agent: &TestAgent, episodes: u64, seed: u64, signals: &Listener) -> Result<Evaluation> {
-        let threads = self.preset().threads();
-        signals.waiting(0.0, || evaluate_until(agent, &self.eval_environment, episodes, seed, threads, Some(signals)))
+        let evaluator = Evaluator::new(&self.eval_environment).episodes(episodes, seed).n_envs(1);
+        signals.waiting(0.0, || evaluator.threads(self.preset().threads()).play(agent, None, signals))
     }
 }

@@ -19,7 +19,7 @@ impl TestAgent {
         Self::of_script(environment, Arc::new(move |state, random| Ok(choose(state, random))))
     }
 
-    fn of_script(environment: &EnvironmentFactory, script: Arc<Script>) -> Result<Self> {
+    pub(crate) fn of_script(environment: &EnvironmentFactory, script: Arc<Script>) -> Result<Self> {
         let mut agent = Self::random(environment)?;
         agent.others.iter_mut().for_each(|other| other.script = Some(script.clone()));
         agent.script = Some(script);

@@ -39,7 +39,7 @@ impl TestAgent {
             scale,
             reward_scale: None,
             task: None,
-            random: Random::named(0, "test agent"),
+            random: Self::random_of(0),
             script: None,
             others: Vec::new(),
             opponent: None,
@@ -194,7 +194,31 @@ impl TestAgent {
 
     /// Seeds the agent's random choices.
     pub fn reseed(&mut self, seed: u64) {
-        self.random = Random::named(seed, "test agent");
+        self.random = Self::random_of(seed);
+    }
+
+    pub(crate) fn random_of(seed: u64) -> Random {
+        Random::named(seed, "test agent")
+    }
+
+    /// Actions for the states of only these parallel environments. Each has its own one of `randoms`, so no episode depends on another.
+    pub(crate) fn act_in_episodes(
+        &mut self,
+        environments: &[usize],
+        states: &States,
+        randoms: &mut [Random],
+    ) -> Result<Actions> {
+        if self.actor.as_ref().is_some_and(|actor| actor.network().is_some() && !actor.sampling && actor.epsilon == 0.0)
+        {
+            return self.act_as(0, environments, states);
+        }
+        let mut actions = Actions::new();
+        for (&environment, state) in environments.iter().zip(states) {
+            std::mem::swap(&mut self.random, &mut randoms[environment]);
+            actions.extend(self.act_as(0, &[environment], std::slice::from_ref(state))?);
+            std::mem::swap(&mut self.random, &mut randoms[environment]);
+        }
+        Ok(actions)
     }
 
     /// A copy, with no episode under way.

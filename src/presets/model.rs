@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
-use toml::Table;
+use toml::{Table, Value};
 
 use super::facts::FactSettings;
 use crate::agents::Body;
@@ -112,6 +112,17 @@ impl Model {
             misfit += &format!(" ({differences})");
         }
         weights.restore(body).map_err(|error| error.context(misfit))?;
+        // The deviation is among the weights, so another `initial_log_std` must move it, or would be ignored.
+        let log_stds = [&saved, description].map(|own| own.settings.get("initial_log_std").and_then(Value::as_float));
+        if let ([Some(there), Some(here)], Some(actor)) = (log_stds, body.agent.acting_network())
+            && there != here
+            && saved.preset == description.preset
+            && task.action_space.axes() > 0
+        {
+            actor.map_last_constant(
+                |learned| if here < there { learned.min(here as f32) } else { learned.max(here as f32) },
+            )?;
+        }
         let activations = saved.differences_from(description, |key| key == "activation");
         if !activations.is_empty() {
             crate::error::warn(format!("{path} will not act as it did, since {activations}"));

@@ -169,6 +169,12 @@ impl Recipe {
         self.stock.as_ref().is_some_and(|stock| stock.settings(task).get(key) == self.settings(task).get(key))
     }
 
+    /// A setting's value for tasks with limits, if the preset has a table for those.
+    pub fn under_limits(&self, key: &str) -> Option<Value> {
+        let is_for_limits = |own: &&Variant| own.kind == Some(TaskKind::WithLimits) && own.environment.is_none();
+        self.variants.iter().find(is_for_limits)?.table.get(key).cloned()
+    }
+
     /// The facts that are stated for the task help to say what kind of task it is.
     pub fn settings(&self, task: &Task) -> &Table {
         let mut kinds = TaskKind::of(task, self.settings_as(task, None)).into_iter();

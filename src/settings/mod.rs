@@ -5,6 +5,7 @@
 
 pub(crate) mod call;
 mod counterparts;
+pub(crate) mod spreadsheet;
 
 use std::io::Read;
 use std::path::Path;

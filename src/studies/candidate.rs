@@ -6,6 +6,7 @@ use std::path::Path;
 use serde::Serialize;
 
 use crate::checkpoint::write_atomically;
+use crate::logging::significant;
 use crate::run_files::check_overwrite;
 use crate::{Error, Result};
 
@@ -17,7 +18,7 @@ pub struct Candidate {
     pub settings: Vec<String>,
     /// The seeds of its runs.
     pub seeds: Vec<u64>,
-    /// The mean test return of each run, or `None` where it failed.
+    /// The mean test return or the metric of each run, or `None` where it failed.
     pub scores: Vec<Option<f64>>,
     /// The mean of the scores, unless a run failed.
     pub mean: Option<f64>,
@@ -63,14 +64,28 @@ impl SearchResult {
     }
 }
 
+/// A score with two decimals, or with three digits if it is under 1, as a rate often is.
+pub(crate) struct Score(pub f64);
+
+impl std::fmt::Display for Score {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        if self.0.abs() < 1.0 {
+            write!(formatter, "{}", significant(self.0))
+        } else {
+            write!(formatter, "{:.2}", self.0)
+        }
+    }
+}
+
 fn is_zero(count: &usize) -> bool {
     *count == 0
 }
 
 impl Candidate {
     /// Sorts the better candidate first. A pruned one comes after all that were not pruned, and one that broke limits after all that broke fewer.
-    pub(super) fn order(&self, other: &Self) -> Ordering {
-        let [own, theirs] = [self, other].map(|candidate| candidate.mean.unwrap_or(f64::NEG_INFINITY));
+    pub(super) fn order(&self, other: &Self, is_lowest_best: bool) -> Ordering {
+        let sign = if is_lowest_best { -1.0 } else { 1.0 };
+        let [own, theirs] = [self, other].map(|candidate| candidate.mean.map_or(f64::NEG_INFINITY, |mean| sign * mean));
         let standing =
             |candidate: &Self| (candidate.mean.is_none(), candidate.pruned_at.is_some(), candidate.broken_limits);
         let by_score = theirs.total_cmp(&own).then(other.training_mean.total_cmp(&self.training_mean));

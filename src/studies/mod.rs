@@ -18,6 +18,7 @@
 mod candidate;
 mod cluster;
 mod genetic;
+mod metric;
 mod outcome;
 mod progress;
 mod pruning;
@@ -33,11 +34,11 @@ mod trial;
 
 pub use candidate::{Candidate, SearchResult};
 pub use outcome::{Outcome, Outcomes};
-pub use report::{Comparison, Rank, Report, Row, Scoring, Table};
+pub use report::{Baseline, Comparison, Rank, Report, Row, Scoring, Table};
 pub use runner::Runner;
 pub use search::Search;
 pub use search_space::Values;
 pub use slurm::{SlurmExperiment, Submission};
 pub use sweep::Sweep;
 #[cfg(feature = "cli")]
-pub(crate) use {genetic::Method, genetic::SearchSettings, references::atari_57, report::Axis};
+pub(crate) use {candidate::Score, genetic::Method, genetic::SearchSettings, references::atari_57, report::Axis};

@@ -49,6 +49,7 @@ impl Outcomes {
             return Ok(());
         }
         let message = format!("{} of {} runs failed:{}", failures.len(), self.len(), failures.concat());
-        Err(Error::new(ErrorKind::RunsFailed, message))
+        let causes = self.iter().filter_map(|outcome| outcome.error.as_ref());
+        Err(Error::new(ErrorKind::RunsFailed, message).with_source_of(causes))
     }
 }

@@ -3,7 +3,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, mpsc};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::Outcomes;
 use super::progress::StudyProgress;
@@ -11,9 +11,12 @@ use super::trial::{RunPlan, Trial};
 use crate::approximation::{MAX_THREADS, available_threads};
 use crate::environments::EnvironmentFactory;
 use crate::error::{panic_message, say};
-use crate::experiments::{ExperimentBuilder, Listener, Status};
+use crate::experiments::{ExperimentBuilder, Listener, Relay, Status};
 use crate::machine::{cores, ensure_fits};
 use crate::{Error, ErrorKind, Result, ensure_within};
+
+/// How often the thread that waits for the runs looks for a signal to pass on to them.
+const POLLING_PERIOD: Duration = Duration::from_millis(100);
 
 /// Where the runs of a study go, and how they are carried out. None of this changes what they learn.
 #[derive(Clone, derive_more::Debug)]
@@ -158,7 +161,9 @@ impl Runner {
         let threads = self.threads.unwrap_or((cores().min(MAX_THREADS) / self.jobs).clamp(1, available_threads()));
         let steps: Vec<AtomicU64> = pending.iter().map(|(_, plan)| plan.status.steps.into()).collect();
         let (next, (sender, endings)) = (AtomicUsize::new(0), mpsc::channel());
+        let relay = Relay::default();
         let work = |sender: mpsc::Sender<_>| {
+            relay.join();
             let slots = std::iter::repeat_with(|| next.fetch_add(1, Relaxed));
             for slot in slots.take_while(|&slot| slot < pending.len() && signals.check().is_ok()) {
                 let ((index, plan), report) = (&pending[slot], |done| steps[slot].store(done, Relaxed));
@@ -169,15 +174,20 @@ impl Runner {
         };
         let mut progress = (!self.quiet).then(|| StudyProgress::new(trials.len(), pending, &steps));
         let period = progress.as_ref().map_or(Duration::MAX, |progress| progress.line.period());
-        let mut failures = BTreeMap::new();
+        let (mut failures, mut shown) = (BTreeMap::new(), Instant::now());
         std::thread::scope(|scope| {
             for sender in std::iter::repeat_n(sender, self.jobs.min(pending.len())) {
                 scope.spawn(move || work(sender));
             }
             loop {
-                match signals.waiting(0.0, || endings.recv_timeout(period)) {
+                relay.pass_on(&signals);
+                match signals.waiting(0.0, || endings.recv_timeout(period.min(POLLING_PERIOD))) {
                     Err(mpsc::RecvTimeoutError::Disconnected) => break,
-                    Err(mpsc::RecvTimeoutError::Timeout) => progress.iter().for_each(StudyProgress::show),
+                    Err(mpsc::RecvTimeoutError::Timeout) if shown.elapsed() < period => {}
+                    Err(mpsc::RecvTimeoutError::Timeout) => {
+                        progress.iter().for_each(StudyProgress::show);
+                        shown = Instant::now();
+                    }
                     Ok((_, Err(error))) if error.is_interrupt() => {}
                     Ok((slot, result)) => {
                         progress.iter_mut().for_each(|shown| shown.ended(slot, &trials[pending[slot].0], &result));

@@ -1,6 +1,8 @@
 use std::ops::Range;
 
+use super::candidate::Score;
 use super::genetic::{Method, SearchSettings};
+use super::metric::final_values;
 use super::pruning::{early_score, early_step, spare_better_half};
 use super::statistics::mean;
 use super::sweep::{MAX_RUNS, ensure_varied};
@@ -19,7 +21,7 @@ const RETRIES: usize = 20;
 /// How many random candidates are looked at before a budget is found too small for them all.
 const PROBES: usize = 50;
 
-/// Looks for the settings with the highest mean test return, and checks the winner on seeds that played no part.
+/// Looks for the settings with the highest mean test return or the best [metric](Self::metric), and checks the winner on seeds that played no part.
 ///
 /// All its choices follow from its seed and its runs' scores, so a search that is started again passes over the runs
 /// that it has finished, and more generations extend it.
@@ -29,19 +31,33 @@ pub struct Search {
     start: Trial,
     space: Vec<(String, Values)>,
     pub(crate) settings: SearchSettings,
+    /// A logged number, in place of the return.
+    metric: Option<String>,
+    is_lowest_best: bool,
 }
 
 impl Search {
     /// A genetic search from this preset: 4 generations of 12, each candidate on 3 seeds and the winner on 5 others.
     pub fn new<H>(preset: PresetBuilder<H>, environment: &EnvironmentFactory) -> Self {
         let start = Trial::new(environment, preset.name().to_owned(), Ok(preset.erase()));
-        Self { start, space: Vec::new(), settings: SearchSettings::DEFAULT }
+        Self { start, space: Vec::new(), settings: SearchSettings::DEFAULT, metric: None, is_lowest_best: false }
     }
 
     /// Adds a setting to search over.
     pub fn vary(mut self, key: &str, values: Values) -> Self {
         self.space.push((normal_key(key), values));
         self
+    }
+
+    /// Scores each run by a logged number in place of its return, as [`Report::of_metric`](super::Report::of_metric) does. No
+    /// candidate is then pruned, since its early return says little of that number.
+    pub fn metric(self, name: impl Into<String>) -> Self {
+        Self { metric: Some(name.into()), ..self }
+    }
+
+    /// Counts the lowest score as the best, as for a cost.
+    pub fn lowest_first(self) -> Self {
+        Self { is_lowest_best: true, ..self }
     }
 
     /// The new candidates of each generation. As many of the best so far are the parents of the next.
@@ -86,15 +102,19 @@ impl Search {
             if children.is_empty() {
                 continue;
             }
-            if self.settings.prunes {
+            if self.settings.prunes && self.metric.is_none() && !self.is_lowest_best {
                 self.score_early(&mut children, &seeds, &runner)?;
                 spare_better_half(&mut children, &tried);
             }
             tried.extend(self.score(children, &seeds, &runner)?);
             failure = failure.or(tried.iter().find_map(|candidate| candidate.error.clone()));
-            tried.sort_by(Candidate::order);
+            tried.sort_by(|left, right| left.order(right, self.is_lowest_best));
             if let Some(best) = tried[0].mean.filter(|_| !runner.quiet) {
-                say(format!("generation {generation}: the best has {best:.2}, with {}", tried[0].settings.join(" ")));
+                say(format!(
+                    "generation {generation}: the best has {}, with {}",
+                    Score(best),
+                    tried[0].settings.join(" ")
+                ));
             }
         }
         if let Some(error) = failure.clone().filter(|_| tried[0].mean.is_none()) {
@@ -212,8 +232,9 @@ impl Search {
 
     fn score(&self, candidates: Vec<Candidate>, seeds: &Range<u64>, runner: &Runner) -> Result<Vec<Candidate>> {
         let outcomes = self.train(&candidates, seeds, runner)?;
+        let mut scores = self.scores(&outcomes)?.into_iter();
         let scored = candidates.into_iter().zip(outcomes.chunks(seeds.clone().count())).map(|(candidate, runs)| {
-            let scores: Vec<Option<f64>> = runs.iter().map(|run| run.test_mean).collect();
+            let scores = Vec::from_iter(scores.by_ref().take(runs.len()));
             let all: Option<Vec<f64>> = scores.iter().copied().collect();
             let training_mean = mean(runs.iter().map(|run| run.recent_return.unwrap_or(f64::NEG_INFINITY)));
             let error = runs.iter().find_map(|run| run.error.clone());
@@ -231,6 +252,17 @@ impl Search {
         Ok(scored.collect())
     }
 
+    /// A run that has failed has no score.
+    fn scores(&self, outcomes: &Outcomes) -> Result<Vec<Option<f64>>> {
+        let tested = outcomes.iter().filter(|run| run.test_mean.is_some());
+        let folders = Vec::from_iter(tested.filter_map(|run| run.run_dir.as_deref()));
+        let Some(name) = self.metric.as_ref().filter(|_| !folders.is_empty()) else {
+            return Ok(outcomes.iter().map(|run| run.test_mean).collect());
+        };
+        let mut values = final_values(name, &folders)?.into_iter();
+        Ok(outcomes.iter().map(|run| run.test_mean.and_then(|_| values.next()?)).collect())
+    }
+
     fn preset_file(&self, winner: &Candidate) -> Result<String> {
         let trial = self.trial(winner, self.start.seed);
         let preset = trial.builder()?.on_cpu().build()?;
@@ -238,7 +270,8 @@ impl Search {
         let follows_budget = preset.schedule_steps() == preset.steps();
         settings.retain(|key, _| key != "seed" && !(key == "schedule_steps" && follows_budget));
         let keys = Vec::from_iter(self.space.iter().map(|(key, _)| key.as_str())).join(", ");
-        let score = winner.mean.map_or("failed".to_owned(), |mean| format!("scored {mean:.2}"));
+        let measure = self.metric.as_ref().map(|name| format!(" in {name:?}")).unwrap_or_default();
+        let score = winner.mean.map_or("failed".to_owned(), |mean| format!("scored {}{measure}", Score(mean)));
         let seeds = &winner.seeds;
         Ok(format!("# A search over {keys} found these. On the fresh seeds {seeds:?} they {score}.\n{settings}"))
     }

@@ -120,3 +120,19 @@ fn a_replay_that_does_not_fit_is_refused_with_the_difference() {
     }
     assert!(builder("td3", &pendulum).set("replay_buffer_size=1000000").replay_from(&run).build().is_ok());
 }
+
+#[test]
+fn a_run_that_adds_limits_takes_the_defaults_for_those_and_narrows_the_models_noise() {
+    let (folder, pendulum) = (tempfile::tempdir().unwrap(), environments::named("Pendulum-v1").unwrap());
+    let model = folder.path().join("model");
+    builder("ppo", &pendulum).set("n_steps=77").build().unwrap().save(&model).unwrap();
+    let from_model = |setting: &str| {
+        let mut preset = builder("ppo", &pendulum).weights_from(&model).set(setting).build().unwrap();
+        let settings: toml::Table = preset.config().parse().unwrap();
+        let log_std = *preset.agent_mut().acting_network().unwrap().parameters().unwrap().last().unwrap();
+        (["gae_lambda", "n_steps", "layer_norm"].map(|key| settings[key].to_string()).join(" "), log_std)
+    };
+    assert_eq!(from_model("epochs=1"), ("0.98 77 false".into(), 0.0));
+    assert_eq!(from_model("limits={cost=1}"), ("0.6 77 false".into(), -1.6));
+    assert_eq!(from_model("initial_log_std=0.5").1, 0.5);
+}

@@ -35,6 +35,7 @@ mod each_agent;
 #[cfg(all(unix, feature = "cli"))]
 mod earlier_runs;
 mod endless;
+mod evaluating;
 mod every_preset;
 mod exports;
 mod facts;
@@ -45,6 +46,7 @@ mod growth;
 mod huge_bounds;
 mod hyperparameters;
 mod imitation;
+mod importing;
 #[cfg(all(unix, feature = "cli"))]
 mod killing;
 mod layers;

@@ -134,7 +134,9 @@ fn every_link_of_the_manual_leads_somewhere() {
     let anchor = |heading: &str| {
         heading.to_lowercase().replace(' ', "-").replace(|letter: char| !letter.is_alphanumeric() && letter != '-', "")
     };
-    for (path, page) in texts("docs", "md").into_iter().chain([(root().join("README.md"), read("README.md"))]) {
+    for (path, page) in
+        texts("docs", "md").into_iter().chain(["README.md", "CHANGELOG.md"].map(|name| (root().join(name), read(name))))
+    {
         for link in page.split("](").skip(1).flat_map(|rest| rest.split(')').next()) {
             let (file, section) = link.split_once('#').unwrap_or((link, ""));
             let target = if file.is_empty() { path.clone() } else { path.with_file_name(file) };

@@ -26,6 +26,7 @@ fn working_lines() -> Vec<(String, Vec<(&'static str, &'static str)>)> {
                   --tournament-size 2 --crossover-rate 0.5 --mutation-rate 0.5 --scoring-seeds 1 --check-seeds 1 --seed 1";
     let sweep = "sweep --envs CartPole-v1 --agents ppo --seeds 1-2 --grid gae_lambda=0.9,1";
     let imitate = "imitate set ppo --out clone --epochs 1 --patience 1 --validation-share 0.5 --learning-rate 1e-3";
+    let import = "import log.csv --observations a,a,a,a --actions a --rewards a";
     let play = "CartPole-v1 run --episodes 1 --seed 1 --epsilon 0.1 --device cpu --env-options action_repeat=2";
     vec![
         (
@@ -104,6 +105,15 @@ fn working_lines() -> Vec<(String, Vec<(&'static str, &'static str)>)> {
         ("tune CartPole-v1 auto --space n_envs=1,2 --minutes 1 --dry-run".into(), vec![]),
         ("train CartPole-v1 a2c --steps 10000 --test-episodes 1 --run-dir diagnosed".into(), vec![]),
         ("diagnose diagnosed --json".into(), vec![("", "diagnosis")]),
+        (
+            "eval CartPole-v1 run --seeds 1-3 --baseline random --compare length --envs 2 --out episodes.csv --json".into(),
+            vec![("/baseline", TEST), ("/difference", "column episodes interval mean")],
+        ),
+        ("report study --baseline rule=100 --json".into(), vec![("/baselines/0", "environment label score")]),
+        (format!("{search} --steps 200 --preset small.toml --metric ep_len_mean --lowest"), vec![]),
+        (format!("{import} --terminated end --truncated end --episode end --choices 2 --out one --json"), vec![("", "episodes steps")]),
+        (format!("{import} --next-observations a,a,a,a --action-bounds -1,1 --out two"), vec![]),
+        (format!("{import} --env CartPole-v1 --env-options max_episode_steps=5 --out three"), vec![]),
         ("completions bash --atari-benchmark".into(), vec![]),
         ("list --json".into(), vec![("", "agents environments"), ("/agents", "any_family atari classic_control continuous pixels robotics")]),
         ("doctor --device cpu".into(), vec![]),
@@ -126,6 +136,7 @@ fn keys(object: &Value) -> String {
 fn every_pinned_line_works_and_has_its_keys() {
     let shell = Shell::new();
     std::fs::write(shell.path("small.toml"), "n_envs = 2\nn_steps = 50\nhidden_layers = [4]").unwrap();
+    std::fs::write(shell.path("log.csv"), "a,end\n0,0\n1,0\n").unwrap();
     std::fs::write(shell.path("actions"), "1\n").unwrap();
     for (line, pinned) in working_lines() {
         let output = shell.output(&format!("autodidact {line}"));

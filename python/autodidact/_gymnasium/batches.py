@@ -10,7 +10,7 @@ from gymnasium import spaces
 from numpy.typing import NDArray
 
 from .._bridge.envs import STATE, StateEncoder
-from .._bridge.spaces import Actions, is_additive, part_of
+from .._bridge.spaces import is_additive, part_of
 
 # A state's header, for a later step and for an episode's first; each without a mask and with one.
 HEADERS = np.array(
@@ -61,14 +61,3 @@ def one_hot(values: NDArray[Any], space: Any) -> NDArray[np.float32] | None:
     codes = np.zeros((len(values), sizes.sum()), np.float32)
     np.put_along_axis(codes, options + (np.cumsum(sizes) - sizes), 1, axis=1)
     return codes
-
-
-def decode_actions(actions: Actions, encoded: bytes) -> Any:
-    """A batch of actions as Gymnasium's vector environments take it, or None if they need the code for one action."""
-    space = actions.space
-    if actions.is_plain_floats:
-        return np.frombuffer(encoded, np.float32).astype(space.dtype).reshape(-1, *space.shape)
-    if isinstance(space, (spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)):
-        choices = np.frombuffer(encoded, np.int64).reshape(-1, *(space.shape or ()))
-        return (choices + getattr(space, "start", 0)).astype(space.dtype)
-    return None

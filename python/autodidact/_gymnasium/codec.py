@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -17,7 +18,7 @@ from .._bridge.envs import StateEncoder
 from .._bridge.sets import Set, with_sets
 from .._bridge.spaces import ARRAYS, OBSERVED, Actions, Observations, leaves, name_of, part_of, place_of
 from .._native import Task
-from .batches import decode_actions, encode_states
+from .batches import encode_states
 from .privileged import Privileged, rows_of
 
 # NumPy's calls for a whole batch take as long as a loop over about this many rows.
@@ -123,7 +124,7 @@ class Codec:
         ), rows
 
     def batch_of_actions(self, actions: bytes, rows: int | None) -> Any:
-        if rows is not None and (batch := decode_actions(self.actions, actions)) is not None:
+        if rows is not None and (batch := self.actions.decode_batch(actions)) is not None:
             return batch
         space, each = self.actions.space, self.actions.decode(actions)
         if rows is None:
@@ -134,15 +135,45 @@ class Codec:
     def array(self, floats: bytes, rows: int | None, row_shape: tuple[int, ...]) -> NDArray[Any]:
         return np.frombuffer(floats, np.float32).reshape(row_shape if rows is None else (rows, *row_shape)).copy()
 
+    def observation_of(self, encoded: bytes) -> Any:
+        """The observation that has become these bytes, to the precision of 32-bit floats."""
+        values, at = {}, 0
+        for path, (part, axes, is_bytes) in self.observations.layouts.items():
+            size = part.most * (part.size + 1) if isinstance(part, Set) else spaces.flatdim(part)
+            flat = np.frombuffer(encoded, np.uint8 if is_bytes else np.float32, size, at).copy()
+            at += flat.nbytes
+            if isinstance(part, Set):
+                rows = flat.reshape(part.most, -1)
+                members = [spaces.unflatten(part.feature_space, row[:-1]) for row in rows if row[-1]]
+                values[path] = np.array(members) if part.stack else tuple(members)
+            elif axes:
+                values[path] = (
+                    flat.reshape([part.shape[axis] for axis in axes]).transpose(np.argsort(axes)).astype(part.dtype)
+                )
+            else:
+                values[path] = spaces.unflatten(part, flat)
+        return nested(self.observations.space, values, ())
+
     def numbers_of(self, action: Any) -> tuple[list[int], list[float]]:
         """An action's choices, each counted from 0, and its continuous values."""
         choices, axes = [], []
         for path, part in leaves(self.actions.space):
-            value = np.asarray(part_of(action, path))
-            if isinstance(part, spaces.Box):
+            try:
+                value = np.asarray(part_of(action, path))
+            except (BridgeError, ValueError):
+                value = np.asarray(None)
+            is_box = isinstance(part, spaces.Box)
+            if (
+                value.dtype.kind not in "biuf"
+                or value.size != math.prod(part.shape)
+                or not is_box
+                and (value % 1).any()
+            ):
+                raise ValueError(f"{action!r:.80} is not an action of {self.actions.space}")
+            if is_box:
                 axes += value.ravel().tolist()
             else:
-                choices += np.ravel(value.astype(np.int64) - getattr(part, "start", 0)).tolist()
+                choices += (value.ravel().astype(np.int64) - np.ravel(getattr(part, "start", 0))).tolist()
         if min(choices, default=0) < 0:
             raise ValueError(f"the action {action!r:.80} is outside its space, {self.actions.space}")
         return choices, axes
@@ -172,6 +203,15 @@ def check_numbers(array: NDArray[Any], space: Any, path: tuple[Any, ...]) -> Non
         problem = f"the value {array!s:.80}, but its space, {space}, has whole numbers"
     if problem:
         raise ValueError(f"{place_of('observation', path)} has {problem}")
+
+
+def nested(space: Any, values: dict[tuple[Any, ...], Any], path: tuple[Any, ...]) -> Any:
+    """A value of the space from those of its leaves. One that no network takes is None."""
+    if isinstance(space, spaces.Dict):
+        return {key: nested(part, values, (*path, key)) for key, part in space.spaces.items()}
+    if isinstance(space, spaces.Tuple):
+        return tuple(nested(part, values, (*path, index)) for index, part in enumerate(space.spaces))
+    return values.get(path)
 
 
 def row_of(batch: Any, space: Any, row: int) -> Any:

@@ -88,6 +88,11 @@ class Links:
 
     def __init__(self) -> None:
         self.open: set[Link] = set()
+        self.newest: Any = None
+
+    def last_observation(self) -> Any:
+        """That of the newest link, which has one environment, as its task gave it."""
+        return self.newest.server.envs.encoders[0].observation
 
     def opener(self, new_factory: Callable[[dict[str, Any], int], Any]) -> Callable[[str, int], WeakLink]:
         self.new_factory, links = new_factory, weakref.proxy(self)
@@ -99,6 +104,7 @@ class WeakLink:
         links.open.add(link)
         self.links, self.own = links, weakref.ref(link)
         self.link: Link = weakref.proxy(link)
+        links.newest = self.link
 
     def answer(self, letter: bytes, request: bytes) -> Iterator[tuple[bytes, Pieces]]:
         return self.link.answer(letter, request)

@@ -58,9 +58,13 @@ class InPython(Source):
 
     def task(self, stored: list[str]) -> Task:
         texts = [*stored, *self.options.texts]
-        if self.processes or has_process_per_env(texts):
+        self.is_in_interpreter = not (self.processes or has_process_per_env(texts))
+        if not self.is_in_interpreter:
             return Task.in_workers(self.pickle_for_workers(), self.name, self.is_game, texts, self.traits)
         return Task.here(self.links.opener(self.new_factory), self.name, self.is_game, texts, self.traits)
+
+    def last_observation(self) -> Any:
+        return self.links.last_observation()
 
     def pickle_for_workers(self) -> str | None:
         if self.traits is None and not self.options.objects:
@@ -84,7 +88,7 @@ class Registered(InPython):
 class UserDefined(InPython):
     """An environment, a vector environment, or a function that makes either."""
 
-    def __init__(self, env: Any, options: dict[str, Any], name: str | None, processes: bool) -> None:
+    def __init__(self, env: Any, options: dict[str, Any], name: str | None, processes: bool, copies: bool) -> None:
         super().__init__(options, processes)
         keywords, objects, is_object = self.options.keywords, self.options.objects, is_env(env)
         is_alone = has_process_per_env(self.options.texts)
@@ -106,7 +110,7 @@ class UserDefined(InPython):
                 option = "processes" if processes else "process_per_env"
                 raise ValueError(f"a vector environment has its own way of using the cores; leave out `{option}`")
             self.n_envs, own = sample.num_envs, UserVector(sample, None if is_object else make)
-            self.new_factory = partial(VectorFactory, own, source_digest(definitions, own.modules))
+            self.new_factory = partial(VectorFactory, own, copies, source_digest(definitions, own.modules))
             return
         # A task that needs a process to itself may allow no second instance here.
         if is_object or (is_captured(env, sample) if is_alone else returns_same_env(make, sample)):

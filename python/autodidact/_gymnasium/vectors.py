@@ -1,4 +1,4 @@
-"""A vector environment that the user has made. Training steps it, and tests play one like it."""
+"""A vector environment that the user has made. An experiment steps it, and all else plays one like it."""
 
 from __future__ import annotations
 
@@ -56,15 +56,7 @@ class UserVector:
         """A new vector environment like the user's. Only an EnvPool takes its `seed` as it is made."""
         vector, inner = self.vector, self.vector.unwrapped
         if is_envpool(vector):
-            count = 1 if vector is inner else inner.num_envs
-            chosen: dict[str, Any] = {
-                "seed": seed % (NO_LIMIT - count),
-                "env_seed": [],
-                "num_envs": count,
-                "batch_size": count,
-            }
-            config = inner.spec.config._replace(**{key: chosen[key] for key in chosen.keys() & inner.config.keys()})
-            return self.wrapped(type(inner)(type(inner.spec)(config)))
+            return self.pool(1 if vector is inner else inner.num_envs, seed, [])
         if self.function and (made := self.function()).unwrapped is not inner:
             return made
         if type(inner) in (SyncVectorEnv, AsyncVectorEnv):
@@ -83,6 +75,14 @@ class UserVector:
                 raise
         return self.wrapped(gymnasium.make_vec(inner.spec))
 
+    def pool(self, count: int, seed: int, env_seeds: list[int]) -> Any:
+        """An EnvPool like the user's, with these seeds. Its environments count on from `seed`, unless `env_seeds` has one for each."""
+        inner, wrap = self.vector.unwrapped, NO_LIMIT - count
+        chosen: dict[str, Any] = {"seed": seed % wrap, "env_seed": [own % wrap for own in env_seeds]}
+        chosen |= {"num_envs": count, "batch_size": count}
+        config = inner.spec.config._replace(**{key: chosen[key] for key in chosen.keys() & inner.config.keys()})
+        return self.wrapped(type(inner)(type(inner.spec)(config)))
+
     def wrapped(self, inner: Any) -> Any:
         """Copies of its wrappers, around `inner`."""
         return deep_copy(self.vector, {id(self.vector.unwrapped): inner})
@@ -95,19 +95,46 @@ class Unclosable(VectorWrapper):
         pass
 
 
+class SeededPool(VectorWrapper):
+    """An EnvPool takes seeds only as it is made, so this makes one at each reset. Its seeds are the user's own, moved on by the
+    reset's, so both matter. Two resets' seeds are far enough apart that no two environments share one."""
+
+    takes_seeds = True
+
+    def __init__(self, own: UserVector) -> None:
+        super().__init__(own.vector)
+        self.own = own
+
+    def reset(self, *, seed: Any = None, options: Any = None) -> Any:
+        config = self.own.vector.unwrapped.config
+        listed = list(config.get("env_seed", []))
+        shift = (seed or 0) * (max(listed) - min(listed) + 1 if listed else self.num_envs)
+        self.close()
+        self.env = self.own.pool(self.num_envs, config["seed"] + shift, [own + shift for own in listed])
+        return self.env.reset()
+
+    def close(self, **_: Any) -> None:
+        if self.env is not self.own.vector:
+            self.env.close()
+
+
 class VectorFactory(UserFactory):
+    """With `copies`, the user's own vector environment is never stepped, so that it may serve several runs at once."""
+
     is_repeatable = False
 
-    def __init__(self, own: UserVector, digest: str, config: dict[str, Any], count: int) -> None:
+    def __init__(self, own: UserVector, copies: bool, digest: str, config: dict[str, Any], count: int) -> None:
         super().__init__(digest, config)
-        self.own, self.is_vector = own, count > 1
+        self.own, self.vector, self.copies, self.is_vector = own, own.vector, copies, count > 1
         if count not in (1, own.vector.num_envs):
             raise InputError(f"`n_envs` is {count}, and this vector environment has {own.vector.num_envs}")
         if config["max_episode_steps"] is not None:
             raise InputError("a vector environment takes no `max_episode_steps`; give its own parts a time limit")
 
     def make_vector(self, _count: int) -> Any:
-        return Unclosable(self.own.vector)
+        if is_envpool(self.own.vector):
+            return SeededPool(self.own)
+        return self.own.another(0) if self.copies else Unclosable(self.own.vector)
 
     def make(self) -> Any:
         return (

@@ -29,7 +29,7 @@ use super::layers::Network;
 use super::linalg::Precision;
 use super::linalg::vector::all_finite;
 use super::optimizer::OptimizerStep;
-use super::plan::{ACTIONS, Plan};
+use super::plan::{ACTIONS, Operation, Plan};
 use crate::environments::Observations;
 use crate::error::ensure;
 use crate::logging::Scalars;
@@ -303,6 +303,17 @@ impl Approximation {
 
     pub(crate) fn has_picks(&self) -> bool {
         self.plan.has_picks()
+    }
+
+    /// Changes each value of its last constant layer, which in a Gaussian policy has the logarithms of the deviations.
+    pub(crate) fn map_last_constant(&mut self, change: impl Fn(f32) -> f32) -> Result<()> {
+        let range = self.plan.nodes.iter().rev().find_map(|node| match &node.operation {
+            Operation::Constant(range) => Some(range.clone()),
+            _ => None,
+        });
+        let mut parameters = self.parameters()?;
+        parameters[range.unwrap_or_default()].iter_mut().for_each(|value| *value = change(*value));
+        self.start_from(&parameters)
     }
 
     pub(crate) fn takes_actions(&self) -> bool {

@@ -85,9 +85,13 @@ impl Printer<'_> {
                 let each = format!("for (long j = 0; j < {width}; j++)");
                 vec![
                     format!("float sums[{width}];"),
-                    format!("{each} sums[j] = {};", element(&operands[2], depth, " + j")),
+                    format!("{each} sums[j] = 0.0f;"),
                     format!("{inner_loops}{each} sums[j] += {x} * {};", within(1, " + j")),
-                    format!("{each} {} = sums[j];", element(output, depth, " + j")),
+                    format!(
+                        "{each} {} = sums[j] + {};",
+                        element(output, depth, " + j"),
+                        element(&operands[2], depth, " + j")
+                    ),
                 ]
             }
             Operation::Gather { count, step } => vec![

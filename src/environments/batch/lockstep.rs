@@ -7,7 +7,7 @@ use crate::Error;
 use crate::environments::{Action, Image, Space, State};
 use crate::random::Random;
 
-/// Only a replay from a checkpoint leaves an environment out of a step. That environment plays throwaway episodes at random until it is
+/// An evaluation, or a replay from a checkpoint, may leave an environment out of a step. That environment plays throwaway episodes at random until it is
 /// next reset, which changes no other episode, since each depends on its own seed and actions alone.
 pub(crate) struct Lockstep<B> {
     inner: B,
@@ -43,7 +43,10 @@ impl<B: EnvBatch> EnvBatch for Lockstep<B> {
         let left_out = all.iter().copied().filter(|index| indices.binary_search(index).is_err());
         let ended = left_out.filter(|index| self.throwaways.get(index).is_none_or(|state| state.done));
         let seeds = Vec::from_iter(ended.map(|index| (index, self.random.next_seed())));
-        if !seeds.is_empty() {
+        if self.resets_on_next_step() {
+            // The step that is about to start their next episodes ignores their actions.
+            self.throwaways.extend(seeds.iter().map(|&(index, _)| (index, State::first([0.0]))));
+        } else if !seeds.is_empty() {
             self.reset(&seeds, states)?;
             self.throwaways.extend(seeds.iter().map(|&(index, _)| index).zip(states.drain(..)));
         }

@@ -9,7 +9,7 @@ use super::workers::Launch;
 pub use super::workers::Location;
 use crate::environments::EnvironmentFactory;
 use crate::environments::batch::Lockstep;
-use crate::environments::wrappers::{BatchFactory, BatchWrappers, WrapperOptions};
+use crate::environments::wrappers::{BatchFactory, BatchKind, BatchWrappers, WrapperOptions};
 use crate::error::ensure;
 use crate::{Result, settings};
 
@@ -66,18 +66,23 @@ fn factory_in_layout(location: &Location, name: &str, mut options: Table, flatte
 
     let launch = Arc::new(Launch::new(location, name, order));
     let (mut sample, inspection) = launch.sample()?;
-    let Description { spaces, max_episode_steps, is_vector, .. } = sample.description.clone();
+    let Description { spaces, max_episode_steps, is_vector, has_one_seed, .. } = sample.description.clone();
     wrappers.max_episode_steps = max_episode_steps.unwrap_or(0);
     let (launch_one, applied) = (Arc::clone(&launch), wrappers.clone());
     let mut factory = EnvironmentFactory::from_sample(name.to_owned(), &mut sample, move || launch_one.single())?;
-    let make = move |count, threads| match is_vector {
+    let make = move |count, threads| match has_one_seed.is_some() {
         // A vector environment has its own way of using the cores.
         true => Ok(Lockstep::boxed(launch.batch(count, 1)?, count, spaces.actions.clone())),
         false => Ok(Box::new(launch.batch(count, threads)?) as _),
     };
     // Most vector environments cannot reset one environment with a seed of its own, which wrappers need.
-    let takes = if is_vector { BatchWrappers::None } else { BatchWrappers::All };
-    let batch = (!process_per_env).then(|| BatchFactory { make: Arc::new(make), takes });
+    let takes = if has_one_seed.is_some() { BatchWrappers::None } else { BatchWrappers::All };
+    let kind = match has_one_seed {
+        None => BatchKind::Separate,
+        Some(false) => BatchKind::Vector,
+        Some(true) => BatchKind::VectorWithOneSeed,
+    };
+    let batch = (!process_per_env).then(|| BatchFactory { make: Arc::new(make), takes, kind });
     factory.batch = batch.clone();
     factory = factory.wrap_sample(Box::new(sample), Arc::new(move |env| applied.apply(env)))?;
     if wrappers == WrapperOptions::with_limit(wrappers.max_episode_steps) {

@@ -13,8 +13,8 @@ macro_rules! modules {
 }
 
 const MODULES: &[(&str, &str)] = &modules!(
-    __init__ channel checks contract descriptions digests envs factories games generators goals server sets spaces sub_envs
-    vectors worker wrappers
+    __init__ batch_encoder channel checks contract descriptions digests envs factories games generators goals server sets
+    spaces sub_envs vectors worker wrappers
 );
 
 pub(super) fn command(python: &Path, arguments: &[&str], status_file: &Path) -> Command {

@@ -59,6 +59,8 @@ pub(super) struct Description {
     pub max_episode_steps: Option<u64>,
     /// Whether it runs one of Gymnasium's vector environments.
     pub is_vector: bool,
+    /// Where the task's parallel environments are a vector environment, whether that takes one seed for them all.
+    pub has_one_seed: Option<bool>,
     pub resets_on_next_step: bool,
     pub game: Option<WrittenGame>,
 }

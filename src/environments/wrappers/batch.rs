@@ -19,6 +19,17 @@ pub(crate) type MakeBatch<I = Action, O = State> =
 pub(crate) struct BatchFactory {
     pub make: Arc<MakeBatch>,
     pub takes: BatchWrappers,
+    pub kind: BatchKind,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum BatchKind {
+    /// Any of its environments can be stepped alone.
+    Separate,
+    /// It is one simulator, which steps all its environments at once.
+    Vector,
+    /// It is such a simulator, and is reset from its first seed alone, as most of Gymnasium's vector environments are.
+    VectorWithOneSeed,
 }
 
 /// The wrappers that can go around a batch. Any other goes around each of as many single environments.
@@ -54,7 +65,7 @@ impl BatchFactory {
             }
             Ok(batch)
         };
-        Some(Self { make: Arc::new(make), takes: self.takes })
+        Some(Self { make: Arc::new(make), ..self })
     }
 }
 

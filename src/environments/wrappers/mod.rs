@@ -25,7 +25,7 @@ mod wrapper;
 
 pub use action_range::{BoundActions, ClipActions, RescaleActions};
 pub use action_repeat::ActionRepeat;
-pub(super) use batch::{BatchFactory, BatchWrappers, MakeBatch, Wrap};
+pub(super) use batch::{BatchFactory, BatchKind, BatchWrappers, MakeBatch, Wrap};
 pub use map_observations::MapObservations;
 pub(super) use options::WrapperOptions;
 pub use random_actions::RandomActions;

@@ -41,7 +41,7 @@ fn paired(own: &Evaluation, mirrored: &Evaluation) -> Evaluation {
         length: own.length.midpoint(other.length),
     };
     let episodes = own.episodes.iter().zip(&mirrored.episodes).map(mean).collect();
-    Evaluation { episodes, details: Default::default() }
+    Evaluation::of_summary(episodes, Default::default())
 }
 
 impl Experiment {

@@ -17,11 +17,13 @@ use crate::{Error, Result, ensure_within};
 
 /// A validation loss must fall by this share to count as better.
 const IMPROVEMENT: f64 = 0.001;
+/// A dataset of one episode is cut into this many, so that some can be held out.
+const PIECES: u64 = 20;
 
 /// Teaches a preset's actor to do what was done in a [`Dataset`]. Its critic, if it has one, learns the discounted returns there, so
 /// that training on from the clone does not begin with advantages that are noise.
 ///
-/// Some episodes are held out, whole. Training stops when the loss on them no longer falls, and the best weights are kept.
+/// Some episodes are held out, whole, or some stretches of a sole episode. Training stops when the loss on them no longer falls, and the best weights are kept.
 ///
 /// ```no_run
 /// use autodidact::experiments::{Dataset, Imitation};
@@ -122,6 +124,8 @@ impl Imitation {
         mut callback: impl FnMut(&ImitationResult) -> ControlFlow<()>,
     ) -> Result<ImitationResult> {
         preset.check_fits(&dataset.environment())?;
+        let pieces = (dataset.episodes().len() == 1).then(|| dataset.cut(dataset.steps().div_ceil(PIECES) as usize));
+        let dataset = pieces.as_ref().unwrap_or(dataset);
         if !self.quiet {
             crate::features::warn_if_unoptimized();
         }
@@ -160,16 +164,33 @@ impl Imitation {
         preset.mark_as_pretrained().map(|()| result)
     }
 
+    /// Trains and writes the model. A signal ends the training, and is an error once the best epoch is saved.
+    #[cfg(feature = "cli")]
+    pub(crate) fn run_and_save(
+        &self,
+        preset: &mut Preset,
+        dataset: &Dataset,
+        out: &std::path::Path,
+        handles_signals: bool,
+    ) -> Result<ImitationResult> {
+        let is_onnx = out.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("onnx"));
+        ensure!(!is_onnx, "`imitate` writes a model; `export` makes ONNX from that");
+        crate::run_files::check_overwrite(out, Some(crate::checkpoint::Scope::Model))?;
+        let signals = super::Listener::new(handles_signals)?;
+        let watch = |_: &_| signals.check().map_or(ControlFlow::Break(()), ControlFlow::Continue);
+        let result = self.run_with(preset, dataset, watch)?;
+        preset.save(out)?;
+        let saved = |error: Error| Error::new(error.kind(), format!("{error}, and saved the best epoch: {result}"));
+        signals.check().map(|()| result).map_err(saved)
+    }
+
     /// The indices of the episodes to learn from, and of those to hold out.
     fn split(&self, count: usize, random: &mut Random) -> Result<(Vec<usize>, Vec<usize>)> {
         ensure_within("epochs", self.epochs, 1..=1_000_000)?;
         ensure_within("patience", self.patience, 1..=1_000_000)?;
         ensure_within("validation_share", self.validation_share, 0.0..=1.0)?;
         ensure_within("minibatch_size", self.minibatch_size, 1..=65_536)?;
-        ensure!(
-            count >= 2,
-            "imitation needs at least two episodes, so that one can be held out; this dataset has {count}"
-        );
+        ensure!(count >= 2, "imitation needs at least two steps, so that one can be held out");
         let mut episodes: Vec<usize> = (0..count).collect();
         random.shuffle(&mut episodes);
         let training =

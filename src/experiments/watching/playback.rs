@@ -1,6 +1,6 @@
 use super::input_picture;
 use crate::environments::{EnvironmentFactory, Episode, Image, State};
-use crate::experiments::episode_runner::EpisodeRunner;
+use crate::experiments::episode_runner::{EpisodeRunner, EpisodeSeeds};
 use crate::host::by_interface;
 use crate::policies::TestAgent;
 use crate::{Error, ErrorKind, Result};
@@ -58,7 +58,7 @@ impl Playback {
     /// Starts an episode or takes a step, and draws the state. An episode of n steps has n + 1 pictures.
     pub fn next_picture(&mut self) -> Result<Image> {
         if self.runner.is_over() {
-            self.runner.begin(self.seed, self.episodes.len() as u64)?;
+            self.runner.begin(EpisodeSeeds::derived(self.seed, self.episodes.len() as u64))?;
         } else {
             self.runner.step()?;
         }

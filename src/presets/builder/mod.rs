@@ -10,7 +10,7 @@ use serde::de::DeserializeOwned;
 
 use super::erased::RunSettings;
 use super::facts::FactSettings;
-use super::file::Scope;
+use super::file::{Scope, TaskKind};
 use super::model::{Description, Model, is_run_setting};
 use super::players::{self, Learner};
 use super::preset::{DATASET, INITIAL_MODEL, INITIAL_REPLAY};
@@ -97,10 +97,17 @@ impl Draft {
         let (own, preprocessing) = (self.recipe.general.clone(), to_table(&Preprocessing::default())?);
         let mut settings = self.recipe.algorithm.former_values(&own);
         settings.extend(model.settings.clone());
+        // A value that is only the preset's default gives way to its default for limits, if this run adds some.
+        let had_limits = !from_table::<FactSettings>(&settings)?.limits.is_empty();
+        let stock = self.recipe.stock.clone().filter(|_| !had_limits);
         for (key, value) in &settings {
-            let comes_along = is_same_agent || preprocessing.contains_key(key) || SETTINGS_OF_WEIGHTS.contains(&&**key);
+            let is_default = stock.as_ref().is_some_and(|stock| stock.settings(&model.task).get(key) == Some(value));
+            let shapes_weights = preprocessing.contains_key(key) || SETTINGS_OF_WEIGHTS.contains(&&**key);
+            let comes_along = shapes_weights || is_same_agent;
             if comes_along && own.contains_key(key) && !is_run_setting(key) && !self.stated.contains(key) {
+                let under_limits = self.recipe.under_limits(key).filter(|_| is_default && !shapes_weights);
                 self.recipe.set(&Scope::All, key, value)?;
+                under_limits.map_or(Ok(()), |own| self.recipe.set(&Scope::Kind(TaskKind::WithLimits), key, &own))?;
             }
         }
         Ok(())

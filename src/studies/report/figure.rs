@@ -37,6 +37,8 @@ struct Panel {
     title: String,
     /// The curves, each with the index of its label.
     curves: Vec<(usize, Vec<Point>)>,
+    /// The label and the score of each baseline.
+    baselines: Vec<(String, f64)>,
 }
 
 impl Figure {
@@ -53,7 +55,9 @@ impl Figure {
             let drawn = groups.iter().filter_map(|group| Some((labels.binary_search(&group.label).ok()?, group)));
             let curves = drawn.map(|(index, group)| (index, curve(group, report.axis)));
             let curves = curves.filter(|(_, points)| !points.is_empty()).collect();
-            Panel { title: groups[0].environment.clone(), curves }
+            let baselines = table.baselines.iter().filter(|own| own.environment == groups[0].environment);
+            let baselines = baselines.map(|own| (own.label.clone(), own.score)).collect();
+            Panel { title: groups[0].environment.clone(), curves, baselines }
         };
         let panels =
             report.groups.par_chunk_by(|left, right| left.environment == right.environment).map(panel).collect();
@@ -142,8 +146,9 @@ impl Figure {
     ) -> DrawResult<(), B> {
         let points = || panel.curves.iter().flat_map(|(_, points)| points);
         let end = points().map(|point| point.x).reduce(f64::max).filter(|&end| end >= FINEST).unwrap_or(1.0);
-        let low = points().map(|point| point.band.0).reduce(f64::min).unwrap_or(0.0);
-        let high = points().map(|point| point.band.1).reduce(f64::max).unwrap_or(1.0);
+        let levels = || panel.baselines.iter().map(|&(_, score)| score);
+        let low = points().map(|point| point.band.0).chain(levels()).reduce(f64::min).unwrap_or(0.0);
+        let high = points().map(|point| point.band.1).chain(levels()).reduce(f64::max).unwrap_or(1.0);
         let margin = (0.05 * (high - low)).max(1e-6 * high.abs()).max(if high - low < FINEST { 0.5 } else { 0.0 });
         let (unit, title) = match self.axis {
             Axis::Steps => (1.0, "Environment steps"),
@@ -191,6 +196,16 @@ impl Figure {
             chart.draw_series(pieces.map(|piece| PathElement::new(piece, colour(*index).stroke_width(2 * scale))))?;
             let joints = line.iter().filter(|_| !rounds_corners);
             chart.draw_series(joints.map(|&joint| Circle::new(joint, scale, colour(*index).filled())))?;
+        }
+        for (place, (label, score)) in panel.baselines.iter().enumerate() {
+            let line = [(0.0, *score), (end / unit, *score)];
+            chart.draw_series(DashedLineSeries::new(line, 6 * scale, 4 * scale, INK.stroke_width(scale)))?;
+            // Labels stand apart along the lines, which may be close, and on the side that faces the panel's middle.
+            let x = (place as f64 + 0.05) / panel.baselines.len() as f64 * end / unit;
+            let (side, gap) = if *score > (low + high) / 2.0 { (VPos::Top, 3) } else { (VPos::Bottom, -3) };
+            let style = text(15, scale).pos(Pos::new(HPos::Left, side));
+            let name = Text::new(format!("{label:.32}"), (0, gap * scale as i32), style);
+            chart.draw_series([EmptyElement::at((x, *score)) + name])?;
         }
         Ok(())
     }

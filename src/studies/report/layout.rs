@@ -4,6 +4,7 @@ use std::fmt;
 
 use super::{Row, Scoring, Table};
 use crate::experiments::Clock;
+use crate::studies::candidate::Score;
 use crate::{Error, Result};
 
 const TEXT_COLUMNS: [&str; 4] = ["Environment", "Label", "Best run", "Beats"];
@@ -64,8 +65,11 @@ pub(super) fn sections(table: &Table) -> impl Iterator<Item = Section> {
         ranks.map(|rank| vec![rank.label.clone(), rank.environments.to_string(), format!("{:.2}", rank.mean_rank)]);
     let pairs = table.comparisons.iter();
     let pairs = pairs.map(|pair| vec![pair.label.clone(), pair.against.clone(), format!("{:.2}", pair.probability)]);
+    let baselines = table.baselines.iter();
+    let baselines = baselines.map(|own| vec![own.environment.clone(), own.label.clone(), Score(own.score).to_string()]);
     let sections = [
         Section::new(scores, &details, table.rows.iter().map(detailed)),
+        Section::new("Baselines", &["Environment", "Label", "Score"], baselines),
         Section::new(overall, &summary, table.overall.iter().map(|row| summarise(row, 3))),
         Section::new(&ranked, &["Label", "Environments", "Mean rank"], ranks),
         Section::new("Probability of improvement", &["Label", "Beats", "Probability"], pairs),
@@ -91,7 +95,7 @@ impl fmt::Display for Table {
     }
 }
 
-/// The rows, then the overall ones, the comparisons, the ranks and the warnings, each with the columns that it has.
+/// The rows, then the overall ones, the baselines, the comparisons, the ranks and the warnings, each with the columns that it has.
 pub(super) fn csv(table: &Table) -> Result<Vec<u8>> {
     const COLUMNS: &str = "environment,label,runs,steps,seconds,mean,iqm,iqm_low,iqm_high,human_normalized,best_score,\
                            best_run,against,probability_of_improvement,warning,mean_rank";
@@ -105,6 +109,13 @@ pub(super) fn csv(table: &Table) -> Result<Vec<u8>> {
             [as_text(&row.environment), as_text(&row.label)].into_iter().chain(numbers).chain([as_text(&row.best_run)]);
         lines.push(COLUMNS.split(',').zip(cells).collect());
     }
+    lines.extend(table.baselines.iter().map(|own| {
+        vec![
+            ("environment", as_text(&own.environment)),
+            ("label", as_text(&own.label)),
+            ("mean", own.score.to_string()),
+        ]
+    }));
     lines.extend(table.comparisons.iter().map(|pair| {
         let probability = ("probability_of_improvement", pair.probability.to_string());
         vec![("label", as_text(&pair.label)), ("against", as_text(&pair.against)), probability]

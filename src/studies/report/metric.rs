@@ -1,30 +1,16 @@
 //! Puts any logged number in the place of a run's returns.
 
-use std::collections::BTreeSet;
-
 use super::monitor::{Episode, MAX_MAGNITUDE};
 use super::runs::ReportedRun;
-use crate::environments::SUCCESS;
+use crate::Result;
 use crate::logging::ProgressTable;
-use crate::{Error, Result};
-
-/// What may be left out of a name, in the order in which they are tried.
-const PREFIXES: [&str; 6] = ["", "rollout/step_info/", "rollout/info/", "custom/", "parameters/", "rollout/"];
+use crate::studies::metric::{column_named, test_column};
 
 /// Gives the column that `name` stands for. It is an error if no run has one.
 pub(super) fn replace_returns(runs: Vec<&mut ReportedRun>, name: &str) -> Result<String> {
     let tables = runs.iter().map(|run| ProgressTable::read(&run.path)).collect::<Result<Vec<_>>>()?;
-    let known = BTreeSet::from_iter(tables.iter().flat_map(ProgressTable::names));
-    // Whether an episode has succeeded is known only at its end.
-    let prefixes = SUCCESS.contains(&name).then_some("rollout/info/").into_iter().chain(PREFIXES);
-    let mut columns = prefixes.map(|prefix| format!("{prefix}{name}"));
-    let Some(column) = columns.find(|column| known.contains(&column[..])) else {
-        let short = known
-            .iter()
-            .map(|known| PREFIXES[1..].iter().find_map(|prefix| known.strip_prefix(prefix)).unwrap_or(known));
-        return Err(Error::unknown(format!("no run has logged `{name}`"), name, BTreeSet::from_iter(short)));
-    };
-    let of_test = column.strip_prefix("rollout/").or(column.strip_prefix("eval/")).map(|name| format!("test/{name}"));
+    let column = column_named(name, &tables)?;
+    let of_test = test_column(&column);
     for (run, table) in runs.into_iter().zip(&tables) {
         let values =
             |column: &str| Vec::from_iter(table.column(column).filter(|(_, value)| value.abs() <= MAX_MAGNITUDE));

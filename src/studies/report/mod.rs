@@ -1,3 +1,4 @@
+mod baselines;
 #[cfg(feature = "cli")]
 mod curves;
 mod duplicates;
@@ -19,11 +20,13 @@ mod warnings;
 use std::path::Path;
 use std::sync::OnceLock;
 
+pub use baselines::Baseline;
 use groups::Group;
 use strum::{EnumIter, IntoStaticStr};
 pub use table::{Comparison, Rank, Row, Table};
 
 use crate::checkpoint::write_atomically;
+use crate::error::ensure;
 use crate::{Error, Result};
 
 /// What a run's score is.
@@ -56,6 +59,7 @@ pub struct Report {
     /// A column of the logs, in place of the return.
     metric: Option<String>,
     is_lowest_best: bool,
+    baselines: Vec<Baseline>,
     #[cfg_attr(not(feature = "cli"), expect(dead_code, reason = "only a figure has axes"))]
     pub(crate) axis: Axis,
     table: OnceLock<Table>,
@@ -75,7 +79,16 @@ impl Report {
         let (runs, warnings) = runs::read(paths)?;
         let groups = groups::of(runs);
         let (scoring, table) = (default_scoring(&groups), OnceLock::new());
-        Ok(Self { groups, warnings, scoring, metric: None, is_lowest_best: false, axis: Axis::Steps, table })
+        Ok(Self {
+            groups,
+            warnings,
+            scoring,
+            metric: None,
+            is_lowest_best: false,
+            baselines: Vec::new(),
+            axis: Axis::Steps,
+            table,
+        })
     }
 
     /// Reports a number in the runs' `progress.csv`, in place of the return. `name` is a number of the environment's `info`,
@@ -85,6 +98,7 @@ impl Report {
     /// A number of `info` is averaged over every step that had it. `info/NAME` is its value at the ends of episodes alone, which is also
     /// what `is_success` and `success` mean.
     pub fn of_metric(mut self, name: &str) -> Result<Self> {
+        ensure!(self.baselines.is_empty(), "choose the metric before adding a baseline, whose score is of that metric");
         let runs = self.groups.iter_mut().flat_map(|group| group.finished.iter_mut().chain(&mut group.unfinished));
         self.metric = Some(metric::replace_returns(runs.collect(), name)?);
         let scoring = default_scoring(&self.groups);
@@ -108,6 +122,12 @@ impl Report {
         self.table.get_or_init(|| Table::of(self))
     }
 
+    /// The learning curves, as SVG.
+    #[cfg(feature = "cli")]
+    pub(crate) fn svg(&self) -> Result<String> {
+        figure::Figure::of(self).svg()
+    }
+
     /// Writes the table as `.csv`. With the `cli` feature, writes the curves as `.png` or `.svg`, or both as `.html`.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
         let path = path.as_ref();
@@ -116,7 +136,7 @@ impl Report {
             #[cfg(feature = "cli")]
             Some("png") => figure::Figure::of(self).png()?,
             #[cfg(feature = "cli")]
-            Some("svg") => figure::Figure::of(self).svg()?.into_bytes(),
+            Some("svg") => self.svg()?.into_bytes(),
             #[cfg(feature = "cli")]
             Some("html" | "htm") => page::html(self)?.into_bytes(),
             #[cfg(not(feature = "cli"))]

@@ -2,16 +2,15 @@
 
 use std::path::Path;
 
-use csv::{ReaderBuilder, StringRecord};
+use csv::StringRecord;
 use serde_json::Value;
 
 use crate::error::ensure;
 use crate::settings::read_text;
+use crate::settings::spreadsheet::{MAX_TITLE_LINES, Sheet, cells_in, line_at, number};
 use crate::{Error, Result};
 
 const MAX_BYTES: u64 = 1 << 30;
-/// How far down the header may be.
-const MAX_TITLE_LINES: usize = 20;
 /// Past this no return, length or time is meant, and sums and axes would overflow.
 pub(super) const MAX_MAGNITUDE: f64 = 1e15;
 const COLUMNS: [&str; 3] = ["r", "l", "t"];
@@ -48,31 +47,16 @@ impl Monitor {
     }
 
     fn parse(text: &str) -> Result<Self> {
-        let find_header = |separator: u8| {
-            let mut builder = ReaderBuilder::new();
-            let mut reader =
-                builder.has_headers(false).flexible(true).delimiter(separator).from_reader(text.as_bytes());
-            let mut title = Vec::new();
-            let columns = reader.records().take(MAX_TITLE_LINES).flatten().find_map(|row| {
-                let column = |name| row.iter().position(|cell| cell.trim().eq_ignore_ascii_case(name));
-                let found = COLUMNS.map(column).into_iter().collect::<Option<Vec<usize>>>();
-                title.extend(row.iter().map(str::to_owned));
-                found.map(|columns| (columns, cells_in(&row)))
-            })?;
-            Some((separator, reader, title, columns))
-        };
         if text.trim().is_empty() {
             return Ok(Self::from_comment(text, &[]));
         }
-        // The header's names are known, so they settle the separator. A guess from the rows can be misled by decimal commas
-        // and padded cells.
         let headless = "it has no header with the columns r, l and t, parted by commas, semicolons or tabs";
-        let header = b",;\t".iter().copied().find_map(find_header);
-        let (separator, mut reader, title, (columns, width)) = header.ok_or_else(|| Error::invalid(headless))?;
+        let mut sheet = Sheet::open(|| Ok(text.as_bytes()), &COLUMNS).map_err(|_| Error::invalid(headless))?;
         let (mut row, mut monitor, mut incomplete_rows) =
-            (StringRecord::new(), Self::from_comment(text, &title), Vec::new());
-        while reader.read_record(&mut row).map_err(Error::invalid)? {
-            let (end, cell) = (reader.position().byte() as usize, |column| row.get(column).unwrap_or_default().trim());
+            (StringRecord::new(), Self::from_comment(text, &sheet.title), Vec::new());
+        while sheet.reader.read_record(&mut row).map_err(Error::invalid)? {
+            let (end, columns) = (sheet.reader.position().byte() as usize, &sheet.columns);
+            let cell = |column| row.get(column).unwrap_or_default().trim();
             // Files that were joined end to end have their first two lines again.
             let is_comment = cell(0).strip_prefix('#').is_some_and(|rest| rest.trim_start().starts_with('{'));
             if cells_in(&row) == 0 || is_comment || cell(columns[0]).eq_ignore_ascii_case(COLUMNS[0]) {
@@ -83,7 +67,7 @@ impl Monitor {
                 incomplete_rows.extend((end < text.len() || text.ends_with(['\n', '\r'])).then_some(end));
                 continue;
             }
-            let episode = episode(&row, &columns, width, separator);
+            let episode = episode(&sheet, &row);
             monitor.episodes.push(episode.map_err(|error| error.context(format!("line {}", line_at(text, end))))?);
         }
         if let Some(&first) = incomplete_rows.first() {
@@ -137,43 +121,20 @@ impl Monitor {
     }
 }
 
-/// The number of the line that ends at this byte.
-fn line_at(text: &str, end: usize) -> usize {
-    let before = text[..end].trim_ascii_end();
-    1 + before.matches(['\n', '\r']).count() - before.matches("\r\n").count()
-}
-
-/// Counts a row's cells, without the empty ones at its end.
-fn cells_in(row: &StringRecord) -> usize {
-    row.len() - row.iter().rev().take_while(|cell| cell.trim().is_empty()).count()
-}
-
-fn episode(row: &StringRecord, columns: &[usize], width: usize, separator: u8) -> Result<Episode> {
-    let cells = cells_in(row);
-    ensure!(cells <= width, "it has {cells} cells under a header of {width}; a number with a comma needs quotes");
+fn episode(sheet: &Sheet<&[u8]>, row: &StringRecord) -> Result<Episode> {
+    sheet.check_width(row)?;
     let read = |index: usize| {
-        let cell = row.get(columns[index]).unwrap_or_default().trim();
-        number(cell, separator)
-            .map_err(|cause| Error::invalid(format!("`{}` is `{cell:.40}`, {cause}", COLUMNS[index])))
+        let cell = sheet.cell(row, index);
+        let within = |number: f64| {
+            if number.abs() <= MAX_MAGNITUDE { Ok(number) } else { Err("which is past the limit of 1e15") }
+        };
+        let number = sheet.number(cell).and_then(within);
+        number.map_err(|cause| Error::invalid(format!("`{}` is `{cell:.40}`, {cause}", COLUMNS[index])))
     };
     let (total_reward, length, time) = (read(0)?, read(1)?, read(2)?);
     let is_count = length >= 1.0 && length.fract() == 0.0;
     ensure!(is_count, "`l` is {length}, not a count; save it without thousands separators");
     Ok(Episode { total_reward, length, step: 0.0, time })
-}
-
-/// Where cells are parted by semicolons, a comma is the decimal mark. Elsewhere it may also part thousands.
-fn number(cell: &str, separator: u8) -> Result<f64, &'static str> {
-    let parts_thousands = |mark: char| {
-        let split = cell.trim_start_matches('-').split_once(mark);
-        split.is_some_and(|(left, right)| (1..=3).contains(&left.len()) && !left.starts_with('0') && right.len() == 3)
-    };
-    if parts_thousands(',') && separator != b';' {
-        return Err("whose comma may mark decimals or thousands; save numbers with a decimal point and no separators");
-    }
-    let number = cell.parse().or_else(|_| cell.replacen(',', ".", 1).replacen('−', "-", 1).parse());
-    let number = number.ok().filter(|number: &f64| number.is_finite()).ok_or("which is not a plain number")?;
-    if number.abs() <= MAX_MAGNITUDE { Ok(number) } else { Err("which is past the limit of 1e15") }
 }
 
 #[cfg(test)]

@@ -3,7 +3,6 @@
 use html_escape::encode_text;
 
 use super::Report;
-use super::figure::Figure;
 use super::layout::{Section, sections};
 use crate::Result;
 
@@ -30,7 +29,7 @@ const FOOTER: &str = "IQM is the interquartile mean. Its interval is a percentil
                       environment (Agarwal et al. 2021).";
 
 pub(super) fn html(report: &Report) -> Result<String> {
-    let (table, svg) = (report.table(), Figure::of(report).svg()?);
+    let (table, svg) = (report.table(), report.svg()?);
     let measure = encode_text(table.metric.as_deref().unwrap_or("Return"));
     let mut page = format!("{HEAD}<figure>\n{svg}<figcaption>{measure} {CAPTION}</figcaption>\n</figure>\n");
     if !table.warnings.is_empty() {

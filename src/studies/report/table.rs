@@ -8,7 +8,7 @@ use serde::Serialize;
 use super::groups::{self, one_line};
 use super::runs::ReportedRun;
 use super::warnings::warnings;
-use super::{Report, Scoring};
+use super::{Baseline, Report, Scoring};
 use crate::studies::references::{human_scale, reference_scale};
 use crate::studies::statistics::{interquartile_mean, interquartile_mean_interval, mean, probability_of_improvement};
 
@@ -36,7 +36,10 @@ pub struct Table {
     /// Where there are several environments and labels, each label's mean rank, the best first.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub ranks: Vec<Rank>,
-    /// Pairs of labels, on the environments that both have.
+    /// The baselines that were added.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub baselines: Vec<Baseline>,
+    /// Pairs of labels, on the environments that both have, and then each label against each baseline.
     pub comparisons: Vec<Comparison>,
     /// The runs that are missing, unfinished or without a score, a sentence for each kind and group. Then the rows and
     /// runs that could not be read, and the runs that repeat others.
@@ -87,7 +90,7 @@ pub struct Rank {
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct Comparison {
-    /// The label with the higher mean rank.
+    /// The label with the higher mean rank, or any label if the other is a baseline.
     pub label: String,
     /// The label that it is compared with.
     pub against: String,
@@ -130,7 +133,9 @@ impl Table {
             metric: metric.as_deref().map(one_line),
             overall: overall(&cells, &environments).filter(|_| is_of_returns).unwrap_or_default(),
             without_reference: without_reference.map(|&name| name.to_owned()).collect(),
-            comparisons: comparisons(&cells, &ranks),
+            baselines: report.baselines.clone(),
+            comparisons: [comparisons(&cells, &ranks), against_baselines(&cells, &ranks, &report.baselines, sign)]
+                .concat(),
             ranks: if environments.len() > 1 && ranks.len() > 1 { ranks } else { Vec::new() },
             warnings: [warnings(groups, scoring), report.warnings.clone()].concat(),
             rows: rows.into_iter().map(|row| if is_lowest_best { row.negated() } else { row }).collect(),
@@ -218,4 +223,18 @@ fn comparisons(cells: &Cells, ranks: &[Rank]) -> Vec<Comparison> {
     };
     let firsts = ranking.iter().enumerate().take(if ranking.len() > MOST_PAIRED { 1 } else { MOST_PAIRED });
     firsts.flat_map(|(rank, label)| ranking[rank + 1..].iter().filter_map(|against| compare(label, against))).collect()
+}
+
+/// A baseline counts as one run. `sign` is what the scores in `cells` have been multiplied by.
+fn against_baselines(cells: &Cells, ranks: &[Rank], baselines: &[Baseline], sign: f64) -> Vec<Comparison> {
+    let compare = |label: &String, against: &String| {
+        let named = baselines.iter().filter(|baseline| baseline.label == *against);
+        let shared =
+            named.filter_map(|own| Some((scores(cells[&label[..]].get(&own.environment[..])?), [sign * own.score])));
+        let (ours, theirs): (Vec<_>, Vec<_>) = shared.unzip();
+        let probability = probability_of_improvement(&ours, &theirs);
+        (!ours.is_empty()).then(|| Comparison { label: label.clone(), against: against.clone(), probability })
+    };
+    let names = BTreeSet::from_iter(baselines.iter().map(|baseline| &baseline.label));
+    names.into_iter().flat_map(|name| ranks.iter().filter_map(|rank| compare(&rank.label, name))).collect()
 }

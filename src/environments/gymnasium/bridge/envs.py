@@ -62,6 +62,8 @@ class StateEncoder:
         self.shows_mask = any(path[:1] == ("action_mask",) for path in observations.spaces)
         self.lives: Any = None
         self.entries = InfoPacker({})
+        # The last observation as the task gave it, for a policy that is a Python function.
+        self.observation: Any = None
 
     def mask(self, observation: Any, info: Mapping[Any, Any]) -> Any:
         mask = info.get("action_mask")
@@ -83,6 +85,7 @@ class StateEncoder:
     def state(
         self, observation: Any, reward: Any, terminated: Any, truncated: Any, info: Any, *, is_first: bool = False
     ) -> Pieces:
+        self.observation = observation
         flags = self.mask(observation, info) if self.actions.flags else None
         if not isinstance(reward, float) and np.size(reward) == 1 and not isinstance(reward, str):
             reward = np.asarray(reward).item()

@@ -16,6 +16,7 @@ from .factories import default_options
 from .games import Games
 from .generators import Generators
 from .spaces import Pieces, Warn
+from .sub_envs import has_sub_envs
 from .vectors import VectorEnvs
 from .wrappers import modules_of
 
@@ -34,6 +35,8 @@ class Server:
             envs = kind(factory, [generators() for _ in self.all], active_env, warn)
         self.envs, limit = envs, config.get("max_episode_steps")
         observers = envs.players if isinstance(envs, Games) else [envs]
+        # A lone environment may stand for a vector environment that the user has made.
+        vector = envs.env if is_vector else getattr(factory, "vector", None)
         description = {
             "game": envs.describe() if isinstance(envs, Games) else None,
             "spaces": spaces_json(envs.observations, envs.actions),
@@ -41,6 +44,7 @@ class Server:
             "rewards_goals": bool(envs.goals) and not config["flatten"],
             "max_episode_steps": envs.max_episode_steps if limit is None else limit,
             "is_vector": is_vector,
+            "has_one_seed": None if vector is None else not has_sub_envs(vector),
             "resets_on_next_step": envs.resets_on_next_step,
         }
         self.description = json.dumps(description, default=int).encode()

@@ -193,6 +193,16 @@ class Actions:
         starts = range(0, len(request), self.size)
         return [self.build(body[at : at + split].cast("Q"), body[at + split : at + self.size]) for at in starts]
 
+    def decode_batch(self, request: bytes) -> Any:
+        """The actions as Gymnasium's vector environments take them, or None if they need `decode`."""
+        space = self.space
+        if self.is_plain_floats:
+            return np.frombuffer(request, np.float32).astype(space.dtype).reshape(-1, *space.shape)
+        if isinstance(space, (spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)):
+            choices = np.frombuffer(request, np.int64).reshape(-1, *(space.shape or ()))
+            return (choices + getattr(space, "start", 0)).astype(space.dtype, copy=False)
+        return None
+
     def builder(self, space: Any, path: Path) -> Callable[[Any, Any], Any]:
         """Notes the space's parts, and gives the function that makes its value of all the choices and all the floats."""
         place, first = place_of("action", path), self.choices

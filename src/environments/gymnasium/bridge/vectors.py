@@ -8,6 +8,7 @@ import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, VectorEnv
 from gymnasium.vector.utils import concatenate, create_empty_array, iterate
 
+from .batch_encoder import BatchEncoder
 from .checks import check_normalizer
 from .contract import BridgeError, InputError, TaskError, as_numpy
 from .envs import StateEncoder, render, unknown_parameter
@@ -50,7 +51,7 @@ def final_of(info: Mapping[Any, Any]) -> tuple[Any, Any] | None:
 
 def start(vector: Any, seed: int) -> Any:
     """Resets a vector environment that takes a single seed."""
-    if is_envpool(vector):
+    if is_envpool(vector) and not getattr(vector, "takes_seeds", False):
         # An EnvPool is seeded as it is made, and warns of any other seed.
         return vector.reset()
     try:
@@ -98,6 +99,7 @@ class VectorEnvs:
         self.goals = Goals.of(self.env.single_observation_space, self.owner_of_goals())
         keeps_info = bool(self.goals and self.goals.reads_info)
         self.encoders = [StateEncoder(self.observations, self.actions, None, keeps_info) for _ in range(count)]
+        self.batch_encoder = BatchEncoder(self.encoders[0], count)
         self.max_episode_steps = None
         mode = declared_mode(self.env)
         # Next-step is Gymnasium's default, and each end of an episode puts that to the test.
@@ -149,9 +151,12 @@ class VectorEnvs:
     def step(self, _indices: Iterable[int], request: bytes) -> list[Pieces]:
         """It is only ever asked to step all its environments."""
         self.generators.activate()
-        room: Any = create_empty_array(self.env.single_action_space, self.count)
-        actions = concatenate(self.env.single_action_space, self.actions.decode(request), room)
-        observations, rewards, terminated, truncated, infos = self.env.step(actions)
+        if (actions := self.actions.decode_batch(request)) is None:
+            room: Any = create_empty_array(self.env.single_action_space, self.count)
+            actions = concatenate(self.env.single_action_space, self.actions.decode(request), room)
+        step = observations, rewards, terminated, truncated, infos = self.env.step(actions)
+        if (whole := self.encode_whole(step)) is not None:
+            return [[whole]]
         rows = self.split("step", observations, infos, rewards=rewards, terminations=terminated, truncations=truncated)
         waiting, self.ended, states = self.ended, {}, []
         for index, (observation, info) in enumerate(rows):
@@ -172,6 +177,18 @@ class VectorEnvs:
                 if any(ends):
                     self.ended[index] = []
         return states
+
+    def encode_whole(self, step: tuple[Any, ...]) -> bytes | None:
+        """It is None if some environment needs the code for one state, which also has the errors."""
+        firsts = list(self.ended) if self.resets_on_next_step else []
+        if (whole := self.batch_encoder.encode(step, firsts)) is None:
+            return None
+        _, rewards, terminated, truncated, _ = step
+        ended = np.logical_or(terminated, truncated).nonzero()[0].tolist()
+        if ended and self.resets_on_same_step or firsts and (rewards[firsts].any() or set(ended) & set(firsts)):
+            return None
+        self.ended = {index: [] for index in ended}
+        return whole
 
     def encoder(self, index: int) -> StateEncoder:
         self.active_env[0] = index + 1

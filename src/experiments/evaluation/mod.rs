@@ -1,24 +1,38 @@
+//! Playing whole episodes to score an agent, and what they come to.
+
+mod batches;
+mod comparison;
+mod evaluator;
+
 use std::collections::BTreeMap;
 use std::fmt;
-use std::sync::atomic::{AtomicU64, Ordering};
 
 use serde::{Deserialize, Serialize};
 
-use super::Listener;
-use super::episode_runner::{EpisodeRunner, Outcome};
-use super::metrics::InfoSums;
-use crate::environments::{EnvironmentFactory, Episode, SUCCESS};
-use crate::error::{panic_message, warn};
-use crate::policies::{Limit, TestAgent};
-use crate::{Error, Result, ensure_within};
-
-const MAX_EPISODES: u64 = 10_000_000;
+pub use self::comparison::Difference;
+pub use self::evaluator::{Evaluator, evaluate};
+use super::episode_runner::Outcome;
+use super::metrics::{InfoSums, MOST_NAMES};
+use crate::environments::{Episode, SUCCESS};
+use crate::logging::{Scalars, label};
+use crate::policies::Limit;
 
 /// The results of some test episodes. It prints as a one-line summary.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Evaluation {
+    pub(crate) environment: String,
     pub(super) episodes: Vec<Episode>,
     pub(super) details: Details,
+    /// One for each episode. A checkpoint does not keep them.
+    infos: Vec<EpisodeInfo>,
+}
+
+/// The seed of an episode, and the finite numbers of its `info`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+struct EpisodeInfo {
+    seed: u64,
+    last: BTreeMap<String, f64>,
+    sums: BTreeMap<String, f64>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -64,9 +78,8 @@ impl fmt::Display for MeasuredLimit {
 }
 
 impl Evaluation {
-    /// `played` has each episode's outcome under its number.
-    fn of(played: BTreeMap<u64, Outcome>, limits: &[Limit]) -> Self {
-        let mut played = Vec::from_iter(played.into_values());
+    /// `played` has the outcomes in the order of their seeds.
+    fn of(environment: &str, mut played: Vec<Outcome>, limits: &[Limit]) -> Self {
         let cut = played.iter().position(|outcome| !outcome.is_over);
         played.truncate(cut.map_or(usize::MAX, |cut| cut + 1));
         let mut sums = BTreeMap::<&str, (f64, f64)>::new();
@@ -80,11 +93,11 @@ impl Evaluation {
             standings.get_or_insert([0; 3])[(standing as i8 + 1) as usize] += 1;
         }
         let mut step_info = InfoSums::default();
-        played.iter().for_each(|outcome| step_info.merge(&outcome.step_info));
+        played.iter().for_each(|outcome| step_info.merge(&outcome.tally.info));
         let info = means.filter(|(_, mean)| mean.is_finite()).collect();
         let steps = played.iter().map(|outcome| outcome.episode.length).sum::<u64>() as f64;
         let measure = |(index, limit): (usize, &Limit)| {
-            let cost: f64 = played.iter().filter_map(|outcome| outcome.costs.get(index)).sum();
+            let cost: f64 = played.iter().filter_map(|outcome| outcome.tally.costs.get(index)).sum();
             MeasuredLimit { limit: limit.clone(), mean: cost / steps }
         };
         let limits = limits.iter().enumerate().map(measure).collect();
@@ -96,12 +109,45 @@ impl Evaluation {
             limits,
             ladder: Vec::new(),
         };
-        Self { episodes: played.iter().map(|outcome| outcome.episode).collect(), details }
+        let info_of = |outcome: &Outcome| {
+            let finite = outcome.info.iter().filter(|(_, value)| value.is_finite()).take(MOST_NAMES);
+            let last = finite.map(|(name, value)| (name.to_owned(), value)).collect();
+            EpisodeInfo { seed: outcome.seed, last, sums: outcome.tally.info.totals() }
+        };
+        let (episodes, infos) = played.iter().map(|outcome| (outcome.episode, info_of(outcome))).unzip();
+        Self { environment: environment.to_owned(), episodes, details, infos }
+    }
+
+    /// An evaluation that knows no seed or `info` of any one episode.
+    pub(super) fn of_summary(episodes: Vec<Episode>, details: Details) -> Self {
+        Self { episodes, details, ..Self::default() }
+    }
+
+    /// Its row of a run's logs. `stage` is `eval` or `test`.
+    pub(crate) fn scalars(&self, stage: &str) -> Scalars {
+        let mut scalars = Scalars::default();
+        scalars.set(&format!("{stage}/mean_reward"), self.mean());
+        scalars.set(&format!("{stage}/std_reward"), self.std());
+        scalars.set(&format!("{stage}/mean_ep_length"), self.mean_length());
+        self.success_rate().iter().for_each(|&rate| scalars.set(&format!("{stage}/success_rate"), rate));
+        self.limits().iter().for_each(|own| scalars.set(&own.limit.label(&format!("{stage}/limits/")), own.mean));
+        if let Some(score) = self.score().filter(|_| !self.details.ladder.is_empty()) {
+            scalars.set(&format!("{stage}/rating"), 100.0 * score);
+        }
+        for (name, score) in &self.details.ladder {
+            scalars.set(&label(&format!("{stage}/score_against/"), name), 100.0 * score);
+        }
+        let info = self.info().iter().take(MOST_NAMES);
+        info.for_each(|(name, &mean)| scalars.set(&label(&format!("{stage}/info/"), name), mean));
+        for (name, &mean) in &self.details.step_info {
+            scalars.set(&label(&format!("{stage}/step_info/"), name), mean);
+        }
+        scalars
     }
 
     /// All the games against each opponent of a ladder, by name.
     pub(super) fn of_ladder(results: Vec<(String, Self)>) -> Self {
-        let (mut all, share) = (Self { episodes: Vec::new(), details: Details::default() }, 1.0 / results.len() as f64);
+        let (mut all, share) = (Self::default(), 1.0 / results.len() as f64);
         for (name, own) in results {
             all.details.ladder.push((name, own.score().unwrap_or(0.0)));
             let standings = all.details.standings.get_or_insert_default();
@@ -113,6 +159,8 @@ impl Evaluation {
             }
             all.details.is_cut |= own.details.is_cut;
             all.episodes.extend(own.episodes);
+            all.infos.extend(own.infos);
+            all.environment = own.environment;
         }
         all
     }
@@ -124,7 +172,7 @@ impl Evaluation {
             .map(|[losses, draws, wins]| (wins as f64 + draws as f64 / 2.0) / (losses + draws + wins) as f64)
     }
 
-    /// Whether its last episode was cut at the [longest](EnvironmentFactory::with_longest_episode) that is played,
+    /// Whether its last episode was cut at the [longest](crate::environments::EnvironmentFactory::with_longest_episode) that is played,
     /// which ended the test early.
     pub fn is_cut(&self) -> bool {
         self.details.is_cut
@@ -150,7 +198,7 @@ impl Evaluation {
         SUCCESS.iter().find_map(|&name| self.info().get(name).copied())
     }
 
-    /// In how many games the agent's return was higher than its [opponent](TestAgent::against)'s, if it had one.
+    /// In how many games the agent's return was higher than its [opponent](crate::policies::TestAgent::against)'s, if it had one.
     pub fn wins(&self) -> Option<u64> {
         self.details.standings.map(|[_, _, wins]| wins)
     }
@@ -218,72 +266,4 @@ impl fmt::Display for Evaluation {
         self.limits().iter().try_for_each(|limit| write!(formatter, "; {limit}"))?;
         if self.is_cut() { formatter.write_str("; the last was cut short") } else { Ok(()) }
     }
-}
-
-/// Plays whole episodes with `agent`, on up to `threads` threads.
-///
-/// Each episode has a seed of its own, derived from `seed`, and all are played to their ends. The result therefore
-/// favours no short episodes, and does not depend on the number of threads. An episode that has not ended by the
-/// environment's [longest](EnvironmentFactory::with_longest_episode) is cut, with a warning, and is the test's last.
-pub fn evaluate(
-    agent: &TestAgent,
-    environment: &EnvironmentFactory,
-    episodes: u64,
-    seed: u64,
-    threads: usize,
-) -> Result<Evaluation> {
-    evaluate_until(agent, environment, episodes, seed, threads, None)
-}
-
-/// Evaluates until a signal comes, if there is a listener.
-pub(super) fn evaluate_until(
-    agent: &TestAgent,
-    environment: &EnvironmentFactory,
-    episodes: u64,
-    seed: u64,
-    threads: usize,
-    signals: Option<&Listener>,
-) -> Result<Evaluation> {
-    ensure_within("episodes", episodes, 1..=MAX_EPISODES)?;
-    let environment = &agent.fitting(environment)?;
-    if agent.searches() && environment.ensure_searchable().is_ok() {
-        environment.check_search()?;
-    }
-    // A search takes far longer than a step of its game, whatever the environment says of itself.
-    let may_search = environment.ensure_searchable().is_ok();
-    let threads = if may_search { threads } else { environment.useful_threads(threads) }.clamp(1, episodes as usize);
-    // Episodes from the number `end` on are not wanted, once one has failed or has been cut.
-    let (next, end) = (AtomicU64::new(0), AtomicU64::new(episodes));
-    let is_wanted = |number: &u64| *number < end.load(Ordering::Relaxed);
-    let work = |index: usize, agent: TestAgent| {
-        let mut runner = EpisodeRunner::new(agent, environment, index)?;
-        let play = |number| {
-            runner.begin(seed, number)?;
-            while !runner.is_over() && runner.steps() < environment.longest_episode && is_wanted(&number) {
-                signals.map_or(Ok(()), Listener::check)?;
-                runner.step()?;
-            }
-            if !runner.is_over() {
-                end.fetch_min(number + 1, Ordering::Relaxed);
-            }
-            Ok((number, runner.outcome()))
-        };
-        let numbers = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed)).take_while(is_wanted);
-        numbers.map(play).collect::<Result<Vec<_>>>().inspect_err(|_| end.store(0, Ordering::Relaxed))
-    };
-    let agents = (1..threads).map(|_| agent.try_clone()).collect::<Result<Vec<_>>>()?;
-    let played = std::thread::scope(|scope| {
-        let helpers: Vec<_> =
-            agents.into_iter().zip(1..).map(|(agent, index)| scope.spawn(move || work(index, agent))).collect();
-        let own = agent.try_clone().and_then(|agent| work(0, agent));
-        let panicked = |payload: Box<_>| Err(Error::environment(panic_message(&*payload)));
-        let joined = helpers.into_iter().map(|helper| helper.join().unwrap_or_else(panicked));
-        [own].into_iter().chain(joined).collect::<Result<Vec<_>>>()
-    })?;
-    let evaluation = Evaluation::of(played.into_iter().flatten().collect(), &agent.frames.settings.facts.limits);
-    if evaluation.is_cut() {
-        let number = evaluation.episodes.len();
-        warn(format!("the test ends at episode {number} of {episodes}, which {}", environment.describe_cut()));
-    }
-    Ok(evaluation)
 }
