@@ -79,7 +79,7 @@ impl Error {
 
     /// Gives the error another kind, and keeps its message.
     #[must_use]
-    pub fn with_kind(self, kind: ErrorKind) -> Self {
+    pub(crate) fn with_kind(self, kind: ErrorKind) -> Self {
         Self { kind, ..self }
     }
 

@@ -164,7 +164,7 @@ def test_a_loggers_exception_comes_back_as_itself_with_the_run_saved():
     run.close()
     steps = []
     autodidact.Experiment.resume(run.run_dir, logger=lambda _, step: steps.append(step), quiet=True).train()
-    assert 3000 < steps[0] <= steps[-1] == 6400
+    assert 4000 < steps[0] <= steps[-1] == 6400
 
 
 def test_an_experiment_that_its_logger_refers_to_is_collected():

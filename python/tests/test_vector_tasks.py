@@ -189,7 +189,7 @@ class Reporter(Noise):
     def step(self, action):
         *outcome, _ = super().step(action)
         info = {"größe": self.steps / 3, "odd": self.steps % 2 == 1, "count": 2**40, "more": {"deep": 1}}
-        return *outcome[:2], self.observation_space.np_random.random() < 0.2, self.steps == 6, info
+        return *outcome[:2], self.steps > 2 and action[0] == 4, self.steps == 6, info
 
 
 @pytest.mark.parametrize("mode", AutoresetMode)

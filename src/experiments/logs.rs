@@ -4,10 +4,10 @@ use std::path::Path;
 use super::diagnosis::History;
 use super::metrics::{Metrics, RECENT_EPISODES};
 use super::{Evaluation, Progress, Writer};
-use crate::Result;
 use crate::checkpoint::{Archive, Checkpoint};
 use crate::environments::{Episode, Info, SUCCESS, VectorEnvironment};
 use crate::logging::{CsvLogger, Logger, MONITOR_FILE, Monitor, PROGRESS_FILE, Scalars, TensorBoardLogger, label};
+use crate::{Error, Result};
 
 /// All the logs of a run, and the recent episodes that they sum up.
 #[derive(Default)]
@@ -15,6 +15,8 @@ pub(super) struct Logs {
     pub loggers: Vec<Box<dyn Logger>>,
     /// How many of those are the user's. They come first.
     own_loggers: usize,
+    /// What one of the user's has failed with. The run stops with that once it is saved, since a server's fault must not lose it.
+    pub failure: Option<Error>,
     monitor: Option<Monitor>,
     recent: VecDeque<Episode>,
     /// Their mean return, which is asked for at every step.
@@ -120,7 +122,12 @@ impl Logs {
         self.latest.extend(kept.map(|(name, value)| (name.to_owned(), value)));
         self.history.add(step, scalars);
         self.flush()?;
-        self.loggers.iter_mut().try_for_each(|logger| logger.scalars(step, scalars))
+        let (own, built_in) = self.loggers.split_at_mut(self.own_loggers);
+        built_in.iter_mut().try_for_each(|logger| logger.scalars(step, scalars))?;
+        if let Err(error) = own.iter_mut().try_for_each(|logger| logger.scalars(step, scalars)) {
+            self.failure.get_or_insert(error.context("the logger"));
+        }
+        Ok(())
     }
 
     pub fn flush(&mut self) -> Result<()> {

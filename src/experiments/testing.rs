@@ -23,7 +23,7 @@ impl Experiment {
             self.say_findings()?;
         }
         signals.check_all(self.preset().ranks()).map_err(|error| self.stopped(error))?;
-        Ok(test)
+        self.run.logs.failure.take().map_or(Ok(test), Err)
     }
 
     /// Plays an evaluation if one is due, and keeps the best model. Its episodes are not the test's, so that choosing the best model does not flatter that.

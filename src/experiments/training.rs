@@ -115,7 +115,7 @@ impl Experiment {
             _ => {}
         }
         self.checkpoint()?;
-        let trained = self.requests.failure.take().map_or(trained, Err);
+        let trained = self.requests.failure.take().or(self.run.logs.failure.take()).map_or(trained, Err);
         if trained.is_ok() {
             self.explain_race()?;
             self.say_findings()?;
@@ -217,7 +217,7 @@ impl Experiment {
         self.is_consistent = true;
         self.run.record.evaluation_is_due = due.evaluation;
         self.keep_if_best(*progress, signals)?;
-        let is_asked = (due.requests || due.evaluation) && self.grant_requests(progress.steps);
+        let is_asked = (due.requests || due.evaluation || due.log) && self.grant_requests(progress.steps);
         if !due.log && due != Due::default() && self.run.has_spent_budget() {
             self.run.log_progress(progress)?;
         }
@@ -227,9 +227,10 @@ impl Experiment {
     /// Agrees among the ranks on what callbacks and stopping rules have asked for, and says whether that is a checkpoint.
     fn grant_requests(&mut self, steps: u64) -> bool {
         let Requests { stop, checkpoint, failure } = std::mem::take(&mut self.requests);
+        let failure = failure.or(self.run.logs.failure.take());
         let [stop, checkpoint, has_failed] = self.preset().ranks().any([stop, checkpoint, failure.is_some()]);
         self.requests.failure =
-            failure.or_else(|| has_failed.then(|| Error::invalid("a callback of another rank has failed")));
+            failure.or_else(|| has_failed.then(|| Error::invalid("a callback or a logger of another rank has failed")));
         if stop && !self.run.has_spent_budget() {
             self.say(format!("training stops early, at step {steps}"));
             self.run.budget.finish_at(steps);

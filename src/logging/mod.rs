@@ -43,7 +43,7 @@ impl Scalars {
 
 /// Takes the numbers of a run as it goes.
 pub trait Logger {
-    /// Records the numbers that hold after `step` environment steps.
+    /// Records the numbers that hold after `step` environment steps. An error stops the run, after a checkpoint.
     fn scalars(&mut self, step: u64, scalars: &Scalars) -> Result<()>;
 
     /// Records a text, such as the run's settings. A logger with no place for text passes over it.

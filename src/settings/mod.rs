@@ -110,6 +110,10 @@ fn convert(value: Value, example: &Value) -> Value {
         (Value::String(text), Value::String(_)) => Value::String(text.to_lowercase()),
         (Value::String(text), Value::Array(_)) => match format!("[{text}]").parse::<Value>() {
             Ok(list) => convert(list, example),
+            // A shell has taken the quotes from a list of layers.
+            Err(_) if text.contains('(') => {
+                split_list(text.trim().trim_start_matches('[').trim_end_matches(']')).into()
+            }
             Err(_) => Value::String(text),
         },
         (Value::String(text), _) => match parse_value(text.trim()) {

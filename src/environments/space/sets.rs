@@ -53,7 +53,7 @@ impl Space {
     }
 
     /// The most members and the values of each, if it is a [set](Self::set).
-    pub fn set_sizes(&self) -> Option<[usize; 2]> {
+    pub(crate) fn set_sizes(&self) -> Option<[usize; 2]> {
         if let Kind::Set(Set { shape, most }) = self.0 { Some([most, shape[1].saturating_sub(1)]) } else { None }
     }
 

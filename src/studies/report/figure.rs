@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use plotters::coord::Shift;
+use plotters::element::DashedPathElement;
 use plotters::prelude::*;
 use plotters::style::text_anchor::{HPos, Pos, VPos};
 use rayon::prelude::*;
@@ -29,6 +30,8 @@ pub(super) struct Figure {
     measure: String,
     /// The labels that are drawn. The index of each chooses its colour.
     labels: Vec<String>,
+    /// The baselines' labels. The index of each chooses its dashes.
+    baselines: Vec<String>,
     note: Option<String>,
     panels: Vec<Panel>,
 }
@@ -37,8 +40,8 @@ struct Panel {
     title: String,
     /// The curves, each with the index of its label.
     curves: Vec<(usize, Vec<Point>)>,
-    /// The label and the score of each baseline.
-    baselines: Vec<(String, f64)>,
+    /// The baselines' scores, each with the index of its label.
+    baselines: Vec<(usize, f64)>,
 }
 
 impl Figure {
@@ -51,18 +54,27 @@ impl Figure {
         let mut labels: Vec<String> =
             ranked.iter().copied().chain(unranked).take(COLOURS.len()).map(str::to_owned).collect();
         labels.sort();
+        let names = Vec::from_iter(BTreeSet::from_iter(table.baselines.iter().map(|own| own.label.clone())));
         let panel = |groups: &[super::Group]| {
             let drawn = groups.iter().filter_map(|group| Some((labels.binary_search(&group.label).ok()?, group)));
             let curves = drawn.map(|(index, group)| (index, curve(group, report.axis)));
             let curves = curves.filter(|(_, points)| !points.is_empty()).collect();
             let baselines = table.baselines.iter().filter(|own| own.environment == groups[0].environment);
-            let baselines = baselines.map(|own| (own.label.clone(), own.score)).collect();
+            let baselines =
+                baselines.filter_map(|own| Some((names.binary_search(&own.label).ok()?, own.score))).collect();
             Panel { title: groups[0].environment.clone(), curves, baselines }
         };
         let panels =
             report.groups.par_chunk_by(|left, right| left.environment == right.environment).map(panel).collect();
         let note = (all.len() > labels.len()).then(|| format!("The best {} of {}", labels.len(), all.len()));
-        Self { axis: report.axis, measure: table.metric.clone().unwrap_or("Return".to_owned()), labels, note, panels }
+        Self {
+            axis: report.axis,
+            measure: table.metric.clone().unwrap_or("Return".to_owned()),
+            labels,
+            baselines: names,
+            note,
+            panels,
+        }
     }
 
     pub fn svg(&self) -> Result<String> {
@@ -108,7 +120,7 @@ impl Figure {
             }
             lines
         };
-        let entries: Vec<Vec<String>> = self.labels.iter().chain(&self.note).map(wrap).collect();
+        let entries: Vec<Vec<String>> = self.labels.iter().chain(&self.baselines).chain(&self.note).map(wrap).collect();
         let entry_width =
             50 + LETTER * entries.iter().flatten().map(|line| line.chars().count()).max().unwrap_or(0) as u32;
         let across = (room / entry_width).clamp(1, entries.len() as u32);
@@ -197,15 +209,9 @@ impl Figure {
             let joints = line.iter().filter(|_| !rounds_corners);
             chart.draw_series(joints.map(|&joint| Circle::new(joint, scale, colour(*index).filled())))?;
         }
-        for (place, (label, score)) in panel.baselines.iter().enumerate() {
-            let line = [(0.0, *score), (end / unit, *score)];
-            chart.draw_series(DashedLineSeries::new(line, 6 * scale, 4 * scale, INK.stroke_width(scale)))?;
-            // Labels stand apart along the lines, which may be close, and on the side that faces the panel's middle.
-            let x = (place as f64 + 0.05) / panel.baselines.len() as f64 * end / unit;
-            let (side, gap) = if *score > (low + high) / 2.0 { (VPos::Top, 3) } else { (VPos::Bottom, -3) };
-            let style = text(15, scale).pos(Pos::new(HPos::Left, side));
-            let name = Text::new(format!("{label:.32}"), (0, gap * scale as i32), style);
-            chart.draw_series([EmptyElement::at((x, *score)) + name])?;
+        for &(index, score) in &panel.baselines {
+            let ((dash, gap), line) = (dashes(index), [(0.0, score), (end / unit, score)]);
+            chart.draw_series(DashedLineSeries::new(line, dash * scale, gap * scale, INK.stroke_width(scale)))?;
         }
         Ok(())
     }
@@ -220,6 +226,9 @@ impl Figure {
                 let (x, index) = (left + column as u32 * entry_width, row * across as usize + column);
                 if index < self.labels.len() {
                     area.draw(&PathElement::new([at(x, top), at(x + 22, top)], colour(index).stroke_width(3 * scale)))?;
+                } else if index < self.labels.len() + self.baselines.len() {
+                    let ((dash, gap), line) = (dashes(index - self.labels.len()), [at(x, top), at(x + 24, top)]);
+                    area.draw(&DashedPathElement::new(line, dash * scale, gap * scale, INK.stroke_width(scale)))?;
                 }
                 for (line, y) in lines.iter().zip((top..).step_by(LEGEND_ROW as usize)) {
                     area.draw_text(line, &style, at(x + 28, y))?;
@@ -234,6 +243,11 @@ impl Figure {
 fn colour(index: usize) -> RGBColor {
     let [_, red, green, blue] = COLOURS[index].to_be_bytes();
     RGBColor(red, green, blue)
+}
+
+/// The length of a baseline's dashes, and of the gaps between them.
+fn dashes(index: usize) -> (u32, u32) {
+    ([6, 2, 14, 24][index % 4], [3, 8, 14][index / 4 % 3])
 }
 
 fn text(size: u32, scale: u32) -> TextStyle<'static> {
