@@ -5,6 +5,7 @@ from __future__ import annotations
 import zlib
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from os import PathLike
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
@@ -114,6 +115,8 @@ def dataset_from_arrays(
     from ._gymnasium.codec import Codec
     from ._gymnasium.logs import blocks_of, chunks_of, numbered_episodes
 
+    if isinstance(table, (str, PathLike)):
+        raise TypeError(f"the first argument is a table, such as `pandas.read_csv({str(table)!r})` gives")
     _console.embed()
     sources, task = Sources(copies=True), None
     if env is not None:

@@ -31,7 +31,8 @@ class Study:
 
 @dataclass(frozen=True)
 class Tuning:
-    """What `tune` has found."""
+    """What `tune` has found: the winner's `settings`, a `preset` file of them, and a `table` of all the candidates. `score` is
+    the winner's on fresh seeds, and `starting_score` is that of the settings which the search began with."""
 
     settings: dict[str, Any]
     """The winner's values of the settings that were searched."""
@@ -212,6 +213,8 @@ class Runner:
     ) -> None:
         each = envs if isinstance(envs, (list, tuple)) else [envs]
         named = list(envs.items()) if isinstance(envs, Mapping) else [(None, env) for env in each]
+        if any(isinstance(env, str) and env.lower() == "dataset" for _, env in named):
+            raise ValueError('a study scores its runs by playing, so it needs an environment in place of "dataset"')
         self.sources = [Sources(copies=True) for _ in named]
         self.environments = [
             (

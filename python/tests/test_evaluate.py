@@ -222,3 +222,18 @@ def test_a_vector_is_recorded_as_whole_episodes(trained):
 
     alone = record("gymnasium:CartPole-v1", trained, episodes=7)
     assert episodes(record(vector(AutoresetMode.NEXT_STEP), trained, episodes=7)) == episodes(alone)
+
+
+def test_other_options_are_warned_of_and_a_sum_with_a_nan_is_unknown():
+    run = experiment(Corridor, env_options={"length": 2})
+    with pytest.warns(RuntimeWarning, match="trained with other options"):
+        longer = evaluate(Corridor, run, episodes=2)
+    with pytest.warns(RuntimeWarning, match="`length` is 2 there and 6 here"):
+        longer.compare(evaluate(Corridor, run, episodes=2, env_options={"length": 2}))
+
+    class Faulty(Corridor):
+        def step(self, action):
+            return *super().step(action)[:4], {"meter": np.nan if self.steps == 2 else 1.0}
+
+    table = evaluate(Faulty, lambda _: 1, episodes=1).table
+    assert np.isnan(table["sum/meter"][0]) and table["info/meter"] == [1]

@@ -160,3 +160,12 @@ def test_one_long_episode_of_a_rule_is_cloned_and_serves_an_experiment():
     assert imitate("sac", dataset, hidden_layers=[32, 32], epochs=60, quiet=True) == clone
     run = autodidact.Experiment("sac", "Pendulum-v1", weights_from=clone, dataset=dataset, quiet=True)
     assert run.test(3) == evaluate("Pendulum-v1", clone, episodes=3)
+
+
+def test_columns_that_pass_their_bounds_are_warned_of_and_a_module_is_no_part_of_an_id():
+    table = pd.DataFrame({"level": [0.0, 7.0], "push": [0, 1], "profit": 0.0})
+    with pytest.warns(RuntimeWarning, match="`level` has 7, and that value of the observation is from 0 to 1"):
+        dataset = dataset_from_arrays(
+            table, observations=table.columns[:1], actions="push", rewards="profit", env="gymnasium:toys:Corridor-v0"
+        )
+    assert autodidact.Experiment("iql", "Corridor-v0", dataset=dataset, quiet=True).train(2).updates == 2

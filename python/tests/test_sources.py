@@ -4,6 +4,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+from autodidact._bridge.digests import source_digest
+
 TASK = """
 import gymnasium
 from toys import Corridor
@@ -35,3 +37,18 @@ def test_editing_the_rewards_or_a_module_that_they_import_changes_the_hash_and_n
     first = digest()
     assert digest(unused=1) == first
     assert len({first, digest(bonus=2), digest(cost=1)}) == 3
+
+
+def test_a_value_or_a_function_that_a_notebook_changes_changes_the_hash_and_a_counter_does_not():
+    names = {"__name__": "__main__"}
+    task = "class Task:\n def step(self):\n  global calls\n  calls += 1\n  return [BONUS * price() for _ in 'x']"
+
+    def after(cell):
+        exec(cell, names)  # noqa: S102 (it is ours)
+        return source_digest([names["Task"]])
+
+    first = after(f"BONUS, PRICES, calls = 0, {{'day': 1}}, 0\ndef price(): return PRICES['day']\n{task}")
+    assert after("Task().step(); unrelated = 1") == first
+    assert (
+        len({first, after("BONUS = 5"), after("PRICES['day'] = 2"), after("def price(): return -PRICES['day']")}) == 4
+    )

@@ -120,6 +120,7 @@ def test_a_report_draws_a_baseline_and_compares_the_runs_with_it():
     for baselines, message in [
         ({"other": evaluate("CartPole-v1", "random")}, "no run is"),
         ({"ppo": 1}, "already the label"),
+        ({"rule": evaluate(Corridor, "random", env_options={"length": 2})}, "`length` is 6 there and 2 here"),
     ]:
         with pytest.raises(ValueError, match=message):
             report(study, baselines=baselines)

@@ -42,6 +42,9 @@ pub fn agent_of_function(
 
 /// The agent of a model for this environment, whose sets may have other limits than those of its training.
 pub fn agent_of_model(preset: Preset, environment: &EnvironmentFactory) -> Result<TestAgent> {
+    if let Some(difference) = preset.task().option_that_differs(environment.task()) {
+        warn(format!("the policy was trained with other options of the environment: {difference}"));
+    }
     if preset.needs_resizing(environment) { preset.resized(environment)? } else { preset }.test_agent()
 }
 

@@ -21,6 +21,9 @@ pub(crate) struct DatasetFiles {
 impl DatasetFiles {
     /// Reads the headers of every `episodes-*.safetensors` under a folder, or of one such file.
     pub fn open(path: &Path) -> Result<Self> {
+        let is_log = path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("csv"));
+        let importer = by_interface("`autodidact import`", "a `LogImporter`", "`dataset_from_arrays`");
+        ensure!(!is_log, "{} is no dataset; {importer} makes one of a log", path.display());
         let files = files(path)?;
         let remedy = by_interface(
             "`autodidact rollout --out` records some, and `autodidact import` reads a log",
@@ -43,7 +46,11 @@ impl DatasetFiles {
 
     /// Refuses a task other than the one that the dataset was recorded on.
     pub fn ensure_is_of(&self, task: &Task) -> Result<()> {
-        self.task.ensure_steps_serve(task, &format!("the dataset {}", self.path.display()))
+        let remedy = by_interface("`--env`", "the task's own factory", "`env`");
+        let served = self.task.ensure_steps_serve(task, &format!("the dataset {}", self.path.display()));
+        served.map_err(|error| {
+            Error::invalid(format!("{error}; record it on this task, or import its log with {remedy}"))
+        })
     }
 
     /// Reads the episodes one at a time. Each file is checked before any of its episodes is given.

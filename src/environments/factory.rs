@@ -143,7 +143,9 @@ impl EnvironmentFactory {
     /// A factory that has a name and spaces, and makes no instances.
     pub(crate) fn stand_in(task: Task) -> Self {
         let name = &task.environment;
-        let absent = Error::invalid(format!("this only stands in for {name}; make that by its own factory"));
+        let absent = Error::invalid(format!(
+            "this only stands in for {name}, and has no environment to play; give the environment itself"
+        ));
         Self { is_stand_in: true, ..Self::of(task, Arc::new(move || Err(absent.clone()))) }
     }
 

@@ -69,7 +69,7 @@ pub use space::{Part, Space};
 pub(crate) use space::{SEAT_PART, WHOLE_OBSERVATION, is_present, is_unbounded, limit_hint};
 pub(crate) use state::StateList;
 pub use state::{State, States, Transition, Transitions};
-pub(crate) use task::Task;
+pub(crate) use task::{HARMLESS_OPTIONS, Task};
 pub use vector::VectorEnvironment;
 
 /// The interpreter that runs the bridge's workers.

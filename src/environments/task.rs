@@ -75,7 +75,7 @@ impl Task {
     /// Refuses to use steps that were recorded on this task, which errors call `what`, for another. A time limit may differ, since it
     /// changes no step.
     pub fn ensure_steps_serve(&self, other: &Self, what: &str) -> crate::Result<()> {
-        let [name, other_name] = [self, other].map(|task| task.environment.trim_start_matches("gymnasium:"));
+        let [name, other_name] = [self, other].map(|task| task.bare_name());
         ensure!(name == other_name, "{what} is of {}, not of {}", self.environment, other.environment);
         ensure!(self.is_shaped_like(other), "{what} is of {self}, but this is {other}");
         match self.misreading_of(other).or_else(|| self.option_that_differs(other)) {
@@ -84,17 +84,15 @@ impl Task {
         }
     }
 
+    /// Its name without the library, or the module, that a Gymnasium id is found in.
+    fn bare_name(&self) -> &str {
+        let id = self.environment.strip_prefix("gymnasium:");
+        id.and_then(|id| id.rsplit(':').next()).unwrap_or(&self.environment)
+    }
+
     /// An option by which the steps that were recorded on this task differ from those of `other`, as in "`g` is 1.62 there
     /// and 10.0 here".
-    fn option_that_differs(&self, other: &Self) -> Option<String> {
-        const HARMLESS: [&str; 6] = [
-            "disable_env_checker",
-            "process_per_env",
-            "python_objects",
-            "render_mode",
-            "vector_kwargs",
-            "vectorization_mode",
-        ];
+    pub fn option_that_differs(&self, other: &Self) -> Option<String> {
         let (there, here) = (&self.environment_options, &other.environment_options);
         // With no options at all, a task is known by its name alone.
         if there.is_empty() || here.is_empty() {
@@ -104,14 +102,16 @@ impl Task {
         defaults.extend(other.default_options.clone());
         let number = |value: &Value| value.as_float().or(value.as_integer().map(|whole| whole as f64));
         let keys = there.keys().chain(here.keys());
-        keys.filter(|key| !key.starts_with("max_episode_") && !HARMLESS.contains(&key.as_str())).find_map(|key| {
-            let there = there.get(key).or(defaults.get(key))?;
-            match here.get(key).or(defaults.get(key)) {
-                Some(here) if here == there || number(here).is_some() && number(here) == number(there) => None,
-                Some(here) => Some(format!("`{key}` is {there} there and {here} here")),
-                None => Some(format!("`{key}` is {there} there and not set here")),
-            }
-        })
+        keys.filter(|key| !key.starts_with("max_episode_") && !HARMLESS_OPTIONS.contains(&key.as_str())).find_map(
+            |key| {
+                let there = there.get(key).or(defaults.get(key))?;
+                match here.get(key).or(defaults.get(key)) {
+                    Some(here) if here == there || number(here).is_some() && number(here) == number(there) => None,
+                    Some(here) => Some(format!("`{key}` is {there} there and {here} here")),
+                    None => Some(format!("`{key}` is {there} there and not set here")),
+                }
+            },
+        )
     }
 
     /// How to name this environment on a command line, as far as it differs from `other`, if it does.
@@ -129,3 +129,7 @@ impl Task {
         Some(format!("{} --env-options {}", self.environment, options.join(" ")))
     }
 }
+
+/// The options that change nothing of what happens in an episode.
+pub(crate) const HARMLESS_OPTIONS: [&str; 6] =
+    ["disable_env_checker", "process_per_env", "python_objects", "render_mode", "vector_kwargs", "vectorization_mode"];

@@ -33,10 +33,11 @@ struct Metric {
 pub(super) struct InfoSums(BTreeMap<String, [f64; 3]>);
 
 impl InfoSums {
-    /// A value that is not finite is passed over.
+    /// A mean passes over a value that is not finite, and a total is then unknown.
     pub fn add(&mut self, info: &Info) {
-        for (name, value) in info.iter().filter(|(_, value)| value.is_finite()) {
-            self.add_sums(name, [value, 1.0, value + info.skipped_sum(name).0]);
+        for (name, value) in info.iter() {
+            let [sum, count] = if value.is_finite() { [value, 1.0] } else { [0.0; 2] };
+            self.add_sums(name, [sum, count, value + info.skipped_sum(name).0]);
         }
     }
 
@@ -53,16 +54,12 @@ impl InfoSums {
     }
 
     pub fn means(&self) -> BTreeMap<String, f64> {
-        self.finite(|[sum, count, _]| sum / count)
+        let means = self.0.iter().map(|(name, [sum, count, _])| (name.clone(), sum / count));
+        means.filter(|(_, mean)| mean.is_finite()).collect()
     }
 
-    pub fn totals(&self) -> BTreeMap<String, f64> {
-        self.finite(|[.., total]| total)
-    }
-
-    fn finite(&self, number: impl Fn([f64; 3]) -> f64) -> BTreeMap<String, f64> {
-        let numbers = self.0.iter().map(|(name, &sums)| (name.clone(), number(sums)));
-        numbers.filter(|(_, number)| number.is_finite()).collect()
+    pub fn totals(&self) -> BTreeMap<String, Option<f64>> {
+        self.0.iter().map(|(name, &[.., total])| (name.clone(), total.is_finite().then_some(total))).collect()
     }
 }
 

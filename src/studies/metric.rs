@@ -15,7 +15,10 @@ pub(super) fn column_named(name: &str, tables: &[ProgressTable]) -> Result<Strin
     let known = BTreeSet::from_iter(tables.iter().flat_map(ProgressTable::names));
     // Whether an episode has succeeded is known only at its end.
     let prefixes = SUCCESS.contains(&name).then_some("rollout/info/").into_iter().chain(PREFIXES);
-    let mut columns = prefixes.map(|prefix| format!("{prefix}{name}"));
+    // An evaluation's table has its own names for these two.
+    let aliases = [("return", "rollout/ep_rew_mean"), ("length", "rollout/ep_len_mean")];
+    let alias = aliases.into_iter().find(|&(alias, _)| alias == name).map(|(_, column)| column.to_owned());
+    let mut columns = prefixes.map(|prefix| format!("{prefix}{name}")).chain(alias);
     columns.find(|column| known.contains(&column[..])).ok_or_else(|| {
         let short = known
             .iter()

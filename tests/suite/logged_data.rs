@@ -132,13 +132,14 @@ fn a_dataset_that_does_not_fit_is_refused_with_the_difference() {
             .build();
         built.map(drop).map_err(|error| error.to_string().replace(&folder.path().display().to_string(), "D"))
     };
+    let remedy = "record it on this task, or import its log with the task's own factory";
     assert_eq!(refusal("dqn", "CartPole-v1", &["max_episode_steps=9"], "seed=0"), Ok(()));
     assert_eq!(
         refusal("dqn", "Acrobot-v1", &[], "seed=0").unwrap_err(),
-        "the dataset D is of CartPole-v1, not of Acrobot-v1"
+        format!("the dataset D is of CartPole-v1, not of Acrobot-v1; {remedy}")
     );
     let repeated = refusal("dqn", "CartPole-v1", &["action_repeat=2"], "seed=0").unwrap_err();
-    assert_eq!(repeated, "the dataset D is of another task: `action_repeat` is 1 there and 2 here");
+    assert_eq!(repeated, format!("the dataset D is of another task: `action_repeat` is 1 there and 2 here; {remedy}"));
     assert!(
         refusal("dqn", "CartPole-v1", &[], "replay_buffer_size=99")
             .unwrap_err()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import difflib
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -48,13 +48,6 @@ def blocks_of(argument: str, value: Any, table: Any, space: Any = None) -> list[
     """`value` is a column's name, an array, a list of names, a table, or a dictionary of those for the parts of `space`."""
     if isinstance(value, str):
         return [column_of(table, value)]
-    if (
-        isinstance(value, (list, tuple))
-        and value
-        and all(isinstance(name, str) for name in value)
-        and table is not None
-    ):
-        return [column_of(table, name) for name in value]
     if hasattr(value, "columns"):
         return [column_of(value, name) for name in value.columns]
     if isinstance(value, Mapping):
@@ -62,6 +55,13 @@ def blocks_of(argument: str, value: Any, table: Any, space: Any = None) -> list[
         if sorted(names) != sorted(value):
             raise ValueError(f"`{argument}` has the parts {list(value)}, and its space has {names}")
         return [block for name in names for block in blocks_of(f"{argument}.{name}", value[name], table)]
+    if (
+        table is not None
+        and isinstance(value, Collection)
+        and len(value)
+        and all(isinstance(own, str) for own in value)
+    ):
+        return [column_of(table, name) for name in value]
     return [block_of(argument, value)]
 
 

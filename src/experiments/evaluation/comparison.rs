@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use super::{EpisodeInfo, Evaluation};
 use crate::checkpoint::write_atomically;
-use crate::error::ensure;
+use crate::error::{ensure, warn};
 use crate::logging::{label, significant};
 use crate::run_files::check_overwrite;
 use crate::{Error, Result};
@@ -50,11 +50,12 @@ impl Evaluation {
             ("return".to_owned(), self.episodes.iter().map(|episode| episode.total_reward).collect()),
             ("length".to_owned(), self.episodes.iter().map(|episode| episode.length as f64).collect()),
         ];
-        type Numbers = fn(&EpisodeInfo) -> &std::collections::BTreeMap<String, f64>;
+        type Numbers = fn(&EpisodeInfo) -> &std::collections::BTreeMap<String, Option<f64>>;
         let kinds: [(_, Numbers, _); 2] = [("info/", |own| &own.last, f64::NAN), ("sum/", |own| &own.sums, 0.0)];
         for (prefix, numbers, absent) in kinds {
             for name in BTreeSet::from_iter(self.infos.iter().flat_map(|info| numbers(info).keys())) {
-                let values = self.infos.iter().map(|info| numbers(info).get(name).copied().unwrap_or(absent));
+                let values =
+                    self.infos.iter().map(|info| numbers(info).get(name).map_or(absent, |own| own.unwrap_or(f64::NAN)));
                 columns.push((label(prefix, name), values.collect()));
             }
         }
@@ -83,6 +84,9 @@ impl Evaluation {
             self.seeds() == baseline.seeds(),
             "the two evaluations are of different episodes, so they cannot be paired; give both the same seeds"
         );
+        if let Some(difference) = self.option_that_differs(|key| baseline.options.get(key)) {
+            warn(format!("the baseline has played another environment: {difference}"));
+        }
         let differences =
             self.column(column)?.into_iter().zip(baseline.column(column)?).map(|(own, other)| own - other);
         let differences = Vec::from_iter(differences);
@@ -104,7 +108,7 @@ impl Evaluation {
         };
         match values.iter().position(|value| value.is_nan()) {
             Some(episode) => {
-                Err(Error::invalid(format!("episode {episode} has no `{name}`, so it cannot be compared")))
+                Err(Error::invalid(format!("episode {episode} has no finite `{name}`, so it cannot be compared")))
             }
             None => Ok(values.clone()),
         }

@@ -130,7 +130,7 @@ impl Evaluator {
             // A Python task is given only the lower half of a seed.
             played.iter_mut().for_each(|outcome| outcome.seed %= 1 << 32);
         }
-        let evaluation = Evaluation::of(environment.name(), played, &limits);
+        let evaluation = Evaluation::of(environment, played, &limits);
         if evaluation.is_cut() {
             let (number, episodes) = (evaluation.episodes.len(), self.episodes);
             warn(format!("the test ends at episode {number} of {episodes}, which {}", environment.describe_cut()));

@@ -13,7 +13,7 @@ pub use self::comparison::Difference;
 pub use self::evaluator::{Evaluator, evaluate};
 use super::episode_runner::Outcome;
 use super::metrics::{InfoSums, MOST_NAMES};
-use crate::environments::{Episode, SUCCESS};
+use crate::environments::{EnvironmentFactory, Episode, HARMLESS_OPTIONS, SUCCESS};
 use crate::logging::{Scalars, label};
 use crate::policies::Limit;
 
@@ -21,18 +21,20 @@ use crate::policies::Limit;
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Evaluation {
     pub(crate) environment: String,
+    /// The environment's options, as text.
+    pub(crate) options: BTreeMap<String, String>,
     pub(super) episodes: Vec<Episode>,
     pub(super) details: Details,
     /// One for each episode. A checkpoint does not keep them.
     infos: Vec<EpisodeInfo>,
 }
 
-/// The seed of an episode, and the finite numbers of its `info`.
+/// The seed of an episode, and the numbers of its `info`. One that is not finite is `None`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 struct EpisodeInfo {
     seed: u64,
-    last: BTreeMap<String, f64>,
-    sums: BTreeMap<String, f64>,
+    last: BTreeMap<String, Option<f64>>,
+    sums: BTreeMap<String, Option<f64>>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -79,7 +81,7 @@ impl fmt::Display for MeasuredLimit {
 
 impl Evaluation {
     /// `played` has the outcomes in the order of their seeds.
-    fn of(environment: &str, mut played: Vec<Outcome>, limits: &[Limit]) -> Self {
+    fn of(environment: &EnvironmentFactory, mut played: Vec<Outcome>, limits: &[Limit]) -> Self {
         let cut = played.iter().position(|outcome| !outcome.is_over);
         played.truncate(cut.map_or(usize::MAX, |cut| cut + 1));
         let mut sums = BTreeMap::<&str, (f64, f64)>::new();
@@ -110,17 +112,29 @@ impl Evaluation {
             ladder: Vec::new(),
         };
         let info_of = |outcome: &Outcome| {
-            let finite = outcome.info.iter().filter(|(_, value)| value.is_finite()).take(MOST_NAMES);
-            let last = finite.map(|(name, value)| (name.to_owned(), value)).collect();
+            let numbers = outcome.info.iter().take(MOST_NAMES);
+            let last = numbers.map(|(name, value)| (name.to_owned(), value.is_finite().then_some(value))).collect();
             EpisodeInfo { seed: outcome.seed, last, sums: outcome.tally.info.totals() }
         };
         let (episodes, infos) = played.iter().map(|outcome| (outcome.episode, info_of(outcome))).unzip();
-        Self { environment: environment.to_owned(), episodes, details, infos }
+        let options = environment.options().iter().map(|(key, value)| (key.clone(), value.to_string())).collect();
+        Self { environment: environment.name().to_owned(), options, episodes, details, infos }
     }
 
     /// An evaluation that knows no seed or `info` of any one episode.
     pub(super) fn of_summary(episodes: Vec<Episode>, details: Details) -> Self {
         Self { episodes, details, ..Self::default() }
+    }
+
+    /// An option that has another value in `there` than in its own environment, as in "`g` is 1.6 there and 10.0 here".
+    pub(crate) fn option_that_differs<'a>(&self, there: impl Fn(&str) -> Option<&'a String>) -> Option<String> {
+        let mut options = self.options.iter().filter(|(key, _)| !HARMLESS_OPTIONS.contains(&key.as_str()));
+        options.find_map(|(key, here)| {
+            let number = |text: &String| text.parse::<f64>().ok();
+            let there = there(key)
+                .filter(|&there| there != here && (number(here).is_none() || number(here) != number(there)))?;
+            Some(format!("`{key}` is {there} there and {here} here"))
+        })
     }
 
     /// Its row of a run's logs. `stage` is `eval` or `test`.
@@ -160,7 +174,7 @@ impl Evaluation {
             all.details.is_cut |= own.details.is_cut;
             all.episodes.extend(own.episodes);
             all.infos.extend(own.infos);
-            all.environment = own.environment;
+            (all.environment, all.options) = (own.environment, own.options);
         }
         all
     }
@@ -172,7 +186,7 @@ impl Evaluation {
             .map(|[losses, draws, wins]| (wins as f64 + draws as f64 / 2.0) / (losses + draws + wins) as f64)
     }
 
-    /// Whether its last episode was cut at the [longest](crate::environments::EnvironmentFactory::with_longest_episode) that is played,
+    /// Whether its last episode was cut at the [longest](EnvironmentFactory::with_longest_episode) that is played,
     /// which ended the test early.
     pub fn is_cut(&self) -> bool {
         self.details.is_cut

@@ -11,7 +11,7 @@ use crate::agents::Body;
 use crate::approximation::Approximation;
 use crate::datasets::Dataset;
 use crate::error::{ensure, say};
-use crate::presets::Preset;
+use crate::presets::{AUTO, Preset};
 use crate::random::Random;
 use crate::{Error, Result, ensure_within};
 
@@ -124,6 +124,10 @@ impl Imitation {
         mut callback: impl FnMut(&ImitationResult) -> ControlFlow<()>,
     ) -> Result<ImitationResult> {
         preset.check_fits(&dataset.environment())?;
+        ensure!(
+            preset.name() != AUTO,
+            "`auto` chooses its networks as it trains, so clone into `ppo`; `auto` can go on from that"
+        );
         let pieces = (dataset.episodes().len() == 1).then(|| dataset.cut(dataset.steps().div_ceil(PIECES) as usize));
         let dataset = pieces.as_ref().unwrap_or(dataset);
         if !self.quiet {

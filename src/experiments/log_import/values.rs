@@ -2,7 +2,7 @@
 
 use super::LogFormat;
 use crate::environments::{Action, ElementType, EnvironmentFactory, Observation, ObservationView, Space};
-use crate::error::ensure;
+use crate::error::{ensure, warn};
 use crate::policies::Conversions;
 use crate::{Error, Result};
 
@@ -34,6 +34,8 @@ pub(super) struct RowReader {
     parts: Vec<(usize, ElementType, std::ops::Range<usize>)>,
     actions: Vec<ActionColumn>,
     width: usize,
+    /// The bounds of each column of an observation. They are emptied once one has been passed, and warned of.
+    bounds: Vec<(f32, f32)>,
 }
 
 impl RowReader {
@@ -42,9 +44,13 @@ impl RowReader {
         ensure!(task.players().count() == 0, "{name} is a game for several players, which no dataset holds");
         ensure!(!observation_space.has_sets(), "the observations of {name} have sets, which a row cannot hold");
         let conversions = Conversions::of(task.task())?;
-        let mut parts = Vec::new();
+        let (mut parts, mut bounds) = (Vec::new(), Vec::new());
         for (index, part) in observation_space.as_dictionary().parts().iter().enumerate() {
-            parts.push((task.task().original_shape(index)?.iter().product(), part.space().element(), part.place()));
+            let (size, space) = (task.task().original_shape(index)?.iter().product(), part.space());
+            // A choice, which becomes a flag for each option, is checked as it is converted.
+            let own = (space.size() == size).then(|| space.bounds()).into_iter().flatten();
+            bounds.extend(own.chain(std::iter::repeat((f32::MIN, f32::MAX))).take(size));
+            parts.push((size, space.element(), part.place()));
         }
         let mut starts = conversions.actions.iter().flat_map(|own| own.starts.iter().copied());
         let mut actions = Vec::new();
@@ -64,10 +70,27 @@ impl RowReader {
         }
         let (observation_space, action_space, width) =
             (observation_space.clone(), action_space.clone(), format.columns().count());
-        Ok(Self { format, observation_space, action_space, conversions, parts, actions, width })
+        Ok(Self { format, observation_space, action_space, conversions, parts, actions, width, bounds })
     }
 
-    pub fn read(&self, mut values: &[f64]) -> Result<Row> {
+    /// Environments pass their bounds too, so this is only a warning. Columns in the wrong order are the likelier cause.
+    fn warn_if_outside(&mut self, observation: &[f64]) {
+        let mut columns = observation.iter().zip(&self.bounds).zip(&self.format.observations);
+        if let Some(((value, (low, high)), name)) =
+            columns.find(|((value, (low, high)), _)| !(*low..=*high).contains(&(**value as f32)))
+        {
+            warn(format!(
+                "`{name}` has {value}, and that value of the observation is from {low} to {high}; check the columns' order and units"
+            ));
+            self.bounds.clear();
+        }
+    }
+
+    pub fn read(&mut self, values: &[f64]) -> Result<Row> {
+        self.row(values).inspect(|_| self.warn_if_outside(values))
+    }
+
+    fn row(&self, mut values: &[f64]) -> Result<Row> {
         let format = &self.format;
         ensure!(values.len() == self.width, "it has {} values for {} columns", values.len(), self.width);
         for (&value, name) in values.iter().zip(format.columns()) {

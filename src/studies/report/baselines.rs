@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use serde::Serialize;
 
 use super::Report;
-use super::groups::one_line;
+use super::groups::{Group, one_line};
 use super::monitor::MAX_MAGNITUDE;
 use super::runs::canonical_name;
 use crate::error::ensure;
@@ -36,6 +36,19 @@ impl Report {
                 .and_then(|column| evaluation.scalars("test").get(&column))
                 .ok_or_else(|| Error::invalid(format!("the baseline `{label}` has not measured `{metric}`")))?,
         };
+        let name = one_line(&canonical_name(&evaluation.environment));
+        // A run that is tested on a variant of its task has a baseline on that variant.
+        let runs = self.groups.iter().filter(|group| group.environment == name).flat_map(Group::runs);
+        let differences = runs.map(|run| {
+            let is_trained_on = !run.settings.contains_key("eval_env");
+            evaluation.option_that_differs(|key| run.settings.get(&format!("options.{key}")).filter(|_| is_trained_on))
+        });
+        if let Some(difference) = differences.collect::<Option<Vec<_>>>().and_then(|mut all| all.pop()) {
+            let remedy = "evaluate it with the runs' options, or give its score as a number";
+            return Err(Error::invalid(format!(
+                "the runs are of another task than the baseline `{label}`: {difference}; {remedy}"
+            )));
+        }
         self.with_baseline_score(label, Some(&evaluation.environment), score)
     }
 

@@ -1,6 +1,7 @@
 """Hashes that are the same in every process: of a value, and of the source that defines a task."""
 
 import ast
+import dis
 import enum
 import hashlib
 import importlib.machinery
@@ -10,12 +11,14 @@ import sys
 import types
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
+from dataclasses import is_dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 SCALARS = (type(None), bool, int, float, complex, str, bytes, np.generic, enum.Enum, range)
+DATA = (*SCALARS, tuple, list, dict, set, np.ndarray, types.SimpleNamespace)
 GENERATORS = (np.random.Generator, np.random.RandomState, np.random.BitGenerator, random.Random)
 
 
@@ -69,12 +72,14 @@ def parts_of(value: Any) -> Iterable[Any]:
 
 def source_digest(definitions: Iterable[Any], modules: Iterable[str] = ()) -> str:
     """A hash of the modules that define these classes and functions, of `modules`, and of the user's own modules that any of
-    them imports. An installed package that they import counts by its version."""
+    them imports. An installed package that they import counts by its version. The values that they read count too."""
     found: dict[str, str] = {}
     named = {module for module in modules if module}
     for definition in definitions:
         for own in getattr(definition, "__mro__", [definition]):
             name = getattr(own, "__module__", None) or ""
+            if values := list(values_read_by(own, set())):
+                found[f"what {name}.{getattr(own, '__qualname__', '')} reads"] = value_digest(values)
             if getattr(sys.modules.get(name), "__file__", None):
                 named.add(name)
             elif name == "__main__":
@@ -87,7 +92,7 @@ def source_digest(definitions: Iterable[Any], modules: Iterable[str] = ()) -> st
             continue
         read.add(name)
         package = name.partition(".")[0]
-        if {"site-packages", "dist-packages"} & set(path.parts):
+        if is_installed(path):
             found[f"{package}'s version"] = found.get(f"{package}'s version") or version_of(package)
             if name in named:
                 found[name] = digest_of([path.read_bytes()])
@@ -95,6 +100,48 @@ def source_digest(definitions: Iterable[Any], modules: Iterable[str] = ()) -> st
             found[name] = digest_of([source := path.read_bytes()])
             waiting += imports_of(source, name if path.stem == "__init__" else name.rpartition(".")[0])
     return digest_of(f"{name} {digest}" for name, digest in sorted(found.items()))
+
+
+def is_installed(path: Path) -> bool:
+    return not {"site-packages", "dist-packages"}.isdisjoint(path.parts)
+
+
+def values_read_by(definition: Any, seen: set[Any]) -> Iterator[Any]:
+    """The data and the functions that a user's class or function reads from outside itself. A script or a notebook may change
+    those, and no file would show it."""
+    if isinstance(definition, type):
+        for member in vars(definition).values():
+            if isinstance(function := getattr(member, "__func__", getattr(member, "fget", member)), types.FunctionType):
+                yield from values_read_by(function, seen)
+        return
+    if not isinstance(definition, types.FunctionType) or definition in seen:
+        return
+    seen.add(definition)
+    path = Path(definition.__globals__.get("__file__") or "")
+    if is_installed(path) or path.is_relative_to(Path(random.__file__).parent):
+        return
+    steps = list(instructions_of(definition.__code__))
+    # A name that the code itself assigns, such as a counter, is no part of the task's definition.
+    assigned = {step.argval for step in steps if step.opname in ("STORE_GLOBAL", "STORE_DEREF")}
+    loaded = {step.argval for step in steps if step.opname == "LOAD_GLOBAL"} & definition.__globals__.keys()
+    values = {name: definition.__globals__[name] for name in loaded}
+    for name, cell in zip(definition.__code__.co_freevars, definition.__closure__ or (), strict=True):
+        with suppress(ValueError):
+            values[name] = cell.cell_contents
+    for name in sorted(values.keys() - assigned):
+        if isinstance(value := values[name], types.FunctionType):
+            yield from (value.__code__, *values_read_by(value, seen))
+        elif not isinstance(value, type) and (
+            isinstance(value, DATA) or is_dataclass(value) or hasattr(value, "to_numpy")
+        ):
+            yield name, value
+
+
+def instructions_of(code: types.CodeType) -> Iterator[dis.Instruction]:
+    yield from dis.get_instructions(code)
+    for inner in code.co_consts:
+        if isinstance(inner, types.CodeType):
+            yield from instructions_of(inner)
 
 
 def file_of(name: str) -> Path | None:
