@@ -38,8 +38,8 @@ fn main() -> Result<()> {
     let env = EnvironmentFactory::new("Room", || Ok(TimeLimit::new(Room::default(), 50)))?;
     environments::check(&env)?;
 
-    let mut experiment = Experiment::new(presets::named("ppo", &env)?.steps(100_000).build()?, &env)?;
-    experiment.train(100_000)?;
+    let mut experiment = Experiment::new(presets::auto().env(&env).steps(10_000).build()?, &env)?;
+    experiment.train(10_000)?;
     println!("{}", experiment.test(100)?);
     experiment.preset().policy()?.save("thermostat.safetensors")?;
 

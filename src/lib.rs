@@ -83,6 +83,8 @@ mod manual {
         environments: "environments.md",
         experiments: "experiments.md",
         game_loop: "game-loop.md",
+        games: "games.md",
+        imitation: "imitation.md",
         networks: "networks.md",
         presets: "presets.md",
         studies: "studies.md",

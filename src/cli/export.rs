@@ -34,7 +34,8 @@ impl Export {
         policy.export(&self.out, self.action_mask)?;
         let out = self.out.display();
         let mask = if policy.needs_mask() { "; it needs the action mask" } else { "" };
-        say(format!("wrote {out}: {}{mask}", policy.describe_values()));
+        let memory = if policy.is_stateful() { "; it depends on an episode's earlier steps" } else { "" };
+        say(format!("wrote {out}: {}{mask}{memory}", policy.describe_values()));
         Ok(())
     }
 }

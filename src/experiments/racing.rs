@@ -48,7 +48,11 @@ impl Experiment {
         let (Some(folder), winner) = (self.run_dir(), race.model()) else { return Ok(()) };
         let path = folder.join(WINNER_FILE);
         write_atomically(&path, config(winner, &self.environment).as_bytes())?;
-        self.say(format!("To train it alone, give `{}` the preset file {}.", winner.name(), path.display()));
+        self.say(format!(
+            "To train the chosen agent alone, give `{}` the preset file {}.",
+            winner.name(),
+            path.display()
+        ));
         Ok(())
     }
 }

@@ -169,7 +169,9 @@ impl Preset {
         let steps = Vec::from_iter(steps.map(|(key, value)| format!("{key}={value}")));
         let steps = if steps.is_empty() { "none".to_owned() } else { steps.join(" ") };
         let network = self.body.borrow().agent.actor().map(|actor| format!("network: {}", actor.acting.describe()));
-        let mut lines = Vec::from_iter([format!("preprocessing: {steps}")].into_iter().chain(network));
+        // Each candidate of `auto` has preprocessing of its own.
+        let preprocessing = self.race.is_none().then(|| format!("preprocessing: {steps}"));
+        let mut lines = Vec::from_iter(preprocessing.into_iter().chain(network));
         let facts = &self.setup.facts;
         for pick in &facts.picks {
             let others = facts.choice_sizes[pick.choice] - pick.members;
