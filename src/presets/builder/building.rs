@@ -4,7 +4,7 @@ use std::marker::PhantomData;
 use std::sync::{Arc, Mutex};
 
 use super::{Draft, MAX_STEPS, PresetBuilder, of_auto};
-use crate::agents::{ActionSupport, Algorithm, Body, Setup};
+use crate::agents::{ActionSupport, Body, Setup};
 use crate::approximation::{Device, MAX_THREADS};
 use crate::environments::{EnvironmentFactory, STATE_PART};
 use crate::error::ensure;
