@@ -49,7 +49,6 @@ pub use hidden_state::HiddenState;
 pub use noise::{ActionNoise, smoothed};
 pub use normalizer::RunningNormalizer;
 pub(crate) use novelty::{Novelty, NoveltySettings};
-#[cfg(feature = "cli")]
 pub(crate) use policy::Conversions;
 pub use policy::Policy;
 pub use preprocessing::Preprocessing;

@@ -36,8 +36,7 @@ fn a_recording_has_the_episodes_that_were_scored_and_an_endless_one_is_cut() {
 #[test]
 fn the_command_writes_each_episode_and_pairs_a_baseline() {
     let shell = Shell::new();
-    let result =
-        shell.json("autodidact eval MountainCar-v0 random --baseline random --seeds 7,9 --out each.csv --json");
+    let result = shell.json("autodidact eval MountainCar-v0 random --baseline random --seeds 7,9 --out each.csv");
     assert_eq!(result["difference"]["interval"], serde_json::json!([0.0, 0.0]));
     assert_eq!(shell.read("each.csv"), b"seed,return,length\n7,-200.0,200.0\n9,-200.0,200.0\n");
 }
