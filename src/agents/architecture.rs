@@ -148,7 +148,8 @@ impl<'a> Architecture<'a> {
             16.. => [stack(&[[16, 4, 2], [32, 4, 2]]), self.hidden(Layer::dense(FEATURES))].concat(),
             side => {
                 let names = (space.element() == ElementType::U8).then(|| Layer::embedding(256, EMBEDDING));
-                [Vec::from_iter(names), stack(&[[16, side.min(3), 1]])].concat()
+                let [channels, kernel] = self.settings.grid_convolution;
+                [Vec::from_iter(names), stack(&[[channels, kernel.min(side), 1]])].concat()
             }
         }
     }

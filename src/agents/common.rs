@@ -43,6 +43,9 @@ pub struct CommonHyperparameters {
     /// If there are no `convolutions`, give each image some that fit its size.
     #[serde(default)]
     pub fit_convolutions: bool,
+    /// The channels and kernel of the convolution that fits a grid of under 16 cells a side. A smaller grid shrinks the kernel.
+    #[serde(default = "grid_convolution")]
+    pub grid_convolution: [usize; 2],
     /// The width of each dense layer that the members of a set share. A pick has one more of the last width.
     #[serde(default = "member_layers")]
     pub member_layers: Vec<usize>,
@@ -65,6 +68,10 @@ pub struct CommonHyperparameters {
 
 fn fine_tuning_steps() -> u64 {
     20_000
+}
+
+fn grid_convolution() -> [usize; 2] {
+    [16, 3]
 }
 
 fn member_layers() -> Vec<usize> {
@@ -139,6 +146,7 @@ impl CommonHyperparameters {
         self.learning_rate_schedule.ensure_within("learning_rate_schedule", 0.0..=1000.0)?;
         ensure_within("the number of hidden_layers", self.hidden_layers.len(), 0..=100)?;
         ensure_within("the number of convolutions", self.convolutions.len(), 0..=100)?;
+        self.grid_convolution.iter().try_for_each(|&size| ensure_within("grid_convolution", size, 1..=4096))?;
         ensure_within("the number of member_layers", self.member_layers.len(), 1..=100)?;
         self.member_layers.iter().try_for_each(|&width| ensure_within("member_layers", width, 1..=4096))?;
         self.hidden_layers.iter().try_for_each(|&width| ensure_within("hidden_layers", width, 1..=65_536))?;

@@ -95,6 +95,7 @@ const CHANGES: &[(&str, [&str; 2], &[&str])] = &[
     ("max_gradient_norm", ["inf", "1e-3"], &[]),
     ("convolutions", ["[[2, 3, 1]]", "[[2, 3, 2]]"], &[]),
     ("fit_convolutions", SWITCH, &["convolutions=[]"]),
+    ("grid_convolution", ["[2, 2]", "[2, 3]"], &["convolutions=[]", "fit_convolutions=true"]),
     ("layers", ["[]", "['dense(3)']"], &["convolutions=[]"]),
     ("recurrent", ["lstm", "gru"], &SMALL_MEMORY),
     ("recurrent_width", ["4", "5"], &SMALL_MEMORY),
@@ -221,7 +222,9 @@ fn changing_any_setting_of_any_preset_changes_the_run() {
                 continue;
             }
             let applies = match key {
-                "convolutions" | "fit_convolutions" | "grey" | "resize" | "max_image_size" => has_images,
+                "convolutions" | "fit_convolutions" | "grid_convolution" | "grey" | "resize" | "max_image_size" => {
+                    has_images
+                }
                 "scale_images" => family == Family::Pixels,
                 "time_feature" => !has_images,
                 "normalize_observations" => family != Family::Atari,

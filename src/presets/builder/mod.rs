@@ -24,7 +24,7 @@ use crate::{Error, Ranks, Result, ensure_within};
 
 const MAX_STEPS: u64 = 1_000_000_000_000_000;
 /// With preprocessing, these settings give weights their meaning, so they come along even with a model of another agent.
-const SETTINGS_OF_WEIGHTS: [&str; 15] = [
+const SETTINGS_OF_WEIGHTS: [&str; 16] = [
     "sets",
     "picks",
     "privileged",
@@ -33,6 +33,7 @@ const SETTINGS_OF_WEIGHTS: [&str; 15] = [
     "layers",
     "convolutions",
     "fit_convolutions",
+    "grid_convolution",
     "hidden_layers",
     "activation",
     "layer_norm",
