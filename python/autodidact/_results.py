@@ -79,7 +79,7 @@ class Evaluation:
     draws: int | None
     losses: int | None
     _summary: str = field(repr=False)
-    _json: str = field(repr=False)
+    _json: str = field(repr=False, compare=False)
     baseline: Evaluation | None = field(default=None, repr=False)
     """The same episodes as `evaluate`'s baseline has played them."""
 

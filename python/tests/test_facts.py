@@ -5,6 +5,7 @@ import onnxruntime
 import pytest
 from autodidact import Experiment
 from gymnasium import spaces
+from test_exports import actions_of_c
 
 FAST = {"n_envs": 8, "n_steps": 16, "minibatch_size": 32, "learning_rate": 3e-3, "threads": 1, "quiet": True}
 
@@ -83,6 +84,29 @@ def test_a_policy_and_its_exports_take_sets_and_need_no_privileged_part(form):
         jobs = [np.pad(np.c_[own, np.ones(len(own))], [(0, 64 - len(own)), (0, 0)]) for own in jobs]
     inputs = {"observation.Jobs": np.array(jobs, np.float32), "observation.shop": batch["shop"]}
     assert onnxruntime.InferenceSession("policy.onnx").run(["action"], inputs)[0].tolist() == best
+
+
+@pytest.mark.parametrize("form", ["padded", "stacked"])
+@pytest.mark.parametrize("agent", ["ppo", "dqn"])
+def test_a_set_may_be_the_whole_observation(agent, form):
+    def make():
+        env = Largest(form)
+        return gym.wrappers.TransformObservation(env, lambda seen: seen["Jobs"], env.observation_space["Jobs"])
+
+    settings = FAST if agent == "ppo" else {"threads": 1, "quiet": True}
+    experiment = Experiment(agent, make, steps=4000, picks="observation", **settings)
+    experiment.train()
+    assert experiment.test(50).mean == 1
+    for name in ["policy.safetensors", "policy.onnx", "policy.c"]:
+        experiment.policy().export(name)
+    seen = [make().reset(seed=seed)[0] for seed in range(6)]
+    best = [jobs[:, 0].argmax() for jobs in seen]
+    assert [autodidact.load("policy.safetensors").act(jobs) for jobs in seen] == best
+    if form == "stacked":
+        seen = [np.pad(np.c_[jobs, np.ones(len(jobs))], [(0, 64 - len(jobs)), (0, 0)]) for jobs in seen]
+    rows = np.array(seen, np.float32)
+    assert onnxruntime.InferenceSession("policy.onnx").run(["action"], {"observation": rows})[0].tolist() == best
+    assert actions_of_c("policy.c", box(*rows[0].shape), [[(own, None)] for own in rows]) == [[own] for own in best]
 
 
 def test_a_model_goes_on_with_a_larger_set():

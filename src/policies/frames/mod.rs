@@ -115,7 +115,11 @@ impl Frames {
         let learns = operations.any(|step| matches!(step, FrameOperation::Difference | FrameOperation::Normalize(_)));
         Ok(Self {
             reuses_peeks: input.has_images() && !learns,
-            only_copies: only_copies && settings.frame_stack == 1 && seat_code.is_none(),
+            // An observation that is one set keeps its bytes, but becomes a dictionary, whose shape is flat.
+            only_copies: only_copies
+                && settings.frame_stack == 1
+                && seat_code.is_none()
+                && output.shape() == input.shape(),
             standardizer: Standardizer::new(&pipelines, &output, settings.frame_stack)
                 .filter(|_| settings.standardizes()),
             settings: settings.clone(),
