@@ -5,8 +5,6 @@ use autodidact::experiments::{Dataset, Evaluator, evaluate};
 use autodidact::policies::TestAgent;
 use autodidact::presets;
 
-use crate::shell::Shell;
-
 #[test]
 fn batches_play_the_same_episodes_whatever_an_agent_remembers_or_draws() {
     let cartpole = environments::named("CartPole-v1").unwrap();
@@ -33,9 +31,10 @@ fn a_recording_has_the_episodes_that_were_scored_and_an_endless_one_is_cut() {
     assert!(cut.is_cut() && cut.episodes().len() == 1 && cut.mean() == -7.0 && cut.compare(&cut, "return").is_err());
 }
 
+#[cfg(feature = "cli")]
 #[test]
 fn the_command_writes_each_episode_and_pairs_a_baseline() {
-    let shell = Shell::new();
+    let shell = crate::shell::Shell::new();
     let result = shell.json("autodidact eval MountainCar-v0 random --baseline random --seeds 7,9 --out each.csv");
     assert_eq!(result["difference"]["interval"], serde_json::json!([0.0, 0.0]));
     assert_eq!(shell.read("each.csv"), b"seed,return,length\n7,-200.0,200.0\n9,-200.0,200.0\n");

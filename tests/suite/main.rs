@@ -46,6 +46,7 @@ mod growth;
 mod huge_bounds;
 mod hyperparameters;
 mod imitation;
+#[cfg(feature = "cli")]
 mod importing;
 #[cfg(all(unix, feature = "cli"))]
 mod killing;

@@ -49,7 +49,7 @@ const SETTINGS_OF_WEIGHTS: [&str; 16] = [
 #[non_exhaustive]
 pub struct AnyAlgorithm;
 
-/// Makes a [`Preset`]. Later edits win over earlier ones, and all win over the preset's own values for the
+/// Makes a [`Preset`](crate::Preset). Later edits win over earlier ones, and all win over the preset's own values for the
 /// kind of task. A mistake in any call is reported by [`build`](Self::build).
 #[derive(Clone, Debug)]
 #[must_use]
@@ -267,7 +267,7 @@ impl<H> PresetBuilder<H> {
     }
 
     /// Takes the settings, the spaces and the weights of a saved model. This is how to load one whose algorithm or
-    /// trunk is your own; [`Preset::load`] does for the rest.
+    /// trunk is your own; [`Preset::load`](crate::Preset::load) does for the rest.
     pub fn saved(self, model: impl AsRef<Path>) -> Self {
         self.model(Model::read(model.as_ref()))
     }
