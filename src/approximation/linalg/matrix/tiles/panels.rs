@@ -195,6 +195,12 @@ mod tests {
     use super::*;
     use crate::random::Random;
 
+    /// Without the feature this would call the C library, and MinGW's rounds more than once.
+    #[target_feature(enable = "fma")]
+    fn fused(left: f32, right: f32, sum: f32) -> f32 {
+        left.mul_add(right, sum)
+    }
+
     /// A value is its terms' fused sum in order, which is also how the widths come to agree with each other.
     #[test]
     fn each_width_that_the_processor_has_gives_the_same_values() {
@@ -205,6 +211,9 @@ mod tests {
         ];
         if routines.iter().any(|(_, is_supported)| !is_supported) {
             crate::error::say("SKIPPED the products in the widths of register that this CPU lacks");
+        }
+        if !super::super::is_supported() {
+            return;
         }
         let small = (1..=13).flat_map(|height| [1, 8, 9, 16, 47, 64, 255].map(|width| [height, 5, width]));
         let large = [[1, 300, 270], [13, 150, 130], [BAND + 3, 70, 131]].into_iter().flat_map(|sizes| [sizes; 6]);
@@ -223,7 +232,8 @@ mod tests {
                     if matches!(write, Write::Add) { before.clone() } else { Array2::zeros(before.dim()) };
                 for ((row, column), sum) in expected.indexed_iter_mut() {
                     let terms = left.row(row).into_iter().zip(right.column(column));
-                    *sum = terms.fold(*sum, |sum, (left, right)| left.mul_add(*right, sum));
+                    // SAFETY: the CPU has that feature.
+                    *sum = terms.fold(*sum, |sum, (left, right)| unsafe { fused(*left, *right, sum) });
                 }
                 write.finish(&mut expected.view_mut());
                 for (routine, _) in routines.iter().filter(|(_, is_present)| *is_present) {
