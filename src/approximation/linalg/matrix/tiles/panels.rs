@@ -190,15 +190,17 @@ fn runs_of(panel: View) -> Ahead {
 
 #[cfg(test)]
 mod tests {
+    use std::arch::x86_64::{_mm_cvtss_f32, _mm_fmadd_ss, _mm_set_ss};
+
     use ndarray::{Array2, ShapeBuilder};
 
     use super::*;
     use crate::random::Random;
 
-    /// Without the feature this would call the C library, and MinGW's rounds more than once.
+    /// An unoptimised `mul_add` calls the C library, and MinGW's rounds more than once.
     #[target_feature(enable = "fma")]
     fn fused(left: f32, right: f32, sum: f32) -> f32 {
-        left.mul_add(right, sum)
+        _mm_cvtss_f32(_mm_fmadd_ss(_mm_set_ss(left), _mm_set_ss(right), _mm_set_ss(sum)))
     }
 
     /// A value is its terms' fused sum in order, which is also how the widths come to agree with each other.
